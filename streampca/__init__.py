@@ -1,0 +1,57 @@
+"""Principal component analysis of data larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ._errors import StreamPCAError, StreamPCAWarning
+from ._version import __version__
+
+if TYPE_CHECKING:
+    from . import plot
+    from ._accumulate import accumulate
+    from ._fit import fit
+    from ._load import load
+    from ._model import Model
+    from ._moments import Moments
+    from ._source import Source, open
+    from .estimator import StreamingPCA
+
+__all__ = [
+    "Model",
+    "Moments",
+    "Source",
+    "StreamPCAError",
+    "StreamPCAWarning",
+    "StreamingPCA",
+    "__version__",
+    "accumulate",
+    "fit",
+    "load",
+    "open",
+    "plot",
+]
+
+# Names load on first use, so that `import streampca` and `--help` do not wait for NumPy.
+_HOMES = {
+    "Model": "_model",
+    "Moments": "_moments",
+    "Source": "_source",
+    "StreamingPCA": "estimator",
+    "accumulate": "_accumulate",
+    "fit": "_fit",
+    "load": "_load",
+    "open": "_source",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "plot":
+            return import_module(".plot", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Plans and runs passes: on threads or Dask, with progress and checkpoints."""

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the passes, the kernels and the eigenproblems."""

@@ -1,0 +1,1 @@
+"""Files and arrays as matrices to read and sinks to fill."""

@@ -1,0 +1,47 @@
+"""What one worker keeps from block to block: its buffers and its open files."""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, ExitStack
+from math import prod
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+T = TypeVar("T")
+
+_MOST_OPEN = 4
+
+
+class Workspace:
+    """Belongs to one thread. Matrices and sinks hold nothing open, so they pickle and share."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[Hashable, np.ndarray] = {}
+        self._open: dict[Hashable, tuple[Any, ExitStack]] = {}
+
+    def buffer(self, key: Hashable, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """An uninitialised C-ordered array, in the memory of the last one with this key."""
+        size = prod(shape) * np.dtype(dtype).itemsize
+        if key not in self._buffers or self._buffers[key].size < size:
+            self._buffers.pop(key, None)
+            self._buffers[key] = np.empty(size, np.uint8)
+        return self._buffers[key][:size].view(dtype).reshape(shape)
+
+    def opened(self, key: Hashable, opener: Callable[[], AbstractContextManager[T]]) -> T:
+        """What `opener` opens, kept open while it is among the few most recently used."""
+        if key not in self._open:
+            if len(self._open) == _MOST_OPEN:
+                self._open.pop(next(iter(self._open)))[1].close()
+            stack = ExitStack()
+            self._open[key] = stack.enter_context(opener()), stack
+        self._open[key] = self._open.pop(key)
+        return self._open[key][0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._buffers.clear()
+        while self._open:
+            self._open.popitem()[1][1].close()
