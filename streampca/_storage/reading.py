@@ -1,0 +1,35 @@
+"""What the user said about how to read the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from .._errors import InputError
+
+SampleAxes: TypeAlias = int | str | Sequence[int | str]
+Columns: TypeAlias = (
+    int | str | range | slice | np.ndarray | Sequence[int | str | bool | range | slice]
+)
+
+TEXT_OPTIONS = ("delimiter", "decimal", "header", "encoding")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """None means unsaid. The last four are for text tables."""
+
+    dataset: str | None = None
+    sample_axes: SampleAxes | None = None
+    columns: Columns | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+
+    def refuse(self, options: Sequence[str], reason: str) -> None:
+        """Raise if one of `options` was given, so that none is ever ignored."""
+        for option in options:
+            if getattr(self, option) is not None:
+                raise InputError(f"`{option}=` does not apply: {reason}. Leave it out.")
