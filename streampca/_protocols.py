@@ -1,7 +1,8 @@
-"""The three things that the engine connects: a matrix to read, a pass to run, a sink to fill."""
+"""What the layers know of each other: a matrix to read, a pass to run, a sink to fill."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -115,3 +116,49 @@ class Pass(Protocol[State]):
 
 Transform: TypeAlias = Callable[[int, Block, Workspace], np.ndarray]
 """From a block and its start to as many rows of output. A frozen dataclass, like a pass."""
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The memory that a pass takes, in bytes, known before the pass itself can be built."""
+
+    rows: int
+    """The slice of a block on which it runs at full speed. It gets fewer if memory is short."""
+
+    per_row: int
+    """Work space, for each worker and each row of a slice."""
+
+    state: int = 0
+    """For each worker: its state, and work space that does not grow with the rows."""
+
+    constants: int = 0
+    """The pass's own arrays, which the workers of one process share."""
+
+    held: int = 0
+    """What the caller keeps while the pass runs."""
+
+    after: int = 0
+    """The caller's peak once the pass is over, as when it solves an eigenproblem."""
+
+    per_thread: int | None = None
+    """Work space for each extra thread, if several can work on one state."""
+
+    axis: int = SAMPLES
+    """With FEATURES the pass runs over the transpose: a row of its blocks is a feature."""
+
+
+class Run(Protocol):
+    """The engine as a solver sees it, bound to one matrix."""
+
+    @property
+    def memory(self) -> int:
+        """The bytes that the solver may use."""
+
+    def fits(self, demand: Demand) -> bool: ...
+
+    def fold(self, title: str, pass_: Pass[State], demand: Demand) -> State: ...
+
+    def write(self, title: str, transform: Transform, sink: Sink, demand: Demand) -> None: ...
+
+    def peek(self, start: int, rows: int) -> Block:
+        """A copy of a few samples, outside any pass. It may hold fewer than were asked for."""
