@@ -13,8 +13,12 @@ except ImportError:  # installed without a compiler, or on another kind of proce
 else:
     _KERNELS = _bytes.kernels()
 
+# The side of the largest tile: packing costs 1/side of the time, and 2 kB for each feature.
+_TILE = 1024
 # |z| <= 2⁷, so every partial sum of this many products is within the 2²⁴ that float32 counts to.
 _EXACT_ROWS = 1024
+# Room, for each thread, for NumPy's casting buffers and the list of tiles.
+_SUNDRY_BYTES = 2**18
 
 
 def kernel_name() -> str:
@@ -30,8 +34,9 @@ def origin(dtype: DTypeLike) -> int:
 def footprint(rows: int, d: int, threads: int = 1) -> int:
     """The most bytes that `add_products` takes besides its arguments."""
     if _KERNELS:
-        return threads * _bytes.scratch_size(min(d, _bytes.TILE))
-    return 4 * (min(rows, _EXACT_ROWS) + 1) * d + tiles.footprint(d, 4, threads)
+        return threads * (_bytes.scratch_size(min(d, _TILE)) + _SUNDRY_BYTES)
+    floats = 4 * (min(rows, _EXACT_ROWS) + 1) * d
+    return floats + tiles.footprint(d, 4, threads) + threads * _SUNDRY_BYTES
 
 
 def add_products(
@@ -51,8 +56,8 @@ def _add_as_integers(
 ) -> None:
     d = block.shape[1]
     # Threads take turns at the tiles, so there must be several for each.
-    across = max(-(-d // _bytes.TILE), 1 if threads == 1 else 2 * threads)
-    side = max(-(-d // across), 1)
+    across = max(-(-d // _TILE), 1 if threads == 1 else 2 * threads)
+    side = 32 * max(-(-d // (32 * across)), 1)  # whole panels
     corners = [(top, left) for top in range(0, d, side) for left in range(top, d, side)]
     scratch = workspace.buffer("packed bytes", (threads, _bytes.scratch_size(side)), np.uint8)
 
