@@ -1,0 +1,91 @@
+"""Arrow's types and arrays as NumPy's, with NaN for null."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._errors import InputError
+from .choice import JUDGED_ROWS, Kind, refuse_stray_text
+
+
+class Schema:
+    """The columns of an open Parquet file, less those in which pandas keeps a frame's index."""
+
+    def __init__(self, file: Any, table: str) -> None:
+        schema = file.schema_arrow
+        index = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+        fields = [field for field in schema if field.name not in index]
+        self.names = [field.name for field in fields]
+        self._types = [field.type for field in fields]
+        self._file, self._table, self._uses = file, table, Counter(self.names)
+        self._leaves: dict[str, list[int]] = defaultdict(list)
+        for leaf in range(file.metadata.num_columns):
+            column = file.schema.column(leaf)  # a list's values lie at "name.list.element"
+            name = column.path.rsplit(".", 2)[0] if column.max_repetition_level else column.path
+            self._leaves[name].append(leaf)
+
+    def kind_of(self, column: int) -> Kind | None:
+        import pyarrow
+
+        name, stored = self.names[column], self._types[column]
+        if self._uses[name] > 1:
+            raise InputError(f'{self._table} has several columns named "{name}". Rename them.')
+        if stored in (pyarrow.string(), pyarrow.large_string()):
+            cells = (cell or "" for cell in self._cells(name, JUDGED_ROWS))
+            refuse_stray_text(self._table, name, cells)
+            return None
+        lists = pyarrow.ListType | pyarrow.LargeListType | pyarrow.FixedSizeListType
+        dtype = self._dtype(name, stored.value_type if isinstance(stored, lists) else stored)
+        if dtype is None:
+            return None
+        if not isinstance(stored, lists):
+            return Kind(dtype)
+        lengths = (len(cell) for cell in self._cells(name, 1) if cell)
+        length = getattr(stored, "list_size", None) or next(lengths, None)
+        return Kind(dtype, length) if length else None
+
+    def _dtype(self, name: str, stored: Any) -> np.dtype | None:
+        from pyarrow import types
+
+        if types.is_floating(stored):
+            return np.dtype(f"f{stored.byte_width}")
+        if types.is_integer(stored) or types.is_boolean(stored):
+            return np.dtype(np.float64 if self._may_have_nulls(name) else str(stored))
+        return np.dtype(np.float64) if types.is_decimal(stored) else None
+
+    def _cells(self, name: str, batch_rows: int) -> Iterator[Any]:
+        for batch in self._file.iter_batches(batch_rows, columns=[name], use_threads=False):
+            yield from batch.column(0).to_pylist()
+
+    def _may_have_nulls(self, name: str) -> bool:
+        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+        counts = [group.column(leaf).statistics for group in groups for leaf in self._leaves[name]]
+        return not counts or any(c is None or not c.has_null_count or c.null_count for c in counts)
+
+
+def numbers(array: Any) -> np.ndarray:
+    from pyarrow import types
+
+    if types.is_decimal(array.type) or (types.is_boolean(array.type) and array.null_count):
+        array = array.cast("float64")
+    return array.to_numpy(zero_copy_only=False)
+
+
+def vectors(array: Any, length: int, where: tuple[str, str, int]) -> np.ndarray:
+    """The rows of a list array. `where` is its file, its column and its first row."""
+    lengths = array.value_lengths().fill_null(0).to_numpy()
+    if (wrong := np.flatnonzero((lengths != length) & (lengths != 0))).size:
+        table, column, start = where
+        raise InputError(
+            f'{table}, row {start + wrong[0]}, column "{column}" has {lengths[wrong[0]]} numbers '
+            f"where the first list has {length}. To leave the column out, use `columns=`."
+        )
+    values = numbers(array.flatten()).reshape(-1, length)
+    if len(values) == len(array):
+        return values
+    rows = np.full((len(array), length), np.nan)
+    rows[lengths > 0] = values
+    return rows
