@@ -1,0 +1,176 @@
+"""Fit, project and recover more faces than the machine's memory holds, from a cold disk."""
+
+import os
+import shutil
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import h5py
+import numpy as np
+
+import streampca
+
+from . import report
+from .contenders import read_through
+from .measure import Result, command
+from .oracle import relative_error
+from .targets import Target, accurate, within_budget
+from .workloads import loadings, matrix
+
+SHAPE, FEATURES, K = (32, 32), 1024, 100
+POOL = 2048
+BUDGET = 512
+
+
+@dataclass(frozen=True)
+class Planted:
+    """Each face is one of a pool of signals, with variances as 1/i, plus one of a pool of noises.
+
+    So faces are made at the speed of copying, and their exact covariance follows from how often
+    each pair was drawn: one face lost or misread shows.
+    """
+
+    signals: np.ndarray  # (POOL, FEATURES) uint8
+    noises: np.ndarray  # the same; no sum passes 255
+    pairs: np.ndarray  # (rows,), signal × POOL + noise
+
+    @classmethod
+    def draw(cls, rows: int) -> "Planted":
+        rng = np.random.default_rng(0)
+        basis = loadings(FEATURES, rng)
+        signals = 112 + 35 * rng.standard_normal((POOL, len(basis))) @ basis
+        noises = 16 + 7 * rng.standard_normal((POOL, FEATURES))
+        return cls(
+            np.rint(signals).clip(0, 223).astype(np.uint8),
+            np.rint(noises).clip(0, 32).astype(np.uint8),
+            rng.integers(POOL**2, size=rows, dtype=np.int32),
+        )
+
+    def faces(self, rows: slice | np.ndarray) -> np.ndarray:
+        signal, noise = np.divmod(self.pairs[rows], POOL)
+        faces = self.signals[signal]
+        faces += self.noises[noise]
+        return faces
+
+    def variances(self) -> np.ndarray:
+        n = len(self.pairs)
+        counts = np.bincount(self.pairs, minlength=POOL**2).reshape(POOL, POOL).astype(float)
+        by_signal, by_noise = counts.sum(axis=1), counts.sum(axis=0)
+        s = self.signals - by_signal @ self.signals / n
+        e = self.noises - by_noise @ self.noises / n
+        cross = s.T @ counts @ e
+        scatter = (s.T * by_signal) @ s + (e.T * by_noise) @ e + cross + cross.T
+        return np.linalg.eigvalsh(scatter)[::-1][:K] / (n - 1)
+
+    def write(self, path: Path) -> None:
+        with h5py.File(path, "w") as file:
+            stored = file.create_dataset("X", (len(self.pairs), *SHAPE), np.uint8)
+            for start in range(0, len(stored), 4096):
+                rows = slice(start, start + 4096)
+                stored[rows] = self.faces(rows).reshape(-1, *SHAPE)
+
+
+def evict(path: Path) -> None:
+    """Drop a file from the page cache."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def limits(planted: Planted, path: Path) -> dict[str, Result]:
+    """The time to read the file from disk, and to fit as many faces if they were in memory."""
+    evict(path)
+    start = time.perf_counter()
+    read_through(path)
+    reading = time.perf_counter() - start
+
+    sample = planted.faces(slice(2_000_000))
+    streampca.fit(sample[:2000, :64], 1)  # takes the imports out of the timing
+    start = time.perf_counter()
+    kernel = streampca.fit(sample, K).info.kernel
+    computing = (time.perf_counter() - start) * len(planted.pairs) / len(sample)
+    return {
+        "limit cold read": Result((reading,)),
+        "limit kernel": Result((computing,), note=f"{kernel}, from {len(sample):,} faces in RAM"),
+    }
+
+
+def run(rows: int, folder: Path) -> dict[str, Result]:
+    faces, model_path = folder / "faces.h5", folder / "model.h5"
+    scores, recovered = folder / "scores.h5", folder / "recovered.h5"
+
+    def cold(source: Path, *arguments: object) -> Result:
+        click.echo(f"  {arguments[0]}", err=True)
+        evict(source)
+        result = command([*arguments, "--memory", f"{BUDGET}MB"], folder)
+        if not result.times:
+            raise click.ClickException(f"{arguments[0]} {result.note}")
+        return result
+
+    planted = Planted.draw(rows)
+    click.echo(f"  writing {rows:,} faces", err=True)
+    planted.write(faces)
+    results = limits(planted, faces)
+    fit = cold(faces, "fit", faces, "-k", K, "-o", model_path)
+    project = cold(faces, "project", model_path, faces, "-o", scores)
+    faces.unlink()  # makes room for the recovered faces
+    recover = cold(scores, "recover", model_path, scores, "--dtype", "uint8", "-o", recovered)
+
+    model = streampca.load(model_path)
+    sample = np.unique(np.linspace(0, rows - 1, 200, dtype=int))
+    wanted = (planted.faces(sample) - model.mean.ravel()) @ model.components.T
+    redrawn = (wanted @ model.components + model.mean.ravel()).clip(0, 255).reshape(-1, *SHAPE)
+    variance_error = relative_error(model.explained_variance, planted.variances())
+    score_error = abs(matrix(scores)[sample] - wanted).max() / abs(wanted).max()
+    grey_levels = abs(matrix(recovered)[sample] - redrawn).max()
+    return results | {
+        "fit": replace(fit, error=variance_error, note=model.info.kernel),
+        "project": replace(project, error=float(score_error)),
+        "recover": replace(recover, error=float(grey_levels), note="error in grey levels"),
+    }
+
+
+TARGETS = [
+    Target(
+        "speed of fit ÷ the slower limit",
+        lambda r: max(r["limit cold read"].seconds, r["limit kernel"].seconds) / r["fit"].seconds,
+        at_least=0.8,
+    ),
+    accurate(1e-10, "fit"),
+    accurate(1e-5, "project"),
+    accurate(0.501, "recover"),  # rounding to uint8
+    *(within_budget(BUDGET, step) for step in ("fit", "project", "recover")),
+]
+
+
+@click.command(help=__doc__)
+@click.option("--gigabytes", type=click.FloatRange(min=0.002), default=30, show_default=True)
+@click.option("--data", type=Path, default="bench-data", show_default=True, metavar="DIR")
+@click.option("--out", type=Path, metavar="DIR", help="For the JSON. Default: DATA/results.")
+def main(gigabytes: float, data: Path, out: Path | None) -> None:
+    rows = int(gigabytes * 1e9 / FEATURES)
+    data.mkdir(parents=True, exist_ok=True)
+    needed, free = 1.05 * rows * (FEATURES + 4 * K), shutil.disk_usage(data).free
+    if needed > free:
+        raise click.UsageError(
+            f"This needs {needed / 1e9:,.1f} GB in {data}, which has {free / 1e9:,.1f} GB free. "
+            "Lower --gigabytes, or name another disk with --data."
+        )
+    click.echo(f"{report.machine()}\n")
+    with TemporaryDirectory(prefix="scratch-", dir=data) as folder:
+        results = run(rows, Path(folder).resolve())
+    for name, result in results.items():
+        rate = f"{gigabytes / result.seconds:.2f} GB/s of faces"
+        results[name] = replace(result, note="; ".join(filter(None, [rate, result.note])))
+    verdicts = [target.judge(results) for target in TARGETS]
+    about = f"{rows:,} × 32 × 32 uint8 ({gigabytes:g} GB), k = {K}, --memory {BUDGET}MB"
+    click.echo(report.section("beyond-ram", about, results, verdicts))
+    history = (out or data / "results") / "results.json"
+    report.record(history, results, verdicts, benchmark="beyond-ram", size=gigabytes, data=about)
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks.beyond_ram")

@@ -1,0 +1,235 @@
+"""One function for each way to do the job. Each imports what it needs, and only that.
+
+All of a function is timed, reading included. It returns the variances, if it finds any.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from .workloads import Workload, matrix
+
+CORES = len(os.sched_getaffinity(0))
+
+Answer = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    workload: Workload
+    folder: Path  # of the workloads
+    scratch: Path  # for models and scores, kept for as long as the benchmark runs
+    out: Path  # for whatever the contender writes, removed after each run
+
+    @property
+    def path(self) -> Path:
+        return self.workload.path(self.folder)
+
+    @property
+    def model(self) -> Path:
+        return self.scratch / f"{self.workload.stem}-model.h5"
+
+    @property
+    def scores(self) -> Path:
+        return self.scratch / f"{self.workload.stem}-scores.h5"
+
+    def slices(self, step: int = 8192) -> Iterator[slice]:
+        rows = self.workload.rows
+        return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def fit(job: Job, *, checkpoint: bool = False, scores: bool = False, **options: Any) -> Answer:
+    import streampca
+
+    if checkpoint:
+        options["checkpoint"] = job.out / "checkpoint"
+    model = streampca.fit(job.path, job.workload.k, **options)
+    if scores:
+        model.project(job.path, **options)
+    info = model.info
+    return {
+        "variances": model.explained_variance,
+        "passes": info.passes,
+        "note": f"{info.solver}, {info.kernel}, {info.passes} pass{'es' * (info.passes != 1)}",
+    }
+
+
+def project(job: Job, *, suffix: str = ".h5", **options: Any) -> Answer:
+    import streampca
+
+    streampca.load(job.model).project(job.path, out=job.out / f"scores{suffix}", **options)
+    return {}
+
+
+def recover(job: Job, *, suffix: str = ".h5", **options: Any) -> Answer:
+    import streampca
+
+    streampca.load(job.model).recover(job.scores, out=job.out / f"recovered{suffix}", **options)
+    return {}
+
+
+def scikit_learn(job: Job) -> Answer:
+    from sklearn.decomposition import PCA
+
+    return _in_ram(PCA, job)
+
+
+def intelex_in_ram(job: Job) -> Answer:
+    from sklearnex.decomposition import PCA
+
+    return _in_ram(PCA, job)
+
+
+def _in_ram(estimator: Any, job: Job) -> Answer:
+    """At its fastest: float32, no copy, and the solver that suits the shape."""
+    solver = "randomized" if job.workload.wide else "covariance_eigh"
+    x = matrix(job.path)[:].astype(np.float32, copy=False)
+    pca = estimator(job.workload.k, svd_solver=solver, copy=False, random_state=0).fit(x)
+    return {"variances": pca.explained_variance_, "note": f"in RAM, {solver}"}
+
+
+def incremental_pca(job: Job) -> Answer:
+    from sklearn.decomposition import IncrementalPCA
+
+    return _in_batches(IncrementalPCA(job.workload.k, copy=False), job)
+
+
+def intelex(job: Job) -> Answer:
+    from sklearnex.preview.decomposition import IncrementalPCA
+
+    return _in_batches(IncrementalPCA(job.workload.k, copy=False), job)
+
+
+def _in_batches(pca: Any, job: Job) -> Answer:
+    x = matrix(job.path)
+    # Smaller batches cost intelex up to four times as much, and larger ones gain nothing.
+    for rows in job.slices(2**24 // job.workload.features):
+        pca.partial_fit(x[rows].astype(np.float32, copy=False))
+    return {"variances": pca.explained_variance_, "note": "in batches"}
+
+
+def dask_ml(job: Job, *, client: Any = None) -> Answer:
+    """Its fastest solver, on threads or, as a client makes itself the default, on the cluster."""
+    import dask
+    import dask.array as da
+    from dask_ml.decomposition import PCA
+
+    def block(rows: slice) -> Any:
+        shape = rows.stop - rows.start, job.workload.features
+        return da.from_delayed(dask.delayed(_read)(job.path, rows), shape, np.float32)
+
+    x = da.concatenate([block(rows) for rows in job.slices(2**25 // job.workload.features)])
+    pca = PCA(job.workload.k, svd_solver="randomized", random_state=0).fit(x)
+    return {"variances": pca.explained_variance_, "note": "randomized"}
+
+
+def _read(path: Path, rows: slice) -> np.ndarray:
+    return matrix(path)[rows].astype(np.float32, copy=False)
+
+
+def scanpy(job: Job, *, solver: str, lazy: bool = False) -> Answer:
+    """`lazy` hands it a Dask array, its one way to use every core. It always finds scores too."""
+    import anndata
+    import scanpy
+
+    if lazy:
+        chunks = (25_000, job.workload.features)
+        cells = anndata.AnnData(
+            anndata.experimental.read_elem_lazy(h5py.File(job.path)["X"], chunks=chunks)
+        )
+    else:
+        cells = anndata.read_h5ad(job.path)
+    scanpy.pp.pca(cells, job.workload.k, svd_solver=solver)
+    np.asarray(cells.obsm["X_pca"])
+    return {"variances": cells.uns["pca"]["variance"], "note": "with scores"}
+
+
+def numpy_fit(job: Job) -> Answer:
+    """The textbook's two passes: products in float32, sums in float64."""
+    x, n, d = matrix(job.path), job.workload.rows, job.workload.features
+    total = sum(x[rows].sum(axis=0, dtype=np.float64) for rows in job.slices())
+    mean = np.float32(total / n)
+    scatter = np.zeros((d, d))
+    for rows in job.slices():
+        centred = x[rows] - mean
+        scatter += centred.T @ centred
+    return {"variances": np.linalg.eigh(scatter / (n - 1))[0][::-1][: job.workload.k]}
+
+
+def numpy_project(job: Job) -> Answer:
+    mean, components = _float32_model(job)
+    _numpy_map(job, job.path, lambda x: (x - mean) @ components.T, len(components))
+    return {}
+
+
+def numpy_recover(job: Job) -> Answer:
+    mean, components = _float32_model(job)
+    _numpy_map(job, job.scores, lambda scores: scores @ components + mean, len(mean))
+    return {}
+
+
+def _float32_model(job: Job) -> tuple[np.ndarray, np.ndarray]:
+    import streampca
+
+    model = streampca.load(job.model)
+    return model.mean.astype(np.float32), model.components.astype(np.float32)
+
+
+def _numpy_map(job: Job, source: Path, function: Callable[..., np.ndarray], width: int) -> None:
+    x = matrix(source)
+    with h5py.File(job.out / "out.h5", "w") as file:
+        out = file.create_dataset("out", (len(x), width), np.float32)
+        for rows in job.slices():
+            out[rows] = function(x[rows])
+
+
+def bare_product(job: Job) -> Answer:
+    """The float32 limit: as many symmetric products as the fit needs, on a block in memory."""
+    from threadpoolctl import threadpool_limits
+
+    n, d = job.workload.rows, job.workload.features
+
+    def multiply(core: int) -> None:
+        block, product = np.full((8192, d), 0.5, np.float32), np.empty((d, d), np.float32)
+        for left in range(n // CORES, 0, -len(block)):
+            np.matmul(block[:left].T, block[:left], out=product)
+
+    with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(multiply, range(CORES)))
+    return {}
+
+
+def bare_read(job: Job) -> Answer:
+    read_through(job.path)
+    return {}
+
+
+def read_through(path: Path) -> None:
+    """Read a file or folder on all cores, into small reused buffers."""
+    files = [path] if path.is_file() else [part for part in path.rglob("*") if part.is_file()]
+
+    def read(core: int) -> None:
+        buffer = bytearray(2**20)
+        for part in files:
+            pieces = range(0, part.stat().st_size, len(buffer))
+            share = -(-len(pieces) // CORES)
+            with part.open("rb", buffering=0) as file:
+                for offset in pieces[core * share : (core + 1) * share]:
+                    os.preadv(file.fileno(), [buffer], offset)
+
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(read, range(CORES)))
+
+
+def bare_decoding(job: Job) -> Answer:
+    """Every chunk through zarr-python, on all cores."""
+    x = matrix(job.path)
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(lambda rows: len(x[rows]), job.slices(x.chunks[0])))
+    return {}

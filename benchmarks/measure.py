@@ -1,0 +1,180 @@
+"""Run each contender in a fresh process, in turn, and take medians."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import psutil
+
+import streampca
+
+from . import contenders, oracle
+from .contenders import Job
+from .workloads import Workload, generate, matrix
+
+PROJECTING = (contenders.project, contenders.numpy_project)
+RECOVERING = (contenders.recover, contenders.numpy_recover)
+
+# These two force OpenBLAS onto slower kernels.
+_UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_ROOT = Path(__file__).parents[1]
+
+# `python -m streampca`, under a limit on open files, ending with its status on stderr.
+_COMMAND = """
+import atexit, resource, runpy, sys
+if files := int(sys.argv.pop(1)):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
+runpy.run_module("streampca", run_name="__main__")
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of a table: a contender on a workload."""
+
+    name: str
+    contender: Callable[..., contenders.Answer]
+    workload: Workload
+    options: dict[str, Any] = field(default_factory=dict)
+    once: bool = False  # too slow to repeat, or only its memory matters
+    on_request: bool = False  # slow, and no target needs it
+    needs: str = "streampca"  # the module that must be installed
+    copies: float = 0  # of the data as float32, held in memory
+
+
+@dataclass(frozen=True)
+class Command:
+    """One row of a table: a command line, timed from the start of the interpreter."""
+
+    name: str
+    arguments: tuple[str, ...]
+    once: bool = False
+    on_request: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    times: tuple[float, ...] = ()  # none if it was skipped or failed, and the note says why
+    peak: int = 0
+    error: float | None = None
+    passes: int | None = None
+    note: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return median(self.times)
+
+
+def measure(entries: Sequence[Entry | Command], folder: Path, repeats: int) -> dict[str, Result]:
+    """Interleave the repeats, so that a slow spell of the machine falls on all alike."""
+    results: dict[str, Result] = {}
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="scratch-", dir=folder) as scratch:
+        for repeat in range(repeats):
+            for entry in entries:
+                earlier = results.get(entry.name, Result())
+                if repeat and (entry.once or not earlier.times):
+                    continue
+                print(f"  {entry.name}, run {repeat + 1}", file=sys.stderr, flush=True)
+                result = run(entry, folder.resolve(), Path(scratch).resolve())
+                if result.times:
+                    peak = max(earlier.peak, result.peak)
+                    result = replace(result, times=earlier.times + result.times, peak=peak)
+                results[entry.name] = result
+    return results
+
+
+def run(entry: Entry | Command, folder: Path, scratch: Path) -> Result:
+    with TemporaryDirectory(dir=scratch) as room:
+        if isinstance(entry, Command):
+            return command(entry.arguments, Path(room))
+        if not find_spec(entry.needs):
+            return Result(note=f"skipped: {entry.needs} is not installed")
+        needed = entry.copies * 4 * entry.workload.rows * entry.workload.features
+        if needed > psutil.virtual_memory().available:
+            return Result(note=f"skipped: needs about {needed / 1e9:.1f} GB of memory")
+
+        job = Job(entry.workload, folder, scratch, Path(room, "out"))
+        job.out.mkdir()
+        _prepare(entry, replace(job, workload=job.workload.scaled("tiny")))
+        _prepare(entry, job)
+        contenders.read_through(job.scores if entry.contender in RECOVERING else job.path)
+        answer = in_fresh_process(
+            {
+                "contender": entry.contender.__name__,
+                "workload": asdict(job.workload),
+                "folders": [str(path) for path in (folder, scratch, job.out)],
+                "options": entry.options,
+            }
+        )
+        if "seconds" not in answer:
+            return Result(note=answer["note"])
+        error = _error(entry, job, answer.pop("variances", None))
+        return Result((answer.pop("seconds"),), error=error, **answer)
+
+
+def in_fresh_process(request: dict[str, Any]) -> dict[str, Any]:
+    done = _python(["-m", "benchmarks.child", json.dumps(request)], _ROOT)
+    if done.returncode:
+        return {"note": _failure(done.returncode, done.stderr)}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def command(arguments: Sequence[object], folder: Path, *, open_files: int = 0) -> Result:
+    start = time.perf_counter()
+    done = _python(["-c", _COMMAND, str(open_files), *map(str, arguments)], folder)
+    seconds = time.perf_counter() - start
+    messages, _, status = done.stderr.partition("Name:\t")
+    if done.returncode:
+        return Result(note=_failure(done.returncode, messages))
+    return Result((seconds,), peak=1024 * int(status.split("VmHWM:")[1].split()[0]))
+
+
+def _python(arguments: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    env = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=env, capture_output=True, text=True
+    )
+
+
+def _failure(code: int, messages: str) -> str:
+    if code < 0:
+        return f"failed: {signal.Signals(-code).name}"
+    last_line = messages.strip().rpartition("\n")[2]
+    return f"failed with exit {code}: {last_line}"
+
+
+def _prepare(entry: Entry, job: Job) -> None:
+    generate(job.workload, job.folder)
+    if entry.contender in PROJECTING + RECOVERING and not job.model.exists():
+        streampca.fit(job.path, job.workload.k).save(job.model)
+    if entry.contender in RECOVERING and not job.scores.exists():
+        streampca.load(job.model).project(job.path, out=job.scores)
+
+
+def _error(entry: Entry, job: Job, variances: list[float] | None) -> float | None:
+    if variances is not None:
+        return oracle.relative_error(variances, oracle.cached_variances(job.workload, job.folder))
+    if entry.contender not in PROJECTING + RECOVERING:
+        return None
+    # Written rows are compared with the same map in float64, on a sample that spans the file.
+    rows = np.unique(np.linspace(0, job.workload.rows - 1, 24, dtype=int))
+    model = streampca.load(job.model)
+    if entry.contender in PROJECTING:
+        wanted = (matrix(job.path)[rows] - model.mean) @ model.components.T
+    else:
+        wanted = matrix(job.scores)[rows] @ model.components + model.mean
+    (written,) = job.out.iterdir()
+    return float(abs(matrix(written)[rows] - wanted).max() / abs(wanted).max())

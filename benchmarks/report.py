@@ -1,0 +1,92 @@
+"""Markdown tables, a description of the machine, and the history of runs as JSON."""
+
+import json
+import platform
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from .contenders import CORES
+from .measure import Result
+from .targets import MB, Results, Verdict
+
+PACKAGES = (
+    *("streampca", "numpy", "scipy", "h5py", "zarr", "dask"),
+    *("scikit-learn", "scikit-learn-intelex", "dask-ml", "scanpy"),
+)
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    vectors = [flag for flag in ("avx2", "avx512f", "avx512_vnni") if flag in cpu.get("flags", "")]
+    installed = {package.name.replace("_", "-"): package.version for package in distributions()}
+    versions = [f"{name} {installed[name]}" for name in PACKAGES if name in installed]
+    return (
+        f"{CORES} cores of {cpu.get('model name', platform.machine())} ({', '.join(vectors)}), "
+        f"{psutil.virtual_memory().total / 1e9:.0f} GB. "
+        f"Python {platform.python_version()}, {', '.join(versions)}."
+    )
+
+
+def section(title: str, about: str, results: Results, verdicts: Sequence[Verdict]) -> str:
+    head = ["Contender", "Seconds", "Range", "Peak MB", "Error", "Note"]
+    parts = [f"## {title}", about, _table(head, [_row(*item) for item in results.items()])]
+    if verdicts:
+        rows = [(v.claim, v.bound, _figure(v.value), v.outcome) for v in verdicts]
+        parts.append(_table(["Target", "Bound", "Measured", "Outcome"], rows))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def record(path: Path, results: Results, verdicts: Sequence[Verdict], **about: Any) -> None:
+    """Add one benchmark's run to the history."""
+    entry = {
+        **about,
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "machine": machine(),
+        "results": {name: asdict(result) for name, result in results.items()},
+        "targets": [asdict(verdict) for verdict in verdicts],
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps([*_history(path), entry], indent=1))
+
+
+def latest(path: Path, size: object) -> dict[str, dict[str, Result]]:
+    """For each benchmark, each contender's last measurement at this size."""
+    found: dict[str, dict[str, Result]] = {}
+    for run in _history(path):
+        for name, result in run["results"].items():
+            if run["size"] == size and result["times"]:
+                found.setdefault(run["benchmark"], {})[name] = Result(**result)
+    return found
+
+
+def _history(path: Path) -> list[dict[str, Any]]:
+    return json.loads(path.read_text()) if path.exists() else []
+
+
+def _row(name: str, result: Result) -> Sequence[str]:
+    note = result.note.replace("|", r"\|")
+    if not result.times:
+        return name, "", "", "", "", note
+    spread = f"{min(result.times):.2f}–{max(result.times):.2f}" if result.times[1:] else "one run"
+    error = "" if result.error is None else f"{result.error:.0e}"
+    return name, f"{result.seconds:.2f}", spread, f"{result.peak / MB:,.0f}", error, note
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    cells = [head, *rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)

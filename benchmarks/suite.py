@@ -1,0 +1,261 @@
+"""What is run, and what it must show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from . import contenders as c
+from .measure import Command, Entry
+from .targets import (
+    Target,
+    accurate,
+    faster,
+    faster_than_best,
+    memory_ratio,
+    no_slower,
+    quicker_than,
+    within,
+    within_budget,
+)
+from .workloads import (
+    EMBEDDINGS,
+    FACES,
+    FEW_SAMPLES,
+    GZIP,
+    NARROW,
+    SPARSE,
+    WIDE,
+    ZARR,
+    Size,
+    Workload,
+)
+
+EXACT, FLOAT32 = 1e-10, 1e-6  # the promised errors
+VNNI = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    entries: Sequence[Entry | Command]
+    targets: Sequence[Target] = ()
+    on_request: bool = False
+
+    def select(self, size: Size, only: Sequence[str] = ()) -> list[Entry | Command]:
+        """The entries whose name, or its first word, is in `only`; "all" adds the slow ones."""
+        return [
+            replace(entry, workload=entry.workload.scaled(size))
+            if isinstance(entry, Entry)
+            else entry
+            for entry in self.entries
+            if ({"all", entry.name, entry.name.split()[0]} & {*only})
+            or not (only or entry.on_request)
+        ]
+
+
+def ours(workload: Workload, name: str = "", *, once: bool = False, **options: Any) -> Entry:
+    return Entry(f"streampca {name}".strip(), c.fit, workload, options, once=once)
+
+
+def in_ram(workload: Workload, *, once: bool = False) -> Entry:
+    return Entry("scikit-learn", c.scikit_learn, workload, once=once, needs="sklearn", copies=1.4)
+
+
+def field(workload: Workload, *slow: str) -> list[Entry]:
+    """Everyone, on tall data. Of the slow peers, those named run without being asked for."""
+    peers = [
+        Entry("intelex", c.intelex, workload, needs="sklearnex"),
+        Entry("intelex in RAM", c.intelex_in_ram, workload, needs="sklearnex", copies=1.4),
+        Entry("IncrementalPCA", c.incremental_pca, workload, once=True, needs="sklearn"),
+        Entry("dask-ml", c.dask_ml, workload, once=True, needs="dask_ml", copies=3),
+    ]
+    return [
+        ours(workload),
+        in_ram(workload),
+        *(replace(peer, on_request=peer.name.split()[0] not in slow) for peer in peers),
+        Entry("numpy", c.numpy_fit, workload, once=True),
+        Entry("limit product", c.bare_product, workload),
+        Entry("limit read", c.bare_read, workload),
+    ]
+
+
+def tall() -> Iterator[Benchmark]:
+    yield Benchmark(
+        "faces",
+        field(FACES),
+        [
+            faster("scikit-learn", 8 if VNNI else 3),
+            faster("limit product", 2),
+            accurate(EXACT),
+            within(256),
+        ],
+    )
+    yield Benchmark(
+        "embeddings",
+        field(EMBEDDINGS, "intelex", "IncrementalPCA", "dask-ml"),
+        [
+            faster("scikit-learn", 2.5),
+            faster("intelex", 1.5),
+            faster("IncrementalPCA", 20),
+            faster("limit product", 0.75),
+            memory_ratio("streampca", "scikit-learn", 0.1),
+            accurate(FLOAT32),
+            within(256),
+        ],
+    )
+    yield Benchmark(
+        "narrow",
+        field(NARROW, "intelex"),
+        [faster("scikit-learn", 8), faster("intelex", 2), accurate(FLOAT32), within(256)],
+    )
+    yield Benchmark("gzip", field(GZIP), [faster("scikit-learn", 4), accurate(EXACT), within(256)])
+    yield Benchmark(
+        "zarr",
+        [ours(ZARR), Entry("limit decoding", c.bare_decoding, ZARR), ours(EMBEDDINGS, "hdf5")],
+        [
+            no_slower("streampca", 1.15, "limit decoding", "streampca hdf5"),
+            accurate(FLOAT32),
+            within(256),
+        ],
+    )
+
+
+def maps() -> Iterator[Benchmark]:
+    for verb, map_, loop in [
+        ("project", c.project, c.numpy_project),
+        ("recover", c.recover, c.numpy_recover),
+    ]:
+        for name, workload in [("faces", FACES), ("embeddings", EMBEDDINGS)]:
+            yield Benchmark(
+                f"{verb}-{name}",
+                [Entry("streampca", map_, workload), Entry("numpy", loop, workload)],
+                [faster("numpy", 1.5), within(256)],
+            )
+
+
+def wide_and_sparse() -> Iterator[Benchmark]:
+    yield Benchmark(
+        "wide",
+        [ours(WIDE, memory="1GB"), in_ram(WIDE, once=True)],
+        [
+            faster("scikit-learn", 1.3),
+            accurate(1e-6),
+            Target("passes of streampca", lambda r: r["streampca"].passes, at_most=6),
+            within_budget(1000),
+        ],
+    )
+    yield Benchmark(
+        "few-samples",
+        [ours(FEW_SAMPLES, memory="1GB"), in_ram(FEW_SAMPLES, once=True)],
+        [faster("scikit-learn", 3), accurate(EXACT), within_budget(1000)],
+    )
+    # ARPACK is scanpy's fastest accurate way: the other two took 2 and 4 times as long.
+    arpack = Entry("scanpy arpack", c.scanpy, SPARSE, {"solver": "arpack"}, needs="scanpy")
+    slower = replace(arpack, once=True, on_request=True)
+    scanpy = [
+        arpack,
+        replace(slower, name="scanpy dask", options={"solver": "covariance_eigh", "lazy": True}),
+        replace(slower, name="scanpy covariance", options={"solver": "covariance_eigh"}),
+    ]
+    peers = [entry.name for entry in scanpy]
+    yield Benchmark(
+        "sparse",
+        [
+            ours(SPARSE, memory="512MB"),
+            ours(SPARSE, "with scores", once=True, memory="512MB", scores=True),
+            *scanpy,
+        ],
+        [
+            faster_than_best(peers, 2, "streampca", error=1e-3),
+            faster_than_best(peers, 2, "streampca with scores", error=1e-3),
+            accurate(FLOAT32),
+            within_budget(512),
+        ],
+    )
+
+
+def scaling() -> Iterator[Benchmark]:
+    tenth = replace(EMBEDDINGS, rows=EMBEDDINGS.rows // 10)
+    yield Benchmark(
+        "rows",
+        [ours(tenth, "1x"), ours(EMBEDDINGS, "10x")],
+        [no_slower("streampca 10x", 11, "streampca 1x")],
+    )
+    counts = sorted({2**power for power in range(c.CORES.bit_length())} | {c.CORES})
+    yield Benchmark("workers", [ours(EMBEDDINGS, f"workers={n}", workers=n) for n in counts])
+    large = Workload(50_000, 4096, "float32", k=100)
+    yield Benchmark(
+        "d4096",
+        [
+            ours(large, solver="covariance"),
+            in_ram(large, once=True),
+            Entry("limit product", c.bare_product, large, once=True),
+        ],
+        [accurate(FLOAT32)],
+    )
+    huge = Workload(8000, 20_000, "float32", k=100)
+    yield Benchmark(
+        "d20000",
+        [ours(huge, once=True, solver="covariance", memory="8GB")],
+        [accurate(FLOAT32), within_budget(8000)],
+        on_request=True,
+    )
+
+
+def memory() -> Benchmark:
+    fewer, more = 50_000, 500_000
+    cases = [
+        ("fit hdf5", 32, c.fit, EMBEDDINGS, {}),
+        ("fit npy", 256, c.fit, replace(EMBEDDINGS, storage="npy"), {}),
+        ("fit zarr", 128, c.fit, ZARR, {}),
+        ("fit gzip", 64, c.fit, GZIP, {}),
+        ("fit sparse", 256, c.fit, SPARSE, {}),
+        ("fit krylov", 64, c.fit, replace(EMBEDDINGS, k=10), {"solver": "krylov"}),
+        ("project to hdf5", 32, c.project, EMBEDDINGS, {}),
+        ("project zarr to zarr", 128, c.project, ZARR, {"suffix": ".zarr"}),
+        ("recover to hdf5", 32, c.recover, EMBEDDINGS, {}),
+        ("recover to zarr", 128, c.recover, EMBEDDINGS, {"suffix": ".zarr"}),
+    ]
+    entries, targets = [], []
+    for case, budget, contender, workload, extra in cases:
+        options = {"memory": f"{budget}MB", **extra}
+        small, large = (
+            Entry(f"{case} {budget}MB {x}", contender, replace(workload, rows=n), options, True)
+            for x, n in [("1x", fewer), ("10x", more)]
+        )
+        entries += [small, large]
+        targets += [within_budget(budget, large.name), memory_ratio(large.name, small.name, 1.1)]
+    # The Gram matrix grows with the rows, so only its budget is checked.
+    few = Workload(500, 200_000, "uint8", k=10)
+    gram = Entry("fit gram 128MB", c.fit, few, {"memory": "128MB", "solver": "gram"}, once=True)
+    return Benchmark("memory", [*entries, gram], [*targets, within_budget(128, gram.name)])
+
+
+def jobs() -> Iterator[Benchmark]:
+    peer = Entry("dask-ml", c.dask_ml, EMBEDDINGS, {"cluster": True}, once=True, needs="dask_ml")
+    yield Benchmark(
+        "cluster",
+        [ours(EMBEDDINGS, "dask", cluster=True), ours(EMBEDDINGS, "threads", workers=2), peer],
+        [
+            no_slower("streampca dask", 1.25, "streampca threads"),
+            faster("dask-ml", 5, "streampca dask"),
+            accurate(FLOAT32, "streampca dask"),
+        ],
+    )
+    yield Benchmark(
+        "checkpoint",
+        [ours(FACES), ours(FACES, "checkpoint", checkpoint=True)],
+        [no_slower("streampca checkpoint", 1.03, "streampca")],
+    )
+    yield Benchmark(
+        "start-up",
+        [Command("help", ("--help",)), Command("demo", ("demo",), once=True)],
+        [quicker_than(0.3, "help"), quicker_than(30, "demo")],
+    )
+
+
+SUITE = {
+    benchmark.name: benchmark
+    for benchmark in [*tall(), *maps(), *wide_and_sparse(), *scaling(), memory(), *jobs()]
+}
