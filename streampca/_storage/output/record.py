@@ -1,0 +1,120 @@
+"""Model and moments files: named arrays and attributes, written whole and read with suspicion."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..._errors import InputError, StreamPCAError
+from . import record_hdf5, record_zarr
+from .record_format import CONTENTS, KIND, Record, listed_arrays
+from .stage import check_writable, claimed, publish
+from .target import PathLike, foreign, is_vacant, resolve, shown, taken
+from .zarr_folder import Folder, is_zarr, storing
+
+__all__ = ["Record", "check_record_target", "read_record", "record_kind", "write_record"]
+
+
+def write_record(path: PathLike, record: Record, overwrite: bool) -> None:
+    """Write HDF5, or Zarr for a name that ends in ".zarr", to a path or a URL."""
+    check_record_target(path, overwrite)
+    place = resolve(path)
+    record = Record({**record.attrs, CONTENTS: json.dumps(list(record.arrays))}, record.arrays)
+    staging = claimed(place) if isinstance(place, Path) else TemporaryDirectory()
+    with storing(place), staging as stage:
+        draft = Path(stage, "draft")
+        if is_zarr(place):
+            record_zarr.write(draft, record)
+        else:
+            record_hdf5.write(draft, record, place if isinstance(place, Path) else draft)
+        check_record_target(path, overwrite)
+        if isinstance(place, Path):
+            publish(draft, place, Path(stage))
+        else:
+            _upload(draft, Folder(place))
+
+
+def _upload(draft: Path, folder: Folder) -> None:
+    if draft.is_file():
+        folder.fs.put_file(str(draft), folder.path())
+        return
+    # The root says "unfinished" meanwhile, which no reader takes and the next job may replace.
+    root = {"zarr_format": 3, "node_type": "group", "attributes": {KIND: "unfinished"}}
+    folder.write("zarr.json", json.dumps(root).encode())
+    for key in folder.files().keys() - {"zarr.json"}:
+        folder.fs.rm_file(folder.path(key))
+    for key in sorted(Folder(draft).files(), key="zarr.json".__eq__):
+        folder.fs.put_file(str(draft / key), folder.path(key))
+
+
+def check_record_target(path: PathLike, overwrite: bool) -> None:
+    """Refuse to replace anything but a record, and that only if it is all that the file holds."""
+    place = resolve(path)
+    with storing(place):
+        if isinstance(place, Path):
+            check_writable(place)
+        if is_vacant(place) if isinstance(place, Path) else not Folder(place).members():
+            return
+    kind = record_kind(place)
+    if kind == "unfinished":
+        return
+    if kind not in ("model", "moments"):
+        raise foreign(place, "not a model or moments file, and may hold other data")
+    with _reading(place) as reader:
+        own = listed_arrays({CONTENTS: reader.attr(CONTENTS) or "[]"})
+        below = tuple(f"{name}/" for name in own)
+        other = next((it for it in reader.names() if not f"{it}/".startswith(below)), None)
+    if other is not None:
+        raise foreign(place, f"a {kind} file that also holds {other}")
+    if not overwrite:
+        raise taken(place)
+
+
+def record_kind(path: PathLike) -> str | None:
+    """What a file says it is, such as "model"; None if it is not a record or cannot be read."""
+    with suppress(StreamPCAError), _reading(resolve(path)) as reader:
+        kind = reader.attr(KIND)
+        return kind if isinstance(kind, str) else None
+    return None
+
+
+def read_record(path: PathLike) -> Record:
+    """Read a file from anywhere, in time and memory in proportion to the bytes that it has."""
+    with _reading(resolve(path)) as reader:
+        attrs = {key: reader.attr(key) for key in reader.attr_names()}
+        if not isinstance(attrs.get(KIND), str) or CONTENTS not in attrs:
+            raise InputError(f"{shown(path)} is not a model or moments file of streampca's.")
+        arrays = {name: reader.array(name) for name in listed_arrays(attrs)}
+    del attrs[CONTENTS]
+    return Record(attrs, arrays)
+
+
+@contextmanager
+def _reading(place: Path | str) -> Iterator[record_hdf5.Reader | record_zarr.Reader]:
+    try:
+        if place.is_dir() if isinstance(place, Path) else is_zarr(place):
+            yield record_zarr.Reader(Folder(place))
+        elif isinstance(place, Path) and place.exists() and not place.is_file():
+            raise ValueError("it is not a regular file")
+        else:
+            file = Folder(place)
+            # A Python file takes no lock, and gives libhdf5 no way to open another.
+            with (
+                place.open("rb")
+                if isinstance(place, Path)
+                else file.fs.open(file.path()) as handle,
+                record_hdf5.reading(handle) as reader,
+            ):
+                yield reader
+    except StreamPCAError:
+        raise
+    except Exception as error:  # damage surfaces as any kind of error from h5py, Zarr or NumPy
+        if isinstance(error, FileNotFoundError) and not (
+            isinstance(place, Path) and place.exists()
+        ):
+            raise InputError(f"{shown(place)} does not exist, or is not whole.") from None
+        raise InputError(
+            f"{shown(place)} is damaged, or is not a model or moments file: {shown(error)}. "
+            "Get another copy of it."
+        ) from error

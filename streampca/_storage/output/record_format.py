@@ -1,0 +1,51 @@
+"""What a record is in any container, and the limits on one that comes from elsewhere."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+KIND = "streampca_kind"
+CONTENTS = "streampca_arrays"  # so that arrays which are added to the file later are told apart
+
+MOST_ARRAYS = 256
+MOST_ATTRS = 256
+MOST_TEXT = 16 * 2**20  # bytes in one attribute or metadata file
+
+_PIECE = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Record:
+    attrs: Mapping[str, Any]  # JSON scalars
+    arrays: Mapping[str, np.ndarray]  # of real numbers or text; a name may hold "/"
+
+
+def listed_arrays(attrs: Mapping[str, Any]) -> list[str]:
+    """The names of the record's own arrays, from the root attributes of any file."""
+    names = json.loads(attrs.get(CONTENTS, "[]"))
+    if not isinstance(names, list) or len(names) > MOST_ARRAYS:
+        raise ValueError(f"it does not list its arrays, or lists more than {MOST_ARRAYS}")
+    if not all(
+        isinstance(name, str) and not {"", ".", ".."} & {*name.split("/")} for name in names
+    ):
+        raise ValueError("it lists an array that lies outside it")
+    return list(dict.fromkeys(names))
+
+
+def check_stored(name: str, declared: int, stored: int) -> None:
+    if declared > stored:
+        raise ValueError(
+            f"{name} declares {declared:,} bytes but stores {stored:,}; "
+            "its arrays must be whole and uncompressed"
+        )
+
+
+def pieces(array: np.ndarray) -> Iterator[memoryview]:
+    """An array's bytes in C order, with no copy of the whole whatever its strides."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    size = max(_PIECE // array.itemsize, 1)
+    for piece in np.nditer(array, flags, order="C", buffersize=size):
+        yield np.ascontiguousarray(piece).view(np.uint8).data
