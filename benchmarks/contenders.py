@@ -116,13 +116,13 @@ def _in_batches(pca: Any, job: Job) -> Answer:
 
 def dask_ml(job: Job, *, client: Any = None) -> Answer:
     """Its fastest solver, on threads or, as a client makes itself the default, on the cluster."""
-    import dask
     import dask.array as da
+    from dask.delayed import delayed
     from dask_ml.decomposition import PCA
 
     def block(rows: slice) -> Any:
         shape = rows.stop - rows.start, job.workload.features
-        return da.from_delayed(dask.delayed(_read)(job.path, rows), shape, np.float32)
+        return da.from_delayed(delayed(_read)(job.path, rows), shape, np.float32)
 
     x = da.concatenate([block(rows) for rows in job.slices(2**25 // job.workload.features)])
     pca = PCA(job.workload.k, svd_solver="randomized", random_state=0).fit(x)

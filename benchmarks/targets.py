@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import inf
 
 from .measure import Result
 
@@ -21,17 +22,19 @@ class Verdict:
 @dataclass(frozen=True)
 class Target:
     claim: str
-    figure: Callable[[Results], float]
-    at_least: float | None = None
-    at_most: float | None = None
+    figure: Callable[[Results], float | None]
+    at_least: float = -inf
+    at_most: float = inf
 
     def judge(self, results: Results) -> Verdict:
-        bound = f"≤ {self.at_most:g}" if self.at_least is None else f"≥ {self.at_least:g}"
+        bound = f"≥ {self.at_least:g}" if self.at_most == inf else f"≤ {self.at_most:g}"
         try:
             value = self.figure({name: result for name, result in results.items() if result.times})
         except KeyError:
+            value = None
+        if value is None:
             return Verdict(self.claim, bound, None, "not measured")
-        met = value >= self.at_least if self.at_least is not None else value <= self.at_most
+        met = self.at_least <= value <= self.at_most
         return Verdict(self.claim, bound, value, "met" if met else "missed")
 
 
@@ -51,12 +54,10 @@ def no_slower(ours: str, times: float, *others: str) -> Target:
 def faster_than_best(peers: list[str], times: float, ours: str, *, error: float) -> Target:
     """Against the quickest of those peers that ran and were accurate."""
 
-    def ratio(results: Results) -> float:
+    def ratio(results: Results) -> float | None:
         ran = [results[peer] for peer in peers if peer in results]
-        accurate = [result.seconds for result in ran if result.error <= error]
-        if not accurate:
-            raise KeyError(peers)
-        return min(accurate) / results[ours].seconds
+        seconds = [r.seconds for r in ran if r.error is not None and r.error <= error]
+        return min(seconds) / results[ours].seconds if seconds else None
 
     return Target(f"speed of {ours} ÷ fastest peer within {error:g}", ratio, at_least=times)
 
