@@ -21,8 +21,9 @@
 enum {
     WIDTH = 16,  /* features in a panel: a line of words is one cache line */
     LINES = 512, /* lines in a panel: at most 2¹¹ products of at most 2¹⁶ cannot overflow */
-    STRIP = 128, /* features on the right at a time: their panels stay in the L2 cache */
+    STRIP = 64,  /* features on the right at a time: their panels stay in the L2 cache */
     SPAN = 32,   /* features on the right in the widest kernel */
+    AHEAD = 8,   /* samples by which fetching leads packing */
 };
 
 typedef struct {
@@ -62,8 +63,8 @@ AVX2 static void multiply_avx2(const int32_t *left, const Panel *right, int line
                                int32_t (*out)[SPAN]) {
     Int32x8 sums[4][2];
     UNROLLED for (int i = 0; i < 4; i++) sums[i][0] = sums[i][1] = (Int32x8){0};
-    for (int line = 0; line < lines; line += 2, left += 2 * WIDTH) {
-        const __m256i *b0 = (const __m256i *)right->words[line], *b1 = b0 + 2;
+    const __m256i *b0 = (const __m256i *)right->words, *b1 = b0 + 2;
+    UNROLLED for (int pairs = lines / 2; pairs; pairs--, left += 2 * WIDTH, b0 += 4, b1 += 4) {
         UNROLLED for (int i = 0; i < 4; i++) {
             __m256i a0 = _mm256_set1_epi32(left[i]), a1 = _mm256_set1_epi32(left[WIDTH + i]);
             UNROLLED for (int j = 0; j < 2; j++)
@@ -130,7 +131,8 @@ AVX2 static void pack_by_sample(Run run, int depth, Panel *panels, int count) {
                 int sample = line * depth + k;
                 if (k >= depth || sample >= run.samples) break;
                 const uint8_t *bytes = run.data + sample * run.sample_stride + p * WIDTH;
-                if (p % 4 == 0) __builtin_prefetch((void *)((uintptr_t)bytes + 8 * run.sample_stride));
+                if (p % 4 == 0 && sample + AHEAD < run.samples)
+                    __builtin_prefetch(bytes + AHEAD * run.sample_stride);
                 z[k] = _mm_min_epu8(_mm_loadu_si128((const __m128i *)bytes), ceiling) ^ flip;
             }
             __m128i low = _mm_unpacklo_epi8(z[0], z[1]), high = _mm_unpackhi_epi8(z[0], z[1]);
@@ -146,13 +148,13 @@ AVX2 static void pack_by_sample(Run run, int depth, Panel *panels, int count) {
         }
 }
 
-/* One panel with any strides, and zeros after the first `features`. */
-AVX2 static void pack_by_feature(Run run, int depth, Panel *panel, int features) {
+/* The panel that begins at feature `first`, with any strides; zeros from feature `end` on. */
+AVX2 static void pack_by_feature(Run run, int depth, Panel *panel, int first, int end) {
     union { int8_t narrow[4 * LINES]; int16_t wide[2 * LINES]; int32_t words[LINES]; } z[WIDTH];
     for (int j = 0; j < WIDTH; j++) {
         memset(&z[j], 0, run.lines * sizeof(int32_t));
-        for (int i = 0; j < features && i < run.samples; i++) {
-            uint8_t byte = run.data[i * run.sample_stride + j * run.feature_stride];
+        for (int i = 0; first + j < end && i < run.samples; i++) {
+            uint8_t byte = run.data[i * run.sample_stride + (first + j) * run.feature_stride];
             int8_t value = (int8_t)(Py_MIN(byte, run.ceiling) ^ run.flip);
             if (depth == 2) z[j].wide[i] = value;
             else z[j].narrow[i] = value;
@@ -169,14 +171,22 @@ static void pack(const Kernel *kernel, Run run, Py_ssize_t first, int features, 
     run.data += first * run.feature_stride;
     pack_by_sample(run, kernel->depth, panels, whole);
     for (int p = 0; p < round_up(features, kernel->width) / WIDTH; p++) {
-        Run part = run;
-        if (p * WIDTH < features) part.data += p * WIDTH * run.feature_stride;
-        if (p >= whole) pack_by_feature(part, kernel->depth, &panels[p], features - p * WIDTH);
+        if (p >= whole) pack_by_feature(run, kernel->depth, &panels[p], p * WIDTH, features);
         kernel->tally(&panels[p], run.lines);
     }
 }
 
 /* ---- The loops round the kernels. */
+
+AVX2 static inline void add_line(double *out, int count, const int32_t *products,
+                                 int32_t left_excess, const int32_t *right_excess) {
+    int32_t exact[WIDTH];
+    for (int j = 0; j < WIDTH; j++) exact[j] = products[j] - left_excess - right_excess[j];
+    if (count >= WIDTH) /* a fixed count makes vector code without branches */
+        for (int j = 0; j < WIDTH; j++) out[j] += exact[j];
+    else
+        for (int j = 0; j < count; j++) out[j] += exact[j];
+}
 
 /* out[i, j] += left feature i · right feature j, for i < height, j < width and i <= j + lead. */
 AVX2 static void add_strip(const Kernel *kernel, int lines, double *out, Py_ssize_t d,
@@ -186,17 +196,15 @@ AVX2 static void add_strip(const Kernel *kernel, int lines, double *out, Py_ssiz
         for (int j = 0; j < width; j += kernel->width) {
             if (i >= j + kernel->width + lead) continue;
             const Panel *a = &left[i / WIDTH], *b = &right[j / WIDTH];
-            int rows = Py_MIN(kernel->height, height - i), columns = Py_MIN(kernel->width, width - j);
+            int rows = Py_MIN(kernel->height, height - i);
+            int columns = Py_MIN(kernel->width, width - j);
             for (int r = 0; r < rows; r++)
                 for (int c = 0; c < columns; c += 8) __builtin_prefetch(&out[(i + r) * d + j + c]);
             kernel->multiply(&a->words[0][i % WIDTH], b, lines, products);
             for (int r = 0; r < rows; r++)
-                for (int c = 0; c < columns; c += WIDTH) {
-                    double *to = &out[(i + r) * d + j + c];
-                    int32_t excess = a->left_excess[i % WIDTH + r];
-                    for (int k = 0; k < Py_MIN(WIDTH, columns - c); k++)
-                        to[k] += products[r][c + k] - excess - b[c / WIDTH].right_excess[k];
-                }
+                for (int c = 0; c < columns; c += WIDTH)
+                    add_line(&out[(i + r) * d + j + c], columns - c, &products[r][c],
+                             a->left_excess[i % WIDTH + r], b[c / WIDTH].right_excess);
         }
 }
 
@@ -253,7 +261,7 @@ static PyObject *add_tile(PyObject *module, PyObject *args) {
     for (; held < 4; held++)
         if (PyObject_GetBuffer(arrays[held], &views[held], held == 2 ? PyBUF_RECORDS_RO : written))
             goto release;
-    Py_ssize_t d = is_array(block, 2, "Bb?") ? block->shape[1] : -1;
+    Py_ssize_t d = is_array(block, 2, "Bb?") && block->strides ? block->shape[1] : -1;
     if (!is_array(out, 2, "d") || out->shape[0] != d || out->shape[1] != d ||
         !is_array(sums, 1, "d") || sums->shape[0] != d)
         PyErr_SetString(PyExc_ValueError, "expected float64 (d, d) and (d,), and 8-bit (n, d)");

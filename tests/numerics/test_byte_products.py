@@ -42,7 +42,9 @@ def build_with_emulated_vnni(folder, *flags):
 
 
 def load(library):
-    return importlib.util.module_from_spec(importlib.util.spec_from_file_location("_bytes", library))
+    return importlib.util.module_from_spec(
+        importlib.util.spec_from_file_location("_bytes", library)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +96,9 @@ def test_extreme_values_do_not_overflow_32_bits(kernel, dtype):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize(("shape", "order"), [((5, 1100), "C"), ((6, 1025), "F"), ((2100, 70), "C")])
+@pytest.mark.parametrize(
+    ("shape", "order"), [((5, 1100), "C"), ((6, 1025), "F"), ((2100, 70), "C")]
+)
 def test_tiles_and_threads_cover_the_triangle_once(kernel, shape, order, threads):
     assert_exact(np.asarray(noise(shape), order=order), threads)
 

@@ -29,7 +29,15 @@ def products(block, threads=1):
 @pytest.mark.parametrize("index", [np.int32, np.int64])
 @pytest.mark.parametrize(
     ("n", "d", "density"),
-    [(0, 4, 1), (5, 4, 0), (1, 1, 1), (9, 7, 1), (60, 701, 0.1), (40, 900, 0.001), (20_000, 9, 0.2)],
+    [
+        (0, 4, 1),
+        (5, 4, 0),
+        (1, 1, 1),
+        (9, 7, 1),
+        (60, 701, 0.1),
+        (40, 900, 0.001),
+        (20_000, 9, 0.2),
+    ],
 )
 def test_products_match_the_dense_ones(kernel, n, d, density, index):
     x = scattered(n, d, density)
