@@ -42,7 +42,8 @@ typedef struct {
 /* ---- AVX2: two int16 in a word. The multiplier is the bottleneck, so Winograd's inner product
  * (1968) halves its work: (a₀ + b₁)(a₁ + b₀) = a₀b₀ + a₁b₁ + a₀a₁ + b₀b₁. */
 
-typedef int32_t Int32x8 __attribute__((vector_size(32))); /* as __m256i, GCC spills the sums */
+/* Sums kept as __m256i would be moved out of the registers by GCC. */
+typedef int32_t Int32x8 __attribute__((vector_size(32)));
 
 AVX2 static void tally_avx2(Panel *panel, int lines) {
     for (int half = 0; half < WIDTH; half += 8) {
@@ -153,8 +154,10 @@ AVX2 static void pack_by_feature(Run run, int depth, Panel *panel, int first, in
     union { int8_t narrow[4 * LINES]; int16_t wide[2 * LINES]; int32_t words[LINES]; } z[WIDTH];
     for (int j = 0; j < WIDTH; j++) {
         memset(&z[j], 0, run.lines * sizeof(int32_t));
-        for (int i = 0; first + j < end && i < run.samples; i++) {
-            uint8_t byte = run.data[i * run.sample_stride + (first + j) * run.feature_stride];
+        if (first + j >= end) continue;
+        const uint8_t *bytes = run.data + (first + j) * run.feature_stride;
+        for (int i = 0; i < run.samples; i++) { /* stride 1, spelt out, gets vector code */
+            uint8_t byte = run.sample_stride == 1 ? bytes[i] : bytes[i * run.sample_stride];
             int8_t value = (int8_t)(Py_MIN(byte, run.ceiling) ^ run.flip);
             if (depth == 2) z[j].wide[i] = value;
             else z[j].narrow[i] = value;
