@@ -1,0 +1,1 @@
+"""N-d stored arrays, by how their bytes are laid out, and the matrices made of them."""

@@ -1,0 +1,145 @@
+"""A stored N-d array, and the matrix that folds one into samples × features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..._axes import Axes, Region
+from ..._errors import InputError
+from ..._protocols import Matrix
+from ..._workspace import Workspace
+from ..files import File, faults
+
+PAGE = 4096
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Array(ABC):
+    """Like a matrix, it holds nothing open, and many threads may read it at once."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype  # as stored, in either byte order
+    file: File | None = None  # None if only this process can reach the values
+    dataset: str = ""
+    chunks: tuple[int, ...] | None = None
+    compressed: bool = False
+    fortran: bool = False  # whether the first axis varies fastest
+    resident: int = 0
+    doubts: tuple[str, ...] = ()
+    role: str = "values"  # arrays that are read side by side must not share buffers
+
+    @abstractmethod
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        """Copy a box into `out`, which has its shape, the stored type and any strides."""
+
+    @abstractmethod
+    def scratch(self, size: int) -> int:
+        """The most bytes that filling `size` bytes takes besides them."""
+
+    def stamp(self) -> str:
+        assert self.file
+        return self.file.stamp(self.dataset)
+
+    @property
+    def places(self) -> tuple[tuple[str, str], ...]:
+        return ((self.file.place, self.dataset),) if self.file else ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reversed(Array):
+    """An array with its axes in the opposite order."""
+
+    stored: Array
+
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        self.stored.fill(region[::-1], out.T, workspace)
+
+    def scratch(self, size: int) -> int:
+        return self.stored.scratch(size)
+
+
+def reverse(array: Array) -> Array:
+    fields = {name: getattr(array, name) for name in Array.__dataclass_fields__}
+    chunks = array.chunks and array.chunks[::-1]
+    fields.update(shape=array.shape[::-1], chunks=chunks, fortran=not array.fortran)
+    return Reversed(**fields, stored=array)
+
+
+class Folded(Matrix):
+    def __init__(self, array: Array, axes: Axes, attrs: Mapping[str, Any]) -> None:
+        self.array, self.axes, self.attrs = array, axes, attrs
+        self.name, self.doubts, self.places = array.name, array.doubts, array.places
+        self.compressed, self.resident = array.compressed, array.resident
+        self.portable = array.file is not None
+        self.dtype = block_dtype(array.dtype, array.name)
+        # Blocks are laid out as the storage is, so that bytes go straight to their place.
+        fastest = 0 if array.fortran else len(axes.shape) - 1
+        self._by_column = fastest in axes.sample_axes and self.shape[1] > 1
+        if array.chunks:
+            self.chunks = flat_chunks(axes, array.chunks)
+        elif array.file and not array.resident:
+            n, d = (max(1, min(length, PAGE // array.dtype.itemsize)) for length in self.shape)
+            self.chunks = (n, 1) if self._by_column else (1, d)
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
+        shape = samples.stop - samples.start, features.stop - features.start
+
+        def buffer(key: str, dtype: np.dtype) -> np.ndarray:
+            if self._by_column:
+                return workspace.buffer(key, shape[::-1], dtype).T
+            return workspace.buffer(key, shape, dtype)
+
+        stored = buffer("stored block", self.array.dtype)
+        with faults(self.name):
+            for region, view in self.axes.regions(samples, stored, features):
+                self.array.fill(region, view, workspace)
+        if stored.dtype == self.dtype:
+            return stored
+        block = buffer("native block", self.dtype)
+        block[...] = stored
+        return block
+
+    def footprint(self, axis: int, length: int) -> int:
+        count = min(length, self.shape[axis]) * self.shape[1 - axis]
+        size = count * self.array.dtype.itemsize
+        native = 0 if self.array.dtype == self.dtype else count * self.dtype.itemsize
+        return size + native + self.array.scratch(size)
+
+    def stamp(self) -> str:
+        return self.array.stamp()
+
+
+def block_dtype(stored: np.dtype, name: str) -> np.dtype:
+    """The type of the blocks that stored values make, if they are real numbers."""
+    if stored.kind in "biuf":
+        return np.dtype(np.float64) if stored.itemsize > 8 else stored.newbyteorder("=")
+    if stored.kind == "c" or stored.names == ("real", "imag"):
+        holds = "complex numbers. Give their magnitude, or both parts as separate features"
+    elif stored.names:
+        holds = f"records with the fields {', '.join(stored.names)}. Give a plain array"
+    elif stored.kind in "mM":
+        holds = "dates or durations. Convert them to numbers"
+    else:
+        holds = "text (strings) or other objects. Give an array of numbers"
+    raise InputError(f"PCA needs real numbers, but {name} holds {holds}.")
+
+
+def flat_chunks(axes: Axes, chunks: tuple[int, ...]) -> tuple[int, int]:
+    """The shortest runs of samples and of features that never split an N-d chunk."""
+
+    def run(group: tuple[int, ...]) -> int:
+        lengths = [axes.shape[axis] for axis in group]
+        for at, axis in enumerate(group):
+            side = min(chunks[axis], lengths[at])
+            if side > 1:
+                # A short last chunk would put the next turn of an outer axis out of step.
+                in_step = lengths[at] % side == 0 or prod(lengths[:at]) == 1
+                return max(1, (side if in_step else lengths[at]) * prod(lengths[at + 1 :]))
+        return 1
+
+    return run(axes.sample_axes), run(axes.feature_axes)

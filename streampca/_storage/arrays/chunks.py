@@ -1,0 +1,91 @@
+"""Boxes from chunks that can only be decoded whole."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from ..._axes import Region
+from ..._workspace import Workspace
+from .array import Array
+
+Index = tuple[int, ...]
+
+
+def fill_from_chunks(
+    array: Array,
+    decode: Callable[[Index, np.ndarray], None],
+    region: Region,
+    out: np.ndarray,
+    workspace: Workspace,
+) -> None:
+    """`decode` fills a contiguous array of a chunk's full shape, at the edges too."""
+    assert array.chunks
+    for index in product(*chunk_ranges(region, array.chunks)):
+        inside, outside = [], []
+        for at, length, side in zip(index, array.chunks, region, strict=True):
+            start, stop = max(side.start, at * length), min(side.stop, (at + 1) * length)
+            inside.append(slice(start - at * length, stop - at * length))
+            outside.append(slice(start - side.start, stop - side.start))
+        target = out[tuple(outside)]
+        if target.shape == array.chunks and target.flags.c_contiguous:
+            decode(index, target)
+            continue
+        # The last chunk is kept, since the next block often starts in it.
+        kept: dict[str, tuple[Array, Index]] = workspace.opened("chunks", lambda: nullcontext({}))
+        chunk = workspace.buffer(("chunk", array.role), array.chunks, array.dtype)
+        if kept.pop(array.role, None) != (array, index):
+            decode(index, chunk)
+        kept[array.role] = array, index
+        target[...] = chunk[tuple(inside)]
+
+
+def chunk_ranges(region: Region, chunks: Index) -> list[range]:
+    return [
+        range(side.start // length, -(-side.stop // length))
+        for side, length in zip(region, chunks, strict=True)
+    ]
+
+
+def chunk_count(shape: Index, chunks: Index) -> int:
+    return prod(-(-length // max(side, 1)) for length, side in zip(shape, chunks, strict=True))
+
+
+def chunk_region(array: Array, index: Index) -> tuple[Region, Region]:
+    """The box of the array that a chunk holds, and the box of the chunk that holds it."""
+    assert array.chunks
+    region = tuple(
+        slice(at * side, min((at + 1) * side, length))
+        for at, side, length in zip(index, array.chunks, array.shape, strict=True)
+    )
+    return region, tuple(slice(0, side.stop - side.start) for side in region)
+
+
+def slabs(region: Region, chunks: Index, most: int) -> list[tuple[Region, Region]]:
+    """Cut a box along the edges of chunks into boxes of at most `most` chunks.
+
+    Each comes with its place in the whole box. Libraries spend kilobytes on every chunk of a
+    request, and may hold all of them at once.
+    """
+    cuts = []
+    for side, length, indices in reversed(
+        list(zip(region, chunks, chunk_ranges(region, chunks), strict=True))
+    ):
+        step = max(1, min(most, len(indices)))
+        most //= step
+        cuts.append(
+            [
+                slice(max(side.start, at * length), min(side.stop, (at + step) * length))
+                for at in indices[::step]
+            ]
+        )
+    return [(box, _within(box, region)) for box in product(*reversed(cuts))]
+
+
+def _within(box: Region, region: Region) -> Region:
+    return tuple(
+        slice(side.start - whole.start, side.stop - whole.start)
+        for side, whole in zip(box, region, strict=True)
+    )

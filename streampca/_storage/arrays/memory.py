@@ -1,0 +1,147 @@
+"""Values that are in memory, or behind an object that slices like an array."""
+
+import mmap
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import deflate
+import numpy as np
+
+from ..._axes import Axes, Region
+from ..._protocols import Matrix
+from ..._workspace import Workspace
+from .array import Array
+
+T = TypeVar("T")
+
+_FOREIGN = threading.Lock()  # netCDF4 and PyTables crash when two threads enter them
+
+
+class InMemory(Matrix):
+    """Its blocks are views of the caller's array."""
+
+    portable = False
+
+    def __init__(self, flat: np.ndarray, name: str, axes: Axes, attrs: Mapping[str, Any]) -> None:
+        self.flat, self.name, self.axes, self.attrs, self.dtype = (
+            flat,
+            name,
+            axes,
+            attrs,
+            flat.dtype,
+        )
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
+        block = self.flat[samples, features]
+        block.flags.writeable = False
+        return block
+
+    def footprint(self, axis: int, length: int) -> int:
+        return 0
+
+    def stamp(self) -> str:
+        return checksum(self.flat)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Copied(Array):
+    """A NumPy array that cannot be used in place: masked, byte-swapped, or folded across gaps."""
+
+    values: np.ndarray
+
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        assign(out, self.values[region])
+        if mapped := shared_map(self.values):
+            mapped[1].madvise(mmap.MADV_DONTNEED)  # or its pages would stay resident
+
+    def scratch(self, size: int) -> int:
+        return size if shared_map(self.values) else 0
+
+    def stamp(self) -> str:
+        if shared_map(self.values):
+            return checksum(self.values[:1]) + checksum(self.values[-1:])
+        return checksum(np.ma.getdata(self.values)) + checksum(np.ma.getmask(self.values))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Foreign(Array):
+    """Another library's lazy array."""
+
+    values: Any
+
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        with _FOREIGN:
+            assign(out, realised(self.values[region]))
+
+    def scratch(self, size: int) -> int:
+        return 3 * size  # its result, and a guess at what decoding that takes
+
+    def stamp(self) -> str:
+        """Nothing is known of its storage, so its corners must stand for it."""
+        corners = [
+            (slice(0, 8),) * len(self.shape),
+            tuple(slice(max(n - 8, 0), n) for n in self.shape),
+        ]
+        with _FOREIGN:
+            return "".join(checksum(realised(self.values[corner])) for corner in corners)
+
+
+class Once(Generic[T]):
+    """What the first thread to ask makes, for all threads. A pickle leaves it behind."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make, self._lock = make, threading.Lock()
+        self._made: list[T] = []
+
+    def __call__(self) -> T:
+        with self._lock:
+            if not self._made:
+                self._made.append(self._make())
+        return self._made[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Once, (self._make,)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Whole(Array):
+    """From a file that cannot stream: loaded at the first read, and counted as `resident`."""
+
+    load: Once[Any]
+    part: str | None = None  # the attribute of what is loaded that holds the values
+
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        out[...] = (getattr(self.load(), self.part) if self.part else self.load())[region]
+
+    def scratch(self, size: int) -> int:
+        return 0
+
+
+def assign(out: np.ndarray, values: np.ndarray) -> None:
+    out[...] = np.ma.getdata(values)
+    if np.ma.is_masked(values):
+        np.copyto(out, np.nan, where=np.ma.getmask(values))
+
+
+def realised(values: Any) -> np.ndarray:
+    return values.toarray() if hasattr(values, "toarray") else np.asanyarray(values)
+
+
+def shared_map(values: np.ndarray) -> tuple[np.memmap, mmap.mmap] | None:
+    """The memmap that an array is a view of, unless its changes are private to this process."""
+    while isinstance(values.base, np.ndarray):
+        values = values.base
+    if isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap) and values.mode != "c":
+        return values, values.base
+    return None
+
+
+def checksum(values: Any) -> str:
+    """Memory has no modification time, and a checksum runs at the speed of a copy."""
+    values, total = np.asarray(values), 0
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for piece in np.nditer(values, flags, [["readonly", "contig"]], buffersize=2**16):
+        total = deflate.crc32(piece, total)
+    return f"{values.shape}{total:08x}"

@@ -1,0 +1,114 @@
+"""Uncompressed values at regular places in a file, read straight into their buffer.
+
+Not by mmap: the pages of a map count as resident memory, and a file that shrinks is a SIGBUS.
+"""
+
+import os
+from dataclasses import dataclass
+from math import prod
+from typing import IO, Any
+
+import numpy as np
+
+from ..._axes import Region
+from ..._workspace import Workspace
+from ..files import truncated
+from .array import PAGE, Array
+
+_STAGE = 2**20
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Strided(Array):
+    offset: int
+    strides: tuple[int, ...]
+
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        assert self.file
+        stream = workspace.opened(("bytes", self.file), self.file.open)
+        bytes_ = Bytes(stream, self.name, local=not self.file.remote)
+        bytes_.gather(self.offset, self.strides, region, out, workspace)
+
+    def scratch(self, size: int) -> int:
+        return scratch(remote=bool(self.file and self.file.remote), size=size)
+
+
+def scratch(*, remote: bool, size: int) -> int:
+    return _STAGE + (3 * (size + _STAGE) if remote else 0)  # a response, its pieces, fsspec's cache
+
+
+def dense_strides(shape: tuple[int, ...], itemsize: int, fortran: bool = False) -> tuple[int, ...]:
+    return tuple(
+        itemsize * prod(shape[:axis] if fortran else shape[axis + 1 :])
+        for axis in range(len(shape))
+    )
+
+
+def extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int:
+    """The bytes from the first value to the end of the last."""
+    if 0 in shape:
+        return 0
+    return itemsize + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+
+
+@dataclass(frozen=True)
+class Bytes:
+    stream: IO[bytes]
+    name: str
+    local: bool = True
+
+    def gather(
+        self,
+        offset: int,
+        strides: tuple[int, ...],
+        region: Region,
+        out: np.ndarray,
+        workspace: Workspace,
+    ) -> None:
+        """Read a box of the array that starts at `offset`."""
+        offset += sum(side.start * stride for side, stride in zip(region, strides, strict=True))
+        order = sorted(range(out.ndim), key=lambda axis: (out.shape[axis] > 1, -strides[axis]))
+        self._gather(
+            offset, tuple(strides[axis] for axis in order), out.transpose(order), workspace
+        )
+
+    def _gather(
+        self, offset: int, strides: tuple[int, ...], out: np.ndarray, workspace: Workspace
+    ) -> None:
+        size = extent(out.shape, strides, out.itemsize)
+        if size == out.nbytes and out.flags.c_contiguous:
+            self.read(offset, out)
+            if self.local and hasattr(os, "posix_fadvise") and size >= _STAGE // 4:
+                # The disk fetches the next block while this one is multiplied.
+                os.posix_fadvise(self.stream.fileno(), offset + size, size, os.POSIX_FADV_WILLNEED)
+            return
+        inner = extent(out.shape[1:], strides[1:], out.itemsize)
+        gaps_are_cheap = strides[0] - inner <= (PAGE if self.local else _STAGE)
+        if inner == out[:1].nbytes and not gaps_are_cheap and out[:1].flags.c_contiguous:
+            for index in range(len(out)):
+                self.read(offset + index * strides[0], out[index : index + 1])
+        elif inner > _STAGE or len(out) == 1 or not gaps_are_cheap:
+            for index in range(len(out)):
+                self._gather(offset + index * strides[0], strides[1:], out[index, ...], workspace)
+        else:
+            step = (_STAGE - inner) // max(strides[0], 1) + 1
+            for start in range(0, len(out), step):
+                piece = out[start : start + step]
+                stage = workspace.buffer(
+                    "stage", (extent(piece.shape, strides, out.itemsize),), "B"
+                )
+                self.read(offset + start * strides[0], stage)
+                piece[...] = np.ndarray(piece.shape, out.dtype, stage, 0, strides)
+
+    def read(self, offset: int, out: np.ndarray) -> None:
+        """Fill a contiguous array."""
+        rest: Any = out.reshape(-1).view(np.uint8).data
+        while rest:
+            if self.local:
+                count = os.preadv(self.stream.fileno(), [rest], offset)
+            else:
+                self.stream.seek(offset)
+                count = self.stream.readinto(rest)  # type: ignore[attr-defined]
+            if not count:
+                raise truncated(self.name, self.stream.seek(0, os.SEEK_END), offset + len(rest))
+            offset, rest = offset + count, rest[count:]

@@ -1,0 +1,1 @@
+"""What the arrays of a file mean to the community that wrote it, whatever the format."""

@@ -1,0 +1,62 @@
+"""Files of measurements that name their own signal: NeXus, HyperSpy and OME-Zarr."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..tree import Node, Tree, plain
+
+
+def signals(tree: Tree, arrays: Sequence[Node]) -> list[str]:
+    """The names of the arrays that the file marks as its data."""
+    root = tree.root
+    if root.text("file_format") == "HyperSpy":
+        return [node.name for node in arrays if _is_hyperspy_signal(node)]
+    match root.attrs.get("ome", root.attrs):
+        case {"multiscales": [{"datasets": [{"path": str(finest)}, *_]}, *_]}:
+            return [finest]
+    group = root
+    while group.text("default") and (inner := tree.member(group.name, group.text("default"))):
+        if inner.name.count("/") > 8:
+            break
+        group = inner
+    groups = [group.name] if group.text("signal") else dict.fromkeys(n.parent for n in arrays)
+    named = [
+        posixpath.join(name, holder.text("signal"))
+        for name in groups
+        if (holder := tree.node(name)) and holder.text("signal")
+        if holder.text("NX_class") != "NXmonitor"
+    ]
+    # Before 2014 the mark was on the array.
+    return named or [node.name for node in arrays if plain(node.attrs.get("signal")) in (1, "1")]
+
+
+def with_dims(tree: Tree, node: Node) -> Node:
+    """A signal with the names that its file gives its axes."""
+    if node.dims:
+        return node
+    names = []
+    if _is_hyperspy_signal(node):
+        names = [axis.text("name") for axis in _hyperspy_axes(tree, node)]
+    elif (group := tree.node(node.parent)) and group.text("signal") == node.base:
+        axes = plain(group.attrs.get("axes"))
+        names = axes.replace(",", ":").split(":") if isinstance(axes, str) else axes or []
+    if not names or len(names) != len(node.shape):
+        return node
+    unnamed = ("", ".", "_None_", "<undefined>")
+    dims = (f"dim_{axis}" if name in unnamed else str(name) for axis, name in enumerate(names))
+    return replace(node, dims=tuple(dims))
+
+
+def navigation_axes(tree: Tree, node: Node) -> tuple[int, ...]:
+    """The axes that HyperSpy itself would take as samples."""
+    axes = _hyperspy_axes(tree, node) if _is_hyperspy_signal(node) else []
+    return tuple(at for at, axis in enumerate(axes) if plain(axis.attrs.get("navigate")))
+
+
+def _is_hyperspy_signal(node: Node) -> bool:
+    return node.name.split("/")[::2] == ["Experiments", "data"] and node.name.count("/") == 2
+
+
+def _hyperspy_axes(tree: Tree, node: Node) -> list[Node]:
+    return [tree.member(node.parent, f"axis-{at}") or Node("") for at in range(len(node.shape))]

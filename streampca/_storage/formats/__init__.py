@@ -1,0 +1,1 @@
+"""One module for each format: what a file holds, and where its arrays lie."""

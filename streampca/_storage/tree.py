@@ -1,0 +1,107 @@
+"""Any file as a tree of groups and arrays, so that conventions need not know the format."""
+
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .arrays.array import Array
+from .files import File, is_staged
+
+_DEEPEST = 12  # links can make a cycle
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str  # "a/b"; the root is ""
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # text is str; numbers keep their type
+    shape: tuple[int, ...] = ()
+    dtype: np.dtype | None = None  # None for a group
+    chunks: tuple[int, ...] | None = None
+    compression: str | None = None
+    dims: tuple[str, ...] | None = None
+
+    @property
+    def parent(self) -> str:
+        return posixpath.dirname(self.name)
+
+    @property
+    def base(self) -> str:
+        return posixpath.basename(self.name)
+
+    def text(self, attribute: str) -> str:
+        """An attribute that should be text, or ""."""
+        value = plain(self.attrs.get(attribute))
+        return value if isinstance(value, str) else ""
+
+
+class Tree(ABC):
+    file: File
+    format: str
+
+    @abstractmethod
+    def node(self, name: str) -> Node | None: ...
+
+    @abstractmethod
+    def children(self, name: str) -> list[str]:
+        """The base names of a group's members."""
+
+    @abstractmethod
+    def array(self, node: Node) -> Array:
+        """An array of real numbers, which outlives the tree."""
+
+    @abstractmethod
+    def values(self, node: Node) -> np.ndarray:
+        """The whole of a small array of any type."""
+
+    @property
+    def root(self) -> Node:
+        return self.node("") or Node("")
+
+    def member(self, group: str, name: str) -> Node | None:
+        return self.node(posixpath.join(group, name).strip("/"))
+
+    def members(self, group: str) -> Iterator[Node]:
+        if group.count("/") < _DEEPEST:
+            for name in self.children(group):
+                if not is_staged(name) and (node := self.member(group, name)):
+                    yield node
+
+
+def decoded(values: Any) -> np.ndarray:
+    """Numbers as they are, and every sort of text as Unicode."""
+    values = np.asarray(values)
+    if values.dtype.kind not in "SOT":
+        return values
+    text = [
+        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        for value in values.ravel()
+    ]
+    return np.array(text, str).reshape(values.shape)
+
+
+def plain(value: Any) -> Any:
+    """An attribute as a JSON number, text or list of them; None if it is anything else."""
+    if isinstance(value, list | tuple | np.ndarray):
+        items = [plain(item) for item in (value.flat if isinstance(value, np.ndarray) else value)]
+        if None in items:
+            return None
+        return items[0] if len(items) == 1 else items  # NetCDF stores a number as a list of one
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, np.generic):
+        value = value.item()
+    return value if isinstance(value, str | int | float) else None
+
+
+def plain_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that describe the values, without those that libraries keep for themselves."""
+    return {
+        key: value
+        for key in attrs
+        if isinstance(key, str) and not key.startswith("_") and key not in ("CLASS", "NAME")
+        if (value := plain(attrs[key])) is not None
+    }
