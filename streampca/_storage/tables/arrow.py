@@ -69,19 +69,18 @@ class Schema:
 def numbers(array: Any) -> np.ndarray:
     from pyarrow import types
 
-    if types.is_decimal(array.type) or (types.is_boolean(array.type) and array.null_count):
-        array = array.cast("float64")
-    return array.to_numpy(zero_copy_only=False)
+    if array.null_count or not (types.is_integer(array.type) or types.is_floating(array.type)):
+        return array.cast("float64", safe=False).to_numpy(zero_copy_only=False)
+    return np.from_dlpack(array)  # `to_numpy` imports pandas, which takes 40 MB
 
 
-def vectors(array: Any, length: int, where: tuple[str, str, int]) -> np.ndarray:
-    """The rows of a list array. `where` is its file, its column and its first row."""
-    lengths = array.value_lengths().fill_null(0).to_numpy()
+def vectors(array: Any, length: int, where: tuple[str, int]) -> np.ndarray:
+    """The rows of a list array; null and empty lists are missing. `where` names its first row."""
+    lengths = np.nan_to_num(numbers(array.value_lengths()))
     if (wrong := np.flatnonzero((lengths != length) & (lengths != 0))).size:
-        table, column, start = where
         raise InputError(
-            f'{table}, row {start + wrong[0]}, column "{column}" has {lengths[wrong[0]]} numbers '
-            f"where the first list has {length}. To leave the column out, use `columns=`."
+            f"{where[0]}, row {where[1] + wrong[0]} has {lengths[wrong[0]]:.0f} numbers where the "
+            f"first list has {length}. To leave the column out, use `columns=`."
         )
     values = numbers(array.flatten()).reshape(-1, length)
     if len(values) == len(array):

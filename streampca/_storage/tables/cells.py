@@ -7,6 +7,7 @@ from math import nan
 _SPELLED = dict.fromkeys(("", "na", "nan", "n/a", "#n/a", "<na>", "null", "none", "\\n"), nan)
 _SPELLED |= {"true": 1.0, "false": 0.0}
 
+_TYPESET = str.maketrans("−－．，", "--.,")  # float() takes full-width digits as they are
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'’\s]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'’\s]\d{3})+(,\d*)?"),
@@ -16,7 +17,7 @@ _DRESSED = re.compile(r"[-+(<>≤≥$€£¥₹'\s]*[.,]?\d+([.,]\d{3})*([.,]\d*
 
 def number(cell: str, decimal: str) -> float | None:
     """The value under one decimal mark: NaN if it is missing, None if it is text."""
-    text = cell.strip().replace("−", "-")
+    text = cell.strip().translate(_TYPESET)
     if (spelled := _SPELLED.get(text.lower())) is not None:
         return spelled
     if _GROUPED[decimal].fullmatch(text):

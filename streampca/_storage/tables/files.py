@@ -35,8 +35,18 @@ def opened(path: str) -> Iterator[IO[bytes]]:
     from fsspec.utils import infer_compression
 
     system, inner = url_to_fs(path) if is_url(path) else (filesystem("file"), path)
-    with system.open(inner, compression=infer_compression(shown(path))) as file:
-        yield file
+    if (compression := infer_compression(shown(path))) != "zip":
+        with system.open(inner, compression=compression) as file:
+            yield file
+        return
+    # fsspec would read the first of several files and ignore the rest.
+    with system.open(inner) as file, zipfile.ZipFile(file) as archive:
+        members = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+        members = [name for name in members if not name.endswith("/")]
+        if len(members) != 1:
+            raise zipfile.BadZipFile(f"it holds {len(members)} files, not one, so unpack it first")
+        with archive.open(members[0]) as member:
+            yield member
 
 
 def stamp(path: str) -> str:

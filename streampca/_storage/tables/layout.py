@@ -90,6 +90,8 @@ def find_layout(path: str, reading: Reading) -> Layout:
                 "starts below it. If the split is wrong, say `delimiter=` and `decimal=`."
             )
         doubts += (f"{misfit}, so the features have no names.",)
+    elif header and names and names[0] and len(header.cells) < width:
+        doubts += (f"{name}: the header is shorter than the rows, and was matched from the left.",)
     row_names = 0
     while names and row_names < width - 1 and _is_unnamed(names[row_names]):
         row_names += 1
@@ -130,13 +132,19 @@ def _names(header: Record, rows: list[list[str]], width: int, delimiter: str) ->
     """A name for each cell of a sample, or None if the header does not fit."""
     names = [cell.strip() for cell in header.cells]
     names[0] = names[0].removeprefix("#")
-    if len(names) >= width:
-        return names[:width] if is_blank(names[width:]) else None
-    if all(is_blank(cells[len(names) :]) for cells in rows):
+    written = len(names)
+    while names and not names[-1]:
+        names.pop()
+    filled = width  # less the empty cells that separators at the ends of lines make
+    while filled > len(names) and not any(cells[filled - 1].strip() for cells in rows):
+        filled -= 1
+    if len(names) > width:
+        return None
+    if len(names) == filled or written >= width == filled:
         return names + [""] * (width - len(names))
     firsts = [cells[0].strip() for cells in rows]
-    if len(names) == width - 1 and _are_row_names(firsts, width == 2 and delimiter == ","):
-        return ["", *names]
+    if len(names) == filled - 1 and _are_row_names(firsts, width == 2 and delimiter == ","):
+        return ["", *names] + [""] * (width - filled)
     return None
 
 
@@ -148,7 +156,7 @@ def _are_row_names(cells: list[str], may_be_decimals: bool) -> bool:
         return True
     if may_be_decimals:  # "1,5" under one name
         return cells == [str(row + 1) for row in range(len(cells))]
-    return all(map(str.isdigit, cells))
+    return all(cell.removesuffix(".0").isdigit() for cell in cells)
 
 
 def _is_unnamed(name: str) -> bool:

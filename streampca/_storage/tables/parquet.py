@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,24 +14,30 @@ from ..._errors import InputError, require
 from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..reading import Reading
+from ..spool import spool
 from . import files
 from .arrow import Schema, numbers, vectors
 from .choice import Choice, choose, find
 
 _BATCH = 1 << 20  # bytes of values decoded at a time
 _FEWEST_ROWS = 256  # each batch has a fixed cost for each column
-_PER_COLUMN = 4 << 20  # a dictionary and a page of the usual 1 MB, each packed and unpacked
+_PER_COLUMN = 4 << 20  # a decoder's dictionary and page, of the usual 1 MB, packed and unpacked
+_BAND = 8  # columns decoded side by side where a row group is large
 
 
 @dataclass
 class _Cursor:
-    """Where one worker is in a file. Pages decode only in order, so the next block goes on here."""
+    """Where one worker is in a file. Pages decode only in order, so its next block goes on here."""
 
     file: Any
-    columns: list[str] | None = None
+    features: slice | None = None
     batches: Any = None
     start: int = 0
-    batch: Any = ()
+    batch: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.batch)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,54 +52,63 @@ class Parquet(Matrix):
     choice: Choice
     fields: tuple[str, ...]  # the stored name of each feature, or of the one list column
     edges: tuple[int, ...]  # the first sample of each row group, then the count
-    decoder_size: int
+    group_size: int  # bytes in the largest row group
+    footer_size: int
     compressed: bool = True
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
-        choice = self.choice
         shape = samples.stop - samples.start, features.stop - features.start
-        columns = list(self.fields[features] if choice.vector is None else self.fields)
-        if choice.vector is None:
-            block = workspace.buffer("block", shape[::-1], self.dtype).T
-        else:
-            block = workspace.buffer("block", shape, self.dtype)
-        cursor = workspace.opened(("parquet", self.path), lambda: _cursor(self.path))
+        block = workspace.buffer("block", shape, self.dtype)
+        if not block.size:
+            return block
+        cursor = workspace.opened(self, lambda: _cursor(self.path))
+        at, group = samples.start, bisect_right(self.edges, samples.start) - 1
+        if features != cursor.features or at < cursor.start or cursor.stop < self.edges[group]:
+            cursor.batches = self._batches(cursor.file, group, features)
+            cursor.features, cursor.start, cursor.batch = features, self.edges[group], block[:0]
         with _readable(self.name):
-            for start, batch in self._batches(cursor, samples, columns):
-                part = block[start - samples.start :][: len(batch)]
-                if choice.vector is None:
-                    for feature, field in enumerate(columns):
-                        part[:, feature] = numbers(batch.column(field))
-                else:
-                    where = self.name, columns[0], start
-                    values = vectors(batch.column(0), choice.length, where)
-                    part[...] = values.take(choice.indices[features], axis=1)
+            while at < samples.stop:
+                while cursor.stop <= at:
+                    cursor.start, cursor.batch = cursor.stop, next(cursor.batches)
+                rows = cursor.batch[at - cursor.start : samples.stop - cursor.start]
+                block[at - samples.start :][: len(rows)] = rows
+                at += len(rows)
         return block
 
-    def _batches(self, cursor: _Cursor, samples: slice, columns: list[str]) -> Iterator[Any]:
-        """The (first sample, record batch) pairs that tile `samples`."""
-        at = samples.start
-        group = bisect_right(self.edges, at) - 1
-        on_the_way = self.edges[group] <= cursor.start + len(cursor.batch) and cursor.start <= at
-        if at < samples.stop and (columns != cursor.columns or not on_the_way):
-            groups = range(group, len(self.edges) - 1)
-            cursor.batches = cursor.file.iter_batches(
-                self._batch_rows(), groups, columns, use_threads=False
-            )
-            cursor.columns, cursor.start, cursor.batch = columns, self.edges[group], ()
-        while at < samples.stop:
-            while cursor.start + len(cursor.batch) <= at:
-                cursor.start += len(cursor.batch)
-                cursor.batch = next(cursor.batches, None)
-                if cursor.batch is None:
-                    raise InputError(f"{self.name} has fewer rows than when it was opened.")
-            batch = cursor.batch.slice(at - cursor.start, samples.stop - at)
-            yield at, batch
-            at += len(batch)
+    def _batches(self, file: Any, first_group: int, features: slice) -> Iterator[np.ndarray]:
+        width = features.stop - features.start
+        whole = self.choice.length or width <= _BAND or 3 * self.group_size <= _BAND * _PER_COLUMN
+        for group in range(first_group, file.num_row_groups):
+            if self.edges[group] < self.edges[group + 1]:
+                yield from (self._decoded if whole else self._banded)(file, group, features)
+        raise InputError(f"{self.name} has fewer rows than when it was opened.")
 
-    def _batch_rows(self) -> int:
-        rows = _BATCH // (8 * (self.choice.length or self.shape[1]))
-        return max(rows, 1 if self.choice.length else _FEWEST_ROWS)
+    def _decoded(self, file: Any, group: int, features: slice) -> Iterator[np.ndarray]:
+        length, start = self.choice.length, self.edges[group]
+        columns = list(self.fields if length else self.fields[features])
+        rows = self._batch_rows(length or len(columns))
+        for batch in file.iter_batches(rows, [group], columns, use_threads=False):
+            if length:
+                values = vectors(batch.column(0), length, (self.name, start))
+                yield values.take(self.choice.indices[features], axis=1)
+            else:
+                yield np.array([numbers(batch[column]) for column in columns], self.dtype).T
+            start += len(batch)
+
+    def _banded(self, file: Any, group: int, features: slice) -> Iterator[np.ndarray]:
+        """Decoders for all columns at once would outweigh the group, so pass it through scratch."""
+        edges = pairwise([*range(features.start, features.stop, _BAND), features.stop])
+        bands = [spool(self._decoded(file, group, slice(*ends)), self.name) for ends in edges]
+        count, width = bands[0].shape[0], features.stop - features.start
+        with Workspace() as workspace:
+            for start in range(0, count, step := self._batch_rows(width)):
+                rows = slice(start, min(start + step, count))
+                yield np.hstack(
+                    [band.read(rows, slice(0, band.shape[1]), workspace).copy() for band in bands]
+                )
+
+    def _batch_rows(self, width: int) -> int:
+        return max(_BATCH // (8 * width), 1 if self.choice.length else _FEWEST_ROWS)
 
     def block_end(self, axis: int, start: int, length: int) -> int:
         stop = min(start + length, self.shape[axis])
@@ -101,8 +116,10 @@ class Parquet(Matrix):
         return edge if axis == 0 and edge > start else stop
 
     def footprint(self, axis: int, length: int) -> int:
-        batch = 4 * 8 * self._batch_rows() * (self.choice.length or self.shape[1])
-        return super().footprint(axis, length) + batch + self.decoder_size
+        width = self.choice.length or self.shape[1]
+        batch = 8 * width * min(self._batch_rows(width), self.chunks[0])
+        decoders = min(3 * self.group_size, _PER_COLUMN * min(len(self.fields), _BAND))
+        return super().footprint(axis, length) + 4 * batch + decoders + 10 * self.footer_size
 
     def stamp(self) -> str:
         return files.stamp(self.path)
@@ -131,7 +148,8 @@ def open_parquet(path: str, reading: Reading) -> Matrix:
         choice=choice,
         fields=fields,
         edges=edges,
-        decoder_size=min(3 * largest, _PER_COLUMN * len(fields)),
+        group_size=largest,
+        footer_size=file.metadata.serialized_size,
     )
 
 

@@ -13,7 +13,7 @@ from .cells import is_number
 
 LONGEST_LINE = 1 << 26  # characters: millions of columns
 
-_REMARKS = ("# ", "## ", "#\n", "```", "sep=")  # the last is for Excel
+REMARKS = ("# ", "## ", "#\n", "```", "sep=")  # the last is for Excel
 
 
 class Record(NamedTuple):
@@ -59,7 +59,7 @@ def take(lines: Iterator[str], size: int, fewest: int, most: int) -> list[str]:
 
 def records(lines: Iterable[str], delimiter: str, name: str, first: int = 1) -> Iterator[Record]:
     """Split lines, the first of which has the number `first`. " " means any run of blanks."""
-    lines = ("\n" if line.startswith(_REMARKS) else line for line in lines)
+    lines = ("\n" if line.startswith(REMARKS) else line for line in lines)
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
