@@ -26,6 +26,8 @@ def s3():
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
     with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
         patch.setenv("AWS_ACCESS_KEY_ID", "dummy-key")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")

@@ -1,9 +1,18 @@
 """What AnnData asks of an array that is added to one of its files, in HDF5 or Zarr."""
 
+from collections.abc import Container, Mapping
+from typing import Any
+
 from ..._errors import InputError
 
 ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
 GROUP = {"encoding-type": "dict", "encoding-version": "0.1.0"}
+
+
+def is_root(attrs: Mapping[str, Any], members: Container[str]) -> bool:
+    # Before version 0.8 a file did not say what it was.
+    declared = attrs.get("encoding-type") in ("anndata", b"anndata")
+    return declared or all(name in members for name in ("X", "obs", "var"))
 
 
 def check_slot(file: str, name: str, shape: tuple[int, ...], cells: int, genes: int) -> None:

@@ -23,6 +23,9 @@ class Naming:
     coordinate: Coordinate | None
     new: bool  # whether it must be made, in place of a spare one of that name if there is one
 
+    def labels(self) -> np.ndarray | None:
+        return None if self.coordinate is None else self.coordinate.values
+
 
 def name_axes(
     dataset: str, axes: Axes, known: Mapping[str, Dimension], members: Collection[str]

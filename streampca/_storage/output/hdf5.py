@@ -1,22 +1,24 @@
 """HDF5 as an output: a new file, or a new dataset in a file of the user's."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 
 from ..._errors import StreamPCAError
 from .hdf5_array import allocate, link, offset
 from .hdf5_check import held, inspected, shared_handle
-from .overlay import Overlay, apply, opened
+from .overlay import Overlay, apply
 from .raw import RawSink, reserve, spool, write_at
 from .stage import check_room, publish, try_lock, uninterrupted
 from .target import Draft, Layout, is_vacant
 
-_PIECE = 16 * 2**20  # copied and synced at once: small enough that a stop is prompt
+_PIECE = 4 * 2**20
 
 
 def begin(path: Path, stage: Path, layouts: Mapping[str, Layout]) -> Draft:
@@ -27,13 +29,12 @@ def begin(path: Path, stage: Path, layouts: Mapping[str, Layout]) -> Draft:
 
     overlay, draft = Overlay(), stage / "draft"
     # netCDF-C adds only to files that track the order of creation.
-    with uninterrupted(), opened(overlay, "w", track_order=True) as file:
-        arrays = {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
-        sinks = [
-            RawSink(layouts[name].axes, draft, offset(arrays[name]), str(path)) for name in arrays
-        ]
-        link(file, arrays, layouts)
+    offsets = _lay_out(overlay, layouts, "w", track_order=True)
     reserve(draft, overlay.size, path)
+    sinks = [
+        RawSink(layout.axes, draft, at, str(path))
+        for layout, at in zip(layouts.values(), offsets, strict=True)
+    ]
 
     def commit() -> None:
         if not _is_expendable(path, layouts):  # another program has made it meanwhile
@@ -55,48 +56,77 @@ def _is_expendable(path: Path, layouts: Mapping[str, Layout]) -> bool:
         return set(file) <= set(layouts) and not file.attrs and not file.userblock_size
 
 
+def _lay_out(
+    overlay: Overlay, layouts: Mapping[str, Layout], mode: str, **options: Any
+) -> list[int]:
+    """Add the arrays to a file's metadata, and give the offset at which each one's bytes belong."""
+    with uninterrupted(), h5py.File(overlay, mode, **options) as file:
+        arrays = {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
+        link(file, arrays, layouts)
+        return [offset(array) for array in arrays.values()]
+
+
 def _add(path: Path, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]) -> None:
     """Append the staged arrays to a file, then patch the few bytes that make them part of it."""
     check_room(path, sum(layout.nbytes for layout in layouts.values()))
-    with path.open("r+b", buffering=0) as handle, ExitStack() as undo:
-        descriptor = handle.fileno()
-        if file := shared_handle(path):
-            _fill(file, descriptor, layouts, sinks)
-            return
-        if not try_lock(descriptor):  # the lock that libhdf5 itself takes
+    if file := shared_handle(path):
+        _add_to_open(file, layouts, sinks)
+        return
+    with ExitStack() as files, ExitStack() as undo:
+        quick, durable = (_open(files, path, flag) for flag in (0, os.O_DSYNC))
+        if not try_lock(quick):  # the lock that libhdf5 itself takes
             raise StreamPCAError(held(path))
-        before, overlay = os.fstat(descriptor), Overlay(descriptor)
-        undo.callback(os.utime, descriptor, ns=(before.st_atime_ns, before.st_mtime_ns))
-        undo.callback(handle.truncate, before.st_size)
-        with opened(overlay, "r+") as file:
-            _fill(file, descriptor, layouts, sinks)
-        apply(descriptor, overlay.changes(start=before.st_size))
-        handle.truncate(max(overlay.size, before.st_size))
-        os.fsync(descriptor)
-        # So far nothing that the file's own metadata points to has changed. The superblock is
-        # first among the patches, so no address lies past the end of the file that it records.
+        before, overlay = os.fstat(quick), Overlay(quick)
+        offsets = _lay_out(overlay, layouts, "r+")
         patches = overlay.changes(stop=before.st_size)
-        originals = [(at, os.pread(descriptor, len(content), at)) for at, content in patches]
+        originals = [(at, os.pread(quick, len(content), at)) for at, content in patches]
+
+        @undo.callback
+        def restore() -> None:
+            with uninterrupted():
+                apply(quick, originals)
+                os.ftruncate(quick, before.st_size)
+                with suppress(PermissionError):  # only its owner may
+                    os.utime(quick, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+        if overlay.size > before.st_size:
+            reserve(path, overlay.size, path)
+            # The new length and metadata reach the disk before anything points to them.
+            apply(durable, [(overlay.size - 1, b"\0"), *overlay.changes(start=before.st_size)])
+        for sink, layout, at in zip(sinks, layouts.values(), offsets, strict=True):
+            _copy(sink, layout.nbytes, quick, at)
         with uninterrupted():
-            undo.callback(apply, descriptor, originals)
-            apply(descriptor, patches)
+            # The only moment at which a kill does harm, so it does not wait for the disk. The
+            # superblock goes first: then no address lies past the end that it records.
+            apply(quick, patches)
+            apply(durable, patches)
             undo.pop_all()
-            handle.truncate(overlay.size)  # drops what a killed job had appended
-            os.fsync(descriptor)
+            os.ftruncate(quick, overlay.size)  # drops whatever a killed job had appended
 
 
-def _fill(
-    file: h5py.File, descriptor: int, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]
-) -> None:
-    with uninterrupted():
-        arrays = {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
-        places = [offset(array) for array in arrays.values()]
-    for sink, layout, place in zip(sinks, layouts.values(), places, strict=True):
-        with sink.file.open("rb") as source:
-            source.seek(sink.offset)
-            for at in range(0, layout.nbytes, _PIECE):
-                write_at(descriptor, source.read(min(_PIECE, layout.nbytes - at)), place + at)
-                os.fsync(descriptor)
+def _add_to_open(file: h5py.File, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]) -> None:
+    """libhdf5 caches the metadata of an open file, so it must make the changes itself."""
+    arrays = {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
+    for sink, array in zip(sinks, arrays.values(), strict=True):
+        _copy(sink, array.nbytes, file.id.get_vfd_handle(), offset(array))
     with uninterrupted():
         link(file, arrays, layouts)
         file.flush()
+
+
+def _open(stack: ExitStack, path: Path, flag: int) -> int:
+    descriptor = os.open(path, os.O_RDWR | flag)
+    stack.callback(os.close, descriptor)
+    return descriptor
+
+
+def _copy(sink: RawSink, size: int, descriptor: int, start: int) -> None:
+    with sink.file.open("rb") as file:
+        for at in range(0, size, _PIECE):
+            count, source = min(_PIECE, size - at), sink.offset + at
+            done = 0
+            if sys.platform == "linux":
+                with suppress(OSError):  # not every file system can; a real fault recurs below
+                    done = os.copy_file_range(file.fileno(), descriptor, count, source, start + at)
+            rest = os.pread(file.fileno(), count - done, source + done)
+            write_at(descriptor, rest, start + at + done)

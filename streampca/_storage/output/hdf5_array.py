@@ -32,15 +32,11 @@ def offset(array: h5py.Dataset) -> int:
     return array.id.get_offset() if array.size else 0
 
 
-def is_anndata(file: h5py.File) -> bool:
-    return file.attrs.get("encoding-type") in ("anndata", b"anndata")
-
-
 def link(
     file: h5py.File, arrays: Mapping[str, h5py.Dataset], layouts: Mapping[str, Layout]
 ) -> None:
     """Name and describe allocated arrays, in place of any that have their names."""
-    annotated = is_anndata(file)
+    annotated = anndata.is_root(file.attrs, file)
     orphans = [scale for name in arrays for scale in _unlink(file, name)]
     for name, array in arrays.items():
         for group in lineage(name):
@@ -107,12 +103,11 @@ def _make_scale(group: h5py.Group, naming: Naming) -> None:
         scale = group.create_dataset(naming.name, data=values)
         scale.make_scale(naming.name)
         _set_attrs(scale, naming.coordinate.attrs)
-    # netCDF-C numbers the dimensions across the whole file, and confuses two with one number.
-    numbers = [-1]
-    group.file.visititems(
-        lambda _, node: numbers.extend(np.ravel(node.attrs.get(_DIMENSION_ID, [])))
-    )
-    scale.attrs[_DIMENSION_ID] = np.int32(max(numbers) + 1)
+    if "_NCProperties" in group.file.attrs:
+        # netCDF-C numbers the dimensions across the whole file, and confuses two with one number.
+        numbers = [-1]
+        group.file.visititems(lambda _, node: numbers.append(node.attrs.get(_DIMENSION_ID, -1)))
+        scale.attrs[_DIMENSION_ID] = np.int32(max(numbers) + 1)
 
 
 def _set_attrs(array: h5py.Dataset, attrs: Mapping[str, Any]) -> None:

@@ -9,7 +9,6 @@ import h5py
 
 from ..._errors import InputError, warn
 from . import anndata
-from .hdf5_array import is_anndata
 from .record_format import listed_arrays
 from .stage import check_is_file, try_lock
 from .target import Places, foreign, is_input, is_same_file, is_vacant, lineage, taken
@@ -39,7 +38,7 @@ def check(
     with inspected(path) as file:
         for name, shape in shapes.items():
             _check_name(file, path, name, overwrite, places)
-            if is_anndata(file):
+            if anndata.is_root(file.attrs, file):
                 sizes = (_length(file[table]) for table in ("obs", "var"))
                 anndata.check_slot(str(path), name, shape, *sizes)
 
@@ -146,6 +145,8 @@ def _reaches(path: Path, dataset: str, node: h5py.Dataset, depth: int = 8) -> bo
     return False
 
 
-def _length(table: h5py.Group) -> int:
+def _length(table: h5py.Group | h5py.Dataset) -> int:
+    if isinstance(table, h5py.Dataset):  # records, before version 0.7
+        return len(table)
     index = table[table.attrs["_index"]]
     return len(index["values"] if isinstance(index, h5py.Group) else index)

@@ -7,18 +7,16 @@ kilobytes of metadata) is then applied by ordinary writes.
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import h5py
-
 from .raw import write_at
-from .stage import uninterrupted
 
 
 class Overlay(io.RawIOBase):
-    """Reads through to a file, if there is one, and keeps the writes to itself."""
+    """Reads through to a file, if there is one, and keeps the writes to itself.
+
+    libhdf5 calls these methods, and must not meet Ctrl-C in them: use it `uninterrupted`.
+    """
 
     def __init__(self, descriptor: int | None = None) -> None:
         self._descriptor = descriptor
@@ -71,13 +69,3 @@ class Overlay(io.RawIOBase):
 def apply(descriptor: int, changes: list[tuple[int, bytes]]) -> None:
     for offset, content in changes:
         write_at(descriptor, content, offset)
-
-
-@contextmanager
-def opened(overlay: Overlay, mode: str, **options: Any) -> Iterator[h5py.File]:
-    """libhdf5 calls back into Python, where Ctrl-C must not raise: guard each use of the file."""
-    with ExitStack() as stack:
-        with uninterrupted():
-            file = h5py.File(overlay, mode, **options)
-            stack.callback(uninterrupted()(file.close))
-        yield file

@@ -78,11 +78,12 @@ def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
 
 
 def reserve(file: Path, size: int, path: Path) -> None:
-    """Make the staged `file` of `path`, so that a full disk is met before the work."""
-    check_room(path, size)
+    """Grow `file` to a size for the output `path`: a full disk shows now, and writes are faster."""
     with file.open("ab") as handle:
-        if sys.platform == "linux" and size:
-            os.posix_fallocate(handle.fileno(), 0, size)
+        start = handle.tell()
+        check_room(path, size - start)
+        if sys.platform == "linux" and size > start:
+            os.posix_fallocate(handle.fileno(), start, size - start)
         else:
             handle.truncate(size)
 

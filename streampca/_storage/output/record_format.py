@@ -14,7 +14,7 @@ MOST_ARRAYS = 256
 MOST_ATTRS = 256
 MOST_TEXT = 16 * 2**20  # bytes in one attribute or metadata file
 
-_PIECE = 16 * 2**20
+_PIECE = 8 * 2**20
 
 
 @dataclass(frozen=True)

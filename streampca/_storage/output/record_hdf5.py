@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 
 from .hdf5_array import allocate, offset
-from .overlay import Overlay, apply, opened
+from .overlay import Overlay, apply
 from .raw import reserve, write_at
 from .record_format import (
     MOST_ATTRS,
@@ -35,7 +35,7 @@ def write(draft: Path, record: Record, path: Path) -> None:
     arrays = {name: _encoded(array) for name, array in record.arrays.items()}
     checksums = {name: _crc32(array) for name, array in arrays.items()}
     overlay, offsets = Overlay(), {}
-    with uninterrupted(), opened(overlay, "w", libver=("v110", "v110")) as file:
+    with uninterrupted(), h5py.File(overlay, "w", libver=("v110", "v110")) as file:
         for key, value in record.attrs.items():
             file.attrs[key] = h5py.Empty("f4") if value is None else _encoded(np.array(value))
         for name, array in arrays.items():

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ _MOST_PADDING = 1024  # times the stored size, once text is padded to its longes
 
 def write(draft: Path, record: Record) -> None:
     import zarr
+    from zarr.codecs import Crc32cCodec
 
     root = zarr.create_group(draft, zarr_format=3)
     for name, array in record.arrays.items():
@@ -30,14 +31,14 @@ def write(draft: Path, record: Record) -> None:
             shape=array.shape,
             dtype=str if is_text else array.dtype,
             chunks=chunks,
-            compressors=zarr.codecs.Crc32cCodec(),
+            compressors=Crc32cCodec(),
             attributes={"shape": list(array.shape)},  # a damaged digit could be a valid shape
             config={"write_empty_chunks": True},
         )
         for region in _regions(array.shape, chunks):
             stored[region] = array[region]
     attrs = {key: np.array(it).item() for key, it in record.attrs.items()}
-    root.update_attributes(attrs | {_CHECKSUM: _crc32(attrs)})
+    root.update_attributes(attrs | {_CHECKSUM: {key: _crc32(it) for key, it in attrs.items()}})
 
 
 class Reader:
@@ -54,14 +55,13 @@ class Reader:
         if len(self._attrs) > MOST_ATTRS:
             raise ValueError(f"it has more than {MOST_ATTRS} attributes")
         attrs = dict(self._attrs)
-        sealed = attrs.pop(_CHECKSUM, None)
-        if sealed is not None and sealed != _crc32(attrs):
-            raise ValueError("its attributes do not match their checksum")
-        return list(attrs)
+        for key, checksum in attrs.pop(_CHECKSUM, {}).items():
+            if key not in attrs or _crc32(attrs[key]) != checksum:
+                raise ValueError(f"its attribute {key} does not match its checksum")
+        return [key for key, value in attrs.items() if not isinstance(value, list | dict)]
 
     def attr(self, key: str) -> Any:
-        value = self._attrs.get(key)
-        return None if isinstance(value, list | dict) else value
+        return self._attrs.get(key)
 
     def names(self) -> Iterator[str]:
         """The folder of every array, and every file that is not Zarr's."""
@@ -113,5 +113,5 @@ def _regions(shape: tuple[int, ...], chunks: tuple[int, ...]) -> Iterator[tuple[
         )
 
 
-def _crc32(attrs: Mapping[str, Any]) -> int:
-    return zlib.crc32(json.dumps(attrs, sort_keys=True).encode())
+def _crc32(value: Any) -> int:
+    return zlib.crc32(json.dumps(value).encode())

@@ -87,6 +87,7 @@ def _locate(path: PathLike) -> tuple[Path | str, str]:
         check_writable(place)
         while is_zarr(place) and has_metadata(place.parent) and place != place.parent:
             place, prefix = place.parent, f"{place.name}/{prefix}"
+            check_writable(place)
     return place, prefix
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,9 +21,9 @@ class ZarrSink:
 
     axes: Axes
     folder: Folder
-    metadata: dict[str, Any]
+    metadata: Any
     alignment: int
-    name: Any
+    store: Path | str
     token: str
     portable: ClassVar[bool] = True
     array: ClassVar[None] = None
@@ -31,7 +32,7 @@ class ZarrSink:
         import zarr
 
         samples, features = slice(start, start + len(block)), slice(0, block.shape[1])
-        with storing(self.name):
+        with storing(self.store):
             place = zarr.storage.StorePath(self.folder.store())
             array = zarr.Array(zarr.AsyncArray(self.metadata, place, {"write_empty_chunks": True}))
             for region, view in self.axes.regions(samples, block, features):
@@ -77,11 +78,12 @@ def create(
     """An array in memory, whose metadata and chunks appear in `files`."""
     import numcodecs
     import zarr
+    from zarr.codecs import ZstdCodec
 
     options: dict[str, Any]
     if zarr_format == 3:
         options = {
-            "compressors": zarr.codecs.ZstdCodec(level=1, checksum=True),
+            "compressors": ZstdCodec(level=1, checksum=True),
             "dimension_names": dims or None,
             "fill_value": np.nan if dtype.kind == "f" else None,
         }

@@ -34,7 +34,7 @@ def check(
         _check_name(store / name, overwrite, read)
         if root and name in listed_arrays(root.attrs):
             raise foreign((store / name).place, "part of the model or moments in that store")
-        if root and root.attrs.get("encoding-type") == "anndata":
+        if root and anndata.is_root(root.attrs, store.members()):
             sizes = (_length(store / table) for table in ("obs", "var"))
             anndata.check_slot(shown(store.place), name, shape, *sizes)
 
@@ -67,7 +67,7 @@ def _is_free(folder: Folder) -> bool:
 def _length(table: Folder) -> int:
     frame = table.node()
     index = table / (frame.attrs.get("_index", "") if frame else "")
-    for node in (index.node(), (index / "values").node()):
+    for node in (frame, index.node(), (index / "values").node()):
         if node and node.shape:
             return node.shape[0]
     raise foreign(table.place, "an AnnData table without an index")

@@ -25,7 +25,7 @@ def describe(
 ) -> tuple[dict[str, Files], dict[str, Files]]:
     """The files of each missing group and of each new array, by path in the store."""
     root = store.node()
-    annotated = root is not None and root.attrs.get("encoding-type") == "anndata"
+    annotated = root is not None and anndata.is_root(root.attrs, store.members())
     groups: dict[str, Files] = {}
     arrays: dict[str, Files] = {}
     known: dict[str, dict[str, Dimension]] = {}
@@ -41,8 +41,7 @@ def describe(
                 known[parent] = _dimensions(store, parent, members, layouts)
             namings = name_axes(leaf, layout.axes, known[parent], members)
         for naming in namings:
-            labels = naming.coordinate and naming.coordinate.values
-            known[parent][naming.name] = Dimension(naming.length, partial(lambda it: it, labels))
+            known[parent][naming.name] = Dimension(naming.length, naming.labels)
             if naming.new and (naming.coordinate or naming.name in members):
                 arrays[posixpath.join(parent, naming.name)] = _coordinate(zarr_format, naming)
         attrs = {**layout.attrs, **(anndata.ARRAY if annotated else {})}
@@ -125,7 +124,9 @@ def _dimensions(
 def _labels(folder: Folder, node: Node | None) -> np.ndarray | None:
     import zarr
 
-    return node and np.asarray(zarr.open_array(folder.store(read_only=True), mode="r")[:])
+    if node is None:
+        return None
+    return np.asarray(zarr.open_array(folder.store(read_only=True), mode="r")[:])
 
 
 def _as_bytes(files: Mapping[str, Any]) -> Files:

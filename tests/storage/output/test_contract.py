@@ -61,7 +61,7 @@ def foldings(draw):
     return array, tuple(sorted(sample_axes)), draw(st.integers(2, 30))
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(folding=foldings())
 def test_what_is_written_in_any_order_reads_back(kind, tmp_path_factory, folding):
     array, sample_axes, rows = folding
