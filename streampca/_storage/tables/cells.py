@@ -12,6 +12,7 @@ _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'’\s]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'’\s]\d{3})+(,\d*)?"),
 }
+_PLAIN = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
 _DRESSED = re.compile(r"[-+(<>≤≥$€£¥₹'\s]*[.,]?\d+([.,]\d{3})*([.,]\d*)?[)%$€£;,\s-]*")
 
 
@@ -37,6 +38,8 @@ def is_missing(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether the cell is meant as a number, under either decimal mark or dressed as "12%"."""
+    if _PLAIN.fullmatch(cell):
+        return True
     return not is_missing(cell) and (
         number(cell, ".") is not None
         or number(cell, ",") is not None

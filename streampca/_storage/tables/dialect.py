@@ -12,6 +12,7 @@ from .records import Record, is_blank, records
 # A comma may be a decimal mark and a space part of a label, so they come last.
 _DELIMITERS = "\t;|, "
 _SPELLINGS = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " "}
+_SPACED_COMMAS = re.compile(r"^[^\t;|,]*\d,\d+ +-?\d+,\d+( |$)")  # "1,5 2,5"
 _THOUSANDS_OR_DECIMAL = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
@@ -24,6 +25,8 @@ def find_delimiter(lines: Sequence[str], said: str | None) -> str:
                 f'`delimiter=` takes one character, "tab" or "whitespace", not {said!r}.'
             )
         return delimiter
+    if 2 * sum(bool(_SPACED_COMMAS.search(line)) for line in lines) > len(lines):
+        return " "
     regular = []
     for delimiter in _DELIMITERS:
         rows: list[Record] = []

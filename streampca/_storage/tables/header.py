@@ -20,8 +20,8 @@ class Top:
     doubts: tuple[str, ...] = ()
 
 
-def find_top(rows: Sequence[Record], width: int, name: str) -> Top:
-    """`rows` are the first records of the file, without blank lines and remarks."""
+def find_top(rows: Sequence[Record], lines: Sequence[str], width: int, name: str) -> Top:
+    """`rows` are the records in the first `lines` of the file, without blank lines and remarks."""
     full = [row.cells for row in rows if len(row.cells) == width]
     below = full[len(full) // 2 :][-_COMPARED_ROWS:]  # surely past any title, header and units
     numeric = [
@@ -46,6 +46,9 @@ def find_top(rows: Sequence[Record], width: int, name: str) -> Top:
     above = [row for row in above if "".join(row.cells).strip("-=")]
     fitting = [row for row in above if abs(len(row.cells) - width) <= 1] or above[-1:]
     named = [row for row in fitting if any(map(is_text, values(row)))]
+    quotes = [lines[row.line - 1].count('"') // 2 for row in rows[at : at + 2]]
+    if not named and quotes[0] == width >= quotes[-1] + len(numeric):
+        named, at = [rows[at]], at + 1  # numbers in quotes, over bare ones
     if not named:
         compared = [values(row) for row in rows[at : at + _COMPARED_ROWS]]
         return _numeric_top(rows, at, compared, name)

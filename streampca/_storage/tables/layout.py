@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..._errors import InputError
+from ..files import File
 from ..reading import Reading
-from . import files
 from .cells import is_missing, is_number
 from .choice import JUDGED_ROWS
 from .dialect import find_delimiter, usual_width
@@ -18,7 +18,7 @@ _HEAD = 1 << 18  # characters
 
 @dataclass(frozen=True)
 class Layout:
-    path: str
+    file: File
     encoding: str | None
     delimiter: str
     start: int  # the line of the first sample
@@ -30,7 +30,7 @@ class Layout:
 
     @property
     def name(self) -> str:
-        return files.shown(self.path)
+        return self.file.name
 
     @property
     def width(self) -> int:
@@ -50,18 +50,18 @@ class Layout:
             )
 
     def samples(self) -> Iterator[Record]:
-        with lines_of(self.path, self.encoding, self.start) as lines:
+        with lines_of(self.file, self.encoding, self.start) as lines:
             for row in records(lines, self.delimiter, self.name, self.start):
                 if not is_blank(row.cells):
                     self.check_width(row)
                     yield row
 
 
-def find_layout(path: str, reading: Reading) -> Layout:
-    name, said = files.shown(path), _header_line(reading)
+def find_layout(file: File, reading: Reading) -> Layout:
+    name, said = file.name, _header_line(reading)
     first = max(said or 0, 1)
-    with lines_of(path, _encoding(reading), first) as rest:
-        lines = take(rest, _HEAD, fewest=20, most=JUDGED_ROWS)
+    with lines_of(file, _encoding(reading), first) as rest:
+        lines = take(rest, _HEAD, fewest=8, most=JUDGED_ROWS)
         whole = next(rest, None) is None
     delimiter = find_delimiter(lines, reading.delimiter)
     rows = [row for row in records(lines, delimiter, name, first) if not is_blank(row.cells)]
@@ -71,7 +71,7 @@ def find_layout(path: str, reading: Reading) -> Layout:
         raise InputError(f"{name} has no samples" + (f" after line {said}." if said else "."))
     width = usual_width(rows)
     if said is None:
-        top = find_top(rows, width, name)
+        top = find_top(rows, lines, width, name)
         header = top.header or _commented_header(lines[: top.start - 1], delimiter, width)
     else:
         header = None if said == 0 else _commented_header(lines[:1], delimiter, width) or rows[0]
@@ -99,7 +99,7 @@ def find_layout(path: str, reading: Reading) -> Layout:
         doubts += (f"{name}: left out the unnamed first column as row names.",)
     columns = tuple(names or [""] * width)[row_names:]
     return Layout(
-        path, reading.encoding, delimiter, top.start, row_names, columns, bool(names), head, doubts
+        file, reading.encoding, delimiter, top.start, row_names, columns, bool(names), head, doubts
     )
 
 

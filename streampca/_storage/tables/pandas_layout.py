@@ -2,13 +2,13 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import h5py
 import numpy as np
 
 from ..._errors import InputError
+from ..formats.hdf5_file import load_filters
 from .choice import Kind, name_of
 from .pickled import plain_value
 
@@ -32,9 +32,7 @@ def frame_keys(file: h5py.File) -> list[str]:
         if _is_frame(item):
             keys.append(key)
 
-    # Walking a large file is slow, so it must first show a sign of pandas.
-    tops = (file.get(key) for key in islice(file, 20))
-    if "PYTABLES_FORMAT_VERSION" in file.attrs or any(map(_is_frame, tops)):
+    if "PYTABLES_FORMAT_VERSION" in file.attrs:  # walking a large file is slow
         file.visititems(note)
     return keys
 
@@ -45,6 +43,9 @@ def _is_frame(item: Any) -> bool:
 
 def frame_layout(group: h5py.Group, name: str) -> tuple[int, list[str] | None, list[Stored]]:
     """The count of rows, then the columns' names (None if they are objects) and places."""
+    for item in group.values():
+        if isinstance(item, h5py.Dataset):
+            load_filters(item, name)
     try:
         count, labels, blocks = _table(group) if "table" in group else _fixed(group)
     except (KeyError, TypeError, ValueError) as error:

@@ -13,9 +13,9 @@ from ..._axes import Axes
 from ..._errors import InputError, require
 from ..._protocols import Matrix
 from ..._workspace import Workspace
+from ..files import File, faults
 from ..reading import Reading
 from ..spool import spool
-from . import files
 from .arrow import Schema, numbers, vectors
 from .choice import Choice, choose, find
 
@@ -29,7 +29,7 @@ _BAND = 8  # columns decoded side by side where a row group is large
 class _Cursor:
     """Where one worker is in a file. Pages decode only in order, so its next block goes on here."""
 
-    file: Any
+    reader: Any
     features: slice | None = None
     batches: Any = None
     start: int = 0
@@ -48,7 +48,7 @@ class Parquet(Matrix):
     doubts: tuple[str, ...]
     places: tuple[tuple[str, str], ...]
     chunks: tuple[int, int]
-    path: str
+    file: File
     choice: Choice
     fields: tuple[str, ...]  # the stored name of each feature, or of the one list column
     edges: tuple[int, ...]  # the first sample of each row group, then the count
@@ -61,12 +61,13 @@ class Parquet(Matrix):
         block = workspace.buffer("block", shape, self.dtype)
         if not block.size:
             return block
-        cursor = workspace.opened(self, lambda: _cursor(self.path))
+        with faults(self.name):
+            cursor = workspace.opened(self, lambda: _cursor(self.file))
         at, group = samples.start, bisect_right(self.edges, samples.start) - 1
         if features != cursor.features or at < cursor.start or cursor.stop < self.edges[group]:
-            cursor.batches = self._batches(cursor.file, group, features)
+            cursor.batches = self._batches(cursor.reader, group, features)
             cursor.features, cursor.start, cursor.batch = features, self.edges[group], block[:0]
-        with _readable(self.name):
+        with faults(self.name):
             while at < samples.stop:
                 while cursor.stop <= at:
                     cursor.start, cursor.batch = cursor.stop, next(cursor.batches)
@@ -75,19 +76,19 @@ class Parquet(Matrix):
                 at += len(rows)
         return block
 
-    def _batches(self, file: Any, first_group: int, features: slice) -> Iterator[np.ndarray]:
+    def _batches(self, reader: Any, first_group: int, features: slice) -> Iterator[np.ndarray]:
         width = features.stop - features.start
         whole = self.choice.length or width <= _BAND or 3 * self.group_size <= _BAND * _PER_COLUMN
-        for group in range(first_group, file.num_row_groups):
+        for group in range(first_group, reader.num_row_groups):
             if self.edges[group] < self.edges[group + 1]:
-                yield from (self._decoded if whole else self._banded)(file, group, features)
+                yield from (self._decoded if whole else self._banded)(reader, group, features)
         raise InputError(f"{self.name} has fewer rows than when it was opened.")
 
-    def _decoded(self, file: Any, group: int, features: slice) -> Iterator[np.ndarray]:
+    def _decoded(self, reader: Any, group: int, features: slice) -> Iterator[np.ndarray]:
         length, start = self.choice.length, self.edges[group]
         columns = list(self.fields if length else self.fields[features])
         rows = self._batch_rows(length or len(columns))
-        for batch in file.iter_batches(rows, [group], columns, use_threads=False):
+        for batch in reader.iter_batches(rows, [group], columns, use_threads=False):
             if length:
                 values = vectors(batch.column(0), length, (self.name, start))
                 yield values.take(self.choice.indices[features], axis=1)
@@ -95,10 +96,10 @@ class Parquet(Matrix):
                 yield np.array([numbers(batch[column]) for column in columns], self.dtype).T
             start += len(batch)
 
-    def _banded(self, file: Any, group: int, features: slice) -> Iterator[np.ndarray]:
+    def _banded(self, reader: Any, group: int, features: slice) -> Iterator[np.ndarray]:
         """Decoders for all columns at once would outweigh the group, so pass it through scratch."""
         edges = pairwise([*range(features.start, features.stop, _BAND), features.stop])
-        bands = [spool(self._decoded(file, group, slice(*ends)), self.name) for ends in edges]
+        bands = [spool(self._decoded(reader, group, slice(*ends)), self.name) for ends in edges]
         count, width = bands[0].shape[0], features.stop - features.start
         with Workspace() as workspace:
             for start in range(0, count, step := self._batch_rows(width)):
@@ -122,15 +123,15 @@ class Parquet(Matrix):
         return super().footprint(axis, length) + 4 * batch + decoders + 10 * self.footer_size
 
     def stamp(self) -> str:
-        return files.stamp(self.path)
+        return self.file.stamp()
 
 
-def open_parquet(path: str, reading: Reading) -> Matrix:
-    name = files.shown(path)
-    with _cursor(path) as cursor, _readable(name):
-        file, schema = cursor.file, Schema(cursor.file, name)
+def open_parquet(file: File, reading: Reading) -> Matrix:
+    name = file.name
+    with faults(name), _cursor(file) as cursor:
+        reader, schema = cursor.reader, Schema(cursor.reader, name)
         choice = choose(name, schema.names, schema.kind_of, reading.columns, reading.dataset)
-        groups = [file.metadata.row_group(g) for g in range(file.num_row_groups)]
+        groups = [reader.metadata.row_group(g) for g in range(reader.num_row_groups)]
         sizes = [group.num_rows for group in groups]
         columns = choice.indices if choice.vector is None else [choice.vector]
         fields = tuple(schema.names[column] for column in columns)
@@ -142,21 +143,21 @@ def open_parquet(path: str, reading: Reading) -> Matrix:
         axes=choice.axes(edges[-1]),
         dtype=choice.dtype,
         doubts=choice.doubts,
-        places=((files.absolute(path), dataset),),
+        places=((file.place, dataset),),
         chunks=(max([*sizes, 1]), 1 if choice.vector is None else len(choice.indices)),
-        path=files.absolute(path),
+        file=file,
         choice=choice,
         fields=fields,
         edges=edges,
         group_size=largest,
-        footer_size=file.metadata.serialized_size,
+        footer_size=reader.metadata.serialized_size,
     )
 
 
-def parquet_candidates(path: str) -> list[tuple[str, tuple[int, ...], np.dtype]]:
-    name = files.shown(path)
-    with _cursor(path) as cursor, _readable(name):
-        schema, count = Schema(cursor.file, name), cursor.file.metadata.num_rows
+def parquet_candidates(file: File) -> list[tuple[str, tuple[int, ...], np.dtype]]:
+    name = file.name
+    with faults(name), _cursor(file) as cursor:
+        schema, count = Schema(cursor.reader, name), cursor.reader.metadata.num_rows
         kinds = {column: schema.kind_of(index) for index, column in enumerate(schema.names)}
     found: list[tuple[str, tuple[int, ...], np.dtype]] = [
         (column, (count, kind.length), kind.dtype)
@@ -168,10 +169,10 @@ def parquet_candidates(path: str) -> list[tuple[str, tuple[int, ...], np.dtype]]
     return found
 
 
-def parquet_column(path: str, name: str) -> np.ndarray:
-    with _cursor(path) as cursor, _readable(files.shown(path)):
-        find(files.shown(path), cursor.file.schema_arrow.names, name)
-        column = cursor.file.read([name], use_threads=False).column(0)
+def parquet_column(file: File, name: str) -> np.ndarray:
+    with faults(file.name), _cursor(file) as cursor:
+        find(file.name, cursor.reader.schema_arrow.names, name)
+        column = cursor.reader.read([name], use_threads=False).column(0)
     values = column.to_numpy()
     if values.dtype.kind in "biuf":
         return values
@@ -179,20 +180,8 @@ def parquet_column(path: str, name: str) -> np.ndarray:
 
 
 @contextmanager
-def _cursor(path: str) -> Iterator[_Cursor]:
-    parquet = require("pyarrow.parquet", "tables", "Reading Parquet")
-    with files.opened(path) as stream:
-        with _readable(files.shown(path)):
-            # Without a buffer, pyarrow reads each column of a row group whole.
-            file = parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        yield _Cursor(file)
-
-
-@contextmanager
-def _readable(name: str) -> Iterator[None]:
-    import pyarrow
-
-    try:
-        yield
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{name} is a damaged or unfinished Parquet file: {error}") from error
+def _cursor(file: File) -> Iterator[_Cursor]:
+    parquet = require("pyarrow.parquet", "tables", f"Reading {file.name}")
+    with file.open() as stream:
+        # Without a buffer, pyarrow reads each column of a row group whole.
+        yield _Cursor(parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False))

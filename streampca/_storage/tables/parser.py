@@ -39,7 +39,7 @@ class Parser:
     def blocks(self) -> Iterator[np.ndarray]:
         layout = self._layout
         arrow = layout.width <= _WIDEST_FOR_ARROW and find_spec("pyarrow") is not None
-        with lines_of(layout.path, layout.encoding, layout.start) as lines:
+        with lines_of(layout.file, layout.encoding, layout.start) as lines:
             for done in count():
                 if not (batch := take(lines, _BATCH, fewest=1, most=20_000)):
                     break

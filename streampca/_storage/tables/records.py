@@ -8,8 +8,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..._errors import InputError, size_text
-from . import files
+from ..files import File, faults
 from .cells import is_number
+from .packing import unpacked
 
 LONGEST_LINE = 1 << 26  # characters: millions of columns
 
@@ -23,20 +24,17 @@ class Record(NamedTuple):
 
 
 @contextmanager
-def lines_of(path: str, encoding: str | None, first: int) -> Iterator[Iterator[str]]:
+def lines_of(file: File, encoding: str | None, first: int) -> Iterator[Iterator[str]]:
     """The lines from number `first` on, counted from 1."""
-    name = files.shown(path)
-    try:
-        with files.opened(path) as file:
-            lines = _bounded(io.TextIOWrapper(file, encoding or "utf-8"), name)
+    with faults(file.name), unpacked(file) as stream:
+        lines = _bounded(io.TextIOWrapper(stream, encoding or "utf-8"), file.name)
+        try:
             yield islice(lines, first - 1, None)
-    except UnicodeError as error:
-        raise InputError(
-            f"{name} is not {encoding or 'UTF-8'} text. Say how it was saved, as in "
-            '`encoding="cp1252"` (Windows) or `encoding="utf-16"` (Excel\'s "Unicode text").'
-        ) from error
-    except files.UNREADABLE as error:
-        raise InputError(f"{name} cannot be read: {error}.") from error
+        except UnicodeError as error:
+            raise InputError(
+                f"{file.name} is not {encoding or 'UTF-8'} text. Say how it was saved, as in "
+                '`encoding="cp1252"` (Windows) or `encoding="utf-16"` (Excel\'s "Unicode text").'
+            ) from error
 
 
 def _bounded(text: io.TextIOWrapper, name: str) -> Iterator[str]:

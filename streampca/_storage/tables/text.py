@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._errors import InputError
 from ..._protocols import Matrix
+from ..files import File
 from ..reading import Reading
 from ..spool import spool
-from . import files
 from .cells import holds_numbers, is_missing
 from .choice import Choice, Kind, choose, find
 from .layout import Layout, find_layout
@@ -18,27 +18,37 @@ from .parser import Parser
 _NUMBERS = Kind(np.dtype(np.float64))
 
 
-def open_text(path: str, reading: Reading) -> Matrix:
-    layout = find_layout(path, reading)
+def open_text(file: File, reading: Reading) -> Matrix:
+    layout = find_layout(file, reading)
     choice, labels = _choose(layout, reading)
     parser = Parser(layout, choice.indices.tolist(), labels, reading.decimal)
     spooled = spool(parser.blocks(), layout.name, choice.names if layout.named else None)
     doubts = (*layout.doubts, *choice.doubts, *parser.doubts())
-    return replace(spooled, places=((files.absolute(path), ""),), doubts=doubts)
+    if reading.columns is None and layout.named and _counts_rows(layout):
+        doubts += (
+            f'{layout.name}: "{layout.label(0)}" seems to number the rows, but was read as a '
+            'feature. To leave it out, use `columns="1:"`.',
+        )
+    return replace(spooled, places=((file.place, ""),), doubts=doubts)
 
 
-def text_shape(path: str) -> tuple[int, int]:
-    layout = find_layout(path, Reading())
+def text_shape(file: File) -> tuple[int, int]:
+    layout = find_layout(file, Reading())
     return sum(1 for _ in layout.samples()), len(_choose(layout, Reading())[0].indices)
 
 
-def text_column(path: str, reading: Reading, name: str) -> np.ndarray:
-    layout = find_layout(path, reading)
+def text_column(file: File, reading: Reading, name: str) -> np.ndarray:
+    layout = find_layout(file, reading)
     column = find(layout.name, [layout.label(c) for c in range(len(layout.names))], name)
     if holds_numbers(_head_cells(layout)[column]):
         with suppress(InputError):  # labels such as 1, 2, X
             return np.concatenate([*Parser(layout, [column], [], reading.decimal).blocks()])[:, 0]
     return np.array([row.cells[layout.row_names + column].strip() for row in layout.samples()])
+
+
+def _counts_rows(layout: Layout) -> bool:
+    cells = [row.cells[layout.row_names].strip() for row in layout.head[:20]]
+    return any(cells == [str(first + row) for row in range(20)] for first in (0, 1))
 
 
 def _head_cells(layout: Layout) -> list[tuple[str, ...]]:

@@ -1,0 +1,158 @@
+import pickle
+from decimal import Decimal
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+from streampca._errors import InputError
+from streampca._storage.reading import Reading
+from streampca._storage.tables import is_table, open_table, table_candidates, table_column
+from streampca._storage.tables.pickled import plain_value
+from tests.storage.contract import check_matrix
+
+NAN = np.nan
+DATA = np.random.default_rng(0).normal(size=(30, 4))
+FORMATS = pytest.mark.parametrize("format", ["fixed", "table"])
+
+
+def mixed():
+    return pd.DataFrame(
+        {
+            "x": [1.5, NAN],
+            "name": ["é", "b"],
+            "count": [3, 4],
+            "day": pd.to_datetime(["2020", "2021"]),
+            "größe": [5.0, 6.0],
+            "flag": [True, False],
+        },
+        index=[10, 20],
+    )
+
+
+def check_mixed(matrix):
+    assert matrix.axes.feature_names == ("x", "count", "größe", "flag")
+    assert '"name", "day"' in matrix.doubts[0]
+    check_matrix(matrix, [[1.5, 3, 5, 1], [NAN, 4, 6, 0]])
+
+
+@pytest.mark.parametrize("backend", [None, "numpy_nullable", "pyarrow"])
+def test_a_frame_gives_its_numbers_in_order(backend):
+    frame = mixed().convert_dtypes(dtype_backend=backend) if backend else mixed()
+    assert is_table(frame)
+    check_mixed(open_table(frame, Reading()))
+    assert table_column(frame, Reading(), "name").tolist() == ["é", "b"]
+    assert table_column(frame, Reading(), "count").tolist() == [3, 4]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.array([1, None], "Int8"),
+        pd.array([True, None], "boolean"),
+        pd.array([1, None], "int32[pyarrow]"),
+        pd.arrays.SparseArray([1, NAN]),
+        np.array([Decimal(1), pd.NA], object),
+    ],
+)
+def test_missing_values_of_any_type_are_nan(column):
+    check_matrix(open_table(pd.DataFrame({"a": column}), Reading()), [[1], [NAN]])
+
+
+def test_a_column_of_arrays_is_the_matrix():
+    frame = pd.DataFrame({"text": "t", "e": [*DATA.astype("f4"), None]})
+    check_matrix(open_table(frame, Reading()), np.vstack([DATA.astype("f4"), [NAN] * 4]))
+
+
+@pytest.mark.parametrize("column", [[1.5, "?", 2], ["1.5", "?", "2"], [[1, 2], [3], [4, 5]]])
+def test_a_stray_cell_is_named_and_its_column_can_be_left_out(column):
+    frame = pd.DataFrame({"a": [1, 2, 3], "b": column})
+    with pytest.raises(InputError, match='row 1, column "b"'):
+        open_table(frame, Reading())
+    check_matrix(open_table(frame, Reading(columns="a")), [[1], [2], [3]])
+
+
+@FORMATS
+@pytest.mark.parametrize("complib", [None, "zlib", "blosc:lz4"])
+def test_a_stored_frame_gives_its_numbers_in_order(tmp_path, format, complib):
+    path = tmp_path / "f.h5"
+    mixed().to_hdf(path, key="a/b", format=format, complib=complib, complevel=complib and 3)
+    assert is_table(path)
+    check_mixed(open_table(path, Reading()))
+    assert table_candidates(path) == [("a/b", (2, 4), np.float64)]
+
+
+@FORMATS
+@pytest.mark.parametrize(
+    ("axes", "names"),
+    [
+        ({}, ("0", "1", "2", "3")),
+        (
+            {"columns": pd.MultiIndex.from_product([["a", "b"], [1, 2]])},
+            ("a/1", "a/2", "b/1", "b/2"),
+        ),
+        (
+            {"columns": [*"abcd"], "index": pd.MultiIndex.from_product([range(5), range(6)])},
+            (*"abcd",),
+        ),
+    ],
+)
+def test_nested_and_numbered_axes(tmp_path, format, axes, names):
+    pd.DataFrame(DATA, **axes).to_hdf(tmp_path / "f.h5", key="f", format=format)
+    matrix = open_table(tmp_path / "f.h5", Reading())
+    assert matrix.axes.feature_names == names
+    check_matrix(matrix, DATA)
+
+
+def test_data_columns_and_categories(tmp_path):
+    path, frame = tmp_path / "f.h5", mixed().assign(kind=pd.Categorical([None, "v"]))
+    frame.to_hdf(path, key="f", format="table", data_columns=["count", "name"])
+    check_mixed(open_table(path, Reading()))
+    for name, values in {"kind": ["", "v"], "name": ["é", "b"], "count": [3, 4]}.items():
+        assert table_column(path, Reading(), name).tolist() == values
+
+
+def test_one_of_several_frames_must_be_named(tmp_path):
+    path = tmp_path / "f.h5"
+    pd.DataFrame(DATA).to_hdf(path, key="train")
+    pd.DataFrame(DATA[:0]).to_hdf(path, key="test")
+    with h5py.File(path, "a") as file:
+        file["plain"] = DATA
+    with pytest.raises(InputError, match=r"test \(0 × 4\), train \(30 × 4\)"):
+        open_table(path, Reading())
+    check_matrix(open_table(path, Reading(dataset="/train", columns="2:")), DATA[:, 2:])
+    check_matrix(open_table(path, Reading(dataset="test")), DATA[:0])
+    assert not is_table(path, "plain")
+
+
+def test_plain_hdf5_is_not_a_table(tmp_path):
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file["group/X"] = DATA
+    assert not is_table(tmp_path / "f.h5")
+
+
+def test_a_pickle_in_the_file_is_never_run(tmp_path):
+    path, trace = tmp_path / "f.h5", tmp_path / "ran"
+    pd.DataFrame(DATA).to_hdf(path, key="f", format="table")
+    with h5py.File(path, "a") as file:
+        file["f"].attrs["non_index_axes"] = np.bytes_(f"cos\nmkdir\n(V{trace}\ntR.".encode())
+    matrix = open_table(path, Reading())
+    assert matrix.axes.feature_names is None
+    check_matrix(matrix, DATA)
+    assert not trace.exists()
+
+
+def test_plain_values_are_recovered_from_their_opcodes():
+    shared = "日本\n"
+    value = [(1, [shared, (shared, -2.5)]), None, 10**30, (), []]
+    assert plain_value(pickle.dumps(value, 0)) == value
+    assert plain_value(pickle.dumps(value, 0)[:-9]) is None
+
+
+def test_a_real_table(real):
+    path = real / "pandas_table_deeplabcut.h5"
+    matrix = open_table(path, Reading())
+    assert matrix.axes.feature_names[2].endswith("/snout/likelihood")
+    with h5py.File(path) as file:
+        check_matrix(matrix, file["df_with_missing/table"]["values_block_0"])
