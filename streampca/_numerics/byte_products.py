@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streampca._numerics import tiles
-from streampca._workspace import Workspace
+from . import tiles
+from .._workspace import Workspace
 
 try:
-    from streampca._numerics import _bytes
+    from . import _bytes
 except ImportError:  # installed without a compiler, or on another kind of processor
     _KERNELS: tuple[str, ...] = ()
 else:

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streampca._numerics import tiles
+from . import tiles
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 try:
-    from streampca._numerics import _sparse
+    from . import _sparse
 except ImportError:  # installed without a compiler
     _COMPILED = False
 else:

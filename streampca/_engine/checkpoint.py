@@ -1,0 +1,148 @@
+"""Checkpoints: each span's state and position, in a file that its own worker writes.
+
+A file is a fixed header and then the bytes of the state's fields. Their shapes come from the pass
+and never from the file, so no file can make a job allocate. Finished spans are kept until the job
+ends; a solver that is run again gets their states back at once and so replays to where it stopped.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass
+from hashlib import sha256
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from deflate import crc32
+
+from .._errors import InputError, StreamPCAError
+from .._protocols import Matrix
+
+_MAGIC, _VERSION = b"streampca checkpoint", 1
+_HEADER = struct.Struct("<20sI32sQI")  # magic, version, key, next row, CRC-32 of row and state
+
+_INTERVAL = 5.0  # seconds between saves, at least
+_COST = 0.01  # the share of its time that a worker may spend saving
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Where the spans of one pass are kept, and the key without which they are not believed."""
+
+    stem: Path
+    key: bytes
+
+    def keeper(self, span: range) -> "Keeper":
+        return Keeper(Path(f"{self.stem}-{span.start}.checkpoint"), self.key, span)
+
+
+class Keeper:
+    """Saves and restores one span."""
+
+    def __init__(self, path: Path, key: bytes, span: range) -> None:
+        self._path, self._key, self._span = path, key, span
+        self._next = monotonic() + _INTERVAL
+
+    def due(self) -> bool:
+        return monotonic() >= self._next
+
+    def save(self, state: Any, done: int) -> None:
+        began = monotonic()
+        arrays = _arrays(state)
+        partial = Path(f"{self._path}.{os.urandom(4).hex()}")
+        try:
+            with partial.open("xb") as file:
+                file.write(_HEADER.pack(_MAGIC, _VERSION, self._key, done, _crc(done, arrays)))
+                file.writelines(array.data for array in arrays)
+            partial.replace(self._path)
+        except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
+            raise StreamPCAError(
+                f"Could not write the checkpoint {self._path}: {error.strerror}. "
+                "Give `checkpoint=` a folder that has room and that every worker can write to."
+            ) from error
+        self._next = monotonic() + max(_INTERVAL, (monotonic() - began) / _COST)
+
+    def restore(self, empty: Any) -> tuple[Any, int]:
+        """The saved state and the next row, or `empty` and the first if none belongs to us."""
+        if not self._path.exists():
+            return empty, self._span.start
+        with self._path.open("rb") as file:
+            magic, version, key, done, crc = _HEADER.unpack(
+                file.read(_HEADER.size).ljust(_HEADER.size)
+            )
+            if magic == _MAGIC and version > _VERSION:
+                raise self._refusal(f"has format version {version}, from a newer streampca")
+            if magic == _MAGIC and key != self._key:
+                return empty, self._span.start
+            arrays = _arrays(empty)
+            whole = all(file.readinto(array.data) == array.nbytes for array in arrays)
+            if magic != _MAGIC or not whole or file.read(1) or crc != _crc(done, arrays):
+                raise self._refusal("is damaged")
+        return _rebuilt(empty, iter(arrays)), done
+
+    def _refusal(self, fault: str) -> InputError:
+        return InputError(f"The checkpoint {self._path} {fault}. Delete it and run the job again.")
+
+
+def prepare(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Could not make the checkpoint folder {folder}: {error.strerror}. "
+            "Give `checkpoint=` a folder."
+        ) from error
+
+
+def clear(folder: Path, prefix: str) -> None:
+    """Remove one job's files, and none of those that other jobs keep in the same folder."""
+    for path in folder.glob(f"{prefix}-*.checkpoint*"):
+        path.unlink(missing_ok=True)
+
+
+def digest(*values: Any) -> bytes:
+    """A hash of arrays, dataclasses and plain values that is the same in every process."""
+    hasher = sha256()
+    for piece in _pieces(values):
+        hasher.update(piece)
+    return hasher.digest()
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    if isinstance(value, Matrix):
+        yield from _pieces((value.name, value.axes, value.dtype, value.stamp()))
+    elif isinstance(value, np.ndarray):
+        yield f"{value.dtype}{value.shape}".encode()
+        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+    elif is_dataclass(value):
+        yield type(value).__name__.encode()
+        yield from _pieces([getattr(value, field.name) for field in fields(value)])
+    elif isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _pieces(item)
+    else:
+        yield f"{value!r};".encode()
+
+
+def _arrays(state: Any) -> list[np.ndarray]:
+    if not is_dataclass(state):
+        return [np.ascontiguousarray(state)]
+    return [array for field in fields(state) for array in _arrays(getattr(state, field.name))]
+
+
+def _rebuilt(like: Any, arrays: Iterator[np.ndarray]) -> Any:
+    if not is_dataclass(like):
+        return next(arrays) if isinstance(like, np.ndarray) else next(arrays).item()
+    return type(like)(*(_rebuilt(getattr(like, field.name), arrays) for field in fields(like)))
+
+
+def _crc(done: int, arrays: list[np.ndarray]) -> int:
+    crc = crc32(done.to_bytes(8))
+    for array in arrays:
+        crc = crc32(array.data, crc)
+    return crc

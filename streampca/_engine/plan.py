@@ -1,0 +1,127 @@
+"""From shapes and a budget to blocks and spans. Nothing here reads data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
+
+from .._errors import InputError, size_text
+from .._protocols import Demand, Matrix
+
+# Below this share of its preferred slice a pass slows more than another worker gains.
+_BRISK = 8
+_FEWEST_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Capacity:
+    memory: int
+    """The budget of this process."""
+
+    workers: int
+
+    slot: int | None = None
+    """On a cluster, the bytes for each worker, which then take nothing from `memory`."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    axis: int
+    block: int
+    """The most rows in one read."""
+
+    rows: int
+    """The most rows in one slice of a block, as a pass gets it."""
+
+    workers: int
+    threads: int
+    """For each worker. More than one when threads share a state."""
+
+    memory: int
+    """The peak in this process."""
+
+
+class OverBudget(InputError):
+    def __init__(self, needed: int, allowed: int, message: str = "") -> None:
+        # Rounded up, so that the size as printed is enough.
+        self.needed, self.allowed = needed, allowed
+        self.enough = size_text(needed * 1.01).replace(" ", "")
+        super().__init__(
+            message
+            or f"This job needs {size_text(needed)} of memory and the budget is "
+            f'{size_text(allowed)}. Use `memory="{self.enough}"` or more.'
+        )
+
+
+def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
+    """The fastest schedule that fits, and no larger than speed calls for."""
+    for block, rows, workers, threads in _options(matrix, demand, capacity.workers):
+        worker = matrix.footprint(demand.axis, block) + demand.state + rows * demand.per_row
+        worker += (threads - 1) * (demand.per_thread or 0)
+        here = workers * worker if capacity.slot is None else demand.state
+        memory = matrix.resident + max(demand.held + demand.constants + here, demand.after)
+        # A cluster's worker also holds its own constants, and a second state while it merges.
+        there = worker + demand.constants + demand.state
+        if memory <= capacity.memory and (capacity.slot is None or there <= capacity.slot):
+            return Schedule(demand.axis, block, rows, workers, threads, memory)
+    if capacity.slot is not None and there > capacity.slot:
+        raise OverBudget(
+            there,
+            capacity.slot,
+            f"This job needs {size_text(there)} for each thread of a Dask worker, and has "
+            f"{size_text(capacity.slot)}. Give the workers more memory or fewer threads.",
+        )
+    raise OverBudget(memory, capacity.memory)
+
+
+def _options(matrix: Matrix, demand: Demand, cores: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each (block, rows, workers, threads) worth trying: the fastest first, the smallest last."""
+    length = max(matrix.shape[demand.axis], 1)
+    chunk = min(matrix.chunks[demand.axis], length)
+    best = min(demand.rows, length)
+    slices = [best]
+    while slices[-1] > (_FEWEST_ROWS if best > _FEWEST_ROWS else 1):
+        slices.append(ceil(slices[-1] / 2))
+    brisk = [rows for rows in slices if rows * _BRISK >= best]
+
+    def teams(block: int) -> Iterator[tuple[int, int]]:
+        for workers in _countdown(min(cores, ceil(length / block))):
+            if demand.per_thread is not None and cores // workers > 1:
+                yield workers, cores // workers
+            yield workers, 1
+
+    # Whole chunks come first, so that none is decoded twice; then parts of a chunk, in few reads.
+    for parts in _doubling(chunk):
+        grain = ceil(chunk / parts)
+        for workers, threads in teams(max(best, grain)):
+            for rows in brisk:
+                block = max(rows // grain, 1) * grain
+                yield block, ceil(block / ceil(block / rows)), workers, threads
+        if grain <= brisk[-1]:
+            break
+    for rows in slices:
+        yield rows, rows, 1, 1
+
+
+def _countdown(count: int) -> Iterator[int]:
+    while count:
+        yield count
+        count = count * 7 // 8
+
+
+def _doubling(limit: int) -> Iterator[int]:
+    return (2**power for power in range(limit.bit_length() + 1))
+
+
+def split(matrix: Matrix, axis: int, whole: range, parts: int, alignment: int = 1) -> list[range]:
+    """Cut a range into nearly equal spans, on chunk edges or at multiples of `alignment`."""
+    cuts, chunk = [whole.start], matrix.chunks[axis]
+    for part in range(1, parts):
+        ideal = whole.start + len(whole) * part // parts
+        if alignment > 1:
+            cut = round(ideal / alignment) * alignment
+        else:
+            before = max(ideal - chunk, 0)
+            cut = matrix.block_end(axis, before, ideal - before + chunk // 2) if ideal else 0
+        cuts.append(min(max(cut, cuts[-1]), whole.stop))
+    return [range(start, stop) for start, stop in pairwise([*cuts, whole.stop])]

@@ -1,0 +1,59 @@
+"""Progress on stderr: a bar in a terminal, a line a minute in a log."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from threading import Lock
+from time import monotonic
+
+from .._errors import size_text
+
+_LOG_EVERY = 60.0  # seconds
+
+
+@contextmanager
+def show_progress(title: str, rows: int, row_bytes: float) -> Iterator[Callable[[int], None]]:
+    """Yield a function that any thread may call with the rows it has finished."""
+    from rich import progress as rich
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        log = _Log(title, rows, row_bytes)
+        yield log.advance
+        log.report()
+        return
+    columns = (
+        rich.TextColumn("{task.description}"),
+        rich.BarColumn(),
+        rich.TaskProgressColumn(),
+        rich.TransferSpeedColumn(),
+        rich.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with rich.Progress(*columns, console=console, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=int(rows * row_bytes))
+        yield lambda done: bar.advance(task, done * row_bytes)
+
+
+class _Log:
+    def __init__(self, title: str, rows: int, row_bytes: float) -> None:
+        self._title, self._rows, self._row_bytes = title, rows, row_bytes
+        self._done, self._lock = 0, Lock()
+        self._began = self._reported = monotonic()
+
+    def advance(self, rows: int) -> None:
+        with self._lock:
+            self._done += rows
+            if monotonic() - self._reported > _LOG_EVERY:
+                self.report()
+
+    def report(self) -> None:
+        self._reported = monotonic()
+        rate = max(self._done, 1) / max(self._reported - self._began, 1e-6)
+        left = timedelta(seconds=round(max(self._rows - self._done, 0) / rate))
+        print(
+            f"{self._title}: {self._done / max(self._rows, 1):.0%}, "
+            f"{size_text(rate * self._row_bytes)}/s, {left} left",
+            file=sys.stderr,
+        )

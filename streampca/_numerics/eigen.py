@@ -1,0 +1,97 @@
+"""All eigenpairs of a symmetric, positive semi-definite matrix in memory, with error estimates."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from .problem import EPS, Eigenpairs, Features
+
+Count = Callable[[np.ndarray], int]
+"""From all the eigenvalues to the number to keep."""
+
+# The peak memory of each method, the matrix included, in multiples of the matrix.
+LEAN, FAST, GRADED = 2.2, 4.2, 8.0
+
+_WIDEST_FAST = 32_000  # past it, the workspace of "evd" overflows LAPACK's 32-bit integers
+
+
+def rounding(d: int) -> float:
+    """The error of forming and decomposing a matrix of order d, relative to its norm."""
+    return EPS * (8 + d**0.5)
+
+
+def relative(absolute: float | np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.divide(absolute, values, out=np.zeros(len(values)), where=values > 0)
+
+
+def plain(matrix: np.ndarray, count: Count, room: float) -> Eigenpairs:
+    """By LAPACK, with errors relative to the largest value.
+
+    `room` is the memory in multiples of the matrix. Below `FAST` the matrix is destroyed. All
+    pairs are found, since asking LAPACK for some can silently return too few when values tie.
+    """
+    fast = room >= FAST and len(matrix) <= _WIDEST_FAST
+    values, vectors = scipy.linalg.eigh(
+        matrix.T, driver="evd" if fast else "evr", overwrite_a=room < FAST, check_finite=False
+    )
+    values = values[::-1]
+    noise = rounding(len(values)) * values[0]
+    values = np.where(values > 4 * noise, values, 0.0)
+    k = count(values)
+    # The kept vectors pass through the matrix if that is spent, so that all three never coexist.
+    kept = matrix[:k] if room < FAST else np.empty((k, len(matrix)))
+    kept[:] = vectors.T[::-1][:k]
+    del vectors
+    return Eigenpairs(values[:k], kept.copy(), relative(noise, values[:k]), values)
+
+
+def graded(matrix: np.ndarray, count: Count, lift: np.ndarray | None = None) -> Eigenpairs:
+    """Of matrix + liftᵀ lift, with errors that do not depend on how the columns are scaled.
+
+    With C = D R D and R a correlation matrix, the pivoted Cholesky factor of R shows the rank
+    whatever D is. Times D, and after a pivoted QR has ordered it, its SVD finds small singular
+    values to full relative accuracy (Demmel et al., 1999).
+    """
+    d = len(matrix)
+    unit, scale = rounding(d), np.sqrt(np.maximum(matrix.diagonal(), 0))
+    divisor = np.where(scale > 0, scale, np.inf)
+    upper, pivots, rank, _ = scipy.linalg.lapack.dpstrf(
+        (matrix / divisor / divisor[:, None]).T, tol=16 * unit, overwrite_a=True
+    )
+    factor = np.triu(upper[:rank])[:, np.argsort(pivots)] * scale
+    del upper
+    if lift is not None and lift.any():
+        factor = np.vstack([lift, factor])
+    values, vectors = np.zeros(d), np.zeros((0, d))
+    if len(factor):
+        factor, order = scipy.linalg.qr(factor, mode="r", pivoting=True, overwrite_a=True)
+        factor, sizes = factor[:d], abs(factor.diagonal())
+        # Divide and conquer is much faster, but accurate only relative to the largest value.
+        driver = "gesdd" if sizes[-1] > 1e-4 * sizes[0] else "gesvd"
+        singular, vectors = scipy.linalg.svd(factor, False, overwrite_a=True, lapack_driver=driver)[
+            1:
+        ]
+        values[: len(singular)], vectors = singular**2, vectors[:, np.argsort(order)]
+    k = count(values)
+    kept = np.zeros((k, d))
+    kept[: len(vectors)] = vectors[:k]
+    # An error of `unit` in each entry of R moves the value of v by about unit · |D v|².
+    errors = relative(4 * unit * (kept**2 @ scale**2), values[:k]) + unit * (values[:k] > 0)
+    return Eigenpairs(values[:k], kept, errors, values)
+
+
+def doubt_zeros(pairs: Eigenpairs, features: Features, center: bool) -> Eigenpairs:
+    """Mark the zeros as unknown if a method that is blind to small scales may have made them.
+
+    They are trusted when every feature that varies does so well above the rounding of the largest
+    variance, or when the shape of the data explains them.
+    """
+    variances = features.variances(center=True)
+    variances = variances[variances > 0]
+    if variances.min(initial=np.inf) > 1e3 * rounding(len(features.std)) * pairs.values[0]:
+        return pairs
+    doubtful = pairs.values == 0
+    doubtful[min(features.count - center, len(variances) + (not center)) :] = False
+    return replace(pairs, errors=np.where(doubtful, 1.0, pairs.errors))

@@ -1,0 +1,157 @@
+"""The leading eigenpairs of an operator, by block Krylov iteration (Musco and Musco, 2015).
+
+The basis is kept orthonormal in full, and restarts from its best Ritz vectors when it has no more
+room (Wu and Simon, 2000). Each step applies the operator once, to one block of rows.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .basis import deflate, orthonormalize, rotate
+from .eigen import relative, rounding
+from .problem import Eigenpairs
+from .rank import count_for_fraction
+
+Operator = Callable[[np.ndarray], np.ndarray]
+"""From rows P (b, d) to a new array P A, for A symmetric and positive semi-definite."""
+
+
+def block_width(k: int, d: int) -> int:
+    """Spare vectors widen the gap that sets the rate of convergence, and show where it is."""
+    return min(d, -(-(k + max(k // 2, 12)) // 8) * 8)
+
+
+def footprint(width: int, room: int, d: int) -> int:
+    """The bytes of the basis, of two more blocks, and of the small eigenproblems."""
+    return 8 * ((room + 2 * width) * d + 6 * min(room + width, d) ** 2)
+
+
+def room_within(memory: float, width: int, d: int) -> int:
+    """The rows of a basis that fits: three blocks at least, and no more than keeps steps cheap."""
+    sizes = [min(blocks * width, d) for blocks in range(max(4, min(24, 1024 // width)), 2, -1)]
+    return next((room for room in sizes if footprint(width, room, d) <= memory), sizes[-1])
+
+
+@dataclass(frozen=True)
+class Ritz:
+    """The best approximations within a basis. It lasts until the next step."""
+
+    values: np.ndarray  # (m,) descending; each is at most the true value
+    excess: np.ndarray  # (m,) how much more the true value may be
+    noise: float  # the absolute error that rounding adds
+    mixing: np.ndarray  # (m, m) from the basis to the Ritz vectors
+    basis: np.ndarray  # (m, d)
+
+    def vectors(self, count: int) -> np.ndarray:
+        return self.mixing[:count] @ self.basis
+
+
+def steps(
+    operator: Operator, start: np.ndarray, room: int, trace: float, rng: np.random.Generator
+) -> Iterator[Ritz]:
+    """Iterate from a block of rows, which is overwritten, in a basis of at most `room` rows."""
+    width, d = start.shape
+    room = min(room, d)
+    basis, reduced = np.empty((room, d)), np.zeros((room, room))  # Q, and Q A Qᵀ
+    block, m, noise = start, 0, 0.0
+    del start
+    while True:
+        if m + len(block) > d:  # what is left of the space is narrower than a block
+            block = block[: d - m]
+            block[:] = 0
+        orthonormalize(block, basis[:m], rng)
+        new = slice(m, m + len(block))
+        m, basis[new] = new.stop, block
+        del block
+        block = operator(basis[new])
+        reduced[new, :m] = deflate(block, basis[:m])
+        # The reduced matrix would be symmetric but for rounding, which is thus measured.
+        noise = max(noise, abs(reduced[new, new] - reduced[new, new].T).max())
+        values, vectors = np.linalg.eigh(reduced[:m, :m])
+        values, mixing = values[::-1], vectors.T[::-1]
+        # The residual of Ritz vector i is mixing[i, new] @ block.
+        lengths, directions = np.linalg.eigh(block @ block.T)
+        coupling = mixing[:, new] @ (directions * np.sqrt(np.maximum(lengths, 0)))
+        excess = np.zeros(m) if m == d else _excess(values, coupling, width, trace)
+        yield Ritz(values, excess, max(noise, rounding(d) * values[0]), mixing, basis[:m])
+        if m == d:
+            return
+        if m + width > room and room < d:
+            m = max(width, min(room - 2 * width, room // 2))
+            rotate(basis[: new.stop], mixing[:m])
+            reduced[:m, :m] = np.diag(values[:m])
+
+
+def _excess(values: np.ndarray, coupling: np.ndarray, width: int, trace: float) -> np.ndarray:
+    """How far above each Ritz value the true one may lie.
+
+    In the Ritz vectors and their complement, A = [[Θ, C], [Cᵀ, B]]. If B ≤ β I, the eigenvalues
+    of [[Θ, C], [Cᵀ, β I]] bound those of A from above, clusters included. β is not known: a
+    block finds the leading `width` directions first, so the last of them, plus its residual,
+    stands in for it. The variance not yet accounted for is a sure bound.
+    """
+    unseen = max(trace - values.sum(), 0) + 1e-6 * trace
+    beta = min(values[width - 1] + np.linalg.norm(coupling[width - 1]), unseen)
+    bordered = np.block(
+        [[np.diag(values), coupling], [coupling.T, beta * np.eye(coupling.shape[1])]]
+    )
+    return np.maximum(np.linalg.eigvalsh(bordered)[::-1][: len(values)] - values, 0)
+
+
+@dataclass(frozen=True)
+class Search:
+    """Iterates until the wanted values are within `tol`, or as near as rounding lets them be."""
+
+    wanted: int | float
+    most: int  # components that there can be
+    trace: float
+    tol: float
+    memory: float  # for the basis and its blocks
+    rng: np.random.Generator
+
+    def run(
+        self, operator: Operator, start: np.ndarray, most_steps: int, fussy: bool = False
+    ) -> tuple[Eigenpairs, np.ndarray | None]:
+        """The pairs and, unless they have converged, a block from which to go on.
+
+        If `fussy`, it stops as soon as the operator's rounding shows itself too coarse for `tol`.
+        """
+        width, d = start.shape
+        iteration = steps(operator, start, room_within(self.memory, width, d), self.trace, self.rng)
+        for taken, ritz in enumerate(iteration, 1):
+            k, enough = self._count(ritz, width)
+            values, excess = ritz.values[:k], ritz.excess[:k]
+            # One block alone says too little about what lies outside it.
+            informed = taken > 1 or len(ritz.values) == d
+            coarse = fussy and ritz.noise > self.tol / 4 * (values[-1] + excess[-1])
+            slack = self.tol * values - ritz.noise if enough else values / 4
+            settled = informed and not coarse and all(excess <= np.maximum(slack, ritz.noise / 4))
+            if settled or (coarse and informed) or taken >= most_steps:
+                break
+        if settled and not enough:
+            wider = np.zeros((block_width(self._guess(ritz, width), d), d))
+            wider[:width] = ritz.vectors(width)
+            del ritz, iteration, start
+            return self.run(operator, wider, max(most_steps - taken, 2), fussy)
+        values = np.where(values > 4 * ritz.noise, values, 0.0)
+        errors = relative(excess + ritz.noise, values)
+        block = ritz.vectors(k if settled else width)
+        return Eigenpairs(values, block[:k], errors), None if settled else block
+
+    def _count(self, ritz: Ritz, width: int) -> tuple[int, bool]:
+        """The components to converge, and whether they are all that is wanted."""
+        if isinstance(self.wanted, int):
+            return self.wanted, True
+        within = min(width if width == ritz.basis.shape[1] else width * 4 // 5, self.most)
+        k = count_for_fraction(self.wanted, ritz.values[:within], self.trace)
+        return k or within, k is not None or within == self.most
+
+    def _guess(self, ritz: Ritz, width: int) -> int:
+        """The count at which a fraction that this block cannot reach may be reached."""
+        # No later component adds more than the last of this block.
+        lacking = self.wanted * self.trace - ritz.values[:width].sum()
+        fewest = width + lacking / max(ritz.values[width - 1], ritz.noise)
+        seen = count_for_fraction(float(self.wanted), ritz.values, self.trace)
+        return int(min(max(seen or fewest, width), self.most))
