@@ -1,6 +1,7 @@
 """Everything that streampca writes: staged beside its place, and named only when whole."""
 
-from .record import Record, check_record_target, read_record, record_kind, write_record
+from .record import check_record_target, read_record, record_kind, write_record
+from .record_format import Record
 from .stage import check_replaceable, replacing
 from .staged import check_target, staged, staged_together
 from .target import Layout, StagedSink, Target

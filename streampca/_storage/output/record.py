@@ -13,7 +13,7 @@ from .stage import check_writable, claimed, publish
 from .target import PathLike, foreign, is_vacant, resolve, shown, taken
 from .zarr_folder import Folder, is_zarr, storing
 
-__all__ = ["Record", "check_record_target", "read_record", "record_kind", "write_record"]
+_UNFINISHED = "unfinished"  # the kind of a store while it is uploaded
 
 
 def write_record(path: PathLike, record: Record, overwrite: bool) -> None:
@@ -39,8 +39,8 @@ def _upload(draft: Path, folder: Folder) -> None:
     if draft.is_file():
         folder.fs.put_file(str(draft), folder.path())
         return
-    # The root says "unfinished" meanwhile, which no reader takes and the next job may replace.
-    root = {"zarr_format": 3, "node_type": "group", "attributes": {KIND: "unfinished"}}
+    # No reader takes a store with this root, and the next job may replace it.
+    root = {"zarr_format": 3, "node_type": "group", "attributes": {KIND: _UNFINISHED}}
     folder.write("zarr.json", json.dumps(root).encode())
     for key in folder.files().keys() - {"zarr.json"}:
         folder.fs.rm_file(folder.path(key))
@@ -57,7 +57,7 @@ def check_record_target(path: PathLike, overwrite: bool) -> None:
         if is_vacant(place) if isinstance(place, Path) else not Folder(place).members():
             return
     kind = record_kind(place)
-    if kind == "unfinished":
+    if kind == _UNFINISHED:
         return
     if kind not in ("model", "moments"):
         raise foreign(place, "not a model or moments file, and may hold other data")
