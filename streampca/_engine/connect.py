@@ -36,9 +36,12 @@ def connect(scheduler: str, workers: int | None, memory: str | int | None) -> It
     `workers` and `memory` size a local cluster. The job itself needs them too, with any cluster.
     """
     resources = Resources(memory, workers)
-    with stop_on_sigterm(), _quiet():
-        with _local(resources) if scheduler == "local" else _join(scheduler) as client:
-            yield client
+    with (
+        stop_on_sigterm(),
+        _quiet(),
+        _local(resources) if scheduler == "local" else _join(scheduler) as client,
+    ):
+        yield client
 
 
 @contextmanager
@@ -84,14 +87,7 @@ async def _submit(cluster: Any, count: int) -> None:
 
 @contextmanager
 def _local(resources: Resources) -> Iterator[Any]:
-    from distributed import Client, LocalCluster, WorkerPlugin
-
-    class Deaf(WorkerPlugin):
-        """A signal reaches the whole process group. Workers stay, to stop in good order."""
-
-        def setup(self, worker: Any) -> None:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.SIG_IGN)
+    from distributed import Client, LocalCluster
 
     with (
         LocalCluster(
@@ -99,13 +95,22 @@ def _local(resources: Resources) -> Iterator[Any]:
             threads_per_worker=1,
             memory_limit=0,  # the plan keeps the workers of this machine within the budget
             silence_logs=logging.CRITICAL,
-            plugins=[Deaf()],
+            preload=[__name__],
             scheduler_kwargs={"dashboard": False},
             **_LOOPBACK,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def dask_setup(worker: Any) -> None:
+    """Dask calls this in each local worker.
+
+    A signal reaches the whole process group. The workers outlast it, to be stopped in good order.
+    """
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _join(scheduler: str) -> Any:
