@@ -118,58 +118,63 @@ class Source:
 
     def __getitem__(self, key: Any) -> Any:
         axes = self._matrix.axes
-        wanted, key = _split(key, self.shape, axes.sample_axes)
-        numbers = np.ravel_multi_index(np.ix_(*wanted), axes.sample_shape).ravel()
-        held = self._samples(numbers).reshape(*map(len, wanted), *axes.feature_shape)
-        result = held.transpose(np.argsort(axes.sample_axes + axes.feature_axes))[key]
-        # A part must not keep alive all that was read for it.
-        return result.copy() if result.size < held.size else result
-
-    def _samples(self, numbers: np.ndarray) -> np.ndarray:
-        """The samples with these ascending numbers; those within a block are read together."""
-        matrix, features = self._matrix, slice(0, self.n_features)
-        out = np.empty((len(numbers), self.n_features), self.dtype)
-        length = max(1, _BLOCK // max(1, out[:1].nbytes))
-        done = 0
-        with Workspace() as workspace:
-            while done < len(numbers) and out.size:
-                start = int(numbers[done])
-                end = int(np.searchsorted(numbers, matrix.block_end(SAMPLES, start, length)))
-                block = matrix.read(slice(start, int(numbers[end - 1]) + 1), features, workspace)
-                if end - done < block.shape[0]:
-                    block = block[numbers[done:end] - start]
-                out[done:end] = block if matrix.nonzeros is None else block.toarray()
-                done = end
-        return out
+        wanted, key = _split(key, self.shape)
+        order = axes.sample_axes + axes.feature_axes
+        held = np.empty([len(wanted[axis]) for axis in order], self.dtype)
+        if held.size:
+            samples = _flat([wanted[axis] for axis in axes.sample_axes], axes.sample_shape)
+            features = _flat([wanted[axis] for axis in axes.feature_axes], axes.feature_shape)
+            _gather(self._matrix, samples, features, held.reshape(len(samples), len(features)))
+        result = held.transpose(np.argsort(order))[key]
+        if result.base is held and (result.shape, result.strides) == (held.shape, held.strides):
+            return held
+        return result if result.base is None else result.copy()
 
 
-def _split(
-    key: Any, shape: tuple[int, ...], sample_axes: tuple[int, ...]
-) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-    """The positions that a key needs on each sample axis, and the key to use on just those."""
+def _gather(matrix: Matrix, samples: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
+    """Read at these ascending indices. Samples that lie within a block are read together."""
+    cover = slice(int(features[0]), int(features[-1]) + 1)
+    length = max(1, _BLOCK // ((cover.stop - cover.start) * out.itemsize))
+    done = 0
+    with Workspace() as workspace:
+        while done < len(samples):
+            start = int(samples[done])
+            end = int(np.searchsorted(samples, matrix.block_end(SAMPLES, start, length)))
+            block = matrix.read(slice(start, int(samples[end - 1]) + 1), cover, workspace)
+            if end - done < block.shape[0]:
+                block = block[samples[done:end] - start]
+            if len(features) < block.shape[1]:
+                block = block[:, features - cover.start]
+            out[done:end] = block if matrix.nonzeros is None else block.toarray()
+            done = end
+
+
+def _flat(positions: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    return np.ravel(np.ravel_multi_index(np.ix_(*positions), shape) if shape else 0)
+
+
+def _split(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[Any, ...]]:
+    """The positions that a key needs on each axis, and the key to use on just those."""
     items = list(_plain_items(key, shape))
-    wanted, axis = [], 0
-    for at, item in enumerate(items):
-        if item is None or item is ...:
-            continue
-        if axis in sample_axes and isinstance(item, slice):
-            positions = range(shape[axis])[item]
-            order = slice(None, None, 1 if positions.step > 0 else -1)
-            wanted.append(np.arange(positions.start, positions.stop, positions.step)[order])
-            items[at] = order
-        elif axis in sample_axes:
-            if ((item < -shape[axis]) | (item >= shape[axis])).any():
-                raise IndexError(f"index {item} is outside axis {axis}, of length {shape[axis]}")
-            needed, places = np.unique(item.astype(np.intp) % shape[axis], return_inverse=True)
-            wanted.append(needed)
+    indexing = [at for at, item in enumerate(items) if item is not None and item is not ...]
+    wanted = []
+    for axis, (at, length) in enumerate(zip(indexing, shape, strict=True)):
+        if isinstance(item := items[at], slice):
+            positions = range(length)[item]
+            items[at] = slice(None, None, 1 if positions.step > 0 else -1)
+            wanted.append(np.arange(positions.start, positions.stop, positions.step)[items[at]])
+        else:
+            if (outside := item[(item < -length) | (item >= length)]).size:
+                raise IndexError(f"index {outside[0]} is outside axis {axis}, of length {length}")
+            needed, places = np.unique(item % length, return_inverse=True)
             items[at] = places.reshape(item.shape)[()]
-        axis += 1
+            wanted.append(needed)
     return wanted, tuple(items)
 
 
 def _plain_items(key: Any, shape: tuple[int, ...]) -> Iterator[Any]:
     """A slice or an array of integers for each axis, with any `None` and `...` left in place."""
-    items = [
+    items: list[Any] = [
         item if item is None or item is ... or isinstance(item, slice) else np.asarray(item)
         for item in (key if isinstance(key, tuple) else (key,))
     ]

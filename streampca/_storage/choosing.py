@@ -43,7 +43,8 @@ def choose(tree: Tree, dataset: str | None, within: str = "") -> Node:
     if not name and cells.is_anndata(tree):
         if tree.node("X"):
             return choose(tree, "X")
-        raise InputError(f"{tree.file.name} is an AnnData file with no X. {_offer(tree, start)}")
+        others = _offer(tree, start) if any(_arrays(tree, start)) else "It has no other matrix."
+        raise InputError(f"{tree.file.name} is an AnnData file with no X. {others}")
     nodes = list(_arrays(tree, start))
     plausible = _plausible(tree, nodes)
     if len(plausible) == 1:
@@ -51,7 +52,8 @@ def choose(tree: Tree, dataset: str | None, within: str = "") -> Node:
     place = tree.file.label(name)
     if not plausible:
         raise InputError(f"{place} holds no matrix of real numbers. {_offer(tree, start)}")
-    listed = _listing(tree, [node for node in nodes if node.name in plausible])
+    names = set(plausible)
+    listed = _listing(tree, [node for node in nodes if node.name in names])
     raise InputError(
         f"{place} holds several arrays that could be the data: {listed}. "
         f'Choose one, as in `dataset="{plausible[0]}"`.'
@@ -72,7 +74,7 @@ def _arrays(tree: Tree, node: Node, kinds: str = "biufc") -> Iterator[Node]:
 
 
 def _plausible(tree: Tree, nodes: Sequence[Node]) -> list[str]:
-    names = [node.name for node in nodes]
+    names = {node.name for node in nodes}
     if "X" in names and cells.is_anndata(tree):
         return ["X"]
     if is_loom(tree) and "matrix" in names:
@@ -85,6 +87,7 @@ def _plausible(tree: Tree, nodes: Sequence[Node]) -> list[str]:
     inputs = [node.name for node in nodes if "streampca_kind" not in node.attrs]
     outputs = [node.name for node in nodes if "streampca_kind" in node.attrs]
     matrices = [name for name in inputs if sum(length != 1 for length in shapes[name]) > 1]
+    matrices = [name for name in matrices if any(shapes[name])]  # MATLAB's []
     longer = [name for name in inputs if prod(shapes[name]) > 1]
     rows = [name for name in longer if len(shapes[name]) > 1]
     return matrices or outputs or rows or longer or inputs

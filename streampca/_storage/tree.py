@@ -23,6 +23,7 @@ class Node:
     chunks: tuple[int, ...] | None = None
     compression: str | None = None
     dims: tuple[str, ...] | None = None
+    fault: str = ""  # why the library cannot open it
 
     @property
     def parent(self) -> str:

@@ -9,10 +9,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
-from .._errors import InputError
+from .._axes import Axes
 from .._protocols import FEATURES, SAMPLES, Block, Matrix
 from .._workspace import Workspace
+from .joined_axes import joined_axes
 
 _SLAB = 2**24
 
@@ -21,7 +21,7 @@ class View(Matrix):
     """Like another matrix in all that a subclass leaves alone."""
 
     def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
+        self.matrix, self.depth = matrix, _depth([matrix])
         self.name, self.axes, self.dtype = matrix.name, matrix.axes, matrix.dtype
         self.chunks, self.compressed = matrix.chunks, matrix.compressed
         self.nonzeros, self.resident = matrix.nonzeros, matrix.resident
@@ -71,7 +71,7 @@ class Selected(View):
         if (np.diff(indices) == 1).all():
             return self.matrix.read(samples, cover, workspace)
         shape = samples.stop - samples.start, len(indices)
-        block = workspace.buffer(("selected", id(self)), shape, self.dtype)
+        block = workspace.buffer(("view", self.depth), shape, self.dtype)
         for slab in self._slabs(samples):
             out = block[slab.start - samples.start : slab.stop - samples.start]
             # With the default mode, `take` fills a copy of `out` first.
@@ -115,8 +115,8 @@ class Joined(Matrix):
     """The samples of each part in turn. It is sparse if they all are."""
 
     def __init__(self, parts: Sequence[Matrix]) -> None:
-        self.parts = tuple(parts)
-        self.axes = _joined_axes(parts)
+        self.parts, self.depth = tuple(parts), _depth(parts)
+        self.axes = joined_axes(parts)
         self.starts = [0, *accumulate(part.shape[SAMPLES] for part in parts)]
         filled = [part for part in parts if part.shape[SAMPLES]] or parts
         self.name = f"{parts[0].name} and {len(parts) - 1:,} more"
@@ -152,7 +152,7 @@ class Joined(Matrix):
             part, rows, _ = pieces[0]
             if part.dtype == self.dtype and part.nonzeros is None:
                 return part.read(rows, features, workspace)
-        block = workspace.buffer(("joined", id(self)), shape, self.dtype)
+        block = workspace.buffer(("view", self.depth), shape, self.dtype)
         for part, rows, place in pieces:
             piece = part.read(rows, features, workspace)
             block[place] = piece if part.nonzeros is None else piece.toarray()
@@ -193,6 +193,11 @@ class Joined(Matrix):
             start = stop
 
 
+def _depth(inner: Sequence[Matrix]) -> int:
+    """Keys a view's buffer, which those beside it may share and those within it may not."""
+    return 1 + max(getattr(matrix, "depth", 0) for matrix in inner)
+
+
 def _selected_axes(axes: Axes, indices: np.ndarray) -> Axes:
     """The features become one last axis, which keeps its name if they were one before."""
     names = axes.feature_names and tuple(axes.feature_names[index] for index in indices)
@@ -206,51 +211,3 @@ def _selected_axes(axes: Axes, indices: np.ndarray) -> Axes:
             coords[last] = replace(axes.coords[last], values=axes.coords[last].values[indices])
     leading = tuple(range(len(axes.sample_axes)))
     return Axes((*axes.sample_shape, len(indices)), leading, dims, coords, names)
-
-
-def _joined_axes(parts: Sequence[Matrix]) -> Axes:
-    """The first sample axis grows; all else must agree."""
-    first = next((part for part in parts if part.shape[SAMPLES]), parts[0])
-    axes, axis = first.axes, first.axes.sample_axes[0]
-    filled = [part for part in parts if part.shape[SAMPLES]]
-    named = next((part for part in filled if part.axes.feature_names), first)
-    for part in filled:
-        _check_alike(part, first, named)
-    length = sum(part.axes.sample_shape[0] for part in filled)
-    coords = dict(axes.coords)
-    if axes.dims and (start := coords.pop(dim := axes.dims[axis], None)):
-        pieces = [piece for part in filled if (piece := part.axes.coords.get(dim))]
-        kinds = {(piece.values.dtype.kind == "U", piece.attrs.get("units")) for piece in pieces}
-        if len(pieces) == len(filled) and len(kinds) == 1:  # times may count from other dates
-            coords[dim] = Coordinate(np.concatenate([p.values for p in pieces]), start.attrs)
-    shape = (*axes.shape[:axis], length, *axes.shape[axis + 1 :])
-    return replace(axes, shape=shape, coords=coords, feature_names=named.axes.feature_names)
-
-
-def _check_alike(part: Matrix, first: Matrix, named: Matrix) -> None:
-    ours, theirs = part.axes, first.axes
-    if (ours.sample_shape[1:], ours.feature_shape) != (
-        theirs.sample_shape[1:],
-        theirs.feature_shape,
-    ):
-        raise InputError(
-            f"{part.name} has the shape {ours.shape} ({part.shape[FEATURES]:,} features), but "
-            f"{first.name} has {theirs.shape} ({first.shape[FEATURES]:,} features). Files that are "
-            "joined may differ only in their number of samples."
-        )
-    names, expected = ours.feature_names, named.axes.feature_names
-    if names and expected and names != expected:
-        at = next(at for at, name in enumerate(names) if name != expected[at])
-        raise InputError(
-            f"Feature {at} is {names[at]!r} in {part.name}, but {expected[at]!r} in {named.name}. "
-            "Files that are joined need the same features in the same order."
-        )
-    for dim in (theirs.dims[axis] for axis in theirs.feature_axes) if theirs.dims else ():
-        if dim in ours.coords and dim in theirs.coords:
-            here, there = ours.coords[dim].values, theirs.coords[dim].values
-            numbers = here.shape == there.shape and "U" not in (here.dtype.kind, there.dtype.kind)
-            if numbers and not np.allclose(here, there, rtol=1e-4, equal_nan=True):
-                raise InputError(
-                    f"The coordinate {dim!r} of {part.name} differs from that of {first.name}. "
-                    "Files that are joined need the same grid."
-                )

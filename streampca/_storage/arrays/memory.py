@@ -12,6 +12,7 @@ import numpy as np
 from ..._axes import Axes, Region
 from ..._protocols import Matrix
 from ..._workspace import Workspace
+from ..files import faults
 from .array import Array
 
 T = TypeVar("T")
@@ -61,7 +62,7 @@ class Copied(Array):
 
     def stamp(self) -> str:
         if shared_map(self.values):
-            return checksum(self.values[:1]) + checksum(self.values[-1:])
+            return sampled_stamp(self)
         return checksum(np.ma.getdata(self.values)) + checksum(np.ma.getmask(self.values))
 
 
@@ -79,13 +80,7 @@ class Foreign(Array):
         return 3 * size  # its result, and a guess at what decoding that takes
 
     def stamp(self) -> str:
-        """Nothing is known of its storage, so its corners must stand for it."""
-        corners = [
-            (slice(0, 8),) * len(self.shape),
-            tuple(slice(max(n - 8, 0), n) for n in self.shape),
-        ]
-        with _FOREIGN:
-            return "".join(checksum(realised(self.values[corner])) for corner in corners)
+        return sampled_stamp(self)
 
 
 class Once(Generic[T]):
@@ -141,7 +136,19 @@ def shared_map(values: np.ndarray) -> tuple[np.memmap, mmap.mmap] | None:
 def checksum(values: Any) -> str:
     """Memory has no modification time, and a checksum runs at the speed of a copy."""
     values, total = np.asarray(values), 0
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    for piece in np.nditer(values, flags, [["readonly", "contig"]], buffersize=2**16):
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"], ["readonly", "contig"]
+    for piece in np.nditer(values, *flags, buffersize=2**16):
         total = deflate.crc32(piece, total)
     return f"{values.shape}{total:08x}"
+
+
+def sampled_stamp(array: Array) -> str:
+    """Where nothing is known of the storage, a few small boxes along a diagonal stand for it."""
+    sides = tuple(min(length, 8) for length in array.shape)
+    boxes = np.zeros((5, *sides), array.dtype)
+    with Workspace() as workspace, faults(array.name):
+        for at, box in enumerate(boxes if boxes.size else ()):
+            starts = ((n - side) * at // 4 for n, side in zip(array.shape, sides, strict=True))
+            region = (slice(start, start + side) for start, side in zip(starts, sides, strict=True))
+            array.fill(tuple(region), box, workspace)
+    return f"{array.shape}{checksum(boxes)}"

@@ -1,8 +1,12 @@
 """Single-cell files: AnnData, old and new, and 10x Genomics' Cell Ranger."""
 
+from typing import Any
+
 import numpy as np
 
 from ..tree import Node, Tree, decoded
+
+_MISSING: dict[str, Any] = {"b": False, "U": "NA"}
 
 
 def is_anndata(tree: Tree) -> bool:
@@ -45,7 +49,7 @@ def column(tree: Tree, name: str) -> np.ndarray | None:
     values, mask = column(tree, f"{name}/values"), column(tree, f"{name}/mask")
     if values is None or mask is None or not mask.any():
         return values
-    return np.where(mask, {"b": False, "U": "NA"}.get(values.dtype.kind, np.nan), values)
+    return np.where(mask, _MISSING.get(values.dtype.kind, np.nan), values)
 
 
 def _spelled(tree: Tree, codes: np.ndarray, categories: Node | None) -> np.ndarray:

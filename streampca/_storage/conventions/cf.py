@@ -49,6 +49,8 @@ def data_variables(nodes: Sequence[Node], root: Node) -> list[Node]:
             node.base in pointed
             or node.dims == (node.base,)
             or node.base.endswith(("_bnds", "_bounds"))
+            or node.text("standard_name") in ("latitude", "longitude")
+            or node.text("units") in ("degrees_north", "degrees_east")
         )
     ]
 
@@ -59,13 +61,10 @@ def coordinates(tree: Tree, node: Node) -> dict[str, Coordinate]:
         group = node.parent
         while not (stored := tree.member(group, dim)) and group:
             group = posixpath.dirname(group)
-        if not stored or is_dimension(stored) or "fault" in stored.attrs:
+        if not stored or is_dimension(stored) or length > LONGEST_COORDINATE:
             continue
-        if (
-            stored.shape[:1] == (length,)
-            and length <= LONGEST_COORDINATE
-            and len(stored.shape) <= 1 + (stored.dtype == "S1")
-        ):
+        characters = stored.shape[1:2] if stored.dtype == "S1" else ()  # classic NetCDF's text
+        if stored.shape == (length, *characters):
             values = decoded(tree.values(stored))
             if values.dtype.kind in "biufU" and values.ndim == 1:
                 attrs = {k: v for k, v in plain_attrs(stored.attrs).items() if k not in _POINTERS}
@@ -115,9 +114,9 @@ class Decoded(View):
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         stored = self.matrix.read(samples, features, workspace).view(self.stored)
         missing = workspace.buffer("fills", stored.shape, bool)
-        if self.dtype == self.stored and (self.scale, self.offset) == (1, 0):
-            if not any(np.equal(stored, fill, out=missing).any() for fill in self.fills):
-                return stored
+        as_stored = self.dtype == self.stored and (self.scale, self.offset) == (1, 0)
+        if as_stored and not any(np.equal(stored, fill, out=missing).any() for fill in self.fills):
+            return stored
         block = workspace.buffer("decoded block", stored.shape, self.dtype)
         block[...] = stored
         for fill in self.fills:

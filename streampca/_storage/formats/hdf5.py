@@ -1,10 +1,12 @@
 """HDF5, and with it NetCDF-4, AnnData, NeXus and the like."""
 
+import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -45,12 +47,11 @@ class Hdf5Tree(Tree):
     def array(self, node: Node) -> Array:
         dataset, name = self._opened[node.name], self.file.label(node.name)
         load_filters(dataset, name)
-        on_disk = self.file.remote or self._opened.driver in ("sec2", "stdio", "direct")
         array = Hdf5Array(
             name=name,
             shape=dataset.shape,
             dtype=np.dtype(dataset.dtype.str),  # without h5py's metadata
-            file=self.file if on_disk else None,
+            file=self.file if not self._live or _has_path(self._opened) else None,
             dataset=node.name,
             chunks=dataset.chunks,
             compressed=bool(filters(dataset)),
@@ -61,18 +62,19 @@ class Hdf5Tree(Tree):
             return self._virtual(array, dataset)
         if dataset.external:
             folder, paths = external_files(dataset, name)
-            return replace(array, external_folder=folder, linked=tuple(map(File.at, paths)))
+            return replace(array, external_folder=folder, linked=tuple(map(_sized, paths)))
         if dataset.file != self._opened:
-            array = replace(array, linked=(_holder(dataset),))
+            array = replace(array, linked=(_sized(dataset.file.filename),))
         return replace(array, doubts=_unwritten(dataset, name))
 
     def _virtual(self, array: Hdf5Array, dataset: h5py.Dataset) -> Array:
         if self.file.remote:
             raise InputError(f"{array.name} is a virtual dataset. Download it with its sources.")
-        linked, doubts = [], []
+        linked = []
+        doubts: list[str] = []
         for source in virtual_sources(dataset, array.name):
-            linked += [_holder(source)] * (source.file != self._opened)
-            doubts += _unwritten(source, f"{_holder(source).name}:{source.name}")
+            linked += [_sized(source.file.filename)] * (source.file != self._opened)
+            doubts += _unwritten(source, f"{source.file.filename}:{source.name}")
             if source.chunks and filters(source) and source.ndim <= dataset.ndim:
                 chunks = (1,) * (dataset.ndim - source.ndim) + source.chunks
                 array = replace(array, chunks=chunks, compressed=True)
@@ -116,8 +118,15 @@ def live_tree(item: h5py.HLObject) -> tuple[Tree, str]:
     return Hdf5Tree(File.at(item.file.filename), item.file, live=True), item.name.strip("/")
 
 
-def _holder(dataset: h5py.Dataset) -> File:
-    return File.at(dataset.file.filename)
+def _has_path(opened: h5py.File) -> bool:
+    """Not so a file in memory, one since deleted, or one named from another folder."""
+    if opened.driver != "sec2" or not (path := Path(opened.filename)).is_file():
+        return False
+    return os.path.samestat(path.stat(), os.fstat(opened.id.get_vfd_handle()))
+
+
+def _sized(path: str | Path) -> tuple[File, int]:
+    return File.at(path), Path(path).stat().st_size
 
 
 def _attrs(item: h5py.HLObject) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from math import prod
+from pathlib import Path
 from typing import IO, Any
 
 import deflate
@@ -19,6 +20,7 @@ from ..._workspace import Workspace
 from ..arrays import strided
 from ..arrays.array import Array
 from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
+from ..arrays.memory import sampled_stamp
 from ..files import File, faults, truncated
 from .hdf5_file import CACHE, filters, load_filters, open_hdf5
 
@@ -30,10 +32,9 @@ _LIBRARY = 6 * CACHE  # its caches, and its records of the chunks in one request
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Hdf5Array(Array):
     live: h5py.File | None = None  # the caller's own open file
-    ours: bool = False
-    linked: tuple[File, ...] = ()  # other files that hold its values
+    ours: bool = False  # whether a writer that holds the file is the caller
+    linked: tuple[tuple[File, int], ...] = ()  # other files that hold its values, with their sizes
     external_folder: str = ""
-    virtual: bool = False
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         readers = workspace.opened(("hdf5", self.file, id(self.live)), self._open)
@@ -50,16 +51,13 @@ class Hdf5Array(Array):
         return _LIBRARY + staged + strided.scratch(remote=remote, size=size)
 
     def stamp(self) -> str:
+        if not self.file:
+            return sampled_stamp(self)
         if self.live and self.live.mode != "r":
             self.live.flush()
-        if not self.file:
-            assert self.live
-            return f"{self.name}{self.shape}{self.live.id.get_filesize()}"
-        return "+".join(file.stamp() for file in (self.file, *self.linked))
+        return "+".join(file.stamp() for file in (self.file, *(file for file, _ in self.linked)))
 
     def __getstate__(self) -> dict[str, Any]:
-        if not self.file:
-            raise InputError(f"{self.name} has no path, so other processes cannot read it.")
         return {**vars(self), "live": None}
 
     @contextmanager
@@ -70,7 +68,9 @@ class Hdf5Array(Array):
             elif self.file:
                 yield _Readers(stack.enter_context(open_hdf5(self.file, ours=self.ours)), stack)
             else:
-                raise InputError(f"{self.name} was in a file that has been closed.")
+                raise InputError(
+                    f"{self.name} is in a file that has no path, and is not open here."
+                )
 
 
 @dataclass
@@ -111,7 +111,6 @@ class _Reader:
             path = array.file.path if holder == file else holder.filename
             self.stream = stack.enter_context(File.at(path).open())
             self.size = os.fstat(self.stream.fileno()).st_size
-        self.linked = [linked.stamp() for linked in array.linked]
         # An HDF5 type may have padding bits or an odd exponent, which only the library converts.
         plain = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
         self.offset = None
@@ -149,11 +148,10 @@ class _Reader:
         """The library reads zeros past the end of a file, and fill for a source that is gone."""
         if self.stream and (size := os.fstat(self.stream.fileno()).st_size) < self.size:
             raise truncated(self.array.name, size, self.size)
-        for file, stamp in zip(self.array.linked, self.linked, strict=True):
-            if not file.exists() or file.stamp() != stamp:
-                raise InputError(
-                    f"{file.name}, which holds {self.array.name}, changed while it was read."
-                )
+        for file, needed in self.array.linked:
+            with faults(name := f"{file.name}, which holds {self.array.name},"):
+                if (size := Path(file.path).stat().st_size) < needed:
+                    raise truncated(name, size, needed)
 
     def _library_read(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         if out.flags.c_contiguous:

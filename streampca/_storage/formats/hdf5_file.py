@@ -79,7 +79,7 @@ def virtual_sources(dataset: h5py.Dataset, name: str) -> Iterator[h5py.Dataset]:
             continue
         base = Path(path).name if Path(path).is_absolute() else path
         prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here.parent))
-        folders = [*filter(None, prefixes.split(":")), here.parent, Path()]
+        folders = [*map(Path, filter(None, prefixes.split(":"))), here.parent, Path()]
         tried = [Path(path)] * (base != path) + [Path(folder, base) for folder in folders]
         found = next((each for each in tried if each.is_file()), None)
         with ExitStack() as stack:

@@ -3,7 +3,6 @@
 import base64
 import os
 import posixpath
-import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +20,10 @@ from ..arrays.array import Array
 from ..arrays.chunks import chunk_count
 from ..files import File
 from ..tree import Node, Tree
-from .zarr_array import METADATA, ZarrArray, open_store
+from .zarr_array import ZarrArray, open_array, open_store
+from .zarr_chunks import local_chunks
+
+_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 
 
 class ZarrTree(Tree):
@@ -34,6 +36,8 @@ class ZarrTree(Tree):
         self._items: dict[str, Any] = {}
 
     def node(self, name: str) -> Node | None:
+        if name and isinstance(self._item(""), zarr.Array):
+            return None
         item = self._item(name)
         if item is None:  # some writers give a group no metadata
             return Node(name) if not name or self.children(name) else None
@@ -55,7 +59,9 @@ class ZarrTree(Tree):
         if not self._store.supports_listing:
             return []
         names = _collected(self._store.list_dir(folder))
-        return sorted({each for each in names if each not in METADATA and not each.startswith(".")})
+        return sorted(
+            {each for each in names if each not in _METADATA and not each.startswith(".")}
+        )
 
     def values(self, node: Node) -> np.ndarray:
         return np.asarray(self._array(node)[...])
@@ -72,14 +78,14 @@ class ZarrTree(Tree):
             compressed=node.compression is not None,
             key=item.path,
             live=item if self._live else None,
-            shards=item.shards,
+            local=local_chunks(item) is not None,
         )
         if "streampca_kind" in node.attrs or not self._store.supports_listing:
             return array
         # Chunks that hold only the fill value are not stored either, so this is only a doubt.
         total = chunk_count(item.shape, item.shards or item.chunks)
         keys = _collected(self._store.list_prefix(item.path + "/" if item.path else ""))
-        missing = total - sum(posixpath.basename(key) not in METADATA for key in keys)
+        missing = total - sum(posixpath.basename(key) not in _METADATA for key in keys)
         doubt = (
             f"{missing:,} of the {total:,} chunks of {array.name} are not stored, and read as "
             f"{item.fill_value or 0}. Either they hold only that value or they were never written."
@@ -90,11 +96,9 @@ class ZarrTree(Tree):
         return posixpath.join(self._prefix, name).strip("/")
 
     def _array(self, node: Node) -> Any:
-        if isinstance(item := self._item(node.name), Node):
-            raise InputError(
-                f"Zarr cannot read {self.file.label(node.name)}: {item.attrs['fault']}."
-            )
-        return item
+        if node.fault:
+            raise InputError(f"{self.file.label(node.name)} cannot be read: {node.fault}.")
+        return self._item(node.name)
 
     def _item(self, name: str) -> Any:
         if name not in self._items:
@@ -102,21 +106,21 @@ class ZarrTree(Tree):
         return self._items[name]
 
     def _open(self, name: str) -> Any:
-        where = {"store": self._store, "path": self._path(name), "mode": "r"}
-        with warnings.catch_warnings(action="ignore"):  # about what other libraries may not read
-            try:
-                return zarr.open_array(**where)
-            except NotADirectoryError:
-                return None
-            except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
-                pass
-            except (ValueError, TypeError, KeyError) as error:
-                # Such as an array of pickles, which must not keep its neighbours from being read.
-                return Node(name, {"fault": str(error)}, dtype=np.dtype(object))
-            try:
-                return zarr.open_group(**where, use_consolidated=False)
-            except FileNotFoundError:
-                return None
+        try:
+            return open_array(self._store, self._path(name))
+        except NotADirectoryError:
+            return None
+        except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
+            pass
+        except (ValueError, TypeError, KeyError) as error:
+            # One odd array must not keep its neighbours from being read.
+            return Node(name, dtype=np.dtype(object), fault=str(error))
+        try:
+            return zarr.open_group(
+                self._store, path=self._path(name), mode="r", use_consolidated=False
+            )
+        except FileNotFoundError:
+            return None
 
 
 @contextmanager
@@ -140,7 +144,7 @@ def live_tree(item: Any) -> tuple[Tree, str]:
 def _zipped_folder(file: File) -> str:
     """`zip -r data.zip data.zarr` puts the store one folder down."""
     with zipfile.ZipFile(file.path) as archive:
-        folders = [Path(name).parent for name in archive.namelist() if Path(name).name in METADATA]
+        folders = [Path(name).parent for name in archive.namelist() if Path(name).name in _METADATA]
     return os.path.commonpath(folders)
 
 

@@ -1,0 +1,289 @@
+"""Every format and layout keeps the contract."""
+
+import shutil
+import struct
+import subprocess
+import sys
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+import scipy.io
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from streampca._errors import InputError
+from streampca._storage.opening import candidates, format_name, open_matrix
+from streampca._storage.reading import Reading
+from streampca._workspace import Workspace
+from tests.storage.contract import check_matrix, read_all
+
+CUBE = np.random.default_rng(0).normal(size=(90, 7, 40)).astype("f4")
+
+
+def hdf5(file_options=None, **options):
+    def write(path, values):
+        with h5py.File(path, "w", **(file_options or {})) as file:
+            file.create_dataset("X", data=values, **options)
+
+    return write
+
+
+def zarr_array(**options):
+    return lambda path, values: zarr.create_array(path, data=values, **options)
+
+
+def by_stream(save):
+    def write(path, values):
+        with path.open("wb") as stream:
+            save(stream, values)
+
+    return write
+
+
+def zipped_zarr(path, values):
+    zarr.create_array(path.parent / "packed" / "a.zarr", name="X", data=values, chunks=(32, 7, 40))
+    shutil.move(shutil.make_archive(path, "zip", path.parent / "packed"), path)
+
+
+def matlab_73(path, values):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("X", data=values.T, chunks=(20, 7, 45), compression="gzip")
+        file["X"].attrs["MATLAB_class"] = np.bytes_("single")
+        file["#refs#/a"] = np.ones((3, 3))
+    with path.open("r+b") as stream:
+        stream.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+def classic_netcdf(path, values):
+    with scipy.io.netcdf_file(path, "w") as file:
+        for name, length in zip("tyx", (None, *values.shape[1:]), strict=True):
+            file.createDimension(name, length)
+        file.createVariable("t", "d", ("t",))[:] = np.arange(len(values))  # records interleave
+        file.createVariable("X", "f", tuple("tyx"))[:] = values
+
+
+def external(path, values):
+    raw = [(path.parent / name, 8, values.nbytes // 2) for name in ("a.raw", "b.raw")]
+    hdf5(external=raw)(path, values)
+
+
+def virtual(path, values):
+    layout = h5py.VirtualLayout(values.shape, values.dtype)
+    for name, rows in (("a.h5", slice(0, 50)), ("b.h5", slice(50, 90))):
+        hdf5(chunks=(25, 7, 40), compression="gzip")(path.parent / name, values[rows])
+        layout[rows] = h5py.VirtualSource(name, "X", values[rows].shape)
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("X", layout)
+
+
+def linked(path, values):
+    hdf5({"userblock_size": 512})(path.parent / "a.h5", values)
+    with h5py.File(path, "w") as file:
+        file["X"] = h5py.ExternalLink("a.h5", "X")
+
+
+WRITERS = {
+    "hdf5": hdf5(),
+    "hdf5 big-endian behind a user block": hdf5({"userblock_size": 32768}, dtype=">f4"),
+    "hdf5 one-row chunks": hdf5(chunks=(1, 7, 40), compression="gzip"),
+    "hdf5 chunks that split the columns": hdf5(chunks=(40, 3, 9)),
+    "hdf5 gzip": hdf5({"libver": "latest"}, chunks=(32, 7, 30), compression="gzip", shuffle=True),
+    "hdf5 lzf": hdf5(chunks=(32, 7, 30), compression="lzf"),
+    "hdf5 plugin": hdf5(chunks=(32, 7, 40), **hdf5plugin.Zstd()),
+    "hdf5 external": external,
+    "hdf5 virtual": virtual,
+    "hdf5 link": linked,
+    "zarr 3": zarr_array(chunks=(32, 7, 40)),
+    "zarr 3 raw": zarr_array(chunks=(32, 4, 30), compressors=None),
+    "zarr 3 sharded": zarr_array(chunks=(16, 7, 20), shards=(48, 7, 40)),
+    "zarr 3 index first": zarr_array(
+        chunks=(16, 7, 20), shards={"shape": (48, 7, 40), "index_location": "start"}
+    ),
+    "zarr 3 gzip": zarr_array(chunks=(50, 7, 40), compressors=zarr.codecs.GzipCodec()),
+    "zarr 3 big-endian": zarr_array(
+        chunks=(50, 7, 40), serializer=zarr.codecs.BytesCodec(endian="big")
+    ),
+    "zarr 3 transposed": zarr_array(
+        chunks=(50, 7, 40), filters=zarr.codecs.TransposeCodec(order=(2, 1, 0))
+    ),
+    "zarr 2": zarr_array(chunks=(32, 7, 30), zarr_format=2),
+    "zarr 2 fortran": zarr_array(chunks=(50, 7, 30), zarr_format=2, order="F"),
+    "zarr zipped": zipped_zarr,
+    "npy": by_stream(np.save),
+    "npy fortran big-endian": by_stream(lambda f, x: np.save(f, np.asfortranarray(x, ">f4"))),
+    "npz": by_stream(lambda f, x: np.savez(f, y=np.arange(90), X=x)),
+    "npz compressed": by_stream(lambda f, x: np.savez_compressed(f, y=np.arange(90), X=x)),
+    "matlab": by_stream(lambda f, x: scipy.io.savemat(f, {"y": np.arange(90), "X": x, "s": "a"})),
+    "matlab struct": by_stream(
+        lambda f, x: scipy.io.savemat(f, {"s": {"rate": 1, "in": {"X": x}}}, do_compression=True)
+    ),
+    "matlab 7.3": matlab_73,
+    "classic netcdf": classic_netcdf,
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_file_is_known_by_its_content_and_keeps_the_contract(tmp_path, writer):
+    WRITERS[writer](path := tmp_path / "data", CUBE)
+    matrix = open_matrix(path, Reading())
+    assert (matrix.axes.shape, matrix.dtype, matrix.doubts) == (CUBE.shape, np.float32, ())
+    assert matrix.portable
+    assert matrix.places[0][0] == str(path)
+    check_matrix(matrix, CUBE)
+    turned = open_matrix(path, Reading(sample_axes=(0, -1)))
+    np.testing.assert_array_equal(read_all(turned), CUBE.transpose(0, 2, 1).reshape(-1, 7))
+    assert [found.shape for found in candidates(path) if found.chosen] == [CUBE.shape]
+    assert writer.split()[0] in format_name(path).lower()
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", ">i2", "u8", "f2", ">f8", "longdouble"])
+@pytest.mark.parametrize("writer", [hdf5(), hdf5(compression="gzip"), by_stream(np.save)])
+def test_every_real_type_is_read(tmp_path, writer, dtype):
+    values = (np.arange(60).reshape(12, 5) % 7).astype(dtype)
+    writer(tmp_path / "data", values)
+    check_matrix(open_matrix(tmp_path / "data", Reading()), values)
+
+
+@given(
+    chunks=st.tuples(st.integers(50, 150), st.integers(90, 130), st.integers(4, 5)),
+    dtype=st.sampled_from(["u1", ">i2", "f4", "f8"]),
+    order=st.lists(st.sampled_from(["deflate", "shuffle", "fletcher32"]), min_size=1, unique=True),
+    written=st.integers(0, 150),
+)
+def test_chunks_inflated_outside_the_lock_agree_with_h5py(
+    tmp_path_factory, chunks, dtype, order, written
+):
+    path = tmp_path_factory.getbasetemp() / "inflated.h5"
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_chunk(chunks)
+    for name in order:  # h5py puts the checksum last, NetCDF first
+        getattr(properties, f"set_{name}")(*[1] * (name == "deflate"))
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("X", (150, 130, 5), dtype, dcpl=properties, fillvalue=3)
+        dataset[:written] = np.arange(written * 650).reshape(written, 130, 5) % 251
+        unfiltered = np.full(chunks, 9, dtype).tobytes()
+        if chunks[1] < 130:
+            dataset.id.write_direct_chunk((0, chunks[1], 0), unfiltered, 2 ** len(order) - 1)
+    with h5py.File(path) as file:
+        expected = file["X"][...].reshape(150, -1)
+    np.testing.assert_array_equal(read_all(open_matrix(path, Reading())), expected)
+
+
+def test_an_hdf5_type_that_numpy_lacks_is_converted(tmp_path):
+    twelve_bits = h5py.h5t.STD_U16LE.copy()
+    twelve_bits.set_precision(12)
+    twelve_bits.set_offset(4)
+    values = np.arange(12, dtype="u2").reshape(4, 3)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        h5py.h5d.create(file.id, b"X", twelve_bits, h5py.h5s.create_simple((4, 3)))
+        file["X"][...] = values
+    check_matrix(open_matrix(tmp_path / "a.h5", Reading()), values)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_long_rows_are_read_in_both_directions(tmp_path, order):
+    values = np.random.default_rng(0).integers(0, 256, (3, 5, 300_000), np.uint8)
+    np.save(tmp_path / "a.npy", np.asarray(values, order=order))
+    check_matrix(open_matrix(tmp_path / "a.npy", Reading()), values)
+
+
+def test_rows_beyond_two_to_the_31_are_reached(tmp_path):
+    n = 2**31 + 1
+    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.uint8, (n, 1))[-1] = 7  # a sparse file
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("X", (n,), np.uint8, chunks=(2**16,), compression="gzip")[-1] = 7
+    for name in ("a.npy", "a.h5"):
+        matrix = open_matrix(tmp_path / name, Reading())
+        assert matrix.block_end(0, n - 2, 100) == n
+        with Workspace() as workspace:
+            assert matrix.read(slice(n - 2, n), slice(0, 1), workspace).tolist() == [[0], [7]]
+
+
+@pytest.mark.parametrize(
+    ("writer", "chunks"),
+    [("hdf5", (1, 280)), ("npy fortran big-endian", (90, 1)), ("zarr 3 raw", (32, 160))],
+)
+def test_chunks_are_what_storage_fetches_together(tmp_path, writer, chunks):
+    WRITERS[writer](tmp_path / "data", CUBE)
+    assert open_matrix(tmp_path / "data", Reading()).chunks == chunks
+
+
+def test_matlab_keeps_small_doubles_as_stored_and_counts_them_in_the_budget(tmp_path):
+    values = np.arange(600, dtype=np.uint8).reshape(20, 30)
+    scipy.io.savemat(path := tmp_path / "a.mat", {"X": values})
+    with path.open("r+b") as stream:
+        stream.seek(144)
+        stream.write(struct.pack("<B", 6))  # the class "double", as MATLAB would have it
+    matrix = open_matrix(path, Reading())
+    assert matrix.dtype == np.uint8
+    assert matrix.resident >= values.nbytes
+    check_matrix(matrix, values)
+
+
+@pytest.mark.parametrize("version", "45")
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csc_array])
+def test_matlab_matrices_are_read_dense_or_sparse(tmp_path, version, kind):
+    values = np.triu(CUBE[:9, 0, :12]).astype(float)
+    scipy.io.savemat(tmp_path / "a.mat", {"X": kind(values), "k": 3}, format=version)
+    check_matrix(open_matrix(tmp_path / "a.mat", Reading()), values)
+
+
+def test_a_plain_file_loads_no_heavy_library_and_a_plugin_loads_on_need(tmp_path):
+    WRITERS["hdf5 gzip"](tmp_path / "plain.h5", CUBE)
+    WRITERS["hdf5 plugin"](tmp_path / "plugin.h5", CUBE)
+    program = """if True:
+        import sys
+        from streampca._source import open
+        plain = open("plain.h5")[...]
+        assert not {"zarr", "dask", "hdf5plugin", "pandas", "pyarrow"} & set(sys.modules)
+        assert (open("plugin.h5")[...] == plain).all()
+    """
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("writer", ["hdf5", "hdf5 gzip", "zarr 3 sharded", "npy"])
+def test_a_url_is_read_like_a_path(tmp_path, s3, writer):
+    import s3fs
+
+    WRITERS[writer](tmp_path / "data", CUBE)
+    url = f"{s3}/read/{writer.replace(' ', '-')}"
+    s3fs.S3FileSystem().put(str(tmp_path / "data"), url, recursive=True)
+    matrix = open_matrix(url, Reading())
+    assert (matrix.places[0][0], matrix.doubts) == (url, ())
+    check_matrix(matrix, CUBE)
+
+
+def test_urls_are_globbed_stamped_and_missed_like_paths(tmp_path, s3):
+    import s3fs
+
+    def put(name, values):
+        hdf5()(tmp_path / name, values)
+        s3fs.S3FileSystem().put(str(tmp_path / name), f"{s3}/parts/{name}")
+
+    put("10.h5", CUBE[5:9])
+    put("9.h5", CUBE[:5])
+    matrix = open_matrix(f"{s3}/parts/*.h5", Reading())
+    np.testing.assert_array_equal(read_all(matrix), CUBE[:9].reshape(9, -1))
+    before = matrix.stamp()
+    put("9.h5", -CUBE[:5])
+    assert matrix.stamp() != before
+    with pytest.raises(InputError, match="none.h5 does not exist"):
+        open_matrix(f"{s3}/parts/none.h5", Reading())
+
+
+def test_credentials_in_a_url_are_never_shown(tmp_path):
+    import fsspec
+
+    url = "memory://user:hunter2@host/a.npy?signature=hunter2"
+    with pytest.raises(InputError) as missing:
+        open_matrix(url, Reading())
+    with fsspec.open(url, "wb", expand=False) as stream:
+        np.save(stream, CUBE)
+    matrix = open_matrix(url, Reading())
+    check_matrix(matrix, CUBE)
+    assert "hunter2" not in f"{missing.value}{matrix.name}{matrix.places}{matrix.stamp()}"
+    fsspec.filesystem("memory").rm_file(url)
