@@ -1,0 +1,109 @@
+"""The `streampca` command: finds a subcommand, runs it and turns its end into an exit status."""
+
+import os
+import signal
+import sys
+import traceback
+from importlib import import_module
+from importlib.util import find_spec
+
+import click
+
+from .._errors import InputError, StreamPCAError
+from .._version import __version__
+from .messages import one_line_warnings, tell
+from .session import Session
+
+COMMANDS = (
+    "fit",
+    "project",
+    "recover",
+    "denoise",
+    "outliers",
+    "accumulate",
+    "run",
+    "info",
+    "report",
+    "export",
+    "demo",
+)
+
+
+def _note_debug(context: click.Context, _option: click.Parameter, given: bool) -> None:
+    context.ensure_object(Session).debug |= given
+
+
+_DEBUG = click.Option(
+    ["--debug"],
+    is_flag=True,
+    expose_value=False,
+    callback=_note_debug,
+    help="Show the traceback of an error.",
+)
+
+
+class _Commands(click.Group):
+    """Each command is the `command` of the module of its name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if find_spec(f".{name}", __package__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f".{cmd_name}", __package__).command
+        if _DEBUG not in command.params:
+            command.params.append(_DEBUG)
+        return command
+
+
+@click.group(
+    cls=_Commands,
+    params=[_DEBUG],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="streampca %(version)s")
+def group() -> None:
+    """Principal component analysis of data larger than memory.
+
+    \b
+    Examples:
+      streampca demo
+      streampca info faces.h5
+      streampca fit faces.h5 -k 100 --memory 512MB -o model.h5
+      streampca project model.h5 faces.h5 -o scores.h5
+      streampca recover model.h5 scores.h5 -o recovered.zarr
+    """
+
+
+def execute(args: list[str], session: Session) -> int:
+    try:
+        with one_line_warnings(), group.make_context("streampca", args, obj=session) as context:
+            group.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except Exception as error:
+        if isinstance(error, BrokenPipeError):
+            # Python would try to flush once more as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 128 + signal.SIGPIPE
+        if session.debug:
+            traceback.print_exc()
+        tell(f"Error: {_explanation(error)}")
+        return 2 if isinstance(error, InputError) else 1
+    return 0
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, StreamPCAError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Give the job a smaller budget with `memory=`."
+    return (
+        f"Unexpected {type(error).__name__}: {str(error).rstrip('.')}. "
+        "Run again with --debug to see where."
+    )

@@ -1,0 +1,228 @@
+"""Options that several commands share.
+
+`reading`, `resources` and `output(...)` each add some flags and hand the command one value for
+them all. The rest are plain click decorators.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+from .session import Session
+from .values import Count, Place, Selection, Size
+
+if TYPE_CHECKING:
+    from .._engine.resources import Resources
+    from .._storage.output import Target
+    from .._storage.reading import Reading
+
+Callback: TypeAlias = Callable[..., Any]
+Decorator: TypeAlias = Callable[[Callback], Callback]
+
+MOST_WORKERS = 10_000
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(callback: Callback) -> Callback:
+        for decorator in reversed(decorators):
+            callback = decorator(callback)
+        return callback
+
+    return decorate
+
+
+def as_one(name: str, build: Callback) -> Decorator:
+    """Replace the parameters that `build` takes with what it makes of them, under `name`."""
+
+    def decorate(callback: Callback) -> Callback:
+        @wraps(callback)
+        def bundled(**params: Any) -> Any:
+            others = {key: params[key] for key in params.keys() - signature(build).parameters}
+            return callback(**others, **{name: built(build, params)})
+
+        return bundled
+
+    return decorate
+
+
+def built(build: Callback, params: dict[str, Any]) -> Any:
+    return build(**{key: params[key] for key in signature(build).parameters})
+
+
+model = click.argument("model", type=Place())
+data = click.argument("data", type=Place(), nargs=-1, required=True)
+truncation = click.option(
+    "-k",
+    "--n-components",
+    type=Count(),
+    help="Use only the model's leading components: a count, a fraction of the variance, or a rule.",
+)
+missing = click.option(
+    "--missing",
+    type=click.Choice(["error", "mean", "drop"]),
+    default="error",
+    show_default=True,
+    help="Refuse NaN, fill it with its feature's mean, or skip its sample.",
+)
+sample_weights = click.option(
+    "--sample-weights",
+    metavar="NAME|FILE",
+    help="How often each sample counts: a dataset or column beside the data, or a file of numbers.",
+)
+standardized = click.option(
+    "--standardized", is_flag=True, help="Do not put the mean and the scale back."
+)
+dtype = click.option(
+    "--dtype",
+    metavar="TYPE",
+    help="Of the output, such as float32 or uint8. By default float32 where the input fits in it.",
+)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+dry_run = click.option(
+    "--dry-run", is_flag=True, help="Show the plan. Nothing is computed or written."
+)
+
+
+def out(description: str) -> Decorator:
+    return click.option("-o", "--out", type=Place(), help=description)
+
+
+def check_out(path: str | None) -> None:
+    """Only a dry run can do without -o."""
+    context = click.get_current_context()
+    if path is None and not context.params.get("dry_run"):
+        raise click.UsageError("Missing option '-o' / '--out'.", context)
+
+
+def reading_of(
+    dataset: str | None,
+    sample_axes: Any,
+    columns: Any,
+    delimiter: str | None,
+    decimal: str | None,
+    header: int | None,
+    no_header: bool,
+    encoding: str | None,
+) -> "Reading":
+    from .._storage.reading import Reading
+
+    if no_header and header:
+        raise click.UsageError("Give --header or --no-header, not both.")
+    line: Any = 0 if no_header else header
+    return Reading(dataset, sample_axes, columns, delimiter, decimal, line, encoding)
+
+
+reading = together(
+    click.option(
+        "-d", "--dataset", metavar="NAME", help="The array to read, if the file has several."
+    ),
+    click.option(
+        "--sample-axes",
+        type=Selection(),
+        help="The axes that run over samples, as in 0,1 or time. By default axis 0.",
+    ),
+    click.option(
+        "--columns",
+        type=Selection(),
+        help="The features to use: names, indices and ranges, as in 0:10,15; or a stored mask.",
+    ),
+    click.option(
+        "--delimiter", metavar="CHAR", help="Of a text table: a character, tab or whitespace."
+    ),
+    click.option("--decimal", metavar="CHAR", help="The decimal mark of a text table."),
+    click.option(
+        "--header",
+        type=click.IntRange(0),
+        is_flag=False,
+        flag_value=1,
+        metavar="[LINE]",
+        help="The line that names a text table's columns; line 1 if none is given.",
+    ),
+    click.option("--no-header", is_flag=True, help="A text table has no such line."),
+    click.option("--encoding", metavar="NAME", help="Of a text table that is not UTF-8."),
+    as_one("reading", reading_of),
+)
+
+
+def resources_of(
+    memory: str | None,
+    workers: int | None,
+    scheduler: str | None,
+    checkpoint: str | None,
+    progress: bool | None,
+) -> "Resources":
+    """A cluster that is joined or started here is left when the command ends."""
+    from .._engine.resources import Resources
+
+    context = click.get_current_context()
+    session = context.ensure_object(Session)
+    session.resumable |= checkpoint is not None
+    client = session.client
+    if scheduler is not None:
+        from .._engine.connect import connect
+
+        client = context.with_resource(connect(scheduler, workers, memory))
+    shown = sys.stderr.isatty() if progress is None else progress
+    return Resources(memory, workers, client, checkpoint, shown)
+
+
+resources = together(
+    click.option(
+        "--memory",
+        type=Size(),
+        help="The most memory to use, such as 512MB. By default half of what the process may have.",
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(1, MOST_WORKERS),
+        metavar="N",
+        help="Threads, or the processes of a local cluster. By default one for each core.",
+    ),
+    click.option(
+        "--scheduler",
+        type=Place(),
+        metavar="ADDRESS|FILE|local",
+        help="Run on Dask: join a scheduler by its address or file, or start a local cluster.",
+    ),
+    click.option(
+        "--checkpoint",
+        type=Place(),
+        metavar="DIR",
+        help="Keep progress here, so that the same command goes on after a stop.",
+    ),
+    click.option(
+        "--progress/--no-progress",
+        default=None,
+        help="Show progress on stderr. By default only if that is a terminal.",
+    ),
+    as_one("resources", resources_of),
+)
+
+
+def target_of(out: str | None, out_dataset: str, overwrite: bool) -> "Target":
+    from .._storage.output import Target
+
+    check_out(out)
+    return Target(out, out_dataset, overwrite)
+
+
+def output(dataset: str) -> Decorator:
+    """Gives the command `target`, and `dtype` and `dry_run` beside it."""
+    return together(
+        out("The file to write or add to: .zarr, .npy, .csv or .tsv, and otherwise HDF5."),
+        click.option(
+            "--out-dataset",
+            metavar="NAME",
+            default=dataset,
+            show_default=True,
+            help="The array's name in that file.",
+        ),
+        dtype,
+        overwrite,
+        dry_run,
+        as_one("target", target_of),
+    )

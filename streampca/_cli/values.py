@@ -1,0 +1,60 @@
+"""The kinds of value that flags take."""
+
+import re
+from typing import Any
+
+import click
+
+
+class Count(click.ParamType):
+    """A count, a fraction or a rule's name. Which of them are valid is the library's to say."""
+
+    name = "k"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        for number in (int, float):
+            try:
+                return number(str(value))
+            except ValueError:
+                continue
+        return value
+
+
+class Shard(click.ParamType):
+    name = "i/n"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", value)
+        if not match or int(match[1]) >= int(match[2]):
+            self.fail(f"{value!r} is not I/N with I from 0 to N - 1, such as 0/8.", param, ctx)
+        return int(match[1]), int(match[2])
+
+
+class Size(click.ParamType):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from .._engine.resources import parse_size
+
+        parse_size(value)
+        return value
+
+
+class Selection(click.ParamType):
+    """Items between commas, which the library splits as it knows their names; or a job's list."""
+
+    name = "list"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value
+
+
+class Place(click.ParamType):
+    """A path or a URL. An empty one is most often a shell variable that was not set."""
+
+    name = "path"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not value or "\0" in value:
+            self.fail(f"{value!r} cannot name a file.", param, ctx)
+        return value
