@@ -17,7 +17,7 @@ _THOUSANDS_OR_DECIMAL = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
 def find_delimiter(lines: Sequence[str], said: str | None) -> str:
-    """The first delimiter that cuts most lines alike, preferably leaving some numbers."""
+    """The first of the delimiters that fit best."""
     if said is not None:
         delimiter = _SPELLINGS.get(said, said)
         if len(delimiter) != 1 or delimiter in '"\r\n':
@@ -27,18 +27,28 @@ def find_delimiter(lines: Sequence[str], said: str | None) -> str:
         return delimiter
     if 2 * sum(bool(_SPACED_COMMAS.search(line)) for line in lines) > len(lines):
         return " "
-    regular = []
+    best, best_fit = ",", 0
     for delimiter in _DELIMITERS:
-        rows: list[Record] = []
-        with suppress(InputError):  # a quote may seem open under the wrong delimiter
-            rows.extend(row for row in records(lines, delimiter, "") if not is_blank(row.cells))
-        width = usual_width(rows)
-        alike = [row.cells for row in rows if len(row.cells) == width]
-        if width > 1 and 2 * len(alike) >= len(rows):
-            if any(is_number(cell) for cells in alike for cell in cells):
-                return delimiter
-            regular.append(delimiter)
-    return next((delimiter for delimiter in regular if delimiter != " "), ",")
+        if (fit := _fit(lines, delimiter)) > best_fit:
+            best, best_fit = delimiter, fit
+        if fit == 3:
+            break
+    return best
+
+
+def _fit(lines: Sequence[str], delimiter: str) -> int:
+    """3 if it cuts all lines alike and leaves numbers, 2 if most, 1 if it leaves only text."""
+    rows: list[Record] = []
+    with suppress(InputError):  # a quote may seem open under the wrong delimiter
+        rows.extend(row for row in records(lines, delimiter, "") if not is_blank(row.cells))
+    width = usual_width(rows)
+    alike = [row.cells for row in rows if len(row.cells) == width]
+    if width <= 1 or 2 * len(alike) < len(rows):
+        return 0
+    if not any(is_number(cell) for cells in alike for cell in cells):
+        return int(delimiter != " ")
+    # Under a title or a short header, decimal commas may cut more evenly than the true delimiter.
+    return 3 if len(alike) == len(rows) or delimiter not in ", " else 2
 
 
 def usual_width(rows: Sequence[Record]) -> int:

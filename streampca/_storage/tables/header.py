@@ -47,7 +47,8 @@ def find_top(rows: Sequence[Record], lines: Sequence[str], width: int, name: str
     fitting = [row for row in above if abs(len(row.cells) - width) <= 1] or above[-1:]
     named = [row for row in fitting if any(map(is_text, values(row)))]
     quotes = [lines[row.line - 1].count('"') // 2 for row in rows[at : at + 2]]
-    if not named and quotes[0] == width >= quotes[-1] + len(numeric):
+    quoted = quotes[0] == width >= quotes[-1] + len(numeric)
+    if not named and quoted and all(map(is_number, values(rows[at]))):
         named, at = [rows[at]], at + 1  # numbers in quotes, over bare ones
     if not named:
         compared = [values(row) for row in rows[at : at + _COMPARED_ROWS]]

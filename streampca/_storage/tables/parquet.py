@@ -22,6 +22,7 @@ from .choice import Choice, choose, find
 _BATCH = 1 << 20  # bytes of values decoded at a time
 _FEWEST_ROWS = 256  # each batch has a fixed cost for each column
 _PER_COLUMN = 4 << 20  # a decoder's dictionary and page, of the usual 1 MB, packed and unpacked
+_ALLOCATOR = 20 << 20  # what pyarrow was seen to keep beyond the buffers in use
 _BAND = 8  # columns decoded side by side where a row group is large
 
 
@@ -120,7 +121,8 @@ class Parquet(Matrix):
         width = self.choice.length or self.shape[1]
         batch = 8 * width * min(self._batch_rows(width), self.chunks[0])
         decoders = min(3 * self.group_size, _PER_COLUMN * min(len(self.fields), _BAND))
-        return super().footprint(axis, length) + 4 * batch + decoders + 10 * self.footer_size
+        overhead = _ALLOCATOR + 10 * self.footer_size
+        return super().footprint(axis, length) + 4 * batch + decoders + overhead
 
     def stamp(self) -> str:
         return self.file.stamp()

@@ -47,6 +47,8 @@ SPELLINGS = {
     "thousands": CLEAN.replace("1000", '"1,000"'),
     "typeset": CLEAN.replace("-", "−").replace("1.5", "１．５"),
     "aligned": '  city   x   y\n Oslo  1.5\t20\n Rio -2.25  3 \n "San José" 4 1e3\n',
+    "aligned, decimal comma": 'n x y\n"a, b" 1,5 20\n"c, d" -2,25 3\n"e, f" 4,0 1000\n',
+    "title, decimal comma": "Survey, 2020\nx;y\n1,5;20\n-2,25;3\n4,0;1000\n",
     "title": "Survey,,\n,,\n" + CLEAN,
     "details": "Made by,me\nRows: 3\n\n" + CLEAN,
     "comments": "# a, b, c\n" + CLEAN.replace("Rio", "# checked\nRio") + "# end\n",
