@@ -95,7 +95,7 @@ def find_layout(file: File, reading: Reading) -> Layout:
     row_names = 0
     while names and row_names < width - 1 and _is_unnamed(names[row_names]):
         row_names += 1
-    if row_names and any(cells[0].strip() for cells in full):
+    if row_names and reading.columns is None and any(cells[0].strip() for cells in full):
         doubts += (f"{name}: left out the unnamed first column as row names.",)
     columns = tuple(names or [""] * width)[row_names:]
     return Layout(

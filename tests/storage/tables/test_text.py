@@ -83,6 +83,7 @@ def test_a_table_keeps_the_contract_and_says_what_it_left_out(table, tmp_path):
     assert len(matrix.doubts) == 1
     assert '"city"' in matrix.doubts[0]
     assert table(CLEAN, columns="x,y").doubts == ()
+    assert table(CLEAN.removeprefix("city"), columns="0:").doubts == ()
 
 
 @pytest.mark.parametrize(
