@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -28,24 +29,25 @@ def timed(
     cluster: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
+    _rehearse(contender, job, options)
     with ExitStack() as stack:
         if cluster:
             options["client"] = client = stack.enter_context(_two_workers())
-        # A rehearsal on a tiny file takes lazy imports and compilation out of the timing.
-        tiny = job.workload.scaled("tiny")
-        rehearsal = replace(job, workload=tiny, out=job.out.with_name("rehearsal"))
-        rehearsal.out.mkdir()
-        before = set(sys.modules)
-        contender(rehearsal, **options)
-        if cluster:
-            ours = ("streampca", "dask_ml", "benchmarks")
-            client.run(_import, [name for name in {*sys.modules} - before if name.startswith(ours)])
+            ours = ("streampca.", "dask_ml.", "benchmarks.contenders")
+            client.run(_import, [name for name in [*sys.modules] if name.startswith(ours)])
+            _rehearse(contender, job, options)
 
         start = time.perf_counter()
         answer = contender(job, **options)
         seconds = time.perf_counter() - start
         workers = sum(client.run(peak_memory).values()) if cluster else 0
         return {"seconds": seconds, "peak": peak_memory() + workers, **answer}
+
+
+def _rehearse(contender: Callable[..., Any], job: contenders.Job, options: dict[str, Any]) -> None:
+    """A run on a tiny file takes lazy imports and compilation out of the timing."""
+    with TemporaryDirectory(dir=job.scratch) as out:
+        contender(replace(job, workload=job.workload.scaled("tiny"), out=Path(out)), **options)
 
 
 def _two_workers() -> Any:

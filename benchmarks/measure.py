@@ -28,6 +28,7 @@ RECOVERING = (contenders.recover, contenders.numpy_recover)
 
 # These two force OpenBLAS onto slower kernels.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_PATIENCE = 600  # seconds
 _ROOT = Path(__file__).parents[1]
 
 # `python -m streampca`, under a limit on open files, ending with its status on stderr.
@@ -106,8 +107,7 @@ def run(entry: Entry | Command, folder: Path, scratch: Path) -> Result:
         if needed > psutil.virtual_memory().available:
             return Result(note=f"skipped: needs about {needed / 1e9:.1f} GB of memory")
 
-        job = Job(entry.workload, folder, scratch, Path(room, "out"))
-        job.out.mkdir()
+        job = Job(entry.workload, folder, scratch, Path(room))
         _prepare(entry, replace(job, workload=job.workload.scaled("tiny")))
         _prepare(entry, job)
         contenders.read_through(job.scores if entry.contender in RECOVERING else job.path)
@@ -126,7 +126,10 @@ def run(entry: Entry | Command, folder: Path, scratch: Path) -> Result:
 
 
 def in_fresh_process(request: dict[str, Any]) -> dict[str, Any]:
-    done = _python(["-m", "benchmarks.child", json.dumps(request)], _ROOT)
+    try:
+        done = _python(["-m", "benchmarks.child", json.dumps(request)], _ROOT, _PATIENCE)
+    except subprocess.TimeoutExpired:
+        return {"note": f"failed: no answer in {_PATIENCE} s"}
     if done.returncode:
         return {"note": _failure(done.returncode, done.stderr)}
     return json.loads(done.stdout.splitlines()[-1])
@@ -142,10 +145,17 @@ def command(arguments: Sequence[object], folder: Path, *, open_files: int = 0) -
     return Result((seconds,), peak=1024 * int(status.split("VmHWM:")[1].split()[0]))
 
 
-def _python(arguments: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
+def _python(
+    arguments: list[str], folder: Path, timeout: float | None = None
+) -> subprocess.CompletedProcess[str]:
     env = {name: value for name, value in os.environ.items() if name not in _UNSET}
     return subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=env, capture_output=True, text=True
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
     )
 
 
