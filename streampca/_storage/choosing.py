@@ -1,6 +1,6 @@
 """Which array of a file is the data: by the file's own convention, never by size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -27,9 +27,12 @@ class Candidate:
 
 
 def list_candidates(tree: Tree) -> list[Candidate]:
-    nodes = list(_arrays(tree, tree.root))
-    plausible = _plausible(tree, nodes)
-    return [replace(_candidate(tree, node), chosen=plausible == [node.name]) for node in nodes]
+    leaves = list(_leaves(tree, tree.root, set()))
+    plausible = [node.name for node in _plausible(tree, leaves)]
+    return [
+        replace(_candidate(tree, node), chosen=plausible == [node.name])
+        for node in filter(_is_numeric, leaves)
+    ]
 
 
 def choose(tree: Tree, dataset: str | None, within: str = "") -> Node:
@@ -38,59 +41,68 @@ def choose(tree: Tree, dataset: str | None, within: str = "") -> Node:
     start = tree.node(name) if name else tree.root
     if not start:
         raise InputError(f'{tree.file.name} has no dataset "{name}". {_offer(tree, tree.root)}')
+    if start.fault:
+        raise InputError(f"{tree.file.label(name)} cannot be read: {start.fault}.")
     if start.dtype is not None or sparse_group(tree, start):
         return start
     if not name and cells.is_anndata(tree):
         if tree.node("X"):
             return choose(tree, "X")
-        others = _offer(tree, start) if any(_arrays(tree, start)) else "It has no other matrix."
-        raise InputError(f"{tree.file.name} is an AnnData file with no X. {others}")
-    nodes = list(_arrays(tree, start))
-    plausible = _plausible(tree, nodes)
+        raise InputError(f"{tree.file.name} is an AnnData file with no X. {_offer(tree, start)}")
+    plausible = _plausible(tree, list(_leaves(tree, start, set())), name)
     if len(plausible) == 1:
-        return choose(tree, plausible[0])
+        return choose(tree, plausible[0].name)
     place = tree.file.label(name)
     if not plausible:
         raise InputError(f"{place} holds no matrix of real numbers. {_offer(tree, start)}")
-    names = set(plausible)
-    listed = _listing(tree, [node for node in nodes if node.name in names])
     raise InputError(
-        f"{place} holds several arrays that could be the data: {listed}. "
-        f'Choose one, as in `dataset="{plausible[0]}"`.'
+        f"{place} holds several arrays that could be the data: {_listing(tree, plausible)}. "
+        f'Choose one, as in `dataset="{plausible[0].name}"`.'
     )
 
 
-def _arrays(tree: Tree, node: Node, kinds: str = "biufc") -> Iterator[Node]:
-    """Every array of numbers, and every sparse matrix, at or under a node."""
-    if node.dtype is not None:
-        numbers = node.dtype.kind in kinds or node.dtype.names == ("real", "imag")
-        if numbers and node.shape and not cf.is_dimension(node):
+def _leaves(tree: Tree, node: Node, seen: set[Hashable]) -> Iterator[Node]:
+    """Every array and sparse matrix at or under a node. Links can make a cycle."""
+    if node.dtype is not None or sparse_group(tree, node):
+        if not cf.is_dimension(node):
             yield node
-    elif sparse_group(tree, node):
-        yield node
-    else:
+    elif node.identity is None or node.identity not in seen:
+        seen.add(node.identity)
         for member in tree.members(node.name):
-            yield from _arrays(tree, member, kinds)
+            yield from _leaves(tree, member, seen)
 
 
-def _plausible(tree: Tree, nodes: Sequence[Node]) -> list[str]:
-    names = {node.name for node in nodes}
-    if "X" in names and cells.is_anndata(tree):
-        return ["X"]
-    if is_loom(tree) and "matrix" in names:
-        return ["matrix"]
-    if marked := [name for name in signals(tree, nodes) if name in names]:
-        return marked
-    nodes = cf.data_variables(nodes, tree.root) or nodes
-    shapes = {node.name: _candidate(tree, node).shape for node in nodes}
-    # What streampca wrote back into a file does not make the file ambiguous.
-    inputs = [node.name for node in nodes if "streampca_kind" not in node.attrs]
-    outputs = [node.name for node in nodes if "streampca_kind" in node.attrs]
-    matrices = [name for name in inputs if sum(length != 1 for length in shapes[name]) > 1]
-    matrices = [name for name in matrices if any(shapes[name])]  # MATLAB's []
-    longer = [name for name in inputs if prod(shapes[name]) > 1]
-    rows = [name for name in longer if len(shapes[name]) > 1]
-    return matrices or outputs or rows or longer or inputs
+def _is_numeric(leaf: Node) -> bool:
+    if leaf.dtype is None:
+        return True
+    return bool(leaf.shape) and (leaf.dtype.kind in "biufc" or leaf.dtype.names == ("real", "imag"))
+
+
+def _plausible(tree: Tree, leaves: Sequence[Node], within: str = "") -> list[Node]:
+    marked = (
+        ["X"] if cells.is_anndata(tree) else ["matrix"] if is_loom(tree) else signals(tree, leaves)
+    )
+    nodes = [node for name in marked if name.startswith(within) and (node := tree.node(name))]
+    nodes = nodes or _by_shape(tree, [leaf for leaf in leaves if _is_numeric(leaf) or leaf.fault])
+    return list({node.identity or node.name: node for node in nodes}.values())
+
+
+def _by_shape(tree: Tree, nodes: Sequence[Node]) -> list[Node]:
+    """A matrix before its vector of labels, and the user's data before what streampca added."""
+
+    def rank(node: Node) -> int:
+        shape = _candidate(tree, node).shape
+        if "streampca_kind" in node.attrs:
+            return 1
+        if sum(length != 1 for length in shape) > 1 and any(shape):  # MATLAB's [] is 0 × 0
+            return 0
+        if node.fault:  # it may well have been the matrix
+            return 2
+        return 5 if prod(shape) <= 1 else 3 if len(shape) > 1 else 4
+
+    ranked = [(rank(node), node) for node in cf.data_variables(nodes, tree.root) or nodes]
+    best = min((rank for rank, _ in ranked), default=0)
+    return [node for rank, node in ranked if rank == best]
 
 
 def dialect(tree: Tree) -> str:
@@ -116,10 +128,11 @@ def _candidate(tree: Tree, node: Node) -> Candidate:
 def _offer(tree: Tree, group: Node) -> str:
     if tree.root.dtype is not None:
         return "It is a single array: leave `dataset=` out."
-    if nodes := list(_arrays(tree, group)):
-        return f"Choose with `dataset=` from: {_listing(tree, nodes)}."
-    if nodes := list(_arrays(tree, group, "SUOTVmM")):
-        return f"It has only text, records or other objects: {_listing(tree, nodes)}."
+    leaves = list(_leaves(tree, group, set()))
+    if numeric := list(filter(_is_numeric, leaves)):
+        return f"Choose with `dataset=` from: {_listing(tree, numeric)}."
+    if leaves:
+        return f"It has only text (strings), records or single values: {_listing(tree, leaves)}."
     return "It has no arrays at all."
 
 

@@ -136,8 +136,8 @@ def faults(name: str) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"{name} does not exist. Check the path.") from None
     except Exception as error:
-        reason = _SECRET.sub("", str(error)) or type(error).__name__
-        cause = error if reason == str(error) else None  # a traceback would show the secret
+        reason = _SECRET.sub("", str(error)).partition("\n")[0].rstrip(".") or type(error).__name__
+        cause = None if _SECRET.search(str(error)) else error  # a traceback would show the secret
         if isinstance(error, PermissionError):
             raise InputError(f"{name} may not be read: {reason}. Check your access.") from cause
         if isinstance(error, ConnectionError | TimeoutError) or (
@@ -155,6 +155,10 @@ def truncated(name: str, size: int, needed: int) -> InputError:
         f"{name} is truncated: the file has {size:,} bytes and needs {needed:,}. "
         "Copy or make it again."
     )
+
+
+def changed(name: str) -> InputError:
+    return InputError(f"{name} has changed since it was opened. Open it again.")
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:

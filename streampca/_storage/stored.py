@@ -24,8 +24,7 @@ def stored_matrix(tree: Tree, node: Node, sample_axes: SampleAxes | None) -> Mat
         axes = _named(fold(name, group.shape, sample_axes), cells.gene_names(tree, node))
         return _sparse(tree, node, group, axes)
     assert node.dtype is not None
-    if not node.fault:
-        block_dtype(node.dtype, name)
+    block_dtype(node.dtype, name)
     array, node = tree.array(node), with_dims(tree, node)
     if is_loom(tree) and (node.name == "matrix" or node.parent == "layers"):  # genes × cells
         array, genes = reverse(array), cells.column(tree, "row_attrs/Gene")

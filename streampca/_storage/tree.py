@@ -2,7 +2,7 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +10,6 @@ import numpy as np
 
 from .arrays.array import Array
 from .files import File, is_staged
-
-_DEEPEST = 12  # links can make a cycle
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Node:
     compression: str | None = None
     dims: tuple[str, ...] | None = None
     fault: str = ""  # why the library cannot open it
+    identity: Hashable = None  # shared by all the names of one object, in a format that has links
 
     @property
     def parent(self) -> str:
@@ -66,10 +65,9 @@ class Tree(ABC):
         return self.node(posixpath.join(group, name).strip("/"))
 
     def members(self, group: str) -> Iterator[Node]:
-        if group.count("/") < _DEEPEST:
-            for name in self.children(group):
-                if not is_staged(name) and (node := self.member(group, name)):
-                    yield node
+        for name in self.children(group):
+            if not is_staged(name) and (node := self.member(group, name)):
+                yield node
 
 
 def decoded(values: Any) -> np.ndarray:

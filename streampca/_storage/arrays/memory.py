@@ -12,7 +12,7 @@ import numpy as np
 from ..._axes import Axes, Region
 from ..._protocols import Matrix
 from ..._workspace import Workspace
-from ..files import faults
+from ..files import changed, faults
 from .array import Array
 
 T = TypeVar("T")
@@ -108,7 +108,12 @@ class Whole(Array):
     part: str | None = None  # the attribute of what is loaded that holds the values
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
-        out[...] = (getattr(self.load(), self.part) if self.part else self.load())[region]
+        if self.part:
+            out[...] = getattr(self.load(), self.part)[region]
+        elif self.load().shape == self.shape:
+            out[...] = self.load()[region]
+        else:
+            raise changed(self.name)
 
     def scratch(self, size: int) -> int:
         return 0

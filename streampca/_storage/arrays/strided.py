@@ -4,6 +4,8 @@ Not by mmap: the pages of a map count as resident memory, and a file that shrink
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from typing import IO, Any
@@ -12,7 +14,7 @@ import numpy as np
 
 from ..._axes import Region
 from ..._workspace import Workspace
-from ..files import truncated
+from ..files import changed, truncated
 from .array import PAGE, Array
 
 _STAGE = 2**20
@@ -22,12 +24,21 @@ _STAGE = 2**20
 class Strided(Array):
     offset: int
     strides: tuple[int, ...]
+    header: tuple[int, bytes] = (0, b"")  # what says so, and where in the file
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        file = workspace.opened(self, self._open)
+        file.gather(self.offset, self.strides, region, out, workspace)
+
+    @contextmanager
+    def _open(self) -> Iterator["Bytes"]:
         assert self.file
-        stream = workspace.opened(("bytes", self.file), self.file.open)
-        bytes_ = Bytes(stream, self.name, local=not self.file.remote)
-        bytes_.gather(self.offset, self.strides, region, out, workspace)
+        start, header = self.header
+        with self.file.open() as stream:
+            stream.seek(start)
+            if stream.read(len(header)) != header:
+                raise changed(self.name)
+            yield Bytes(stream, self.name, local=not self.file.remote)
 
     def scratch(self, size: int) -> int:
         return scratch(remote=bool(self.file and self.file.remote), size=size)

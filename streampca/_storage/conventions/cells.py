@@ -40,7 +40,7 @@ def column(tree: Tree, name: str) -> np.ndarray | None:
     frame = tree.node(frame_name)
     if frame and frame.dtype and base in (frame.dtype.names or ()):  # before anndata 0.7
         return _spelled(tree, tree.values(frame)[base], tree.node(f"uns/{base}_categories"))
-    if not (node := tree.node(name)):
+    if not (node := tree.node(name)) or node.fault:
         return None
     if node.dtype is not None:  # anndata 0.7 kept categories aside
         return _spelled(tree, tree.values(node), tree.member(frame_name, f"__categories/{base}"))

@@ -90,19 +90,36 @@ class Hdf5Tree(Tree):
     def _describe(self, name: str) -> Node | None:
         item = self._opened.get(name or "/")
         if isinstance(item, h5py.Group):
-            return Node(name, _attrs(item))
+            return Node(name, _attrs(item), identity=hash(item))
         if not isinstance(item, h5py.Dataset):
-            return None
+            return self._broken_link(name)
         try:
             dtype = item.dtype
         except TypeError:  # a type that NumPy lacks
             dtype = np.dtype(object)
-        names = [
+        names = (
             _FILTER_NAMES.get(code) or text.split(";")[0] or str(code)
             for code, text in filters(item)
-        ]
+        )
         shape, compression = item.shape or (), "+".join(names) or None
-        return Node(name, _attrs(item), shape, dtype, item.chunks, compression, _dims(item))
+        return Node(
+            name,
+            _attrs(item),
+            shape,
+            dtype,
+            item.chunks,
+            compression,
+            _dims(item),
+            identity=hash(item),
+        )
+
+    def _broken_link(self, name: str) -> Node | None:
+        parent = self.node(posixpath.dirname(name))
+        link = self._opened.get(name, getlink=True) if parent and parent.dtype is None else None
+        if not isinstance(link, h5py.ExternalLink):
+            return None
+        fault = f"it is a link to {link.filename}:{link.path}, which is missing or unreadable"
+        return Node(name, dtype=np.dtype(object), fault=fault)
 
 
 @contextmanager

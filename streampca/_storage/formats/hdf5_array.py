@@ -21,7 +21,7 @@ from ..arrays import strided
 from ..arrays.array import Array
 from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
-from ..files import File, faults, truncated
+from ..files import File, changed, faults, truncated
 from .hdf5_file import CACHE, filters, load_filters, open_hdf5
 
 _SMALL_CHUNK = 2**14  # below it, a turn of a Python loop costs more than waiting for the lock
@@ -93,14 +93,14 @@ class _Reader:
         if array.external_folder:
             access.set_efile_prefix(os.fsencode(array.external_folder))
         if array.dataset not in file:
-            raise InputError(f"{array.name} is no longer in its file. Open the data again.")
+            raise changed(array.name)
         self.array = array
         self.dataset = dataset = h5py.Dataset(
             h5py.h5d.open(file.id, array.dataset.encode(), access)
         )
         shrunk = any(now < then for now, then in zip(dataset.shape, array.shape, strict=False))
         if shrunk or dataset.shape[1:] != array.shape[1:] or dataset.dtype != array.dtype:
-            raise InputError(f"{array.name} has changed since it was opened. Open it again.")
+            raise changed(array.name)
         load_filters(dataset, array.name)
         self.filters = [code for code, _ in filters(dataset)]
         holder = dataset.file  # another file, behind an external link

@@ -31,17 +31,18 @@ def open_hdf5(file: File, *, ours: bool = False) -> Iterator[h5py.File]:
         yield opened
 
 
-def _open(target: object, name: str, ours: bool) -> h5py.File:
+def _open(target: object, name: str, ours: bool, **options: bool) -> h5py.File:
     try:
-        return h5py.File(target, "r", rdcc_nbytes=CACHE)
+        return h5py.File(target, "r", rdcc_nbytes=CACHE, **options)
     except OSError as error:
         text = str(error)
         held = error.errno == errno.EAGAIN or "already open for write" in text
-        # Within a process, the library wants every opening of a file to agree on these two.
-        if "SWMR" in text and not held:
-            return h5py.File(target, "r", rdcc_nbytes=CACHE, swmr=True)
-        if error.errno in _NO_LOCKS or "locking flag" in text or (held and ours):
-            return h5py.File(target, "r", rdcc_nbytes=CACHE, locking=False)
+        # Within a process, the library wants every opening of a file to agree on both options.
+        if "SWMR" in text and not held and "swmr" not in options:
+            return _open(target, name, ours, swmr=True, **options)
+        unlockable = error.errno in _NO_LOCKS or "locking flag" in text or (held and ours)
+        if unlockable and "locking" not in options:
+            return _open(target, name, ours, locking=False, **options)
         if held:
             raise InputError(
                 f"{name} is held open for writing by another process. Close it there, or wait "

@@ -22,6 +22,10 @@ class NetcdfTree(Tree):
         self.file = file
         self._nodes = {"": Node("", dict(opened._attributes))}
         self._arrays: dict[str, Array] = {}
+        start = opened._mm_buf.ctypes.data
+        offsets = {name: v.data.ctypes.data - start for name, v in opened.variables.items()}
+        # From after the count of records, which may grow.
+        header = opened._mm_buf[8 : min([1024, *offsets.values()])].tobytes()
         for name, variable in opened.variables.items():
             mapped = variable.data
             self._nodes[name] = Node(
@@ -37,8 +41,9 @@ class NetcdfTree(Tree):
                 dtype=mapped.dtype,
                 file=file,
                 dataset=name,
-                offset=mapped.ctypes.data - opened._mm_buf.ctypes.data,
+                offset=offsets[name],
                 strides=mapped.strides,
+                header=(8, header),
             )
 
     def node(self, name: str) -> Node | None:

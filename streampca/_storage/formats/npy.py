@@ -110,7 +110,9 @@ def _in_place(file: File, dataset: str, stream: IO[bytes], start: int) -> Array:
     offset = stream.tell()
     if (size := stream.seek(0, os.SEEK_END)) < (needed := offset + prod(shape) * dtype.itemsize):
         raise truncated(file.name, size, needed)
+    stream.seek(start)
     return Strided(
+        header=(start, stream.read(offset - start)),
         name=file.label(dataset),
         shape=shape,
         dtype=dtype,

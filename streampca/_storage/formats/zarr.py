@@ -15,7 +15,6 @@ import zarr
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
-from ..._errors import InputError
 from ..arrays.array import Array
 from ..arrays.chunks import chunk_count
 from ..files import File
@@ -64,10 +63,10 @@ class ZarrTree(Tree):
         )
 
     def values(self, node: Node) -> np.ndarray:
-        return np.asarray(self._array(node)[...])
+        return np.asarray(self._item(node.name)[...])
 
     def array(self, node: Node) -> Array:
-        item = self._array(node)
+        item = self._item(node.name)
         array = ZarrArray(
             name=self.file.label(node.name),
             shape=item.shape,
@@ -94,11 +93,6 @@ class ZarrTree(Tree):
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._prefix, name).strip("/")
-
-    def _array(self, node: Node) -> Any:
-        if node.fault:
-            raise InputError(f"{self.file.label(node.name)} cannot be read: {node.fault}.")
-        return self._item(node.name)
 
     def _item(self, name: str) -> Any:
         if name not in self._items:

@@ -14,12 +14,11 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from ..._axes import Region
-from ..._errors import InputError
 from ..._workspace import Workspace
 from ..arrays.array import Array
 from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
-from ..files import File, faults
+from ..files import File, changed, faults
 from .zarr_chunks import LocalChunks, local_chunks
 
 _REQUEST = 2**23  # the bytes asked of zarr-python at once, which fetches them concurrently
@@ -68,7 +67,7 @@ class ZarrArray(Array):
     def scratch(self, size: int) -> int:
         """The kept chunk, the stored bytes and their decoding; zarr-python copies them too."""
         chunk = prod(self.chunks) * self.dtype.itemsize
-        return 3 * chunk if self.local else 5 * self._chunks_at_once * chunk + _REQUEST
+        return 3 * chunk + 2**20 if self.local else 5 * self._chunks_at_once * chunk + _REQUEST
 
     def stamp(self) -> str:
         if self.live is None:
@@ -96,7 +95,7 @@ class ZarrArray(Array):
         item = open_array(store, self.key)
         shrunk = item.shape[0] < self.shape[0] or item.shape[1:] != self.shape[1:]
         if shrunk or (item.dtype, item.chunks) != (self.dtype, self.chunks):
-            raise InputError(f"{self.name} has changed since it was opened. Open it again.")
+            raise changed(self.name)
         return item
 
     def _fetch(self, item: Any, index: Index, out: np.ndarray) -> None:

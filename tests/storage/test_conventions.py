@@ -1,0 +1,240 @@
+"""Files as xarray, netCDF4, anndata, Cell Ranger and others write them."""
+
+import anndata
+import h5py
+import netCDF4
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+from scipy import sparse
+
+from streampca._errors import InputError
+from streampca._storage.opening import candidates, open_beside, open_matrix, read_labels
+from streampca._storage.reading import Reading
+from tests.storage.contract import check_matrix, read_all
+
+pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:Writing zarr v2")
+
+FIELD = 280 + np.random.default_rng(0).normal(size=(6, 3, 4))
+FIELD[:, 0, 0] = FIELD[2, 1, 1] = np.nan
+COUNTS = np.random.default_rng(0).poisson(0.6, (8, 5)).astype("f4")
+GENES = tuple("ABCDE")
+
+SAVERS = {
+    "netcdf4": lambda data, path: data.to_netcdf(path, engine="netcdf4", unlimited_dims=["time"]),
+    "h5netcdf": lambda data, path: data.to_netcdf(path, engine="h5netcdf"),
+    "classic": lambda data, path: data.to_netcdf(
+        path, format="NETCDF3_64BIT", unlimited_dims=["time"]
+    ),
+    "zarr 2": lambda data, path: data.to_zarr(path, zarr_format=2),
+    "zarr 3": lambda data, path: data.to_zarr(path, zarr_format=3),
+}
+
+
+def climate(**encoding):
+    data = xr.Dataset(
+        {
+            "sst": (("time", "lat", "lon"), FIELD, {"units": "K", "cell_measures": "area: cell"}),
+            "edges": (("lat", "two"), np.ones((3, 2))),
+            "cell": (("lat", "lon"), np.ones((3, 4))),
+        },
+        {
+            "time": pd.date_range("2000-01-01", periods=6),
+            "lat": ("lat", [-90.0, 0.0, 45.0], {"bounds": "edges", "units": "degrees_north"}),
+            "height": (("lat", "lon"), np.ones((3, 4))),
+        },
+    )
+    data.sst.encoding = encoding
+    return data
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {"dtype": "f4", "_FillValue": 1e20},
+        {"dtype": "i2", "_FillValue": -32767, "scale_factor": 0.001, "add_offset": 280.0},
+    ],
+)
+def test_a_climate_field_is_chosen_and_decoded_as_xarray_does(tmp_path, saver, encoding):
+    SAVERS[saver](climate(**encoding), path := tmp_path / "a")
+    with xr.open_dataset(path, engine="zarr" if "zarr" in saver else None) as data:
+        expected = data.sst.values
+    matrix = open_matrix(path, Reading(sample_axes="time"))
+    assert matrix.dtype == expected.dtype
+    assert matrix.axes.dims == ("time", "lat", "lon")
+    assert matrix.axes.coords["lat"].values.tolist() == [-90, 0, 45]
+    assert matrix.axes.coords["time"].attrs["units"].startswith("days since 2000-01-01")
+    assert matrix.attrs["units"] == "K"
+    assert "scale_factor" not in matrix.attrs
+    np.testing.assert_array_equal(np.isnan(expected), np.isnan(FIELD))
+    check_matrix(matrix, expected)
+    assert open_beside(matrix, "cell").axes.dims == ("lat", "lon")
+
+
+@pytest.mark.parametrize(
+    ("stored", "attrs", "expected"),
+    [
+        (np.int16([1, 2]), {"scale_factor": 1.0, "add_offset": 0.0}, np.int16([1, 2])),
+        (
+            np.int16([1, -9, -8]),
+            {"missing_value": np.int16([-9, -8])},
+            np.float64([1, np.nan, np.nan]),
+        ),
+        (np.int16([1, 2]), {"scale_factor": np.float32(0.5)}, np.float32([0.5, 1])),
+        (
+            np.int8([1, -2, -1]),
+            {"_Unsigned": "true", "missing_value": np.int8(-1)},
+            np.float64([1, 254, np.nan]),
+        ),
+        (np.float32([1, 1e20]), {"missing_value": 1e20}, np.float32([1, np.nan])),
+        (np.float32([1, -9.99e8]), {"missing_value": "-9.99e8"}, np.float32([1, np.nan])),
+        (np.uint8([0, 255]), {"missing_value": 1e20}, np.uint8([0, 255])),
+        (np.float32([1, netCDF4.default_fillvals["f4"]]), {}, np.float32([1, np.nan])),
+    ],
+)
+def test_fills_are_compared_in_the_stored_type(tmp_path, stored, attrs, expected):
+    with h5py.File(tmp_path / "a.nc", "w") as file:
+        file.attrs["Conventions"] = "CF-1.8"
+        file.create_dataset("v", data=stored).attrs.update(attrs)
+    matrix = open_matrix(tmp_path / "a.nc", Reading())
+    assert matrix.dtype == expected.dtype
+    check_matrix(matrix, expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": {"time": 4}}, {"mask_and_scale": False}])
+def test_a_data_array_keeps_its_names_and_stays_lazy(tmp_path, options):
+    climate(_FillValue=-1.0).to_netcdf(tmp_path / "a.nc")
+    with xr.open_dataset(tmp_path / "a.nc", **options) as data:
+        matrix = open_matrix(data.sst, Reading(sample_axes=["lat", "lon"]))
+        check_matrix(matrix, FIELD.reshape(6, -1).T)
+        assert not data.sst.variable._in_memory
+        assert matrix.axes.coords["time"].values.tolist() == list(range(6))
+        check_matrix(open_matrix(data.sst.load(), Reading()), FIELD)
+    with netCDF4.Dataset(tmp_path / "a.nc") as file:
+        check_matrix(open_matrix(file["sst"], Reading()), FIELD)
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_a_text_coordinate_names_the_features(tmp_path, saver):
+    data = xr.Dataset({"v": (("time", "gene"), COUNTS)}, {"gene": [f"g{gene}" for gene in GENES]})
+    SAVERS[saver](data, tmp_path / "a")
+    matrix = open_matrix(tmp_path / "a", Reading(columns="gD,gA"))
+    assert matrix.axes.feature_names == ("gD", "gA")
+    check_matrix(matrix, COUNTS[:, [3, 0]])
+
+
+def test_joined_fields_join_their_times_and_must_share_a_grid(tmp_path):
+    data = climate().assign_coords(time=np.arange(6))
+    data.isel(time=slice(2)).to_netcdf(tmp_path / "1.nc")
+    data.isel(time=slice(2, 6)).to_netcdf(tmp_path / "2.nc")
+    joined = open_matrix(tmp_path / "*.nc", Reading())
+    assert joined.axes.coords["time"].values.tolist() == list(range(6))
+    data.isel(lat=slice(None, None, -1)).to_netcdf(tmp_path / "3.nc")
+    with pytest.raises(InputError, match="'lat' of .*3.nc:/sst differs"):
+        open_matrix(tmp_path / "*.nc", Reading())
+
+
+def cells(genes=GENES):
+    obs = pd.DataFrame({"kind": pd.Categorical(["T", "B", None, "T"] * 2)}, list("abcdefgh"))
+    obs["weight"] = pd.array(range(8), "Int64")
+    var = pd.DataFrame({"highly_variable": [True, False, True, True, False]}, list(genes))
+    layers = {"by_gene": sparse.csc_matrix(2 * COUNTS), "dense": 3 * COUNTS}
+    return anndata.AnnData(sparse.csr_matrix(COUNTS), obs, var, layers=layers)
+
+
+@pytest.mark.parametrize("form", ["h5ad", "zarr"])
+def test_anndata_gives_x_its_layers_its_genes_and_its_labels(tmp_path, form):
+    getattr(cells(), f"write_{form}")(path := tmp_path / f"a.{form}")
+    for dataset, factor in [(None, 1), ("layers/by_gene", 2), ("layers/dense", 3)]:
+        matrix = open_matrix(path, Reading(dataset, columns="var/highly_variable"))
+        assert matrix.axes.feature_names == ("A", "C", "D")
+        np.testing.assert_array_equal(read_all(matrix), factor * COUNTS[:, [0, 2, 3]])
+    assert read_labels(matrix, "obs/kind").tolist() == ["T", "B", "NA", "T"] * 2
+    assert read_all(open_beside(matrix, "obs/weight")).ravel().tolist() == list(range(8))
+
+
+def test_files_with_other_genes_are_not_joined(tmp_path):
+    cells().write_h5ad(tmp_path / "1.h5ad")
+    cells("ABDCE").write_h5ad(tmp_path / "2.h5ad")
+    with pytest.raises(InputError, match="Feature 2 is 'D' in .*2.h5ad:/X, but 'C'"):
+        open_matrix(tmp_path / "*.h5ad", Reading())
+
+
+def csr_group(group):
+    rows = sparse.csr_array(COUNTS)
+    group.update(data=rows.data, indices=rows.indices, indptr=rows.indptr)
+    return group
+
+
+def test_anndata_from_before_version_07_is_read(tmp_path):
+    with h5py.File(tmp_path / "a.h5ad", "w") as file:
+        csr_group(file.create_group("X")).attrs.update(h5sparse_format="csr", h5sparse_shape=(8, 5))
+        file["obs"] = np.array(
+            [(b"cell", at % 2) for at in range(8)], [("index", "S4"), ("kind", "i1")]
+        )
+        file["var"] = np.array([(g, g < "C") for g in GENES], [("index", "S1"), ("keep", "?")])
+        file["uns/kind_categories"], file["raw.X"] = [b"T", b"B"], np.ones((8, 9))
+    matrix = open_matrix(tmp_path / "a.h5ad", Reading(columns="var/keep"))
+    assert matrix.axes.feature_names == ("A", "B")
+    assert read_labels(matrix, "obs/kind").tolist() == ["T", "B"] * 4
+    check_matrix(matrix, COUNTS[:, :2])
+
+
+def test_cell_ranger_2_and_loom_have_cells_as_samples(tmp_path):
+    names = np.array(GENES, "S")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.attrs["PYTABLES_FORMAT_VERSION"] = "2.1"
+        genome = csr_group(file.create_group("GRCh38"))
+        genome.update(shape=[5, 8], barcodes=np.zeros(8, "S4"), gene_names=names)
+    with h5py.File(tmp_path / "a.loom", "w") as file:
+        file.update(
+            {"matrix": COUNTS.T, "row_attrs/Gene": names, "col_attrs/umap": np.ones((8, 2))}
+        )
+    for name in ("a.h5", "a.loom"):
+        matrix = open_matrix(tmp_path / name, Reading())
+        assert matrix.axes.feature_names == GENES
+        check_matrix(matrix, COUNTS)
+
+
+def test_the_nexus_signal_is_chosen_over_larger_arrays(tmp_path):
+    with h5py.File(path := tmp_path / "a.nxs", "w") as file:
+        file.update({"scan/plot/counts": COUNTS, "scan/dark": np.ones((50, 50)), "b/p/v": COUNTS})
+        file["scan/plot"].attrs.update(NX_class="NXdata", signal="counts", axes=[".", "energy"])
+        file["scan/plot/energy"] = np.arange(5.0)
+    matrix = open_matrix(path, Reading(sample_axes="energy"))
+    check_matrix(matrix, COUNTS.T)
+    with h5py.File(path, "r+") as file:
+        file["b/p"].attrs.update(NX_class="NXdata", signal="v")
+    with pytest.raises(InputError, match=r"b/p/v \(8, 5\), scan/plot/counts \(8, 5\)\. "):
+        open_matrix(path, Reading())
+    with h5py.File(path, "r+") as file:
+        file.attrs["default"], file["scan"].attrs["default"] = "scan", "plot"
+    assert open_matrix(path, Reading()).name.endswith("scan/plot/counts")
+
+
+def test_the_finest_level_of_ome_zarr_is_chosen(tmp_path):
+    scales = [{"datasets": [{"path": "0"}, {"path": "1"}]}]
+    group = zarr.create_group(tmp_path / "a.zarr", attributes={"ome": {"multiscales": scales}})
+    group["0"], group["1"] = COUNTS, COUNTS[::2, ::2]
+    check_matrix(open_matrix(tmp_path / "a.zarr", Reading()), COUNTS)
+
+
+def test_labels_and_streampcas_own_outputs_do_not_make_a_file_ambiguous(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.update({"X": COUNTS, "y": np.ones((8, 1)), "scores": COUNTS, ".streampca-1": COUNTS})
+        file["scores"].attrs["streampca_kind"] = "scores"
+        file["loop"] = file["/"]
+    assert [(found.name, found.chosen) for found in candidates(path)] == [
+        ("X", True),
+        ("scores", False),
+        ("y", False),
+    ]
+    with pytest.raises(InputError, match=r'no dataset "x".*X \(8, 5\)'):
+        open_matrix(path, Reading("x"))
+    with h5py.File(path, "r+") as file:
+        file.attrs["streampca_kind"] = "model"
+    with pytest.raises(InputError, match="model file, not data"):
+        open_matrix(path, Reading())
