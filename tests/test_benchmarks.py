@@ -1,0 +1,154 @@
+"""The benchmark harness, at its tiny size. Only a few runs pay for a fresh process."""
+
+import json
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from threadpoolctl import threadpool_limits
+
+from tests.oracle import oracle, samples
+
+if sys.platform != "linux":
+    pytest.skip("the benchmarks read memory from /proc", allow_module_level=True)
+
+import benchmarks.oracle
+from benchmarks import beyond_ram, child, contenders, extremes, measure, report, targets, workloads
+from benchmarks.__main__ import main
+from benchmarks.measure import Entry, Result
+from benchmarks.suite import SUITE
+
+TINY = workloads.EMBEDDINGS.scaled("tiny")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return tmp_path_factory.mktemp("bench-data")
+
+
+@pytest.fixture(autouse=True)
+def one_blas_thread(monkeypatch):
+    """Threaded LAPACK crawls when other tests hold the cores."""
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(measure, "in_fresh_process", child.serve)
+
+
+def invoke(command, *arguments):
+    return CliRunner().invoke(command, [*map(str, arguments)], catch_exceptions=False)
+
+
+def test_the_command_prints_tables_keeps_a_history_and_draws(data, tmp_path):
+    common = ["embeddings", "--size", "tiny", "--data", data, "--out", tmp_path]
+    ballast = np.ones(300_000_000, np.uint8)  # the parent's memory must not count
+    first = invoke(main, *common, "--only", "streampca", "--repeats", 1)
+    assert "| error of streampca" in first.stdout
+    assert "not measured" in first.stdout
+    invoke(main, *common, "--only", "numpy")
+
+    ours, peers = json.loads((tmp_path / "results.json").read_text())
+    assert [*peers["results"]] == ["numpy"]
+    assert ours["results"]["streampca"]["error"] < 1e-6
+    assert 10e6 < ours["results"]["streampca"]["peak"] < ballast.nbytes
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_unknown_contender_is_refused_with_the_known_ones(data):
+    refusal = invoke(main, "faces", "--only", "sklearn", "--data", data)
+    assert refusal.exit_code == 2
+    assert "scikit-learn" in refusal.stderr
+
+
+@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.parametrize("name", [name for name in SUITE if name != "start-up"])
+def test_every_contender_answers_and_every_target_has_a_figure(name, data):
+    benchmark = SUITE[name]
+    results = measure.measure(benchmark.select("tiny"), data, repeats=1)
+    for contender, result in results.items():
+        assert result.times or result.note.endswith("is not installed")
+        if result.times and not contender.startswith(("limit", "dask-ml", "IncrementalPCA")):
+            assert result.error < (1e-2 if contender == "scikit-learn" else 1e-3), contender
+    complete = {name: Result((1.0,), peak=1, error=0, passes=1) for name in results}
+    assert all(target.judge(complete).value is not None for target in benchmark.targets)
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_quick_contenders_are_repeated_in_turn_and_slow_ones_run_once(data, capsys):
+    entries = [
+        Entry(name, contenders.numpy_fit, TINY, once=name == "slow") for name in ("a", "slow", "b")
+    ]
+    results = measure.measure(entries, data, repeats=2)
+    assert [len(result.times) for result in results.values()] == [2, 1, 2]
+    order = [line.split(",")[0].strip() for line in capsys.readouterr().err.splitlines()]
+    assert order == ["a", "slow", "b", "a", "b"]
+
+
+def test_a_peer_that_is_absent_too_large_or_failing_is_reported(data):
+    entries = [
+        Entry("absent", contenders.numpy_fit, TINY, needs="no_such_peer"),
+        Entry("greedy", contenders.numpy_fit, replace(TINY, rows=10**13), copies=1),
+        Entry("broken", contenders.numpy_fit, TINY, {"colour": "red"}),
+    ]
+    table = report.section("peers", "", measure.measure(entries, data, repeats=3), [])
+    assert "skipped: no_such_peer is not installed" in table
+    assert "skipped: needs about" in table
+    assert "failed with exit 1: TypeError" in table
+
+
+def test_targets_are_judged_on_medians_and_on_accurate_peers_only():
+    results = {
+        "streampca": Result((1.0, 2.0, 90.0)),
+        "careful": Result((5.0,), error=1e-6),
+        "sloppy": Result((1.0,), error=0.5),
+        "failed": Result(note="failed: SIGKILL"),
+    }
+    assert targets.faster("careful", 2.5).judge(results).outcome == "met"
+    assert targets.faster("careful", 2.6).judge(results).outcome == "missed"
+    assert targets.faster("failed", 2).judge(results).outcome == "not measured"
+    best = targets.faster_than_best(["careful", "sloppy", "failed"], 2, "streampca", error=1e-3)
+    assert best.judge(results).value == 2.5
+
+
+@pytest.mark.parametrize("shape", [(300, 70), (70, 300)])
+@pytest.mark.parametrize("tile", [32, 4096])
+def test_the_blockwise_oracle_agrees_with_the_svd(shape, tile, monkeypatch):
+    monkeypatch.setattr(benchmarks.oracle, "TILE", tile)
+    monkeypatch.setattr(benchmarks.oracle, "BLOCK_VALUES", 5000)
+    x = samples(*shape, dtype=np.float32, offset=1e4)
+    found = benchmarks.oracle.variances(x, 10)
+    np.testing.assert_allclose(found, oracle(x, 10).variance, rtol=1e-12)
+
+
+def test_workloads_have_the_stated_spectrum():
+    (x,) = workloads.blocks(workloads.Workload(20_000, 64, "float32", k=8))
+    planted = 1 / np.arange(1, 65)
+    wanted = planted / planted.mean() + workloads.NOISE**2
+    np.testing.assert_allclose(oracle(x).variance, wanted, rtol=0.06)
+    assert x.mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_beyond_ram_finds_the_planted_spectrum_and_cleans_up(tmp_path):
+    invoke(beyond_ram.main, "--gigabytes", 0.003, "--data", tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["results"]
+    (run,) = json.loads((tmp_path / "results/results.json").read_text())
+    assert {t["outcome"] for t in run["targets"] if "speed" not in t["claim"]} == {"met"}
+
+
+def test_beyond_ram_checks_the_disk_first(tmp_path):
+    refusal = invoke(beyond_ram.main, "--gigabytes", 1e9, "--data", tmp_path)
+    assert refusal.exit_code == 2
+    assert "GB free" in refusal.stderr
+
+
+def test_the_extremes_get_the_right_answer(tmp_path):
+    cases = ["many-files", "long-column"]
+    invoke(extremes.main, *cases, "--tiny", "--data", tmp_path)
+    (run,) = json.loads((tmp_path / "results/results.json").read_text())
+    assert [target["outcome"] for target in run["targets"]] == ["met"] * 4
