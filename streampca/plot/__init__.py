@@ -1,0 +1,23 @@
+"""Pictures of a model and its data, drawn with Matplotlib. None loads the data whole.
+
+Each function draws on `ax`, or else on a new pyplot figure, and returns the axes. `data` and
+`dataset` are as for `Model.project`. `components` and `samples` are indices, counted from 0.
+"""
+
+from ._clouds import biplot, scores
+from ._images import eigenimages, images, recoveries
+from ._patterns import loadings, score_map
+from ._plane import principal_axes
+from ._scree import scree
+
+__all__ = [
+    "biplot",
+    "eigenimages",
+    "images",
+    "loadings",
+    "principal_axes",
+    "recoveries",
+    "score_map",
+    "scores",
+    "scree",
+]

@@ -1,0 +1,189 @@
+"""Samples, components and recoveries as images, tiled on one pair of axes."""
+
+from collections.abc import Sequence
+from math import ceil, sqrt
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from .. import _maps
+from .._apply import NAN_REMEDY
+from .._errors import InputError
+from .._missing import locating
+from .._model import Model
+from .._protocols import SAMPLES, Matrix
+from .._schema import Schema
+from .._source import as_matrix
+from .._storage.reading import Reading
+from .._workspace import Workspace
+from ._canvas import BLANK, GREY, canvas, legend, open_frame
+from ._grid import Grid, Order, Shape, feature_grid, feature_scales, is_flat
+from ._patterns import draw_line, spectrum_of
+from ._samples import Indices, Picked, chosen, read_samples
+from ._scales import Scale
+
+_MOSAIC = 1600  # pixels a side; larger images are thinned
+
+
+def images(
+    data: Any,
+    *,
+    dataset: str | None = None,
+    samples: Indices | None = None,
+    shape: Shape | None = None,
+    order: Order = "C",
+    ax: Axes | None = None,
+) -> Axes:
+    """A grid of samples, by default the first 100, in grey or colour and on one scale.
+
+    Parameters
+    ----------
+    shape : (height, width) or (height, width, 3), optional
+        For samples that are stored as flat rows.
+    order : "C" or "F"
+        How those rows were flattened: row by row, or column by column as MATLAB does.
+    """
+    matrix = as_matrix(data, Reading(dataset))
+    wanted = chosen(samples, matrix.shape[SAMPLES], 100, "samples")
+    grid = feature_grid(Schema.of(matrix), shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
+    tiles = grid.arrange(read_samples(matrix, wanted, grid.wanted))
+    return _draw_tiles(ax, grid, _stretched(tiles, tiles), "viridis")
+
+
+def eigenimages(
+    model: Model,
+    *,
+    components: Indices | None = None,
+    shape: Shape | None = None,
+    order: Order = "C",
+    ax: Axes | None = None,
+) -> Axes:
+    """A grid of components, by default the first 36, each on its own scale with 0 as mid-grey."""
+    wanted = chosen(components, model.n_components, 36, "components")
+    grid = feature_grid(model._schema, shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
+    values = model.components[np.ix_(wanted, grid.wanted)]
+    limits = abs(values).max(axis=1, keepdims=True)
+    shades = 0.5 + 0.5 * values / np.where(limits > 0, limits, 1) + 0 * model.mean[grid.wanted]
+    return _draw_tiles(ax, grid, grid.arrange(shades), "RdBu_r")
+
+
+def recoveries(
+    model: Model,
+    data: Any,
+    *,
+    dataset: str | None = None,
+    k: int | Sequence[int] | None = None,
+    samples: Indices | None = None,
+    shape: Shape | None = None,
+    order: Order = "C",
+    ax: Axes | None = None,
+) -> Axes:
+    """A row of samples and, under it, a row of their recoveries for each count in `k`.
+
+    By default three counts up to the model's own. Flat samples with no `shape` are drawn as lines,
+    each sample above the last.
+    """
+    matrix = model._schema.open(data, Reading(dataset))
+    return draw_recoveries(ax, model, matrix, k, samples, shape, order)
+
+
+def draw_recoveries(
+    ax: Axes | None,
+    model: Model,
+    matrix: Matrix,
+    k: int | Sequence[int] | None,
+    samples: Indices | None,
+    shape: Shape | None,
+    order: Order,
+) -> Axes:
+    counts = _counts(k, model.n_components)
+    names = ["original", *(f"k = {count}" for count in counts)]
+    if is_flat(feature_scales(model._schema, shape, order)):
+        wanted = chosen(samples, matrix.shape[SAMPLES], 3, "samples")
+        rows = _recovered(model, matrix, wanted, counts, np.arange(model.n_features))
+        return _draw_spectra(canvas(ax), model, rows, names)
+    grid = feature_grid(model._schema, shape, order, _MOSAIC // 8)
+    height, width = grid.indices.shape[:2]
+    wanted = chosen(samples, matrix.shape[SAMPLES], min(ceil(8 * height / width), 8), "samples")
+    tiles = grid.arrange(_recovered(model, matrix, wanted, counts, grid.wanted))
+    return _draw_tiles(ax, grid, np.concatenate(_stretched(tiles, tiles[0])), "viridis", names)
+
+
+def _counts(k: int | Sequence[int] | None, most: int) -> list[int]:
+    if k is None:
+        return sorted({ceil(most / 20), ceil(most / 4), most})
+    counts = np.ravel(k)
+    if counts.dtype.kind not in "iu" or not 1 <= counts.min() <= counts.max() <= most:
+        raise InputError(f"`k=` must be counts from 1 to the model's {most}, not {k!r}.")
+    return counts.tolist()
+
+
+def _recovered(
+    model: Model, matrix: Matrix, samples: np.ndarray, counts: list[int], features: np.ndarray
+) -> np.ndarray:
+    """(1 + counts, samples, features): the originals, and then their recoveries."""
+    if max(counts) < model.n_components:
+        model = model.truncate(max(counts))
+    block = read_samples(matrix, samples, np.arange(model.n_features))
+    rows = [block[:, features]]
+    with Workspace() as workspace, locating(Picked(matrix, samples), NAN_REMEDY):
+        scores = _maps.to_scores(model, np.dtype(float))(0, block, workspace).copy()
+        recover = _maps.from_scores(model, np.dtype(float))
+        for count in counts:
+            leading = scores * (np.arange(model.n_components) < count)
+            rows.append(recover(0, leading, workspace)[:, features])
+    return np.array(rows)
+
+
+def _draw_spectra(ax: Axes, model: Model, rows: np.ndarray, names: list[str]) -> Axes:
+    along = spectrum_of(model) or (Scale(model.n_features), np.arange(model.n_features))
+    low, high = _limits(rows[0])
+    colours = [GREY, *colormaps["plasma"](np.linspace(0.75, 0.05, len(rows) - 1))]
+    for at, sample in enumerate(rows.swapaxes(0, 1)):
+        lines = [
+            draw_line(ax, *along, row + at * 0.6 * (high - low), color=colour, linewidth=width)
+            for row, colour, width in zip(sample, colours, [2, *[0.9] * len(rows)], strict=False)
+        ]
+    legend(ax, lines, names)
+    ax.set_xlabel(along[0].label or "Feature")
+    ax.set_ylabel("Value (samples offset)" if rows.shape[1] > 1 else "Value")
+    open_frame(ax)
+    return ax
+
+
+def _limits(values: np.ndarray) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (finite.min(), finite.max()) if finite.size else (0, 0)
+
+
+def _stretched(tiles: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    low, high = _limits(originals)
+    return np.clip((tiles - low) / (high - low or 1), 0, 1)
+
+
+def _draw_tiles(
+    ax: Axes | None, grid: Grid, tiles: np.ndarray, map_colours: str, row_names: Sequence[str] = ()
+) -> Axes:
+    """Tiles hold shades from 0 to 1, or NaN for blank. Those with coordinates are maps."""
+    count, height, width = tiles.shape[:3]
+    tall = max(height, width / 8) if grid.has_coordinates else height  # a thin band is stretched
+    across = count // len(row_names) if row_names else min(ceil(sqrt(count * tall / width)), count)
+    down = ceil(count / across)
+    below, beside = (max(round(length / 32), 1) for length in (height, width))
+    gaps = [(0, down * across - count), (0, below), (0, beside), (0, 0)][: tiles.ndim]
+    framed = np.pad(tiles, gaps, constant_values=-1)
+    mosaic = np.vstack([np.hstack(row) for row in np.split(framed, down)])[:-below, :-beside]
+    if mosaic.ndim == 3:
+        mosaic = np.dstack([np.nan_to_num(mosaic).clip(0), (mosaic >= 0).all(axis=2)])
+    colours = colormaps[map_colours if grid.has_coordinates else "gray"].with_extremes(
+        under="none", bad=BLANK if grid.has_coordinates else "none"
+    )
+    ax = canvas(ax, (7, float(np.clip(7 * down * tall / (across * width), 2, 8))))
+    ax.imshow(mosaic, colours, vmin=0, vmax=1, aspect=tall / height, interpolation_stage="rgba")
+    ax.set_xticks([])
+    ax.set_yticks(np.arange(len(row_names)) * (height + below) + (height - 1) / 2, row_names)
+    ax.tick_params(length=0)
+    ax.set(frame_on=False, xlabel=grid.section)
+    return ax
