@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..._errors import InputError, StreamPCAError
+from ..files import File
 from . import record_hdf5, record_zarr
 from .record_format import CONTENTS, KIND, Record, listed_arrays
 from .stage import check_writable, claimed, publish
@@ -92,29 +93,26 @@ def read_record(path: PathLike) -> Record:
 
 @contextmanager
 def _reading(place: Path | str) -> Iterator[record_hdf5.Reader | record_zarr.Reader]:
+    file = File.at(place)
     try:
-        if place.is_dir() if isinstance(place, Path) else is_zarr(place):
-            yield record_zarr.Reader(Folder(place))
-        elif isinstance(place, Path) and place.exists() and not place.is_file():
-            raise ValueError("it is not a regular file")
-        else:
-            file = Folder(place)
+        if file.is_file():
             # A Python file takes no lock, and gives libhdf5 no way to open another.
             with (
-                place.open("rb")
-                if isinstance(place, Path)
-                else file.fs.open(file.path()) as handle,
+                # Buffered, because one raw read stops at 2 GB and h5py does not ask again.
+                file.open() if file.remote else Path(place).open("rb") as handle,
                 record_hdf5.reading(handle) as reader,
             ):
                 yield reader
+        elif file.exists():
+            yield record_zarr.Reader(Folder(place))
+        else:
+            raise InputError(f"{file.name} does not exist. Check the path.")
     except StreamPCAError:
         raise
     except Exception as error:  # damage surfaces as any kind of error from h5py, Zarr or NumPy
-        if isinstance(error, FileNotFoundError) and not (
-            isinstance(place, Path) and place.exists()
-        ):
-            raise InputError(f"{shown(place)} does not exist, or is not whole.") from None
+        if isinstance(error, PermissionError):
+            raise InputError(f"{file.name} may not be read. Check your access.") from None
         raise InputError(
-            f"{shown(place)} is damaged, or is not a model or moments file: {shown(error)}. "
-            "Get another copy of it."
-        ) from error
+            f"{file.name} is not a model or moments file, or is a damaged one: {shown(error)}. "
+            "Check the path, or get another copy."
+        ) from None

@@ -29,6 +29,7 @@ from .stage import uninterrupted
 from .target import lineage
 
 _CHECKSUM = "crc32"
+_PIECES_IN_FLUSH = 8  # Ctrl-C cannot cut a flush short, so none is long
 
 
 def write(draft: Path, record: Record, path: Path) -> None:
@@ -46,10 +47,11 @@ def write(draft: Path, record: Record, path: Path) -> None:
     with draft.open("r+b") as handle:
         for name, array in arrays.items():
             at = offsets[name]
-            for piece in pieces(array):
+            for count, piece in enumerate(pieces(array), 1):
                 write_at(handle.fileno(), piece, at)
-                os.fsync(handle.fileno())  # piece by piece, so that a stop is prompt
                 at += len(piece)
+                if count % _PIECES_IN_FLUSH == 0:
+                    os.fsync(handle.fileno())
         apply(handle.fileno(), overlay.changes())
         os.fsync(handle.fileno())
 

@@ -73,8 +73,6 @@ class Reader:
                 yield parent
 
     def array(self, name: str) -> np.ndarray:
-        import zarr
-
         folder, meta = self._folder / name, self._metadata(f"{name}/zarr.json")
         if isinstance(folder.place, Path) and any(
             path.resolve() != path for path in (folder.place, *folder.place.rglob("*"))
@@ -84,7 +82,7 @@ class Reader:
             raise ValueError(f"{name} is compressed or filtered, which a record's arrays never are")
         if meta.get("attributes", {}).get("shape", meta["shape"]) != meta["shape"]:
             raise ValueError(f"{name} no longer has the shape that it was written with")
-        array = zarr.open_array(folder.store(read_only=True), mode="r", zarr_format=3)
+        array = folder.open_array()
         is_text = meta["data_type"] == "string"
         if not is_text and array.dtype.kind not in "biuf":
             raise ValueError(f"{name} holds neither real numbers nor text")

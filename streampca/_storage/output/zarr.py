@@ -6,16 +6,13 @@ from contextlib import contextmanager, suppress
 from hashlib import sha256
 from math import prod
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from ..._errors import InputError, StreamPCAError
 from . import zarr_publish
 from .raw import new_token
 from .stage import SUFFIX, claimed, clear
 from .target import Draft, Layout, shown
-from .zarr_array import ZarrSink, chunking, create
+from .zarr_array import ZarrSink, chunking
 from .zarr_check import CHUNK_KEY
 from .zarr_folder import Folder
 from .zarr_nodes import describe
@@ -27,13 +24,13 @@ _CLAIM = "claim.json"
 def drafting(store: Folder, layouts: Mapping[str, Layout], resume: str | None) -> Iterator[Draft]:
     root = store.node()
     zarr_format = root.zarr_format if root else 3
-    metadata = {name: _metadata(zarr_format, layout) for name, layout in layouts.items()}
-    job = resume and sha256(json.dumps([resume, metadata]).encode()).hexdigest()
+    grids = [(name, it.axes.shape, it.dtype, chunking(it)) for name, it in layouts.items()]
+    job = resume and sha256(repr((resume, zarr_format, grids)).encode()).hexdigest()
     with _staging(store.place, job) as (stage, token):
         # Under the token, so that the stray workers of an earlier job cannot write into this one.
         work = stage / token
         sinks = [
-            ZarrSink(it.axes, work / name, metadata[name], chunking(it)[1], store.place, token)
+            ZarrSink(it.axes, *chunking(it), zarr_format, work / name, store.place, token)
             for name, it in layouts.items()
         ]
 
@@ -97,14 +94,6 @@ def _holder(stage: Folder) -> dict[str, str]:
     with suppress(ValueError, TypeError):
         return dict(stage.document(_CLAIM))
     return {}
-
-
-def _metadata(zarr_format: int, layout: Layout) -> dict[str, Any]:
-    """What says how chunks are encoded. Names and attributes are settled at the commit."""
-    files: dict[str, Any] = {}
-    shape, dtype = layout.axes.shape, np.dtype(layout.dtype)
-    create(files, zarr_format, shape, dtype, chunking(layout)[0], [], {})
-    return json.loads(files["zarr.json" if zarr_format == 3 else ".zarray"].to_bytes())
 
 
 def _chunks(folder: Folder, layout: Layout, store: Folder) -> list[str]:

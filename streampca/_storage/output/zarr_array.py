@@ -1,13 +1,15 @@
 """One Zarr array under way: its chunks, its metadata, and the sink that fills it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._axes import Axes
+from ..._axes import Axes, Region
 from ..._workspace import Workspace
 from .target import Layout
 from .zarr_folder import Folder, storing
@@ -17,26 +19,61 @@ CHUNK_BYTES = 4 * 2**20
 
 @dataclass(frozen=True)
 class ZarrSink:
-    """Writes chunks with no metadata beside them: until that comes, they are not an array."""
+    """Writes chunks with no metadata beside them: until that comes, they are not an array.
+
+    Each worker encodes its own chunks. Zarr's writer would copy them several times and pass them
+    through one event loop, which takes longer than computing them.
+    """
 
     axes: Axes
-    folder: Folder
-    metadata: Any
+    chunks: tuple[int, ...]
     alignment: int
+    zarr_format: int
+    folder: Folder
     store: Path | str
     token: str
     portable: ClassVar[bool] = True
     array: ClassVar[None] = None
 
     def write(self, start: int, block: np.ndarray, workspace: Workspace) -> None:
-        import zarr
+        from numcodecs import Zstd
 
+        codec = Zstd(_level(block.dtype), checksum=True)
+        chunk = workspace.buffer("output", self.chunks, block.dtype.newbyteorder("<"))
         samples, features = slice(start, start + len(block)), slice(0, block.shape[1])
         with storing(self.store):
-            place = zarr.storage.StorePath(self.folder.store())
-            array = zarr.Array(zarr.AsyncArray(self.metadata, place, {"write_empty_chunks": True}))
             for region, view in self.axes.regions(samples, block, features):
-                array[region] = view
+                for index, in_chunk, in_view in _overlaps(region, self.chunks):
+                    digits = list(map(str, index))
+                    key = "/".join(["c", *digits]) if self.zarr_format == 3 else ".".join(digits)
+                    if view[in_view].shape != self.chunks:
+                        if (earlier := self.folder.read(key)) is None:
+                            chunk[...] = 0
+                        else:
+                            codec.decode(earlier, chunk)
+                    chunk[in_chunk] = view[in_view]
+                    self.folder.write(key, codec.encode(chunk))
+
+
+def _overlaps(
+    region: Region, chunks: tuple[int, ...]
+) -> Iterator[tuple[tuple[int, ...], Region, Region]]:
+    """The index of each chunk that a box meets, and their common part within each."""
+
+    def along(side: slice, length: int) -> Iterator[tuple[int, slice, slice]]:
+        for edge in range(side.start - side.start % length, side.stop, length):
+            low, high = max(edge, side.start), min(edge + length, side.stop)
+            in_box = slice(low - side.start, high - side.start)
+            yield edge // length, slice(low - edge, high - edge), in_box
+
+    for parts in product(*map(along, region, chunks)):
+        index, in_chunk, in_box = zip(*parts, strict=True)
+        yield index, in_chunk, in_box
+
+
+def _level(dtype: np.dtype) -> int:
+    # A negative level skips entropy coding, which saves 8 % on floats at five times the cost.
+    return -1 if dtype.kind == "f" else 1
 
 
 def chunking(layout: Layout) -> tuple[tuple[int, ...], int]:
@@ -83,17 +120,18 @@ def create(
     options: dict[str, Any]
     if zarr_format == 3:
         options = {
-            "compressors": ZstdCodec(level=1, checksum=True),
+            "compressors": ZstdCodec(level=_level(dtype), checksum=True),
             "dimension_names": dims or None,
             "fill_value": np.nan if dtype.kind == "f" else None,
         }
     else:  # xarray masks whatever equals the fill value of Zarr 2, so there is none
-        options = {"compressors": numcodecs.Zstd(level=1, checksum=True), "fill_value": None}
+        codec = numcodecs.Zstd(_level(dtype), checksum=True)
+        options = {"compressors": codec, "fill_value": None, "order": "C"}
         attrs = attrs | ({"_ARRAY_DIMENSIONS": dims} if dims else {})
     return zarr.create_array(
         zarr.storage.MemoryStore(files),
         shape=tuple(map(int, shape)),
-        dtype=str if dtype.kind in "UT" else dtype,
+        dtype=str if dtype.kind in "UT" else dtype.newbyteorder("<"),
         chunks=chunks,
         zarr_format=zarr_format,
         attributes=attrs,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import InputError, StreamPCAError, require
+from .raw import new_token
 from .stage import writing
 from .target import shown
 
@@ -94,9 +95,15 @@ class Folder:
         return None
 
     def write(self, key: str, content: bytes) -> None:
-        if isinstance(self.place, Path):
-            (self.place / key).parent.mkdir(parents=True, exist_ok=True)
-        self.fs.pipe_file(self.path(key), content)
+        """The file is replaced in one step, so a kill cannot leave half of it."""
+        if isinstance(self.place, str):
+            self.fs.pipe_file(self.path(key), content)
+            return
+        path = self.place / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"{new_token()}.partial")
+        draft.write_bytes(content)
+        draft.replace(path)
 
     def remove(self) -> None:
         """Delete the objects below a URL, metadata first so that no part passes for the whole."""
@@ -125,9 +132,8 @@ class Folder:
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{shown(self.place)} has damaged Zarr metadata.") from error
 
-    def store(self, read_only: bool = False) -> Any:
-        from zarr.storage import FsspecStore, LocalStore
+    def open_array(self) -> Any:
+        """For reading."""
+        import zarr
 
-        if isinstance(self.place, Path):
-            return LocalStore(self.place, read_only=read_only)
-        return FsspecStore.from_url(self.place, {"use_listings_cache": False}, read_only)
+        return zarr.open_array(self.place, mode="r")

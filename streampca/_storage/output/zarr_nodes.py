@@ -122,11 +122,7 @@ def _dimensions(
 
 
 def _labels(folder: Folder, node: Node | None) -> np.ndarray | None:
-    import zarr
-
-    if node is None:
-        return None
-    return np.asarray(zarr.open_array(folder.store(read_only=True), mode="r")[:])
+    return None if node is None else folder.open_array()[:]
 
 
 def _as_bytes(files: Mapping[str, Any]) -> Files:

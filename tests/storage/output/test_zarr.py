@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from streampca._axes import Axes
 from streampca._errors import InputError, StreamPCAError
-from streampca._storage.output import Layout, Target, check_target, staged
+from streampca._storage.output import Layout, Target, check_target, staged, zarr_array
 from streampca._storage.output.zarr_array import CHUNK_BYTES, chunking
 from streampca._workspace import Workspace
 from tests.storage.output.outputs import DATA, fill, layout_of, load, reading, store, user_file
@@ -54,6 +54,17 @@ def test_chunks_are_bounded_and_none_straddles_the_alignment(samples, features, 
     grid = np.indices(samples).reshape(len(samples), -1).T // chunks[: len(samples)]
     owners = np.column_stack([grid, np.arange(len(grid)) // alignment])
     assert len(np.unique(owners, axis=0)) == len(np.unique(grid, axis=0))
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("most", [16, 100, 1000])
+def test_writes_need_not_follow_the_chunks(tmp_path, monkeypatch, zarr_format, most):
+    monkeypatch.setattr(zarr_array, "CHUNK_BYTES", most)
+    path, cube = user_file(tmp_path / "data.zarr", zarr_format=zarr_format), DATA.reshape(5, 4, 15)
+    with staged(Target(path, "scores"), layout_of(cube, sample_axes=(0, 2)), []) as sink:
+        for start in range(0, 75, 11):
+            sink.write(start, cube.swapaxes(1, 2).reshape(75, 4)[start : start + 11], Workspace())
+    np.testing.assert_array_equal(load(path), cube)
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
