@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from ._load import load
     from ._model import Model
     from ._moments import Moments
+    from ._outliers import Outliers
     from ._source import Source, open
     from .estimator import StreamingPCA
 
 __all__ = [
     "Model",
     "Moments",
+    "Outliers",
     "Source",
     "StreamPCAError",
     "StreamPCAWarning",
@@ -35,8 +37,8 @@ __all__ = [
 _HOMES = {
     "Model": "_model",
     "Moments": "_moments",
+    "Outliers": "_outliers",
     "Source": "_source",
-    "StreamingPCA": "estimator",
     "accumulate": "_accumulate",
     "fit": "_fit",
     "load": "_load",
@@ -48,9 +50,18 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "plot":
             return import_module(".plot", __name__)
+        if name == "StreamingPCA":
+            return _estimator()
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+    def _estimator() -> Any:
+        """Without scikit-learn the name must still import, so it is the call that fails."""
+        try:
+            return import_module(".estimator", __name__).StreamingPCA
+        except StreamPCAError:
+            return lambda *_, **__: import_module(".estimator", __name__)
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _maps
+from . import _lazy, _maps
 from ._axes import Axes
 from ._engine.checkpoint import digest
 from ._engine.engine import Engine
@@ -30,7 +30,12 @@ if TYPE_CHECKING:
 
 _UNCOUNTED = 2**25  # bytes of a result in memory that are taken as part of the interpreter's
 
-_TITLES = {"scores": "Projecting", "recovered": "Recovering", "denoised": "Denoising"}
+_TITLES = {
+    "scores": "Projecting",
+    "recovered": "Recovering",
+    "denoised": "Denoising",
+    "outliers": "Finding outliers",
+}
 NAN_REMEDY = 'Fit the model with `missing="mean"` or `missing="drop"` to let such samples through.'
 
 
@@ -52,6 +57,9 @@ class Application:
         return Preview.of(engine, (demand,), f"{shape} {self.dtype}, {size_text(self._bytes)}")
 
     def run(self, target: Target, resources: Resources) -> np.ndarray | Source:
+        if target.path is None and self.kind != "outliers" and self.matrix.lazy() is not None:
+            transform, axes = self.transform(), self.axes
+            return _lazy.mapped(self.matrix, transform, axes, self.dtype, NAN_REMEDY, resources)
         engine, demand = self._prepare(target, resources)
         layout = Layout(self.axes, self.dtype, self.attrs, engine.plan(demand).rows)
         for doubt in self.matrix.doubts:

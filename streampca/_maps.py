@@ -29,9 +29,20 @@ def working_type(model: "Model", n: int, *types: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if single else np.float64)
 
 
+def factor_of(model: "Model") -> np.ndarray:
+    """What each centred feature is multiplied by; 0 for one that was absent."""
+    weights = 1 if model.feature_weights is None else model.feature_weights
+    return np.where(np.isnan(model.mean), 0, weights / model.scale)
+
+
+def gaps_of(model: "Model") -> Gaps:
+    absent = np.isnan(model.mean)
+    fill = np.nan_to_num(model.mean) if model.missing == "mean" else None
+    return Gaps(model.missing, absent if absent.any() else None, fill)
+
+
 def to_scores(model: "Model", dtype: np.dtype) -> Affine:
-    absent, mean = np.isnan(model.mean), np.nan_to_num(model.mean)
-    factor = (1 if model.feature_weights is None else model.feature_weights) / model.scale
+    mean, factor = np.nan_to_num(model.mean), factor_of(model)
     matrix = np.multiply(
         model.components.T, factor[:, None], out=np.empty(model.components.T.shape, dtype)
     )
@@ -39,10 +50,7 @@ def to_scores(model: "Model", dtype: np.dtype) -> Affine:
         matrix *= _inverse(np.sqrt(model.explained_variance)).astype(dtype)
     centre = mean * model.center
     origin = origin_for(centre, model.std, dtype)
-    gaps = Gaps(
-        model.missing, absent if absent.any() else None, mean if model.missing == "mean" else None
-    )
-    return Affine(origin, matrix, (origin - centre).astype(dtype) @ matrix, gaps)
+    return Affine(origin, matrix, (origin - centre).astype(dtype) @ matrix, gaps_of(model))
 
 
 def from_scores(model: "Model", dtype: np.dtype, standardized: bool = False) -> Affine:

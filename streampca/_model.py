@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _apply, _model_file
+from . import _apply, _export, _model_file
 from ._engine.resources import Resources
 from ._errors import InputError
 from ._numerics.rank import count_components, count_for_fraction
 from ._options import checked_count
+from ._outliers import Outliers, Screening
 from ._schema import Schema
 from ._storage.output import Target, write_record
 from ._storage.reading import Reading
@@ -195,6 +196,31 @@ class Model:
         job = _apply.denoising(self, data, Reading(dataset), dtype, standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
         return job.run(Target(out, out_dataset, overwrite), resources)
+
+    def outliers(
+        self,
+        data: Any,
+        *,
+        alpha: float = 0.01,
+        dataset: str | None = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        memory: str | int | None = None,
+        workers: int | None = None,
+        client: Any = None,
+        checkpoint: PathLike | None = None,
+        progress: bool = False,
+    ) -> Outliers:
+        """Each sample's T² and Q, from one pass, with the limits that a share `alpha` exceed.
+
+        With `out` they become its arrays "t2" and "q". The other options are those of `project`.
+        """
+        job = Screening.of(self, data, Reading(dataset), alpha)
+        return job.run(out, overwrite, Resources(memory, workers, client, checkpoint, progress))
+
+    def to_sklearn(self) -> Any:
+        """A fitted `PCA`, in a `Pipeline` if features must first be chosen, filled or scaled."""
+        return _export.to_sklearn(self)
 
     def truncate(self, k: int | float | str) -> "Model":
         """A model of the leading components: a count, a fraction of the variance, or a rule."""

@@ -1,0 +1,62 @@
+"""The samples that an estimator has been given so far, and their model once it is asked for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ._accumulate import accumulate
+from ._fit import fit
+from ._model import Model
+from ._moments import Moments
+
+# A pass costs a sum of two d × d matrices however few its rows, so small batches wait for others.
+_WORTH_A_PASS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Batches:
+    options: Mapping[str, Any] = field(default_factory=dict)  # of `fit`, for the model
+    resources: Mapping[str, Any] = field(default_factory=dict)
+    summed: Moments | None = None
+    waiting: tuple[np.ndarray, ...] = ()
+    rows: int = 0  # that are waiting
+
+    def with_batch(self, data: Any, **options: Any) -> "Batches":
+        """`options` are those of `accumulate`. Bad data is refused now, and changes nothing."""
+        if self._can_wait(data) and options.get("sample_weights") is None:
+            more = replace(self, waiting=(*self.waiting, data.copy()), rows=self.rows + len(data))
+            return more if more.rows < _WORTH_A_PASS else more._with_sum(more.moments)
+        added = accumulate(data, **options)
+        started = self.summed is not None or self.waiting
+        return self._with_sum(self.moments + added if started else added)
+
+    @property
+    def n_samples(self) -> int | float:
+        return self.rows + (0 if self.summed is None else self.summed.n_samples)
+
+    @cached_property
+    def moments(self) -> Moments:
+        if not self.waiting:
+            assert self.summed is not None
+            return self.summed
+        added = accumulate(np.concatenate(self.waiting), **self.resources)
+        return added if self.summed is None else self.summed + added
+
+    @cached_property
+    def model(self) -> Model:
+        return fit(self.moments, **self.options, **self.resources)
+
+    def _can_wait(self, data: Any) -> bool:
+        """Only what `accumulate` and `+` are sure to take."""
+        if type(data) is not np.ndarray or len(data) >= _WORTH_A_PASS or data.ndim != 2:
+            return False
+        known = self.summed
+        if known is not None and (len(known.feature_shape) != 1 or np.isnan(known.mean).any()):
+            return False
+        return bool(np.isfinite(data).all())
+
+    def _with_sum(self, moments: Moments) -> "Batches":
+        return Batches(self.options, self.resources, moments)

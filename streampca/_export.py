@@ -1,0 +1,141 @@
+"""A model in forms that need no streampca: plain arrays, tables, and scikit-learn's objects."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _maps
+from ._errors import require
+from ._gaussian import noise_variance
+from ._storage.output import replacing, write_csv
+from ._storage.output.target import PathLike
+
+if TYPE_CHECKING:
+    from ._model import Model
+
+_README = """\
+Principal components from streampca. X is (samples, features): every stored feature of the fitted
+data, in its own units, flattened in C order from `stored_shape`.
+
+    scores = X @ W + b
+    recovered = scores @ W_inverse + b_inverse
+
+`recovered` has the features `columns` of X, and is NaN in one that was missing in every sample.
+
+NaN times 0 is NaN, so if X has any NaN, even in a feature that is not used, first set
+
+    X = numpy.where(numpy.isnan(X), fill, X)
+
+`fill` is NaN where the model fills no gap, and such a sample's scores are then NaN.
+"""
+
+
+def affine_arrays(model: "Model") -> dict[str, Any]:
+    schema, double = model._schema, np.dtype(np.float64)
+    there, back = _maps.to_scores(model, double), _maps.from_scores(model, double)
+    stored = schema.stored.flat_shape[1]
+    columns = np.arange(stored) if schema.columns is None else schema.columns
+    matrix, fill = np.zeros((stored, model.n_components)), np.zeros(stored)
+    np.add.at(matrix, columns, there.matrix)  # a column may have been chosen twice
+    fill[columns] = _fill(model)
+    names = {"feature_names": np.array(model.feature_names)} if model.feature_names else {}
+    return {
+        "W": matrix,
+        "b": there.bias - there.origin @ there.matrix,
+        "W_inverse": back.matrix,
+        "b_inverse": back.bias,
+        "fill": fill,
+        "columns": columns,
+        "stored_shape": np.array(schema.stored.feature_shape, np.int64),
+        "explained_variance": model.explained_variance,
+        "readme": np.array(_README),
+        **names,
+    }
+
+
+def write_affine(model: "Model", path: PathLike, overwrite: bool) -> None:
+    with replacing(path, overwrite) as draft, draft.open("wb") as file:
+        np.savez(file, **affine_arrays(model))
+
+
+def write_variance(model: "Model", path: PathLike, overwrite: bool) -> None:
+    shares = model.explained_variance_ratio
+    columns = {
+        "component": _component_names(model),
+        "variance": model.explained_variance,
+        "share": shares,
+        "cumulative": shares.cumsum(),
+        "singular_value": model.singular_values,
+    }
+    write_csv(path, list(columns), zip(*columns.values(), strict=True), overwrite)
+
+
+def write_loadings(model: "Model", path: PathLike, overwrite: bool) -> None:
+    """A row for each feature, under its name or else its index among the stored features."""
+    columns = model._schema.columns
+    labels = model.feature_names or (range(model.n_features) if columns is None else columns)
+    rows = ([label, *row] for label, row in zip(labels, model.components.T, strict=True))
+    write_csv(path, ["feature", *_component_names(model)], rows, overwrite)
+
+
+def to_sklearn(model: "Model") -> Any:
+    """Every step is made of scikit-learn and NumPy alone, so it unpickles without streampca."""
+    require("sklearn", "sklearn", "`to_sklearn`")
+    from sklearn.pipeline import Pipeline
+    from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+    factor, absent = _maps.factor_of(model), np.isnan(model.mean)
+    scale = 1 / np.where(factor > 0, factor, 1)
+    steps = []
+    if model.missing == "mean" or absent.any():
+        # Unlike SimpleImputer, this has an inverse, which marks the absent features again.
+        fill = partial(np.nan_to_num, nan=_fill(model), posinf=np.inf, neginf=-np.inf)
+        mark = partial(np.add, np.where(absent, np.nan, 0))
+        steps.append(("fill", FunctionTransformer(fill, mark, check_inverse=False)))
+    if (scale != 1).any():
+        # Centring is left to PCA, which does it without making sparse data dense.
+        scaler = _fitted(StandardScaler(with_mean=False), model, scale_=scale, var_=scale**2)
+        scaler.mean_, scaler.n_samples_seen_ = np.nan_to_num(model.mean), model.n_samples
+        steps.append(("scale", scaler))
+    steps.append(("pca", _pca(model, scale, factor > 0)))
+    if model.feature_names:
+        steps[0][1].feature_names_in_ = np.array(model.feature_names, object)
+    if (columns := model._schema.columns) is not None:
+        take = partial(np.take, indices=columns.copy(), axis=1)
+        steps.insert(0, ("columns", FunctionTransformer(take, check_inverse=False)))
+    return Pipeline(steps) if len(steps) > 1 else steps[0][1]
+
+
+def _pca(model: "Model", scale: np.ndarray, used: np.ndarray) -> Any:
+    from sklearn.decomposition import PCA
+
+    components = model.components * used
+    if model.whiten:  # scikit-learn would divide by a tiny number where streampca gives 0
+        components[model.explained_variance == 0] = 0
+    return _fitted(
+        PCA(model.n_components, whiten=model.whiten),
+        model,
+        components_=components,
+        mean_=np.nan_to_num(model.mean) * model.center / scale,
+        explained_variance_=model.explained_variance.copy(),
+        explained_variance_ratio_=model.explained_variance_ratio,
+        singular_values_=model.singular_values,
+        noise_variance_=noise_variance(model),
+        n_components_=model.n_components,
+        n_samples_=model.n_samples,
+    )
+
+
+def _fitted(estimator: Any, model: "Model", **attributes: Any) -> Any:
+    vars(estimator).update(attributes, n_features_in_=model.n_features)
+    return estimator
+
+
+def _fill(model: "Model") -> np.ndarray:
+    """What stands for NaN in each feature; NaN where nothing does."""
+    return np.where(np.isnan(model.mean), 0, model.mean if model.missing == "mean" else np.nan)
+
+
+def _component_names(model: "Model") -> list[str]:
+    return [f"PC{i + 1}" for i in range(model.n_components)]

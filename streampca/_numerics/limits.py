@@ -1,0 +1,104 @@
+"""The values of T² and Q that a share `alpha` of Gaussian samples exceed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy  # its `special` loads on first use
+
+from .eigen import rounding
+from .quantiles import Values
+
+_FEWEST = 100  # values of Q to which a distribution is matched
+
+
+@dataclass(frozen=True)
+class Variances:
+    """What a fit to n samples of d features found."""
+
+    n: float
+    d: int
+    kept: np.ndarray  # all positive
+    rest: np.ndarray | None  # the others, if the solver found them
+    total: float
+
+    @property
+    def residual(self) -> float:
+        """The variance that was not kept, which is the mean of Q."""
+        if self.rest is not None:
+            return float(self.rest.sum())
+        left = float(self.total - self.kept.sum())
+        return left if left > 4 * rounding(self.d) * self.total else 0.0
+
+
+def t2_limit(variances: Variances, alpha: float) -> float:
+    """For a sample that was not in the fit (Tracy, Young and Mason, 1992)."""
+    n, k = variances.n, len(variances.kept)
+    if not k or n <= k:
+        return np.inf if k else 0.0
+    return float(k * (n - 1) * (n + 1) / (n * (n - k)) * scipy.special.fdtri(k, n - k, 1 - alpha))
+
+
+def q_limit(variances: Variances, alpha: float, q: Values) -> tuple[float, str]:
+    """The limit, and the name of the method that the model and the data allowed."""
+    rest, residual = variances.rest, variances.residual
+    if not residual:
+        return 4 * rounding(variances.d) * variances.total, "rounding"
+    if rest is not None:
+        # Sampling alone adds about θ₁²/n to θ₂, which for wide data is most of it.
+        faithful = ((rest / residual) ** 2).sum() > 10 / variances.n
+        if faithful or q.count < _FEWEST:
+            return _from_spectrum(rest, alpha)
+    bound = _bound(variances, alpha)
+    # The bound keeps data that is faulty throughout from setting its own limit.
+    if q.count >= _FEWEST and (matched := _matched(q, alpha)) < bound:
+        return matched, "box"
+    return bound, "bound"
+
+
+def _from_spectrum(rest: np.ndarray, alpha: float) -> tuple[float, str]:
+    """Jackson and Mudholkar (1979): (Q / θ₁)^h₀ is nearly normal, where θᵢ = Σ restⁱ."""
+    theta1 = rest.sum()
+    theta2, theta3 = (((rest / theta1) ** i).sum() for i in (2, 3))  # in units of θ₁
+    h0 = 1 - 2 * theta3 / (3 * theta2**2)
+    base = 1 - scipy.special.ndtri(alpha) * h0 * np.sqrt(2 * theta2) + theta2 * h0 * (h0 - 1)
+    if h0 > 1e-6 and base > 0:
+        return float(theta1 * base ** (1 / h0)), "jackson-mudholkar"
+    # One variance stands far above many small ones, and no power makes Q normal. A shifted χ²
+    # with the same three moments serves instead (Pearson, 1959).
+    unit, freedom = theta3 / theta2, theta2**3 / theta3**2
+    return float(theta1 * (1 + unit * (_chi2(freedom, alpha) - freedom))), "pearson"
+
+
+def _matched(q: Values, alpha: float) -> float:
+    """Box's (1954) g · χ²(h), matched to quantiles, since outliers would ruin the moments.
+
+    A first match to the bulk finds the gross outliers. The second, without them, looks further
+    into the tail.
+    """
+    clean = 1 - q.count_over(_through(q, 1, 0.75, 1e-6)) / q.count
+    return _through(q, clean, 0.9, alpha)
+
+
+def _through(q: Values, clean: float, upper: float, alpha: float) -> float:
+    """From the median and the `upper` quantile of the lowest share `clean` of the values."""
+    median, high = q.quantile(clean / 2), q.quantile(clean * upper)
+    if not 0 < median < high:  # mostly ties, to which no χ² can be matched
+        return np.inf
+    freedoms = np.geomspace(1e9, 0.1, 500)
+    ratios = _chi2(freedoms, 1 - upper) / _chi2(freedoms, 0.5)
+    freedom = np.exp(np.interp(np.log(high / median - 1), np.log(ratios - 1), np.log(freedoms)))
+    return float(median * _chi2(freedom, alpha) / _chi2(freedom, 0.5))
+
+
+def _bound(variances: Variances, alpha: float) -> float:
+    """The limit if the residual variance lay in as few directions as the kept variances allow."""
+    n, k, residual = variances.n, len(variances.kept), variances.residual
+    unit = variances.kept.min(initial=residual)
+    fresh = (n + k) / max(n - k, 1)  # components take up some of the noise that they are fitted to
+    return float(max(unit * _chi2(residual / unit, alpha), residual) * fresh)
+
+
+def _chi2(freedom: float | np.ndarray, alpha: float) -> Any:
+    """The value that a share `alpha` of a χ² distribution exceeds."""
+    return scipy.special.chdtri(freedom, alpha)

@@ -1,0 +1,222 @@
+"""Outliers: one pass finds each sample's T² and Q, and the limits follow from those values.
+
+A file carries the limits as attributes, which must be known when it is staged. So the pass writes
+to scratch space, 16 bytes a sample, and the values are copied from there.
+"""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from numbers import Real
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _maps
+from ._apply import Application, provenance, reopen
+from ._axes import Axes
+from ._engine.checkpoint import digest, prepare
+from ._engine.resources import Resources
+from ._engine.signals import stop_on_sigterm
+from ._errors import InputError
+from ._gaussian import variances_of
+from ._numerics import limits, outliers
+from ._numerics.centring import origin_for
+from ._numerics.quantiles import Values
+from ._preview import Preview
+from ._protocols import Matrix
+from ._schema import with_features
+from ._source import Source, as_matrix
+from ._storage.output import Layout, Target, check_target, staged_together
+from ._storage.output.target import PathLike, shown
+from ._storage.reading import Reading
+from ._storage.spool import spool
+from ._workspace import Workspace
+
+if TYPE_CHECKING:
+    from ._model import Model
+
+_NAMES = "t2", "q"
+_PIECE = 2**15  # samples
+_AFTER = 3 * 2**20  # bytes, to find quantiles in such pieces
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers:
+    """Each sample's distances from a model, and the limits that a share `alpha` should exceed.
+
+    Attributes
+    ----------
+    t2, q : arrays of the sample shape, or Sources if they were written to a file
+        Hotelling's T², and the squared residual. NaN for a sample that was dropped.
+    t2_limit, q_limit : float
+        For Gaussian data.
+    q_method : str
+        How `q_limit` was found.
+    t2_empirical_limit, q_empirical_limit : float
+        The 1 − `alpha` quantiles of these samples.
+    n_samples : int
+        Those that were not dropped.
+    flagged : dict
+        By the name of each limit, the count of samples above it.
+    """
+
+    t2: Any
+    q: Any
+    alpha: float
+    t2_limit: float
+    q_limit: float
+    t2_empirical_limit: float
+    q_empirical_limit: float
+    q_method: str
+    n_samples: int
+    flagged: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Screening:
+    """A search of one matrix for outliers, ready to preview or to run."""
+
+    model: "Model"
+    job: Application
+    alpha: float
+
+    @staticmethod
+    def of(model: "Model", data: Any, reading: Reading, alpha: float) -> "Screening":
+        if not (isinstance(alpha, Real) and 0 < alpha < 1):
+            raise InputError(
+                f"`alpha=` is the share of good samples to flag, so it must lie between 0 and 1, "
+                f"as 0.01 does; not {alpha!r}."
+            )
+        return Screening(model, measuring(model, data, reading), float(alpha))
+
+    def preview(self, out: PathLike | None, overwrite: bool, resources: Resources) -> Preview:
+        targets = self._targets(out, overwrite)
+        return self.job.preview(targets[0], resources)
+
+    def run(self, out: PathLike | None, overwrite: bool, resources: Resources) -> Outliers:
+        targets, axes = self._targets(out, overwrite), _samples_only(self.job.axes)
+        if out is None:
+            both = np.asarray(self.job.run(targets[0], resources))
+            found = self._limits(as_matrix(both.reshape(-1, 2), Reading()))
+            return replace(found, t2=both[..., 0], q=both[..., 1])
+        with stop_on_sigterm(), self._measured(out, resources) as table:
+            found = self._limits(table)
+            attrs = {**self.job.attrs, **_attributes(found)}
+            layout = Layout(axes, table.dtype, attrs, _PIECE)
+            with (
+                staged_together(targets, [layout, layout], [self.job.matrix]) as sinks,
+                Workspace() as workspace,
+            ):
+                for start, piece in _pieces(table):
+                    for column, sink in enumerate(sinks):
+                        sink.write(start, piece[:, [column]], workspace)
+        t2, q = (_reopened(target, axes) for target in targets)
+        return replace(found, t2=t2, q=q)
+
+    def _targets(self, out: PathLike | None, overwrite: bool) -> list[Target]:
+        if str(out).lower().endswith(".npy"):
+            raise InputError(
+                f"{shown(out)} can hold one array, not t2 and q. "
+                'End the name in ".h5", ".zarr" or ".csv".'
+            )
+        targets = [Target(out, name, overwrite) for name in _NAMES]
+        for target in targets:
+            check_target(target, [self.job.matrix])
+        return targets
+
+    @contextmanager
+    def _measured(self, out: PathLike, resources: Resources) -> Iterator[Matrix]:
+        """The (samples, 2) table of distances, in scratch space."""
+        job = replace(self.job, axes=Axes(self.job.axes.flat_shape))
+        if resources.checkpoint is None:
+            with TemporaryDirectory(prefix="streampca-") as folder:
+                written = job.run(Target(Path(folder, "distances.npy"), "distances"), resources)
+                yield as_matrix(written, Reading())
+            return
+        # Only a Zarr output outlives a stopped job. It is slow to read many times over.
+        name = digest(job.matrix.name, str(out)).hex()[:16]
+        store = Path(resources.checkpoint, f"streampca-{name}.zarr")
+        prepare(store.parent)
+        written = job.run(Target(store, "distances", overwrite=True), resources)
+        table = spool((piece for _, piece in _pieces(as_matrix(written, Reading()))), "T² and Q")
+        shutil.rmtree(store)
+        yield table
+
+    def _limits(self, table: Matrix) -> Outliers:
+        """All of the result but the values themselves."""
+        variances, alpha = variances_of(self.model), self.alpha
+        t2, q = _column(table, 0), _column(table, 1)
+        q_limit, method = limits.q_limit(variances, alpha, q)
+        found = {
+            "t2_limit": (t2, limits.t2_limit(variances, alpha)),
+            "q_limit": (q, q_limit),
+            "t2_empirical_limit": (t2, t2.quantile(1 - alpha)),
+            "q_empirical_limit": (q, q.quantile(1 - alpha)),
+        }
+        return Outliers(
+            t2=None,
+            q=None,
+            alpha=alpha,
+            q_method=method,
+            n_samples=q.count,
+            flagged={name: values.count_over(limit) for name, (values, limit) in found.items()},
+            **{name: limit for name, (_, limit) in found.items()},
+        )
+
+
+def measuring(model: "Model", data: Any, reading: Reading) -> Application:
+    """The map from data to an array of shape (*samples, 2), of T² and Q."""
+    matrix = model._schema.open(data, reading)
+    (n, d), k = matrix.shape, int(np.count_nonzero(model.explained_variance))
+    gaps = _maps.gaps_of(model)
+
+    def transform() -> outliers.Distances:
+        # A component with no variance is an arbitrary direction, so a step along it belongs to Q.
+        centre = np.nan_to_num(model.mean) * model.center
+        return outliers.Distances.of(
+            origin_for(centre, model.std, np.float64),
+            centre,
+            _maps.factor_of(model),
+            model.components[:k],
+            model.explained_variance[:k],
+            gaps,
+        )
+
+    values = d if matrix.nonzeros is None else 4 * (matrix.nonzeros // max(n, 1) + 1)
+    demand = replace(outliers.demand(values, d, k, not gaps.idle), after=_AFTER)
+    axes = with_features(matrix.axes, 2, "distance", _NAMES)
+    attrs = provenance("outliers", model, matrix)
+    return Application("outliers", matrix, transform, demand, axes, np.dtype(np.float64), attrs)
+
+
+def _samples_only(axes: Axes) -> Axes:
+    return Axes(axes.sample_shape, axes.sample_axes, axes.dims and axes.dims[:-1], axes.coords)
+
+
+def _pieces(table: Matrix) -> Iterator[tuple[int, np.ndarray]]:
+    n = table.shape[0]
+    with Workspace() as workspace:
+        for start in range(0, n, _PIECE):
+            yield start, table.read(slice(start, min(start + _PIECE, n)), slice(0, 2), workspace)
+
+
+def _column(table: Matrix, column: int) -> Values:
+    return Values(lambda: (piece[:, column] for _, piece in _pieces(table)))
+
+
+def _attributes(found: Outliers) -> dict[str, Any]:
+    """JSON has no NaN or infinity, so such a limit is left out."""
+    numbers = {name: getattr(found, name) for name in ("alpha", *found.flagged)}
+    finite = {name: number for name, number in numbers.items() if np.isfinite(number)}
+    return finite | {"q_method": found.q_method}
+
+
+def _reopened(target: Target, axes: Axes) -> Source:
+    source = reopen(target, axes)
+    if source.n_features == 1:
+        return source
+    return Source(as_matrix(source, Reading(columns=target.dataset)))  # side by side in a table
