@@ -67,15 +67,32 @@ def test_an_unknown_contender_is_refused_with_the_known_ones(data):
 
 
 @pytest.mark.usefixtures("in_this_process")
-@pytest.mark.parametrize("name", [name for name in SUITE if name != "start-up"])
-def test_every_contender_answers_and_every_target_has_a_figure(name, data):
-    benchmark = SUITE[name]
-    results = measure.measure(benchmark.select("tiny"), data, repeats=1)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "embeddings",
+        "zarr",
+        "project-faces",
+        "recover-faces",
+        "wide",
+        "sparse",
+        "memory",
+        "cluster",
+        "checkpoint",
+    ],
+)
+def test_every_kind_of_contender_gets_the_answer(name, data):
+    results = measure.measure(SUITE[name].select("tiny"), data, repeats=1)
     for contender, result in results.items():
         assert result.times or result.note.endswith("is not installed")
         if result.times and not contender.startswith(("limit", "dask-ml", "IncrementalPCA")):
             assert result.error < (1e-2 if contender == "scikit-learn" else 1e-3), contender
-    complete = {name: Result((1.0,), peak=1, error=0, passes=1) for name in results}
+
+
+@pytest.mark.parametrize("benchmark", SUITE.values(), ids=SUITE)
+def test_every_target_can_be_judged_from_a_default_run(benchmark):
+    entries = benchmark.select("tiny")
+    complete = {entry.name: Result((1.0,), peak=1, error=0, passes=1) for entry in entries}
     assert all(target.judge(complete).value is not None for target in benchmark.targets)
 
 
