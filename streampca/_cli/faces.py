@@ -113,7 +113,7 @@ def _features(
     lips, smile = nose + between(3.3, 4.1), between(-0.25, 1)
     beard = shaves * chance(0.25) * between(0.4, 0.9)
     paint(beard * _fill(nose + 3.8 - 0.05 * x**2 - y, 3), hair)
-    paint(np.maximum(beard, shaves * chance(0.08)) * _glow((x / 4) ** 2, y - nose - 1.8), hair)
+    paint(beard * _glow((x / 5.5) ** 2, y - nose - 1.7 - 0.05 * x**2), hair)
     bow, half = y - lips + smile * (0.09 * x**2 - 0.5), between(3.2, 4.2) + smile
     parted = chance(0.6) * _ramp(smile)
     paint(0.85 * _fill(_oval(x, bow, half, between(0.8, 1.4) + 0.9 * parted)), skin * 0.58)

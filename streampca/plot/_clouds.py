@@ -15,6 +15,7 @@ from ._labels import Colouring, colouring, labels_for
 from ._samples import Indices, Scores
 
 _MOST_POINTS, _MOST_ARROWS = 20_000, 10
+_NAMES: dict[str, Any] = {"size": "x-small", "color": BLUE}
 
 
 def scores(
@@ -85,7 +86,7 @@ def draw_scores(ax: Axes, found: Scores, colours: Colouring | None) -> Axes:
         )
         if names is not None:
             for point, name in zip(points, names, strict=True):
-                ax.annotate(plain(name), point, (3, 2), textcoords="offset points", size="x-small")
+                ax.annotate(plain(name), point, (3, 2), textcoords="offset points", **_NAMES)
     if colours:
         colours.explain(ax)
     across, up = (component_name(index, found.model) for index in found.components)

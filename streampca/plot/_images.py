@@ -86,18 +86,6 @@ def recoveries(
     each sample above the last.
     """
     matrix = model._schema.open(data, Reading(dataset))
-    return draw_recoveries(ax, model, matrix, k, samples, shape, order)
-
-
-def draw_recoveries(
-    ax: Axes | None,
-    model: Model,
-    matrix: Matrix,
-    k: int | Sequence[int] | None,
-    samples: Indices | None,
-    shape: Shape | None,
-    order: Order,
-) -> Axes:
     counts = _counts(k, model.n_components)
     names = ["original", *(f"k = {count}" for count in counts)]
     if is_flat(feature_scales(model._schema, shape, order)):

@@ -1,0 +1,137 @@
+"""`streampca demo`."""
+
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from .._errors import InputError, size_text
+from .messages import plain
+
+_COUNT, _K, _MEGABYTES = 100_000, 100, 32
+_FACES, _PICTURE, _LEDGER = "faces.h5", "demo.png", ".streampca-demo"
+_OUTPUTS = "model.h5", "scores.h5", "recovered.zarr", "report.html"
+
+
+@click.command("demo")
+@click.argument(
+    "folder", type=click.Path(file_okay=False, path_type=Path), default="streampca-demo"
+)
+def command(folder: Path) -> None:
+    """Compress and recover 100,000 synthetic faces, under a small budget.
+
+    All goes into FOLDER, by default ./streampca-demo, and takes about 230 MB. A second run
+    replaces what the first made, and nothing else.
+
+    \b
+    Examples:
+      streampca demo
+      streampca demo /tmp/faces
+    """
+    from .._storage.output import replacing
+    from .faces import write_faces
+
+    if str(folder).startswith(("-", "~")):  # which the commands below would misread
+        folder = folder.absolute()
+    _clear(folder)
+    faces, picture = folder / _FACES, folder / _PICTURE
+    with _making(faces, f"Drawing {_COUNT:,} synthetic faces"), replacing(faces, False) as draft:
+        write_faces(draft, _COUNT)
+    click.echo(plain(f"Wrote {faces}: {size_text(faces.stat().st_size)}."))
+    for (title, (name, *args)), output in zip(_steps(folder, "").items(), _OUTPUTS, strict=True):
+        step = import_module(f".{name}", __package__).command
+        with (
+            _making(folder / output, title),
+            step.make_context(name, args, click.get_current_context()) as context,
+        ):
+            step.invoke(context)
+    with _making(picture, "Drawing the picture"), replacing(picture, False) as draft:
+        _draw(folder, draft)
+    click.echo(plain(f"Wrote {picture}."))
+
+    click.secho("\nThese commands do the same, into files of your own:", bold=True)
+    for args in _steps(folder, "my-").values():
+        click.echo(f"  streampca {shlex.join(args)}")
+    click.secho("\n" + plain(f"Now open {picture} and {folder / _OUTPUTS[-1]}"), bold=True)
+
+
+def _steps(folder: Path, prefix: str) -> dict[str, list[str]]:
+    faces, budget = str(folder / _FACES), ["--memory", f"{_MEGABYTES}MB"]
+    model, scores, recovered, report = (str(folder / f"{prefix}{name}") for name in _OUTPUTS)
+    return {
+        f"Fitting in {_MEGABYTES} MB": ["fit", faces, "-k", str(_K), *budget, "-o", model],
+        f"Projecting to {_K} numbers a face": ["project", model, faces, *budget, "-o", scores],
+        "Recovering to Zarr": ["recover", model, scores, "--dtype=uint8", *budget, "-o", recovered],
+        "Writing the report": ["report", model, faces, "-o", report],
+    }
+
+
+def _draw(folder: Path, path: Path) -> None:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    from .. import plot
+    from .inputs import load_model
+
+    model, _, recovered, _ = (folder / name for name in _OUTPUTS)
+    fitted, shown = load_model(str(model)), range(25)
+    kept = fitted.explained_variance_ratio.sum()
+    with style.context("default"):
+        figure = Figure((12, 4.75), dpi=110, layout="constrained")
+        left, middle, right = figure.subplots(1, 3, gridspec_kw={"wspace": 0.06})
+        plot.images(folder / _FACES, samples=shown, ax=left)
+        plot.eigenimages(fitted, components=shown, ax=middle)
+        plot.images(recovered, samples=shown, ax=right)
+        for ax, title, note in [
+            (left, "Synthetic faces", f"25 of {_COUNT:,}, with {fitted.n_features} pixels each"),
+            (middle, "Eigenfaces", f"the first 25 of {_K}, fitted in {_MEGABYTES} MB of memory"),
+            (right, "Recovered", f"from {_K} numbers each: {kept:.0%} of the variance"),
+        ]:
+            ax.set_title(title, size=15, weight="bold", pad=9)
+            ax.set_xlabel(note, size=11, color="#57606a", labelpad=8)
+            ax.images[0].set_interpolation("catrom")
+        figure.savefig(path)
+
+
+def _clear(folder: Path) -> None:
+    """Remove what an earlier demo made, after checking that nothing else is in the way."""
+    ledger = folder / _LEDGER
+    stamps = ledger.read_text("ascii", "replace").split() if ledger.is_file() else []
+    paths = [folder / name for name in (_FACES, *_OUTPUTS, _PICTURE)]
+    paths = [path for path in paths if path.exists() or path.is_symlink()]
+    for path in paths:
+        if _stamp(path) not in stamps:
+            raise InputError(
+                f"{path} was not made by the demo, or has changed since. Move it, or name another "
+                "folder: streampca demo FOLDER."
+            )
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    ledger.unlink(missing_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def _making(path: Path, title: str) -> Iterator[None]:
+    click.secho(title if path.name == _FACES else f"\n{title}", bold=True)
+    yield
+    with path.with_name(_LEDGER).open("a") as ledger:
+        print(_stamp(path), file=ledger)
+
+
+def _stamp(path: Path) -> str:
+    """Changes with any write to a file, or to any file of a Zarr store."""
+    facts = [
+        (str(each.relative_to(path.parent)), each.lstat().st_size, each.lstat().st_mtime_ns)
+        for each in (path, *sorted(path.rglob("*")))
+        if each.is_symlink() or not each.is_dir()
+    ]
+    return sha256(ascii(facts).encode()).hexdigest()

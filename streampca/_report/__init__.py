@@ -1,0 +1,1 @@
+"""One self-contained page about a model: survey the data, draw the pictures, lay them out."""
