@@ -5,7 +5,7 @@ import click
 from .._apply import Application
 from .._engine.resources import Resources
 from .._storage.output import Target
-from .._storage.output.target import shown
+from .._storage.output.target import dataset_name, shown
 from .messages import plain
 from .tables import shape_text, show_preview
 
@@ -15,6 +15,14 @@ def carry_out(job: Application, target: Target, resources: Resources, dry_run: b
         show_preview(job.preview(target, resources))
         return
     job.run(target, resources)
-    is_plain = str(target.path).lower().endswith((".npy", ".csv", ".tsv"))
-    place = shown(target.path) + ("" if is_plain else f":/{target.dataset.strip('/')}")
-    click.echo(plain(f"Wrote {place}: {shape_text(job.axes.shape)} {job.dtype}."))
+    click.echo(plain(f"Wrote {label(target)}: {shape_text(job.axes.shape)} {job.dtype}."))
+
+
+def label(target: Target) -> str:
+    inside = f":/{dataset_name(target.dataset)}" if names_arrays(target.path) else ""
+    return shown(target.path) + inside
+
+
+def names_arrays(path: object) -> bool:
+    """Whether an output of this name holds arrays by name, and not just one."""
+    return not str(path).lower().endswith((".npy", ".csv", ".tsv"))

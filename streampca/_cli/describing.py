@@ -1,7 +1,6 @@
 """What `info` knows of a file: first as plain values, then as tables or JSON."""
 
 import json
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -11,12 +10,12 @@ from .._errors import InputError
 from .._load import load
 from .._model import Model
 from .._moments import Moments
-from .._source import as_matrix
 from .._storage.choosing import Candidate
-from .._storage.files import File, find
+from .._storage.files import File, faults, find
+from .._storage.formats.detect import detect
 from .._storage.opening import candidates, format_name
 from .._storage.output import record_kind
-from .._storage.reading import Reading
+from .._storage.tree import plain_attrs
 from .messages import plain, respelt
 from .tables import counted, shape_text, show_facts, show_table, show_variance
 
@@ -42,11 +41,13 @@ def describe(path: str) -> dict[str, Any]:
 
 def _data(file: File) -> dict[str, Any]:
     path = file.path if file.remote else file.name
-    arrays = [_array(path, candidate) for candidate in candidates(path)]
+    found = candidates(path)
+    made = _provenance(file, [candidate.name for candidate in found])
+    arrays = [_array(candidate, made.get(candidate.name)) for candidate in found]
     return {"kind": "data", "format": format_name(path), "arrays": arrays}
 
 
-def _array(path: str, candidate: Candidate) -> dict[str, Any]:
+def _array(candidate: Candidate, made_by: dict[str, Any] | None) -> dict[str, Any]:
     return {
         "name": candidate.name,
         "shape": [int(length) for length in candidate.shape],
@@ -55,16 +56,26 @@ def _array(path: str, candidate: Candidate) -> dict[str, Any]:
         "compression": candidate.compression,
         "sparse": candidate.sparse,
         "default": candidate.chosen,
-        "made_by": _provenance(path, candidate.name),
+        "made_by": made_by,
     }
 
 
-def _provenance(path: str, dataset: str) -> dict[str, Any] | None:
-    with suppress(InputError):  # an array that cannot be read is still listed
-        attrs = as_matrix(path, Reading(dataset or None)).attrs
-        own = {key: value for key, value in attrs.items() if key.startswith(_PREFIX)}
-        return {key.removeprefix(_PREFIX): value for key, value in own.items()} or None
-    return None
+def _provenance(file: File, datasets: list[str]) -> dict[str, dict[str, Any]]:
+    """For each of these arrays that streampca wrote, what it noted of the making."""
+    with faults(file.name):
+        if not (opener := detect(file)):
+            return {}
+        with opener(file) as tree:
+            nodes = {name: tree.node(name) if name else tree.root for name in datasets}
+            return {
+                name: {
+                    key.removeprefix(_PREFIX): value
+                    for key, value in plain_attrs(node.attrs).items()
+                    if key.startswith(_PREFIX)
+                }
+                for name, node in nodes.items()
+                if node and f"{_PREFIX}kind" in node.attrs
+            }
 
 
 def _features(record: Model | Moments) -> dict[str, Any]:
@@ -105,14 +116,13 @@ def _moments(moments: Moments) -> dict[str, Any]:
 
 def strict_json(description: dict[str, Any]) -> str:
     """With null for NaN and infinity, which JSON does not have."""
-    loose = json.dumps(description, default=str)
+    loose = json.dumps(description)
     return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2)
 
 
 def show(description: dict[str, Any]) -> None:
-    {"data": _show_data, "model": _show_model, "moments": _show_moments}[description["kind"]](
-        description
-    )
+    by_kind = {"data": _show_data, "model": _show_model, "moments": _show_moments}
+    by_kind[description["kind"]](description)
 
 
 def _show_data(data: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import sys
 import traceback
 from importlib import import_module
 from importlib.util import find_spec
+from io import TextIOWrapper
 
 import click
 
@@ -14,6 +15,7 @@ from .._version import __version__
 from .messages import one_line_warnings, tell
 from .session import Session
 
+# Each is the `command` of the module of its name.
 COMMANDS = (
     "fit",
     "project",
@@ -33,8 +35,8 @@ def _note_debug(context: click.Context, _option: click.Parameter, given: bool) -
     context.ensure_object(Session).debug |= given
 
 
-_DEBUG = click.Option(
-    ["--debug"],
+_debug = click.option(
+    "--debug",
     is_flag=True,
     expose_value=False,
     callback=_note_debug,
@@ -42,27 +44,22 @@ _DEBUG = click.Option(
 )
 
 
-class _Commands(click.Group):
-    """Each command is the `command` of the module of its name."""
-
+class _InOrderOfUse(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if find_spec(f".{name}", __package__)]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        command: click.Command = import_module(f".{cmd_name}", __package__).command
-        if _DEBUG not in command.params:
-            command.params.append(_DEBUG)
-        return command
+        return list(self.commands)
 
 
 @click.group(
-    cls=_Commands,
-    params=[_DEBUG],
+    cls=_InOrderOfUse,
+    commands={
+        name: _debug(import_module(f".{name}", __package__).command)
+        for name in COMMANDS
+        if find_spec(f".{name}", __package__)
+    },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="streampca %(version)s")
+@_debug
 def group() -> None:
     """Principal component analysis of data larger than memory.
 
@@ -77,6 +74,8 @@ def group() -> None:
 
 
 def execute(args: list[str], session: Session) -> int:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it
     try:
         with one_line_warnings(), group.make_context("streampca", args, obj=session) as context:
             group.invoke(context)

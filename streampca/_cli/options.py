@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 from .session import Session
-from .values import Count, Place, Selection, Size
+from .values import MOST_WORKERS, Count, Place, Selection, Size
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 Callback: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Callback], Callback]
-
-MOST_WORKERS = 10_000
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -78,10 +76,19 @@ standardized = click.option(
 )
 dtype = click.option(
     "--dtype",
+    type=click.Choice(
+        [f"float{bits}" for bits in (16, 32, 64)]
+        + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+    ),
     metavar="TYPE",
     help="Of the output, such as float32 or uint8. By default float32 where the input fits in it.",
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+progress = click.option(
+    "--progress/--no-progress",
+    default=None,
+    help="Show progress on stderr. By default only if that is a terminal.",
+)
 dry_run = click.option(
     "--dry-run", is_flag=True, help="Show the plan. Nothing is computed or written."
 )
@@ -163,9 +170,9 @@ def resources_of(
     session.resumable |= checkpoint is not None
     client = session.client
     if scheduler is not None:
-        from .._engine.connect import connect
+        from .cluster import joined
 
-        client = context.with_resource(connect(scheduler, workers, memory))
+        client = context.with_resource(joined(scheduler, workers, memory))
     shown = sys.stderr.isatty() if progress is None else progress
     return Resources(memory, workers, client, checkpoint, shown)
 
@@ -194,11 +201,7 @@ resources = together(
         metavar="DIR",
         help="Keep progress here, so that the same command goes on after a stop.",
     ),
-    click.option(
-        "--progress/--no-progress",
-        default=None,
-        help="Show progress on stderr. By default only if that is a terminal.",
-    ),
+    progress,
     as_one("resources", resources_of),
 )
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @click.command("recover")
 @options.model
-@click.argument("scores", type=Place(), nargs=-1, required=True)
+@click.argument("data", metavar="SCORES...", type=Place(), nargs=-1, required=True)
 @options.output("recovered")
 @options.truncation
 @options.standardized
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @options.resources
 def command(
     model: str,
-    scores: tuple[str, ...],
+    data: tuple[str, ...],
     target: "Target",
     dtype: str | None,
     dry_run: bool,
@@ -46,5 +46,5 @@ def command(
     from .applying import carry_out
     from .inputs import load_model
 
-    job = recovery(load_model(model, n_components), scores, reading, dtype, standardized)
+    job = recovery(load_model(model, n_components), data, reading, dtype, standardized)
     carry_out(job, target, resources, dry_run)

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+MOST_WORKERS = 10_000
+
 
 class Count(click.ParamType):
     """A count, a fraction or a rule's name. Which of them are valid is the library's to say."""

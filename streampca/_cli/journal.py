@@ -1,0 +1,69 @@
+"""Which steps of a stopped job are finished, kept beside its checkpoints.
+
+A step is known by a hash of its options and of the state of its files, so it counts as finished
+only while all of them are as the job left them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from .._engine.checkpoint import digest, prepare
+from .._errors import InputError
+from .._storage.files import File, find, is_staged
+from .job import OF_RUNNING, Step
+
+
+@dataclass(frozen=True)
+class Journal:
+    path: Path | None  # None for a job that keeps no checkpoints
+
+    @staticmethod
+    def of(name: str, steps: Sequence[Step]) -> "Journal":
+        folder = next(filter(None, (step.params["checkpoint"] for step in steps)), None)
+        key = digest(name, [step.params["out"] for step in steps]).hex()[:16]
+        return Journal(folder and Path(folder, f"streampca-{key}.steps"))
+
+    def finished(self, steps: Sequence[Step]) -> int:
+        """How many of the first steps need not be done again."""
+        if not self.path or not self.path.is_file():
+            return 0
+        with self.path.open("rb") as file:
+            noted = file.read(2**12)
+        return len(list(takewhile(lambda step: _is_noted(step, noted), steps)))
+
+    def note(self, steps: Sequence[Step]) -> None:
+        """All are noted anew, since the last may have written into a file of an earlier one."""
+        if self.path:
+            prepare(self.path.parent)
+            draft = self.path.with_suffix(".draft")
+            draft.write_bytes(b"".join(map(_line, steps)))
+            draft.replace(self.path)
+
+    def clear(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+
+def _is_noted(step: Step, noted: bytes) -> bool:
+    try:
+        return _line(step) in noted
+    except InputError:  # one of its files is gone
+        return False
+
+
+def _line(step: Step) -> bytes:
+    params = step.params
+    options = sorted((key, repr(value)) for key, value in params.items() if key not in OF_RUNNING)
+    weights = filter(None, map(params.get, ("sample_weights", "feature_weights")))
+    files = [file for path in step.inputs for file in find(path)]
+    files += [File.at(path) for path in (*weights, params["out"]) if path]
+    return f"{step.name} {digest(options, list(map(_stamp, files))).hex()}\n".encode()
+
+
+def _stamp(file: File) -> object:
+    """Leaves out the unfinished output that a later step keeps in the same store."""
+    if file.is_file():
+        return file.stamp()
+    return [entry for entry in file.listing() if not is_staged(entry[0])]

@@ -1,0 +1,203 @@
+"""Job files: chaining, checks before any work, and going on after a stop."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import streampca
+from streampca._engine.engine import Engine
+from tests.oracle import oracle
+
+FIT = 'data = "data.h5"\n[fit]\nk = 3\nout = "model.h5"\n'
+WHOLE = FIT + '[project]\nout = "s.h5"\n[recover]\nout = "r.zarr"\n'
+SLURM = FIT + '[cluster]\nkind = "slurm"\n'
+
+
+def run(cli, text, flags="", status=0):
+    Path("job.toml").write_text(text, encoding="utf-8")
+    return cli(f"run job.toml {flags}", status)
+
+
+def read(path, dataset=None):
+    return np.asarray(streampca.open(path, dataset=dataset))
+
+
+def recovered(x, k):
+    truth = oracle(x, k)
+    return truth.scores @ truth.components + truth.mean
+
+
+def test_steps_chain_and_paths_count_from_the_job_file(cli, x, tmp_path, monkeypatch):
+    Path("job.toml").write_bytes(b"\xef\xbb\xbf" + WHOLE.replace("\n", "\r\n").encode())
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert cli("run ../job.toml").err == ""
+    assert_allclose(read(tmp_path / "r.zarr"), recovered(x, 3))
+    assert not list(Path().iterdir())
+
+
+def test_keys_are_flags_with_dashes_or_underscores(cli, x):
+    job = """
+        data = ["data.h5", "data.h5"]
+        d = "X"
+        columns = [0, "2:5"]
+        no-progress = true
+        [recover]
+        out = "both.h5"
+        [project]
+        n_components = 2
+        out = "both.h5"
+        out-dataset = "pca/z"
+        [fit]
+        n-components = 3
+        passes = 2
+        tol = 1e-3
+        memory = 50_000_000
+        out = "model.h5"
+    """
+    run(cli, job)
+    assert streampca.load("model.h5").info.passes == 2
+    assert_allclose(read("both.h5", "recovered"), recovered(np.vstack([x, x])[:, [0, 2, 3, 4]], 2))
+
+
+def test_a_job_may_start_from_a_model_or_from_moments(cli, x):
+    cli("accumulate data.h5 -o part.h5")
+    run(cli, '[fit]\ndata = "part.h5"\nno_center = true\nout = "m.h5"')
+    run(cli, '[project]\nmodel = "m.h5"\ndata = "data.h5"\nout = "s.npy"\n[recover]\nout = "r.npy"')
+    assert_allclose(np.load("s.npy"), oracle(x, center=False).scores, atol=1e-9)
+    assert_allclose(np.load("r.npy"), x)
+
+
+def test_a_dry_run_shows_each_step_and_starts_nothing(cli, x):
+    out = run(cli, WHOLE + '[cluster]\nkind = "slurm"\nworkers = 2', "--dry-run").out
+    assert all(word in out for word in ("[fit]", "solver", "[project]", "r.zarr:/recovered"))
+    assert sorted(os.listdir()) == ["data.h5", "job.toml"]  # noqa: PTH208
+
+
+def test_outputs_are_replaced_only_on_request(cli, x):
+    run(cli, WHOLE)
+    Path("model.h5").unlink()
+    assert "already exists" in run(cli, WHOLE, status=2).err
+    assert not Path("model.h5").exists()
+    run(cli, WHOLE.replace("k = 3", "k = 1"), "--overwrite")
+    assert_allclose(read("r.zarr"), recovered(x, 1))
+
+
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        ("", "nothing to do"),
+        ("[fit\n", "line 1"),
+        (FIT + "standardise = true", "Did you mean standardize?"),
+        (FIT + "[projet]", "unknown table [projet]. Did you mean project?"),
+        ('memroy = "1GB"\n' + FIT, "Did you mean memory?"),
+        ("whiten = true\n" + FIT, "belongs in [fit]"),
+        ('scheduler = "local"\n' + FIT, "belongs in [cluster]"),
+        ("[[fit]]", "must be one table"),
+        (FIT + "n_components = 2", "twice"),
+        (FIT + 'whiten = "false"', "true or false"),
+        (FIT + "seed = 2.5", "not a valid integer"),
+        (FIT + "dataset = 2020-01-01", "text in quotes"),
+        (FIT + "columns = [[1]]", "whole numbers"),
+        (FIT + "workers = 1_000_000", "1<=x<=10000"),
+        ("[fit]\ndata = []", "list of paths"),
+        ("[fit]", "needs data"),
+        ('data = "data.h5"\n[fit]\n[project]\nout = "s.h5"', "needs model"),
+        (FIT + "[project]", "needs out"),
+        (FIT + '[recover]\nout = "r.h5"', "[recover] needs data"),
+        (WHOLE + 'memory = "lots"', "wrong memory"),
+        (WHOLE + 'dtype = "complex64"', "wrong dtype"),
+        (WHOLE + "k = 4", "more than the 3"),
+        (WHOLE + "k = 0", "must be a count"),
+        (WHOLE + 'data = "absent.h5"', "absent.h5 does not exist"),
+        (WHOLE + 'model = "absent.h5"', "absent.h5 does not exist"),
+        (FIT + '[project]\ndata = "narrow.npy"\nout = "s.h5"', "has 2 features"),
+        (FIT + '[project]\nout = "./model.h5"', "output of [fit] too"),
+        (WHOLE.replace("r.zarr", "s.h5") + 'out_dataset = "scores"', "output of [project] too"),
+        (WHOLE.replace("r.zarr", "data.h5") + 'out_dataset = "X"\noverwrite = true', "the input"),
+        (FIT + "[cluster]", "needs either"),
+        (FIT + '[cluster]\nkind = "slrum"', "Did you mean slurm?"),
+        (FIT + '[cluster]\nscheduler = "local"\ncores = 2', 'unknown key "cores"'),
+        (FIT + '[cluster]\nscheduler = "file.json"\nworkers = 2', "takes no workers"),
+        (SLURM, "needs workers"),
+        (SLURM + "workers = 1_000_000", "from 1 to 10,000"),
+        (SLURM + 'workers = 1\nwall_time = "1:00"', "Did you mean walltime?"),
+        (SLURM + "workers = 1\nprocesses = 1_000_000", "needs processes"),
+        ("#" * 64_001, "64,000 bytes"),
+        ("a = " + "[" * 20_000, "nests values"),
+        ("a = " + "[" * 20 + "]" * 20, "nests values"),
+        ("a." * 30_000 + "a = 1", "dots"),
+        (FIT + "seed = 0x" + "f" * 9000, "64 bits"),
+    ],
+    ids=lambda text: text[-30:],
+)
+def test_a_faulty_job_is_refused_before_any_work(cli, x, job, words):
+    np.save("narrow.npy", x[:, :2])
+    (line,) = run(cli, job, status=2).err.splitlines()
+    assert line.startswith("Error: job.toml")
+    assert words in line
+    assert sorted(os.listdir()) == ["data.h5", "job.toml", "narrow.npy"]  # noqa: PTH208
+
+
+@pytest.fixture
+def stopped(cli, x, monkeypatch):
+    """Runs a job until SIGTERM comes at the end of the pass that recovers."""
+    write = Engine.write
+
+    def write_and_stop(engine, title, *args):
+        write(engine, title, *args)
+        if title == "Recovering":
+            signal.raise_signal(signal.SIGTERM)
+
+    def stop(job):
+        with monkeypatch.context() as patch:
+            patch.setattr(Engine, "write", write_and_stop)
+            assert "same command again" in run(cli, job, status=143).err
+
+    return stop
+
+
+@pytest.mark.parametrize("flags", ["", "--overwrite"])
+@pytest.mark.parametrize(
+    ("scores", "out"), [("s.h5", "r.zarr"), ("r.zarr", "r.zarr"), ("data.h5", "data.h5")]
+)
+def test_a_stopped_job_goes_on_past_its_finished_steps(cli, x, stopped, scores, out, flags):
+    job = 'checkpoint = "kept"\n' + WHOLE.replace("r.zarr", out).replace("s.h5", scores)
+    stopped(job)
+    *skipped, written = run(cli, job, flags).out.splitlines()
+    assert skipped == [f"[{name}] finished in an earlier run." for name in ("fit", "project")]
+    assert written.startswith(f"Wrote {out}")
+    assert_allclose(read(out, "recovered"), recovered(x, 3))
+    assert not list(Path("kept").iterdir())
+
+
+@pytest.mark.parametrize("change", ["option", "data", "model"])
+def test_a_finished_step_does_not_count_after_a_change(cli, x, stopped, change):
+    job = 'checkpoint = "kept"\n' + WHOLE
+    stopped(job)
+    if change == "option":
+        job = job.replace("k = 3", "k = 2")
+    else:
+        os.utime(f"{change}.h5", (0, 0))
+    assert "model.h5 already exists" in run(cli, job, status=2).err
+    assert "earlier run" not in run(cli, job, "--overwrite").out
+    assert_allclose(read("r.zarr"), recovered(x, 2 if change == "option" else 3))
+
+
+def test_one_local_cluster_serves_every_step(cli, x, monkeypatch):
+    clusters, fold = [], Engine._run
+
+    def noting(engine, *args, **options):
+        client = engine._resources.client
+        clusters.append((client.id, len(client.nthreads())))
+        return fold(engine, *args, **options)
+
+    monkeypatch.setattr(Engine, "_run", noting)
+    assert run(cli, WHOLE + '[cluster]\nscheduler = "local"\nworkers = 1').err == ""
+    assert len(clusters) >= 3
+    assert set(clusters) == {(clusters[0][0], 1)}
+    assert_allclose(read("r.zarr"), recovered(x, 3))

@@ -1,0 +1,167 @@
+"""Help, exit statuses, messages and signals."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streampca
+from streampca._cli.group import COMMANDS, group
+from streampca._cli.messages import respelt
+from streampca._engine.engine import Engine
+
+PROGRAM = [sys.executable, "-m", "streampca"]
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys; from streampca._cli import main\n"
+        f"for words in [[], *([name] for name in {COMMANDS})]: assert main([*words, '-h']) == 0\n"
+        "sys.exit(' '.join({'numpy', 'rich', 'h5py'} & sys.modules.keys()) or 0)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_help_has_examples_that_parse(cli, name):
+    examples = re.findall(r"^ +streampca (.+)", cli(f"{name} --help").out, re.MULTILINE)
+    assert examples
+    for example in examples:
+        word, *args = shlex.split(example, comments=True)
+        group.get_command(None, word).make_context(word, args)
+
+
+def test_version(cli):
+    assert cli("--version").out == f"streampca {streampca.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("fitt data.h5", "No such command"),
+        ("fit", "Missing argument"),
+        ("fit data.h5 --standardise", "--standardize"),
+        ("fit data.h5 -o ''", "cannot name a file"),
+        ("fit absent.h5", "absent.h5 does not exist"),
+        ("fit data.h5 -d Y", "Choose with --dataset from: X (120, 6)"),
+        ("fit data.h5 -k 7", "-k 7 is too many"),
+        ("fit data.h5 -k 1.5", "-k must be a count"),
+        ("fit data.h5 --tol nan", "--tol must lie between"),
+        ("fit data.h5 --memory lots", "--memory must be a size"),
+        ("fit data.h5 --memory 10", "--memory"),
+        ("fit data.h5 --workers 1000000", "--workers"),
+        ("fit data.h5 --header --no-header", "not both"),
+        ("fit data.h5 --scheduler absent.json", "--scheduler must be"),
+        ("fit data.h5 --missing mean --passes 1", "cannot keep to --passes 1"),
+        ("accumulate data.h5", "Missing option '-o'"),
+        ("accumulate data.h5 --shard 4/4 -o p.h5", "from 0 to N - 1"),
+        ("project data.h5 data.h5 -o s.h5", "not a model"),
+    ],
+)
+def test_a_wrong_call_exits_with_2_and_says_why(cli, x, line, words):
+    said = cli(line, 2)
+    assert words in said.err
+    assert said.out == ""
+    assert list(Path().iterdir()) == [Path("data.h5")]
+
+
+@pytest.mark.parametrize(
+    ("option", "flag"),
+    [
+        ('missing="mean"', "--missing mean"),
+        ("overwrite=True", "--overwrite"),
+        ("center=False", "--no-center"),
+        ("out_dataset=", "--out-dataset"),
+        ("client=", "--scheduler"),
+        ("n_components=5", "-k 5"),
+        ("header=0", "--no-header"),
+        ("header=3", "--header 3"),
+        ("sample_axes=(0, 1)", "--sample-axes 0,1"),
+        ("sample_axes=(1,)", "--sample-axes 1"),
+        ('dataset="a b/$(c)"', "--dataset 'a b/$(c)'"),
+    ],
+)
+def test_options_are_respelt_as_flags(option, flag):
+    assert respelt(f"Use `{option}`.") == f"Use {flag}."
+
+
+def test_a_warning_is_one_line(cli):
+    Path("t.csv").write_text("name,a,b\nx,1,2\ny,3,5\nz,4,4\n")
+    assert re.fullmatch(r'Warning: t.csv: .*"name".*--columns.*\n', cli("fit t.csv").err)
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (streampca.StreamPCAError("A worker died."), "Error: A worker died."),
+        (OSError(28, "No space left on device"), "No space left"),
+        (MemoryError(), "--memory"),
+        (ZeroDivisionError("oops"), "Unexpected ZeroDivisionError: oops. Run again with --debug"),
+    ],
+)
+def test_a_failed_run_exits_with_1_and_a_traceback_only_on_request(
+    cli, x, monkeypatch, error, words
+):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(Engine, "fold", fail)
+    (line,) = cli("fit data.h5", 1).err.splitlines()
+    assert words in line
+    assert "Traceback" in cli("--debug fit data.h5", 1).err
+    assert "Traceback" in cli("fit data.h5 --debug", 1).err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_job_says_how_to_go_on(cli, x, monkeypatch, request, number):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in the background
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    monkeypatch.setattr(Engine, "fold", lambda *_: signal.raise_signal(number))
+    assert cli("fit data.h5 -o m.h5", 128 + number).err == f"Stopped by {number.name}.\n"
+    assert "same command again" in cli("fit data.h5 -o m.h5 --checkpoint c", 128 + number).err
+    assert not Path("m.h5").exists()
+
+
+def test_a_process_that_is_stopped_before_its_job_begins_exits_in_order(tmp_path):
+    os.mkfifo(job := tmp_path / "job.toml")
+    process = subprocess.Popen([*PROGRAM, "run", job], stderr=subprocess.PIPE, text=True)
+    with job.open("w"):  # opens once the process is reading
+        process.terminate()
+    assert process.communicate(timeout=60)[1] == "Stopped by SIGTERM.\n"
+    assert process.returncode == 143
+
+
+def test_a_closed_pipe_is_quiet_and_the_model_is_kept(tmp_path, x):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*PROGRAM, "fit", "data.h5", "-o", "model.h5"]
+    done = subprocess.run(command, cwd=tmp_path, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+    assert streampca.load(tmp_path / "model.h5").n_components == 6
+
+
+def test_a_terminal_gets_a_bar_even_in_a_narrow_encoding(tmp_path, x):
+    np.save(tmp_path / "温度.npy", x)
+    screen, terminal = os.openpty()
+    environment = os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "latin-1"}
+    command = [*PROGRAM, "fit", "温度.npy", "-o", "温度.h5"]
+    process = subprocess.Popen(
+        command, cwd=tmp_path, stdout=terminal, stderr=terminal, env=environment
+    )
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):  # Linux ends a terminal's output with an error
+        while piece := os.read(screen, 4096):
+            shown += piece
+    os.close(screen)
+    assert process.wait() == 0, shown
+    assert b"100%" in shown
+    assert rb"Wrote \u6e29\u5ea6.h5" in shown
