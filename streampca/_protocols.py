@@ -84,6 +84,10 @@ class Matrix(ABC):
         """The name of the stored array that holds a sample, and the sample's number there."""
         return self.name, sample
 
+    def lazy(self) -> Any:
+        """The matrix as a 2-D Dask array of `dtype`, if it is made of one; otherwise None."""
+        return None
+
 
 class Sink(Protocol):
     """An unfinished output. Many threads may write to it at once, in any order."""

@@ -63,7 +63,8 @@ def launch(
                 **{"silence_logs": logging.CRITICAL, **settings, "scheduler_options": options}
             )
         except (TypeError, ValueError) as error:
-            raise InputError(f"The {kind} cluster's settings are wrong: {error}") from error
+            reason = str(error).partition("\n")[0]  # the next lines repeat every setting
+            raise InputError(f"The {kind} cluster's settings are wrong: {reason}") from None
         stack.callback(cluster.close)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         try:
@@ -81,8 +82,15 @@ def launch(
 async def _submit(cluster: Any, count: int) -> None:
     """`scale` alone only logs a refused submission."""
     cluster.scale(count)
-    await cluster
-    await asyncio.gather(*cluster.workers.values())
+    try:
+        await cluster
+        await asyncio.gather(*cluster.workers.values())
+    except (OSError, RuntimeError):
+        await asyncio.gather(*cluster.workers.values(), return_exceptions=True)
+        for job in cluster.workers.values():
+            if job.job_id is None:  # or closing the cluster would trip over it
+                job.status = type(job.status).closed
+        raise
 
 
 @contextmanager
@@ -119,7 +127,7 @@ def _join(scheduler: str) -> Any:
     # Dask would wait for ever for a scheduler file to appear.
     address = scheduler if ":" in scheduler and not Path(scheduler).exists() else _read(scheduler)
     try:
-        return Client(address, timeout=_ANSWER, set_as_default=False)
+        asyncio.run(_knock(address))
     except ValueError as error:
         raise InputError(f"`scheduler=` has an address that Dask cannot use: {error}.") from None
     except OSError:
@@ -127,6 +135,15 @@ def _join(scheduler: str) -> Any:
             f"No Dask scheduler answers at {address.rpartition('@')[2]}. "
             "Check `scheduler=`, and that the scheduler is running."
         ) from None
+    return Client(address, set_as_default=False)
+
+
+async def _knock(address: str) -> None:
+    """A client that fails to start is slow to say so, and hangs when it is collected."""
+    from distributed import Security, comm
+
+    line = await comm.connect(address, _ANSWER, **Security().get_connection_args("client"))
+    await line.close()
 
 
 def _read(scheduler_file: str) -> str:

@@ -1,28 +1,23 @@
 """One job over one matrix: plans each pass and hands it to threads or to a cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError
 from .._protocols import SAMPLES, Block, Demand, Matrix, Pass, Sink, State, Transform
-from .._workspace import Workspace
 from . import checkpoint
-from .loop import Task, Writing, read
+from .loop import Task, Writing, copy_samples
 from .plan import Capacity, OverBudget, Schedule, plan, split
 from .progress import show_progress
 from .resources import Resources
 from .signals import stop_on_sigterm
 from .threads import Threads, blas_threads
 
-
-class Executor(Protocol):
-    @property
-    def capacity(self) -> Capacity: ...
-
-    def run(self, task: Task[State], advance: Callable[[int], None]) -> State: ...
+if TYPE_CHECKING:
+    from .cluster import Cluster
 
 
 class Engine:
@@ -40,7 +35,12 @@ class Engine:
         # Only stored data is watched, since the stamp of an array in memory costs a scan.
         self._stamp = matrix.stamp() if matrix.places else None
         self._folder = Path(resources.checkpoint).absolute() if resources.checkpoint else None
-        self._executor: Executor = Threads(Capacity(resources.budget, resources.threads))
+        self._cluster: Cluster | None = None
+        if resources.client is not None:
+            from . import cluster  # loads Dask
+
+            self._cluster = cluster.Cluster(resources)
+        self._executor = self._cluster or Threads(Capacity(resources.budget, resources.threads))
 
     @property
     def budget(self) -> int:
@@ -79,6 +79,8 @@ class Engine:
         """Surrounds the whole job. Its checkpoints go when it succeeds."""
         if self._folder:
             checkpoint.prepare(self._folder)
+        if self._cluster:
+            self._cluster.check(self.matrix, self._stamp, self._folder)
         with stop_on_sigterm(), blas_threads(self._resources.threads):
             yield
         if self._folder:
@@ -95,9 +97,8 @@ class Engine:
         self._run(title, Writing(transform, sink), demand, identity, sink.alignment)
 
     def peek(self, start: int, rows: int) -> Block:
-        stop = self.matrix.block_end(SAMPLES, start, rows)
-        with Workspace() as workspace:
-            return read(self.matrix, SAMPLES, slice(start, stop), workspace).copy()
+        samples = slice(start, self.matrix.block_end(SAMPLES, start, rows))
+        return (self._cluster.copy_samples if self._cluster else copy_samples)(self.matrix, samples)
 
     def _run(
         self, title: str, pass_: Pass[State], demand: Demand, identity: Any, alignment: int = 1

@@ -1,5 +1,6 @@
 """The one loop that reads data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol
 
@@ -60,6 +61,22 @@ def run_span(task: Task[State], span: range, monitor: Monitor) -> State:
                     raise Abandoned
             start, block, rows = stop, None, None  # the next read may need their memory
     return state
+
+
+def block_edges(task: Task[State]) -> Iterator[int]:
+    """Where each block of the task ends."""
+    schedule = task.schedule
+    for span in task.spans:
+        stop = span.start
+        while stop < span.stop:
+            yield (
+                stop := min(task.matrix.block_end(schedule.axis, stop, schedule.block), span.stop)
+            )
+
+
+def copy_samples(matrix: Matrix, samples: slice) -> Block:
+    with Workspace() as workspace:
+        return read(matrix, SAMPLES, samples, workspace).copy()
 
 
 def read(matrix: Matrix, axis: int, rows: slice, workspace: Workspace) -> Block:

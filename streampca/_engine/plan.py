@@ -1,7 +1,7 @@
 """From shapes and a budget to blocks and spans. Nothing here reads data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import ceil
 
@@ -11,6 +11,8 @@ from .._protocols import Demand, Matrix
 # Below this share of its preferred slice a pass slows more than another worker gains.
 _BRISK = 8
 _FEWEST_ROWS = 16
+# So much of one reader's fixed buffers counts as the interpreter's, like the libraries themselves.
+_LIBRARY_BUFFERS = 8 * 10**6
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,10 @@ class Capacity:
     workers: int
 
     slot: int | None = None
-    """On a cluster, the bytes for each worker, which then take nothing from `memory`."""
+    """On a cluster, the bytes for each worker."""
+
+    nearby: int = 0
+    """How many of a cluster's workers are on this machine, and take from `memory` too."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +60,17 @@ class OverBudget(InputError):
 
 def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
     """The fastest schedule that fits, and no larger than speed calls for."""
+    if capacity.slot is not None:
+        demand = replace(demand, per_thread=None)  # a Dask task has one thread
+    buffers = min(matrix.footprint(demand.axis, 1), _LIBRARY_BUFFERS)
     for block, rows, workers, threads in _options(matrix, demand, capacity.workers):
         worker = matrix.footprint(demand.axis, block) + demand.state + rows * demand.per_row
         worker += (threads - 1) * (demand.per_thread or 0)
-        here = workers * worker if capacity.slot is None else demand.state
+        here = workers * worker - buffers
+        if capacity.slot is not None:
+            driver, there = _on_cluster(matrix, demand, block, rows, worker - buffers)
+            here = driver + min(workers, capacity.nearby) * there
         memory = matrix.resident + max(demand.held + demand.constants + here, demand.after)
-        # A cluster's worker also holds its own constants, and a second state while it merges.
-        there = worker + demand.constants + demand.state
         if memory <= capacity.memory and (capacity.slot is None or there <= capacity.slot):
             return Schedule(demand.axis, block, rows, workers, threads, memory)
     if capacity.slot is not None and there > capacity.slot:
@@ -72,6 +81,20 @@ def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
             f"{size_text(capacity.slot)}. Give the workers more memory or fewer threads.",
         )
     raise OverBudget(memory, capacity.memory)
+
+
+def _on_cluster(
+    matrix: Matrix, demand: Demand, block: int, rows: int, worker: int
+) -> tuple[int, int]:
+    """The bytes that a pass takes on the driver and on each worker. What travels is held twice."""
+    sent = 0 if matrix.portable else matrix.footprint(demand.axis, block)
+    if not matrix.portable and matrix.nonzeros is None:
+        sent = max(sent, Matrix.footprint(matrix, demand.axis, block))
+    returned = 0 if demand.state else rows * demand.per_row  # a pass without a state writes
+    merging = 3 * demand.state  # both states, and their sum
+    there = max(worker + 2 * sent, merging) + 2 * demand.constants
+    driver = 2 * demand.state + demand.constants + 3 * sent + 2 * returned
+    return driver, there + matrix.resident * matrix.portable
 
 
 def _options(matrix: Matrix, demand: Demand, cores: int) -> Iterator[tuple[int, int, int, int]]:
@@ -120,8 +143,10 @@ def split(matrix: Matrix, axis: int, whole: range, parts: int, alignment: int = 
         ideal = whole.start + len(whole) * part // parts
         if alignment > 1:
             cut = round(ideal / alignment) * alignment
-        else:
+        elif chunk <= 2 * len(whole) / parts and ideal:
             before = max(ideal - chunk, 0)
-            cut = matrix.block_end(axis, before, ideal - before + chunk // 2) if ideal else 0
+            cut = matrix.block_end(axis, before, max(ideal - before + chunk // 2, chunk))
+        else:  # there are too few chunks to go round
+            cut = ideal
         cuts.append(min(max(cut, cuts[-1]), whole.stop))
     return [range(start, stop) for start, stop in pairwise([*cuts, whole.stop])]

@@ -38,7 +38,8 @@ class Resources:
 
     @property
     def threads(self) -> int:
-        return int(self.workers or usable_cores())
+        """Of this process. With a client, `workers` counts the cluster's threads."""
+        return int(self.workers if self.workers and self.client is None else usable_cores())
 
 
 def parse_size(size: str | float) -> int:

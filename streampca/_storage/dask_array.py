@@ -1,7 +1,9 @@
-"""A Dask array, computed block by block in the thread that asks."""
+"""A Dask array: part of a cluster's graph or else computed block by block, by whoever asks."""
 
+import sys
 from bisect import bisect_right
 from collections.abc import Mapping
+from functools import cached_property, partial
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -12,12 +14,20 @@ from .._axes import Axes
 from .._protocols import Matrix
 from .._workspace import Workspace
 from .arrays.array import block_dtype, flat_chunks
-from .arrays.memory import assign, realised
+from .arrays.memory import Once, assign, realised
+
+_SHARED = 2**23  # bytes of results that are kept because many chunks need them
 
 
 def with_known_chunks(array: Any) -> Any:
     """`compute_chunk_sizes` changes its array, so it gets a copy."""
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    if not np.isnan(array.shape).any():
+        return array
+    import dask
+
+    held = _futures(array)
+    with dask.config.set({"scheduler": held[0].client} if held else {}):
+        return array.copy().compute_chunk_sizes()
 
 
 class DaskMatrix(Matrix):
@@ -29,21 +39,22 @@ class DaskMatrix(Matrix):
         if isinstance(array._meta, np.ma.MaskedArray) and self.dtype.kind != "f":
             self.dtype = np.dtype(np.float64)
         self.chunks = flat_chunks(axes, array.chunksize)
+        self._local = Once(partial(_with_shared_results, array))
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         shape = samples.stop - samples.start, features.stop - features.start
         block = workspace.buffer("stored block", shape, self.dtype)
         for region, view in self.axes.regions(samples, block, features):
-            assign(view, realised(self.array[region].compute(scheduler="synchronous")))
+            assign(view, realised(self._local()[region].compute(scheduler=_get_here)))
         return block
 
+    def lazy(self) -> Any:
+        axes, meta = self.axes, np.empty((0,) * self.array.ndim, self.dtype)
+        plain = self.array.map_blocks(partial(_plain, self.dtype), meta=meta)
+        return plain.transpose(axes.sample_axes + axes.feature_axes).reshape(axes.flat_shape)
+
     def block_end(self, axis: int, start: int, length: int) -> int:
-        stop = min(start + length, self.shape[axis])
-        group = (self.axes.sample_axes, self.axes.feature_axes)[axis]
-        if not group:
-            return stop
-        inner = prod(self.axes.shape[other] for other in group[1:])
-        edges = [0, *accumulate(side * inner for side in self.array.chunks[group[0]])]
+        stop, edges = min(start + length, self.shape[axis]), self._edges[axis]
         edge = edges[bisect_right(edges, stop) - 1]
         return edge if edge > start else stop
 
@@ -54,3 +65,60 @@ class DaskMatrix(Matrix):
 
     def stamp(self) -> str:
         return str(self.array.name)
+
+    @cached_property
+    def _edges(self) -> list[list[int]]:
+        """Of the chunks along the outermost axis of the samples, and of the features."""
+        edges = []
+        for group in (self.axes.sample_axes, self.axes.feature_axes):
+            inner = prod(self.axes.shape[other] for other in group[1:])
+            sides = self.array.chunks[group[0]] if group else ()
+            edges.append([0, *accumulate(side * inner for side in sides)])
+        return edges
+
+
+def _plain(dtype: np.dtype, chunk: Any) -> np.ndarray:
+    chunk = realised(chunk)
+    if type(chunk) is np.ndarray and chunk.dtype == dtype:
+        return chunk
+    assign(plain := np.empty(chunk.shape, dtype), chunk)
+    return plain
+
+
+def _futures(collection: Any) -> list[Any]:
+    distributed = sys.modules.get("distributed")
+    return distributed.futures_of(collection) if distributed else []
+
+
+def _get_here(graph: Any, keys: Any, **_: Any) -> Any:
+    """Dask's synchronous scheduler, for graphs that may hold persisted chunks too."""
+    from dask.local import get_sync
+
+    graph = graph if isinstance(graph, Mapping) else graph.__dask_graph__()
+    fetched = {future.key: future.result() for future in _futures(dict(graph))}
+    return get_sync({**graph, **fetched}, keys)
+
+
+def _with_shared_results(array: Any) -> Any:
+    """The array with its reductions computed, as for the mean in x − x.mean(0).
+
+    Each block is computed on its own, so every one would otherwise read all of x again.
+    """
+    from dask.core import get_deps, toposort
+    from dask.optimization import cull
+    from dask.sizeof import sizeof
+
+    graph = dict(array.__dask_graph__())
+    needs, needed_by = get_deps(graph)
+    gathers, size = set(), 0
+    for key in toposort(graph, needs):
+        # A reduction is a task with many inputs of one kind, or whatever comes after one.
+        kinds = [each[0] for each in needs[key] if isinstance(each, tuple)]
+        if len(set(kinds)) < len(kinds) or needs[key] & gathers:
+            gathers.add(key)
+        if key in gathers and len(needed_by[key]) > 3:  # overlapping neighbours make three
+            result = _get_here(cull(graph, [key])[0], key)
+            if (size := size + sizeof(result)) > _SHARED:
+                break
+            graph[key] = result
+    return type(array)(graph, array.name, array.chunks, meta=array._meta) if size else array

@@ -1,0 +1,38 @@
+"""Dask clusters on loopback. Tests share one, since it takes seconds to start."""
+
+import atexit
+import logging
+from contextlib import ExitStack
+from functools import cache
+
+from distributed import Client, LocalCluster
+
+_open = ExitStack()
+atexit.register(_open.close)
+
+
+def start(workers, **options):
+    return LocalCluster(
+        **{
+            "n_workers": workers,
+            "threads_per_worker": 1,
+            "memory_limit": "2GB",
+            "host": "127.0.0.1",
+            "dashboard_address": "127.0.0.1:0",
+            "scheduler_kwargs": {"dashboard": False},
+            "silence_logs": logging.CRITICAL,
+        }
+        | options
+    )
+
+
+@cache
+def _shared():
+    return _open.enter_context(Client(_open.enter_context(start(2)), set_as_default=False))
+
+
+def shared_client():
+    """Of two one-thread processes. It is not Dask's default, so other tests do not meet it."""
+    client = _shared()
+    client.wait_for_workers(2, timeout=60)
+    return client
