@@ -62,7 +62,7 @@ class Fitting:
                 "`passes=1`. Change either."
             )
         engine = Engine(matrix, resources, ("fit", problem))
-        return Fitting(engine, problem, schema, _choice(problem, engine, resources))
+        return Fitting(engine, problem, schema, _choice(problem, engine))
 
     def preview(self) -> Preview:
         problem, choice = self.problem, self.choice
@@ -137,22 +137,21 @@ def _census_demands(problem: Problem, solver: str) -> tuple[Demand, ...]:
     return (Census(problem.d, problem.intake).demand(problem.row_values),)
 
 
-def _choice(problem: Problem, engine: Engine, resources: Resources) -> Choice:
+def _choice(problem: Problem, engine: Engine) -> Choice:
     if needs_census(problem):  # planned with the room that mending takes
         problem = with_gaps(problem, Gaps(problem.options.missing))
     if choice := choose(problem, engine, engine.reading_seconds):
         return choice
     # Solvers take more when they are offered more, so the least is found by offering little.
-    refusals = {}
-    for solver in allowed(problem):
+    refusals: dict[str, list[OverBudget]] = {solver: [] for solver in allowed(problem)}
+    for solver, found in refusals.items():
         for demand in set(SOLVERS[solver].strategy(problem, 0).demands):
             try:
                 engine.plan(demand)
-            except OverBudget as refusal:
-                refusals[solver] = max(
-                    refusal, refusals.get(solver, refusal), key=lambda r: r.needed
-                )
-    solver, refusal = min(refusals.items(), key=lambda item: item[1].needed)
+            except OverBudget as error:
+                found.append(error)
+    worst = {solver: max(found, key=lambda r: r.needed) for solver, found in refusals.items()}
+    solver, refusal = min(worst.items(), key=lambda item: item[1].needed)
     hint = " Or leave out `solver=`." if problem.options.solver != "auto" else ""
     if problem.options.n_components is None and problem.planned > 100:
         hint = f" Or keep fewer than all {problem.planned:,} components, with `n_components=`."
@@ -193,7 +192,7 @@ class MomentsFitting:
         moments = self._sum()
         return Preview(
             {
-                "data": f"moments of {moments.n_samples:,} samples × {moments.n_features:,} features",
+                "data": f"moments of {moments.n_samples:,} × {moments.n_features:,} values",
                 "solver": "covariance",
                 "passes": "0",
                 "memory": size_text(
@@ -213,12 +212,7 @@ class MomentsFitting:
             info = Info(
                 "covariance", "the data came as moments", moments._kernel, self.passes, 0.0, ()
             )
-            options = replace(
-                self.options,
-                missing=moments._missing
-                if self.options.missing == "error"
-                else self.options.missing,
-            )
+            options = replace(self.options, missing=moments._missing)
             return _model(solution, options, problem.feature_weights, moments._schema, info)
 
     def _sum(self) -> Moments:
@@ -235,6 +229,11 @@ class MomentsFitting:
                 ) from None
         assert total is not None
         total._check_whole()
+        if self.options.missing not in ("error", total._missing):
+            raise InputError(
+                f'These moments were accumulated with `missing="{total._missing}"`, which a fit '
+                "cannot change. Give `missing=` to `accumulate`."
+            )
         return total
 
     def _problem(self, moments: Moments) -> Problem:

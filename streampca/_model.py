@@ -89,7 +89,8 @@ class Model:
     def __repr__(self) -> str:
         return (
             f"<streampca.Model: {self.n_components} components of {self.n_features} features, "
-            f"{self.explained_variance_ratio.sum():.1%} of the variance of {self.n_samples:,} samples>"
+            f"{self.explained_variance_ratio.sum():.1%} of the variance of "
+            f"{self.n_samples:,} samples>"
         )
 
     @property

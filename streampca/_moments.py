@@ -127,9 +127,9 @@ class Moments:
         fault = self._schema.difference(other._schema)
         if not fault and self._missing != other._missing:
             fault = f'`missing="{self._missing}"` and `missing="{other._missing}"`'
-        if not fault and self._spread.count and other._spread.count:
-            if (odd := self._absent != other._absent).any():
-                fault = f"feature {odd.argmax()} missing throughout one and not the other"
+        odd = self._absent != other._absent
+        if not fault and self._spread.count and other._spread.count and odd.any():
+            fault = f"feature {odd.argmax()} missing throughout one and not the other"
         if fault:
             raise InputError(
                 f"The moments of {self._shards[0]} and of {other._shards[0]} do not match: "
@@ -165,7 +165,7 @@ class Moments:
         listed = ", ".join(f"{i}/{first.count}" for i in lacking)
         more = first.count - len(found) - len(lacking)
         stray = (
-            f" Mismatched: {partial[1][0]} comes from other data or options, or from before a change."
+            f" Mismatched: {partial[1][0]} is of other data, or of before a change."
             if len(partial) > 1
             else ""
         )

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def check_shape(name: str, n: float, d: int, wanted: Wanted) -> None:
         )
 
 
-def _one_of(name: str, value: object, choices: Collection[object]) -> None:
+def _one_of(name: str, value: Any, choices: Collection[object]) -> None:
     if np.ndim(value) or value not in choices:
         listed = ", ".join(map(repr, choices))
         raise InputError(f"`{name}=` must be one of {listed}; not {value!r}.")

@@ -69,9 +69,9 @@ class Schema:
         names = matrix.axes.feature_names
         if self.feature_names and names and names != self.feature_names:
             return Selected(matrix, self._positions_in(matrix.name, names))
-        if self.columns is not None and matrix.shape[1] == self.stored.flat_shape[1]:
-            if not isinstance(matrix, Selected) and not (names and self.feature_names):
-                return Selected(matrix, self.columns)
+        picked = isinstance(matrix, Selected) or (names and self.feature_names)
+        if self.columns is not None and not picked and matrix.shape[1] == self.stored.flat_shape[1]:
+            return Selected(matrix, self.columns)
         self._check_features(matrix)
         return matrix
 
@@ -90,9 +90,12 @@ class Schema:
 
     def _positions_in(self, name: str, names: tuple[str, ...]) -> np.ndarray:
         assert self.feature_names
-        if self.columns is not None and len(names) == self.stored.flat_shape[1]:
-            if tuple(names[i] for i in self.columns) == self.feature_names:
-                return self.columns
+        if (
+            self.columns is not None
+            and len(names) == self.stored.flat_shape[1]
+            and tuple(names[i] for i in self.columns) == self.feature_names
+        ):
+            return self.columns
         position = {feature: i for i, feature in enumerate(names)}
         if lacking := [feature for feature in self.feature_names if feature not in position]:
             raise InputError(
@@ -113,7 +116,8 @@ class Schema:
         if matrix.shape[1] != self.width:
             full = "" if self.columns is None else f", chosen from {self.stored.flat_shape[1]}"
             raise InputError(
-                f"{matrix.name} has {matrix.shape[1]} features, but the model has {self.width}{full}. "
+                f"{matrix.name} has {matrix.shape[1]} features, but the model has "
+                f"{self.width}{full}. "
                 + (
                     "Give a single sample the shape (1, features)."
                     if not found
@@ -126,13 +130,20 @@ class Schema:
                 f"{matrix.name} has samples of shape {found}, but the model's have {shape}. "
                 "Put their axes in the model's order."
             )
+        named = [
+            [a.dims[axis] for axis in a.feature_axes] for a in (matrix.axes, self.stored) if a.dims
+        ]
+        if named[1:] and named[0] != named[1] and set(named[0]) == set(named[1]):
+            raise InputError(
+                f"{matrix.name} has the axes {named[0]}. Put them in the model's order, {named[1]}."
+            )
         for dim, theirs in _coords(matrix.axes, matrix.axes.feature_axes).items():
             ours = self.stored.coords.get(dim)
-            if ours and len(ours.values) > 1 and np.array_equal(ours.values[::-1], theirs.values):
-                if not np.array_equal(ours.values, theirs.values):
-                    raise InputError(
-                        f"{matrix.name} has {dim!r} in the reverse of the model's order. Flip it."
-                    )
+            differs = ours and not np.array_equal(ours.values, theirs.values)
+            if ours and differs and np.array_equal(ours.values[::-1], theirs.values):
+                raise InputError(
+                    f"{matrix.name} has {dim!r} in the reverse of the model's order. Flip it."
+                )
 
     def axes_for(self, samples: Axes) -> Axes:
         """Of recovered data for these samples: in the stored order of axes, where that can be."""

@@ -13,7 +13,6 @@ from ._storage.opening import open_beside, open_matrix
 from ._storage.reading import Reading
 from ._storage.views import Joined, Selected
 
-
 _LATITUDES = ("lat", "latitude", "lats", "nav_lat", "tlat", "xlat")
 
 
@@ -114,6 +113,6 @@ def _per_feature(schema: Schema, values: np.ndarray, dims: tuple[str, ...] | Non
         flat = np.broadcast_to(values, shape).flatten()
     except ValueError:
         raise InputError(
-            f"`feature_weights=` has shape {values.shape}, which does not fit features of shape {shape}."
+            f"`feature_weights=` has shape {values.shape}, but the features have {shape}."
         ) from None
     return flat if schema.columns is None else flat[schema.columns]

@@ -138,7 +138,8 @@ def _arrays(state: Any) -> list[np.ndarray]:
 def _rebuilt(like: Any, arrays: Iterator[np.ndarray]) -> Any:
     if not is_dataclass(like):
         return next(arrays) if isinstance(like, np.ndarray) else next(arrays).item()
-    return type(like)(*(_rebuilt(getattr(like, field.name), arrays) for field in fields(like)))
+    kind: Any = type(like)
+    return kind(*(_rebuilt(getattr(like, field.name), arrays) for field in fields(like)))
 
 
 def _crc(done: int, arrays: list[np.ndarray]) -> int:

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import tiles
 from .._workspace import Workspace
+from . import tiles
 
 try:
     from . import _bytes

@@ -38,7 +38,7 @@ def origin_for(mean: np.ndarray, std: np.ndarray, dtype: DTypeLike) -> np.ndarra
 
 
 def shifted(block: Block, origin: np.ndarray, workspace: Workspace) -> Block:
-    """block − origin, in the origin's type. It may be the block itself, so it is not to be changed."""
+    """block − origin, in the origin's type. It may be the block itself: never write to it."""
     if not isinstance(block, np.ndarray):
         return _shifted_sparse(block.astype(origin.dtype, copy=False), origin)
     if (

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._errors import InputError, size_text
 from .._protocols import Run
-from . import eigen, lanczos, scatter, tiles
+from . import eigen, lanczos, scatter, single, tiles
 from .gaps import Overflow
 from .problem import Eigenpairs, Features, Problem, Solution, Strategy
 from .rank import check_count, count_components
@@ -46,7 +46,7 @@ def solve(problem: Problem, run: Run) -> Solution:
         return decompose(problem, spread, kernel, run.memory)
 
     def audited(solution: Solution) -> Solution:
-        errors = scatter.single_errors(problem, run, solution.features, solution.pairs)
+        errors = single.audit(problem, run, solution.features, solution.pairs)
         pairs = replace(solution.pairs, errors=errors + solution.pairs.errors)
         return replace(solution, pairs=pairs, remedy='Use `precision="float64"`.')
 
@@ -58,10 +58,10 @@ def solve(problem: Problem, run: Run) -> Solution:
     double = scatter.demands(problem, "float64", footprint(problem, run.memory))
     if not run.fits(double[-1]):
         return audited(attempt(kernel))
-    if scatter.single_looks_safe(problem, run):
+    if single.looks_safe(problem, run):
         try:
             solution = audited(attempt(kernel))
-            if solution.pairs.errors.max() <= problem.promise / 2:
+            if solution.pairs.errors.max() <= single.LIMIT:
                 return solution
         except Overflow:
             pass
@@ -131,7 +131,7 @@ def _iterate(problem: Problem, matrix: np.ndarray, most: int, memory: int) -> Ei
     spare = memory - matrix.nbytes
 
     def operator(rows: np.ndarray) -> np.ndarray:
-        if direct and 8 * len(rows) > d or lanczos.footprint(len(rows), 3 * len(rows), d) > spare:
+        if (direct and 8 * len(rows) > d) or lanczos.footprint(len(rows), 3 * len(rows), d) > spare:
             raise _TooMany(len(rows))
         return rows @ matrix
 

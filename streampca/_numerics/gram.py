@@ -15,7 +15,7 @@ from . import byte_products, eigen, tiles
 from .basis import rotate
 from .centring import buffer_like
 from .covariance import speed
-from .gaps import NotFinite, presence
+from .gaps import NotFinite, presence, refuse
 from .problem import Eigenpairs, Features, Problem, Solution, Strategy
 from .rank import count_components
 from .spread import ByteAccumulator, Spread
@@ -188,6 +188,8 @@ class _Columns:
             return x, np.zeros(x.shape[1], bool)
         try:
             gaps = presence(0, x, self.weights).gaps(self.missing)
+            if gaps.idle:
+                refuse(0, x)
             x, _ = gaps.mend(0, x)
         except NotFinite as error:
             raise NotFinite(error.sample, start + error.feature, error.value) from None

@@ -6,12 +6,14 @@ import numpy as np
 
 from .._protocols import Block, Demand, Run
 from .._workspace import Workspace
-from . import eigen, lanczos
+from . import lanczos
 from .centring import origin_for, shifted
+from .eigen import doubt_zeros
 from .gaps import Intake, Overflow
 from .problem import Features, Problem, Solution, Strategy
 from .rank import check_count
 from .sketch import Sketcher
+from .spread import Spread
 
 _MOST_STEPS = 100
 _LIKELY_STEPS = 12  # a steep spectrum takes 4, a flat one 40
@@ -30,26 +32,58 @@ def strategy(problem: Problem, memory: int) -> Strategy:
 
 
 def solve(problem: Problem, run: Run) -> Solution:
-    options, d, dtype = problem.options, problem.d, _dtype(problem)
-    wanted = options.n_components
-    assert not isinstance(wanted, str)
-    width = lanczos.block_width(problem.planned, d)
-    sketcher = Sketcher(d, width, problem.intake, options, problem.feature_weights, dtype)
+    options, dtype = problem.options, _dtype(problem)
+    width = lanczos.block_width(problem.planned, problem.d)
+    sketcher = Sketcher(problem.d, width, problem.intake, options, problem.feature_weights, dtype)
     sketch = run.fold("Surveying", sketcher, _sketch_demand(problem, width))
     spread, rng = sketch.spread, np.random.default_rng(options.seed)
+    start = sketch.start(rng)
+    del sketch
     features = Features.of(
         spread, options.standardize, problem.feature_weights, problem.intake.gaps.absent
     )
-    most, variances = features.most_components(), features.variances(options.center)
-    if not isinstance(wanted, float):
-        wanted = check_count(wanted or most, most)
-    factor = features.factor * (variances > 0)
+    wanted, most = options.n_components, features.most_components()
+    assert not isinstance(wanted, str)
+    wanted = wanted if isinstance(wanted, float) else check_count(wanted or most, most)
+    trace = features.variances(options.center).sum()
+    search = lanczos.Search(wanted, most, trace, options.tol, _BASIS_SHARE * run.memory, rng)
 
-    def operator(rows: np.ndarray) -> np.ndarray:
-        origin, rest = np.zeros(d, dtype), np.zeros(d)
-        if options.center:
-            origin = origin_for(features.mean, features.std, dtype)
-            rest = (spread.origin - origin) + spread.offset
+    forced = options.precision == "float32"
+    if dtype == np.float32 and (forced or _within_single_range(features)):
+        single = replace(search, tol=max(options.tol - _SINGLE_BIAS, 0))
+        operator = _operator(problem, run, spread, features, np.float32)
+        pairs, onward = single.run(operator, start, _MOST_STEPS, fussy=not forced)
+        if forced or onward is None:
+            pairs = replace(pairs, errors=pairs.errors + _SINGLE_BIAS)
+            remedy = 'Use `precision="float64"`.' if onward is None else _not_converged()
+            return Solution(
+                features, doubt_zeros(pairs, features, options.center), "float32", remedy
+            )
+        start = onward
+    operator = _operator(problem, run, spread, features, np.float64)
+    pairs, onward = search.run(operator, start, _MOST_STEPS)
+    remedy = 'Rounding allows no better. Raise `tol=`, or use `solver="covariance"`.'
+    remedy = remedy if onward is None else _not_converged()
+    return Solution(features, doubt_zeros(pairs, features, options.center), "float64", remedy)
+
+
+def _not_converged() -> str:
+    return (
+        f"The Krylov solver did not converge in {_MOST_STEPS} passes: the spectrum is nearly flat. "
+        'Raise `tol=` or `memory=`, or use `solver="covariance"` or `solver="gram"`.'
+    )
+
+
+def _operator(
+    problem: Problem, run: Run, spread: Spread, features: Features, dtype: type
+) -> lanczos.Operator:
+    """Multiplication by the covariance of the centred, scaled data, at one read each time."""
+    center = problem.options.center
+    origin = origin_for(features.mean * center, features.std, dtype)
+    rest = ((spread.origin - origin) + spread.offset) * center
+    factor = features.factor * (features.variances(center) > 0)
+
+    def multiply(rows: np.ndarray) -> np.ndarray:
         probe = np.multiply(rows.T, factor[:, None], out=np.empty(rows.T.shape, dtype))
         pass_ = _Multiply(problem.intake, origin, probe, (rest @ probe).astype(dtype))
         image = run.fold("Iterating", pass_, _demand(problem, len(rows), run.memory)).image
@@ -57,36 +91,13 @@ def solve(problem: Problem, run: Run) -> Solution:
             raise Overflow
         return np.multiply(image.T, factor / (spread.weight - 1), order="C")
 
-    start: np.ndarray | None = sketch.start(rng)
-    del sketch
-    search = lanczos.Search(
-        wanted, most, variances.sum(), options.tol, _BASIS_SHARE * run.memory, rng
-    )
-    # Float32 also needs the squares of the values to lie well within its range.
-    sizes = np.hypot(features.std, features.mean)[variances > 0]
-    if options.precision == "auto" and not all((sizes > 1e-12) & (sizes < 1e12)):
-        dtype = np.dtype(np.float64)
-    if dtype == np.float32:
-        single = replace(search, tol=max(options.tol - _SINGLE_BIAS, 0))
-        pairs, start = single.run(operator, start, _MOST_STEPS, fussy=options.precision == "auto")
-        pairs = replace(pairs, errors=pairs.errors + _SINGLE_BIAS)
-        if start is not None and options.precision == "auto":
-            dtype = np.dtype(np.float64)
-    if dtype == np.float64:
-        pairs, start = search.run(operator, start, _MOST_STEPS)
+    return multiply
 
-    if start is not None:
-        remedy = (
-            f"The Krylov solver did not converge in {_MOST_STEPS} passes: the spectrum is nearly "
-            'flat. Raise `tol=` or `memory=`, or use `solver="covariance"` or `solver="gram"`.'
-        )
-    elif dtype == np.float32:
-        remedy = 'Use `precision="float64"`.'
-    else:
-        remedy = 'Rounding allows no better. Raise `tol=`, or use `solver="covariance"`.'
-    return Solution(
-        features, eigen.doubt_zeros(pairs, features, options.center), dtype.name, remedy
-    )
+
+def _within_single_range(features: Features) -> bool:
+    """Whether the squares of the values neither overflow nor vanish in float32."""
+    sizes = np.hypot(features.std, features.mean)
+    return all((sizes == 0) | ((sizes > 1e-12) & (sizes < 1e12)))
 
 
 def _dtype(problem: Problem) -> np.dtype:

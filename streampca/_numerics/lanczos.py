@@ -17,6 +17,9 @@ from .rank import count_for_fraction
 Operator = Callable[[np.ndarray], np.ndarray]
 """From rows P (b, d) to a new array P A, for A symmetric and positive semi-definite."""
 
+_CAUTION = 4  # an unconverged Ritz value lies further than one residual below the true one
+_MARGIN = 1.5  # on a steep spectrum the bound is all but met
+
 
 def block_width(k: int, d: int) -> int:
     """Spare vectors widen the gap that sets the rate of convergence, and show where it is."""
@@ -87,17 +90,20 @@ def steps(
 def _excess(values: np.ndarray, coupling: np.ndarray, width: int, trace: float) -> np.ndarray:
     """How far above each Ritz value the true one may lie.
 
-    In the Ritz vectors and their complement, A = [[Θ, C], [Cᵀ, B]]. If B ≤ β I, the eigenvalues
-    of [[Θ, C], [Cᵀ, β I]] bound those of A from above, clusters included. β is not known: a
-    block finds the leading `width` directions first, so the last of them, plus its residual,
-    stands in for it. The variance not yet accounted for is a sure bound.
+    In the first j Ritz vectors and their complement, A = [[Θ, C], [Cᵀ, B]]. If B ≤ β I, the
+    eigenvalues of [[Θ, C], [Cᵀ, β I]] bound those of A from above, clusters included. β is not
+    known. But a block finds the leading `width` directions first, so the next Ritz value, plus a
+    few times its residual, stands in for it. j is chosen to make β least.
     """
-    unseen = max(trace - values.sum(), 0) + 1e-6 * trace
-    beta = min(values[width - 1] + np.linalg.norm(coupling[width - 1]), unseen)
-    bordered = np.block(
-        [[np.diag(values), coupling], [coupling.T, beta * np.eye(coupling.shape[1])]]
-    )
-    return np.maximum(np.linalg.eigvalsh(bordered)[::-1][: len(values)] - values, 0)
+    ceilings = values[:width] + _CAUTION * np.linalg.norm(coupling[:width], axis=1)
+    j = int(ceilings.argmin())
+    # The variance that the first j leave unexplained is a sure bound.
+    beta = min(ceilings[j], max(trace - values[:j].sum(), 0) + 1e-6 * trace)
+    border = beta * np.eye(coupling.shape[1])
+    bordered = np.block([[np.diag(values[:j]), coupling[:j]], [coupling[:j].T, border]])
+    bounds = np.full(len(values), beta)
+    bounds[:j] = np.linalg.eigvalsh(bordered)[::-1][:j]
+    return _MARGIN * np.maximum(bounds - values, 0)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def q_limit(variances: Variances, alpha: float, q: Values) -> tuple[float, str]:
     bound = _bound(variances, alpha)
     # The bound keeps data that is faulty throughout from setting its own limit.
     if q.count >= _FEWEST and (matched := _matched(q, alpha)) < bound:
-        return matched, "box"
+        return matched, "matched"
     return bound, "bound"
 
 
@@ -71,24 +71,32 @@ def _from_spectrum(rest: np.ndarray, alpha: float) -> tuple[float, str]:
 
 
 def _matched(q: Values, alpha: float) -> float:
-    """Box's (1954) g · χ²(h), matched to quantiles, since outliers would ruin the moments.
+    """A χ² matched to quantiles of Q, since outliers would ruin its moments.
 
-    A first match to the bulk finds the gross outliers. The second, without them, looks further
-    into the tail.
+    Box's (1954) g · χ²(h), matched to the bulk, finds the gross outliers. It is too little skewed
+    unless the residual variances are equal, so the match to the rest has a shift as well.
     """
-    clean = 1 - q.count_over(_through(q, 1, 0.75, 1e-6)) / q.count
-    return _through(q, clean, 0.9, alpha)
-
-
-def _through(q: Values, clean: float, upper: float, alpha: float) -> float:
-    """From the median and the `upper` quantile of the lowest share `clean` of the values."""
-    median, high = q.quantile(clean / 2), q.quantile(clean * upper)
-    if not 0 < median < high:  # mostly ties, to which no χ² can be matched
+    median, upper = q.quantile(0.5), q.quantile(0.75)
+    if not 0 < median < upper:  # mostly ties, to which no χ² can be matched
         return np.inf
+    freedom = _freedom(upper / median - 1, 0, 0.75)
+    clean = 1 - q.count_over(median * _chi2(freedom, 1e-6) / _chi2(freedom, 0.5)) / q.count
+    lower, median, upper = (q.quantile(clean * share) for share in (0.25, 0.5, 0.95))
+    if not lower < median < upper:
+        return np.inf
+    rise = upper - median
+    # Q is never less skewed than it would be with no shift.
+    freedom = min(_freedom(rise / median, 0, 0.95), _freedom(rise / (median - lower), 0.25, 0.95))
+    middle = _chi2(freedom, 0.5)
+    return float(median + rise * (_chi2(freedom, alpha) - middle) / (_chi2(freedom, 0.05) - middle))
+
+
+def _freedom(ratio: float, lower: float, upper: float) -> float:
+    """Of the χ² whose quantile `upper` is `ratio` times as far from its median as `lower` is."""
     freedoms = np.geomspace(1e9, 0.1, 500)
-    ratios = _chi2(freedoms, 1 - upper) / _chi2(freedoms, 0.5)
-    freedom = np.exp(np.interp(np.log(high / median - 1), np.log(ratios - 1), np.log(freedoms)))
-    return float(median * _chi2(freedom, alpha) / _chi2(freedom, 0.5))
+    low, median, high = (_chi2(freedoms, 1 - share) for share in (lower, 0.5, upper))
+    ratios = (high - median) / (median - low)
+    return float(np.exp(np.interp(np.log(ratio), np.log(ratios), np.log(freedoms))))
 
 
 def _bound(variances: Variances, alpha: float) -> float:

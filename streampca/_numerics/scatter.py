@@ -5,18 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from .._protocols import Demand, Run
-from .._workspace import Workspace
 from . import byte_products, sparse_products, tiles
 from .centring import origin_for
-from .problem import Eigenpairs, Features, Problem
+from .problem import Problem
 from .spread import Accumulator, ByteAccumulator, Spread
 
 # The share of non-zeros at which BLAS overtakes each sparse kernel.
 _DENSE_ABOVE = {"sparse": 0.22, "sparse-scipy": 0.09}
 _SINGLE_ABOVE = 4e9  # multiplications; below it float32 saves less than checking it costs
-
-SINGLE_ERROR = 2e-9
-"""The error that float32 products leave in a variance, relative to the largest."""
 
 
 def kernel_for(problem: Problem) -> str:
@@ -73,7 +69,7 @@ def accumulate(problem: Problem, run: Run, kernel: str, after: int = 0) -> Sprea
     if kernel == byte_products.kernel_name():
         tally = run.fold("Accumulating", ByteAccumulator(problem.d), last)
         return tally.spread(byte_products.origin(problem.dtype))
-    accumulator = _accumulator(problem, kernel)
+    accumulator = accumulator_for(problem, kernel)
     if first:
         survey = run.fold("Surveying", Accumulator(problem.d, problem.intake, full=False), *first)
         std = np.sqrt(survey.squares / (survey.weight or 1))
@@ -81,51 +77,7 @@ def accumulate(problem: Problem, run: Run, kernel: str, after: int = 0) -> Sprea
     return run.fold("Accumulating", accumulator, last)
 
 
-def _accumulator(problem: Problem, kernel: str) -> Accumulator:
+def accumulator_for(problem: Problem, kernel: str) -> Accumulator:
     dtype = np.float32 if kernel == "float32" else np.float64
     densify = problem.sparse and kernel != sparse_products.kernel_name()
     return Accumulator(problem.d, problem.intake, True, dtype, densify)
-
-
-def single_looks_safe(problem: Problem, run: Run) -> bool:
-    """Whether a few samples foretell a spectrum that float32 can resolve. It saves a wasted pass."""
-    wanted = problem.options.n_components
-    block = run.peek(
-        0, min(max(4 * problem.planned, 256), 1024, run.memory // (32 * problem.d) + 1)
-    )
-    z = (block if isinstance(block, np.ndarray) else block.toarray()).astype(np.float64)
-    z = z[:, np.isfinite(z).all(axis=0)]
-    z -= z.mean(axis=0) * problem.options.center
-    if problem.options.standardize:
-        z /= np.where(z.std(axis=0) > 0, z.std(axis=0), 1)
-    values = np.linalg.eigvalsh(z @ z.T if len(z) < z.shape[1] else z.T @ z)[::-1]
-    k = np.searchsorted(np.cumsum(values), wanted * values.sum()) + 1 if wanted < 1 else wanted  # type: ignore[operator]
-    if k >= len(z) // 2:  # too few samples to tell
-        return True
-    return k <= len(values) and SINGLE_ERROR * values[0] <= 5e-7 * values[int(k) - 1]
-
-
-def single_errors(problem: Problem, run: Run, features: Features, pairs: Eigenpairs) -> np.ndarray:
-    """The relative error that float32 left in each variance.
-
-    Rounding mostly averages out, but not where a column repeats a few values. So two blocks are
-    multiplied again, the variance along each component is compared with float64's, and the
-    difference is taken to recur in every block.
-    """
-    d, axes = problem.d, pairs.vectors * features.factor
-    spare = run.memory - 8 * d * (d + 3 * len(axes))
-    rows = int(np.clip(spare // (24 * d), 16, demands(problem, "float32")[-1].rows))
-    accumulator, difference, weight = _accumulator(problem, "float32"), 0.0, 0.0
-    for start in (problem.n // 4, 3 * problem.n // 4):
-        with Workspace() as workspace:
-            block, weights = problem.intake(start, run.peek(start, rows), workspace)
-            single = accumulator.add_clean(accumulator.empty(), start, block, weights, workspace)
-        tiles.mirror(single.scatter)
-        block = block if isinstance(block, np.ndarray) else block.toarray()
-        scores = (block - single.mean) @ axes.T
-        exact = np.ones(len(block)) @ scores**2 if weights is None else weights @ scores**2
-        difference += ((axes @ single.scatter) * axes).sum(axis=1) - exact
-        weight += single.weight
-        del single, block
-    absolute = abs(difference) / (weight or 1) + SINGLE_ERROR * pairs.values[0]
-    return np.divide(absolute, pairs.values, out=np.ones(len(axes)), where=pairs.values > 0)

@@ -1,0 +1,32 @@
+# Each target makes the virtual environment that it needs. Python 3.11 or later is required.
+PYTHON ?= python3
+BUILD := pyproject.toml setup.py $(wildcard streampca/_numerics/*.c)
+
+.PHONY: demo test lint bench clean
+
+demo: .venv-demo/ready
+	.venv-demo/bin/streampca demo
+
+test: .venv-test/ready
+	.venv-test/bin/python -m pytest -n auto --dist loadfile $(ARGS)
+
+lint: .venv-test/ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv-* build *.egg-info streampca/_numerics/*.so
+
+EXTRAS_test := [test,lint]
+EXTRAS_bench := [bench]
+
+.venv-%/ready: $(BUILD)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streampca needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable '.$(EXTRAS_$*)'
+	@touch $@

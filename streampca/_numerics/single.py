@@ -1,0 +1,78 @@
+"""Whether float32 products keep the promise: a forecast before the pass, and an audit after it.
+
+Their rounding mostly averages out, to about 2e-9 of the largest variance. It does not where a
+column repeats a few values, as counts do, or values with a mean far above their spread: the same
+error is then made again and again. That can only be measured.
+"""
+
+import numpy as np
+
+from .._protocols import Block, Run
+from .._workspace import Workspace
+from . import scatter, tiles
+from .problem import Eigenpairs, Features, Problem
+from .rank import count_for_fraction
+
+LIMIT = 8e-7
+"""The largest estimated error that is let stand."""
+
+_NOISE = 2e-9
+
+
+@np.errstate(all="ignore")
+def looks_safe(problem: Problem, run: Run) -> bool:
+    """A guess from the first samples. All it does is save a pass that the audit would reject."""
+    options = problem.options
+    block = _dense(run.peek(0, _rows(problem, run.memory)))
+    finite = np.flatnonzero(np.isfinite(block[0]))
+    some = block[:, finite[:: len(finite) // 64 + 1]].astype(np.float32)
+    some -= some.mean(axis=0, dtype=np.float64).astype(np.float32)
+    exact = np.square(some, dtype=np.float64).sum(axis=0)
+    drift = np.divide((some.T @ some).diagonal(), exact, out=np.ones(len(exact)), where=exact > 0)
+    if not abs(np.sum(drift - 1)) <= LIMIT / 2 * len(drift):
+        return False
+
+    z = np.nan_to_num(block[: np.clip(4 * problem.planned, 256, 1024), finite].astype(np.float64))
+    z -= z.mean(axis=0)
+    if options.standardize:
+        z /= np.where(z.std(axis=0) > 0, z.std(axis=0), 1)
+    values = np.linalg.eigvalsh(z @ z.T if len(z) < len(finite) else z.T @ z)[::-1]
+    k = options.n_components
+    k = count_for_fraction(k, values, values.sum()) if isinstance(k, float) else k
+    if not isinstance(k, int) or 2 * k > len(z):  # too few samples to tell
+        return True
+    return k <= len(values) and _NOISE * values[0] <= LIMIT * values[k - 1]
+
+
+def audit(problem: Problem, run: Run, features: Features, pairs: Eigenpairs) -> np.ndarray:
+    """The relative error that float32 may have left in each variance.
+
+    Two blocks are multiplied again, and their variance along each component is compared with
+    float64's. Twice that difference is taken to recur in every block.
+    """
+    d, axes = problem.d, pairs.vectors * features.factor
+    rows = _rows(problem, run.memory - 8 * d * (d + 3 * len(axes)))
+    accumulator = scatter.accumulator_for(problem, "float32")
+    difference, weight = np.zeros(len(axes)), 0.0
+    for start in (problem.n // 4, 3 * problem.n // 4):
+        with Workspace() as workspace:
+            block, weights = problem.intake(start, run.peek(start, rows), workspace)
+            single = accumulator.add_clean(accumulator.empty(), start, block, weights, workspace)
+        tiles.mirror(single.scatter)
+        squares = ((_dense(block) - single.mean) @ axes.T) ** 2
+        exact = squares.sum(axis=0) if weights is None else weights @ squares
+        difference += ((axes @ single.scatter) * axes).sum(axis=1) - exact
+        weight += single.weight
+        del single, block
+    absolute = 2 * abs(difference) / (weight or 1) + _NOISE * pairs.values[0]
+    return np.divide(absolute, pairs.values, out=np.ones(len(axes)), where=pairs.values > 0)
+
+
+def _rows(problem: Problem, memory: int) -> int:
+    """As many as a pass multiplies at once, if there is room."""
+    most = scatter.demands(problem, "float32")[-1].rows
+    return int(np.clip(memory // (24 * problem.d), 16, most))
+
+
+def _dense(block: Block) -> np.ndarray:
+    return block if isinstance(block, np.ndarray) else block.toarray()

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import streampca
+from streampca._numerics import krylov
+from tests.oracle import oracle, samples, variance_error
+
+N, D = 500, 300
+SPECTRA = {
+    "steep": 0.5 ** np.arange(D),
+    "harmonic": 1 / np.arange(1, D + 1),
+    "flat": np.linspace(1, 0.7, D),
+    "clustered": np.r_[1 + 1e-4 * np.linspace(1, 0, 60), np.full(D - 60, 0.3)],
+    "tied": np.r_[np.ones(40), np.full(D - 40, 0.5)],
+    "spiked": np.r_[1.05, np.linspace(1, 0.999, D - 1)],
+    "rank-deficient": np.r_[5, 4, 3, 2, np.zeros(D - 4)],
+}
+
+
+def planted(variances, seed=0):
+    rng = np.random.default_rng(seed)
+    left = np.linalg.qr(np.c_[np.ones(N), rng.standard_normal((N, D))])[0][:, 1:]
+    return left * np.sqrt(variances * (N - 1)) @ np.linalg.qr(rng.standard_normal((D, D)))[0]
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-5, 1e-9])
+@pytest.mark.parametrize("name", SPECTRA)
+def test_the_error_estimate_is_honest(name, tol):
+    x = planted(SPECTRA[name])
+    model = streampca.fit(x, 10, solver="krylov", tol=tol)
+    assert variance_error(model, oracle(x)) <= model.info.error_estimate <= tol
+
+
+def test_a_short_budget_restarts_the_basis_and_still_converges():
+    x = planted(SPECTRA["flat"])
+    roomy, short = (streampca.fit(x, 5, solver="krylov", memory=size) for size in ("1GB", "1.2MB"))
+    assert short.info.passes > roomy.info.passes
+    assert variance_error(short, oracle(x)) <= short.info.error_estimate <= 1e-6
+
+
+def test_a_direction_that_only_the_last_samples_have_is_found():
+    x = np.zeros((6000, 200))
+    x[:5900, :150] = samples(5900, 150)
+    x[5900:, 199] = np.resize([30, -30], 100)
+    model = streampca.fit(x, 3, solver="krylov", center=False, workers=1, memory="2MB")
+    assert variance_error(model, oracle(x, center=False)) < 1e-6
+
+
+def test_failing_to_converge_is_said_with_what_to_change(monkeypatch):
+    monkeypatch.setattr(krylov, "_MOST_STEPS", 3)
+    x = planted(SPECTRA["flat"])
+    with pytest.warns(streampca.StreamPCAWarning, match="did not converge.*`tol=`"):
+        model = streampca.fit(x, 10, solver="krylov")
+    assert 1e-6 < variance_error(model, oracle(x)) <= model.info.error_estimate
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "kernel"),
+    [
+        ("harmonic", 1, "float32"),
+        ("steep", 1, "float64"),
+        ("rank-deficient", 1, "float64"),
+        ("harmonic", 1e25, "float64"),
+    ],
+)
+def test_float32_is_kept_only_where_it_reaches_the_tolerance(name, size, kernel, monkeypatch):
+    monkeypatch.setattr(krylov, "_SINGLE_ABOVE", 0)
+    x = (planted(SPECTRA[name]) * size).astype(np.float32)
+    k = 4 if name == "harmonic" else 12
+    model, truth = streampca.fit(x, k, solver="krylov"), oracle(x, k)
+    assert model.info.kernel == kernel
+    real = truth.variance > 1e-12 * truth.variance[0]
+    np.testing.assert_allclose(model.explained_variance, truth.variance * real, rtol=1e-6)
+
+
+def test_the_seed_changes_the_bits_and_not_the_answer():
+    x = samples(300, 200)
+    first, second = (streampca.fit(x, 3, solver="krylov", seed=seed) for seed in (0, 1))
+    assert (first.explained_variance != second.explained_variance).any()
+    np.testing.assert_allclose(first.explained_variance, second.explained_variance, rtol=1e-6)

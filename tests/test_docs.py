@@ -1,0 +1,58 @@
+"""Every example in the README and the manual runs, page by page, in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.filterwarnings("default::streampca.StreamPCAWarning")
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    (tmp_path / "configs").symlink_to(ROOT / "configs")
+    namespace = {"__name__": "__main__"}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+        else:
+            done = subprocess.run(["bash", "-euc", code], capture_output=True, text=True)
+            assert done.returncode == 0, f"{code}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+            ], link
+
+
+def test_the_manual_describes_every_public_name():
+    import streampca
+
+    manual = "".join(page.read_text() for page in PAGES)
+    owners = streampca.Model, streampca.Moments, streampca.Source
+    names = {*streampca.__all__, *streampca.plot.__all__}
+    names |= {
+        name for owner in owners for name in [*vars(owner), *getattr(owner, "__annotations__", ())]
+    }
+    public = {name for name in names if not name.startswith("_")}
+    assert {name for name in public if not re.search(rf"[`.]{name}\b", manual)} == set()
