@@ -5,7 +5,6 @@ import signal
 import sys
 import traceback
 from importlib import import_module
-from importlib.util import find_spec
 from io import TextIOWrapper
 
 import click
@@ -51,11 +50,7 @@ class _InOrderOfUse(click.Group):
 
 @click.group(
     cls=_InOrderOfUse,
-    commands={
-        name: _debug(import_module(f".{name}", __package__).command)
-        for name in COMMANDS
-        if find_spec(f".{name}", __package__)
-    },
+    commands={name: _debug(import_module(f".{name}", __package__).command) for name in COMMANDS},
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="streampca %(version)s")
