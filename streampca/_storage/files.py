@@ -63,7 +63,7 @@ class File:
         if not self.remote:
             return Path(self.path).open("rb", buffering=0)
         system, path = self._system()
-        return system.open(path, "rb", block_size=2**20)
+        return system.open(path, "rb", block_size=2**17)
 
     def listing(self, folder: str = "") -> Iterator[tuple[str, str]]:
         """Each file at or under a path within this one, with text that changes when it does."""
@@ -96,7 +96,10 @@ class File:
             require("s3fs", "s3", f"Reading {self.name}")
         import fsspec
 
-        system, path = fsspec.core.url_to_fs(self.path)
+        try:
+            system, path = fsspec.core.url_to_fs(self.path)
+        except (ImportError, ValueError) as error:  # fsspec says what to install
+            raise InputError(f"{self.name} cannot be opened: {error}") from error
         system.invalidate_cache()  # fsspec remembers listings for the life of the process
         return system, path
 
@@ -144,9 +147,10 @@ def faults(name: str) -> Iterator[None]:
             getattr(error, "errno", None) in _SYSTEM_FAULTS
         ):
             raise StreamPCAError(f"Reading {name} failed: {reason}. Try again.") from cause
+        remote = "Check the URL and your credentials. " * bool(_URL.search(name))
         raise InputError(
-            f"{name} cannot be read: {reason}. If it is damaged or incomplete, copy or make it "
-            "again."
+            f"{name} cannot be read: {reason}. {remote}If it is damaged or incomplete, copy or "
+            "make it again."
         ) from cause
 
 

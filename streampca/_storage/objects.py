@@ -28,7 +28,7 @@ def is_instance(data: object, module: str, *names: str) -> bool:
     return any(isinstance(data, getattr(loaded, name, ())) for name in names)
 
 
-def object_matrix(data: Any, sample_axes: SampleAxes | None, name: str = "the array") -> Matrix:
+def object_matrix(data: Any, sample_axes: SampleAxes | None, name: str) -> Matrix:
     if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
         return _sparse(data, sample_axes)
     if is_instance(data, "xarray", "DataArray"):

@@ -36,7 +36,9 @@ class Opened(View):
 
 
 def open_matrix(data: Any, reading: Reading) -> Matrix:
-    parts = [_open_part(item, reading) for item in _items(data)]
+    items = list(_items(data))
+    names = [f"array {at} of the list" for at in range(len(items))] if items[1:] else ["the array"]
+    parts = [_open_part(item, reading, name) for item, name in zip(items, names, strict=False)]
     if not parts:
         raise InputError("The list of data is empty. Give at least one file or array.")
     are_tables = [isinstance(part, Opened) and part.group is None for part in parts]
@@ -120,7 +122,7 @@ def _is_one_array(items: list | tuple) -> bool:
     return is_row or first is None or isinstance(first, Number | np.number | np.bool_)
 
 
-def _open_part(item: Any, reading: Reading) -> Matrix:
+def _open_part(item: Any, reading: Reading, array_name: str) -> Matrix:
     if isinstance(item, Matrix):
         reading.refuse(["dataset", "sample_axes", *TEXT_OPTIONS], f"{item.name} is already open")
         # Its own `columns`, if it is a table, are not those being asked for now.
@@ -138,7 +140,7 @@ def _open_part(item: Any, reading: Reading) -> Matrix:
     if tables.is_table(item):
         return Opened(tables.open_table(item, reading), item, reading, None)
     reading.refuse(["dataset", *TEXT_OPTIONS], "the data is an array, not a file")
-    return object_matrix(item, reading.sample_axes)
+    return object_matrix(item, reading.sample_axes, array_name)
 
 
 @contextmanager

@@ -119,7 +119,9 @@ WRITERS = {
     "npz compressed": by_stream(lambda f, x: np.savez_compressed(f, y=np.arange(90), X=x)),
     "matlab": by_stream(lambda f, x: scipy.io.savemat(f, {"y": np.arange(90), "X": x, "s": "a"})),
     "matlab struct": by_stream(
-        lambda f, x: scipy.io.savemat(f, {"s": {"rate": 1, "in": {"X": x}}}, do_compression=True)
+        lambda f, x: scipy.io.savemat(
+            f, {"s": {"rate": 1, "none": {}, "in": {"X": x}}}, do_compression=True
+        )
     ),
     "matlab 7.3": matlab_73,
     "classic netcdf": classic_netcdf,

@@ -1,5 +1,7 @@
 """Sparse matrices, in memory and on disk."""
 
+import pickle
+
 import h5py
 import numpy as np
 import pytest
@@ -85,14 +87,15 @@ def test_blocks_are_shorter_where_the_rows_are_fuller(tmp_path, kind):
     assert matrix.block_end(0, 40, 100) == 140
 
 
-def test_storage_by_feature_is_sorted_once_for_all_blocks(tmp_path):
+def test_storage_by_feature_is_sorted_once_for_all_blocks_and_tasks(tmp_path):
     path = write(tmp_path / "a.h5", sparse.csc_array(COUNTS))
     matrix = open_matrix(path, Reading())
+    first_task, next_task = (pickle.loads(pickle.dumps(matrix)) for _ in range(2))
     with Workspace() as workspace:
-        matrix.read(slice(0, 10), slice(0, 35), workspace)
+        first_task.read(slice(0, 10), slice(0, 35), workspace)
     path.unlink()
     with Workspace() as workspace:
-        block = matrix.read(slice(60, 120), slice(0, 35), workspace)
+        block = next_task.read(slice(60, 120), slice(0, 35), workspace)
         np.testing.assert_array_equal(block.toarray(), COUNTS[60:])
 
 

@@ -41,6 +41,10 @@ class Array(ABC):
     def scratch(self, size: int) -> int:
         """The most bytes that filling `size` bytes takes besides them."""
 
+    def fits(self, shape: tuple[int, ...], dtype: np.dtype) -> bool:
+        """Whether what is stored now still holds this array; rows may have been appended."""
+        return dtype == self.dtype and shape[1:] == self.shape[1:] and shape[:1] >= self.shape[:1]
+
     def stamp(self) -> str:
         assert self.file
         return self.file.stamp(self.dataset)

@@ -4,7 +4,9 @@ import mmap
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
+from uuid import UUID, uuid4
 
 import deflate
 import numpy as np
@@ -84,20 +86,35 @@ class Foreign(Array):
 
 
 class Once(Generic[T]):
-    """What the first thread to ask makes, for all threads. A pickle leaves it behind."""
+    """What the first thread to ask makes, for all threads.
 
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make, self._lock = make, threading.Lock()
-        self._made: list[T] = []
+    A pickle leaves it behind. A Dask worker unpickles a copy for each task, so copies share it.
+    """
+
+    def __init__(self, make: Callable[[], T], copy_of: UUID | None = None) -> None:
+        self._make, self._token = make, copy_of or uuid4()
+        self._slot = None if copy_of else _Slot()
 
     def __call__(self) -> T:
-        with self._lock:
-            if not self._made:
-                self._made.append(self._make())
-        return self._made[0]
+        slot = self._slot = self._slot or _recent_slot(self._token)
+        with slot.lock:
+            if slot.value is None:
+                slot.value = self._make()
+        return slot.value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Once, (self._make,)
+        return Once, (self._make, self._token)
+
+
+class _Slot:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.value: Any = None
+
+
+@lru_cache(maxsize=4)
+def _recent_slot(token: UUID) -> _Slot:
+    return _Slot()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

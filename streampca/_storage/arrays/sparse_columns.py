@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import pairwise
 from typing import IO, Any
 
@@ -31,7 +31,7 @@ class SparseColumns(SparseRows):
         piece = min(self.nonzeros, PIECE + max(n, d))
         self.resident += 24 * n + lines.footprint(d, piece) + piece * (40 + 4 * self.dtype.itemsize)
         self._offsets = Once(partial(_sample_offsets, lines))
-        self._rows = Once(partial(_shared_rows, lines, self._offsets))
+        self._rows = Once(partial(_sorted_rows, lines, self._offsets))
 
     def rows(self) -> Lines:
         return self._rows()
@@ -91,24 +91,15 @@ def _sample_offsets(columns: Lines) -> np.ndarray:
     return np.cumsum(offsets, out=offsets)
 
 
-@lru_cache(maxsize=1)
-def _slot(identity: object) -> list[Lines]:
-    """A Dask worker unpickles the matrix for each task, and should not sort it for each."""
-    return []
-
-
-def _shared_rows(columns: Lines, offsets: Once[np.ndarray]) -> Lines:
-    slot = _slot((columns.data.places, *(array.stamp() for array in columns.arrays)))
-    if not slot:
-        try:
-            slot.append(_sort(columns, offsets()))
-        except OSError as error:
-            size = size_text(columns.data.shape[0] * (columns.dtype.itemsize + 8))
-            raise StreamPCAError(
-                f"Sorting {columns.name} by sample needs {size} in {tempfile.gettempdir()}: "
-                f"{error.strerror}. Set TMPDIR to a folder with room."
-            ) from error
-    return slot[0]
+def _sorted_rows(columns: Lines, offsets: Once[np.ndarray]) -> Lines:
+    try:
+        return _sort(columns, offsets())
+    except OSError as error:
+        size = size_text(columns.data.shape[0] * (columns.dtype.itemsize + 8))
+        raise StreamPCAError(
+            f"Sorting {columns.name} by sample needs {size} in {tempfile.gettempdir()}: "
+            f"{error.strerror}. Set TMPDIR to a folder with room."
+        ) from error
 
 
 def _sort(columns: Lines, offsets: np.ndarray) -> Lines:

@@ -4,6 +4,7 @@ Not by mmap: the pages of a map count as resident memory, and a file that shrink
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -88,16 +89,13 @@ class Bytes:
     ) -> None:
         size = extent(out.shape, strides, out.itemsize)
         if size == out.nbytes and out.flags.c_contiguous:
-            self.read(offset, out)
-            if self.local and hasattr(os, "posix_fadvise") and size >= _STAGE // 4:
-                # The disk fetches the next block while this one is multiplied.
-                os.posix_fadvise(self.stream.fileno(), offset + size, size, os.POSIX_FADV_WILLNEED)
+            self._read_ahead(offset, out)
             return
         inner = extent(out.shape[1:], strides[1:], out.itemsize)
         gaps_are_cheap = strides[0] - inner <= (PAGE if self.local else _STAGE)
         if inner == out[:1].nbytes and not gaps_are_cheap and out[:1].flags.c_contiguous:
             for index in range(len(out)):
-                self.read(offset + index * strides[0], out[index : index + 1])
+                self._read_ahead(offset + index * strides[0], out[index : index + 1])
         elif inner > _STAGE or len(out) == 1 or not gaps_are_cheap:
             for index in range(len(out)):
                 self._gather(offset + index * strides[0], strides[1:], out[index, ...], workspace)
@@ -111,6 +109,16 @@ class Bytes:
                 self.read(offset + start * strides[0], stage)
                 piece[...] = np.ndarray(piece.shape, out.dtype, stage, 0, strides)
 
+    def _read_ahead(self, offset: int, out: np.ndarray) -> None:
+        """The next block goes on from here, and the disk fetches it while this one is used."""
+        self.read(offset, out)
+        if self.local and out.nbytes >= 4 * PAGE and sys.platform == "linux":
+            end = offset + out.nbytes
+            os.posix_fadvise(self.stream.fileno(), end, out.nbytes, os.POSIX_FADV_WILLNEED)
+
+    def size(self) -> int:
+        return self.stream.seek(0, os.SEEK_END)
+
     def read(self, offset: int, out: np.ndarray) -> None:
         """Fill a contiguous array."""
         rest: Any = out.reshape(-1).view(np.uint8).data
@@ -121,5 +129,5 @@ class Bytes:
                 self.stream.seek(offset)
                 count = self.stream.readinto(rest)  # type: ignore[attr-defined]
             if not count:
-                raise truncated(self.name, self.stream.seek(0, os.SEEK_END), offset + len(rest))
+                raise truncated(self.name, self.size(), offset + len(rest))
             offset, rest = offset + count, rest[count:]

@@ -44,7 +44,8 @@ _ARCHIVES = {b"PK\x03\x04": "a zip archive", b"\x1f\x8b": "compressed with gzip"
 
 def detect(file: File) -> Opener | None:
     """What opens the file as a tree of arrays; None if it may be a table, or nothing known."""
-    if not file.is_file():
+    # A web server answers for a folder with a page.
+    if not file.is_file() or (file.remote and file.name.rstrip("/").endswith(".zarr")):
         return _opener("zarr") if _is_zarr(file) else None
     with file.open() as stream:
         head = stream.read(128)

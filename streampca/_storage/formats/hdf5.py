@@ -88,6 +88,8 @@ class Hdf5Tree(Tree):
         return replace(array, linked=tuple(dict.fromkeys(linked)), doubts=tuple(doubts))
 
     def _describe(self, name: str) -> Node | None:
+        if name and name not in self._opened:
+            return None
         item = self._opened.get(name or "/")
         if isinstance(item, h5py.Group):
             return Node(name, _attrs(item), identity=hash(item))
@@ -114,8 +116,7 @@ class Hdf5Tree(Tree):
         )
 
     def _broken_link(self, name: str) -> Node | None:
-        parent = self.node(posixpath.dirname(name))
-        link = self._opened.get(name, getlink=True) if parent and parent.dtype is None else None
+        link = self._opened.get(name, getlink=True)
         if not isinstance(link, h5py.ExternalLink):
             return None
         fault = f"it is a link to {link.filename}:{link.path}, which is missing or unreadable"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import deflate
 import h5py
@@ -24,9 +24,10 @@ from ..arrays.memory import sampled_stamp
 from ..files import File, changed, faults, truncated
 from .hdf5_file import CACHE, filters, load_filters, open_hdf5
 
+_OUR_FILTERS = {FILTER_DEFLATE, FILTER_SHUFFLE, FILTER_FLETCHER32}
 _SMALL_CHUNK = 2**14  # below it, a turn of a Python loop costs more than waiting for the lock
 _CHUNKS_AT_ONCE = 256
-_LIBRARY = 6 * CACHE  # its caches, and its records of the chunks in one request
+_LIBRARY = 5 * CACHE  # its caches, and its records of the chunks in one request
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,12 +43,16 @@ class Hdf5Array(Array):
 
     def scratch(self, size: int) -> int:
         remote = bool(self.file and self.file.remote)
-        chunk = prod(self.chunks or ()) * self.dtype.itemsize
+        chunk = prod(self.chunks or (0,)) * self.dtype.itemsize
+        # The library fills only contiguous memory, as a part of a vector always is.
+        staged = size if len(self.shape) > 1 else 0
         if self.compressed:  # the kept chunk, its stored bytes, and one stage of decoding
-            return (
-                _LIBRARY + (6 if remote else 3) * chunk + min(size, _CHUNKS_AT_ONCE * _SMALL_CHUNK)
-            )
-        staged = size if self.chunks or self.linked or not self.file else 0
+            decoding = (6 if remote else 3) * chunk
+            return _LIBRARY + decoding + min(staged, _CHUNKS_AT_ONCE * _SMALL_CHUNK)
+        if self.chunks:
+            staged = min(staged, _CHUNKS_AT_ONCE * chunk)
+        elif self.file and not self.linked:
+            staged = 0
         return _LIBRARY + staged + strided.scratch(remote=remote, size=size)
 
     def stamp(self) -> str:
@@ -88,52 +93,35 @@ class _Readers:
 
 
 class _Reader:
+    """Where a dataset's values lie is found anew at each opening, since datasets can move."""
+
     def __init__(self, array: Hdf5Array, file: h5py.File, stack: ExitStack) -> None:
-        access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
-        if array.external_folder:
-            access.set_efile_prefix(os.fsencode(array.external_folder))
-        if array.dataset not in file:
-            raise changed(array.name)
-        self.array = array
-        self.dataset = dataset = h5py.Dataset(
-            h5py.h5d.open(file.id, array.dataset.encode(), access)
-        )
-        shrunk = any(now < then for now, then in zip(dataset.shape, array.shape, strict=False))
-        if shrunk or dataset.shape[1:] != array.shape[1:] or dataset.dtype != array.dtype:
-            raise changed(array.name)
-        load_filters(dataset, array.name)
-        self.filters = [code for code, _ in filters(dataset)]
-        holder = dataset.file  # another file, behind an external link
+        self.array, self.dataset = array, _reopen(array, file)
+        holder = self.dataset.file  # another file, behind an external link
         if holder.mode != "r":
             holder.flush()
-        self.stream: IO[bytes] | None = None
-        if array.file and not array.file.remote:
-            path = array.file.path if holder == file else holder.filename
-            self.stream = stack.enter_context(File.at(path).open())
-            self.size = os.fstat(self.stream.fileno()).st_size
+        self.bytes = None
+        if array.file:
+            stored = array.file if holder == file else File.at(holder.filename)
+            self.bytes = strided.Bytes(
+                stack.enter_context(stored.open()), array.name, not stored.remote
+            )
+            self.size = self.bytes.size()
         # An HDF5 type may have padding bits or an odd exponent, which only the library converts.
-        plain = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
-        self.offset = None
-        if plain and self.stream and not (dataset.chunks or dataset.external or dataset.is_virtual):
-            # Unallocated storage behind a user block has an offset too.
-            allocated = dataset.id.get_storage_size() == dataset.nbytes
-            self.offset = dataset.id.get_offset() if allocated else None
+        plain = self.dataset.id.get_type() == h5py.h5t.py_create(self.dataset.dtype, logical=True)
+        self.offset = _offset(self.dataset) if plain else None
+        self.filters = [code for code, _ in filters(self.dataset)]
+        self.inflates = plain and _OUR_FILTERS.issuperset(self.filters)
+        chunks = self.dataset.chunks if self.filters else (0,)
         self.by_chunk = (
-            bool(self.filters)
-            and dataset.chunks == array.chunks
-            and prod(dataset.chunks) * array.dtype.itemsize >= _SMALL_CHUNK
+            chunks == array.chunks and prod(chunks) * array.dtype.itemsize >= _SMALL_CHUNK
         )
-        self.inflates = plain and {FILTER_DEFLATE, FILTER_SHUFFLE, FILTER_FLETCHER32} >= {
-            *self.filters
-        }
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         array = self.array
-        if self.stream and self.offset is not None:
+        if self.bytes and self.offset is not None:
             strides = strided.dense_strides(array.shape, array.dtype.itemsize)
-            strided.Bytes(self.stream, array.name).gather(
-                self.offset, strides, region, out, workspace
-            )
+            self.bytes.gather(self.offset, strides, region, out, workspace)
             return
         try:
             if self.by_chunk:
@@ -146,7 +134,7 @@ class _Reader:
 
     def _check_unchanged(self) -> None:
         """The library reads zeros past the end of a file, and fill for a source that is gone."""
-        if self.stream and (size := os.fstat(self.stream.fileno()).st_size) < self.size:
+        if self.bytes and (size := self.bytes.size()) < self.size:
             raise truncated(self.array.name, size, self.size)
         for file, needed in self.array.linked:
             with faults(name := f"{file.name}, which holds {self.array.name},"):
@@ -178,6 +166,26 @@ class _Reader:
             return self.dataset.id.read_direct_chunk(corner)
         except (OSError, RuntimeError):  # never written, as a rule; the library will know
             return None
+
+
+def _reopen(array: Hdf5Array, file: h5py.File) -> h5py.Dataset:
+    if array.dataset not in file:
+        raise changed(array.name)
+    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    if array.external_folder:
+        access.set_efile_prefix(os.fsencode(array.external_folder))
+    dataset = h5py.Dataset(h5py.h5d.open(file.id, array.dataset.encode(), access))
+    if not array.fits(dataset.shape, dataset.dtype):
+        raise changed(array.name)
+    load_filters(dataset, array.name)
+    return dataset
+
+
+def _offset(dataset: h5py.Dataset) -> int | None:
+    if dataset.chunks or dataset.external or dataset.is_virtual:
+        return None
+    # Unallocated storage behind a user block has an offset too.
+    return dataset.id.get_offset() if dataset.id.get_storage_size() == dataset.nbytes else None
 
 
 def _undo_filters(raw: Any, applied: list[int], out: np.ndarray) -> None:

@@ -72,7 +72,11 @@ class MatlabTree(Tree):
                 return ["data", "indices", "indptr"]
             if variable.dtype is None and name not in self._loaders:
                 record = self._loader(name)()[0, 0]  # its fields cannot be seen without loading it
-                fields = {field: record[field] for field in record.dtype.names or ()}
+                fields = (
+                    {field: record[field] for field in record.dtype.names}
+                    if record is not None
+                    else {}
+                )
                 size = variable.beside or sum(map(_size, fields.values()))
                 for field, value in fields.items():
                     self._variables[f"{name}/{field}"] = _describe(value, size)
@@ -138,6 +142,8 @@ def _describe(value: Any, beside: int = 0) -> _Variable:
 
 
 def _size(value: Any) -> int:
+    if value is None:  # a struct with no fields
+        return 0
     if sparse.issparse(value):
         return 12 * value.nnz
     if value.dtype.names:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from ..arrays.array import Array
 from ..arrays.chunks import chunk_count
@@ -89,7 +89,7 @@ class ZarrTree(Tree):
             f"{missing:,} of the {total:,} chunks of {array.name} are not stored, and read as "
             f"{item.fill_value or 0}. Either they hold only that value or they were never written."
         )
-        return replace(array, doubts=(doubt,)) if missing > 0 else array
+        return replace(array, doubts=(doubt,)) if keys and missing > 0 else array
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._prefix, name).strip("/")
@@ -120,7 +120,7 @@ class ZarrTree(Tree):
 @contextmanager
 def zarr_tree(file: File) -> Iterator[Tree]:
     with open_store(file) as store:
-        yield ZarrTree(file, store, _zipped_folder(file) if file.is_file() else "")
+        yield ZarrTree(file, store, _zipped_folder(file) if isinstance(store, ZipStore) else "")
 
 
 def live_tree(item: Any) -> tuple[Tree, str]:

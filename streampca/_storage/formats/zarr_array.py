@@ -93,8 +93,7 @@ class ZarrArray(Array):
 
     def _reopen(self, store: Any) -> Any:
         item = open_array(store, self.key)
-        shrunk = item.shape[0] < self.shape[0] or item.shape[1:] != self.shape[1:]
-        if shrunk or (item.dtype, item.chunks) != (self.dtype, self.chunks):
+        if not self.fits(item.shape, item.dtype) or item.chunks != self.chunks:
             raise changed(self.name)
         return item
 

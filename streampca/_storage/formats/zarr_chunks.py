@@ -4,7 +4,6 @@ zarr-python passes every chunk through one event loop and copies it twice, so it
 over threads. It still reads every other store, and any codec that is not a plain compressor.
 """
 
-import os
 import struct
 from dataclasses import dataclass
 from math import prod
@@ -64,7 +63,7 @@ class LocalChunks:
 
     def _span(self, file: Bytes, index: Index) -> tuple[int, int]:
         """A shard lists the offset and size of each chunk, then a checksum of that list."""
-        length = os.fstat(file.stream.fileno()).st_size
+        length = file.size()
         if not self.per_shard:
             return 0, length
         table = 0 if self.index_first else max(0, length - 16 * prod(self.per_shard) - 4)
