@@ -200,7 +200,7 @@ def _samples_only(axes: Axes) -> Axes:
 def _pieces(table: Matrix) -> Iterator[tuple[int, np.ndarray]]:
     n = table.shape[0]
     with Workspace() as workspace:
-        for start in range(0, n, _PIECE):
+        for start in range(0, max(n, 1), _PIECE):  # `spool` takes its width from a first piece
             yield start, table.read(slice(start, min(start + _PIECE, n)), slice(0, 2), workspace)
 
 

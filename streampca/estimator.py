@@ -106,17 +106,18 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     ) -> None:
         # scikit-learn wants each parameter kept under its own name, untouched.
         given = locals()
-        vars(self).update({name: given[name] for name in StreamingPCA._get_param_names()})
+        self.__dict__.update({name: given[name] for name in StreamingPCA._get_param_names()})
 
     def fit(self, X: Any, y: Any = None, *, sample_weights: Any = None) -> Self:
         """Fit afresh. `sample_weights` are frequencies, as for `streampca.fit`."""
         for stale in ("_fitted", "feature_names_in_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         data = self._checked(X, reset=True)
         options = self._options(data)
         if self._keeps_moments(data, options):
-            self._fitted: Batches | Model = self._add(Batches(), data, sample_weights, options)
-            model = self._fitted.model
+            batches = self._add(Batches(), data, sample_weights, options)
+            model = batches.model
+            self._fitted: Batches | Model = batches
         else:
             resources = self._pick(*_RESOURCES)
             self._fitted = model = fit(data, **options, sample_weights=sample_weights, **resources)
@@ -166,14 +167,11 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     @property
     def model_(self) -> Model:
-        seen, fitted = self.n_samples_seen_, self._fitted
-        if isinstance(fitted, Model):
-            return fitted
-        wanted = fitted.options["n_components"]
-        needed = min(wanted, self.n_features_in_) if isinstance(wanted, Integral) else 2
-        if seen < max(needed, 2) and "model" not in vars(fitted):
-            raise NotFittedError(f"{seen} samples are too few. Give `partial_fit` more.")
-        return fitted.model
+        check_is_fitted(self)
+        try:
+            return self._fitted if isinstance(self._fitted, Model) else self._fitted.model
+        except InputError as error:  # as for too few samples so far; `dir` must still work
+            raise NotFittedError(f"`partial_fit` has no model yet: {error}") from error
 
     components_ = _of_model("components")
     explained_variance_ = _of_model("explained_variance")
@@ -215,7 +213,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def __sklearn_clone__(self) -> Self:
         """A Dask client cannot be copied, so clones share it."""
         bare = type(self).__new__(type(self))
-        vars(bare).update(vars(self), client=None)
+        bare.__dict__.update(vars(self), client=None)
         return BaseEstimator.__sklearn_clone__(bare).set_params(client=self.client)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -244,7 +242,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             raise InputError(
                 f"`svd_solver=` must be one of {_SVD_SOLVERS}, not {self.svd_solver!r}."
             )
-        options = self._pick(*vars(Options())) | {"tol": self.tol or Options.tol}
+        options = self._pick(*vars(Options()))
+        options["tol"] = self.tol or Options.tol
         if self.solver == "auto" and self.svd_solver in ("full", "covariance_eigh"):
             n, d = _shape(data) or (0, 0)
             wide = self.svd_solver == "full" and d > max(n, _NARROW)

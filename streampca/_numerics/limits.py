@@ -101,9 +101,11 @@ def _freedom(ratio: float, lower: float, upper: float) -> float:
 
 def _bound(variances: Variances, alpha: float) -> float:
     """The limit if the residual variance lay in as few directions as the kept variances allow."""
-    n, k, residual = variances.n, len(variances.kept), variances.residual
+    n, d, k, residual = variances.n, variances.d, len(variances.kept), variances.residual
     unit = variances.kept.min(initial=residual)
-    fresh = (n + k) / max(n - k, 1)  # components take up some of the noise that they are fitted to
+    # New samples leave more over, since each component takes up some of the noise that it was
+    # fitted to: at most as much as lies at the Marchenko–Pastur edge, (1 + √(d/n))².
+    fresh = (n + k) / max(n - k, 1) + 2 * np.sqrt(d / n) * k / max(d - k, 1)
     return float(max(unit * _chi2(residual / unit, alpha), residual) * fresh)
 
 
