@@ -13,7 +13,7 @@ import click
 from .._errors import InputError, size_text
 from .messages import plain
 
-_COUNT, _K, _MEGABYTES = 100_000, 100, 32
+_K, _MEGABYTES = 100, 32
 _FACES, _PICTURE, _LEDGER = "faces.h5", "demo.png", ".streampca-demo"
 _OUTPUTS = "model.h5", "scores.h5", "recovered.zarr", "report.html"
 
@@ -22,16 +22,23 @@ _OUTPUTS = "model.h5", "scores.h5", "recovered.zarr", "report.html"
 @click.argument(
     "folder", type=click.Path(file_okay=False, path_type=Path), default="streampca-demo"
 )
-def command(folder: Path) -> None:
-    """Compress and recover 100,000 synthetic faces, under a small budget.
+@click.option(
+    "--count",
+    type=click.IntRange(1000, 10**8),
+    default=100_000,
+    show_default=True,
+    help="How many faces to draw. Each takes about 2.3 kB of disk in all.",
+)
+def command(folder: Path, count: int) -> None:
+    """Compress and recover synthetic faces, under a small budget.
 
-    All goes into FOLDER, by default ./streampca-demo, and takes about 230 MB. A second run
+    All goes into FOLDER, by default ./streampca-demo. A second run
     replaces what the first made, and nothing else.
 
     \b
     Examples:
       streampca demo
-      streampca demo /tmp/faces
+      streampca demo faces --count 5000
     """
     from .._storage.output import replacing
     from .faces import write_faces
@@ -40,8 +47,8 @@ def command(folder: Path) -> None:
         folder = folder.absolute()
     _clear(folder)
     faces, picture = folder / _FACES, folder / _PICTURE
-    with _making(faces, f"Drawing {_COUNT:,} synthetic faces"), replacing(faces, False) as draft:
-        write_faces(draft, _COUNT)
+    with _making(faces, f"Drawing {count:,} synthetic faces"), replacing(faces, False) as draft:
+        write_faces(draft, count)
     click.echo(plain(f"Wrote {faces}: {size_text(faces.stat().st_size)}."))
     for (title, (name, *args)), output in zip(_steps(folder, "").items(), _OUTPUTS, strict=True):
         step = import_module(f".{name}", __package__).command
@@ -88,7 +95,11 @@ def _draw(folder: Path, path: Path) -> None:
         plot.eigenimages(fitted, components=shown, ax=middle)
         plot.images(recovered, samples=shown, ax=right)
         for ax, title, note in [
-            (left, "Synthetic faces", f"25 of {_COUNT:,}, with {fitted.n_features} pixels each"),
+            (
+                left,
+                "Synthetic faces",
+                f"25 of {fitted.n_samples:,}, with {fitted.n_features} pixels each",
+            ),
             (middle, "Eigenfaces", f"the first 25 of {_K}, fitted in {_MEGABYTES} MB of memory"),
             (right, "Recovered", f"from {_K} numbers each: {kept:.0%} of the variance"),
         ]:

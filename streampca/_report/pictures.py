@@ -8,6 +8,7 @@ from functools import partial
 from math import isqrt
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -62,8 +63,9 @@ def of_components(model: Model, shape: Shape | None, order: Order) -> Iterator[P
     grid = feature_grid(model._schema, shape, order)
     if grid.has_coordinates:
         size = _BAND if len(grid.x) > 3 * len(grid.y) else _HALF
+        blanks = " Grey cells have no data." * bool(np.isnan(model.mean).any())
         for index in range(min(k, _MAPS)):
-            caption = f"The loadings of component {index + 1}. Grey cells have no data."
+            caption = f"The loadings of component {index + 1}.{blanks}"
             yield Picture(caption, partial(plot.loadings, model, components=index), size)
         return
     draw = partial(plot.eigenimages, model, shape=shape, order=order)

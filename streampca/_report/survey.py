@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._engine.resources import Resources
+from .._errors import InputError
 from .._model import Model
 from .._protocols import Matrix
 from .._source import Source, as_matrix
@@ -34,6 +35,8 @@ class Survey:
         rows = _surveyed(matrix)
         colours = None
         if labels is not None:
+            if model.n_components < 2:
+                raise InputError("`labels=` colours the plane of two components. The model has 1.")
             values, title = labels_for(matrix, labels)
             colours = colouring(values[rows], title)
         held = View(as_matrix(found.at(rows, resources), Reading()))
