@@ -37,7 +37,9 @@ def list_candidates(tree: Tree) -> list[Candidate]:
 
 def choose(tree: Tree, dataset: str | None, within: str = "") -> Node:
     """The array or sparse group of this name, or else the one plausible one in a group."""
-    name = "/".join(part for part in f"{within}/{dataset or ''}".split("/") if part)
+    name = "/".join(
+        part for part in f"{within}/{dataset or ''}".split("/") if part not in ("", ".")
+    )
     start = tree.node(name) if name else tree.root
     if not start:
         raise InputError(f'{tree.file.name} has no dataset "{name}". {_offer(tree, tree.root)}')
@@ -84,7 +86,8 @@ def _plausible(tree: Tree, leaves: Sequence[Node], within: str = "") -> list[Nod
     )
     nodes = [node for name in marked if name.startswith(within) and (node := tree.node(name))]
     nodes = nodes or _by_shape(tree, [leaf for leaf in leaves if _is_numeric(leaf) or leaf.fault])
-    return list({node.identity or node.name: node for node in nodes}.values())
+    first_names = {node.identity or node.name: node for node in reversed(nodes)}
+    return list(first_names.values())[::-1]
 
 
 def _by_shape(tree: Tree, nodes: Sequence[Node]) -> list[Node]:

@@ -25,6 +25,8 @@ def stored_matrix(tree: Tree, node: Node, sample_axes: SampleAxes | None) -> Mat
         return _sparse(tree, node, group, axes)
     assert node.dtype is not None
     block_dtype(node.dtype, name)
+    if not node.shape:
+        raise InputError(f"{name} is a single value. PCA needs an array of samples.")
     array, node = tree.array(node), with_dims(tree, node)
     if is_loom(tree) and (node.name == "matrix" or node.parent == "layers"):  # genes × cells
         array, genes = reverse(array), cells.column(tree, "row_attrs/Gene")

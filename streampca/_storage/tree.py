@@ -75,6 +75,8 @@ def decoded(values: Any) -> np.ndarray:
     values = np.asarray(values)
     if values.dtype.kind not in "SOT":
         return values
+    if values.dtype == "S1" and values.ndim == 2:  # NetCDF's text is a row of characters
+        values = np.ascontiguousarray(values).view(f"S{values.shape[1]}")[:, 0]
     text = [
         value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         for value in values.ravel()

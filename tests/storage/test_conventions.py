@@ -104,6 +104,21 @@ def test_fills_are_compared_in_the_stored_type(tmp_path, stored, attrs, expected
     check_matrix(matrix, expected)
 
 
+@pytest.mark.parametrize("version", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+@pytest.mark.parametrize("others", [[], ["time"], ["time", "x"]])
+def test_records_of_classic_netcdf_are_padded_unless_alone(tmp_path, version, others):
+    values = np.arange(35, dtype="i2").reshape(7, 5)
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format=f"NETCDF3_{version}") as file:
+        file.setncattr("mode", "a name that SciPy's reader fails on")
+        file.createDimension("time", None)
+        file.createDimension("x", 5)
+        file.createVariable("crs", "i4", ())
+        for name in others:
+            file.createVariable(name, "i1", (name,))[:5] = range(5)
+        file.createVariable("v", "i2", ("time", "x"))[:7] = values
+    check_matrix(open_matrix(tmp_path / "a.nc", Reading()), values)
+
+
 @pytest.mark.parametrize("options", [{}, {"chunks": {"time": 4}}, {"mask_and_scale": False}])
 def test_a_data_array_keeps_its_names_and_stays_lazy(tmp_path, options):
     climate(_FillValue=-1.0).to_netcdf(tmp_path / "a.nc")

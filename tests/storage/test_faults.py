@@ -218,7 +218,7 @@ def test_a_chunk_larger_than_a_block_is_counted_only_if_it_must_be_decoded_whole
         (bytes(range(256)), "no known format.*HDF5"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\x80\x04\x95", "pickle"),
-        (b"CDF\x05" + bytes(40), "nccopy"),
+        (b"GRIB" + bytes(40), "GRIB. Convert"),
     ],
 )
 def test_an_unknown_file_is_described(tmp_path, content, symptom):

@@ -247,7 +247,7 @@ def test_a_plain_file_loads_no_heavy_library_and_a_plugin_loads_on_need(tmp_path
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
-@pytest.mark.parametrize("writer", ["hdf5", "hdf5 gzip", "zarr 3 sharded", "npy"])
+@pytest.mark.parametrize("writer", ["hdf5", "hdf5 gzip", "zarr 3", "classic netcdf"])
 def test_a_url_is_read_like_a_path(tmp_path, s3, writer):
     import s3fs
 

@@ -158,8 +158,10 @@ def shared_map(values: np.ndarray) -> tuple[np.memmap, mmap.mmap] | None:
 def checksum(values: Any) -> str:
     """Memory has no modification time, and a checksum runs at the speed of a copy."""
     values, total = np.asarray(values), 0
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"], ["readonly", "contig"]
-    for piece in np.nditer(values, *flags, buffersize=2**16):
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    contiguous: Any = ["readonly", "contig"]
+    pieces: Any = np.nditer(values, flags, contiguous, buffersize=2**16)
+    for piece in pieces:
         total = deflate.crc32(piece, total)
     return f"{values.shape}{total:08x}"
 

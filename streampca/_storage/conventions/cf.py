@@ -63,7 +63,9 @@ def coordinates(tree: Tree, node: Node) -> dict[str, Coordinate]:
             group = posixpath.dirname(group)
         if not stored or is_dimension(stored) or length > LONGEST_COORDINATE:
             continue
-        characters = stored.shape[1:2] if stored.dtype == "S1" else ()  # classic NetCDF's text
+        characters = (
+            stored.shape[1:2] if stored.dtype == "S1" else ()
+        )  # text, as a row for each label
         if stored.shape == (length, *characters):
             values = decoded(tree.values(stored))
             if values.dtype.kind in "biufU" and values.ndim == 1:

@@ -21,7 +21,6 @@ _MATLAB_AGAIN = 'not a MATLAB file. In Octave, save it again with save("-v7", â€
 _OTHERS = {
     b"Octave-1-": f"in Octave's own binary format, {_MATLAB_AGAIN}",
     b"# Created by Octave": f"in Octave's own text format, {_MATLAB_AGAIN}",
-    b"CDF\x05": "NetCDF with 64-bit data (CDF-5). Convert it with nccopy -k nc4",
     b"\x0e\x03\x13\x01": "HDF4. Convert it with h4toh5",
     b"GRIB": "GRIB. Convert it to NetCDF",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run git lfs pull",
@@ -51,7 +50,7 @@ def detect(file: File) -> Opener | None:
         head = stream.read(128)
         if head.startswith(b"\x93NUMPY"):
             return _opener("npy")
-        if head.startswith((b"CDF\x01", b"CDF\x02")):
+        if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
             return _opener("netcdf")
         if head[124:] in (b"\x00\x01IM", b"\x01\x00MI"):
             return _opener("matlab")
@@ -76,7 +75,9 @@ def detect(file: File) -> Opener | None:
 def unknown(file: File) -> InputError:
     """What to say of a path that is neither a tree of arrays nor a table."""
     if not file.exists():
-        return InputError(f"{file.name} does not exist. Check the path.")
+        both = not file.remote and ":/" in file.name
+        advice = "Give the file alone, and its array as `dataset=`" if both else "Check the path"
+        return InputError(f"{file.name} does not exist. {advice}.")
     if not file.is_file():
         return InputError(
             f"{file.name} is a folder, but not a Zarr store. To join the files in it, give a "
