@@ -35,7 +35,7 @@ def count_for_fraction(fraction: float, values: np.ndarray, total: float) -> int
 
 
 def minka(spectrum: np.ndarray, n: float, d: int) -> int:
-    """The k with the greatest evidence, by equation 30 of Minka (2000), for all k in O(d²)."""
+    """The k with the greatest evidence (Minka, 2000), found for all k together in O(d²)."""
     from scipy.special import gammaln
 
     if n < d:

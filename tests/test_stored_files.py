@@ -1,0 +1,127 @@
+"""Model and moments files: those of every released format open, and damaged ones are refused."""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streampca
+from tests.oracle import oracle
+
+STORED = Path(__file__).parent / "stored"
+ARRAYS = ["components", "explained_variance", "mean", "std", "scale", "feature_weights"]
+
+
+def field():
+    """What the stored files were made from. It needs no random generator, and so never changes."""
+    values = (np.arange(10 * 2 * 3.0) ** 2 % 17).reshape(10, 2, 3)
+    values[:, 0, 0] = np.nan
+    return xr.DataArray(values, dims=("time", "lat", "lon"), coords={"lat": [0.0, 60.0]})
+
+
+@pytest.mark.parametrize("name", ["model.h5", "model.zarr", "moments.h5"])
+def test_files_of_version_1_open_whole(name):
+    model = streampca.load(STORED / "v1" / name)
+    if isinstance(model, streampca.Moments):
+        model = streampca.fit(model, 2, standardize=True, whiten=True, feature_weights="coslat")
+    weights = np.sqrt([1, 1, 0.5, 0.5, 0.5])
+    truth = oracle(
+        field().values.reshape(10, 6)[:, 1:], 2, standardize=True, feature_weights=weights
+    )
+    scores = truth.scores / np.sqrt(truth.variance)
+    assert (model.feature_shape, model.n_samples) == ((2, 3), 10)
+    np.testing.assert_allclose(model.explained_variance_ratio, truth.variance / truth.total)
+    np.testing.assert_allclose(model.project(field()), scores)
+    np.testing.assert_allclose(model.recover(STORED / "v1/scores.h5"), model.denoise(field()))
+
+
+@pytest.mark.parametrize("name", ["model.h5", "model.zarr"])
+def test_a_model_comes_back_bit_for_bit(name, tmp_path):
+    model = streampca.fit(field(), 2, columns=[5, 1, 2], missing="drop", feature_weights=[1, 2, 3])
+    model.save(tmp_path / name)
+    loaded = streampca.load(tmp_path / name)
+    for array in ARRAYS:
+        np.testing.assert_array_equal(getattr(loaded, array), getattr(model, array))
+    assert (loaded.info, loaded.missing) == (model.info, "drop")
+    np.testing.assert_array_equal(loaded.project(field()), model.project(field()))
+    with pytest.raises(ValueError, match="overwrite=True"):
+        model.save(tmp_path / name)
+    model.truncate(1).save(tmp_path / name, overwrite=True)
+    assert streampca.load(tmp_path / name).n_components == 1
+
+
+def edited(name, folder, key, value):
+    path = shutil.copy(STORED / "v1" / name, folder / name)
+    with h5py.File(path, "r+") as file:
+        place = file.attrs if key in file.attrs else file
+        del place[key]
+        if value is not None:
+            place[key] = value
+    return path
+
+
+def axes(**changes):
+    return json.dumps(
+        {"shape": [0, 2, 3], "sample_axes": [0], "dims": None, "coords": {}} | changes
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value", "message"),
+    [
+        ("model.h5", "format_version", 2, "format version 2.*Upgrade"),
+        ("moments.h5", "format_version", 2, "format version 2.*Upgrade"),
+        ("model.h5", "mean", np.zeros(5), r"mean has shape \(5,\) where \(6,\)"),
+        ("model.h5", "components", np.zeros((0, 6)), "components"),
+        ("model.h5", "components", np.full((2, 6), np.nan), "out of range"),
+        ("model.h5", "scale", np.zeros(6), "scale is out of range"),
+        ("model.h5", "axes", axes(shape=[0, 10**12, 10**12]), "components has shape"),
+        ("model.h5", "axes", axes(sample_axes=[7]), "axes"),
+        ("model.h5", "axes", "[" * 100_000, "axes"),
+        ("moments.h5", "scatter", np.eye(7), "scatter has shape"),
+        ("moments.h5", "shards", '[["a", 3, 2, "x"]]', "shards"),
+    ],
+    ids=lambda value: value[:14] if isinstance(value, str) else "",
+)
+def test_a_wrong_field_is_named(name, key, value, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        streampca.load(edited(name, tmp_path, key, value))
+
+
+def test_an_absurd_count_of_shards_is_refused_at_once(tmp_path):
+    with pytest.raises(ValueError, match="Missing shards 1/1000000000000, .* more"):
+        streampca.fit(edited("moments.h5", tmp_path, "shards", json.dumps([["a", 0, 10**12, "x"]])))
+
+
+NONSENSE = [None, -1, 0, 0.5, np.nan, np.inf, 2**62, "", "text", "null", "[]", "{}", "[[1]]"]
+NONSENSE += [np.zeros(shape) for shape in [(0,), (2,), (6,), (6, 6), (2, 6), (1, 1, 1)]]
+NONSENSE += [
+    np.arange(6),
+    np.array([b"a"] * 6),
+    axes(dims=["a"]),
+    axes(coords={"9": {}}),
+    axes(shape=[]),
+]
+
+
+@settings(max_examples=150)
+@given(
+    name=st.sampled_from(["model.h5", "moments.h5"]),
+    value=st.sampled_from(NONSENSE),
+    data=st.data(),
+)
+@pytest.mark.filterwarnings("ignore")
+def test_any_damaged_field_is_refused_or_harmless(name, value, data, tmp_path_factory):
+    with h5py.File(STORED / "v1" / name) as file:
+        key = data.draw(st.sampled_from(sorted([*file.attrs, *file])))
+    with suppress(streampca.StreamPCAError):
+        loaded = streampca.load(edited(name, tmp_path_factory.mktemp("damaged"), key, value))
+        model = streampca.fit(loaded, 2) if isinstance(loaded, streampca.Moments) else loaded
+        assert model.denoise(field()).shape == (10, 2, 3)
