@@ -51,7 +51,7 @@ def _array(candidate: Candidate, made_by: dict[str, Any] | None) -> dict[str, An
     return {
         "name": candidate.name,
         "shape": [int(length) for length in candidate.shape],
-        "dtype": str(candidate.dtype),
+        "dtype": candidate.dtype.name,
         "chunks": candidate.chunks and [int(length) for length in candidate.chunks],
         "compression": candidate.compression,
         "sparse": candidate.sparse,

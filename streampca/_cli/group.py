@@ -1,6 +1,7 @@
 """The `streampca` command: finds a subcommand, runs it and turns its end into an exit status."""
 
 import os
+import select
 import signal
 import sys
 import traceback
@@ -9,6 +10,7 @@ from io import TextIOWrapper
 
 import click
 
+from .._engine.signals import Terminated
 from .._errors import InputError, StreamPCAError
 from .._version import __version__
 from .messages import one_line_warnings, tell
@@ -81,15 +83,33 @@ def execute(args: list[str], session: Session) -> int:
         error.show()
         return error.exit_code
     except Exception as error:
-        if isinstance(error, BrokenPipeError):
+        if isinstance(error, BrokenPipeError) and _reader_is_gone():
             # Python would try to flush once more as it exits, and complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 128 + signal.SIGPIPE
+        _unwrap_stop(error)
         if session.debug:
             traceback.print_exc()
         tell(f"Error: {_explanation(error)}")
         return 2 if isinstance(error, InputError) else 1
     return 0
+
+
+def _reader_is_gone() -> bool:
+    """A broken connection raises the same error as `| head`, and must not pass in silence."""
+    outputs = select.poll()
+    for descriptor in (1, 2):
+        outputs.register(descriptor, select.POLLERR)
+    return bool(outputs.poll(0))
+
+
+def _unwrap_stop(error: Exception) -> None:
+    """Python and compiled modules turn a signal that comes during an import into other errors."""
+    cause: BaseException | None = error
+    while isinstance(cause, Exception) and not isinstance(cause, StreamPCAError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, KeyboardInterrupt | Terminated):
+        raise cause
 
 
 def _explanation(error: Exception) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._engine.checkpoint import digest, prepare
 from .._errors import InputError
-from .._storage.files import File, find, is_staged
+from .._storage.files import File, faults, find, is_staged
 from .job import OF_RUNNING, Step
 
 
@@ -27,10 +27,13 @@ class Journal:
 
     def finished(self, steps: Sequence[Step]) -> int:
         """How many of the first steps need not be done again."""
-        if not self.path or not self.path.is_file():
+        if not self.path:
             return 0
-        with self.path.open("rb") as file:
-            noted = file.read(2**12)
+        with faults(str(self.path.parent)):
+            if not self.path.exists():
+                return 0
+            with self.path.open("rb") as file:
+                noted = file.read(2**12)
         return len(list(takewhile(lambda step: _is_noted(step, noted), steps)))
 
     def note(self, steps: Sequence[Step]) -> None:

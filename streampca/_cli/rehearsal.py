@@ -85,7 +85,10 @@ class _Rehearsal:
         if fit := self._maker(params["model"]):
             _check_truncation(k, fit.params["n_components"])
         model = None if fit else load_model(params["model"], k)
-        if any(map(self._maker, data)) or (fit and self.fitted == (data, reading)):
+        projecting = next(filter(None, map(self._maker, data)), None)
+        if projecting and projecting.name == "project" and k != projecting.params["n_components"]:
+            raise InputError("`n_components=` must be the same here as in [project].")
+        if projecting or (fit and self.fitted == (data, reading)):
             return None
         job = None
         if model and step.name == "project":

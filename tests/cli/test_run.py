@@ -112,6 +112,7 @@ def test_outputs_are_replaced_only_on_request(cli, x):
         (WHOLE + 'memory = "lots"', "wrong memory"),
         (WHOLE + 'dtype = "complex64"', "wrong dtype"),
         (WHOLE + "k = 4", "more than the 3"),
+        (WHOLE + "k = 2", "the same here as in [project]"),
         (WHOLE + "k = 0", "must be a count"),
         (WHOLE + 'data = "absent.h5"', "absent.h5 does not exist"),
         (WHOLE + 'model = "absent.h5"', "absent.h5 does not exist"),

@@ -102,6 +102,7 @@ def test_a_warning_is_one_line(cli):
     [
         (streampca.StreamPCAError("A worker died."), "Error: A worker died."),
         (OSError(28, "No space left on device"), "No space left"),
+        (BrokenPipeError(32, "Broken pipe"), "Broken pipe"),
         (MemoryError(), "--memory"),
         (ZeroDivisionError("oops"), "Unexpected ZeroDivisionError: oops. Run again with --debug"),
     ],
@@ -127,6 +128,14 @@ def test_a_stopped_job_says_how_to_go_on(cli, x, monkeypatch, request, number):
     assert cli("fit data.h5 -o m.h5", 128 + number).err == f"Stopped by {number.name}.\n"
     assert "same command again" in cli("fit data.h5 -o m.h5 --checkpoint c", 128 + number).err
     assert not Path("m.h5").exists()
+
+
+def test_a_signal_that_an_import_turns_into_an_error_is_still_a_stop(cli, x, monkeypatch):
+    def fail(*_):
+        raise ImportError("initialization failed") from KeyboardInterrupt()
+
+    monkeypatch.setattr(Engine, "fold", fail)
+    assert cli("fit data.h5", 130).err == "Stopped by SIGINT.\n"
 
 
 def test_a_process_that_is_stopped_before_its_job_begins_exits_in_order(tmp_path):
