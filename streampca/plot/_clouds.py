@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from .._errors import InputError
@@ -77,7 +76,8 @@ def draw_scores(ax: Axes, found: Scores, colours: Colouring | None) -> Axes:
         # Shuffled, so that in sorted data the last class does not bury the others.
         order = np.random.default_rng(0).permutation(len(points))
         ax.scatter(
-            *points[order].T,
+            points[order, 0],
+            points[order, 1],
             s=np.clip(700 / len(points) ** 0.6, 2, 22),
             color=colours.colours(slice(None))[order] if colours else BLUE,
             alpha=0.85 if colours or len(points) < 500 else 0.55,
@@ -122,7 +122,7 @@ def draw_arrows(ax: Axes, model: Model, components: np.ndarray) -> Axes:
             size="small",
             ha="left" if tip[0] >= 0 else "right",
             va="center",
-            path_effects=[withStroke(linewidth=2, foreground="white")],
+            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
         )
     top = ax.secondary_xaxis("top", functions=(lambda x: x / stretch, lambda x: x * stretch))
     top.set_xlabel("Loading")

@@ -126,16 +126,17 @@ def _recovered(
 
 
 def _draw_spectra(ax: Axes, model: Model, rows: np.ndarray, names: list[str]) -> Axes:
-    along = spectrum_of(model) or (Scale(model.n_features), np.arange(model.n_features))
+    scale, places = spectrum_of(model) or (Scale(model.n_features), np.arange(model.n_features))
     low, high = _limits(rows[0])
     colours = [GREY, *colormaps["plasma"](np.linspace(0.75, 0.05, len(rows) - 1))]
     for at, sample in enumerate(rows.swapaxes(0, 1)):
+        offset = at * 0.6 * (high - low)
         lines = [
-            draw_line(ax, *along, row + at * 0.6 * (high - low), color=colour, linewidth=width)
+            draw_line(ax, scale, places, row + offset, color=colour, linewidth=width)
             for row, colour, width in zip(sample, colours, [2, *[0.9] * len(rows)], strict=False)
         ]
     legend(ax, lines, names)
-    ax.set_xlabel(along[0].label or "Feature")
+    ax.set_xlabel(scale.label or "Feature")
     ax.set_ylabel("Value (samples offset)" if rows.shape[1] > 1 else "Value")
     open_frame(ax)
     return ax
@@ -162,7 +163,7 @@ def _draw_tiles(
     below, beside = (max(round(length / 32), 1) for length in (height, width))
     gaps = [(0, down * across - count), (0, below), (0, beside), (0, 0)][: tiles.ndim]
     framed = np.pad(tiles, gaps, constant_values=-1)
-    mosaic = np.vstack([np.hstack(row) for row in np.split(framed, down)])[:-below, :-beside]
+    mosaic = np.vstack([np.hstack([*row]) for row in np.split(framed, down)])[:-below, :-beside]
     if mosaic.ndim == 3:
         mosaic = np.dstack([np.nan_to_num(mosaic).clip(0), (mosaic >= 0).all(axis=2)])
     colours = colormaps[map_colours if grid.has_coordinates else "gray"].with_extremes(

@@ -84,7 +84,7 @@ def spectrum_of(model: Model) -> tuple[Scale, np.ndarray] | None:
     scale = _longest(scales(stored, stored.feature_axes))
     if scale.values is None and model.feature_names:
         named = scale_in(model.feature_names)
-        return named and (named, np.arange(d))
+        return (named, np.arange(d)) if named else None
     if scale.values is None and d <= _MOST_BARS // 2:
         return None
     return scale, np.arange(d) if columns is None else columns

@@ -41,12 +41,12 @@ def principal_axes(
     points = read_samples(first.job.matrix, shown, np.arange(2))
     ax = canvas(ax)
     size = np.clip(300 / len(points) ** 0.6, 4, 22)
-    dots = [ax.scatter(*points.T, s=size, color=BLUE, linewidths=0, zorder=2)]
+    dots = [ax.scatter(points[:, 0], points[:, 1], s=size, color=BLUE, linewidths=0, zorder=2)]
     if recovered:
         ends = _in_units(model.truncate(1), first.at(shown))
         links = LineCollection([*np.stack([points, ends], 1)], colors=GREY, linewidths=0.6)
         ax.add_collection(links).set_zorder(1)
-        dots.append(ax.scatter(*ends.T, s=size, color=RED, linewidths=0, zorder=2))
+        dots.append(ax.scatter(ends[:, 0], ends[:, 1], s=size, color=RED, linewidths=0, zorder=2))
         legend(ax, dots, ["original", "recovered"])
     _draw_arrows(ax, model)
     across, up = model.feature_names or ("Feature 0", "Feature 1")

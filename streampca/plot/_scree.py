@@ -42,5 +42,5 @@ def scree(model: Model, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _percent(share: float, _: int) -> str:
+def _percent(share: float, _: float) -> str:
     return f"{100 * share:.4g}%"
