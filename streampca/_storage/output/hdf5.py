@@ -11,11 +11,13 @@ from typing import Any
 import h5py
 
 from ..._errors import StreamPCAError
+from .claim import try_lock
+from .faults import check_room, uninterrupted
 from .hdf5_array import allocate, link, offset
 from .hdf5_check import held, inspected, shared_handle
 from .overlay import Overlay, apply
+from .publish import publish
 from .raw import RawSink, reserve, spool, write_at
-from .stage import check_room, publish, try_lock, uninterrupted
 from .target import Draft, Layout, is_vacant
 
 _PIECE = 4 * 2**20

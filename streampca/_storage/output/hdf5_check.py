@@ -9,8 +9,9 @@ import h5py
 
 from ..._errors import InputError, warn
 from . import anndata
+from .claim import try_lock
+from .publish import check_is_file
 from .record_format import listed_arrays
-from .stage import check_is_file, try_lock
 from .target import Places, foreign, is_input, is_same_file, is_vacant, lineage, taken
 
 _CLOSED_FORMATS = {b"MATLAB": "a MATLAB file", b"CDF": "a classic NetCDF file", b"PK": "a zip file"}

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from ..._errors import InputError
+from .publish import check_is_file, publish
 from .raw import RawSink, reserve
-from .stage import check_is_file, publish
 from .target import Draft, Layout, Places, foreign, is_input, is_same_file, is_vacant, taken
 
 

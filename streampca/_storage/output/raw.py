@@ -1,7 +1,6 @@
 """Sinks for a C-ordered array: in memory, or as a run of bytes in a file."""
 
 import os
-import secrets
 import sys
 from dataclasses import dataclass, field
 from math import prod
@@ -12,12 +11,9 @@ import numpy as np
 
 from ..._axes import Axes, Region
 from ..._workspace import Workspace
-from .stage import check_room, writing
+from .claim import new_token
+from .faults import check_room, writing
 from .target import Layout
-
-
-def new_token() -> str:
-    return secrets.token_hex(8)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from ..._errors import InputError, StreamPCAError
 from ..files import File
 from . import record_hdf5, record_zarr
+from .claim import claimed
+from .publish import check_writable, publish
 from .record_format import CONTENTS, KIND, Record, listed_arrays
-from .stage import check_writable, claimed, publish
 from .target import PathLike, foreign, is_vacant, resolve, shown, taken
 from .zarr_folder import Folder, is_zarr, storing
 

@@ -15,6 +15,7 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from .faults import uninterrupted
 from .hdf5_array import allocate, offset
 from .overlay import Overlay, apply
 from .raw import reserve, write_at
@@ -25,7 +26,6 @@ from .record_format import (
     check_stored,
     pieces,
 )
-from .stage import uninterrupted
 from .target import lineage
 
 _CHECKSUM = "crc32"

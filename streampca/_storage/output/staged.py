@@ -9,8 +9,9 @@ import numpy as np
 from ..._errors import InputError, size_text
 from ..._protocols import Matrix
 from . import hdf5, hdf5_check, npy, text, zarr, zarr_check
+from .claim import claimed
+from .publish import check_writable, local
 from .raw import MemorySink
-from .stage import check_writable, claimed, local
 from .target import Layout, PathLike, StagedSink, Target, dataset_name, resolve
 from .zarr_folder import Folder, has_metadata, is_zarr, storing
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ..._axes import Axes
+from .publish import check_is_file, publish, replacing
 from .raw import spool
-from .stage import check_is_file, publish, replacing
 from .target import (
     Draft,
     Layout,

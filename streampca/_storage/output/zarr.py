@@ -9,8 +9,7 @@ from pathlib import Path
 
 from ..._errors import InputError, StreamPCAError
 from . import zarr_publish
-from .raw import new_token
-from .stage import SUFFIX, claimed, clear
+from .claim import SUFFIX, claimed, clear, new_token
 from .target import Draft, Layout, shown
 from .zarr_array import ZarrSink, chunking
 from .zarr_check import CHUNK_KEY

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import InputError, StreamPCAError, require
-from .raw import new_token
-from .stage import writing
+from .claim import new_token
+from .faults import writing
 from .target import shown
 
 METADATA = ("zarr.json", ".zgroup", ".zarray")

@@ -3,8 +3,9 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from .raw import new_token
-from .stage import publish, uninterrupted
+from .claim import new_token
+from .faults import uninterrupted
+from .publish import publish
 from .target import is_vacant
 from .zarr_folder import METADATA, Folder
 from .zarr_nodes import Files, consolidated

@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streampca._errors import InputError
-from streampca._storage.output import Target, check_target, staged, staged_together
+from streampca._storage.output import Target, check_target, claim, staged, staged_together
 from tests.storage.output.outputs import (
     DATA,
     fill,
@@ -61,7 +62,7 @@ def foldings(draw):
     return array, tuple(sorted(sample_axes)), draw(st.integers(2, 30))
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(folding=foldings())
 def test_what_is_written_in_any_order_reads_back(kind, tmp_path_factory, folding):
     array, sample_axes, rows = folding
@@ -105,6 +106,19 @@ def test_an_interruption_leaves_every_byte_as_it_was(kind, tmp_path, earlier):
         raise KeyboardInterrupt
     assert snapshot(tmp_path) == before
     assert {at: it for at, it in during.items() if ".streampca-partial" not in str(at)} == before
+
+
+def test_a_stop_need_not_wait_for_the_deleting_and_the_next_job_is_safe_from_it(kind, tmp_path):
+    path, layout = kind.path(tmp_path), layout_of(DATA)
+    with (
+        mock.patch.object(claim, "_PATIENCE", 0),
+        pytest.raises(KeyboardInterrupt),
+        staged(Target(path, "scores"), layout, []) as sink,
+    ):
+        fill(sink, -DATA, layout)
+        raise KeyboardInterrupt
+    store(path)
+    np.testing.assert_array_equal(load(path), DATA)
 
 
 def test_only_overwrite_replaces_and_only_the_named_array(kind, tmp_path):

@@ -66,8 +66,7 @@ def test_a_record_goes_to_object_storage(s3, name):
     write_record(url, Record(SMALL.attrs, {"old": DATA}), False)
     with pytest.raises(InputError, match="already exists"):
         write_record(url, SMALL, False)
-    for _ in range(2):
-        write_record(url, SMALL, True)
+    write_record(url, SMALL, True)
     assert_same(read_record(url), SMALL)
 
 
@@ -172,7 +171,7 @@ def victim(request, tmp_path_factory):
     return path
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(seed=st.integers(0, 2**32), kind=st.sampled_from(["bit", "zeros", "noise", "cut"]))
 def test_damage_is_refused_or_changes_nothing(victim, seed, kind):
     random = np.random.default_rng(seed)

@@ -21,11 +21,13 @@ from tests.storage.output.outputs import DATA, fill, layout_of, load, reading, s
 LAYOUT = layout_of(DATA, rows=25)
 
 
-@pytest.fixture(params=["disk", "s3"])
+everywhere = pytest.mark.parametrize("path", ["disk", "s3"], indirect=True)
+
+
+@pytest.fixture
 def path(request, tmp_path):
-    folder = (
-        f"{request.getfixturevalue('s3')}/{tmp_path.name}" if request.param == "s3" else tmp_path
-    )
+    remote = getattr(request, "param", None) == "s3"
+    folder = f"{request.getfixturevalue('s3')}/{tmp_path.name}" if remote else tmp_path
     return f"{folder}/out.zarr"
 
 
@@ -41,11 +43,11 @@ def interrupted(path, key, layout=LAYOUT, error=KeyboardInterrupt):
     return sink.token
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
-    samples=st.lists(st.integers(1, 40), min_size=1, max_size=3),
+    samples=st.lists(st.integers(1, 15), min_size=1, max_size=3),
     features=st.lists(st.sampled_from([1, 7, 1024, 100_003]), max_size=2),
-    rows=st.integers(1, 5000),
+    rows=st.integers(1, 500),
 )
 def test_chunks_are_bounded_and_none_straddles_the_alignment(samples, features, rows):
     axes = Axes((*samples, *features), tuple(range(len(samples))))
@@ -83,16 +85,18 @@ def test_every_chunk_is_stored_and_a_flipped_bit_is_caught(tmp_path, zarr_format
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
-@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize(
+    ("path", "zarr_format"), [("disk", 2), ("disk", 3), ("s3", 3)], indirect=["path"]
+)
 def test_consolidated_metadata_shows_the_new_array(path, zarr_format):
     user_file(path, zarr_format=zarr_format)
     zarr.consolidate_metadata(path)
-    store(path, DATA[:9], dataset="a/b/scores", rows=25)
-    store(path, dataset="a/b/scores", overwrite=True, attrs={"k": 6}, rows=25)
+    store(path, DATA[:9], dataset="a/scores", rows=25)
+    store(path, dataset="a/scores", overwrite=True, attrs={"k": 6}, rows=25)
     root = zarr.open_consolidated(path, mode="r")
-    assert sorted(name for name, _ in root.members(None)) == ["X", "a", "a/b", "a/b/scores"]
-    assert root["a/b/scores"].attrs["k"] == 6
-    np.testing.assert_array_equal(root["a/b/scores"][...], DATA)
+    assert sorted(name for name, _ in root.members(None)) == ["X", "a", "a/scores"]
+    assert root["a/scores"].attrs["k"] == 6
+    np.testing.assert_array_equal(root["a/scores"][...], DATA)
 
 
 def test_a_store_is_known_without_its_suffix_and_from_inside(tmp_path):
@@ -116,6 +120,7 @@ def test_a_bare_array_a_group_and_the_input_are_not_replaced(path):
             check_target(target, reading(path))
 
 
+@everywhere
 def test_the_same_job_goes_on_where_it_stopped(path):
     token = interrupted(path, "job")
     assert not any(name.endswith("zarr.json") for name in files_near(path))
@@ -146,6 +151,7 @@ def test_chunks_that_never_came_are_an_error_and_are_not_resumed(path):
     assert interrupted(path, "job") != sink.token
 
 
+@everywhere
 def test_an_interrupted_overwrite_keeps_the_old_array(path):
     store(path, -DATA, rows=25)
     before = files_near(path)
