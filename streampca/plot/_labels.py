@@ -82,6 +82,8 @@ Colouring = Classes | Quantity
 
 
 def colouring(values: np.ndarray, title: str) -> Colouring:
+    if values.dtype.kind == "M":  # in years, so that dates get a colour bar
+        values = 1970 + (values - np.datetime64(0, "D")) / np.timedelta64(1, "D") / 365.2425
     if values.dtype.kind not in "iuf":
         values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
         return _classes(values.astype(str, copy=False), plain(title))

@@ -10,7 +10,7 @@ from .._apply import Application, _open_scores, projection
 from .._axes import Axes
 from .._engine.engine import Engine
 from .._engine.resources import Resources
-from .._errors import InputError
+from .._errors import InputError, warn
 from .._missing import locating
 from .._model import Model
 from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, Transform
@@ -86,6 +86,7 @@ def read_samples(matrix: Matrix, indices: np.ndarray, features: np.ndarray) -> n
     ascending, places = np.unique(indices, return_inverse=True)
     picked, whole = Picked(matrix, ascending), slice(0, matrix.shape[FEATURES])
     step = max(_SLAB // (whole.stop * matrix.dtype.itemsize), 1)
+    _warn_of(matrix)
     with Workspace() as workspace:
         blocks = [
             _dense(picked.read(slice(start, start + step), whole, workspace)[:, features])
@@ -148,12 +149,21 @@ class Scores:
         """One pass, in which `add(state, start, scores)` updates a copy of `empty`."""
         engine = Engine(self.job.matrix, Resources(), ("plot",))
         demand = replace(self.job.demand, state=empty.nbytes)
+        _warn_of(self.job.matrix)
         with engine.running(), locating(self.job.matrix):
             return engine.fold("Drawing", _Fold(self._transform(), empty, add, merge), demand)
 
     def _transform(self) -> Transform:
-        project = self.job.transform()
-        return lambda start, block, workspace: project(start, block, workspace)[:, self.components]
+        return _Chosen(self.job.transform(), self.components)
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    project: Transform
+    components: np.ndarray
+
+    def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
+        return self.project(start, block, workspace)[:, self.components]
 
 
 @dataclass(frozen=True)
@@ -172,6 +182,11 @@ class _Fold:
 
     def merge(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return self.combine(left, right)
+
+
+def _warn_of(matrix: Matrix) -> None:
+    for doubt in matrix.doubts:
+        warn(doubt)
 
 
 def _cast(start: int, block: Block, workspace: Workspace) -> np.ndarray:

@@ -114,6 +114,13 @@ def test_the_page_stays_small_however_many_samples(cli):
     assert Path("report.html").stat().st_size < 1e6
 
 
+def test_a_cluster_gives_the_same_page(cli, x):
+    cli("fit data.h5 -k 2 -o model.h5")
+    cli("report model.h5 data.h5 -o threads.html")
+    cli("report model.h5 data.h5 --scheduler local --workers 1 -o report.html")
+    assert Page().pictures == Page("threads.html").pictures
+
+
 def test_a_page_is_replaced_only_when_asked_and_is_reproducible(cli, x):
     cli("fit data.h5 -o model.h5")
     Path("report.html").write_text("mine")
