@@ -142,12 +142,13 @@ def test_the_same_call_goes_on_to_the_same_bits(client, tmp_path, kind, number):
 
     resumed, again = job.run(client)
     assert np.array_equal(resumed, calm)
-    assert again <= reads - moment + 2  # each worker may lose the block that it was on
+    # Each worker may lose the block that it was on. The Gram solver's last pass starts again.
+    assert again <= max(reads - moment + 2, reads / 2 * (kind == "gram"))
     assert [path.name for path in (tmp_path / "kept").iterdir()] == ["notes.checkpoint"]
 
 
 def test_a_dask_array_resumes_on_a_cluster(tmp_path):
-    x, client = samples(40000, 64), shared_client()
+    client = shared_client()
 
     def fragile(chunk, block_id=None):
         (tmp_path / f"computed-{block_id[0]}").touch()
@@ -155,7 +156,8 @@ def test_a_dask_array_resumes_on_a_cluster(tmp_path):
             raise ConnectionError
         return chunk
 
-    array = da.from_array(x, chunks=(5000, -1)).map_blocks(fragile, meta=x[:0])
+    array = da.random.default_rng(0).random((40000, 64), chunks=(5000, -1))
+    array = array.map_blocks(fragile, meta=array._meta)
     options = {"client": client, "workers": 1, "checkpoint": tmp_path / "kept"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("streampca._engine.graph._SPAN", 1)

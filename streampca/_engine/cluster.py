@@ -13,13 +13,13 @@ from typing import Any
 
 import dask
 from distributed import Client, KilledWorker
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from .._errors import InputError, StreamPCAError
 from .._protocols import Block, Matrix, State
 from . import graph, remote, survey
 from .desk import Desk
-from .loop import Task, Writing, block_edges, copy_samples
+from .loop import Task, Writing, blocks, copy_samples
 from .resources import Resources
 
 _REPORTS = 500  # of progress in a second, from all tasks together
@@ -52,20 +52,20 @@ class Cluster:
         if (lazy := matrix.lazy()) is None:
             return copy_samples(matrix, samples)
         with self._failures(), Desk(self._client) as desk:
-            return desk.wait(self._client.compute(lazy[samples])).result().copy()
+            return desk.result(desk.compute(lazy[samples])).copy()
 
     def run(self, task: Task[State], advance: Callable[[int], None]) -> State:
         client, lazy = self._client, task.matrix.lazy()
         with self._failures(), Desk(client, task, advance) as desk:
             if lazy is None:
-                last = desk.wait(self._spans(task, desk))
+                last = self._spans(task, desk)
             else:
                 pieces = graph.pieces(task, self.capacity)
                 # Dask decides how much of one graph runs at once, so a limit takes many graphs.
                 most = self.capacity.workers if self.capacity.workers < len(self._seats) else None
                 payload = self._send(replace(task, spans=pieces, checkpoint=None), desk)
-                last = graph.run(replace(task, spans=pieces), lazy, payload, desk, most)
-            return deepcopy(last.result())  # what comes off the wire may be read-only
+                last = graph.submit(replace(task, spans=pieces), lazy, payload, desk, most)
+            return deepcopy(desk.result(last))  # what comes off the wire may be read-only
 
     def _spans(self, task: Task[Any], desk: Desk) -> Any:
         payload = self._send(task, desk)
@@ -79,7 +79,8 @@ class Cluster:
     def _send(self, task: Task[Any], desk: Desk) -> Any:
         """The pass as the result of a task. Unlike scattered data, that outlives its worker."""
         if not task.matrix.portable:
-            task = replace(task, matrix=remote.Outline(task.matrix, list(block_edges(task))))
+            edges = [stop for span in task.spans for _, stop in blocks(task, span)]
+            task = replace(task, matrix=remote.Outline(task.matrix, edges))
         if isinstance(task.pass_, Writing) and not task.pass_.sink.portable:
             task = replace(task, pass_=replace(task.pass_, sink=remote.Courier()))
         order = remote.Order(task, desk.topic, max(0.2, len(self._seats) / _REPORTS))

@@ -140,9 +140,10 @@ def _join(scheduler: str) -> Any:
 
 async def _knock(address: str) -> None:
     """A client that fails to start is slow to say so, and hangs when it is collected."""
-    from distributed import Security, comm
+    from distributed import Security
+    from distributed.comm import core
 
-    line = await comm.connect(address, _ANSWER, **Security().get_connection_args("client"))
+    line = await core.connect(address, _ANSWER, **Security().get_connection_args("client"))
     await line.close()
 
 

@@ -1,10 +1,11 @@
 """The driver's side of one pass on a cluster: it submits, listens, serves blocks and stops."""
 
+import asyncio
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Self
 from uuid import uuid4
 from weakref import WeakSet
@@ -44,8 +45,15 @@ class Desk:
             if self.client.status == "running":
                 self.client.unsubscribe_topic(self.topic)
                 if failure:
-                    self.client.cancel(list(self._futures))
-                    self.client.run(remote.drain, self.topic, on_error="ignore")
+                    self._stop()
+
+    def _stop(self) -> None:
+        # `Client.cancel` cuts the connection if it meets a task that has no future of its own.
+        for future in list(self._futures):
+            future.release()
+        while self.topic in str(self.client.processing()):
+            sleep(0.01)
+        self.client.run(remote.drain, self.topic, on_error="ignore")
 
     def key(self, kind: str) -> tuple[str, int]:
         """Never seen before, so that Dask cannot answer with a result from before a change."""
@@ -57,31 +65,38 @@ class Desk:
         self._futures.add(future)
         return future
 
-    def wait(self, future: Any) -> Any:
-        """Serve the workers until the future is done."""
-        self._futures.add(future)
-        future.add_done_callback(lambda _: self._inbox.put(("done",)))
-        counted = staffed = monotonic()
-        # A worker's events and its results reach the driver in the order in which they left.
-        while not (future.done() and self._inbox.empty()):
-            with suppress(Empty):
-                self._handle(*self._inbox.get(timeout=0.1))
-            if monotonic() > counted + _ROLL_CALL:
-                counted = monotonic()
-                staffed = counted if self.client.nthreads() else staffed
-                if counted > staffed + _ABSENCE:
-                    raise StreamPCAError(
-                        "The Dask cluster has lost all its workers. Look at their logs and their "
-                        "time limits, and run the job again."
-                    )
-        if future.status == "finished" and future.type is remote.Failed:
-            while True:  # its error is under way
-                self._handle(*self._inbox.get(timeout=_ABSENCE))
-        if self._unwritten and future.status == "finished":
-            raise StreamPCAError("A block from a Dask worker was lost. Run the job again.")
-        if future.status != "finished":
-            future.result()
+    def compute(self, collection: Any) -> Any:
+        self._futures.add(future := self.client.compute(collection))
         return future
+
+    def result(self, future: Any) -> Any:
+        """Serve the workers until the result is here. Till then its worker may die with it."""
+
+        async def fetch() -> Any:
+            return await future
+
+        fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+        fetching.add_done_callback(lambda _: self._inbox.put(("done",)))
+        counted = staffed = monotonic()
+        try:
+            while not (fetching.done() and self._inbox.empty()):
+                with suppress(Empty):
+                    self._handle(*self._inbox.get(timeout=0.1))
+                if monotonic() > counted + _ROLL_CALL:
+                    counted = monotonic()
+                    staffed = counted if self.client.nthreads() else staffed
+                    if counted > staffed + _ABSENCE:
+                        raise StreamPCAError(
+                            "The Dask cluster has lost all its workers. Look at their logs and "
+                            "their time limits, and run the job again."
+                        )
+        finally:
+            fetching.cancel()
+        if isinstance(result := fetching.result(), remote.Failed):
+            raise pickle.loads(result.error)
+        if self._unwritten:
+            raise StreamPCAError("A block from a Dask worker was lost. Run the job again.")
+        return result
 
     def _handle(self, kind: str, *details: Any) -> None:
         if kind == "error":

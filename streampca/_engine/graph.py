@@ -48,8 +48,8 @@ def pieces(task: Task[Any], capacity: Capacity) -> list[range]:
     return found or task.spans
 
 
-def run(task: Task[Any], lazy: Any, payload: Any, desk: Desk, most: int | None) -> Any:
-    """The finished future of the state. At most `most` spans are under way at once, if given."""
+def submit(task: Task[Any], lazy: Any, payload: Any, desk: Desk, most: int | None) -> Any:
+    """The future of the state. At most `most` spans are under way at once, if given."""
     spans, whole = task.spans, range(task.spans[0].start, task.spans[-1].stop)
 
     def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -75,8 +75,9 @@ def run(task: Task[Any], lazy: Any, payload: Any, desk: Desk, most: int | None) 
         if keeper and (stop == whole.stop or stop - saved >= len(whole) // _STAGES):
             total, saved = call(remote.keep, total, keeper, stop), stop
         if most:
-            total = desk.wait(desk.client.compute(total))
-    return desk.wait(desk.client.compute(total))
+            total = desk.compute(total)
+            desk.result(desk.submit("wait", type, total))  # the state itself stays where it is
+    return desk.compute(total)
 
 
 def _values(lazy: Any, axis: int, whole: range, spans: list[range]) -> Any:

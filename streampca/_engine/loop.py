@@ -37,41 +37,44 @@ class Abandoned(Exception):
 
 def run_span(task: Task[State], span: range, monitor: Monitor) -> State:
     """Fold the pass over one span, going on from its checkpoint if there is one."""
-    matrix, schedule = task.matrix, task.schedule
-    state, done = task.pass_.empty(), span.start
+    schedule, state, done = task.schedule, task.pass_.empty(), span.start
     keeper = task.checkpoint.keeper(span) if task.checkpoint else None
     if keeper:
         state, done = keeper.restore(state)
         monitor.advance(done - span.start)
-    with Workspace(schedule.threads) as workspace:
-        start = span.start
-        while start < span.stop:
+    try:
+        with Workspace(schedule.threads) as workspace:
             # Blocks are cut from the span's start even on resuming, so that the bits are the same.
-            stop = min(matrix.block_end(schedule.axis, start, schedule.block), span.stop)
-            block = read(matrix, schedule.axis, slice(start, stop), workspace) if done < stop else 0
-            while done < stop:
-                end = min(done + schedule.rows, stop)
-                rows = block if end - done == stop - start else block[done - start : end - start]
-                state = task.pass_.add(state, done, rows, workspace)
-                monitor.advance(end - done)
-                done, stopping = end, monitor.stopping()
-                if keeper and (stopping or done == span.stop or keeper.due()):
-                    keeper.save(state, done)
-                if stopping:
-                    raise Abandoned
-            start, block, rows = stop, None, None  # the next read may need their memory
+            for start, stop in blocks(task, span):
+                if stop <= done:
+                    continue
+                block = read(task.matrix, schedule.axis, slice(start, stop), workspace)
+                while done < stop:
+                    end = min(done + schedule.rows, stop)
+                    whole = end - done == stop - start
+                    rows = block if whole else block[done - start : end - start]
+                    state = task.pass_.add(state, done, rows, workspace)
+                    monitor.advance(end - done)
+                    done = end
+                    if monitor.stopping():
+                        raise Abandoned
+                    if keeper and (done == span.stop or keeper.due()):
+                        keeper.save(state, done)
+                block = rows = None  # the next read may need their memory
+    except Abandoned:  # also from a read or a write that was waiting for a cluster's driver
+        if keeper:
+            keeper.save(state, done)
+        raise
     return state
 
 
-def block_edges(task: Task[State]) -> Iterator[int]:
-    """Where each block of the task ends."""
-    schedule = task.schedule
-    for span in task.spans:
-        stop = span.start
-        while stop < span.stop:
-            yield (
-                stop := min(task.matrix.block_end(schedule.axis, stop, schedule.block), span.stop)
-            )
+def blocks(task: Task[State], span: range) -> Iterator[tuple[int, int]]:
+    """The start and stop of each block of a span."""
+    start, schedule = span.start, task.schedule
+    while start < span.stop:
+        stop = min(task.matrix.block_end(schedule.axis, start, schedule.block), span.stop)
+        yield start, stop
+        start = stop
 
 
 def copy_samples(matrix: Matrix, samples: slice) -> Block:

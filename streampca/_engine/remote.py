@@ -7,8 +7,8 @@ A task waits until it has been served, so each has at most one block under way.
 
 import asyncio
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count
@@ -24,6 +24,7 @@ from distributed import Reschedule, get_worker
 from .._errors import StreamPCAError
 from .._protocols import SAMPLES, Block, Matrix, State
 from .._workspace import Workspace
+from .checkpoint import Keeper
 from .loop import Abandoned, Task, Writing, run_span
 from .threads import blas_threads
 
@@ -40,11 +41,11 @@ class Order(Generic[State]):
     interval: float  # seconds between reports of progress
 
 
+@dataclass(frozen=True)
 class Failed:
-    """Stands for the state of a span whose error has gone to the driver.
+    """Stands for a state. Dask logs a task that raises, with arguments that may hold secrets."""
 
-    An error that a task raises is logged with its arguments, which may hold credentials.
-    """
+    error: bytes
 
 
 class Line:
@@ -139,34 +140,28 @@ def fold(payload: bytes, span: range, values: np.ndarray | None = None) -> Any:
         task.matrix.fetch = from_driver if values is None else from_values
     if isinstance(task.pass_, Writing) and isinstance(task.pass_.sink, Courier):
         task = replace(task, pass_=replace(task.pass_, sink=Courier(line)))
-    with _reporting(order):
-        return run_span(task, span, line)
-    return Failed()
+    return _guarded(order, lambda: run_span(task, span, line))
 
 
 def merge(payload: bytes, left: Any, right: Any) -> Any:
     """Two states as one. `left` is copied: Dask keeps it for retries, perhaps read-only."""
     order: Order[Any] = pickle.loads(payload)
-    if not isinstance(left, Failed) and not isinstance(right, Failed):
-        with _reporting(order):
-            return order.task.pass_.merge(deepcopy(left), right)
-    return Failed()
+    return _guarded(order, lambda: order.task.pass_.merge(deepcopy(left), right), left, right)
 
 
-def keep(payload: bytes, state: Any, keeper: Any, done: int) -> Any:
+def keep(payload: bytes, state: Any, keeper: Keeper, done: int) -> Any:
     """Save a state on its way."""
-    with _reporting(pickle.loads(payload)):
-        if not isinstance(state, Failed):
-            keeper.save(state, done)
-        return state
-    return Failed()
+    return _guarded(pickle.loads(payload), lambda: keeper.save(state, done), state) or state
 
 
-@contextmanager
-def _reporting(order: Order[Any]) -> Iterator[None]:
+def _guarded(order: Order[Any], work: Callable[[], Any], *states: Any) -> Any:
+    """The result of `work`, unless it fails or one of the states that it needs has."""
+    for state in states:
+        if isinstance(state, Failed):
+            return state
     try:
         with blas_threads(1):
-            yield
+            return work()
     except Abandoned:
         raise Reschedule from None  # for another worker, if this one is closing
     except Exception as error:
@@ -176,7 +171,8 @@ def _reporting(order: Order[Any]) -> Iterator[None]:
             pickle.loads(parcel := pickle.dumps(error))
         except Exception:
             parcel = pickle.dumps(StreamPCAError(f"A Dask worker failed: {error!r}"))
-        get_worker().log_event(order.topic, ("error", parcel))
+        get_worker().log_event(order.topic, ("error", parcel))  # so that the others stop now
+        return Failed(parcel)
 
 
 async def drain(token: str, dask_worker: Any) -> None:

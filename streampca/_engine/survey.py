@@ -109,9 +109,13 @@ def check_checkpoints(client: Any, workers: list[Worker], folder: Path) -> None:
             )
 
 
-async def _stamp(matrix: bytes) -> tuple[str | None, str]:
+async def _stamp(payload: bytes) -> tuple[str | None, str]:
+    matrix = pickle.loads(payload)
+    for place, _ in matrix.places:
+        if "://" not in place and not Path(place).exists():
+            return None, f"{place} does not exist."
     try:
-        return await asyncio.to_thread(pickle.loads(matrix).stamp), ""
+        return await asyncio.to_thread(matrix.stamp), ""
     except StreamPCAError as error:
         return None, str(error)
 

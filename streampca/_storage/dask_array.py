@@ -39,13 +39,15 @@ class DaskMatrix(Matrix):
         if isinstance(array._meta, np.ma.MaskedArray) and self.dtype.kind != "f":
             self.dtype = np.dtype(np.float64)
         self.chunks = flat_chunks(axes, array.chunksize)
-        self._local = Once(partial(_with_shared_results, array))
+        self._local = Once(partial(_for_this_process, array))
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
+        from dask.local import get_sync
+
         shape = samples.stop - samples.start, features.stop - features.start
         block = workspace.buffer("stored block", shape, self.dtype)
         for region, view in self.axes.regions(samples, block, features):
-            assign(view, realised(self._local()[region].compute(scheduler=_get_here)))
+            assign(view, realised(self._local()[region].compute(scheduler=get_sync)))
         return block
 
     def lazy(self) -> Any:
@@ -90,35 +92,36 @@ def _futures(collection: Any) -> list[Any]:
     return distributed.futures_of(collection) if distributed else []
 
 
-def _get_here(graph: Any, keys: Any, **_: Any) -> Any:
-    """Dask's synchronous scheduler, for graphs that may hold persisted chunks too."""
-    from dask.local import get_sync
+def _for_this_process(array: Any) -> Any:
+    """The array with a graph that fetches persisted chunks, and has its reductions computed."""
+    fetching = {future.key: (future.result,) for future in _futures(array)}
+    graph = {**array.__dask_graph__(), **fetching}
+    if not _compute_reductions(graph) and not fetching:
+        return array
+    return type(array)(graph, array.name, array.chunks, meta=array._meta)
 
-    graph = graph if isinstance(graph, Mapping) else graph.__dask_graph__()
-    fetched = {future.key: future.result() for future in _futures(dict(graph))}
-    return get_sync({**graph, **fetched}, keys)
 
-
-def _with_shared_results(array: Any) -> Any:
-    """The array with its reductions computed, as for the mean in x − x.mean(0).
+def _compute_reductions(graph: dict[Any, Any]) -> bool:
+    """Replace what many chunks need, like the mean in x − x.mean(0), by its value, if any.
 
     Each block is computed on its own, so every one would otherwise read all of x again.
     """
     from dask.core import get_deps, toposort
+    from dask.local import get_sync
     from dask.optimization import cull
     from dask.sizeof import sizeof
 
-    graph = dict(array.__dask_graph__())
     needs, needed_by = get_deps(graph)
-    gathers, size = set(), 0
+    reduced: set[Any] = set()
+    size = 0
     for key in toposort(graph, needs):
-        # A reduction is a task with many inputs of one kind, or whatever comes after one.
-        kinds = [each[0] for each in needs[key] if isinstance(each, tuple)]
-        if len(set(kinds)) < len(kinds) or needs[key] & gathers:
-            gathers.add(key)
-        if key in gathers and len(needed_by[key]) > 3:  # overlapping neighbours make three
-            result = _get_here(cull(graph, [key])[0], key)
-            if (size := size + sizeof(result)) > _SHARED:
+        # A reduction is a task with several chunks of one array, or whatever comes after one.
+        arrays = [each[0] for each in needs[key] if isinstance(each, tuple)]
+        if len(set(arrays)) < len(arrays) or needs[key] & reduced:
+            reduced.add(key)
+        if key in reduced and len(needed_by[key]) > 3:  # overlapping neighbours make three
+            value = get_sync(cull(graph, [key])[0], key)
+            if (size := size + sizeof(value)) > _SHARED:
                 break
-            graph[key] = result
-    return type(array)(graph, array.name, array.chunks, meta=array._meta) if size else array
+            graph[key] = value
+    return size > 0

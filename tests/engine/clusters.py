@@ -17,6 +17,7 @@ def start(workers, **options):
             "n_workers": workers,
             "threads_per_worker": 1,
             "memory_limit": "2GB",
+            "protocol": "tcp://",
             "host": "127.0.0.1",
             "dashboard_address": "127.0.0.1:0",
             "scheduler_kwargs": {"dashboard": False},

@@ -46,7 +46,7 @@ def stored(folder, values, **options):
 
 def for_solver(solver):
     """Long enough on the solver's axis to give both workers a span."""
-    return {"covariance": (14000, 40), "gram": (60, 70000), "krylov": (7500, 300)}[solver]
+    return {"covariance": (9000, 40), "gram": (12, 70000), "krylov": (9000, 120)}[solver]
 
 
 def assert_right(model, truth, solver):

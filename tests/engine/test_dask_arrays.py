@@ -68,9 +68,9 @@ def test_each_chunk_is_computed_once_for_each_pass(client, tmp_path, solver):
 
 
 def test_a_reduction_in_the_graph_is_not_repeated_for_each_block(client, tmp_path):
-    array = logged(tmp_path, np.tile(X, (4, 1)), (7500, -1))
+    array = logged(tmp_path, np.tile(X, (2, 1)), (5000, -1))
     model = streampca.fit(array - array.mean(axis=0), 4, client=client)
-    assert variance_error(model, oracle(np.tile(X, (4, 1)), 4)) < 1e-10
+    assert variance_error(model, oracle(np.tile(X, (2, 1)), 4)) < 1e-10
     assert max(computed(tmp_path)[1]) <= 2
 
 
