@@ -5,11 +5,11 @@ Not by mmap: the pages of a map count as resident memory, and a file that shrink
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -89,13 +89,12 @@ class Bytes:
     ) -> None:
         size = extent(out.shape, strides, out.itemsize)
         if size == out.nbytes and out.flags.c_contiguous:
-            self._read_ahead(offset, out)
+            self._runs([offset], out)
             return
         inner = extent(out.shape[1:], strides[1:], out.itemsize)
         gaps_are_cheap = strides[0] - inner <= (PAGE if self.local else _STAGE)
-        if inner == out[:1].nbytes and not gaps_are_cheap and out[:1].flags.c_contiguous:
-            for index in range(len(out)):
-                self._read_ahead(offset + index * strides[0], out[index : index + 1])
+        if inner == out[:1].nbytes and not gaps_are_cheap and out.flags.c_contiguous:
+            self._runs(range(offset, offset + size, strides[0]), out)
         elif inner > _STAGE or len(out) == 1 or not gaps_are_cheap:
             for index in range(len(out)):
                 self._gather(offset + index * strides[0], strides[1:], out[index, ...], workspace)
@@ -109,19 +108,28 @@ class Bytes:
                 self.read(offset + start * strides[0], stage)
                 piece[...] = np.ndarray(piece.shape, out.dtype, stage, 0, strides)
 
-    def _read_ahead(self, offset: int, out: np.ndarray) -> None:
-        """The next block goes on from here, and the disk fetches it while this one is used."""
-        self.read(offset, out)
-        if self.local and out.nbytes >= 4 * PAGE and sys.platform == "linux":
-            end = offset + out.nbytes
-            os.posix_fadvise(self.stream.fileno(), end, out.nbytes, os.POSIX_FADV_WILLNEED)
-
     def size(self) -> int:
         return self.stream.seek(0, os.SEEK_END)
 
     def read(self, offset: int, out: np.ndarray) -> None:
         """Fill a contiguous array."""
-        rest: Any = out.reshape(-1).view(np.uint8).data
+        self._read(offset, out.reshape(-1).view(np.uint8).data)
+
+    def _runs(self, offsets: Sequence[int], out: np.ndarray) -> None:
+        """Fill a contiguous array from runs of one length.
+
+        The next block goes on where each run ends, so the disk fetches it while this is used.
+        """
+        memory, length = out.reshape(-1).view(np.uint8).data, out.nbytes // len(offsets)
+        ahead = self.local and length >= 4 * PAGE
+        for at, offset in enumerate(offsets):
+            self._read(offset, memory[at * length : (at + 1) * length])
+            if ahead and sys.platform == "linux":
+                os.posix_fadvise(
+                    self.stream.fileno(), offset + length, length, os.POSIX_FADV_WILLNEED
+                )
+
+    def _read(self, offset: int, rest: memoryview) -> None:
         while rest:
             if self.local:
                 count = os.preadv(self.stream.fileno(), [rest], offset)
