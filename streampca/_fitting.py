@@ -162,7 +162,7 @@ def _model_size(problem: Problem) -> str:
     wanted, most = problem.options.n_components, min(problem.n, problem.d)
     k = wanted if isinstance(wanted, int) else most
     bound = "up to " if isinstance(wanted, float | str) else ""
-    return f"a model of {bound}{k:,} components, {bound}{size_text(8 * (k + 3) * problem.d)}"
+    return f"a model of {bound}{k:,} component{'s' * (k > 1)}, {bound}{size_text(8 * (k + 3) * problem.d)}"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from .._errors import InputError
 from .._protocols import SAMPLES, Block, Demand, Matrix, Pass, Sink, State, Transform
 from . import checkpoint
 from .loop import Task, Writing, copy_samples
-from .plan import Capacity, OverBudget, Schedule, plan, split
+from .plan import LIBRARY_BUFFERS, Capacity, OverBudget, Schedule, plan, split
 from .progress import show_progress
 from .resources import Resources
 from .signals import stop_on_sigterm
@@ -48,7 +48,9 @@ class Engine:
 
     @property
     def memory(self) -> int:
-        return self.budget - self.matrix.resident
+        """The budget, less what reading takes however small the blocks are."""
+        reading = self.matrix.footprint(SAMPLES, 1) - LIBRARY_BUFFERS
+        return max(self.budget - self.matrix.resident - max(reading, 0), 0)
 
     @cached_property
     def key(self) -> str | None:

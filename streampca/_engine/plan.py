@@ -12,7 +12,7 @@ from .._protocols import Demand, Matrix
 _BRISK = 8
 _FEWEST_ROWS = 16
 # So much of one reader's fixed buffers counts as the interpreter's, like the libraries themselves.
-_LIBRARY_BUFFERS = 8 * 10**6
+LIBRARY_BUFFERS = 8 * 10**6
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
     """The fastest schedule that fits, and no larger than speed calls for."""
     if capacity.slot is not None:
         demand = replace(demand, per_thread=None)  # a Dask task has one thread
-    buffers = min(matrix.footprint(demand.axis, 1), _LIBRARY_BUFFERS)
+    buffers = min(matrix.footprint(demand.axis, 1), LIBRARY_BUFFERS)
     for block, rows, workers, threads in _options(matrix, demand, capacity.workers):
         worker = matrix.footprint(demand.axis, block) + demand.state + rows * demand.per_row
         worker += (threads - 1) * (demand.per_thread or 0)

@@ -48,30 +48,24 @@ def solve(problem: Problem, run: Run) -> Solution:
     trace = features.variances(options.center).sum()
     search = lanczos.Search(wanted, most, trace, options.tol, _BASIS_SHARE * run.memory, rng)
 
+    onward: np.ndarray | None = start
     forced = options.precision == "float32"
     if dtype == np.float32 and (forced or _within_single_range(features)):
         single = replace(search, tol=max(options.tol - _SINGLE_BIAS, 0))
         operator = _operator(problem, run, spread, features, np.float32)
         pairs, onward = single.run(operator, start, _MOST_STEPS, fussy=not forced)
-        if forced or onward is None:
-            pairs = replace(pairs, errors=pairs.errors + _SINGLE_BIAS)
-            remedy = 'Use `precision="float64"`.' if onward is None else _not_converged()
-            return Solution(
-                features, doubt_zeros(pairs, features, options.center), "float32", remedy
-            )
-        start = onward
-    operator = _operator(problem, run, spread, features, np.float64)
-    pairs, onward = search.run(operator, start, _MOST_STEPS)
-    remedy = 'Rounding allows no better. Raise `tol=`, or use `solver="covariance"`.'
-    remedy = remedy if onward is None else _not_converged()
-    return Solution(features, doubt_zeros(pairs, features, options.center), "float64", remedy)
-
-
-def _not_converged() -> str:
-    return (
-        f"The Krylov solver did not converge in {_MOST_STEPS} passes: the spectrum is nearly flat. "
-        'Raise `tol=` or `memory=`, or use `solver="covariance"` or `solver="gram"`.'
-    )
+        pairs = replace(pairs, errors=pairs.errors + _SINGLE_BIAS)
+        kernel, remedy = "float32", 'Use `precision="float64"`.'
+    if onward is not None and not forced:
+        operator = _operator(problem, run, spread, features, np.float64)
+        pairs, onward = search.run(operator, onward, _MOST_STEPS)
+        kernel, remedy = "float64", 'Rounding allows no better. Use `solver="covariance"`.'
+    if onward is not None:
+        remedy = (
+            "The Krylov solver did not converge: the spectrum is nearly flat. "
+            'Raise `tol=` or `memory=`, or use `solver="covariance"` or `solver="gram"`.'
+        )
+    return Solution(features, doubt_zeros(pairs, features, options.center), kernel, remedy)
 
 
 def _operator(
@@ -106,26 +100,21 @@ def _dtype(problem: Problem) -> np.dtype:
     if options.precision != "auto":
         return np.dtype(options.precision)
     work = problem.n * problem.d * lanczos.block_width(problem.planned, problem.d)
-    single = np.can_cast(problem.dtype, np.float32) and not problem.sparse
-    return np.dtype(
-        np.float32 if single and options.tol >= 5e-7 and work >= _SINGLE_ABOVE else float
-    )
+    narrow = np.can_cast(problem.dtype, np.float32) and not problem.sparse
+    single = narrow and options.tol >= 4 * _SINGLE_BIAS and work >= _SINGLE_ABOVE
+    return np.dtype(np.float32 if single else np.float64)
 
 
 def _demand(problem: Problem, width: int, memory: int) -> Demand:
     """In float64 unless float32 is forced, so that a change of precision needs no more memory."""
-    d, values, size = (
-        problem.d,
-        problem.row_values,
-        4 if problem.options.precision == "float32" else 8,
-    )
+    d, values = problem.d, problem.row_values
+    size = 4 if problem.options.precision == "float32" else 8
+    shifting = values * (40 if problem.sparse else size) + problem.intake.gaps.per_row(values)
     room = lanczos.room_within(_BASIS_SHARE * memory, width, d)
     held = lanczos.footprint(width, room, d) + 128 * d
     return Demand(
         rows=max(256, min(2**20 // values, 2**22 // width)) if not problem.sparse else 2**14,
-        per_row=values * (40 if problem.sparse else size)
-        + problem.intake.gaps.per_row(values)
-        + 16 * width,
+        per_row=shifting + 16 * width,
         state=(8 + size) * d * width,
         constants=size * d * width,
         held=held - 8 * d * width,

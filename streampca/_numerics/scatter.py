@@ -39,14 +39,12 @@ def kernel_for(problem: Problem) -> str:
 
 def demands(problem: Problem, kernel: str, after: int = 0) -> tuple[Demand, ...]:
     d, values = problem.d, problem.row_values
-    rows = 1024 if d > 2048 and not problem.sparse else max(4096, 2**18 // values)
+    rows = 1024 if d > 2048 and not problem.sparse else max(4096, min(2**20 // values, 2**16))
     mending = problem.intake.gaps.per_row(values) + 32
     if kernel == byte_products.kernel_name():
-        rows = max(rows, 2**20 // d)
         extra = byte_products.footprint(0, d)
         per_row = byte_products.footprint(1, d) - extra
     elif kernel == sparse_products.kernel_name():
-        rows = max(rows, min(2**20 // values, 2**16))
         extra = sparse_products.footprint(0, d)
         per_row = (sparse_products.footprint(values, d) - extra) + 48 * values + mending
     else:

@@ -69,8 +69,8 @@ def audit(problem: Problem, run: Run, features: Features, pairs: Eigenpairs) -> 
 
 
 def _rows(problem: Problem, memory: int) -> int:
-    """As many as a pass multiplies at once, if there is room."""
-    most = scatter.demands(problem, "float32")[-1].rows
+    """Enough for a bias to show: BLAS sums only a few hundred rows in one register."""
+    most = scatter.demands(problem, "float32")[-1].rows // 2
     return int(np.clip(memory // (24 * problem.d), 16, most))
 
 
