@@ -91,6 +91,7 @@ def draw_scores(ax: Axes, found: Scores, colours: Colouring | None) -> Axes:
         colours.explain(ax)
     across, up = (component_name(index, found.model) for index in found.components)
     ax.set(xlabel=across, ylabel=up)
+    ax.locator_params(axis="x", nbins=6)
     ax.ticklabel_format(scilimits=(-3, 4), useMathText=True)
     open_frame(ax)
     return ax

@@ -15,7 +15,7 @@ from ._scales import Scale, scales
 Shape = Sequence[int]
 Order = Literal["C", "F"]
 
-MAP_SIDE = 1024
+MAP_SIDE = 640
 
 
 @dataclass(frozen=True)

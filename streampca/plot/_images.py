@@ -1,6 +1,7 @@
 """Samples, components and recoveries as images, tiled on one pair of axes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil, sqrt
 from typing import Any
 
@@ -114,15 +115,21 @@ def _recovered(
     """(1 + counts, samples, features): the originals, and then their recoveries."""
     if max(counts) < model.n_components:
         model = model.truncate(max(counts))
-    block = read_samples(matrix, samples, np.arange(model.n_features))
-    rows = [block[:, features]]
-    with Workspace() as workspace, locating(Picked(matrix, samples), NAN_REMEDY):
-        scores = _maps.to_scores(model, np.dtype(float))(0, block, workspace).copy()
-        recover = _maps.from_scores(model, np.dtype(float))
-        for count in counts:
-            leading = scores * (np.arange(model.n_components) < count)
-            rows.append(recover(0, leading, workspace)[:, features])
-    return np.array(rows)
+    originals, scores = _projected(model, matrix, samples, features)
+    whole = _maps.from_scores(model, np.dtype(float))
+    recover = replace(whole, matrix=whole.matrix[:, features], bias=whole.bias[features])
+    leading = [scores * (np.arange(model.n_components) < count) for count in counts]
+    return np.array([originals, *(recover(0, each, Workspace()) for each in leading)])
+
+
+def _projected(
+    model: Model, matrix: Matrix, samples: np.ndarray, features: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some features of the samples, and their scores. One sample may be large, so one at a time."""
+    block, project = read_samples(matrix, samples), _maps.to_scores(model, np.dtype(float))
+    with locating(Picked(matrix, samples), NAN_REMEDY):
+        scores = [project(at, row[None], Workspace()) for at, row in enumerate(block)]
+    return block[:, features], np.concatenate(scores)
 
 
 def _draw_spectra(ax: Axes, model: Model, rows: np.ndarray, names: list[str]) -> Axes:

@@ -59,7 +59,7 @@ def score_map(
     """Scores where their samples lie: one component on two sample axes, or lines along one.
 
     Call it as `score_map(model, data)` or `score_map(stored)`, like `scores`. By default it shows
-    the first component. Beyond 1024 × 1024 pixels, or 4000 samples in a line, it skips evenly.
+    the first component. Beyond 640 × 640 pixels, or 4000 samples in a line, it skips evenly.
     """
     found = Scores.open(source, data, dataset, components, 1)
     return draw_score_map(canvas(ax), found)

@@ -38,7 +38,7 @@ def principal_axes(
         )
     first = Scores.open(model, data, dataset, 0, 1)
     shown = evenly(len(first), _MOST_POINTS)
-    points = read_samples(first.job.matrix, shown, np.arange(2))
+    points = read_samples(first.job.matrix, shown)
     ax = canvas(ax)
     size = np.clip(300 / len(points) ** 0.6, 4, 22)
     dots = [ax.scatter(points[:, 0], points[:, 1], s=size, color=BLUE, linewidths=0, zorder=2)]

@@ -22,6 +22,7 @@ from .._workspace import Workspace
 Indices: TypeAlias = int | Sequence[int] | np.ndarray
 
 _SLAB = 2**23  # bytes read at once
+_ALL = slice(None)
 
 
 def chosen(indices: Indices | None, count: int, default: int, option: str) -> np.ndarray:
@@ -81,7 +82,9 @@ class Picked(View):
         return self.matrix.locate(int(self.indices[sample]))
 
 
-def read_samples(matrix: Matrix, indices: np.ndarray, features: np.ndarray) -> np.ndarray:
+def read_samples(
+    matrix: Matrix, indices: np.ndarray, features: np.ndarray | slice = _ALL
+) -> np.ndarray:
     """(samples, features), dense, for samples in any order."""
     ascending, places = np.unique(indices, return_inverse=True)
     picked, whole = Picked(matrix, ascending), slice(0, matrix.shape[FEATURES])
@@ -112,7 +115,8 @@ class Scores:
             raise InputError("Give a model and then the data to project, or stored scores alone.")
         if isinstance(source, Model):
             wanted = chosen(components, source.n_components, default, "components")
-            leading = source.truncate(int(wanted.max()) + 1)
+            k = int(wanted.max()) + 1
+            leading = source.truncate(k) if k < source.n_components else source
             return Scores(projection(leading, data, Reading(dataset), float), wanted, source)
         return Scores.stored(_open_scores(source, Reading(dataset)), components, default, None)
 
