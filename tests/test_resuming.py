@@ -21,10 +21,10 @@ import streampca
 from streampca._engine import checkpoint
 from streampca._errors import InputError, StreamPCAError
 from streampca._storage.views import View
-from tests.engine.clusters import shared_client
+from tests.engine.clusters import cut_small_data, shared_client
 from tests.oracle import oracle, samples, variance_error
 
-SOLVERS = {"covariance": (9000, 64), "gram": (64, 40000), "krylov": (8000, 300)}
+SOLVERS = {"covariance": (20000, 64), "gram": (64, 40000), "krylov": (8000, 300)}
 
 
 class Counted(View):
@@ -152,15 +152,16 @@ def test_a_dask_array_resumes_on_a_cluster(tmp_path):
 
     def fragile(chunk, block_id=None):
         (tmp_path / f"computed-{block_id[0]}").touch()
-        if block_id[0] == 7 and (tmp_path / "broken").exists():
+        if block_id[0] == 3 and (tmp_path / "broken").exists():
             raise ConnectionError
         return chunk
 
-    array = da.random.default_rng(0).random((40000, 64), chunks=(5000, -1))
+    array = da.random.default_rng(0).random((20000, 16), chunks=(5000, -1))
     array = array.map_blocks(fragile, meta=array._meta)
     options = {"client": client, "workers": 1, "checkpoint": tmp_path / "kept"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("streampca._engine.graph._SPAN", 1)
+        cut_small_data(patch)
         calm = streampca.fit(array, 3, **options)
         (tmp_path / "broken").touch()
         with pytest.raises(ConnectionError):
@@ -168,7 +169,7 @@ def test_a_dask_array_resumes_on_a_cluster(tmp_path):
         for path in [tmp_path / "broken", *tmp_path.glob("computed-*")]:
             path.unlink()
         assert np.array_equal(streampca.fit(array, 3, **options).components, calm.components)
-    assert [path.name for path in tmp_path.glob("computed-*")] == ["computed-7"]
+    assert [path.name for path in tmp_path.glob("computed-*")] == ["computed-3"]
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from .._errors import StreamPCAError
 from .._workspace import Workspace
 from . import remote
 from .loop import Task, Writing
+from .visit import visit
 
 _ABSENCE = 20.0  # seconds for which a cluster may be empty, as while its workers restart
 _ROLL_CALL = 1.0  # seconds between counts of the workers
@@ -53,7 +54,7 @@ class Desk:
             future.release()
         while self.topic in str(self.client.processing()):
             sleep(0.01)
-        self.client.run(remote.drain, self.topic, on_error="ignore")
+        visit(self.client, remote.drain, self.topic)
 
     def key(self, kind: str) -> tuple[str, int]:
         """Never seen before, so that Dask cannot answer with a result from before a change."""
@@ -110,24 +111,17 @@ class Desk:
 
     def _serve(self, address: str, ticket: str, request: tuple[Any, ...]) -> None:
         assert self._task
-        # Dask would go on dialling a worker that has died. Its span starts again elsewhere.
-        if not self.client.nthreads([address]):
-            return
         verb, *at = request
         answer = b""
         if verb == "read":
             block = self._task.matrix.read(slice(*at[:2]), slice(*at[2:]), self._workspace)
             answer = pickle.dumps(block, 5)
-        found = self.client.run(
-            remote.exchange, ticket, answer, workers=[address], on_error="return"
-        )[address]
-        if isinstance(found, OSError):
+        found = visit(self.client, remote.exchange, ticket, answer, workers=[address])
+        if not found and self.client.nthreads([address]):  # a dead one's span starts again
             self._inbox.put(("request", address, ticket, request))
-        elif isinstance(found, Exception):
-            raise found
-        if verb == "write" and isinstance(found, bytes):
+        if verb == "write" and found.get(address):
             assert isinstance(self._task.pass_, Writing)
-            self._task.pass_.sink.write(at[0], pickle.loads(found), self._workspace)
+            self._task.pass_.sink.write(at[0], pickle.loads(found[address]), self._workspace)
             self._unwritten.discard(at[0])
         elif verb == "write":
             self._unwritten.add(at[0])

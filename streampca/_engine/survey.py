@@ -15,6 +15,7 @@ from .._protocols import Matrix
 from .._version import __version__
 from .plan import Capacity
 from .resources import Resources
+from .visit import visit
 
 _ARRIVAL = 5.0  # seconds for which a cluster may be empty at the start
 _PAUSE = 0.8  # the share of its limit at which Dask pauses a worker
@@ -46,7 +47,7 @@ def find_workers(client: Any) -> list[Worker]:
         return version, socket.gethostname(), dask_worker.state.nthreads, limit, usable_memory()
 
     deadline = monotonic() + _ARRIVAL
-    while not (found := _answers(client, describe)):
+    while not (found := visit(client, describe)):
         if monotonic() > deadline:
             raise StreamPCAError(
                 "The Dask cluster has no workers. Start some, and wait until they have joined."
@@ -77,7 +78,7 @@ def capacity_of(workers: list[Worker], resources: Resources) -> Capacity:
 
 
 def check_data(client: Any, workers: list[Worker], matrix: Matrix, stamp: str) -> None:
-    found = _answers(client, _stamp, pickle.dumps(matrix), workers=_one_a_host(workers))
+    found = visit(client, _stamp, pickle.dumps(matrix), workers=_one_a_host(workers))
     for address, (theirs, reason) in found.items():
         if theirs is None:
             raise InputError(
@@ -100,7 +101,7 @@ def check_checkpoints(client: Any, workers: list[Worker], folder: Path) -> None:
             f"Cannot write in {folder}: {error.strerror}. Check `checkpoint=`."
         ) from error
     with probe:
-        found = _answers(client, Path.exists, Path(probe.name), workers=_one_a_host(workers))
+        found = visit(client, Path.exists, Path(probe.name), workers=_one_a_host(workers))
     for address, seen in found.items():
         if not seen:
             raise InputError(
@@ -122,14 +123,3 @@ async def _stamp(payload: bytes) -> tuple[str | None, str]:
 
 def _one_a_host(workers: list[Worker]) -> list[str]:
     return list({worker.host: worker.address for worker in workers}.values())
-
-
-def _answers(client: Any, *call: Any, workers: list[str] | None = None) -> dict[str, Any]:
-    """By address. A worker that has just died gives none."""
-    if workers is not None:
-        workers = list(client.nthreads(workers))  # Dask would go on dialling one that has left
-    found = client.run(*call, workers=workers, on_error="return")
-    for answer in found.values():
-        if isinstance(answer, Exception) and not isinstance(answer, OSError):
-            raise answer
-    return {address: answer for address, answer in found.items() if not isinstance(answer, OSError)}

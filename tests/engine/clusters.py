@@ -3,9 +3,12 @@
 import atexit
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 
 from distributed import Client, LocalCluster
+
+from streampca._engine.plan import plan
 
 _open = ExitStack()
 atexit.register(_open.close)
@@ -25,6 +28,16 @@ def start(workers, **options):
         }
         | options
     )
+
+
+def cut_small_data(monkeypatch):
+    """Plan at least four blocks, so that small data gives every worker a span."""
+
+    def planned(matrix, demand, capacity):
+        rows = min(demand.rows, matrix.shape[demand.axis] // 4 or 1)
+        return plan(matrix, replace(demand, rows=rows), capacity)
+
+    monkeypatch.setattr("streampca._engine.engine.plan", planned)
 
 
 @cache

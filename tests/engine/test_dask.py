@@ -21,15 +21,16 @@ from streampca._engine.resources import Resources
 from streampca._errors import InputError, StreamPCAError
 from streampca._protocols import Demand
 from streampca._storage.views import View
-from tests.engine.clusters import shared_client, start
+from tests.engine.clusters import cut_small_data, shared_client, start
 from tests.oracle import oracle, samples, variance_error
 
 X = samples(9000, 40, offset=1e3)
-SOLVERS = ["covariance", "gram", "krylov"]
+SOLVERS = {"covariance": (4000, 40), "gram": (30, 3000), "krylov": (3000, 60)}
 
 
 @pytest.fixture
-def client():
+def client(monkeypatch):
+    cut_small_data(monkeypatch)
     return shared_client()
 
 
@@ -44,11 +45,6 @@ def stored(folder, values, **options):
     return folder / "x.h5"
 
 
-def for_solver(solver):
-    """Long enough on the solver's axis to give both workers a span."""
-    return {"covariance": (9000, 40), "gram": (12, 70000), "krylov": (9000, 120)}[solver]
-
-
 def assert_right(model, truth, solver):
     assert variance_error(model, truth) < (1e-6 if solver == "krylov" else 1e-10)
     np.testing.assert_allclose(model.components, truth.components, atol=2e-3)
@@ -60,6 +56,9 @@ class Watched(View):
     def __init__(self, path, folder, action=None):
         super().__init__(streampca.open(path)._matrix)
         self.folder, self.action = folder, action
+
+    def block_end(self, axis, start, length):
+        return super().block_end(axis, start, min(length, self.shape[axis] // 8))
 
     def read(self, samples, features, workspace):
         (self.folder / f"read-{os.getpid()}").touch()
@@ -74,7 +73,7 @@ def readers(folder):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_workers_read_a_file_for_every_solver(client, tmp_path, solver):
-    x = samples(*for_solver(solver), offset=1e3, decay=2)
+    x = samples(*SOLVERS[solver], offset=1e3, decay=2)
     source = streampca.Source(Watched(stored(tmp_path, x), tmp_path))
     model = streampca.fit(source, 4, solver=solver, standardize=True, client=client)
     assert_right(model, oracle(x, 4, standardize=True), solver)
@@ -84,7 +83,7 @@ def test_workers_read_a_file_for_every_solver(client, tmp_path, solver):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("kind", ["mean", "drop", "weights", "sparse", "bytes"])
 def test_data_in_memory_matches_the_oracle(client, solver, kind):
-    shape = (40, 3000) if solver == "gram" else (7000, 40)
+    shape = SOLVERS[solver]
     x, rng = samples(*shape, decay=2), np.random.default_rng(1)
     data, options = x, {}
     if kind in ("mean", "drop"):
@@ -120,10 +119,9 @@ def test_a_changed_file_is_read_again(client, tmp_path):
 @pytest.mark.parametrize("out", [None, "s.h5", "s.zarr", "s.npy", "s.csv"])
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_every_output_is_filled(client, tmp_path, model, out, in_memory):
-    x = np.tile(X, (7, 1))[:: 1 if out != "s.csv" else 20]
-    data = x if in_memory else stored(tmp_path, x)
+    data = X if in_memory else stored(tmp_path, X)
     scores = model.project(data, out=out and tmp_path / out, client=client)
-    np.testing.assert_allclose(np.asarray(scores), model.project(x), atol=1e-10)
+    np.testing.assert_allclose(np.asarray(scores), model.project(X), atol=1e-10)
 
 
 def test_workers_read_and_write_object_storage(s3, client, model):
@@ -154,7 +152,7 @@ def test_errors_come_back_as_themselves(client, tmp_path):
         streampca.fit(stored(tmp_path, x), 2, client=client)
     with pytest.raises(InputError, match="sample 8999 has -1"):
         streampca.fit(X, 2, sample_weights=np.r_[np.ones(8999), -1], client=client)
-    source = Watched(stored(tmp_path, np.tile(X, (3, 1))), tmp_path, go_wrong)
+    source = Watched(stored(tmp_path, X), tmp_path, go_wrong)
     with pytest.raises(ZeroDivisionError):
         streampca.fit(streampca.Source(source), 2, client=client)
     assert not any(client.processing().values())
@@ -287,9 +285,17 @@ def die_once(folder):
 
 
 def test_a_worker_killed_in_mid_pass_leaves_the_bits_alone(client, tmp_path):
-    path = stored(tmp_path, np.tile(X, (4, 1)))
-    calm = streampca.fit(path, 5, client=client)
-    model = streampca.fit(streampca.Source(Watched(path, tmp_path, die_once)), 5, client=client)
+    path = stored(tmp_path, X)
+    calm = streampca.fit(streampca.Source(Watched(path, tmp_path)), 5, client=client)
+    source = streampca.Source(Watched(path, tmp_path, die_once))
+    model = streampca.fit(source, 5, client=client)
     assert (tmp_path / "died").exists()
     assert np.array_equal(model.components, calm.components)
     assert np.array_equal(model.explained_variance, calm.explained_variance)
+
+
+def test_a_worker_killed_while_the_driver_writes_loses_no_block(client, tmp_path, model):
+    source = streampca.Source(Watched(stored(tmp_path, X), tmp_path, die_once))
+    scores = model.project(source, client=client)
+    assert (tmp_path / "died").exists()
+    np.testing.assert_allclose(scores, model.project(X), atol=1e-10)

@@ -11,7 +11,7 @@ import pytest
 
 import streampca
 from streampca._errors import InputError
-from tests.engine.clusters import shared_client
+from tests.engine.clusters import cut_small_data, shared_client
 from tests.oracle import oracle, samples, variance_error
 
 X = samples(15000, 36, offset=1e3, decay=2)
@@ -19,7 +19,8 @@ TRUTH = oracle(X, 4)
 
 
 @pytest.fixture(params=["threads", "cluster"])
-def client(request):
+def client(request, monkeypatch):
+    cut_small_data(monkeypatch)
     return shared_client() if request.param == "cluster" else None
 
 
@@ -109,7 +110,8 @@ def test_projecting_to_a_file(client, tmp_path, model, out):
     array = logged(tmp_path, X, (1700, 20))
     scores = model.project(array, out=tmp_path / out, client=client)
     np.testing.assert_allclose(np.asarray(scores), model.project(X), atol=1e-10)
-    assert computed(tmp_path)[1] == {1}
+    # Two threads' parts of a Zarr output meet where its chunks do, and not where the input's do.
+    assert computed(tmp_path)[1] <= ({1, 2} if out == "s.zarr" and not client else {1})
 
 
 def test_an_error_names_its_sample(client, model):
