@@ -2,13 +2,21 @@
 PYTHON ?= python3
 BUILD := pyproject.toml setup.py $(wildcard streampca/_numerics/*.c)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-lowest lint bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/streampca demo
 
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest -n auto --dist loadfile $(ARGS)
+
+# The tests, on the oldest versions of its dependencies that the package allows.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet uv
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --compile-bytecode \
+		--resolution lowest-direct --editable '.[test]'
+	.venv-lowest/bin/python -m pytest -n auto --dist loadfile $(ARGS)
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .

@@ -124,7 +124,7 @@ def matlab_tree(file: File) -> Iterator[Tree]:
 def _load(file: File, name: str) -> Any:
     variable, *fields = name.split("/")
     with file.open() as stream:
-        value = io.loadmat(stream, variable_names=[variable])[variable]
+        value = io.loadmat(stream, variable_names=[variable], spmatrix=False)[variable]
     for field in fields:
         value = value[0, 0][field]
     if sparse.issparse(value):
