@@ -78,12 +78,12 @@ def _operator(
     factor = features.factor * (features.variances(center) > 0)
 
     def multiply(rows: np.ndarray) -> np.ndarray:
-        probe = np.multiply(rows.T, factor[:, None], out=np.empty(rows.T.shape, dtype))
-        pass_ = _Multiply(problem.intake, origin, probe, (rest @ probe).astype(dtype))
+        probe = np.multiply(rows, factor, out=np.empty(rows.shape, dtype))
+        pass_ = _Multiply(problem.intake, origin, probe, (probe @ rest).astype(dtype))
         image = run.fold("Iterating", pass_, _demand(problem, len(rows), run.memory)).image
         if not np.isfinite(image).all():
             raise Overflow
-        return np.multiply(image.T, factor / (spread.weight - 1), order="C")
+        return np.multiply(image, factor / (spread.weight - 1), out=image)
 
     return multiply
 
@@ -129,20 +129,20 @@ def _sketch_demand(problem: Problem, width: int) -> Demand:
 
 @dataclass(frozen=True)
 class _Image:
-    image: np.ndarray  # (d, b)
+    image: np.ndarray  # (b, d)
 
 
 @dataclass(frozen=True)
 class _Multiply:
-    """The pass that sums (X − mean)ᵀ (X − mean) P.
+    """The pass that sums P (X − mean)ᵀ (X − mean).
 
     Blocks are only moved to `origin`. The rest of the mean comes out of the scores as `bias`, and
-    need not come out of the left factor, since centred scores sum to zero.
+    need not come out of the last factor, since centred scores sum to zero.
     """
 
     intake: Intake
     origin: np.ndarray  # (d,)
-    probe: np.ndarray  # P (d, b)
+    probe: np.ndarray  # P (b, d)
     bias: np.ndarray  # (b,)
 
     def empty(self) -> _Image:
@@ -151,10 +151,10 @@ class _Multiply:
     def add(self, state: _Image, start: int, block: Block, workspace: Workspace) -> _Image:
         block, weights = self.intake(start, block, workspace)
         z = shifted(block, self.origin, workspace)
-        scores = z @ self.probe - self.bias
+        scores = z @ self.probe.T - self.bias
         if weights is not None:
             scores *= weights[:, None]
-        return _Image(np.add(state.image, z.T @ scores, out=state.image))
+        return _Image(np.add(state.image, scores.T @ z, out=state.image))
 
     def merge(self, left: _Image, right: _Image) -> _Image:
         return _Image(np.add(left.image, right.image, out=left.image))

@@ -20,15 +20,15 @@ from .spread import Accumulator, Spread, merge
 @dataclass(frozen=True)
 class Sketch:
     spread: Spread
-    image: np.ndarray  # (d, b): the sum of Zᵀ Z P over the blocks, P as it was at each
-    probe: np.ndarray  # P (d, b)
+    image: np.ndarray  # (b, d): the sum of P Zᵀ Z over the blocks, P as it was at each
+    probe: np.ndarray  # P (b, d)
     renew_at: int  # the count of samples at which P next follows the image
 
     def start(self, rng: np.random.Generator) -> np.ndarray:
         """Rows (b, d), with a trace of every direction that the sketch may have missed."""
-        rows = rng.standard_normal(self.image.T.shape)
+        rows = rng.standard_normal(self.image.shape)
         rows *= 0.01 / np.sqrt(rows.shape[1])
-        rows += (self.image @ _whitening(self.image)).T
+        rows += _whitening(self.image) @ self.image
         return rows
 
 
@@ -42,7 +42,7 @@ class Sketcher:
     dtype: np.dtype
 
     def empty(self) -> Sketch:
-        shape = self.d, self.width
+        shape = self.width, self.d
         probe = np.random.default_rng([self.options.seed, 1]).standard_normal(shape, self.dtype)
         probe /= np.sqrt(self.d)
         return Sketch(
@@ -62,24 +62,24 @@ class Sketcher:
         if factor is not None:
             probe = probe * factor
         rest = (mean - origin).astype(self.dtype)
-        scores = z @ probe - rest @ probe
+        scores = z @ probe.T - probe @ rest
         if weights is not None:
             scores *= weights[:, None]
         scores -= scores.mean(axis=0) * self.options.center
-        image = z.T @ scores
+        image = scores.T @ z
         if factor is not None:
             image *= factor
         np.add(state.image, image, out=state.image)
         if spread.count < state.renew_at:
             return Sketch(spread, state.image, state.probe, state.renew_at)
-        np.matmul(state.image, _whitening(state.image), out=state.probe)
+        np.matmul(_whitening(state.image), state.image, out=state.probe)
         return Sketch(spread, state.image, state.probe, spread.count * 5 // 4 + self.width)
 
     def merge(self, left: Sketch, right: Sketch) -> Sketch:
         """The images lie near one subspace but in different bases: keep the best of both."""
-        both = np.hstack([left.image, right.image])
+        both = np.vstack([left.image, right.image])
         leading = np.linalg.eigh(_gram(both))[1][:, -self.width :].astype(self.dtype)
-        np.matmul(both, leading, out=left.image)
+        np.matmul(leading.T, both, out=left.image)
         return Sketch(merge(left.spread, right.spread), left.image, left.probe, left.renew_at)
 
     def _factor(self, spread: Spread, std: np.ndarray) -> np.ndarray | None:
@@ -87,20 +87,20 @@ class Sketcher:
         if self.options.standardize:
             scale = np.where(std > 4 * EPS * abs(spread.mean), std, np.inf)
             factor = (1 if factor is None else factor) / scale
-        return None if factor is None else factor.astype(self.dtype)[:, None]
+        return None if factor is None else factor.astype(self.dtype)
 
 
 @np.errstate(all="ignore")
-def _gram(columns: np.ndarray) -> np.ndarray:
+def _gram(rows: np.ndarray) -> np.ndarray:
     """Their inner products. An image that has overflowed is wiped, as no guide at all."""
-    gram = (columns.T @ columns).astype(np.float64)
+    gram = (rows @ rows.T).astype(np.float64)
     if not np.isfinite(gram).all():
-        columns[:], gram[:] = 0, 0
+        rows[:], gram[:] = 0, 0
     return gram
 
 
-def _whitening(columns: np.ndarray) -> np.ndarray:
-    """(CᵀC)^(−1/2), which gives the orthonormal columns nearest to C (Löwdin)."""
-    values, vectors = np.linalg.eigh(_gram(columns))
-    floor = np.finfo(columns.dtype).eps * values[-1] + 1e-30
-    return (vectors / np.sqrt(np.maximum(values, floor)) @ vectors.T).astype(columns.dtype)
+def _whitening(rows: np.ndarray) -> np.ndarray:
+    """(R Rᵀ)^(−1/2), which gives the orthonormal rows nearest to R (Löwdin)."""
+    values, vectors = np.linalg.eigh(_gram(rows))
+    floor = np.finfo(rows.dtype).eps * values[-1] + 1e-30
+    return (vectors / np.sqrt(np.maximum(values, floor)) @ vectors.T).astype(rows.dtype)
