@@ -39,6 +39,8 @@ def find_workers(client: Any) -> list[Worker]:
         import socket
 
         try:
+            import scipy.linalg  # noqa: F401  # every task needs it, so all workers load it now
+
             from streampca._engine.resources import usable_memory
             from streampca._version import __version__ as version
         except ImportError:
