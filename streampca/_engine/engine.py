@@ -1,7 +1,7 @@
 """One job over one matrix: plans each pass and hands it to threads or to a cluster."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -97,6 +97,9 @@ class Engine:
         """`token` names a sink that outlives this process, so that the pass can be resumed."""
         identity = None if token is None else (transform, token)
         self._run(title, Writing(transform, sink), demand, identity, sink.alignment)
+
+    def serial(self) -> AbstractContextManager[None]:
+        return blas_threads(1)
 
     def peek(self, start: int, rows: int) -> Block:
         samples = slice(start, self.matrix.block_end(SAMPLES, start, rows))

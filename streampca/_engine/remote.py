@@ -6,9 +6,11 @@ A task waits until it has been served, so each has at most one block under way.
 """
 
 import asyncio
+import ctypes
+import os
 import pickle
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count
@@ -30,6 +32,8 @@ from .threads import blas_threads
 
 _mailbox: dict[str, tuple[bytes, SimpleQueue[bytes]]] = {}
 _PROCESS, _tickets = uuid4().hex, count()
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 @dataclass(frozen=True)
@@ -160,7 +164,7 @@ def _guarded(order: Order[Any], work: Callable[[], Any], *states: Any) -> Any:
         if isinstance(state, Failed):
             return state
     try:
-        with blas_threads(1):
+        with blas_threads(1), _reusing_memory():
             return work()
     except Abandoned:
         raise Reschedule from None  # for another worker, if this one is closing
@@ -173,6 +177,22 @@ def _guarded(order: Order[Any], work: Callable[[], Any], *states: Any) -> Any:
             parcel = pickle.dumps(StreamPCAError(f"A Dask worker failed: {error!r}"))
         get_worker().log_event(order.topic, ("error", parcel))  # so that the others stop now
         return Failed(parcel)
+
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Dask's nanny has glibc give back whatever is freed, so every temporary faults in afresh."""
+    nannys = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if nannys.isdigit() else None
+    if mallopt:
+        mallopt(_M_MMAP_THRESHOLD, 2**23)
+        mallopt(_M_TRIM_THRESHOLD, 2**24)
+    try:
+        yield
+    finally:
+        if mallopt:
+            mallopt(_M_MMAP_THRESHOLD, 2**17)  # glibc's default
+            mallopt(_M_TRIM_THRESHOLD, int(nannys))
 
 
 async def drain(token: str, dask_worker: Any) -> None:
