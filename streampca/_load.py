@@ -6,8 +6,8 @@ from . import _model_file
 from ._fields import Fields
 from ._model import Info, Model
 from ._moments import Moments
+from ._storage.files import shown
 from ._storage.output import read_record
-from ._storage.output.target import shown
 
 
 def load(path: str | os.PathLike[str]) -> Model | Moments:

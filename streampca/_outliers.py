@@ -30,8 +30,9 @@ from ._preview import Preview
 from ._protocols import Matrix
 from ._schema import with_features
 from ._source import Source, as_matrix
+from ._storage.files import shown
 from ._storage.output import Layout, Target, check_target, staged_together
-from ._storage.output.target import PathLike, shown
+from ._storage.output.target import PathLike
 from ._storage.reading import Reading
 from ._storage.spool import spool
 from ._workspace import Workspace

@@ -24,7 +24,7 @@ def open(
     columns: Columns | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
-    header: bool | None = None,
+    header: int | None = None,
     encoding: str | None = None,
 ) -> "Source":
     """Open data lazily, saying how to read it.
@@ -44,6 +44,7 @@ def open(
         in the file.
     delimiter, decimal, header, encoding
         For a text table, where what is found from the file itself is wrong or ambiguous.
+        `header` is the line of names, counted from 1, or 0 for none.
     """
     reading = Reading(dataset, sample_axes, columns, delimiter, decimal, header, encoding)
     return Source(as_matrix(data, reading))

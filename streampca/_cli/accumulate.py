@@ -48,8 +48,8 @@ def command(
     from .._accumulate import Accumulation
     from .._numerics.problem import Options
     from .._source import as_matrix
+    from .._storage.files import shown
     from .._storage.output import check_record_target
-    from .._storage.output.target import shown
     from .inputs import weights
     from .tables import counted, show_preview
 

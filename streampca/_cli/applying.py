@@ -4,8 +4,9 @@ import click
 
 from .._apply import Application
 from .._engine.resources import Resources
+from .._storage.files import shown
 from .._storage.output import Target
-from .._storage.output.target import dataset_name, shown
+from .._storage.output.target import dataset_name
 from .messages import plain
 from .tables import shape_text, show_preview
 

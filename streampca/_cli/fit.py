@@ -107,8 +107,8 @@ def command(
       streampca fit part*.h5 -k 100 -o model.h5
     """
     from .._fit import prepare
+    from .._storage.files import shown
     from .._storage.output import check_record_target
-    from .._storage.output.target import shown
     from .inputs import weights
     from .tables import counted, show_preview, show_variance
 

@@ -7,7 +7,7 @@ from .._errors import InputError
 from .._load import load
 from .._model import Model
 from .._source import Source, as_matrix
-from .._storage.output.target import shown
+from .._storage.files import shown
 from .._storage.reading import Reading
 
 

@@ -119,7 +119,7 @@ def reading_of(
 
     if no_header and header:
         raise click.UsageError("Give --header or --no-header, not both.")
-    line: Any = 0 if no_header else header
+    line = 0 if no_header else header
     return Reading(dataset, sample_axes, columns, delimiter, decimal, line, encoding)
 
 

@@ -50,7 +50,7 @@ def command(
       streampca outliers model.h5 table.csv -k 3 --alpha 0.001 -o outliers.csv
     """
     from .._outliers import Screening
-    from .._storage.output.target import shown
+    from .._storage.files import shown
     from .inputs import load_model
     from .messages import plain
     from .tables import counted, show_preview, show_table

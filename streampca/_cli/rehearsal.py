@@ -14,8 +14,9 @@ from .._preview import Preview
 from .._protocols import Matrix
 from .._schema import Schema
 from .._source import as_matrix
+from .._storage.files import shown
 from .._storage.output import Target, check_record_target, check_target
-from .._storage.output.target import dataset_name, resolve, shown
+from .._storage.output.target import dataset_name, resolve
 from .applying import label, names_arrays
 from .fit import choices_of
 from .inputs import load_model, weights

@@ -67,8 +67,8 @@ def command(
     """
     from .._report.page import page
     from .._report.survey import Survey
+    from .._storage.files import shown
     from .._storage.output import check_replaceable, replacing
-    from .._storage.output.target import shown
     from .._storage.reading import Reading
     from ..plot._grid import feature_scales
     from .inputs import load_model

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import urlsplit
 
 from .._errors import InputError, StreamPCAError, require
 
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
-_SECRET = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?[\w%-]+=[^\s'\"]*")
+_URL = re.compile(r"(\w+::)*[a-zA-Z][a-zA-Z0-9+]+://")
+_LOGIN = re.compile(r"(?<=://)([^/\s:]*:(?!\d+/)\S*|[^/\s]*)@")  # a key may hold "/"
+_QUERY = re.compile(r"(?<=\S)\?[\w%-]+=[^\s'\"]*")  # a lone "?" is a glob's
 _SYSTEM_FAULTS = {errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOSPC}
 
 
@@ -30,7 +30,7 @@ class File:
     def at(cls, path: str | os.PathLike[str]) -> "File":
         text = os.fspath(path).removeprefix("file://")
         if _URL.match(text):
-            return cls(text, _SECRET.sub("", text))
+            return cls(text, shown(text))
         return cls(str(Path(text).expanduser().absolute()), text)
 
     @property
@@ -47,7 +47,7 @@ class File:
     def is_file(self) -> bool:
         if not self.remote:
             return Path(self.path).is_file()
-        system, path = self._system()
+        system, path = file_system(self.path)
         try:
             return system.info(path)["type"] == "file"  # `isfile` hides a refused login
         except FileNotFoundError:
@@ -56,19 +56,19 @@ class File:
     def exists(self) -> bool:
         if not self.remote:
             return Path(self.path).exists()
-        system, path = self._system()
+        system, path = file_system(self.path)
         return system.exists(path)
 
     def open(self) -> IO[bytes]:
         if not self.remote:
             return Path(self.path).open("rb", buffering=0)
-        system, path = self._system()
+        system, path = file_system(self.path)
         return system.open(path, "rb", block_size=2**17)
 
     def listing(self, folder: str = "") -> Iterator[tuple[str, str]]:
         """Each file at or under a path within this one, with text that changes when it does."""
         if self.remote:
-            system, root = self._system()
+            system, root = file_system(self.path)
             found = system.find(f"{root}/{folder}".rstrip("/"), detail=True)
             for path, details in sorted(found.items()):
                 yield path.removeprefix(root).lstrip("/"), _version(details)
@@ -88,20 +88,26 @@ class File:
                 return digest.hexdigest()
             if not self.remote:
                 return _local_version(Path(self.path))
-            system, path = self._system()
+            system, path = file_system(self.path)
             return _version(system.info(path))
 
-    def _system(self) -> tuple[Any, str]:
-        if urlsplit(self.path).scheme in ("s3", "s3a"):
-            require("s3fs", "s3", f"Reading {self.name}")
-        import fsspec
 
-        try:
-            system, path = fsspec.core.url_to_fs(self.path)
-        except (ImportError, ValueError) as error:  # fsspec says what to install
-            raise InputError(f"{self.name} cannot be opened: {error}") from error
-        system.invalidate_cache()  # fsspec remembers listings for the life of the process
-        return system, path
+def shown(text: object) -> str:
+    """Text for a message, without the passwords and signatures that its URLs may hold."""
+    return _QUERY.sub("", _LOGIN.sub("", str(text)))
+
+
+def file_system(url: str) -> tuple[Any, str]:
+    """What serves a URL, and the path within it."""
+    if url.startswith(("s3://", "s3a://")):
+        require("s3fs", "s3", shown(url))
+    import fsspec
+
+    try:
+        # By default fsspec remembers listings for the life of the process.
+        return fsspec.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:  # fsspec says what to install
+        raise InputError(f"{shown(url)} cannot be opened: {shown(error)}") from None
 
 
 def find(path: str | os.PathLike[str]) -> list[File]:
@@ -111,7 +117,7 @@ def find(path: str | os.PathLike[str]) -> list[File]:
         if not re.search(r"[*?[]", file.name) or file.exists():
             return [file]
         if file.remote:
-            system, pattern = file._system()
+            system, pattern = file_system(file.path)
             matches = [system.unstrip_protocol(match) for match in system.glob(pattern)]
         else:
             matches = glob.glob(str(Path(file.name).expanduser()), recursive=True)  # noqa: PTH207
@@ -119,6 +125,13 @@ def find(path: str | os.PathLike[str]) -> list[File]:
     if not matches:
         raise InputError(f"No file matches {file.name}. Check the pattern and the folder.")
     return [File.at(match) for match in sorted(matches, key=_natural)]
+
+
+def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
+    rest = memoryview(data).cast("B")
+    while rest:
+        count = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[count:], offset + count
 
 
 def is_staged(path: str) -> bool:
@@ -139,8 +152,8 @@ def faults(name: str) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"{name} does not exist. Check the path.") from None
     except Exception as error:
-        reason = _SECRET.sub("", str(error)).partition("\n")[0].rstrip(".") or type(error).__name__
-        cause = None if _SECRET.search(str(error)) else error  # a traceback would show the secret
+        reason = shown(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        cause = error if shown(error) == str(error) else None  # a traceback would show the secret
         if isinstance(error, PermissionError):
             raise InputError(f"{name} may not be read: {reason}. Check your access.") from cause
         if isinstance(error, ConnectionError | TimeoutError) or (

@@ -25,7 +25,7 @@ class Reading:
     columns: Columns | None = None
     delimiter: str | None = None
     decimal: str | None = None
-    header: bool | None = None
+    header: int | None = None
     encoding: str | None = None
 
     def refuse(self, options: Sequence[str], reason: str) -> None:

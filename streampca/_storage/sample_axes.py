@@ -17,7 +17,7 @@ def fold(
     coords: Mapping[str, Coordinate] | None = None,
 ) -> Axes:
     if not shape:
-        raise InputError(f"{name} is a single value. PCA needs an array of samples.")
+        raise single_value(name)
     asked = 0 if sample_axes is None else sample_axes
     if isinstance(asked, str) and asked not in (dims or ()):
         asked = [part.strip() for part in asked.split(",")]
@@ -31,6 +31,10 @@ def fold(
         labels = coords[others[0]].values
         names = tuple(labels.tolist()) if labels.dtype.kind == "U" else None
     return Axes(tuple(map(int, shape)), tuple(chosen), dims, coords or {}, names)
+
+
+def single_value(name: str) -> InputError:
+    return InputError(f"{name} is a single value. PCA needs an array of samples.")
 
 
 def _axis(item: object, name: str, shape: tuple[int, ...], dims: tuple[str, ...] | None) -> int:

@@ -4,8 +4,8 @@ import os
 import tempfile
 import threading
 import weakref
-import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 
@@ -15,37 +15,14 @@ from .._axes import Axes
 from .._errors import InputError, StreamPCAError, size_text
 from .._protocols import Matrix
 from .._workspace import Workspace
+from .arrays.strided import Bytes, dense_strides
+from .checksums import crc32
 
 _SLAB = 1 << 20  # bytes handled at a time where a copy is needed
-_SHORT_ROW = 4096  # bytes: copying a row this long costs about as much as a system call
 _SHARED_UP_TO = 1 << 28
 
-
-class _Scratch:
-    """An unlinked file, which the system reclaims when the last matrix in it is gone."""
-
-    def __init__(self) -> None:
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        self.descriptor, self.size = file.fileno(), 0
-
-    def append(self, block: np.ndarray) -> None:
-        rest = block.reshape(-1).view(np.uint8).data
-        while rest:
-            written = os.pwrite(self.descriptor, rest, self.size)
-            rest, self.size = rest[written:], self.size + written
-
-    def fill(self, block: np.ndarray, offset: int) -> None:
-        rest = block.reshape(-1).view(np.uint8).data
-        while rest:
-            count = os.preadv(self.descriptor, [rest], offset)
-            if not count:
-                raise StreamPCAError("A scratch file was cut short while it was in use.")
-            rest, offset = rest[count:], offset + count
-
-
 # Small spools follow one another in one file, so thousands of them take one descriptor.
-_with_room: weakref.WeakSet[_Scratch] = weakref.WeakSet()
+_with_room: weakref.WeakSet[Bytes] = weakref.WeakSet()
 _lock = threading.Lock()
 os.register_at_fork(after_in_child=_with_room.clear)
 
@@ -57,7 +34,7 @@ class Spooled(Matrix):
     name: str
     axes: Axes
     dtype: np.dtype
-    scratch: _Scratch
+    scratch: Bytes
     offset: int
     checksum: int
     places: tuple[tuple[str, str], ...] = ()
@@ -65,22 +42,10 @@ class Spooled(Matrix):
     portable: bool = False
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
-        width, size = self.shape[1], self.dtype.itemsize
         shape = samples.stop - samples.start, features.stop - features.start
         block = workspace.buffer("block", shape, self.dtype)
-        row_size = width * size
-        offset = self.offset + samples.start * row_size
-        if shape[1] == width:
-            self.scratch.fill(block, offset)
-        elif row_size > _SHORT_ROW:
-            for row, values in enumerate(block):
-                self.scratch.fill(values, offset + row * row_size + features.start * size)
-        else:
-            for row in range(0, len(block), _SLAB // row_size):
-                part = block[row : row + _SLAB // row_size]
-                slab = workspace.buffer("spool", (len(part), width), self.dtype)
-                self.scratch.fill(slab, offset + row * row_size)
-                part[...] = slab[:, features]
+        strides = dense_strides(self.shape, self.dtype.itemsize)
+        self.scratch.gather(self.offset, strides, (samples, features), block, workspace)
         return block
 
     def footprint(self, axis: int, length: int) -> int:
@@ -99,21 +64,21 @@ def spool(
     if block is None:
         raise InputError(f"{name} gave no blocks of samples. Was it already used up?")
     dtype, feature_shape = block.dtype.newbyteorder("="), block.shape[1:]
-    with _lock:
-        scratch = next(iter(_with_room), None) or _new_scratch(name)
+    with _lock, _needing_room(name, 0):
+        scratch = next(iter(_with_room), None) or Bytes.temporary()
         _with_room.discard(scratch)
-    offset, count, checksum = scratch.size, 0, 0
+    offset, size, count, checksum = scratch.size(), 0, 0, 0
     while block is not None and np.can_cast(block.dtype, dtype):
         step = max(1, _SLAB * len(block) // max(block.nbytes, 1))
         for row in range(0, len(block), step):
             slab = np.ascontiguousarray(block[row : row + step], dtype)
-            checksum = zlib.crc32(slab.reshape(-1).view(np.uint8).data, checksum)
             try:
-                scratch.append(slab)
-            except OSError as error:
-                size = scratch.size - offset
-                os.ftruncate(scratch.descriptor, offset)
-                raise _no_space(name, error, size) from error
+                with _needing_room(name, size):
+                    scratch.write(offset + size, slab)
+            except StreamPCAError:
+                scratch.stream.truncate(offset)  # earlier spools may keep the file alive
+                raise
+            size, checksum = size + slab.nbytes, crc32(slab, checksum)
         count += len(block)
         block = next(rest, None)
     axes = Axes((count, *feature_shape), feature_names=feature_names)
@@ -121,7 +86,7 @@ def spool(
     if block is not None:
         earlier = _reread(spooled, np.result_type(dtype, block.dtype))
         return spool(chain(earlier, [block], rest), name, feature_names)
-    if scratch.size < _SHARED_UP_TO:
+    if offset + size < _SHARED_UP_TO:
         with _lock:
             _with_room.add(scratch)
     return spooled
@@ -156,16 +121,13 @@ def _reread(spooled: Spooled, dtype: np.dtype) -> Iterator[np.ndarray]:
             yield block.astype(dtype).reshape(len(block), *spooled.axes.feature_shape)
 
 
-def _new_scratch(name: str) -> _Scratch:
+@contextmanager
+def _needing_room(name: str, written: int) -> Iterator[None]:
     try:
-        return _Scratch()
+        yield
     except OSError as error:
-        raise _no_space(name, error, 0) from error
-
-
-def _no_space(name: str, error: OSError, written: int) -> StreamPCAError:
-    return StreamPCAError(
-        f"Could not copy {name} to scratch space in {tempfile.tempdir or 'any folder'}: "
-        f"{error.strerror} after {size_text(written)}. "
-        "Set the environment variable TMPDIR to a folder with more room."
-    )
+        raise StreamPCAError(
+            f"Could not copy {name} to scratch space in {tempfile.tempdir or 'any folder'}: "
+            f"{error.strerror} after {size_text(written)}. "
+            "Set the environment variable TMPDIR to a folder with more room."
+        ) from error

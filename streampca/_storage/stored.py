@@ -14,7 +14,7 @@ from .conventions import cells, cf
 from .conventions.signals import navigation_axes, with_dims
 from .conventions.sparse import SparseGroup, check_parts, sparse_group
 from .reading import SampleAxes
-from .sample_axes import fold
+from .sample_axes import fold, single_value
 from .tree import Node, Tree, plain_attrs
 
 
@@ -26,7 +26,7 @@ def stored_matrix(tree: Tree, node: Node, sample_axes: SampleAxes | None) -> Mat
     assert node.dtype is not None
     block_dtype(node.dtype, name)
     if not node.shape:
-        raise InputError(f"{name} is a single value. PCA needs an array of samples.")
+        raise single_value(name)
     array, node = tree.array(node), with_dims(tree, node)
     if is_loom(tree) and (node.name == "matrix" or node.parent == "layers"):  # genes × cells
         array, genes = reverse(array), cells.column(tree, "row_attrs/Gene")

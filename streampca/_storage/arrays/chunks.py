@@ -1,6 +1,6 @@
 """Boxes from chunks that can only be decoded whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import product
 from math import prod
@@ -23,13 +23,8 @@ def fill_from_chunks(
 ) -> None:
     """`decode` fills a contiguous array of a chunk's full shape, at the edges too."""
     assert array.chunks
-    for index in product(*chunk_ranges(region, array.chunks)):
-        inside, outside = [], []
-        for at, length, side in zip(index, array.chunks, region, strict=True):
-            start, stop = max(side.start, at * length), min(side.stop, (at + 1) * length)
-            inside.append(slice(start - at * length, stop - at * length))
-            outside.append(slice(start - side.start, stop - side.start))
-        target = out[tuple(outside)]
+    for index, in_chunk, in_box in overlaps(region, array.chunks):
+        target = out[in_box]
         if target.shape == array.chunks and target.flags.c_contiguous:
             decode(index, target)
             continue
@@ -39,10 +34,21 @@ def fill_from_chunks(
         if kept.pop(array.role, None) != (array, index):
             decode(index, chunk)
         kept[array.role] = array, index
-        target[...] = chunk[tuple(inside)]
+        target[...] = chunk[in_chunk]
 
 
-def chunk_ranges(region: Region, chunks: Index) -> list[range]:
+def overlaps(region: Region, chunks: Index) -> Iterator[tuple[Index, Region, Region]]:
+    """The index of each chunk that a box meets, and their common part within each."""
+    for index in product(*_chunk_ranges(region, chunks)):
+        in_chunk, in_box = [], []
+        for at, length, side in zip(index, chunks, region, strict=True):
+            start, stop = max(side.start, at * length), min(side.stop, (at + 1) * length)
+            in_chunk.append(slice(start - at * length, stop - at * length))
+            in_box.append(slice(start - side.start, stop - side.start))
+        yield index, tuple(in_chunk), tuple(in_box)
+
+
+def _chunk_ranges(region: Region, chunks: Index) -> list[range]:
     return [
         range(side.start // length, -(-side.stop // length))
         for side, length in zip(region, chunks, strict=True)
@@ -71,7 +77,7 @@ def slabs(region: Region, chunks: Index, most: int) -> list[tuple[Region, Region
     """
     cuts = []
     for side, length, indices in reversed(
-        list(zip(region, chunks, chunk_ranges(region, chunks), strict=True))
+        list(zip(region, chunks, _chunk_ranges(region, chunks), strict=True))
     ):
         step = max(1, min(most, len(indices)))
         most //= step

@@ -8,12 +8,12 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar
 from uuid import UUID, uuid4
 
-import deflate
 import numpy as np
 
 from ..._axes import Axes, Region
 from ..._protocols import Matrix
 from ..._workspace import Workspace
+from ..checksums import crc32
 from ..files import changed, faults
 from .array import Array
 
@@ -28,13 +28,8 @@ class InMemory(Matrix):
     portable = False
 
     def __init__(self, flat: np.ndarray, name: str, axes: Axes, attrs: Mapping[str, Any]) -> None:
-        self.flat, self.name, self.axes, self.attrs, self.dtype = (
-            flat,
-            name,
-            axes,
-            attrs,
-            flat.dtype,
-        )
+        self.flat, self.dtype = flat, flat.dtype
+        self.name, self.axes, self.attrs = name, axes, attrs
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         block = self.flat[samples, features]
@@ -157,13 +152,8 @@ def shared_map(values: np.ndarray) -> tuple[np.memmap, mmap.mmap] | None:
 
 def checksum(values: Any) -> str:
     """Memory has no modification time, and a checksum runs at the speed of a copy."""
-    values, total = np.asarray(values), 0
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    contiguous: Any = ["readonly", "contig"]
-    pieces: Any = np.nditer(values, flags, contiguous, buffersize=2**16)
-    for piece in pieces:
-        total = deflate.crc32(piece, total)
-    return f"{values.shape}{total:08x}"
+    values = np.asarray(values)
+    return f"{values.shape}{crc32(values.T if values.flags.fnc else values):08x}"
 
 
 def sampled_stamp(array: Array) -> str:

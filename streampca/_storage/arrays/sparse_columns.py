@@ -1,13 +1,11 @@
 """Sparse storage that runs feature by feature, sorted once into samples in a scratch file."""
 
-import os
 import tempfile
-import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -59,28 +57,18 @@ class SparseColumns(SparseRows):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Scratch(Array):
-    """A vector in a file that has no name, and so is gone however the process ends."""
+    """A vector in a temporary file."""
 
-    stream: IO[bytes]
+    stored: Bytes
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
-        Bytes(self.stream, self.name).read(region[0].start * self.dtype.itemsize, out)
+        self.stored.read(region[0].start * self.dtype.itemsize, out)
 
     def write(self, start: int, values: np.ndarray) -> None:
-        rest, at = values.astype(self.dtype).view(np.uint8), start * self.dtype.itemsize
-        while rest.size:
-            count = os.pwrite(self.stream.fileno(), rest.data, at)
-            rest, at = rest[count:], at + count
+        self.stored.write(start * self.dtype.itemsize, values.astype(self.dtype, copy=False))
 
     def scratch(self, size: int) -> int:
         return 0
-
-
-def _scratch(count: int, dtype: Any) -> _Scratch:
-    stream = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-    vector = _Scratch(name="a scratch file", shape=(count,), dtype=np.dtype(dtype), stream=stream)
-    weakref.finalize(vector, stream.close)
-    return vector
 
 
 def _sample_offsets(columns: Lines) -> np.ndarray:
@@ -105,8 +93,11 @@ def _sorted_rows(columns: Lines, offsets: Once[np.ndarray]) -> Lines:
 def _sort(columns: Lines, offsets: np.ndarray) -> Lines:
     """Deal the values into buckets of neighbouring samples, then order each bucket in place."""
     total = int(offsets[-1])
-    index = np.int32 if max(columns.count, columns.width) < 2**31 else np.int64
-    vectors = [_scratch(total, dtype) for dtype in (columns.dtype, index, index)]
+    index = np.dtype(np.int32 if max(columns.count, columns.width) < 2**31 else np.int64)
+    vectors = [
+        _Scratch(name=columns.name, shape=(total,), dtype=dtype, stored=Bytes.temporary())
+        for dtype in (columns.dtype, index, index)
+    ]
     edges = np.union1d(np.searchsorted(offsets, np.arange(0, total, PIECE)), [0, columns.width])
     filled = offsets[edges[:-1]]
     with Workspace() as workspace:

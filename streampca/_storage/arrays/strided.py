@@ -5,6 +5,8 @@ Not by mmap: the pages of a map count as resident memory, and a file that shrink
 
 import os
 import sys
+import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ import numpy as np
 
 from ..._axes import Region
 from ..._workspace import Workspace
-from ..files import changed, truncated
+from ..files import changed, truncated, write_at
 from .array import PAGE, Array
 
 _STAGE = 2**20
@@ -69,6 +71,13 @@ class Bytes:
     name: str
     local: bool = True
 
+    @staticmethod
+    def temporary() -> "Bytes":
+        """A file that has no name, so it goes with its last user, however the process ends."""
+        file = Bytes(tempfile.TemporaryFile(buffering=0), "A scratch file")  # noqa: SIM115
+        weakref.finalize(file, file.stream.close)
+        return file
+
     def gather(
         self,
         offset: int,
@@ -114,6 +123,9 @@ class Bytes:
     def read(self, offset: int, out: np.ndarray) -> None:
         """Fill a contiguous array."""
         self._read(offset, out.reshape(-1).view(np.uint8).data)
+
+    def write(self, offset: int, values: np.ndarray) -> None:
+        write_at(self.stream.fileno(), values.ravel().view(np.uint8).data, offset)
 
     def _runs(self, offsets: Sequence[int], out: np.ndarray) -> None:
         """Fill a contiguous array from runs of one length.

@@ -14,6 +14,9 @@ from ..views import View
 
 LONGEST_COORDINATE = 2**20  # coordinates travel with the matrix, and must not grow with it
 
+# NetCDF-4 stores a dimension that has no variable as an array that holds nothing, with this name.
+UNLABELLED = "This is a netCDF dimension but not a netCDF variable."
+
 _POINTERS = (
     *("bounds", "climatology", "coordinates", "grid_mapping"),
     *("cell_measures", "ancillary_variables", "formula_terms"),
@@ -29,8 +32,7 @@ def is_netcdf(tree: Tree) -> bool:
 
 
 def is_dimension(node: Node) -> bool:
-    """NetCDF-4 stores a dimension that has no variable as an array that holds nothing."""
-    return node.text("NAME").startswith("This is a netCDF dimension but not")
+    return node.text("NAME").startswith(UNLABELLED)
 
 
 def data_variables(nodes: Sequence[Node], root: Node) -> list[Node]:
@@ -63,9 +65,7 @@ def coordinates(tree: Tree, node: Node) -> dict[str, Coordinate]:
             group = posixpath.dirname(group)
         if not stored or is_dimension(stored) or length > LONGEST_COORDINATE:
             continue
-        characters = (
-            stored.shape[1:2] if stored.dtype == "S1" else ()
-        )  # text, as a row for each label
+        characters = stored.shape[1:2] if stored.dtype == "S1" else ()  # a row for each label
         if stored.shape == (length, *characters):
             values = decoded(tree.values(stored))
             if values.dtype.kind in "biufU" and values.ndim == 1:

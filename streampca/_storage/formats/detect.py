@@ -15,7 +15,7 @@ from ..tree import Tree
 Opener = Callable[[File], AbstractContextManager[Tree]]
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _SUPPORTED = "HDF5, NetCDF, AnnData, Zarr, MATLAB, .npy, .npz, Parquet and CSV or TSV"
 _MATLAB_AGAIN = 'not a MATLAB file. In Octave, save it again with save("-v7", …)'
 _OTHERS = {
@@ -58,7 +58,7 @@ def detect(file: File) -> Opener | None:
             return _opener("matlab_hdf5" if head.startswith(b"MATLAB 7.3") else "hdf5")
         if head.startswith(b"PK") and zipfile.is_zipfile(stream):
             names = [PurePosixPath(name) for name in zipfile.ZipFile(stream).namelist()]
-            if any(name.name in _ZARR_METADATA for name in names):
+            if any(name.name in ZARR_METADATA for name in names):
                 if file.remote:
                     raise InputError(f"{file.name} is zipped Zarr, read from disk. Download it.")
                 return _opener("zarr")
@@ -110,11 +110,9 @@ def _is_hdf5(stream: IO[bytes]) -> bool:
 
 def _is_zarr(folder: File) -> bool:
     if folder.remote:
-        return any(
-            File.at(f"{folder.path.rstrip('/')}/{name}").is_file() for name in _ZARR_METADATA
-        )
-    if any(Path(folder.path, name).is_file() for name in _ZARR_METADATA):
+        return any(File.at(f"{folder.path.rstrip('/')}/{name}").is_file() for name in ZARR_METADATA)
+    if any(Path(folder.path, name).is_file() for name in ZARR_METADATA):
         return True
     # A root may have no metadata; a folder of stores, each named .zarr, is not one.
-    inner = (path for name in _ZARR_METADATA for path in Path(folder.path).glob(f"*/{name}"))
+    inner = (path for name in ZARR_METADATA for path in Path(folder.path).glob(f"*/{name}"))
     return any(path.parent.suffix != ".zarr" for path in inner)

@@ -19,10 +19,11 @@ from ..arrays.array import Array
 from ..arrays.chunks import chunk_count
 from ..files import File
 from ..tree import Node, Tree
+from .detect import ZARR_METADATA
 from .zarr_array import ZarrArray, open_array, open_store
 from .zarr_chunks import local_chunks
 
-_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+_METADATA = (*ZARR_METADATA, ".zattrs", ".zmetadata")
 
 
 class ZarrTree(Tree):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..._errors import StreamPCAError, size_text
-from .target import shown
+from ..files import shown
 
 
 @contextmanager

@@ -11,13 +11,14 @@ from typing import Any
 import h5py
 
 from ..._errors import StreamPCAError
+from ..files import write_at
 from .claim import try_lock
 from .faults import check_room, uninterrupted
 from .hdf5_array import allocate, link, offset
 from .hdf5_check import held, inspected, shared_handle
 from .overlay import Overlay, apply
 from .publish import publish
-from .raw import RawSink, reserve, spool, write_at
+from .raw import RawSink, reserve, spool
 from .target import Draft, Layout, is_vacant
 
 _PIECE = 4 * 2**20

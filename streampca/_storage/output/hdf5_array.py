@@ -9,12 +9,11 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..conventions.cf import UNLABELLED
 from . import anndata
 from .dimensions import Dimension, Naming, name_axes
 from .target import Layout, lineage
 
-# How NetCDF-4 marks a dimension scale that has no values.
-_UNLABELLED = "This is a netCDF dimension but not a netCDF variable."
 _DIMENSION_ID = "_Netcdf4Dimid"
 
 
@@ -85,7 +84,7 @@ def _dimensions(group: h5py.Group, orphans: Collection[str]) -> dict[str, Dimens
 
 
 def _labels(scale: h5py.Dataset) -> np.ndarray | None:
-    if (h5py.h5ds.get_scale_name(scale.id) or b"").startswith(_UNLABELLED.encode()):
+    if (h5py.h5ds.get_scale_name(scale.id) or b"").startswith(UNLABELLED.encode()):
         return None
     return scale.asstr(errors="replace")[:] if h5py.check_string_dtype(scale.dtype) else scale[:]
 
@@ -95,7 +94,7 @@ def _make_scale(group: h5py.Group, naming: Naming) -> None:
         del group[naming.name]
     if naming.coordinate is None:
         scale = group.create_dataset(naming.name, (naming.length,), ">f4")
-        scale.make_scale(f"{_UNLABELLED}{naming.length:10d}")
+        scale.make_scale(f"{UNLABELLED}{naming.length:10d}")
     else:
         values = naming.coordinate.values
         if values.dtype.kind in "UT":

@@ -8,22 +8,14 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from ..._errors import InputError
-from .publish import check_is_file, publish
+from .publish import check_plain_file, publish
 from .raw import RawSink, reserve
-from .target import Draft, Layout, Places, foreign, is_input, is_same_file, is_vacant, taken
+from .target import Draft, Layout, Places
 
 
 def check(path: Path, overwrite: bool, places: Places) -> None:
-    if is_vacant(path):
-        return
-    check_is_file(path)
-    if any(is_same_file(path, place) for place, _ in places):
-        raise is_input(path)
-    with path.open("rb") as file:
-        if file.read(len(npy_format.MAGIC_PREFIX)) != npy_format.MAGIC_PREFIX:
-            raise foreign(path, "not a NumPy file")
-    if not overwrite:
-        raise taken(path)
+    magic = npy_format.MAGIC_PREFIX
+    check_plain_file(path, overwrite, places, "a NumPy file", lambda head: head.startswith(magic))
 
 
 def begin(path: Path, stage: Path, layouts: Mapping[str, Layout]) -> Draft:

@@ -9,7 +9,7 @@ import io
 import os
 from typing import Any
 
-from .raw import write_at
+from ..files import write_at
 
 
 class Overlay(io.RawIOBase):

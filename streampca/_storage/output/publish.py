@@ -2,16 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import h5py
 
 from ..._errors import InputError
+from ..files import shown
 from .claim import claimed, new_token
 from .faults import uninterrupted, writing
-from .target import PathLike, foreign, is_vacant, resolve, shown, taken
+from .target import PathLike, Places, foreign, is_input, is_same_file, is_vacant, resolve, taken
 
 
 def publish(draft: Path, path: Path, stage: Path) -> None:
@@ -43,6 +44,22 @@ def check_writable(path: Path) -> None:
 def check_is_file(path: Path) -> None:
     if not path.is_file():
         raise foreign(path, "a folder of other things" if path.is_dir() else "not a regular file")
+
+
+def check_plain_file(
+    path: Path, overwrite: bool, places: Places, kind: str, is_kind: Callable[[bytes], bool]
+) -> None:
+    """An output that is a whole file replaces only one whose first bytes are of its kind."""
+    if is_vacant(path):
+        return
+    check_is_file(path)
+    if any(is_same_file(path, place) for place, _ in places):
+        raise is_input(path)
+    with path.open("rb") as file:
+        if not is_kind(file.read(1024)):
+            raise foreign(path, f"not {kind}")
+    if not overwrite:
+        raise taken(path)
 
 
 def local(path: PathLike) -> Path:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._axes import Axes, Region
 from ..._workspace import Workspace
+from ..files import write_at
 from .claim import new_token
 from .faults import check_room, writing
 from .target import Layout
@@ -64,13 +65,6 @@ def _run_starts(shape: tuple[int, ...], region: Region) -> list[int]:
     for axis, side in enumerate(region[:cut]):
         starts = np.add.outer(starts, np.arange(side.start, side.stop) * prod(shape[axis + 1 :]))
     return starts.ravel().tolist()
-
-
-def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
-    rest = memoryview(data).cast("B")
-    while rest:
-        count = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[count:], offset + count
 
 
 def reserve(file: Path, size: int, path: Path) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..._errors import InputError, StreamPCAError
-from ..files import File
+from ..files import File, shown
 from . import record_hdf5, record_zarr
 from .claim import claimed
 from .publish import check_writable, publish
 from .record_format import CONTENTS, KIND, Record, listed_arrays
-from .target import PathLike, foreign, is_vacant, resolve, shown, taken
+from .target import PathLike, foreign, is_vacant, resolve, taken
 from .zarr_folder import Folder, is_zarr, storing
 
 _UNFINISHED = "unfinished"  # the kind of a store while it is uploaded

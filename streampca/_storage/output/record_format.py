@@ -1,7 +1,7 @@
 """What a record is in any container, and the limits on one that comes from elsewhere."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,6 @@ CONTENTS = "streampca_arrays"  # so that arrays which are added to the file late
 MOST_ARRAYS = 256
 MOST_ATTRS = 256
 MOST_TEXT = 16 * 2**20  # bytes in one attribute or metadata file
-
-_PIECE = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,3 @@ def check_stored(name: str, declared: int, stored: int) -> None:
             f"{name} declares {declared:,} bytes but stores {stored:,}; "
             "its arrays must be whole and uncompressed"
         )
-
-
-def pieces(array: np.ndarray) -> Iterator[memoryview]:
-    """An array's bytes in C order, with no copy of the whole whatever its strides."""
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    size = max(_PIECE // array.itemsize, 1)
-    for piece in np.nditer(array, flags, order="C", buffersize=size):
-        yield np.ascontiguousarray(piece).view(np.uint8).data

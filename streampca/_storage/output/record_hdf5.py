@@ -5,7 +5,6 @@ checksums: the format of version 1.10, and strings of fixed length, which avoid 
 """
 
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
@@ -15,26 +14,22 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from ..checksums import PIECE, crc32, pieces
+from ..files import write_at
 from .faults import uninterrupted
 from .hdf5_array import allocate, offset
 from .overlay import Overlay, apply
-from .raw import reserve, write_at
-from .record_format import (
-    MOST_ATTRS,
-    MOST_TEXT,
-    Record,
-    check_stored,
-    pieces,
-)
+from .raw import reserve
+from .record_format import MOST_ATTRS, MOST_TEXT, Record, check_stored
 from .target import lineage
 
 _CHECKSUM = "crc32"
-_PIECES_IN_FLUSH = 8  # Ctrl-C cannot cut a flush short, so none is long
+_PIECES_IN_FLUSH = 2**26 // PIECE  # Ctrl-C cannot cut a flush short, so none is long
 
 
 def write(draft: Path, record: Record, path: Path) -> None:
     arrays = {name: _encoded(array) for name, array in record.arrays.items()}
-    checksums = {name: _crc32(array) for name, array in arrays.items()}
+    checksums = {name: crc32(array) for name, array in arrays.items()}
     overlay, offsets = Overlay(), {}
     with uninterrupted(), h5py.File(overlay, "w", libver=("v110", "v110")) as file:
         for key, value in record.attrs.items():
@@ -106,7 +101,7 @@ class Reader:
         check_stored(name, size, min(dataset.id.get_storage_size(), self._unread))
         self._unread -= size
         array = dataset[...]
-        if _CHECKSUM in dataset.attrs and dataset.attrs[_CHECKSUM] != _crc32(array):
+        if _CHECKSUM in dataset.attrs and dataset.attrs[_CHECKSUM] != crc32(array):
             raise ValueError(f"{name} does not match its checksum")
         if array.dtype.kind == "S":
             return np.asarray(np.strings.decode(array, "utf-8"), str)
@@ -124,10 +119,3 @@ def _encoded(array: np.ndarray) -> np.ndarray:
         return array
     text = np.asarray(np.strings.encode(array, "utf-8", "backslashreplace"), bytes)
     return text.astype(h5py.string_dtype("utf-8", max(text.itemsize, 1)))
-
-
-def _crc32(array: np.ndarray) -> int:
-    checksum = 0
-    for piece in pieces(array):
-        checksum = zlib.crc32(piece, checksum)
-    return checksum

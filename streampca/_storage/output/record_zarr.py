@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.chunks import overlaps
 from .record_format import MOST_ATTRS, MOST_TEXT, Record, check_stored
 from .zarr_array import CHUNK_BYTES, box
 from .zarr_folder import Folder
@@ -35,7 +36,7 @@ def write(draft: Path, record: Record) -> None:
             attributes={"shape": list(array.shape)},  # a damaged digit could be a valid shape
             config={"write_empty_chunks": True},
         )
-        for region in _regions(array.shape, chunks):
+        for _, _, region in overlaps(tuple(slice(0, length) for length in array.shape), chunks):
             stored[region] = array[region]
     attrs = {key: np.array(it).item() for key, it in record.attrs.items()}
     root.update_attributes(attrs | {_CHECKSUM: {key: _crc32(it) for key, it in attrs.items()}})
@@ -101,14 +102,6 @@ class Reader:
         strings = values.ravel().tolist()
         check_stored(name, len(strings) * max(map(len, strings), default=0), stored * _MOST_PADDING)
         return np.array(strings, str).reshape(array.shape)
-
-
-def _regions(shape: tuple[int, ...], chunks: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
-    grid = [-(-length // side) for length, side in zip(shape, chunks, strict=True)]
-    for index in np.ndindex(*grid):
-        yield tuple(
-            slice(at * side, (at + 1) * side) for at, side in zip(index, chunks, strict=True)
-        )
 
 
 def _crc32(value: Any) -> int:

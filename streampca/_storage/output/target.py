@@ -1,7 +1,6 @@
 """Where an output goes, what it looks like, and the words for refusing it."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -13,6 +12,7 @@ import numpy as np
 from ..._axes import Axes
 from ..._errors import InputError
 from ..._protocols import Sink
+from ..files import File, shown
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Places: TypeAlias = Sequence[tuple[str, str]]
@@ -56,13 +56,8 @@ class Draft(NamedTuple):
 
 def resolve(path: PathLike) -> Path | str:
     """A local path with its links followed, or a URL."""
-    text = os.fspath(path).removeprefix("file://")
-    return text.rstrip("/") if "://" in text else Path(text).expanduser().resolve()
-
-
-def shown(text: object) -> str:
-    """Text for a message, without the passwords and signatures that its URLs may hold."""
-    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://\S*@", "://", str(text)))
+    file = File.at(path)
+    return file.path.rstrip("/") if file.remote else Path(file.path).resolve()
 
 
 def dataset_name(dataset: str) -> str:

@@ -10,19 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from ..._axes import Axes
-from .publish import check_is_file, publish, replacing
+from .publish import check_plain_file, publish, replacing
 from .raw import spool
-from .target import (
-    Draft,
-    Layout,
-    PathLike,
-    Places,
-    foreign,
-    is_input,
-    is_same_file,
-    is_vacant,
-    taken,
-)
+from .target import Draft, Layout, PathLike, Places
 
 _CELLS_AT_ONCE = 20_000
 # What a spreadsheet would run, in ASCII or full width. A signed number is harmless.
@@ -30,17 +20,11 @@ _FORMULA = re.compile(r"(?![+-][0-9.]+\Z)([\t\r\n]|\s*[=+\-@＝＋－＠])")
 
 
 def check(path: Path, overwrite: bool, places: Places) -> None:
-    if is_vacant(path):
-        return
-    check_is_file(path)
-    if any(is_same_file(path, place) for place, _ in places):
-        raise is_input(path)
-    with path.open("rb") as file:
-        head = file.read(1024)
-    if b"\0" in head and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise foreign(path, "not a text file")
-    if not overwrite:
-        raise taken(path)
+    check_plain_file(path, overwrite, places, "a text file", _is_text)
+
+
+def _is_text(head: bytes) -> bool:
+    return b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 def begin(path: Path, stage: Path, layouts: Mapping[str, Layout]) -> Draft:

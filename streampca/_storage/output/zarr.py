@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from hashlib import sha256
-from math import prod
 from pathlib import Path
 
 from ..._errors import InputError, StreamPCAError
+from ..arrays.chunks import chunk_count
+from ..files import shown
 from . import zarr_publish
 from .claim import SUFFIX, claimed, clear, new_token
-from .target import Draft, Layout, shown
+from .target import Draft, Layout
 from .zarr_array import ZarrSink, chunking
 from .zarr_check import CHUNK_KEY
 from .zarr_folder import Folder
@@ -103,8 +104,7 @@ def _chunks(folder: Folder, layout: Layout, store: Folder) -> list[str]:
             keys.append(key)
         else:  # half a chunk, from a writer that was killed
             folder.fs.rm_file(folder.path(key))
-    sides = zip(layout.axes.shape, chunking(layout)[0], strict=True)
-    wanted = prod(-(-length // side) for length, side in sides)
+    wanted = chunk_count(layout.axes.shape, chunking(layout)[0])
     if len(keys) != wanted:
         raise StreamPCAError(
             f"Only {len(keys):,} of the {wanted:,} chunks of {shown(store.place)} reached it. "

@@ -1,16 +1,15 @@
 """One Zarr array under way: its chunks, its metadata, and the sink that fills it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._axes import Axes, Region
+from ..._axes import Axes
 from ..._workspace import Workspace
+from ..arrays.chunks import overlaps
 from .target import Layout
 from .zarr_folder import Folder, storing
 
@@ -43,7 +42,7 @@ class ZarrSink:
         samples, features = slice(start, start + len(block)), slice(0, block.shape[1])
         with storing(self.store):
             for region, view in self.axes.regions(samples, block, features):
-                for index, in_chunk, in_view in _overlaps(region, self.chunks):
+                for index, in_chunk, in_view in overlaps(region, self.chunks):
                     digits = list(map(str, index))
                     key = "/".join(["c", *digits]) if self.zarr_format == 3 else ".".join(digits)
                     if view[in_view].shape != self.chunks:
@@ -53,22 +52,6 @@ class ZarrSink:
                             codec.decode(earlier, chunk)
                     chunk[in_chunk] = view[in_view]
                     self.folder.write(key, codec.encode(chunk))
-
-
-def _overlaps(
-    region: Region, chunks: tuple[int, ...]
-) -> Iterator[tuple[tuple[int, ...], Region, Region]]:
-    """The index of each chunk that a box meets, and their common part within each."""
-
-    def along(side: slice, length: int) -> Iterator[tuple[int, slice, slice]]:
-        for edge in range(side.start - side.start % length, side.stop, length):
-            low, high = max(edge, side.start), min(edge + length, side.stop)
-            in_box = slice(low - side.start, high - side.start)
-            yield edge // length, slice(low - edge, high - edge), in_box
-
-    for parts in product(*map(along, region, chunks)):
-        index, in_chunk, in_box = zip(*parts, strict=True)
-        yield index, in_chunk, in_box
 
 
 def _level(dtype: np.dtype) -> int:

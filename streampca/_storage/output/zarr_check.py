@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..._errors import InputError
+from ..files import shown
+from ..formats.detect import ZARR_METADATA
 from . import anndata
 from .record_format import listed_arrays
-from .target import Places, foreign, is_input, is_vacant, lineage, resolve, shown, taken
-from .zarr_folder import METADATA, Folder
+from .target import Places, foreign, is_input, is_vacant, lineage, resolve, taken
+from .zarr_folder import Folder
 
 CHUNK_KEY = re.compile(r"c(/\d+)*|\d+(\.\d+)*")
 
@@ -20,7 +22,7 @@ def check(
     inputs = [Folder(resolve(place)) / dataset.strip("/") for place, dataset in places]
     read = {_identity(folder) for folder in inputs}
     for name, shape in shapes.items():
-        if set(name.split("/")) & {*METADATA, ".zattrs", ".zmetadata"}:
+        if set(name.split("/")) & {*ZARR_METADATA, ".zattrs", ".zmetadata"}:
             raise InputError(f"Zarr keeps the name {name} for itself. Use another `out_dataset=`.")
         for group in ("", *lineage(name)):
             folder = store / group

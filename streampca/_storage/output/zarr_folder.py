@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._errors import InputError, StreamPCAError, require
+from ..._errors import InputError, StreamPCAError
+from ..files import file_system, shown
+from ..formats.detect import ZARR_METADATA
 from .claim import new_token
 from .faults import writing
-from .target import shown
-
-METADATA = ("zarr.json", ".zgroup", ".zarray")
 
 
 def is_zarr(place: Path | str) -> bool:
@@ -23,7 +22,7 @@ def is_zarr(place: Path | str) -> bool:
 
 
 def has_metadata(path: Path) -> bool:
-    return any((path / name).is_file() for name in METADATA)
+    return any((path / name).is_file() for name in ZARR_METADATA)
 
 
 @contextmanager
@@ -59,16 +58,9 @@ class Folder:
         return self._opened()[0]
 
     def _opened(self) -> tuple[Any, str]:
-        import fsspec
-
-        if isinstance(self.place, Path):
-            return fsspec.filesystem("file"), str(self.place)
-        if self.place.startswith("s3://"):
-            require("s3fs", "s3", "An s3:// address")
-        try:
-            return fsspec.url_to_fs(self.place, use_listings_cache=False)
-        except (ImportError, ValueError) as error:
-            raise InputError(f"Cannot use {shown(self.place)}: {shown(error)}") from None
+        if isinstance(self.place, str):
+            return file_system(self.place)
+        return file_system("file://")[0], str(self.place)  # a path may hold "::"
 
     def path(self, key: str = "") -> str:
         return posixpath.join(self._opened()[1], key).rstrip("/")
@@ -108,8 +100,8 @@ class Folder:
     def remove(self) -> None:
         """Delete the objects below a URL, metadata first so that no part passes for the whole."""
         keys = list(self.files())
-        first = [key for key in keys if key in METADATA]
-        for batch in (first, [key for key in keys if key not in METADATA]):
+        first = [key for key in keys if key in ZARR_METADATA]
+        for batch in (first, [key for key in keys if key not in ZARR_METADATA]):
             if batch:
                 self.fs.rm([self.path(key) for key in batch])
 

@@ -3,11 +3,12 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from ..formats.detect import ZARR_METADATA
 from .claim import new_token
 from .faults import uninterrupted
 from .publish import publish
 from .target import is_vacant
-from .zarr_folder import METADATA, Folder
+from .zarr_folder import Folder
 from .zarr_nodes import Files, consolidated
 
 _COPIES_AT_ONCE = 64
@@ -49,7 +50,7 @@ def copy(
     """Object storage cannot rename: the server copies the chunks, and the metadata comes last."""
 
     def put(folder: Folder, files: Files) -> None:
-        for key in sorted(files, key=METADATA.__contains__):
+        for key in sorted(files, key=ZARR_METADATA.__contains__):
             folder.write(key, files[key])
 
     for name, files in groups.items():

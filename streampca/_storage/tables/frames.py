@@ -1,6 +1,5 @@
 """A pandas frame, read block by block through its own methods."""
 
-import sys
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
@@ -12,6 +11,7 @@ from ..._axes import Axes
 from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._workspace import Workspace
+from ..objects import is_instance
 from ..reading import Reading
 from .choice import JUDGED_ROWS, Choice, Kind, choose, find, name_of, refuse_stray_text, stray_text
 
@@ -52,8 +52,7 @@ class Frame(Matrix):
 
 
 def is_frame(data: object) -> bool:
-    pandas = sys.modules.get("pandas")  # no frame exists unless pandas is loaded
-    return pandas is not None and isinstance(data, pandas.DataFrame)
+    return is_instance(data, "pandas", "DataFrame")
 
 
 def open_frame(frame: Any, reading: Reading) -> Matrix:

@@ -19,7 +19,7 @@ _HEAD = 1 << 18  # characters
 @dataclass(frozen=True)
 class Layout:
     file: File
-    encoding: str | None
+    encoding: str
     delimiter: str
     start: int  # the line of the first sample
     row_names: int  # how many cells come before the columns
@@ -58,9 +58,9 @@ class Layout:
 
 
 def find_layout(file: File, reading: Reading) -> Layout:
-    name, said = file.name, _header_line(reading)
+    name, said, encoding = file.name, _header_line(reading), _encoding(reading)
     first = max(said or 0, 1)
-    with lines_of(file, _encoding(reading), first) as rest:
+    with lines_of(file, encoding, first) as rest:
         lines = take(rest, _HEAD, fewest=8, most=JUDGED_ROWS)
         whole = next(rest, None) is None
     delimiter = find_delimiter(lines, reading.delimiter)
@@ -99,7 +99,7 @@ def find_layout(file: File, reading: Reading) -> Layout:
         doubts += (f"{name}: left out the unnamed first column as row names.",)
     columns = tuple(names or [""] * width)[row_names:]
     return Layout(
-        file, reading.encoding, delimiter, top.start, row_names, columns, bool(names), head, doubts
+        file, encoding, delimiter, top.start, row_names, columns, bool(names), head, doubts
     )
 
 
@@ -112,11 +112,12 @@ def _header_line(reading: Reading) -> int | None:
     return None if reading.header is None else int(reading.header)
 
 
-def _encoding(reading: Reading) -> str | None:
+def _encoding(reading: Reading) -> str:
     try:
-        return reading.encoding and codecs.lookup(reading.encoding).name
+        name = codecs.lookup(reading.encoding or "utf-8").name
     except LookupError as error:
         raise InputError(f'`encoding="{reading.encoding}"` names no known encoding.') from error
+    return "utf-8-sig" if name == "utf-8" else name  # the same, with or without Excel's mark
 
 
 def _commented_header(above: list[str], delimiter: str, width: int) -> Record | None:

@@ -24,16 +24,17 @@ class Record(NamedTuple):
 
 
 @contextmanager
-def lines_of(file: File, encoding: str | None, first: int) -> Iterator[Iterator[str]]:
+def lines_of(file: File, encoding: str, first: int) -> Iterator[Iterator[str]]:
     """The lines from number `first` on, counted from 1."""
     with faults(file.name), unpacked(file) as stream:
-        lines = _bounded(io.TextIOWrapper(stream, encoding or "utf-8"), file.name)
+        lines = _bounded(io.TextIOWrapper(stream, encoding), file.name)
         try:
             yield islice(lines, first - 1, None)
         except UnicodeError as error:
             raise InputError(
-                f"{file.name} is not {encoding or 'UTF-8'} text. Say how it was saved, as in "
-                '`encoding="cp1252"` (Windows) or `encoding="utf-16"` (Excel\'s "Unicode text").'
+                f"{file.name} is not {encoding.removesuffix('-sig').upper()} text. "
+                'Say how it was saved, as in `encoding="cp1252"` (Windows) or '
+                '`encoding="utf-16"` (Excel\'s "Unicode text").'
             ) from error
 
 
@@ -41,7 +42,7 @@ def _bounded(text: io.TextIOWrapper, name: str) -> Iterator[str]:
     while line := text.readline(LONGEST_LINE):
         if len(line) == LONGEST_LINE:
             raise InputError(f"{name} has a line over {size_text(LONGEST_LINE)}: it is no table.")
-        yield line.removeprefix("\ufeff")
+        yield line
 
 
 def take(lines: Iterator[str], size: int, fewest: int, most: int) -> list[str]:
