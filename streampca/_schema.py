@@ -11,7 +11,8 @@ from ._errors import InputError
 from ._fields import Fields
 from ._protocols import Matrix
 from ._source import Source, as_matrix
-from ._storage.reading import Reading
+from ._storage.opening import selection
+from ._storage.reading import Fitted, Reading
 from ._storage.views import Selected
 
 
@@ -25,9 +26,7 @@ class Schema:
 
     @staticmethod
     def of(matrix: Matrix) -> "Schema":
-        axes, columns = matrix.axes, None
-        if isinstance(matrix, Selected):
-            axes, columns = matrix.matrix.axes, np.asarray(matrix.indices)
+        axes, columns = selection(matrix) or (matrix.axes, None)
         shape = tuple(0 if axis in axes.sample_axes else n for axis, n in enumerate(axes.shape))
         coords = _coords(axes, axes.feature_axes)
         return Schema(
@@ -61,6 +60,8 @@ class Schema:
 
     def open(self, data: Any, reading: Reading) -> Matrix:
         """Open data as the fitted data was opened, and check that it has the same features."""
+        fitted = Fitted(self.feature_names, self.columns, self.stored.flat_shape[1])
+        reading = replace(reading, fitted=fitted)
         matrix = as_matrix(data, reading)
         if reading.sample_axes is None and not isinstance(data, Source):
             axes = self._sample_axes_in(matrix.axes)
@@ -69,7 +70,7 @@ class Schema:
         names = matrix.axes.feature_names
         if self.feature_names and names and names != self.feature_names:
             return Selected(matrix, self._positions_in(matrix.name, names))
-        picked = isinstance(matrix, Selected) or (names and self.feature_names)
+        picked = selection(matrix) or (names and self.feature_names)
         if self.columns is not None and not picked and matrix.shape[1] == self.stored.flat_shape[1]:
             return Selected(matrix, self.columns)
         self._check_features(matrix)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._axes import Axes
 from .._errors import InputError
 from .._protocols import FEATURES, SAMPLES, Matrix
 from . import tables
@@ -19,6 +20,7 @@ from .formats.detect import detect, unknown
 from .objects import is_instance, object_matrix
 from .reading import TEXT_OPTIONS, Columns, Reading
 from .stored import stored_matrix
+from .tables.choice import Picked
 from .tree import Tree
 from .views import Joined, Selected, View
 
@@ -48,6 +50,16 @@ def open_matrix(data: Any, reading: Reading) -> Matrix:
         pairs = zip(parts, are_tables, strict=True)
         return _join([part if done else _select(part, reading.columns) for part, done in pairs])
     return _select(_join(parts), reading.columns)
+
+
+def selection(matrix: Matrix) -> tuple[Axes, np.ndarray] | None:
+    """The axes before `columns` applied and the features that it kept, unless names tell that."""
+    if isinstance(matrix, Selected):
+        return matrix.matrix.axes, matrix.indices
+    first = matrix.parts[0] if isinstance(matrix, Joined) else matrix
+    if isinstance(first, Opened) and isinstance(table := first.matrix, Picked):
+        return Axes((matrix.shape[SAMPLES], table.count)), table.positions
+    return None
 
 
 def open_beside(matrix: Matrix, name: str) -> Matrix:

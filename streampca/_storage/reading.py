@@ -16,9 +16,18 @@ Columns: TypeAlias = (
 TEXT_OPTIONS = ("delimiter", "decimal", "header", "encoding")
 
 
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The features of a model: their names, or their positions among `count`, where it has them."""
+
+    names: tuple[str, ...] | None
+    positions: np.ndarray | None
+    count: int
+
+
 @dataclass(frozen=True)
 class Reading:
-    """None means unsaid. The last four are for text tables."""
+    """None means unsaid. `delimiter` and the three after it are for text tables."""
 
     dataset: str | None = None
     sample_axes: SampleAxes | None = None
@@ -27,6 +36,8 @@ class Reading:
     decimal: str | None = None
     header: int | None = None
     encoding: str | None = None
+    fitted: Fitted | None = None
+    """Stands in for `columns` in a table that has them, so that its others are never judged."""
 
     def refuse(self, options: Sequence[str], reason: str) -> None:
         """Raise if one of `options` was given, so that none is ever ignored."""

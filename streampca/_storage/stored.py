@@ -11,7 +11,7 @@ from .._protocols import Matrix
 from .arrays.array import Folded, block_dtype, reverse
 from .choosing import is_loom
 from .conventions import cells, cf
-from .conventions.signals import navigation_axes, with_dims
+from .conventions.signals import calibration, navigation_axes, with_dims
 from .conventions.sparse import SparseGroup, check_parts, sparse_group
 from .reading import SampleAxes
 from .sample_axes import fold, single_value
@@ -32,7 +32,8 @@ def stored_matrix(tree: Tree, node: Node, sample_axes: SampleAxes | None) -> Mat
         array, genes = reverse(array), cells.column(tree, "row_attrs/Gene")
     else:
         genes = cells.gene_names(tree, node)
-    axes = fold(name, array.shape, sample_axes, node.dims, cf.coordinates(tree, node))
+    coords = calibration(tree, node) or cf.coordinates(tree, node)
+    axes = fold(name, array.shape, sample_axes, node.dims, coords)
     matrix = Folded(array, _named(axes, genes), plain_attrs(node.attrs))
     if sample_axes is None and (scanned := navigation_axes(tree, node)) not in ((), (0,)):
         matrix.doubts += (

@@ -2,6 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -133,9 +134,7 @@ class Joined(Matrix):
             for key, value in parts[0].attrs.items()
             if all(repr(part.attrs.get(key)) == repr(value) for part in parts)
         }
-        doubts = list(dict.fromkeys(doubt for part in parts for doubt in part.doubts))
-        more = [f"There are {len(doubts) - 5:,} more such doubts about {self.name}."]
-        self.doubts = tuple(doubts[:5] + more if doubts[6:] else doubts)
+        self.doubts = _joined_doubts(parts, self.name)
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         shape = samples.stop - samples.start, features.stop - features.start
@@ -191,6 +190,20 @@ class Joined(Matrix):
             place = slice(start - samples.start, stop - samples.start)
             yield self.parts[at], slice(start - first, stop - first), place
             start = stop
+
+
+def _joined_doubts(parts: Sequence[Matrix], name: str) -> tuple[str, ...]:
+    """Doubts that differ only in the name of their file are said once."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for part in parts:
+        for doubt in part.doubts:
+            alike[doubt.replace(part.name, "").split(": ", 1)[-1]].append(doubt)
+    doubts = [
+        f"{first} The same holds for {len(others):,} more of the files." if others else first
+        for first, *others in map(dict.fromkeys, alike.values())
+    ]
+    more = f"There are {len(doubts) - 5:,} more such doubts about {name}."
+    return (*doubts[:5], more) if doubts[6:] else tuple(doubts)
 
 
 def _depth(inner: Sequence[Matrix]) -> int:

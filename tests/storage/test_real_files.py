@@ -66,6 +66,9 @@ def test_a_spectrum_image_says_which_axes_it_scanned(real):
     assert "`sample_axes=(0, 1)`" in open_matrix(path, Reading()).doubts[0]
     matrix = open_matrix(path, Reading(sample_axes="y,x"))
     assert not matrix.doubts
+    energy, y, x = (matrix.axes.coords[name] for name in ("Energy loss", "y", "x"))
+    assert (energy.values[:2].tolist(), energy.attrs) == ([700, 708], {"units": "eV"})
+    assert (y.attrs, x.attrs) == ({"units": "nm", "positive": "down"}, {"units": "nm"})
     with h5py.File(path) as file:
         check_matrix(matrix, file["Experiments/EELS Spectrum Image/data"][...].reshape(2000, 162))
 

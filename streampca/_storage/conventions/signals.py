@@ -4,7 +4,13 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from ..._axes import Coordinate
 from ..tree import Node, Tree, plain
+from .cf import LONGEST_COORDINATE
+
+_UNNAMED = ("", ".", "_None_", "<undefined>")
 
 
 def signals(tree: Tree, arrays: Sequence[Node]) -> list[str]:
@@ -43,8 +49,7 @@ def with_dims(tree: Tree, node: Node) -> Node:
         names = axes.replace(",", ":").split(":") if isinstance(axes, str) else axes or []
     if not names or len(names) != len(node.shape):
         return node
-    unnamed = ("", ".", "_None_", "<undefined>")
-    dims = (f"dim_{axis}" if name in unnamed else str(name) for axis, name in enumerate(names))
+    dims = (f"dim_{axis}" if name in _UNNAMED else str(name) for axis, name in enumerate(names))
     return replace(node, dims=tuple(dims))
 
 
@@ -52,6 +57,30 @@ def navigation_axes(tree: Tree, node: Node) -> tuple[int, ...]:
     """The axes that HyperSpy itself would take as samples."""
     axes = _hyperspy_axes(tree, node) if _is_hyperspy_signal(node) else []
     return tuple(at for at, axis in enumerate(axes) if plain(axis.attrs.get("navigate")))
+
+
+def calibration(tree: Tree, node: Node) -> dict[str, Coordinate]:
+    """The coordinates that HyperSpy's axes describe, by the names that `with_dims` gave them."""
+    axes = _hyperspy_axes(tree, node) if _is_hyperspy_signal(node) else []
+    scanned = len(navigation_axes(tree, node))
+    rows = {scanned - 2, len(axes) - 2 if len(axes) - scanned > 1 else -1}  # of its two images
+    found = {}
+    for at, (axis, dim, length) in enumerate(zip(axes, node.dims or (), node.shape, strict=False)):
+        if 0 < length <= LONGEST_COORDINATE and (values := _places(tree, axis, length)) is not None:
+            attrs = {} if axis.text("units") in _UNNAMED else {"units": axis.text("units")}
+            if at in rows:  # CF's word for it: the first row of an image is its top
+                attrs["positive"] = "up" if values[-1] < values[0] else "down"
+            found[dim] = Coordinate(values, attrs)
+    return found
+
+
+def _places(tree: Tree, axis: Node, length: int) -> np.ndarray | None:
+    offset, scale = plain(axis.attrs.get("offset")), plain(axis.attrs.get("scale"))
+    if isinstance(offset, int | float) and isinstance(scale, int | float):
+        return offset + scale * np.arange(length, dtype=float)
+    uneven = tree.member(axis.name, "axis")
+    is_numbers = uneven and uneven.dtype and uneven.dtype.kind in "iuf"
+    return tree.values(uneven) if uneven and is_numbers and uneven.shape == (length,) else None
 
 
 def _is_hyperspy_signal(node: Node) -> bool:

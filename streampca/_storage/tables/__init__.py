@@ -1,6 +1,7 @@
 """Tables, whose columns have names and types: text, Parquet, and pandas in memory or in HDF5."""
 
 import os
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -36,6 +37,8 @@ def is_table(data: object, dataset: str | None = None) -> bool:
 
 def open_table(data: Any, reading: Reading) -> Matrix:
     """The columns of numbers among those that `reading.columns` picks."""
+    if reading.sample_axes is not None:  # then the columns may be samples
+        reading = replace(reading, fitted=None)
     table = _upright(data, reading)
     sample_axes = fold(table.name, table.shape, reading.sample_axes).sample_axes
     if sample_axes == (0, 1):

@@ -1,5 +1,6 @@
 """Which columns of a table are features. Every table format makes the choice here."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -9,8 +10,10 @@ import numpy as np
 
 from ..._axes import Axes
 from ..._errors import InputError
+from ..._protocols import Matrix
 from ..columns import resolve_columns
-from ..reading import Columns
+from ..reading import Columns, Fitted, Reading
+from ..views import View
 from .cells import holds_numbers, is_number, is_text
 
 JUDGED_ROWS = 1000
@@ -25,6 +28,14 @@ class Kind:
     length: int | None = None
 
 
+class Picked(View):
+    """A table whose features have no names, and so are known by their `positions` in `count`."""
+
+    def __init__(self, table: Matrix, positions: np.ndarray, count: int) -> None:
+        super().__init__(table)
+        self.positions, self.count = positions, count
+
+
 @dataclass(frozen=True)
 class Choice:
     """The features: some columns of the table or, if `vector` is one, some of its entries."""
@@ -35,19 +46,30 @@ class Choice:
     doubts: tuple[str, ...]
     vector: int | None = None
     length: int = 0
+    among: int | None = None  # how many there were to pick from, if they were picked
 
     def axes(self, count: int) -> Axes:
         return Axes((count, len(self.indices)), feature_names=self.names)
+
+    def noted(self, table: Matrix) -> Matrix:
+        """The table, with what a model needs to pick the same features again."""
+        return Picked(table, self.indices, self.among) if self.among and not self.names else table
 
 
 def choose(
     table: str,
     names: Sequence[str],
     kind_of: Callable[[int], Kind | None],
-    columns: Columns | None,
+    reading: Reading,
     vector: str | None = None,
+    *,
+    named: bool = True,
 ) -> Choice:
-    """Apply `columns`, and only then ask what the columns hold; None means labels."""
+    """Apply `columns`, and only then ask what the columns hold; None means labels.
+
+    In a table that is not `named`, the names are only the positions as text.
+    """
+    columns = reading.columns
     if vector is not None:
         column = find(table, names, vector)
         kind = kind_of(column)
@@ -57,7 +79,10 @@ def choose(
                 "cannot name it. Pick plain columns with `columns=`."
             )
         entries = _resolved(columns, kind.length, None)
-        return Choice(entries, kind.dtype, None, (), column, kind.length)
+        among = None if columns is None else kind.length
+        return Choice(entries, kind.dtype, None, (), column, kind.length, among)
+    if columns is None and reading.fitted:
+        columns = _fitted_columns(reading.fitted, names, named)
     wanted = _resolved(columns, len(names), tuple(names)).tolist()
     kinds = {column: kind for column in wanted if (kind := kind_of(column))}
     vectors = {column: kind.length for column, kind in kinds.items() if kind.length}
@@ -83,9 +108,17 @@ def choose(
     return Choice(
         np.array(kept),
         np.result_type(*{kind.dtype for kind in kinds.values()}),
-        tuple(names[column] for column in kept),
+        tuple(names[column] for column in kept) if named else None,
         (notice,) if labels else (),
+        among=None if columns is None else len(names),
     )
+
+
+def _fitted_columns(fitted: Fitted, names: Sequence[str], named: bool) -> Columns | None:
+    if not named:
+        return fitted.positions if len(names) == fitted.count else None
+    ours, theirs = Counter(fitted.names or ()), Counter(names)
+    return fitted.names if all(ours[name] == theirs[name] == 1 for name in ours) else None
 
 
 def _resolved(columns: Columns | None, count: int, names: tuple[str, ...] | None) -> np.ndarray:

@@ -61,8 +61,8 @@ def open_frame(frame: Any, reading: Reading) -> Matrix:
     def kind_of(column: int) -> Kind | None:
         return _kind(frame.iloc[:, column], names[column])
 
-    choice = choose(_NAME, names, kind_of, reading.columns, reading.dataset)
-    return Frame(
+    choice = choose(_NAME, names, kind_of, reading, reading.dataset)
+    table = Frame(
         axes=choice.axes(len(frame)),
         dtype=choice.dtype,
         doubts=choice.doubts,
@@ -70,6 +70,7 @@ def open_frame(frame: Any, reading: Reading) -> Matrix:
         choice=choice,
         token=uuid4().hex,
     )
+    return choice.noted(table)
 
 
 def frame_column(frame: Any, name: str) -> np.ndarray:

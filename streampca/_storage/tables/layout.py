@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 
 from ..._errors import InputError
 from ..files import File
@@ -21,7 +22,7 @@ class Layout:
     file: File
     encoding: str
     delimiter: str
-    start: int  # the line of the first sample
+    start: int  # the first line that may be a sample
     row_names: int  # how many cells come before the columns
     names: tuple[str, ...]  # of the columns; "" where there is none
     named: bool  # whether the file has a header
@@ -50,11 +51,17 @@ class Layout:
             )
 
     def samples(self) -> Iterator[Record]:
+        """Rows of empty cells count unless they end the file, as spreadsheets' do."""
+        gaps = 0
         with lines_of(self.file, self.encoding, self.start) as lines:
             for row in records(lines, self.delimiter, self.name, self.start):
-                if not is_blank(row.cells):
-                    self.check_width(row)
-                    yield row
+                if is_blank(row.cells):
+                    gaps += len(row.cells) == self.width
+                    continue
+                self.check_width(row)
+                yield from repeat(Record(0, [""] * self.width, 0), gaps)
+                yield row
+                gaps = 0
 
 
 def find_layout(file: File, reading: Reading) -> Layout:
@@ -95,12 +102,14 @@ def find_layout(file: File, reading: Reading) -> Layout:
     row_names = 0
     while names and row_names < width - 1 and _is_unnamed(names[row_names]):
         row_names += 1
-    if row_names and reading.columns is None and any(cells[0].strip() for cells in full):
+    picked = reading.columns is not None or reading.fitted
+    if row_names and not picked and any(cells[0].strip() for cells in full):
         doubts += (f"{name}: left out the unnamed first column as row names.",)
     columns = tuple(names or [""] * width)[row_names:]
-    return Layout(
-        file, encoding, delimiter, top.start, row_names, columns, bool(names), head, doubts
-    )
+    # Empty rows straight below the header are samples too, but those below a title are not.
+    above = max((row.last_line for row in rows if row.line < top.start), default=said or 0)
+    start = top.start if above and not top.header else above + 1
+    return Layout(file, encoding, delimiter, start, row_names, columns, bool(names), head, doubts)
 
 
 def _header_line(reading: Reading) -> int | None:

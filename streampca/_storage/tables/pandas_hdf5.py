@@ -80,12 +80,12 @@ def open_stored_frame(file: File, reading: Reading) -> Matrix:
         name = f"{file.name}:/{key}"
         count, names, stored = frame_layout(root[key], name)
         labels = names or [str(column) for column in range(len(stored))]
-        choice = choose(name, labels, lambda column: stored[column].kind, reading.columns)
+        choice = choose(name, labels, lambda at: stored[at].kind, reading, named=bool(names))
         columns = tuple(stored[column] for column in choice.indices)
         compressed = any(filters(root[key]) for key in {column.dataset for column in columns})
-    return StoredFrame(
+    table = StoredFrame(
         name=name,
-        axes=Axes((count, len(columns)), feature_names=choice.names if names else None),
+        axes=choice.axes(count),
         dtype=choice.dtype,
         doubts=choice.doubts,
         places=((file.place, key),),
@@ -93,6 +93,7 @@ def open_stored_frame(file: File, reading: Reading) -> Matrix:
         file=file,
         columns=columns,
     )
+    return choice.noted(table)
 
 
 def stored_frame_candidates(file: File) -> list[tuple[str, tuple[int, ...], np.dtype]]:

@@ -132,7 +132,7 @@ def open_parquet(file: File, reading: Reading) -> Matrix:
     name = file.name
     with faults(name), _cursor(file) as cursor:
         reader, schema = cursor.reader, Schema(cursor.reader, name)
-        choice = choose(name, schema.names, schema.kind_of, reading.columns, reading.dataset)
+        choice = choose(name, schema.names, schema.kind_of, reading, reading.dataset)
         groups = [reader.metadata.row_group(g) for g in range(reader.num_row_groups)]
         sizes = [group.num_rows for group in groups]
         columns = choice.indices if choice.vector is None else [choice.vector]
@@ -140,7 +140,7 @@ def open_parquet(file: File, reading: Reading) -> Matrix:
         largest = max((group.total_byte_size for group in groups), default=0)
     edges = tuple(accumulate(sizes, initial=0))
     dataset = "" if choice.vector is None else fields[0]
-    return Parquet(
+    table = Parquet(
         name=f"{name}:{dataset}" if dataset else name,
         axes=choice.axes(edges[-1]),
         dtype=choice.dtype,
@@ -154,6 +154,7 @@ def open_parquet(file: File, reading: Reading) -> Matrix:
         group_size=largest,
         footer_size=reader.metadata.serialized_size,
     )
+    return choice.noted(table)
 
 
 def parquet_candidates(file: File) -> list[tuple[str, tuple[int, ...], np.dtype]]:

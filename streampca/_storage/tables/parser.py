@@ -4,7 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
-from itertools import chain, count
+from itertools import chain, count, repeat
 
 import numpy as np
 
@@ -34,7 +34,10 @@ class Parser:
         cells = ((row.line, row.cells[place]) for row in layout.head for place in self._places)
         self._decimal = find_decimal(cells, layout.delimiter, decimal, layout.name)
         self._numbers_less_texts = Counter({layout.row_names + column: 0 for column in labels})
-        self._line, self._first_gap, self._last = layout.start, 0, layout.head[0]
+        self._line, self._last = layout.start, layout.head[0]
+        self._first_gap = 0  # the line of the first row of empty cells
+        self._first_blank = 0  # in a table of one column, a blank line may be an empty cell
+        self._gaps = 0  # rows of empty cells since the last sample: they count if one follows
 
     def blocks(self) -> Iterator[np.ndarray]:
         layout = self._layout
@@ -43,7 +46,8 @@ class Parser:
             for done in count():
                 if not (batch := take(lines, _BATCH, fewest=1, most=20_000)):
                     break
-                block = self._plain(batch) if arrow and done >= _SLOW_BATCHES else None
+                is_quick = arrow and done >= _SLOW_BATCHES and not self._gaps
+                block = self._plain(batch) if is_quick else None
                 yield self._any(batch, lines) if block is None else block
         for place, excess in self._numbers_less_texts.items():
             if excess > 0:
@@ -55,7 +59,11 @@ class Parser:
         """What only the whole file showed."""
         name, last = self._layout.name, self._last
         if 0 < self._first_gap < last.line:
-            yield f"{name}: skipped empty rows among the samples, first on line {self._first_gap}."
+            yield f"{name}: read empty rows as missing samples, first on line {self._first_gap}."
+        if 0 < self._first_blank < last.line:
+            yield f"{name}: skipped blank lines among the samples, first line {self._first_blank}."
+        if self._gaps:
+            yield f"{name}: left out the empty rows that end the file, below line {last.last_line}."
         if _TOTALS & {cell.strip().lower() for cell in last.cells}:
             yield f"{name}: line {last.line} looks like totals, but was read as a sample."
 
@@ -65,10 +73,14 @@ class Parser:
         for row in records(chain(batch, later), layout.delimiter, layout.name, self._line):
             if not is_blank(row.cells):
                 layout.check_width(row)
+                values.extend(repeat(np.nan, self._gaps * len(self._places)))
                 values.fromlist(self._row(row))
                 self._note(row, 1)
-            elif len(row.cells) == layout.width or layout.width == 1:
-                self._first_gap = self._first_gap or row.line
+                self._gaps = 0
+            elif len(row.cells) == layout.width:
+                self._first_gap, self._gaps = self._first_gap or row.line, self._gaps + 1
+            elif layout.width == 1 and row.line > layout.head[0].line:
+                self._first_blank = self._first_blank or row.line
             self._line = row.last_line + 1
             if self._line >= end:
                 break
@@ -138,6 +150,6 @@ class Parser:
             raise unclear_mark(where, cell)
         if number(cell, mark := "." if self._decimal == "," else ",") is not None:
             hint = f' Its decimal mark is "{mark}": if all are so, say `decimal="{mark}"`.'
-        elif row.line == layout.start:
+        elif row.line == layout.head[0].line:
             hint = f" If the line belongs to the header, say `header={row.line}`."
         raise stray_text(where, layout.label(place - layout.row_names), cell, hint)

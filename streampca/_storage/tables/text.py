@@ -22,14 +22,14 @@ def open_text(file: File, reading: Reading) -> Matrix:
     layout = find_layout(file, reading)
     choice, labels = _choose(layout, reading)
     parser = Parser(layout, choice.indices.tolist(), labels, reading.decimal)
-    spooled = spool(parser.blocks(), layout.name, choice.names if layout.named else None)
+    spooled = spool(parser.blocks(), layout.name, choice.names)
     doubts = (*layout.doubts, *choice.doubts, *parser.doubts())
-    if reading.columns is None and layout.named and _counts_rows(layout):
+    if choice.among is None and layout.named and _counts_rows(layout):
         doubts += (
             f'{layout.name}: "{layout.label(0)}" seems to number the rows, but was read as a '
             'feature. To leave it out, use `columns="1:"`.',
         )
-    return replace(spooled, places=((file.place, ""),), doubts=doubts)
+    return choice.noted(replace(spooled, places=((file.place, ""),), doubts=doubts))
 
 
 def text_shape(file: File) -> tuple[int, int]:
@@ -77,7 +77,7 @@ def _choose(layout: Layout, reading: Reading) -> tuple[Choice, list[int]]:
         return None
 
     names = [layout.label(column) for column in range(count)]
-    return choose(layout.name, names, kind_of, reading.columns), labels
+    return choose(layout.name, names, kind_of, reading, named=layout.named), labels
 
 
 def _first_values(layout: Layout, empty: list[int]) -> dict[int, list[str]]:

@@ -191,6 +191,7 @@ def test_what_cannot_be_read_is_named(table, text, options, message):
     ("text", "notice"),
     [
         ("x,y\n1,2\n,\n3,4\n", "empty rows.*line 3"),
+        ("x\n1\n\n3\n", "blank lines.*line 3"),
         ("n,y\na,2\nb,4\nTotal,6\n", "line 4 looks like totals"),
         ("id,y\n" + "".join(f"{row},5\n" for row in range(20)), '"id" seems to number the rows'),
         ("Survey\nx,y,z\n1,2,3\n", "skipped line 1"),
@@ -198,6 +199,16 @@ def test_what_cannot_be_read_is_named(table, text, options, message):
 )
 def test_rows_in_doubt_get_a_notice(table, text, notice):
     assert re.search(notice, "\n".join(table(text).doubts))
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("names", [["x"], ["x", "y", "z"]])
+def test_empty_rows_keep_their_places_unless_they_end_the_file(table, names, header):
+    data = np.random.default_rng(0).normal(size=(9, len(names)))
+    data[[0, 3, 4, 8]] = NAN
+    matrix = table(pd.DataFrame(data, columns=names).to_csv(index=False, header=header))
+    np.testing.assert_array_equal(read_all(matrix), data[:8])
+    assert "empty rows that end the file" in matrix.doubts[-1]
 
 
 @pytest.mark.parametrize("delimiter", [",", " ", ";"])
@@ -287,6 +298,8 @@ def test_a_column_serves_as_weights_or_labels(tmp_path):
     assert table_candidates(path) == [("", (3, 2), np.float64)]
     assert table_column(path, Reading(columns="x"), "y").tolist() == [20, 3, 1000]
     assert table_column(path, Reading(), "city").tolist() == ["Oslo", "Rio", "San José"]
+    path.write_text(CLEAN.replace("Rio", ",,\nRio") + ",,\n", "utf-8")
+    assert table_column(path, Reading(), "city").tolist() == ["Oslo", "", "Rio", "San José"]
     with pytest.raises(InputError, match='Did you mean "city"'):
         table_column(path, Reading(), "City")
 
