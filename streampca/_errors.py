@@ -11,6 +11,8 @@ from importlib import import_module
 from types import FrameType
 from typing import Any
 
+_OURS = __package__, "contextlib"
+
 
 class StreamPCAError(Exception):
     """The base of every error that streampca raises. On its own, a run that failed."""
@@ -28,7 +30,7 @@ def warn(message: str) -> None:
     """Warn from the line of the caller's program that entered streampca."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, StreamPCAWarning, stacklevel=level)
 

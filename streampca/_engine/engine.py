@@ -19,6 +19,8 @@ from .threads import Threads, blas_threads
 if TYPE_CHECKING:
     from .cluster import Cluster
 
+_SMALL = 512  # up to this order, waking BLAS's threads between passes costs more than it gains
+
 
 class Engine:
     """Implements `Run`.
@@ -83,7 +85,8 @@ class Engine:
             checkpoint.prepare(self._folder)
         if self._cluster:
             self._cluster.check(self.matrix, self._stamp, self._folder)
-        with stop_on_sigterm(), blas_threads(self._resources.threads):
+        threads = self._resources.threads if min(self.matrix.shape) > _SMALL else 1
+        with stop_on_sigterm(), blas_threads(threads):
             yield
         if self._folder:
             checkpoint.clear(self._folder, self._prefix())

@@ -58,7 +58,9 @@ def solve(problem: Problem, run: Run) -> Solution:
     double = scatter.demands(problem, "float64", footprint(problem, run.memory))
     if not run.fits(double[-1]):
         return audited(attempt(kernel))
-    if single.looks_safe(problem, run):
+    with run.serial():
+        hopeful = single.looks_safe(problem, run)
+    if hopeful:
         try:
             solution = audited(attempt(kernel))
             if solution.pairs.errors.max() <= single.LIMIT:

@@ -108,7 +108,7 @@ def _products_demand(problem: Problem, kernel: str, memory: int) -> Demand:
 def _components_demand(problem: Problem, k: int) -> Demand:
     table = 8 * problem.d * (k + STATISTICS)
     return Demand(
-        rows=max(1024, min(2**22 // problem.n, 2**16)),
+        rows=max(256, min(2**20 // problem.n, 2**16)),
         per_row=_per_feature(problem) + 16 * k,
         constants=8 * k * problem.n,
         held=table,

@@ -17,6 +17,7 @@ LIMIT = 8e-7
 """The largest estimated error that is let stand."""
 
 _NOISE = 2e-9
+_ROWS = 2048  # enough for a bias to show: BLAS sums only a few hundred rows in one register
 
 
 @np.errstate(all="ignore")
@@ -69,9 +70,7 @@ def audit(problem: Problem, run: Run, features: Features, pairs: Eigenpairs) -> 
 
 
 def _rows(problem: Problem, memory: int) -> int:
-    """Enough for a bias to show: BLAS sums only a few hundred rows in one register."""
-    most = scatter.demands(problem, "float32")[-1].rows // 2
-    return int(np.clip(memory // (24 * problem.d), 16, most))
+    return int(np.clip(memory // (24 * problem.d), 16, _ROWS))
 
 
 def _dense(block: Block) -> np.ndarray:
