@@ -72,7 +72,8 @@ def open_beside(matrix: Matrix, name: str) -> Matrix:
                 tree, path = found[0], _beside(found[0], part.group, name)
                 node = tree.node(path)
                 # A column of an AnnData frame may be a group, or a field of a record.
-                if (node and node.dtype is not None) or column(tree, path) is None:
+                is_array = node and node.dtype is not None
+                if is_array or _column(tree, part.group, name, "obs") is None:
                     parts.append(stored_matrix(tree, choose(tree, path), None))
                     continue
         values = _values(part, name)
@@ -215,7 +216,7 @@ def _stored_mask(matrix: Matrix, name: str) -> Columns:
         return name
     with _tree(first.origin) as found:
         assert found
-        values = column(found[0], _beside(found[0], first.group, name))
+        values = _column(found[0], first.group, name, "var")
     if values is None or (name.isdigit() and values.size != matrix.shape[FEATURES]):
         return name
     if values.dtype.kind == "U" or not np.isin(values, (0, 1)).all():  # NetCDF has no booleans
@@ -249,15 +250,18 @@ def _beside(tree: Tree, group: str, name: str) -> str:
     return sibling.name if sibling else name.strip("/")
 
 
+def _column(tree: Tree, group: str, name: str, frame: str) -> np.ndarray | None:
+    """A small array beside the data or, failing that, a column of one of AnnData's frames."""
+    values = column(tree, _beside(tree, group, name))
+    return column(tree, f"{frame}/{name}") if values is None and tree.node(frame) else values
+
+
 def _values(part: Opened, name: str) -> np.ndarray:
     if part.group is None:
         table = _table_path(part.origin) if isinstance(part.origin, File) else part.origin
         return tables.table_column(table, part.reading, name)
     with _tree(part.origin) as found:
         assert found
-        tree, path = found[0], _beside(found[0], part.group, name)
-        if (values := column(tree, path)) is None and tree.node("obs"):
-            values = column(tree, f"obs/{path}")
-        if values is None:
+        if (values := _column(tree := found[0], part.group, name, "obs")) is None:
             raise InputError(f'{tree.file.name} has no dataset "{name}". See `streampca info`.')
         return values

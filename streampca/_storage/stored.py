@@ -35,12 +35,21 @@ def stored_matrix(tree: Tree, node: Node, sample_axes: SampleAxes | None) -> Mat
     coords = calibration(tree, node) or cf.coordinates(tree, node)
     axes = fold(name, array.shape, sample_axes, node.dims, coords)
     matrix = Folded(array, _named(axes, genes), plain_attrs(node.attrs))
-    if sample_axes is None and (scanned := navigation_axes(tree, node)) not in ((), (0,)):
-        matrix.doubts += (
-            f"Axis 0 of {name} is taken as the samples, but the file navigates over the axes "
-            f"{scanned}. For a sample at each position, give `sample_axes={scanned}`.",
-        )
+    if sample_axes is None and (likelier := _likelier_samples(tree, node)):
+        matrix.doubts += (f"Axis 0 of {name} is taken as the samples, but {likelier}.",)
     return cf.decode(matrix, node.attrs, netcdf=cf.is_netcdf(tree))
+
+
+def _likelier_samples(tree: Tree, node: Node) -> str | None:
+    if (scanned := navigation_axes(tree, node)) not in ((), (0,)):
+        return (
+            f"the file navigates over the axes {scanned}. "
+            f"For a sample at each position, give `sample_axes={scanned}`"
+        )
+    dims = node.dims or ()
+    if len(dims) > 2 and "time" in dims[1:] and node.shape[dims.index("time")] > 1:
+        return f'it runs over {dims[0]}. For a sample at each time, give `sample_axes="time"`'
+    return None
 
 
 def _sparse(tree: Tree, node: Node, group: SparseGroup, axes: Axes) -> Matrix:

@@ -22,7 +22,15 @@ _POINTERS = (
     *("cell_measures", "ancillary_variables", "formula_terms"),
 )
 _ENCODING = ("missing_value", "scale_factor", "add_offset")
-_NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's fill for floats that declare none
+# NetCDF's fills for variables that declare none. Those of bytes and unsigned types are too often
+# real values, as of a saturated pixel.
+_DEFAULT_FILLS = {
+    "float32": 9.969209968386869e36,
+    "float64": 9.969209968386869e36,
+    "int16": -(2**15) + 1,
+    "int32": -(2**31) + 1,
+    "int64": -(2**63) + 2,
+}
 
 
 def is_netcdf(tree: Tree) -> bool:
@@ -79,11 +87,11 @@ def decode(matrix: Matrix, attrs: Mapping[str, Any], *, netcdf: bool = False) ->
     if matrix.nonzeros is not None or matrix.dtype.kind == "b":
         return matrix
     markers = [*_numbers(attrs, "_FillValue"), *_numbers(attrs, "missing_value")]
-    if netcdf and "_FillValue" not in attrs and matrix.dtype in (np.float32, np.float64):
-        markers.append(_NEVER_WRITTEN)
     stored = matrix.dtype
     if stored.kind == "i" and str(plain(attrs.get("_Unsigned"))).lower() == "true":
         stored = np.dtype(f"u{stored.itemsize}")
+    if netcdf and "_FillValue" not in attrs and stored.name in _DEFAULT_FILLS:
+        markers.append(_DEFAULT_FILLS[stored.name])
     fills = _as_stored(markers, matrix.dtype, stored)
     scale, offset = _numbers(attrs, "scale_factor")[:1], _numbers(attrs, "add_offset")[:1]
     if scale in ([], [1]) and offset in ([], [0]):

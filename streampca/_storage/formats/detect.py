@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib import import_module
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -18,6 +19,7 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _SUPPORTED = "HDF5, NetCDF, AnnData, Zarr, MATLAB, .npy, .npz, Parquet and CSV or TSV"
 _MATLAB_AGAIN = 'not a MATLAB file. In Octave, save it again with save("-v7", …)'
+_SPREADSHEET = "a spreadsheet. Save the sheet as CSV"
 _OTHERS = {
     b"Octave-1-": f"in Octave's own binary format, {_MATLAB_AGAIN}",
     b"# Created by Octave": f"in Octave's own text format, {_MATLAB_AGAIN}",
@@ -27,6 +29,8 @@ _OTHERS = {
     b"<!DOCTYPE html": "a web page, as a failed download leaves. Download it again",
     b"<!doctype html": "a web page, as a failed download leaves. Download it again",
     b"%%MatrixMarket": "Matrix Market text. Load it with scipy.io.mmread",
+    b"ARROW1": "a Feather (Arrow) file. Save it as Parquet",
+    b"\xd0\xcf\x11\xe0": _SPREADSHEET,
     b"SIMPLE  =": "FITS",
     b"II*\0": "a TIFF image",
     b"MM\0*": "a TIFF image",
@@ -64,9 +68,11 @@ def detect(file: File) -> Opener | None:
                 return _opener("zarr")
             if all(name.suffix == ".npy" for name in names):
                 return _opener("npy", "npz")
+            if {"xl/workbook.xml", "content.xml"} & set(map(str, names)):
+                raise _unsupported(file, _SPREADSHEET)
     for signature, what in _OTHERS.items():
         if head.startswith(signature):
-            raise InputError(f"{file.name} is {what}. streampca reads {_SUPPORTED}.")
+            raise _unsupported(file, what)
     # Version 4 has no signature, but starts with a small number.
     is_version_4 = file.name.lower().endswith(".mat") and 0 in head[:4] and any(head[:20])
     return _opener("matlab") if is_version_4 else None
@@ -81,7 +87,7 @@ def unknown(file: File) -> InputError:
     if not file.is_file():
         return InputError(
             f"{file.name} is a folder, but not a Zarr store. To join the files in it, give a "
-            f"pattern such as {file.name.rstrip('/')}/*.h5."
+            f"pattern such as {file.name.rstrip('/')}/{_pattern(file)}."
         )
     with file.open() as stream:
         head = stream.read(8)
@@ -89,7 +95,18 @@ def unknown(file: File) -> InputError:
     for signature, archive in _ARCHIVES.items():
         if head.startswith(signature):
             what = f"{archive} that holds no known format, or is truncated. Try unpacking it"
+    return _unsupported(file, what)
+
+
+def _unsupported(file: File, what: str) -> InputError:
     return InputError(f"{file.name} is {what}. streampca reads {_SUPPORTED}.")
+
+
+def _pattern(folder: File) -> str:
+    """For the commonest kind of file in it, such as the parts of a Parquet dataset."""
+    paths = (PurePosixPath(name) for name, _ in islice(folder.listing(), 100))
+    patterns = ["**/" * (len(p.parts) > 1) + f"*{p.suffix}" for p in paths if p.name[0] not in "._"]
+    return max(patterns, key=patterns.count, default="*.h5")
 
 
 def _opener(module: str, name: str = "") -> Opener:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,7 @@ class Schema:
         self._leaves: dict[str, list[int]] = defaultdict(list)
         for leaf in range(file.metadata.num_columns):
             column = file.schema.column(leaf)  # a list's values lie at "name.list.element"
-            name = column.path.rsplit(".", 2)[0] if column.max_repetition_level else column.path
-            self._leaves[name].append(leaf)
+            self._leaves[column.path.rsplit(".", 2 * column.max_repetition_level)[0]].append(leaf)
 
     def kind_of(self, column: int) -> Kind | None:
         import pyarrow
@@ -38,14 +38,23 @@ class Schema:
             refuse_stray_text(self._table, name, cells)
             return None
         lists = pyarrow.ListType | pyarrow.LargeListType | pyarrow.FixedSizeListType
-        dtype = self._dtype(name, stored.value_type if isinstance(stored, lists) else stored)
-        if dtype is None:
+        values, depth = getattr(stored, "storage_type", stored), 0  # a tensor is stored as a list
+        size = getattr(values, "list_size", None)
+        while isinstance(values, lists):
+            values, depth = getattr(values.value_type, "storage_type", values.value_type), depth + 1
+        if (dtype := self._dtype(name, values if depth else stored)) is None:
             return None
-        if not isinstance(stored, lists):
+        if not depth:
             return Kind(dtype)
-        lengths = (len(cell) for cell in self._cells(name, 1) if cell)
-        length = getattr(stored, "list_size", None) or next(lengths, None)
-        return Kind(dtype, length) if length else None
+        if size and depth == 1:
+            return Kind(dtype, (size,))
+        if not (cell := next(filter(None, self._cells(name, 1)), None)):
+            return None
+        shape = []
+        for _ in range(depth):
+            shape.append(len(cell))
+            cell = next(filter(None, cell), ())
+        return Kind(dtype, tuple(shape)) if all(shape) else None
 
     def _dtype(self, name: str, stored: Any) -> np.dtype | None:
         from pyarrow import types
@@ -74,17 +83,21 @@ def numbers(array: Any) -> np.ndarray:
     return np.from_dlpack(array)  # `to_numpy` imports pandas, which takes 40 MB
 
 
-def vectors(array: Any, length: int, where: tuple[str, int]) -> np.ndarray:
-    """The rows of a list array; null and empty lists are missing. `where` names its first row."""
+def vectors(array: Any, shape: tuple[int, ...], table: str, rows: np.ndarray) -> np.ndarray:
+    """Each cell of a list array, flat; null and empty lists are missing. `rows` numbers them."""
+    array = getattr(array, "storage", array)
+    if not shape:
+        return numbers(array)
     lengths = np.nan_to_num(numbers(array.value_lengths()))
-    if (wrong := np.flatnonzero((lengths != length) & (lengths != 0))).size:
+    if (wrong := np.flatnonzero((lengths != shape[0]) & (lengths != 0))).size:
         raise InputError(
-            f"{where[0]}, row {where[1] + wrong[0]} has {lengths[wrong[0]]:.0f} numbers where the "
-            f"first list has {length}. To leave the column out, use `columns=`."
+            f"{table}, row {rows[wrong[0]]} has {lengths[wrong[0]]:.0f} numbers where the first "
+            f"list has {shape[0]}. To leave the column out, use `columns=`."
         )
-    values = numbers(array.flatten()).reshape(-1, length)
+    inner = rows[lengths > 0].repeat(shape[0]) if shape[1:] else rows
+    values = vectors(array.flatten(), shape[1:], table, inner).reshape(-1, prod(shape))
     if len(values) == len(array):
         return values
-    rows = np.full((len(array), length), np.nan)
-    rows[lengths > 0] = values
-    return rows
+    cells = np.full((len(array), prod(shape)), np.nan)
+    cells[lengths > 0] = values
+    return cells

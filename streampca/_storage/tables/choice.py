@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain, islice
+from math import prod
 
 import numpy as np
 
@@ -22,10 +23,14 @@ JUDGED_ROWS = 1000
 
 @dataclass(frozen=True)
 class Kind:
-    """A column that holds a number in each row or, if it has a `length`, a list of them."""
+    """A column that holds a number in each row or, if it has a `shape`, lists of them."""
 
     dtype: np.dtype
-    length: int | None = None
+    shape: tuple[int, ...] = ()
+
+    @property
+    def length(self) -> int:
+        return prod(self.shape) if self.shape else 0
 
 
 class Picked(View):
@@ -45,11 +50,12 @@ class Choice:
     names: tuple[str, ...] | None
     doubts: tuple[str, ...]
     vector: int | None = None
-    length: int = 0
+    shape: tuple[int, ...] = ()  # of each cell of `vector`
     among: int | None = None  # how many there were to pick from, if they were picked
 
     def axes(self, count: int) -> Axes:
-        return Axes((count, len(self.indices)), feature_names=self.names)
+        shape = self.shape if self.shape and not self.among else (len(self.indices),)
+        return Axes((count, *shape), feature_names=self.names)
 
     def noted(self, table: Matrix) -> Matrix:
         """The table, with what a model needs to pick the same features again."""
@@ -73,14 +79,14 @@ def choose(
     if vector is not None:
         column = find(table, names, vector)
         kind = kind_of(column)
-        if kind is None or kind.length is None:
+        if kind is None or not kind.length:
             raise InputError(
                 f'Column "{vector}" of {table} does not hold lists of numbers, so `dataset=` '
                 "cannot name it. Pick plain columns with `columns=`."
             )
         entries = _resolved(columns, kind.length, None)
         among = None if columns is None else kind.length
-        return Choice(entries, kind.dtype, None, (), column, kind.length, among)
+        return Choice(entries, kind.dtype, None, (), column, kind.shape, among)
     if columns is None and reading.fitted:
         columns = _fitted_columns(reading.fitted, names, named)
     wanted = _resolved(columns, len(names), tuple(names)).tolist()
@@ -101,7 +107,8 @@ def choose(
         rest = [names[c] for c in wanted if c != column]
         notice = f'{table}: read the lists in "{names[column]}" and left out {listed(rest)}.'
         doubts = (notice,) if rest else ()
-        return Choice(np.arange(length), kinds[column].dtype, None, doubts, column, length)
+        kind = kinds[column]
+        return Choice(np.arange(length), kind.dtype, None, doubts, column, kind.shape)
     kept = [column for column in wanted if column in kinds]
     labels = [names[column] for column in wanted if column not in kinds]
     notice = f"{table}: left out {listed(labels)} as labels. Choose features with `columns=`."

@@ -35,7 +35,7 @@ class Frame(Matrix):
         rows = self.frame.iloc[samples]
         if self.choice.vector is not None:
             for row, vector in enumerate(rows.iloc[:, self.choice.vector]):
-                block[row] = np.asarray(vector, self.dtype)[indices] if np.ndim(vector) else np.nan
+                block[row] = np.ravel(vector)[indices] if np.ndim(vector) else np.nan
             return block
         part = rows.iloc[:, indices]
         if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in set(part.dtypes)):
@@ -115,13 +115,14 @@ def _kind(column: Any, name: str) -> Kind | None:
 
 
 def _vectors(column: Any, present: np.ndarray, first: np.ndarray, name: str) -> Kind | None:
-    if first.dtype.kind not in "biuf" or first.ndim != 1 or not first.size:
+    if first.dtype.kind not in "biuf" or not first.size:
         return None
     for row, vector in enumerate(column):
         if present[row] and np.shape(vector) != first.shape:
             raise InputError(
                 f'{_NAME}, row {row}, column "{name}" has {np.size(vector)} numbers where the '
-                f"first list has {first.size}. To leave the column out, use `columns=`."
+                f"first list has {' × '.join(map(str, first.shape))}. "
+                "To leave the column out, use `columns=`."
             )
     # A Python list of whole numbers may be followed by one with fractions.
-    return Kind(np.dtype(np.float32 if first.dtype in ("f2", "f4") else np.float64), first.size)
+    return Kind(np.dtype(np.float32 if first.dtype in ("f2", "f4") else np.float64), first.shape)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -79,19 +80,20 @@ class Parquet(Matrix):
 
     def _batches(self, reader: Any, first_group: int, features: slice) -> Iterator[np.ndarray]:
         width = features.stop - features.start
-        whole = self.choice.length or width <= _BAND or 3 * self.group_size <= _BAND * _PER_COLUMN
+        whole = self._length or width <= _BAND or 3 * self.group_size <= _BAND * _PER_COLUMN
         for group in range(first_group, reader.num_row_groups):
             if self.edges[group] < self.edges[group + 1]:
                 yield from (self._decoded if whole else self._banded)(reader, group, features)
         raise InputError(f"{self.name} has fewer rows than when it was opened.")
 
     def _decoded(self, reader: Any, group: int, features: slice) -> Iterator[np.ndarray]:
-        length, start = self.choice.length, self.edges[group]
+        length, start = self._length, self.edges[group]
         columns = list(self.fields if length else self.fields[features])
         rows = self._batch_rows(length or len(columns))
         for batch in reader.iter_batches(rows, [group], columns, use_threads=False):
             if length:
-                values = vectors(batch.column(0), length, (self.name, start))
+                numbered = np.arange(start, start + len(batch))
+                values = vectors(batch.column(0), self.choice.shape, self.name, numbered)
                 yield values.take(self.choice.indices[features], axis=1)
             else:
                 yield np.array([numbers(batch[column]) for column in columns], self.dtype).T
@@ -109,8 +111,13 @@ class Parquet(Matrix):
                     [band.read(rows, slice(0, band.shape[1]), workspace).copy() for band in bands]
                 )
 
+    @property
+    def _length(self) -> int:
+        """The numbers in a cell of the list column; 0 for plain columns."""
+        return prod(self.choice.shape) if self.choice.shape else 0
+
     def _batch_rows(self, width: int) -> int:
-        return max(_BATCH // (8 * width), 1 if self.choice.length else _FEWEST_ROWS)
+        return max(_BATCH // (8 * width), 1 if self._length else _FEWEST_ROWS)
 
     def block_end(self, axis: int, start: int, length: int) -> int:
         stop = min(start + length, self.shape[axis])
@@ -118,7 +125,7 @@ class Parquet(Matrix):
         return edge if axis == 0 and edge > start else stop
 
     def footprint(self, axis: int, length: int) -> int:
-        width = self.choice.length or self.shape[1]
+        width = self._length or self.shape[1]
         batch = 8 * width * min(self._batch_rows(width), self.chunks[0])
         decoders = min(3 * self.group_size, _PER_COLUMN * min(len(self.fields), _BAND))
         overhead = _ALLOCATOR + 10 * self.footer_size
@@ -163,7 +170,7 @@ def parquet_candidates(file: File) -> list[tuple[str, tuple[int, ...], np.dtype]
         schema, count = Schema(cursor.reader, name), cursor.reader.metadata.num_rows
         kinds = {column: schema.kind_of(index) for index, column in enumerate(schema.names)}
     found: list[tuple[str, tuple[int, ...], np.dtype]] = [
-        (column, (count, kind.length), kind.dtype)
+        (column, (count, *kind.shape), kind.dtype)
         for column, kind in kinds.items()
         if kind and kind.length
     ]
