@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -83,6 +84,10 @@ class Selected(View):
         if axis == SAMPLES:
             return super().block_end(axis, start, length)
         return min(start + length, self.shape[FEATURES])
+
+    def lazy(self) -> Any:
+        whole = self.matrix.lazy()
+        return None if whole is None else whole[:, self.indices]
 
     def footprint(self, axis: int, length: int) -> int:
         if self.nonzeros is not None:  # the pieces, and the block made of them
@@ -180,6 +185,12 @@ class Joined(Matrix):
     def locate(self, sample: int) -> tuple[str, int]:
         at = bisect_right(self.starts, sample) - 1
         return self.parts[at].locate(sample - self.starts[at])
+
+    def lazy(self) -> Any:
+        parts = [part.lazy() for part in self.parts]
+        if any(part is None for part in parts):
+            return None
+        return np.concatenate(parts).astype(self.dtype)  # NumPy hands this to Dask
 
     def _pieces(self, samples: slice) -> Iterator[tuple[Matrix, slice, slice]]:
         """Each part that holds some of the samples, with their places in it and in the block."""

@@ -99,6 +99,15 @@ def test_persisted_arrays_and_their_views(client, model):
     np.testing.assert_allclose(scores, model.project(X), atol=1e-10)
 
 
+def test_lists_and_columns_of_dask_arrays_stay_on_the_cluster(tmp_path):
+    array, columns = logged(tmp_path, X, (5000, 20)), [9, 2, 30, 4, 5]
+    parts = [array[:5000], array[5000:]]
+    model = streampca.fit(parts, 4, columns=columns, client=shared_client())
+    scores = shared_client().compute(model.project(parts)).result()
+    np.testing.assert_allclose(scores, oracle(X[:, columns], 4).scores, atol=1e-8)
+    assert os.getpid() not in computed(tmp_path)[0]
+
+
 def test_shards_and_a_limit_on_workers(client):
     array = da.from_array(X, chunks=(2000, -1))
     parts = [streampca.accumulate(array, shard=(i, 2), workers=1, client=client) for i in (0, 1)]
