@@ -8,12 +8,12 @@ from ._version import __version__
 
 if TYPE_CHECKING:
     from . import plot
-    from ._accumulate import accumulate
-    from ._fit import fit
-    from ._load import load
-    from ._model import Model
-    from ._moments import Moments
-    from ._outliers import Outliers
+    from ._fit.accumulate import accumulate
+    from ._fit.fit import fit
+    from ._model.load import load
+    from ._model.model import Model
+    from ._model.moments import Moments
+    from ._model.outliers import Outliers
     from ._source import Source, open
     from .estimator import StreamingPCA
 
@@ -35,13 +35,13 @@ __all__ = [
 
 # Names load on first use, so that `import streampca` and `--help` do not wait for NumPy.
 _HOMES = {
-    "Model": "_model",
-    "Moments": "_moments",
-    "Outliers": "_outliers",
+    "Model": "_model.model",
+    "Moments": "_model.moments",
+    "Outliers": "_model.outliers",
     "Source": "_source",
-    "accumulate": "_accumulate",
-    "fit": "_fit",
-    "load": "_load",
+    "accumulate": "_fit.accumulate",
+    "fit": "_fit.fit",
+    "load": "_model.load",
     "open": "_source",
 }
 

@@ -9,16 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _gaussian
-from ._batches import Batches
 from ._engine.resources import Resources
 from ._errors import InputError, require
-from ._fit import fit
-from ._model import Model
-from ._moments import Moments
+from ._fit.batches import Batches
+from ._fit.fit import fit
+from ._fit.options import checked
+from ._model import gaussian
+from ._model.model import Model
+from ._model.moments import Moments
+from ._model.outliers import measuring
 from ._numerics.problem import Options
-from ._options import checked
-from ._outliers import measuring
 from ._source import Source, open
 from ._storage.output import Target
 from ._storage.reading import Reading
@@ -153,17 +153,17 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         model = self.model_
         job = measuring(model, self._checked(X, reset=False), Reading())
         both = np.asarray(job.run(Target(None, "distances"), Resources(**self._pick(*_RESOURCES))))
-        return _gaussian.log_density(model, both[..., 0], both[..., 1])
+        return gaussian.log_density(model, both[..., 0], both[..., 1])
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the samples that are not dropped."""
         return float(np.nanmean(self.score_samples(X)))
 
     def get_covariance(self) -> np.ndarray:
-        return _gaussian.covariance(self.model_)
+        return gaussian.covariance(self.model_)
 
     def get_precision(self) -> np.ndarray:
-        return _gaussian.precision(self.model_)
+        return gaussian.precision(self.model_)
 
     @property
     def model_(self) -> Model:
@@ -198,7 +198,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     @property
     def noise_variance_(self) -> float:
-        return _gaussian.noise_variance(self.model_)
+        return gaussian.noise_variance(self.model_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)

@@ -9,7 +9,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import streampca
-from streampca import _maps
+from streampca._model import maps
 from tests.oracle import oracle, samples, variance_error
 
 
@@ -50,7 +50,7 @@ def test_outputs_are_float32_for_narrow_input(digits, model, given, result):
 
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_float32_maps_stay_close_whatever_the_offset(offset, monkeypatch):
-    monkeypatch.setattr(_maps, "_SINGLE_ABOVE", 0)
+    monkeypatch.setattr(maps, "_SINGLE_ABOVE", 0)
     x = samples(2000, 40, dtype="f4", offset=offset)
     np.testing.assert_allclose(streampca.fit(x, 8).project(x), oracle(x, 8).scores, atol=3e-6)
 

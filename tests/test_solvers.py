@@ -192,7 +192,7 @@ def planned(tmp_path):
     import h5py
 
     from streampca._engine.resources import Resources
-    from streampca._fit import prepare
+    from streampca._fit.fit import prepare
     from streampca._numerics.problem import Options
     from streampca._storage.reading import Reading
 

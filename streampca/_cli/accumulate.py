@@ -45,7 +45,7 @@ def command(
       streampca accumulate data.h5 --shard 1/2 -o part1.h5
       streampca fit part*.h5 -k 100 -o model.h5
     """
-    from .._accumulate import Accumulation
+    from .._fit.accumulate import Accumulation
     from .._numerics.problem import Options
     from .._source import as_matrix
     from .._storage.files import shown

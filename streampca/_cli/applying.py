@@ -2,8 +2,8 @@
 
 import click
 
-from .._apply import Application
 from .._engine.resources import Resources
+from .._model.apply import Application
 from .._storage.files import shown
 from .._storage.output import Target
 from .._storage.output.target import dataset_name

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from inspect import Parameter, signature
 from typing import Any
 
-from .._engine.connect import KINDS, connect, launch
+from .._engine.connect import KINDS, cluster_class, connect, launch
 from .._engine.resources import usable_memory
-from .._errors import InputError, require
+from .._errors import InputError
 from .toml import suggestion
 from .values import MOST_WORKERS
 
@@ -71,7 +71,7 @@ def _check_count(place: str, key: str, value: Any, most: int) -> None:
 
 def _settings_of(kind: str) -> set[str]:
     """The keywords of dask-jobqueue's cluster and job, less those that `launch` must control."""
-    cluster = getattr(require("dask_jobqueue", "jobqueue", f"A {kind} cluster"), KINDS[kind])
+    cluster = cluster_class(kind)
     return {
         name
         for owner in (cluster, *cluster.job_cls.__mro__[:-1])

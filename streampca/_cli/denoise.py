@@ -40,7 +40,7 @@ def command(
       streampca denoise model.h5 spectra.h5 -o clean.h5
       streampca denoise model.h5 spectra.h5 -k 5 -o spectra.h5 --out-dataset clean
     """
-    from .._apply import denoising
+    from .._model.apply import denoising
     from .applying import carry_out
     from .inputs import load_model
 

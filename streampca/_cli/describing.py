@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from .._errors import InputError
-from .._load import load
-from .._model import Model
-from .._moments import Moments
+from .._model.load import load
+from .._model.model import Model
+from .._model.moments import Moments
 from .._storage.choosing import Candidate
 from .._storage.files import File, faults, find
 from .._storage.formats.detect import detect

@@ -31,7 +31,7 @@ def command(
       streampca export model.h5 -o variance.csv
       streampca export model.h5 -k 3 --table loadings -o top3.csv
     """
-    from .. import _export
+    from .._model import export
     from .inputs import load_model
     from .messages import plain
 
@@ -45,9 +45,9 @@ def command(
             param_hint="'-o' / '--out'",
         )
     write, what = {
-        None: (_export.write_affine, "W and b, for scores = X @ W + b"),
-        "variance": (_export.write_variance, "the variances"),
-        "loadings": (_export.write_loadings, "the loadings"),
+        None: (export.write_affine, "W and b, for scores = X @ W + b"),
+        "variance": (export.write_variance, "the variances"),
+        "loadings": (export.write_loadings, "the loadings"),
     }[table]
     write(load_model(model, n_components), out, overwrite)
     click.echo(plain(f"Wrote {out}: {what}."))

@@ -106,7 +106,7 @@ def command(
       streampca fit sst.nc -k 0.95 --feature-weights coslat -o model.h5
       streampca fit part*.h5 -k 100 -o model.h5
     """
-    from .._fit import prepare
+    from .._fit.fit import prepare
     from .._storage.files import shown
     from .._storage.output import check_record_target
     from .inputs import weights

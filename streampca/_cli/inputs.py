@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
-from .._load import load
-from .._model import Model
+from .._model.load import load
+from .._model.model import Model
 from .._source import Source, as_matrix
 from .._storage.files import shown
 from .._storage.reading import Reading

@@ -49,7 +49,7 @@ def command(
       streampca outliers model.h5 faces_*.h5 -d X -o outliers.h5
       streampca outliers model.h5 table.csv -k 3 --alpha 0.001 -o outliers.csv
     """
-    from .._outliers import Screening
+    from .._model.outliers import Screening
     from .._storage.files import shown
     from .inputs import load_model
     from .messages import plain

@@ -40,7 +40,7 @@ def command(
       streampca project model.h5 table.csv -k 2 -o scores.csv
       streampca project model.h5 cells.h5ad -o cells.h5ad --out-dataset obsm/X_pca
     """
-    from .._apply import projection
+    from .._model.apply import projection
     from .applying import carry_out
     from .inputs import load_model
 

@@ -42,7 +42,7 @@ def command(
       streampca recover model.h5 scores.h5 -o recovered.zarr
       streampca recover model.h5 scores.h5 --dtype uint8 -o faces.npy
     """
-    from .._apply import recovery
+    from .._model.apply import recovery
     from .applying import carry_out
     from .inputs import load_model
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from .._apply import Application, projection, recovery
+from .._engine.preview import Preview
 from .._engine.resources import Resources
 from .._errors import InputError
-from .._fit import prepare
-from .._fitting import Fitting
-from .._options import checked_count
-from .._preview import Preview
+from .._fit.fit import prepare
+from .._fit.from_data import Fitting
+from .._model.apply import Application, projection, recovery
+from .._model.schema import Schema
+from .._numerics.rank import checked_count
 from .._protocols import Matrix
-from .._schema import Schema
 from .._source import as_matrix
 from .._storage.files import shown
 from .._storage.output import Target, check_record_target, check_target

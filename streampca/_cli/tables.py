@@ -13,7 +13,7 @@ from rich.text import Text
 from .messages import plain, respelt
 
 if TYPE_CHECKING:
-    from .._preview import Preview
+    from .._engine.preview import Preview
 
 _LEADING = 10  # components that are always listed
 _MILESTONES = (0.5, 0.8, 0.9, 0.95, 0.99)  # of the variance; the component that reaches each is too

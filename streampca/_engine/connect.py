@@ -54,7 +54,7 @@ def launch(
     if kind not in KINDS:
         raise InputError(f"There is no cluster of the kind {kind!r}. Use {', '.join(KINDS)}.")
     count = Resources(workers=workers).threads
-    cluster_type = getattr(require("dask_jobqueue", "jobqueue", f"A {kind} cluster"), KINDS[kind])
+    cluster_type = cluster_class(kind)
     # Dask's own default would serve its status pages to the whole network.
     options = {"dashboard_address": "127.0.0.1:0", **settings.get("scheduler_options", {})}
     with stop_on_sigterm(), _quiet(), ExitStack() as stack:
@@ -77,6 +77,15 @@ def launch(
             reason = str(error).rpartition("stderr:")[2].strip()
             raise StreamPCAError(f"The {kind} workers could not be submitted: {reason}") from None
         yield client
+
+
+def cluster_class(kind: str) -> Any:
+    """dask-jobqueue's class. Importing it makes Ctrl-C exit with status 0, which is undone here."""
+    handler = signal.getsignal(signal.SIGINT)
+    jobqueue = require("dask_jobqueue", "jobqueue", f"A {kind} cluster")
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
+    return getattr(jobqueue, KINDS[kind])
 
 
 async def _submit(cluster: Any, count: int) -> None:

@@ -14,12 +14,10 @@ from .plan import LIBRARY_BUFFERS, Capacity, OverBudget, Schedule, plan, split
 from .progress import show_progress
 from .resources import Resources
 from .signals import stop_on_sigterm
-from .threads import Threads, blas_threads
+from .threads import Threads, blas_threads, threads_for
 
 if TYPE_CHECKING:
     from .cluster import Cluster
-
-_SMALL = 512  # up to this order, waking BLAS's threads between passes costs more than it gains
 
 
 class Engine:
@@ -85,7 +83,7 @@ class Engine:
             checkpoint.prepare(self._folder)
         if self._cluster:
             self._cluster.check(self.matrix, self._stamp, self._folder)
-        threads = self._resources.threads if min(self.matrix.shape) > _SMALL else 1
+        threads = threads_for(min(self.matrix.shape), self._resources.threads)
         with stop_on_sigterm(), blas_threads(threads):
             yield
         if self._folder:

@@ -41,8 +41,8 @@ def find_workers(client: Any) -> list[Worker]:
         try:
             import scipy.linalg  # noqa: F401  # every task needs it, so all workers load it now
 
-            from streampca._engine.resources import usable_memory
-            from streampca._version import __version__ as version
+            from .._version import __version__ as version
+            from .resources import usable_memory
         except ImportError:
             return (None,)
         limit = dask_worker.memory_manager.memory_limit or 0

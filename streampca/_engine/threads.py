@@ -45,6 +45,11 @@ class _Monitor:
         return self.stop.is_set()
 
 
+def threads_for(order: int, cores: int) -> int:
+    """For BLAS between passes. On a busy machine its threads make a small eigenproblem crawl."""
+    return cores if order > 1024 else 1
+
+
 _lock = Lock()
 _limits: list[int] = []
 _restorers: list[Any] = []

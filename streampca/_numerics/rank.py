@@ -8,6 +8,19 @@ from .._errors import InputError
 from .problem import Wanted
 
 
+def checked_count(wanted: object) -> Wanted:
+    if wanted is None or (isinstance(wanted, str) and wanted in RULES):
+        return wanted
+    if isinstance(wanted, int | np.integer) and not isinstance(wanted, bool) and wanted >= 1:
+        return int(wanted)
+    if isinstance(wanted, float | np.floating) and 0 < wanted < 1:
+        return float(wanted)
+    raise InputError(
+        "`n_components=` must be a count of 1 or more, a fraction of the variance between 0 and 1, "
+        f"or one of {', '.join(map(repr, RULES))}; not {wanted!r}. Leave it out to keep all."
+    )
+
+
 def count_components(wanted: Wanted, spectrum: np.ndarray, n: float, d: int) -> int:
     """`spectrum` holds all min(n, d) variances, in descending order."""
     if wanted is None:

@@ -6,7 +6,7 @@ from html import escape
 
 import numpy as np
 
-from .._model import Model
+from .._model.model import Model
 from .._version import __version__
 from ..plot._grid import Order, Shape
 from . import pictures

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .. import plot
-from .._model import Model
+from .._model.model import Model
 from ..plot._clouds import draw_arrows, draw_scores
 from ..plot._grid import Order, Shape, feature_grid, feature_scales, is_flat
 from ..plot._patterns import draw_score_map, spectrum_of

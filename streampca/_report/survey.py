@@ -6,7 +6,7 @@ import numpy as np
 
 from .._engine.resources import Resources
 from .._errors import InputError
-from .._model import Model
+from .._model.model import Model
 from .._protocols import Matrix
 from .._source import Source, as_matrix
 from .._storage.reading import Reading

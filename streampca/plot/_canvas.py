@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 
-from .._model import Model
+from .._model.model import Model
 
 BLUE, RED, GREY, INK = "#2b6cb0", "#c53030", "#a0a6ad", "#24292f"
 BLANK = "#c9ccd1"  # for what is missing from a map, where white means 0

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from .._errors import InputError
-from .._model import Model
+from .._model.model import Model
 from ._canvas import BLUE, GREY, INK, canvas, component_name, open_frame, plain
 from ._density import draw_density
 from ._labels import Colouring, colouring, labels_for

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from .._errors import InputError
-from .._schema import Schema
+from .._model.schema import Schema
 from ._scales import Scale, scales
 
 Shape = Sequence[int]

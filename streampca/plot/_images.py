@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from .. import _maps
-from .._apply import NAN_REMEDY
 from .._errors import InputError
-from .._missing import locating
-from .._model import Model
+from .._model import maps
+from .._model.apply import NAN_REMEDY
+from .._model.locating import locating
+from .._model.model import Model
+from .._model.schema import Schema
 from .._protocols import SAMPLES, Matrix
-from .._schema import Schema
 from .._source import as_matrix
 from .._storage.reading import Reading
 from .._workspace import Workspace
@@ -116,7 +116,7 @@ def _recovered(
     if max(counts) < model.n_components:
         model = model.truncate(max(counts))
     originals, scores = _projected(model, matrix, samples, features)
-    whole = _maps.from_scores(model, np.dtype(float))
+    whole = maps.from_scores(model, np.dtype(float))
     recover = replace(whole, matrix=whole.matrix[:, features], bias=whole.bias[features])
     leading = [scores * (np.arange(model.n_components) < count) for count in counts]
     return np.array([originals, *(recover(0, each, Workspace()) for each in leading)])
@@ -126,7 +126,7 @@ def _projected(
     model: Model, matrix: Matrix, samples: np.ndarray, features: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Some features of the samples, and their scores. One sample may be large, so one at a time."""
-    block, project = read_samples(matrix, samples), _maps.to_scores(model, np.dtype(float))
+    block, project = read_samples(matrix, samples), maps.to_scores(model, np.dtype(float))
     with locating(Picked(matrix, samples), NAN_REMEDY):
         scores = [project(at, row[None], Workspace()) for at, row in enumerate(block)]
     return block[:, features], np.concatenate(scores)

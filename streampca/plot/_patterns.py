@@ -10,7 +10,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from .._errors import InputError
-from .._model import Model
+from .._model.model import Model
 from ._canvas import BLANK, GREY, canvas, colour_bar, component_name, legend, open_frame, plain
 from ._grid import MAP_SIDE, Grid, Order, Shape, feature_grid, feature_scales, grid_of, is_flat
 from ._samples import Indices, Scores, chosen, evenly

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from .. import _maps
 from .._errors import InputError
-from .._model import Model
+from .._model import maps
+from .._model.model import Model
 from .._workspace import Workspace
 from ._canvas import BLUE, GREY, RED, canvas, legend, open_frame, plain
 from ._samples import Scores, evenly, read_samples
@@ -80,4 +80,4 @@ def _draw_arrows(ax: Axes, model: Model) -> None:
 
 
 def _in_units(model: Model, scores: np.ndarray) -> np.ndarray:
-    return _maps.from_scores(model, np.dtype(float))(0, scores, Workspace())
+    return maps.from_scores(model, np.dtype(float))(0, scores, Workspace())

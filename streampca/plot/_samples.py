@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._apply import Application, _open_scores, projection
 from .._axes import Axes
 from .._engine.engine import Engine
 from .._engine.resources import Resources
 from .._errors import InputError, warn
-from .._missing import locating
-from .._model import Model
+from .._model.apply import Application, open_scores, projection
+from .._model.locating import locating
+from .._model.model import Model
 from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, Transform
 from .._storage.output import Target
 from .._storage.reading import Reading
@@ -118,7 +118,7 @@ class Scores:
             k = int(wanted.max()) + 1
             leading = source.truncate(k) if k < source.n_components else source
             return Scores(projection(leading, data, Reading(dataset), float), wanted, source)
-        return Scores.stored(_open_scores(source, Reading(dataset)), components, default, None)
+        return Scores.stored(open_scores(source, Reading(dataset)), components, default, None)
 
     @staticmethod
     def stored(

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from .._model import Model
+from .._model.model import Model
 from ._canvas import BLUE, RED, canvas, open_frame
 
 _MOST_MARKS = 30

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -83,3 +85,14 @@ def test_progress_in_a_log_is_one_plain_line_for_a_short_pass(capsys):
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert err.startswith("Accumulating: 100%")
+
+
+def test_loading_dask_jobqueue_leaves_ctrl_c_alone():
+    program = """
+import signal
+from streampca._engine.connect import cluster_class
+signal.signal(signal.SIGINT, signal.default_int_handler)
+cluster_class("slurm")
+print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True\n"

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ._axes import Axes, Coordinate
-from ._errors import InputError
-from ._fields import Fields
-from ._protocols import Matrix
-from ._source import Source, as_matrix
-from ._storage.opening import selection
-from ._storage.reading import Fitted, Reading
-from ._storage.views import Selected
+from .._axes import Axes, Coordinate
+from .._errors import InputError
+from .._protocols import Matrix
+from .._source import Source, as_matrix
+from .._storage.opening import selection
+from .._storage.reading import Fitted, Reading
+from .._storage.views import Selected
+from .fields import Fields
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ._axes import Axes
-from ._errors import InputError
-from ._protocols import Matrix
-from ._schema import Schema
-from ._source import Source
-from ._storage.opening import open_beside, open_matrix
-from ._storage.reading import Reading
-from ._storage.views import Joined, Selected
+from .._axes import Axes
+from .._errors import InputError
+from .._model.schema import Schema
+from .._protocols import Matrix
+from .._source import Source
+from .._storage.opening import open_beside, open_matrix
+from .._storage.reading import Reading
+from .._storage.views import Joined, Selected
 
 _LATITUDES = ("lat", "latitude", "lats", "nav_lat", "tlat", "xlat")
 

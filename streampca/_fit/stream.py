@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ._axes import Axes
-from ._engine.resources import Resources
-from ._errors import InputError
-from ._protocols import Block, Matrix
-from ._source import as_matrix
-from ._storage.reading import Reading
-from ._storage.spool import spool
-from ._workspace import Workspace
+from .._axes import Axes
+from .._engine.resources import Resources
+from .._errors import InputError
+from .._protocols import Block, Matrix
+from .._source import as_matrix
+from .._storage.reading import Reading
+from .._storage.spool import spool
+from .._workspace import Workspace
 
 _NAME = "the iterable"
 _BATCH = 2**26  # bytes

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _apply, _export, _model_file
-from ._engine.resources import Resources
-from ._errors import InputError
-from ._numerics.rank import count_components, count_for_fraction
-from ._options import checked_count
-from ._outliers import Outliers, Screening
-from ._schema import Schema
-from ._storage.output import Target, write_record
-from ._storage.reading import Reading
+from .._engine.resources import Resources
+from .._errors import InputError
+from .._numerics.rank import checked_count, count_components, count_for_fraction
+from .._storage.output import Target, write_record
+from .._storage.reading import Reading
+from . import apply, export, model_file
+from .outliers import Outliers, Screening
+from .schema import Schema
 
 PathLike = str | os.PathLike[str]
 
@@ -148,7 +147,7 @@ class Model:
         memory, workers, client, checkpoint, progress
             As for `fit`.
         """
-        job = _apply.projection(self, data, Reading(dataset), dtype)
+        job = apply.projection(self, data, Reading(dataset), dtype)
         resources = Resources(memory, workers, client, checkpoint, progress)
         return job.run(Target(out, out_dataset, overwrite), resources)
 
@@ -173,7 +172,7 @@ class Model:
         With `standardized=True` the scale and the mean are not put back. To an integer `dtype`
         values are rounded and clipped. The other options are those of `project`.
         """
-        job = _apply.recovery(self, scores, Reading(dataset), dtype, standardized)
+        job = apply.recovery(self, scores, Reading(dataset), dtype, standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
         return job.run(Target(out, out_dataset, overwrite), resources)
 
@@ -194,7 +193,7 @@ class Model:
         progress: bool = False,
     ) -> Any:
         """`project` and then `recover`, in one pass and with no scores stored."""
-        job = _apply.denoising(self, data, Reading(dataset), dtype, standardized)
+        job = apply.denoising(self, data, Reading(dataset), dtype, standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
         return job.run(Target(out, out_dataset, overwrite), resources)
 
@@ -221,7 +220,7 @@ class Model:
 
     def to_sklearn(self) -> Any:
         """A fitted `PCA`, in a `Pipeline` if features must first be chosen, filled or scaled."""
-        return _export.to_sklearn(self)
+        return export.to_sklearn(self)
 
     def truncate(self, k: int | float | str) -> "Model":
         """A model of the leading components: a count, a fraction of the variance, or a rule."""
@@ -254,4 +253,4 @@ class Model:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as plain HDF5 arrays, or as Zarr if `path` ends in ".zarr"."""
-        write_record(path, _model_file.record_of(self), overwrite)
+        write_record(path, model_file.record_of(self), overwrite)

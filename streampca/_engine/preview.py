@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from math import ceil
 
-from ._engine.engine import Engine
-from ._errors import size_text
-from ._protocols import SAMPLES, Demand
+from .._errors import size_text
+from .._protocols import SAMPLES, Demand
+from .engine import Engine
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ._errors import InputError
-from ._storage.output import Record
-from ._version import __version__
+from .._errors import InputError
+from .._storage.output import Record
+from .._version import __version__
 
 FORMAT_VERSION = 1
 

@@ -8,24 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from ._engine.checkpoint import digest
-from ._engine.engine import Engine
-from ._engine.plan import split
-from ._engine.resources import Resources
-from ._errors import InputError, size_text, warn
-from ._missing import locating, needs_census, settled, with_gaps
-from ._moments import Moments, Shard
-from ._numerics import scatter
-from ._numerics.gaps import Census, Gaps, Intake
-from ._numerics.problem import Options, Problem
-from ._options import check_shape, checked
-from ._preview import Preview
-from ._protocols import SAMPLES, Matrix
-from ._schema import Schema
-from ._source import as_matrix
-from ._storage.reading import Columns, Reading, SampleAxes
-from ._stream import batches, is_stream, spooled
-from ._weights import sample_weights_of
+from .._engine.checkpoint import digest
+from .._engine.engine import Engine
+from .._engine.plan import split
+from .._engine.preview import Preview
+from .._engine.resources import Resources
+from .._errors import InputError, size_text, warn
+from .._model.locating import locating
+from .._model.moments import Moments, Shard
+from .._model.schema import Schema
+from .._numerics import scatter
+from .._numerics.gaps import Census, Gaps, Intake
+from .._numerics.problem import Options, Problem
+from .._protocols import SAMPLES, Matrix
+from .._source import as_matrix
+from .._storage.reading import Columns, Reading, SampleAxes
+from .missing import needs_census, settled, with_gaps
+from .options import check_shape, checked
+from .stream import batches, is_stream, spooled
+from .weights import sample_weights_of
 
 
 def accumulate(

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _maps
-from ._errors import require
-from ._gaussian import noise_variance
-from ._storage.output import replacing, write_csv
-from ._storage.output.target import PathLike
+from .._errors import require
+from .._storage.output import replacing, write_csv
+from .._storage.output.target import PathLike
+from . import maps
+from .gaussian import noise_variance
 
 if TYPE_CHECKING:
-    from ._model import Model
+    from .model import Model
 
 _README = """\
 Principal components from streampca. X is (samples, features): every stored feature of the fitted
@@ -33,7 +33,7 @@ NaN times 0 is NaN, so if X has any NaN, even in a feature that is not used, fir
 
 def affine_arrays(model: "Model") -> dict[str, Any]:
     schema, double = model._schema, np.dtype(np.float64)
-    there, back = _maps.to_scores(model, double), _maps.from_scores(model, double)
+    there, back = maps.to_scores(model, double), maps.from_scores(model, double)
     stored = schema.stored.flat_shape[1]
     columns = np.arange(stored) if schema.columns is None else schema.columns
     matrix, fill = np.zeros((stored, model.n_components)), np.zeros(stored)
@@ -85,7 +85,7 @@ def to_sklearn(model: "Model") -> Any:
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-    factor, absent = _maps.factor_of(model), np.isnan(model.mean)
+    factor, absent = maps.factor_of(model), np.isnan(model.mean)
     scale = 1 / np.where(factor > 0, factor, 1)
     steps = []
     if model.missing == "mean" or absent.any():

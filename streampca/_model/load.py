@@ -2,12 +2,12 @@
 
 import os
 
-from . import _model_file
-from ._fields import Fields
-from ._model import Info, Model
-from ._moments import Moments
-from ._storage.files import shown
-from ._storage.output import read_record
+from .._storage.files import shown
+from .._storage.output import read_record
+from . import model_file
+from .fields import Fields
+from .model import Info, Model
+from .moments import Moments
 
 
 def load(path: str | os.PathLike[str]) -> Model | Moments:
@@ -15,5 +15,5 @@ def load(path: str | os.PathLike[str]) -> Model | Moments:
     fields = Fields(shown(path), read_record(path))
     if fields.text("streampca_kind", ("model", "moments")) == "moments":
         return Moments._read(fields)
-    model, info = _model_file.arguments_in(fields)
+    model, info = model_file.arguments_in(fields)
     return Model(**model, info=Info(**info))

@@ -1,21 +1,17 @@
-"""Settles what a fit does about missing values, and words the error when it may do nothing."""
+"""Settles what a fit does about missing values."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from ._engine.engine import Engine
-from ._errors import InputError
-from ._numerics.gaps import Census, Gaps, NotFinite, Presence
-from ._numerics.problem import Problem
-from ._protocols import Matrix
+from .._engine.engine import Engine
+from .._errors import InputError
+from .._numerics.gaps import Census, Gaps, NotFinite, Presence
+from .._numerics.problem import Problem
 
 T = TypeVar("T")
-
-FIT_REMEDY = 'Use `missing="mean"` to fill such values, or `missing="drop"` to skip their samples.'
 
 
 def needs_census(problem: Problem) -> bool:
@@ -54,20 +50,3 @@ def _census(problem: Problem, engine: Engine) -> Presence:
 def check_some_present(name: str, absent: np.ndarray) -> None:
     if absent.all():
         raise InputError(f"Every value of {name} is missing. Check the file, and `dataset=`.")
-
-
-@contextmanager
-def locating(matrix: Matrix, remedy: str = FIT_REMEDY, offset: int = 0) -> Iterator[None]:
-    """Turn a value that is not finite into a message with its file, sample and feature."""
-    try:
-        yield
-    except NotFinite as error:
-        name, sample = matrix.locate(error.sample)
-        names = matrix.axes.feature_names
-        feature = f"{error.feature} ({names[error.feature]!r})" if names else error.feature
-        if not np.isnan(error.value):
-            remedy = "Replace it with a number, or with NaN if the value is missing."
-        what = "NaN" if np.isnan(error.value) else "infinity"
-        raise InputError(
-            f"{name} has {what} at sample {offset + sample}, feature {feature}. {remedy}"
-        ) from None

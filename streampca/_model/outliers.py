@@ -15,30 +15,30 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _maps
-from ._apply import Application, provenance, reopen
-from ._axes import Axes
-from ._engine.checkpoint import digest, prepare
-from ._engine.resources import Resources
-from ._engine.signals import stop_on_sigterm
-from ._errors import InputError
-from ._gaussian import variances_of
-from ._numerics import limits, outliers
-from ._numerics.centring import origin_for
-from ._numerics.quantiles import Values
-from ._preview import Preview
-from ._protocols import Matrix
-from ._schema import with_features
-from ._source import Source, as_matrix
-from ._storage.files import shown
-from ._storage.output import Layout, Target, check_target, staged_together
-from ._storage.output.target import PathLike
-from ._storage.reading import Reading
-from ._storage.spool import spool
-from ._workspace import Workspace
+from .._axes import Axes
+from .._engine.checkpoint import digest, prepare
+from .._engine.preview import Preview
+from .._engine.resources import Resources
+from .._engine.signals import stop_on_sigterm
+from .._errors import InputError
+from .._numerics import limits, outliers
+from .._numerics.centring import origin_for
+from .._numerics.quantiles import Values
+from .._protocols import Matrix
+from .._source import Source, as_matrix
+from .._storage.files import shown
+from .._storage.output import Layout, Target, check_target, staged_together
+from .._storage.output.target import PathLike
+from .._storage.reading import Reading
+from .._storage.spool import spool
+from .._workspace import Workspace
+from . import maps
+from .apply import Application, provenance, reopen
+from .gaussian import variances_of
+from .schema import with_features
 
 if TYPE_CHECKING:
-    from ._model import Model
+    from .model import Model
 
 _NAMES = "t2", "q"
 _PIECE = 2**15  # samples
@@ -173,7 +173,7 @@ def measuring(model: "Model", data: Any, reading: Reading) -> Application:
     """The map from data to an array of shape (*samples, 2), of T² and Q."""
     matrix = model._schema.open(data, reading)
     (n, d), k = matrix.shape, int(np.count_nonzero(model.explained_variance))
-    gaps = _maps.gaps_of(model)
+    gaps = maps.gaps_of(model)
 
     def transform() -> outliers.Distances:
         # A component with no variance is an arbitrary direction, so a step along it belongs to Q.
@@ -181,7 +181,7 @@ def measuring(model: "Model", data: Any, reading: Reading) -> Application:
         return outliers.Distances.of(
             origin_for(centre, model.std, np.float64),
             centre,
-            _maps.factor_of(model),
+            maps.factor_of(model),
             model.components[:k],
             model.explained_variance[:k],
             gaps,

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ._accumulate import accumulate
-from ._fit import fit
-from ._model import Model
-from ._moments import Moments
+from .._model.model import Model
+from .._model.moments import Moments
+from .accumulate import accumulate
+from .fit import fit
 
 # A pass costs a sum of two d × d matrices however few its rows, so small batches wait for others.
 _WORTH_A_PASS = 1024

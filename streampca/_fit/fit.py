@@ -4,20 +4,21 @@ import os
 from itertools import chain
 from typing import Any
 
-from ._accumulate import accumulate_stream
-from ._engine.resources import Resources
-from ._errors import InputError
-from ._fitting import Fitting, MomentsFitting
-from ._model import Model
-from ._moments import Moments
-from ._numerics.problem import Options
-from ._options import checked
-from ._protocols import Matrix
-from ._source import as_matrix
-from ._storage.files import File, find
-from ._storage.output import record_kind
-from ._storage.reading import Columns, Reading, SampleAxes
-from ._stream import batches, is_stream, spooled
+from .._engine.resources import Resources
+from .._errors import InputError
+from .._model.model import Model
+from .._model.moments import Moments
+from .._numerics.problem import Options
+from .._protocols import Matrix
+from .._source import as_matrix
+from .._storage.files import File, find
+from .._storage.output import record_kind
+from .._storage.reading import Columns, Reading, SampleAxes
+from .accumulate import accumulate_stream
+from .from_data import Fitting
+from .from_moments import MomentsFitting
+from .options import checked
+from .stream import batches, is_stream, spooled
 
 _WIDEST_STREAM = 8192  # features; a wider stream is spooled, so that any solver can have it
 

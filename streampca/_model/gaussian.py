@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._maps import factor_of
-from ._numerics.limits import Variances
+from .._numerics.limits import Variances
+from .maps import factor_of
 
 if TYPE_CHECKING:
-    from ._model import Model
+    from .model import Model
 
 
 def variances_of(model: "Model") -> Variances:

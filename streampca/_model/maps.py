@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._numerics.affine import Affine
-from ._numerics.centring import origin_for
-from ._numerics.gaps import Gaps
+from .._numerics.affine import Affine
+from .._numerics.centring import origin_for
+from .._numerics.gaps import Gaps
 
 if TYPE_CHECKING:
-    from ._model import Model
+    from .model import Model
 
 _SINGLE_ABOVE = 1e8  # multiplications; below it float32 saves nothing that matters
 

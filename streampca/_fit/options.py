@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ._errors import InputError
-from ._numerics.choose import SOLVERS
-from ._numerics.problem import Options, Wanted
-from ._numerics.rank import RULES
+from .._errors import InputError
+from .._numerics.choose import SOLVERS
+from .._numerics.problem import Options, Wanted
+from .._numerics.rank import checked_count
 
 
 def checked(options: Options) -> Options:
@@ -30,19 +30,6 @@ def checked(options: Options) -> Options:
         center=bool(options.center),
         standardize=bool(options.standardize),
         whiten=bool(options.whiten),
-    )
-
-
-def checked_count(wanted: object) -> Wanted:
-    if wanted is None or (isinstance(wanted, str) and wanted in RULES):
-        return wanted
-    if isinstance(wanted, int | np.integer) and not isinstance(wanted, bool) and wanted >= 1:
-        return int(wanted)
-    if isinstance(wanted, float | np.floating) and 0 < wanted < 1:
-        return float(wanted)
-    raise InputError(
-        "`n_components=` must be a count of 1 or more, a fraction of the variance between 0 and 1, "
-        f"or one of {', '.join(map(repr, RULES))}; not {wanted!r}. Leave it out to keep all."
     )
 
 

@@ -7,12 +7,12 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from ._errors import InputError
-from ._fields import Fields, header
-from ._numerics import tiles
-from ._numerics.spread import Spread, merge
-from ._schema import Schema
-from ._storage.output import Record, write_record
+from .._errors import InputError
+from .._numerics import tiles
+from .._numerics.spread import Spread, merge
+from .._storage.output import Record, write_record
+from .fields import Fields, header
+from .schema import Schema
 
 
 @dataclass(frozen=True, order=True)
@@ -127,8 +127,8 @@ class Moments:
         fault = self._schema.difference(other._schema)
         if not fault and self._missing != other._missing:
             fault = f'`missing="{self._missing}"` and `missing="{other._missing}"`'
-        odd = self._absent != other._absent
-        if not fault and self._spread.count and other._spread.count and odd.any():
+        both = self._spread.count and other._spread.count
+        if not fault and both and (odd := self._absent != other._absent).any():
             fault = f"feature {odd.argmax()} missing throughout one and not the other"
         if fault:
             raise InputError(

@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _lazy, _maps
-from ._axes import Axes
-from ._engine.checkpoint import digest
-from ._engine.engine import Engine
-from ._engine.resources import Resources
-from ._errors import InputError, size_text, warn
-from ._missing import locating
-from ._numerics import affine
-from ._preview import Preview
-from ._protocols import Demand, Matrix, Transform
-from ._schema import with_features
-from ._source import Source, as_matrix
-from ._storage.opening import open_matrix
-from ._storage.output import Layout, Target, check_target, staged
-from ._storage.reading import Reading
-from ._version import __version__
+from .._axes import Axes
+from .._engine.checkpoint import digest
+from .._engine.engine import Engine
+from .._engine.preview import Preview
+from .._engine.resources import Resources
+from .._errors import InputError, size_text, warn
+from .._numerics import affine
+from .._protocols import Demand, Matrix, Transform
+from .._source import Source, as_matrix
+from .._storage.opening import open_matrix
+from .._storage.output import Layout, Target, check_target, staged
+from .._storage.reading import Reading
+from .._version import __version__
+from . import lazy, maps
+from .locating import locating
+from .schema import with_features
 
 if TYPE_CHECKING:
-    from ._model import Model
+    from .model import Model
 
 _UNCOUNTED = 2**25  # bytes of a result in memory that are taken as part of the interpreter's
 
@@ -59,7 +59,7 @@ class Application:
     def run(self, target: Target, resources: Resources) -> np.ndarray | Source:
         if target.path is None and self.kind != "outliers" and self.matrix.lazy() is not None:
             transform, axes = self.transform(), self.axes
-            return _lazy.mapped(self.matrix, transform, axes, self.dtype, NAN_REMEDY, resources)
+            return lazy.mapped(self.matrix, transform, axes, self.dtype, NAN_REMEDY, resources)
         engine, demand = self._prepare(target, resources)
         layout = Layout(self.axes, self.dtype, self.attrs, engine.plan(demand).rows)
         for doubt in self.matrix.doubts:
@@ -114,7 +114,7 @@ def projection(model: "Model", data: Any, reading: Reading, dtype: DTypeLike | N
 def recovery(
     model: "Model", scores: Any, reading: Reading, dtype: DTypeLike | None, standardized: bool
 ) -> Application:
-    matrix = _open_scores(scores, reading)
+    matrix = open_scores(scores, reading)
     if matrix.shape[1] != model.n_components:
         raise InputError(
             f"{matrix.name} has {matrix.shape[1]} scores for each sample, but the model has "
@@ -134,7 +134,7 @@ def denoising(
     return _application("denoised", model, matrix, axes, dtype, standardized)
 
 
-def _open_scores(scores: Any, reading: Reading) -> Matrix:
+def open_scores(scores: Any, reading: Reading) -> Matrix:
     """Scores lie along the last axis, and a file that also holds the data has them by name."""
     try:
         named = replace(reading, dataset=reading.dataset or "scores")
@@ -162,12 +162,12 @@ def _application(
             "cannot hold. Give `dtype=` a floating-point type."
         )
     (n, width), (k, d) = matrix.shape, model.components.shape
-    working = _maps.working_type(model, n, matrix.dtype, dtype)
+    working = maps.working_type(model, n, matrix.dtype, dtype)
     widths = {"scores": (k,), "recovered": (d,), "denoised": (k, d)}[kind]
 
     def transform() -> Transform:
-        there = [_maps.to_scores(model, working)] if kind != "recovered" else []
-        back = [_maps.from_scores(model, working, standardized)] if kind != "scores" else []
+        there = [maps.to_scores(model, working)] if kind != "recovered" else []
+        back = [maps.from_scores(model, working, standardized)] if kind != "scores" else []
         return affine.Chain((*there, *back), dtype)
 
     values = width if matrix.nonzeros is None else 4 * (matrix.nonzeros // max(n, 1) + 1)

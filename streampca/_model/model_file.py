@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._fields import Fields, header
-from ._schema import Schema
-from ._storage.output import Record
+from .._storage.output import Record
+from .fields import Fields, header
+from .schema import Schema
 
 if TYPE_CHECKING:
-    from ._model import Model
+    from .model import Model
 
 _FLAGS = ("center", "standardize", "whiten")
 

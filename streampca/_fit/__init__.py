@@ -1,0 +1,1 @@
+"""From data, a stream or moments to a model."""
