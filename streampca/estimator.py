@@ -34,6 +34,8 @@ from sklearn.exceptions import NotFittedError  # noqa: E402
 from sklearn.utils import check_array, check_random_state  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
+__all__ = ["StreamingPCA"]
+
 # Nothing is cast or copied, and streampca finds NaN as it reads.
 _AS_IT_IS: dict[str, Any] = {"accept_sparse": True, "dtype": "numeric", "ensure_all_finite": False}
 _RESOURCES = "memory", "workers", "client", "checkpoint", "progress"

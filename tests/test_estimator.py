@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import dask.array
 import h5py
@@ -223,3 +224,9 @@ for use in (StreamingPCA, model.to_sklearn):
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.count('pip install ".[sklearn]"') == 2, done.stderr
+
+
+def test_the_manual_names_every_method_and_attribute():
+    page = (Path(__file__).parents[1] / "docs" / "scikit-learn.md").read_text("utf-8")
+    own = {name for name in vars(StreamingPCA) if not name.startswith(("_", "set_"))}
+    assert {name for name in own if f"`{name}`" not in page} == set()

@@ -30,7 +30,7 @@ _OUTPUTS = "model.h5", "scores.h5", "recovered.zarr", "report.html"
     help="How many faces to draw. Each takes about 2.3 kB of disk in all.",
 )
 def command(folder: Path, count: int) -> None:
-    """Compress and recover synthetic faces, under a small budget.
+    """Compress and recover synthetic faces in little memory.
 
     All goes into FOLDER, by default ./streampca-demo. A second run
     replaces what the first made, and nothing else.
@@ -45,6 +45,12 @@ def command(folder: Path, count: int) -> None:
 
     if str(folder).startswith(("-", "~")):  # which the commands below would misread
         folder = folder.absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make {folder}: {error.strerror}. Name another folder: streampca demo FOLDER."
+        ) from None
     _clear(folder)
     faces, picture = folder / _FACES, folder / _PICTURE
     with _making(faces, f"Drawing {count:,} synthetic faces"), replacing(faces, False) as draft:
@@ -127,7 +133,6 @@ def _clear(folder: Path) -> None:
         else:
             path.unlink()
     ledger.unlink(missing_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)
 
 
 @contextmanager

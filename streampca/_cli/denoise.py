@@ -44,5 +44,5 @@ def command(
     from .applying import carry_out
     from .inputs import load_model
 
-    job = denoising(load_model(model, n_components), data, reading, dtype, standardized)
+    job = denoising(load_model(model, n_components, data), data, reading, dtype, standardized)
     carry_out(job, target, resources, dry_run)

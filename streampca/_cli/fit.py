@@ -1,9 +1,11 @@
 """`streampca fit`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._errors import InputError, warn
 from . import options
 from .messages import plain
 from .values import Count
@@ -112,6 +114,7 @@ def command(
     from .inputs import weights
     from .tables import counted, show_preview, show_variance
 
+    _notice_slips(data, out)
     if out is not None:
         check_record_target(out, overwrite)
     job = prepare(
@@ -129,3 +132,16 @@ def command(
         f"{counted(model.n_features, 'feature')}"
     )
     click.echo(plain(f"Wrote {shown(out)}: {summary}." if out else f"Found {summary}."))
+
+
+def _notice_slips(data: tuple[str, ...], out: str | None) -> None:
+    """In Python the count follows the data, and `export` writes the formats that `fit` does not."""
+    if data[1:] and data[-1].replace(".", "", 1).isdecimal() and not Path(data[-1]).exists():
+        raise InputError(
+            f"{data[-1]} is not a file. For components, use `n_components={data[-1]}`."
+        )
+    if out and out.lower().endswith((".csv", ".tsv", ".npy", ".npz")):
+        warn(
+            "A model is saved as HDF5, though this name says otherwise. Name it .h5, and use "
+            "`streampca export` for a table or an .npz file."
+        )

@@ -79,9 +79,15 @@ def execute(args: list[str], session: Session) -> int:
         sys.stdout.flush()
     except click.exceptions.Exit as done:
         return done.exit_code
-    except click.ClickException as error:
-        error.show()
-        return error.exit_code
+    except click.exceptions.NoArgsIsHelpError as bare:
+        bare.show()
+        return 2
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "streampca"
+        sentence = error.format_message()
+        sentence += "." * (not sentence.endswith((".", "?", "?)")))
+        tell(f"Error: {sentence} See `{command} --help`.")
+        return 2
     except Exception as error:
         if isinstance(error, BrokenPipeError) and _reader_is_gone():
             # Python would try to flush once more as it exits, and complain.

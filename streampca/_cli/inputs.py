@@ -1,5 +1,6 @@
 """From the words of a command to the things that they name."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,22 @@ from .._model.load import load
 from .._model.model import Model
 from .._source import Source, as_matrix
 from .._storage.files import shown
+from .._storage.output import record_kind
 from .._storage.reading import Reading
 
 
-def load_model(path: str, n_components: int | float | str | None = None) -> Model:
-    model = load(path)
+def load_model(
+    path: str, n_components: int | float | str | None = None, data: Sequence[str] = ()
+) -> Model:
+    """`data` is the command's other files, in case the model was put last."""
+    try:
+        model = load(path)
+    except InputError:
+        if data and record_kind(data[-1]) == "model":
+            raise InputError(
+                f"{shown(path)} is not a model, but {shown(data[-1])} is. Give the model first."
+            ) from None
+        raise
     if not isinstance(model, Model):
         raise InputError(
             f"{shown(path)} holds moments, not a model. Make a model of them with `streampca fit`."

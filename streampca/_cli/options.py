@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 from .session import Session
-from .values import MOST_WORKERS, Count, Place, Selection, Size
+from .values import MOST_WORKERS, Count, Line, Place, Selection, Size
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
@@ -48,7 +48,7 @@ def as_one(name: str, build: Callback) -> Decorator:
 
 
 def built(build: Callback, params: dict[str, Any]) -> Any:
-    return build(**{key: params[key] for key in signature(build).parameters})
+    return build(**{key: params[key] for key in params.keys() & signature(build).parameters})
 
 
 model = click.argument("model", type=Place())
@@ -143,7 +143,7 @@ reading = together(
     click.option("--decimal", metavar="CHAR", help="The decimal mark of a text table."),
     click.option(
         "--header",
-        type=click.IntRange(0),
+        type=Line(),
         is_flag=False,
         flag_value=1,
         metavar="[LINE]",
@@ -159,8 +159,8 @@ def resources_of(
     memory: str | None,
     workers: int | None,
     scheduler: str | None,
-    checkpoint: str | None,
     progress: bool | None,
+    checkpoint: str | None = None,
 ) -> "Resources":
     """A cluster that is joined or started here is left when the command ends."""
     from .._engine.resources import Resources
@@ -177,7 +177,7 @@ def resources_of(
     return Resources(memory, workers, client, checkpoint, shown)
 
 
-resources = together(
+resources_without_checkpoint = together(
     click.option(
         "--memory",
         type=Size(),
@@ -195,14 +195,17 @@ resources = together(
         metavar="ADDRESS|FILE|local",
         help="Run on Dask: join a scheduler by its address or file, or start a local cluster.",
     ),
+    progress,
+    as_one("resources", resources_of),
+)
+resources = together(
+    resources_without_checkpoint,
     click.option(
         "--checkpoint",
         type=Place(),
         metavar="DIR",
         help="Keep progress here, so that the same command goes on after a stop.",
     ),
-    progress,
-    as_one("resources", resources_of),
 )
 
 

@@ -55,7 +55,7 @@ def command(
     from .messages import plain
     from .tables import counted, show_preview, show_table
 
-    job = Screening.of(load_model(model, n_components), data, reading, alpha)
+    job = Screening.of(load_model(model, n_components, data), data, reading, alpha)
     if dry_run:
         show_preview(job.preview(out, overwrite, resources))
         return

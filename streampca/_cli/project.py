@@ -44,5 +44,5 @@ def command(
     from .applying import carry_out
     from .inputs import load_model
 
-    job = projection(load_model(model, n_components), data, reading, dtype)
+    job = projection(load_model(model, n_components, data), data, reading, dtype)
     carry_out(job, target, resources, dry_run)

@@ -46,5 +46,5 @@ def command(
     from .applying import carry_out
     from .inputs import load_model
 
-    job = recovery(load_model(model, n_components), data, reading, dtype, standardized)
+    job = recovery(load_model(model, n_components, data), data, reading, dtype, standardized)
     carry_out(job, target, resources, dry_run)

@@ -42,7 +42,7 @@ def _shape(text: str) -> tuple[int, ...]:
     help="How those rows were flattened: row by row (default), or by column as MATLAB does.",
 )
 @options.reading
-@options.resources
+@options.resources_without_checkpoint
 def command(
     model: str,
     data: tuple[str, ...],
@@ -55,9 +55,10 @@ def command(
     reading: "Reading",
     resources: "Resources",
 ) -> None:
-    """Write one self-contained page of pictures and tables about a model.
+    """Write a page of pictures and tables about a model.
 
-    With DATA the page also shows scores and recoveries. About a million samples are read at most.
+    The page needs no other file. With DATA it also shows scores and recoveries, for which about a
+    million samples are read at most.
 
     \b
     Examples:
@@ -78,7 +79,7 @@ def command(
     if not data and (labels is not None or reading != Reading()):
         raise click.UsageError("--labels and the options for reading need DATA.")
     check_replaceable(out, overwrite)
-    fitted, survey = load_model(model, n_components), None
+    fitted, survey = load_model(model, n_components, data), None
     feature_scales(fitted._schema, image_shape, image_order)  # refuses a wrong shape before a read
     if data:
         survey = Survey.of(fitted, fitted._schema.open(data, reading), labels, resources)

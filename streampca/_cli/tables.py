@@ -1,8 +1,6 @@
 """Results on stdout. Cells are plain text, and are never wrapped or cut, so they can be copied."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import click
@@ -10,13 +8,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from .._report.variance import HEADINGS, variance_rows
 from .messages import plain, respelt
 
 if TYPE_CHECKING:
     from .._engine.preview import Preview
-
-_LEADING = 10  # components that are always listed
-_MILESTONES = (0.5, 0.8, 0.9, 0.95, 0.99)  # of the variance; the component that reaches each is too
 
 
 def show_table(
@@ -42,15 +38,7 @@ def show_preview(preview: "Preview") -> None:
 
 
 def show_variance(variances: Sequence[float], shares: Sequence[float]) -> None:
-    """The leading components, those that reach a round share of the variance, and the last."""
-    k, totals = len(shares), list(accumulate(shares))
-    wanted = {*range(_LEADING), *(bisect_left(totals, share) for share in _MILESTONES), k - 1}
-    rows = (
-        (f"{i + 1}", f"{variances[i]:.6g}", f"{shares[i]:.2%}", f"{totals[i]:.2%}")
-        for i in sorted(wanted)
-        if i < k
-    )
-    show_table(("component", "variance", "share", "cumulative"), rows, numbers=True)
+    show_table(HEADINGS, variance_rows(variances, shares), numbers=True)
 
 
 def shape_text(shape: Sequence[int]) -> str:

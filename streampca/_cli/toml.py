@@ -31,7 +31,9 @@ def read_toml(path: str) -> dict[str, Any]:
         document = tomllib.loads(content.decode("utf-8-sig"))
         _check_values(document, _DEEPEST)
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save the job file as UTF-8.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text. Check the path, or save it as UTF-8."
+        ) from None
     except RecursionError:
         raise InputError(f"{path} nests values more than {_DEEPEST} deep.") from None
     except ValueError as error:

@@ -32,6 +32,17 @@ class Shard(click.ParamType):
         return int(match[1]), int(match[2])
 
 
+class Line(click.ParamType):
+    """Its flag may stand alone, and then takes a file's name that follows for its value."""
+
+    name = "line"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not re.fullmatch(r"\d{1,18}", str(value)):
+            self.fail(f"{value!r} is not a line's number. Give 1 for the first line.", param, ctx)
+        return int(value)
+
+
 class Size(click.ParamType):
     name = "size"
 

@@ -11,9 +11,7 @@ from .._version import __version__
 from ..plot._grid import Order, Shape
 from . import pictures
 from .survey import Survey
-
-_LEADING = 10  # components that are always listed
-_MILESTONES = 0.5, 0.8, 0.9, 0.95, 0.99
+from .variance import HEADINGS, variance_rows
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -85,17 +83,9 @@ def _figures(chosen: Iterable[pictures.Picture]) -> list[str]:
 
 
 def _variance_table(model: Model) -> str:
-    """The leading components, those that reach a round share of the variance, and the last."""
-    variances, shares = model.explained_variance, model.explained_variance_ratio
-    totals, k = shares.cumsum(), model.n_components
-    listed = {*range(_LEADING), *np.searchsorted(totals, _MILESTONES), k - 1}
-    rows = [
-        _row("td", [f"{i + 1:,}", f"{variances[i]:.6g}", f"{shares[i]:.2%}", f"{totals[i]:.2%}"])
-        for i in sorted(listed)
-        if i < k
-    ]
-    headings = _row("th", ["Component", "Variance", "Share", "Cumulative"])
-    return "\n".join(["<table>", headings, *rows, "</table>"])
+    rows = variance_rows(model.explained_variance.tolist(), model.explained_variance_ratio.tolist())
+    headings = _row("th", [heading.capitalize() for heading in HEADINGS])
+    return "\n".join(["<table>", headings, *(_row("td", row) for row in rows), "</table>"])
 
 
 def _facts_table(model: Model, spell: Callable[[str], str]) -> str:

@@ -38,6 +38,12 @@ def test_help_has_examples_that_parse(cli, name):
         group.get_command(None, word).make_context(word, args)
 
 
+def test_no_command_gives_the_list_with_each_summary_whole(cli):
+    listed = cli("", 2).err.partition("Commands:\n")[2].splitlines()
+    assert [line.split()[0] for line in listed] == list(COMMANDS)
+    assert not any(line.endswith("...") for line in listed)
+
+
 def test_version(cli):
     assert cli("--version").out == f"streampca {streampca.__version__}\n"
 
@@ -63,11 +69,18 @@ def test_version(cli):
         ("accumulate data.h5", "Missing option '-o'"),
         ("accumulate data.h5 --shard 4/4 -o p.h5", "from 0 to N - 1"),
         ("project data.h5 data.h5 -o s.h5", "not a model"),
+        ("project data.h5 data.h5 s.h5", "'--out'. See `streampca project --help`."),
+        ("info data.h5 data.h5", "(data.h5). See `streampca info --help`."),
+        ("fit data.h5 0.95", "use -k 0.95."),
+        ("fit --header data.h5", "Give 1 for the first line"),
+        ("report m.h5 data.h5 -o r.html --checkpoint kept", "No such option"),
+        ("demo data.h5/faces", "Name another folder"),
     ],
 )
 def test_a_wrong_call_exits_with_2_and_says_why(cli, x, line, words):
     said = cli(line, 2)
-    assert words in said.err
+    (message,) = said.err.splitlines()
+    assert words in message
     assert said.out == ""
     assert list(Path().iterdir()) == [Path("data.h5")]
 
@@ -90,6 +103,18 @@ def test_a_wrong_call_exits_with_2_and_says_why(cli, x, line, words):
 )
 def test_options_are_respelt_as_flags(option, flag):
     assert respelt(f"Use `{option}`.") == f"Use {flag}."
+
+
+@pytest.mark.parametrize("name", ["project", "recover", "denoise", "outliers", "report"])
+def test_a_model_given_last_is_pointed_out(cli, x, name):
+    cli("fit data.h5 -o 'my model.h5'")
+    said = cli(f"{name} data.h5 'my model.h5' -o out.html", 2).err
+    assert said == "Error: data.h5 is not a model, but my model.h5 is. Give the model first.\n"
+
+
+def test_a_model_named_like_an_export_gets_a_warning(cli, x):
+    assert "streampca export" in cli("fit data.h5 -o model.csv").err
+    assert cli("fit data.h5 -o model.h5").err == ""
 
 
 def test_a_warning_is_one_line(cli):
