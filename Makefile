@@ -1,4 +1,5 @@
 # Each target makes the virtual environment that it needs. Python 3.11 or later is required.
+# An environment keeps the Python that made it: `make clean` before you name another.
 PYTHON ?= python3
 BUILD := pyproject.toml setup.py $(wildcard streampca/_numerics/*.c)
 
