@@ -7,6 +7,7 @@ BUILD := pyproject.toml setup.py $(wildcard streampca/_numerics/*.c)
 
 demo: .venv-demo/ready
 	.venv-demo/bin/streampca demo
+	@echo "To type streampca commands in this shell, first run: source .venv-demo/bin/activate"
 
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest -n auto --dist loadfile $(ARGS)

@@ -8,7 +8,7 @@ from typing import Any
 from .._engine.connect import KINDS, cluster_class, connect, launch
 from .._engine.resources import usable_memory
 from .._errors import InputError
-from .toml import suggestion
+from .jobs.toml import suggestion
 from .values import MOST_WORKERS
 
 _PROCESS = 100_000_000  # bytes that a worker takes before it has any work

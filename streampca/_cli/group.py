@@ -83,7 +83,7 @@ def execute(args: list[str], session: Session) -> int:
         bare.show()
         return 2
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "streampca"
+        command = " ".join(["streampca", *[word for word in args if word in COMMANDS][:1]])
         sentence = error.format_message()
         sentence += "." * (not sentence.endswith((".", "?", "?)")))
         tell(f"Error: {sentence} See `{command} --help`.")

@@ -40,9 +40,9 @@ def command(
       [project]
       out = "scores.h5"
     """
-    from .job import COMMANDS, Job
-    from .journal import Journal
-    from .rehearsal import rehearse
+    from .jobs.job import COMMANDS, Job
+    from .jobs.journal import Journal
+    from .jobs.rehearsal import rehearse
     from .tables import show_preview
 
     flags = {"overwrite": overwrite or None, "progress": progress}

@@ -99,8 +99,8 @@ def draw_scores(ax: Axes, found: Scores, colours: Colouring | None) -> Axes:
 
 def draw_arrows(ax: Axes, model: Model, components: np.ndarray) -> Axes:
     """The loadings, all stretched alike to suit the scores, and read on the top axis."""
-    loadings = model.components[components][:, ~np.isnan(model.mean)].T
     features = np.flatnonzero(~np.isnan(model.mean))
+    loadings = model.components[np.ix_(components, features)].T
     longest = np.argsort(-np.hypot(*loadings.T), stable=True)[:_MOST_ARROWS]
     reach = np.abs([ax.get_xlim(), ax.get_ylim()]).max(axis=1)
     stretch = 0.7 * reach.mean() / (np.hypot(*loadings.T).max() or 1)

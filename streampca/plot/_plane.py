@@ -51,9 +51,8 @@ def principal_axes(
     _draw_arrows(ax, model)
     across, up = model.feature_names or ("Feature 0", "Feature 1")
     ax.set(xlabel=plain(across), ylabel=plain(up))
-    if (
-        model.std.max() < 10 * model.std.min()
-    ):  # otherwise the units differ, and angles mean nothing
+    # Spreads that are far apart are in different units, and then angles mean nothing.
+    if model.std.max() < 10 * model.std.min():
         ax.set_aspect("equal", adjustable="datalim")
     open_frame(ax)
     return ax

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 import streampca
 from streampca._cli import main
 from streampca._cli.faces import write_faces
-from streampca._cli.job import COMMANDS
-from streampca._cli.keys import keys_of
+from streampca._cli.jobs.job import COMMANDS
+from streampca._cli.jobs.keys import keys_of
 from tests.oracle import oracle, samples, variance_error
 
 CONFIGS = Path(__file__).parents[2] / "configs"

@@ -71,6 +71,7 @@ def test_version(cli):
         ("project data.h5 data.h5 -o s.h5", "not a model"),
         ("project data.h5 data.h5 s.h5", "'--out'. See `streampca project --help`."),
         ("info data.h5 data.h5", "(data.h5). See `streampca info --help`."),
+        ("fit data.h5 -k", "See `streampca fit --help`."),
         ("fit data.h5 0.95", "use -k 0.95."),
         ("fit --header data.h5", "Give 1 for the first line"),
         ("report m.h5 data.h5 -o r.html --checkpoint kept", "No such option"),

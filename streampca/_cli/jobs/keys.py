@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from .._errors import InputError
+from ..._errors import InputError
+from ..values import Place, Selection
 from .toml import suggestion
-from .values import Place, Selection
 
 _ELSEWHERE = {
     "dry_run": "Use `streampca run --dry-run`.",

@@ -4,24 +4,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from .._engine.preview import Preview
-from .._engine.resources import Resources
-from .._errors import InputError
-from .._fit.fit import prepare
-from .._fit.from_data import Fitting
-from .._model.apply import Application, projection, recovery
-from .._model.schema import Schema
-from .._numerics.rank import checked_count
-from .._protocols import Matrix
-from .._source import as_matrix
-from .._storage.files import shown
-from .._storage.output import Target, check_record_target, check_target
-from .._storage.output.target import dataset_name, resolve
-from .applying import label, names_arrays
-from .fit import choices_of
-from .inputs import load_model, weights
+from ..._engine.preview import Preview
+from ..._engine.resources import Resources
+from ..._errors import InputError
+from ..._fit.fit import prepare
+from ..._fit.from_data import Fitting
+from ..._model.apply import Application, projection, recovery
+from ..._model.schema import Schema
+from ..._numerics.rank import checked_count
+from ..._protocols import Matrix
+from ..._source import as_matrix
+from ..._storage.files import shown
+from ..._storage.output import Target, check_record_target, check_target
+from ..._storage.output.target import dataset_name, resolve
+from ..applying import label, names_arrays
+from ..fit import choices_of
+from ..inputs import load_model, weights
+from ..options import built, reading_of
 from .job import Step
-from .options import built, reading_of
 
 
 def rehearse(steps: Sequence[Step], path: str) -> list[Preview]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from .._engine.checkpoint import digest, prepare
-from .._errors import InputError
-from .._storage.files import File, faults, find, is_staged
+from ..._engine.checkpoint import digest, prepare
+from ..._errors import InputError
+from ..._storage.files import File, faults, find, is_staged
 from .job import OF_RUNNING, Step
 
 

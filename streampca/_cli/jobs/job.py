@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from .._errors import InputError
-from . import fit, project, recover
-from .applying import names_arrays
-from .cluster import Cluster
+from ..._errors import InputError
+from .. import fit, project, recover
+from ..applying import names_arrays
+from ..cluster import Cluster
+from ..options import reading_of, resources_of
 from .keys import keys_of, settings_in
-from .options import reading_of, resources_of
 from .toml import read_toml, suggestion
 
 COMMANDS = {"fit": fit.command, "project": project.command, "recover": recover.command}

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
+from ..._errors import InputError
 
 MOST_BYTES = 64_000
 _MOST_DOTS = 200  # on a line: the parser takes quadratic time and memory over a dotted key

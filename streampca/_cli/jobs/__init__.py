@@ -1,0 +1,1 @@
+"""Job files: read the steps, rehearse them, and remember which are finished."""
