@@ -1,7 +1,9 @@
 """The axes of files that are joined, and what the files must agree on."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -22,11 +24,34 @@ def joined_axes(parts: Sequence[Matrix]) -> Axes:
     coords = dict(axes.coords)
     if axes.dims and (start := coords.pop(dim := axes.dims[axis], None)):
         pieces = [piece for part in filled if (piece := part.axes.coords.get(dim))]
+        pieces = [_in_units_of(start, piece) for piece in pieces]
         kinds = {(piece.values.dtype.kind == "U", piece.attrs.get("units")) for piece in pieces}
-        if len(pieces) == len(filled) and len(kinds) == 1:  # times may count from other dates
+        if len(pieces) == len(filled) and len(kinds) == 1:
             coords[dim] = Coordinate(np.concatenate([p.values for p in pieces]), start.attrs)
     shape = (*axes.shape[:axis], length, *axes.shape[axis + 1 :])
     return replace(axes, shape=shape, coords=coords, feature_names=named.axes.feature_names)
+
+
+def _in_units_of(first: Coordinate, piece: Coordinate) -> Coordinate:
+    """Each file of a series may count its times from its own first date, as xarray's do."""
+    if piece.attrs.get("units") == first.attrs.get("units"):
+        return piece
+    if not (ours := _clock(first)) or not (theirs := _clock(piece)):
+        return piece
+    shift = (theirs[1] - ours[1]) / ours[0]
+    return Coordinate(piece.values * (theirs[0] / ours[0]) + shift, first.attrs)
+
+
+def _clock(coordinate: Coordinate) -> tuple[timedelta, datetime] | None:
+    """The step and the origin of CF times, where their calendar is Python's."""
+    step, _, origin = str(coordinate.attrs.get("units")).partition(" since ")
+    calendar = coordinate.attrs.get("calendar", "standard")
+    with suppress(ValueError, TypeError):
+        start = datetime.fromisoformat(origin)
+        is_gregorian = calendar in ("standard", "gregorian") and start.year > 1582
+        if not start.tzinfo and (is_gregorian or calendar == "proleptic_gregorian"):
+            return timedelta(**{step: 1}), start
+    return None
 
 
 def _check_alike(part: Matrix, first: Matrix, named: Matrix) -> None:

@@ -77,7 +77,7 @@ def test_a_climate_field_is_chosen_and_decoded_as_xarray_does(tmp_path, saver, e
 @pytest.mark.parametrize(
     ("stored", "attrs", "expected"),
     [
-        (np.int16([1, 2]), {"scale_factor": 1.0, "add_offset": 0.0}, np.int16([1, 2])),
+        (np.uint16([1, 65535]), {"scale_factor": 1.0, "add_offset": 0.0}, np.uint16([1, 65535])),
         (
             np.int16([1, -9, -8]),
             {"missing_value": np.int16([-9, -8])},
@@ -93,6 +93,10 @@ def test_a_climate_field_is_chosen_and_decoded_as_xarray_does(tmp_path, saver, e
         (np.float32([1, -9.99e8]), {"missing_value": "-9.99e8"}, np.float32([1, np.nan])),
         (np.uint8([0, 255]), {"missing_value": 1e20}, np.uint8([0, 255])),
         (np.float32([1, netCDF4.default_fillvals["f4"]]), {}, np.float32([1, np.nan])),
+        *(
+            (np.array([1, netCDF4.default_fillvals[kind]], kind), {}, np.float64([1, np.nan]))
+            for kind in ("i2", "i4", "i8")
+        ),
     ],
 )
 def test_fills_are_compared_in_the_stored_type(tmp_path, stored, attrs, expected):
@@ -102,6 +106,37 @@ def test_fills_are_compared_in_the_stored_type(tmp_path, stored, attrs, expected
     matrix = open_matrix(tmp_path / "a.nc", Reading())
     assert matrix.dtype == expected.dtype
     check_matrix(matrix, expected)
+
+
+def test_files_that_count_time_from_their_own_dates_join_on_one_scale(tmp_path):
+    data = climate()
+    data.isel(time=slice(3)).to_netcdf(tmp_path / "1.nc")
+    hourly = {"time": {"units": "hours since 2000-01-04"}}
+    data.isel(time=slice(3, 6)).to_netcdf(tmp_path / "2.nc", encoding=hourly)
+    time = open_matrix(tmp_path / "?.nc", Reading()).axes.coords["time"]
+    assert time.attrs["units"].startswith("days since 2000-01-01")
+    np.testing.assert_allclose(time.values, range(6))
+
+
+def test_a_field_whose_time_does_not_come_first_gets_a_notice(tmp_path):
+    climate().transpose(..., "time").to_netcdf(path := tmp_path / "a.nc")
+    assert '`sample_axes="time"`' in open_matrix(path, Reading()).doubts[0]
+    assert not open_matrix(path, Reading(sample_axes=0)).doubts
+
+
+def test_a_column_of_obs_or_var_needs_no_prefix(tmp_path):
+    cells = anndata.AnnData(COUNTS, obs={"w": np.arange(8.0)}, var={"kept": np.arange(5) > 1})
+    cells.write_h5ad(tmp_path / "a.h5ad")
+    matrix = open_matrix(tmp_path / "a.h5ad", Reading(columns="kept"))
+    np.testing.assert_array_equal(read_all(matrix), COUNTS[:, 2:])
+    np.testing.assert_array_equal(read_all(open_beside(matrix, "w")).ravel(), range(8))
+
+
+@pytest.mark.parametrize("layout", ["coo", "bsr", "dia"])
+def test_the_parts_of_other_sparse_layouts_do_not_pass_for_the_matrix(tmp_path, layout):
+    sparse.save_npz(tmp_path / "a.npz", sparse.csr_array(COUNTS).asformat(layout))
+    with pytest.raises(InputError, match=f"{layout.upper()} format.*tocsr"):
+        open_matrix(tmp_path / "a.npz", Reading())
 
 
 @pytest.mark.parametrize("version", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])

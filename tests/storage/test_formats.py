@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from streampca._errors import InputError
+from streampca._storage.files import shown
 from streampca._storage.opening import candidates, format_name, open_matrix
 from streampca._storage.reading import Reading
 from streampca._workspace import Workspace
@@ -251,12 +252,13 @@ def test_a_plain_file_loads_no_heavy_library_and_a_plugin_loads_on_need(tmp_path
 def test_a_url_is_read_like_a_path(tmp_path, s3, writer):
     import s3fs
 
-    WRITERS[writer](tmp_path / "data", CUBE)
+    values = CUBE[:40]  # each chunk is a request
+    WRITERS[writer](tmp_path / "data", values)
     url = f"{s3}/read/{writer.replace(' ', '-')}"
     s3fs.S3FileSystem().put(str(tmp_path / "data"), url, recursive=True)
     matrix = open_matrix(url, Reading())
     assert (matrix.places[0][0], matrix.doubts) == (url, ())
-    check_matrix(matrix, CUBE)
+    check_matrix(matrix, values)
 
 
 def test_urls_are_globbed_stamped_and_missed_like_paths(tmp_path, s3):
@@ -275,6 +277,19 @@ def test_urls_are_globbed_stamped_and_missed_like_paths(tmp_path, s3):
     assert matrix.stamp() != before
     with pytest.raises(InputError, match="none.h5 does not exist"):
         open_matrix(f"{s3}/parts/none.h5", Reading())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("s3://key:se/cr@et@bucket/a.h5", "s3://bucket/a.h5"),
+        ("404 for 'https://token@host/a.h5?sig=1&b=2' today", "404 for 'https://host/a.h5' today"),
+        ("http://host:8000/a@2x.h5", "http://host:8000/a@2x.h5"),
+        ("s3://bucket/me@lab/part-?.h5", "s3://bucket/me@lab/part-?.h5"),
+    ],
+)
+def test_only_the_secrets_of_a_url_are_hidden(text, expected):
+    assert shown(text) == expected
 
 
 def test_credentials_in_a_url_are_never_shown(tmp_path):

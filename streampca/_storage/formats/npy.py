@@ -12,11 +12,12 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from ..._errors import InputError
 from ..arrays.array import Array
 from ..arrays.memory import Once, Whole
 from ..arrays.strided import Strided, dense_strides
 from ..files import File, truncated
-from ..tree import Node, Tree
+from ..tree import Node, Tree, decoded
 
 
 class NpyTree(Tree):
@@ -96,7 +97,16 @@ def npy_tree(file: File) -> Iterator[Tree]:
 @contextmanager
 def npz_tree(file: File) -> Iterator[Tree]:
     with file.open() as stream:
-        yield NpzTree(file, stream)
+        tree = NpzTree(file, stream)
+        if (node := tree.node("format")) and not node.shape and tree.node("data"):
+            layout = str(decoded(tree.values(node)))
+            if layout in ("coo", "bsr", "dia"):  # their `data` is not the matrix
+                raise InputError(
+                    f"{file.name} is a sparse matrix in SciPy's {layout.upper()} format, which "
+                    "cannot be read by rows. Load it with scipy.sparse.load_npz, and give that or "
+                    "save its tocsr()."
+                )
+        yield tree
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

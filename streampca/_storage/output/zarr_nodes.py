@@ -73,9 +73,7 @@ def consolidated(store: Folder, nodes: Mapping[str, Files]) -> Files:
         if index := meta.get("consolidated_metadata"):
             entries = {name: json.loads(it["zarr.json"]) for name, it in below.items() if it}
             kept = {name: it for name, it in index["metadata"].items() if name not in below}
-            # Zarr's reader expects the members of a group to be listed together.
-            order = sorted(kept | entries, key=lambda name: (name.count("/"), name.split("/")))
-            index["metadata"] = {name: (kept | entries)[name] for name in order}
+            index["metadata"] = _by_group(kept | entries)
             updates[prefix + "zarr.json"] = _json(meta)
         if index := store.document(prefix + ".zmetadata"):
             for name, files in below.items():
@@ -83,8 +81,15 @@ def consolidated(store: Folder, nodes: Mapping[str, Files]) -> Files:
                     index["metadata"].pop(f"{name}/{key}", None)
                     if key in files:
                         index["metadata"][f"{name}/{key}"] = json.loads(files[key])
-            updates[prefix + ".zmetadata"] = _json(index)
+            updates[prefix + ".zmetadata"] = _json(
+                index | {"metadata": _by_group(index["metadata"])}
+            )
     return updates
+
+
+def _by_group(entries: dict[str, Any]) -> dict[str, Any]:
+    """Zarr's reader loses the members of a group unless they are listed together."""
+    return dict(sorted(entries.items(), key=lambda it: (it[0].count("/"), it[0].split("/"))))
 
 
 def _group(zarr_format: int, attrs: Mapping[str, str]) -> Files:

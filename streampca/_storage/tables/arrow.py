@@ -17,8 +17,14 @@ class Schema:
 
     def __init__(self, file: Any, table: str) -> None:
         schema = file.schema_arrow
-        index = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
-        fields = [field for field in schema if field.name not in index]
+        pandas = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
+        fields = [field for field in schema if field.name not in pandas.get("index_columns", [])]
+        # Categories that are numbers come back from Parquet as plain ones.
+        self._categories = {
+            column.get("field_name")
+            for column in pandas.get("columns", [])
+            if column.get("pandas_type") == "categorical"
+        }
         self.names = [field.name for field in fields]
         self._types = [field.type for field in fields]
         self._file, self._table, self._uses = file, table, Counter(self.names)
@@ -33,6 +39,8 @@ class Schema:
         name, stored = self.names[column], self._types[column]
         if self._uses[name] > 1:
             raise InputError(f'{self._table} has several columns named "{name}". Rename them.')
+        if name in self._categories:
+            return None
         if stored in (pyarrow.string(), pyarrow.large_string()):
             cells = (cell or "" for cell in self._cells(name, JUDGED_ROWS))
             refuse_stray_text(self._table, name, cells)

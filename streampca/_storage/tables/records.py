@@ -26,10 +26,9 @@ class Record(NamedTuple):
 @contextmanager
 def lines_of(file: File, encoding: str, first: int) -> Iterator[Iterator[str]]:
     """The lines from number `first` on, counted from 1."""
-    with faults(file.name), unpacked(file) as stream:
-        lines = _bounded(io.TextIOWrapper(stream, encoding), file.name)
+    with faults(file.name), unpacked(file) as stream, io.TextIOWrapper(stream, encoding) as text:
         try:
-            yield islice(lines, first - 1, None)
+            yield islice(_bounded(text, file.name), first - 1, None)
         except UnicodeError as error:
             raise InputError(
                 f"{file.name} is not {encoding.removesuffix('-sig').upper()} text. "

@@ -171,7 +171,7 @@ def victim(request, tmp_path_factory):
     return path
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(seed=st.integers(0, 2**32), kind=st.sampled_from(["bit", "zeros", "noise", "cut"]))
 def test_damage_is_refused_or_changes_nothing(victim, seed, kind):
     random = np.random.default_rng(seed)

@@ -99,6 +99,18 @@ def test_consolidated_metadata_shows_the_new_array(path, zarr_format):
     np.testing.assert_array_equal(root["a/scores"][...], DATA)
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_consolidated_metadata_keeps_the_other_members_of_a_group(path, zarr_format):
+    root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+    for name in ("a/old", "b/old"):
+        root.create_array(name, data=DATA)
+    zarr.consolidate_metadata(path)
+    store(path, dataset="a/new")
+    names = [name for name, _ in zarr.open_consolidated(path, mode="r").members(None)]
+    assert sorted(names) == ["a", "a/new", "a/old", "b", "b/old"]
+
+
 def test_a_store_is_known_without_its_suffix_and_from_inside(tmp_path):
     root = zarr.open_group(tmp_path / "store", mode="w", zarr_format=2)
     root.create_group("pca")

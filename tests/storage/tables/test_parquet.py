@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import streampca
 from streampca._errors import InputError
 from streampca._storage.reading import Reading
 from streampca._storage.tables import is_table, open_table, parquet, table_candidates, table_column
-from tests.storage.contract import check_matrix
+from tests.storage.contract import check_matrix, read_all
 
 NAN = np.nan
 DATA = np.random.default_rng(0).normal(size=(700, 19)).astype(np.float32)
@@ -53,6 +54,27 @@ def test_a_list_column_is_the_matrix(save, monkeypatch, kind):
     assert table_candidates(path) == [("e", (700, 19), np.float32), ("", (700, 1), np.int64)]
 
 
+def test_lists_of_lists_and_tensors_are_samples_with_a_shape(save):
+    cube = DATA[:9, :6].reshape(9, 2, 3).copy()
+    check_matrix(
+        open_table(save({"e": pa.FixedShapeTensorArray.from_numpy_ndarray(cube)}), Reading()), cube
+    )
+    cells = [None, [None, [1, 2, 3]], *cube[2:].tolist()]
+    cube[0], cube[1] = NAN, [[NAN] * 3, [1, 2, 3]]
+    matrix = open_table(save({"e": cells}, row_group_size=4), Reading())
+    assert matrix.axes.feature_shape == (2, 3)
+    check_matrix(matrix, cube)
+    with pytest.raises(InputError, match="row 9 has 1 numbers where the first list has 3"):
+        read_all(open_table(save({"e": [*cells, [[1, 2, 3], [4]]]}), Reading()))
+
+
+def test_a_folder_of_parts_names_the_pattern_that_joins_them(tmp_path):
+    pd.DataFrame({"x": [1.0, 2], "k": ["a", "b"]}).to_parquet(tmp_path, partition_cols=["k"])
+    with pytest.raises(InputError, match=r"/\*\*/\*\.parquet"):
+        streampca.open(tmp_path)
+    assert streampca.open(tmp_path / "**/*.parquet")[:].tolist() == [[1], [2]]
+
+
 @pytest.mark.parametrize("statistics", [True, False])
 def test_nulls_are_missing(save, statistics):
     columns = {"i": [1, None], "b": [None, True], "d": [Decimal("1.5"), None], "t": [True, False]}
@@ -77,10 +99,11 @@ def test_a_shard_without_rows(save):
 def test_labels_and_the_pandas_index_are_left_out(tmp_path):
     frame = pd.DataFrame({"x": [1.0, 2, 3], "zip": ["007", "008", None]}, index=[5, 9, 2])
     frame["day"], frame["kind"] = pd.Timestamp("2020-01-01"), pd.Categorical(["a", "b", "a"])
+    frame["cluster"] = pd.Categorical([1, 2, 1])
     frame.to_parquet(path := tmp_path / "no_suffix")
     matrix = open_table(path, Reading())
     check_matrix(matrix, [[1], [2], [3]])
-    assert '"zip", "day", "kind"' in matrix.doubts[0]
+    assert '"zip", "day", "kind", "cluster"' in matrix.doubts[0]
     assert table_column(path, Reading(), "kind").tolist() == ["a", "b", "a"]
     assert table_column(path, Reading(), "x").tolist() == [1, 2, 3]
 

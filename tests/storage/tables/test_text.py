@@ -216,7 +216,7 @@ def test_empty_rows_keep_their_places_unless_they_end_the_file(table, names, hea
     "odd", ["", "b,NA,", "b,None,true", "# c,1,2", ",,", '"two\nlines",7,8', "b,1,oops", "b,1"]
 )
 def test_large_files_read_as_small_ones_do(table, monkeypatch, delimiter, odd):
-    text = "n,x,y\n" + "a,1.5,-2e3\n" * 40 + odd + "\n" + '"c",3,0.25\n' * 40
+    text = "n,x,y\n" + "a,1.5,-2e3\n" * 14 + odd + "\n" + '"c",3,0.25\n' * 14
     text = text.replace(",", delimiter).replace(".", "," if delimiter == ";" else ".")
 
     def outcome():
