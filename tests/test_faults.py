@@ -30,7 +30,7 @@ MOMENTS = 2  # for each output and signal
 
 # Each job is a real process, forked from one that has done the importing.
 PROCESSES = multiprocessing.get_context("forkserver")
-IMPORTED = ["_cli.group", "_cli.project", "_cli.applying", "_load", "_storage.formats.hdf5"]
+IMPORTED = ["_cli.group", "_cli.project", "_cli.applying", "_model.load", "_storage.formats.hdf5"]
 PROCESSES.set_forkserver_preload([__name__, "fsspec", *(f"streampca.{it}" for it in IMPORTED)])
 
 
