@@ -46,6 +46,11 @@ def require(module: str, extra: str, purpose: str) -> Any:
         ) from error
 
 
+def enough(size: float) -> str:
+    """The `memory` option that serves a job of this size, with a little to spare."""
+    return f'`memory="{size_text(1.05 * size).replace(" ", "")}"`'
+
+
 def size_text(size: float) -> str:
     """A count of bytes as people read it, and as `memory` accepts it: "1.5 GB"."""
     for unit in ("B", "kB", "MB", "GB", "TB"):

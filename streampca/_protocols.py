@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -164,9 +163,6 @@ class Run(Protocol):
     def fold(self, title: str, pass_: Pass[State], demand: Demand) -> State: ...
 
     def write(self, title: str, transform: Transform, sink: Sink, demand: Demand) -> None: ...
-
-    def serial(self) -> AbstractContextManager[None]:
-        """For small products. BLAS's own threads spin long after them, and slow the next pass."""
 
     def peek(self, start: int, rows: int) -> Block:
         """A copy of a few samples, outside any pass. It may hold fewer than were asked for."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca._numerics import covariance, scatter
+from streampca._numerics import decompose, scatter
 from tests.oracle import oracle, samples, variance_error
 
 
@@ -45,6 +45,11 @@ def few_values(x):
     return np.where(x > 0.3, 0.7, 0.1)
 
 
+def one_wild_row(x):
+    x[15_005] = -60
+    return x
+
+
 def steep_only_at_the_end(x):
     x[-5000:, 0] *= 1e4
     return x
@@ -56,6 +61,7 @@ def steep_only_at_the_end(x):
     [
         few_values,
         lambda x: np.vstack([x[:4096], few_values(x[4096:])]),
+        one_wild_row,
         steep_only_at_the_end,
         lambda x: x * 1e25,
         lambda x: x * 1e-25,
@@ -65,6 +71,7 @@ def steep_only_at_the_end(x):
     ids=[
         "few values",
         "few values later",
+        "one wild row",
         "steep at the end",
         "overflow",
         "underflow",
@@ -128,6 +135,14 @@ def test_nearly_dependent_columns_warn_from_the_first_doubtful_component():
         model = streampca.fit(x)
     assert 1e-6 < model.info.error_estimate >= variance_error(model, oracle(x))
     assert model.truncate(3).info.error_estimate < 1e-12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_dependent_columns_give_an_exact_zero_without_centring_or_in_float32(seed):
+    x = np.exp(samples(100, 4, seed=seed))
+    assert streampca.fit(np.c_[x, x[:, 0]], center=False).explained_variance[4] == 0
+    shares = (x / x.sum(axis=1, keepdims=True)).astype(np.float32)
+    assert streampca.fit(shares).explained_variance[3] == 0
 
 
 def test_without_centring_a_large_mean_does_not_hide_the_rest():
@@ -199,7 +214,7 @@ def test_threads_share_one_matrix_and_iterate_when_memory_is_short(k, dtype):
 
 @pytest.mark.parametrize(("decay", "k"), [(1, 5), (0, 5), (0, 0.9)])
 def test_iterating_on_a_covariance_falls_back_where_it_is_slow(decay, k, monkeypatch):
-    monkeypatch.setattr(covariance, "_ITERATE_FROM", 0)
+    monkeypatch.setattr(decompose, "_ITERATE_FROM", 0)
     x = samples(900, 600, decay=decay)
     model, truth = streampca.fit(x, k, solver="covariance"), oracle(x)
     assert (model._spectrum is None) == (decay == 1)

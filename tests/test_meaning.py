@@ -171,6 +171,8 @@ def test_coslat_is_finite_at_the_poles(fit):
         ({"sample_weights": np.ones(9)}, "9 values.*10 samples"),
         ({"sample_weights": np.arange(10) - 1}, "sample 0 has -1"),
         ({"sample_weights": np.full(10, 0.05)}, "add up to more than 1"),
+        ({"sample_weights": np.full(10, 0.1 + 1e-15)}, "add up to more than 1"),
+        ({"sample_weights": np.ma.masked_equal(np.arange(10), 4)}, "sample 4 has nan"),
         ({"sample_weights": np.zeros(10)}, "add up to more than 1"),
         ({"feature_weights": np.ones(3)}, r"shape \(3,\)"),
         ({"feature_weights": [1, np.nan, 1, 1]}, "feature 1 has nan"),

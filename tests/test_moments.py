@@ -115,3 +115,15 @@ def test_faults_in_an_iterable_are_located():
         streampca.fit(iter([X, X[:, :3]]))
     with pytest.raises(ValueError, match="used up"):
         streampca.fit(iter([]))
+
+
+def test_the_budget_that_a_stream_asks_for_is_enough():
+    x = samples(300, 200)
+    with pytest.raises(ValueError, match="budget is 400 kB") as refusal:
+        streampca.accumulate(iter(np.split(x, 3)), memory="400kB")
+    enough = str(refusal.value).split('"')[1]
+    assert streampca.accumulate(iter(np.split(x, 3)), memory=enough).n_samples == 300
+
+
+def test_a_short_wide_stream_gets_the_solver_that_suits_it():
+    assert streampca.fit(iter(np.split(samples(20, 3000), 4)), 3).info.solver == "gram"

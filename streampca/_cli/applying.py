@@ -15,7 +15,7 @@ def carry_out(job: Application, target: Target, resources: Resources, dry_run: b
     if dry_run:
         show_preview(job.preview(target, resources))
         return
-    job.run(target, resources)
+    job.write(target, resources)
     click.echo(plain(f"Wrote {label(target)}: {shape_text(job.axes.shape)} {job.dtype}."))
 
 

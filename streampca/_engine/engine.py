@@ -1,11 +1,12 @@
 """One job over one matrix: plans each pass and hands it to threads or to a cluster."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._blas import blas_threads, suited_to
 from .._errors import InputError
 from .._protocols import SAMPLES, Block, Demand, Matrix, Pass, Sink, State, Transform
 from . import checkpoint
@@ -14,7 +15,7 @@ from .plan import LIBRARY_BUFFERS, Capacity, OverBudget, Schedule, plan, split
 from .progress import show_progress
 from .resources import Resources
 from .signals import stop_on_sigterm
-from .threads import Threads, blas_threads, threads_for
+from .threads import Threads
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -83,8 +84,8 @@ class Engine:
             checkpoint.prepare(self._folder)
         if self._cluster:
             self._cluster.check(self.matrix, self._stamp, self._folder)
-        threads = threads_for(min(self.matrix.shape), self._resources.threads)
-        with stop_on_sigterm(), blas_threads(threads):
+        threads = self._resources.threads
+        with stop_on_sigterm(), blas_threads(threads), suited_to(min(self.matrix.shape)):
             yield
         if self._folder:
             checkpoint.clear(self._folder, self._prefix())
@@ -99,8 +100,14 @@ class Engine:
         identity = None if token is None else (transform, token)
         self._run(title, Writing(transform, sink), demand, identity, sink.alignment)
 
-    def serial(self) -> AbstractContextManager[None]:
-        return blas_threads(1)
+    @contextmanager
+    def confined(self, samples: range) -> Iterator[None]:
+        """Passes over samples read only these meanwhile."""
+        whole, self.samples = self.samples, samples
+        try:
+            yield
+        finally:
+            self.samples = whole
 
     def peek(self, start: int, rows: int) -> Block:
         samples = slice(start, self.matrix.block_end(SAMPLES, start, rows))

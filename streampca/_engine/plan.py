@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import ceil
 
-from .._errors import InputError, size_text
+from .._errors import InputError, enough, size_text
 from .._protocols import Demand, Matrix
 
 # Below this share of its preferred slice a pass slows more than another worker gains.
@@ -48,13 +48,11 @@ class Schedule:
 
 class OverBudget(InputError):
     def __init__(self, needed: int, allowed: int, message: str = "") -> None:
-        # Rounded up, so that the size as printed is enough.
-        self.needed, self.allowed = needed, allowed
-        self.enough = size_text(needed * 1.01).replace(" ", "")
+        self.needed = needed
         super().__init__(
             message
             or f"This job needs {size_text(needed)} of memory and the budget is "
-            f'{size_text(allowed)}. Use `memory="{self.enough}"` or more.'
+            f"{size_text(allowed)}. Use {enough(needed)} or more."
         )
 
 
@@ -62,25 +60,32 @@ def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
     """The fastest schedule that fits, and no larger than speed calls for."""
     if capacity.slot is not None:
         demand = replace(demand, per_thread=None)  # a Dask task has one thread
-    buffers = min(matrix.footprint(demand.axis, 1), LIBRARY_BUFFERS)
-    for block, rows, workers, threads in _options(matrix, demand, capacity.workers):
+    slot, buffers = capacity.slot or 0, min(matrix.footprint(demand.axis, 1), LIBRARY_BUFFERS)
+
+    def sizes(block: int, rows: int, workers: int, threads: int) -> tuple[int, int]:
+        """The peak in this process, and on each worker of a cluster."""
         worker = matrix.footprint(demand.axis, block) + demand.state + rows * demand.per_row
         worker += (threads - 1) * (demand.per_thread or 0)
-        here = workers * worker - buffers
+        here, there = workers * worker - buffers, 0
         if capacity.slot is not None:
             driver, there = _on_cluster(matrix, demand, block, rows, worker - buffers)
             here = driver + min(workers, capacity.nearby) * there
-        memory = matrix.resident + max(demand.held + demand.constants + here, demand.after)
-        if memory <= capacity.memory and (capacity.slot is None or there <= capacity.slot):
-            return Schedule(demand.axis, block, rows, workers, threads, memory)
-    if capacity.slot is not None and there > capacity.slot:
+        return matrix.resident + max(demand.held + demand.constants + here, demand.after), there
+
+    options = list(_options(matrix, demand, capacity.workers))
+    for option in options:
+        here, there = sizes(*option)
+        if here <= capacity.memory and there <= slot:
+            return Schedule(demand.axis, *option, here)
+    here, there = sizes(*options[-1])
+    if there > slot:
         raise OverBudget(
             there,
-            capacity.slot,
+            slot,
             f"This job needs {size_text(there)} for each thread of a Dask worker, and has "
-            f"{size_text(capacity.slot)}. Give the workers more memory or fewer threads.",
+            f"{size_text(slot)}. Give the workers more memory or fewer threads.",
         )
-    raise OverBudget(memory, capacity.memory)
+    raise OverBudget(here, capacity.memory)
 
 
 def _on_cluster(

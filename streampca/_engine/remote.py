@@ -23,12 +23,12 @@ from uuid import uuid4
 import numpy as np
 from distributed import Reschedule, get_worker
 
+from .._blas import blas_threads
 from .._errors import StreamPCAError
 from .._protocols import SAMPLES, Block, Matrix, State
 from .._workspace import Workspace
 from .checkpoint import Keeper
 from .loop import Abandoned, Task, Writing, run_span
-from .threads import blas_threads
 
 _mailbox: dict[str, tuple[bytes, SimpleQueue[bytes]]] = {}
 _PROCESS, _tickets = uuid4().hex, count()

@@ -29,6 +29,8 @@ class Resources:
             isinstance(self.workers, Integral) and self.workers >= 1
         ):
             raise InputError(f"`workers=` must be a count of 1 or more, not {self.workers!r}.")
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise InputError(f"`checkpoint=` must be a folder's path, not {self.checkpoint!r}.")
 
     @property
     def budget(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._engine.checkpoint import digest
 from .._engine.engine import Engine
-from .._engine.plan import split
+from .._engine.plan import OverBudget, split
 from .._engine.preview import Preview
 from .._engine.resources import Resources
 from .._errors import InputError, size_text, warn
@@ -18,12 +18,12 @@ from .._model.locating import locating
 from .._model.moments import Moments, Shard
 from .._model.schema import Schema
 from .._numerics import scatter
-from .._numerics.gaps import Census, Gaps, Intake
+from .._numerics.gaps import Gaps, Intake
 from .._numerics.problem import Options, Problem
-from .._protocols import SAMPLES, Matrix
+from .._protocols import SAMPLES, Demand, Matrix
 from .._source import as_matrix
 from .._storage.reading import Columns, Reading, SampleAxes
-from .missing import needs_census, settled, with_gaps
+from .missing import census_demands, settled, with_gaps
 from .options import check_shape, checked
 from .stream import batches, is_stream, spooled
 from .weights import sample_weights_of
@@ -91,42 +91,41 @@ class Accumulation:
         return Accumulation(matrix, problem, int(shard[0]), int(shard[1]))
 
     def preview(self, resources: Resources) -> Preview:
-        engine, problem = self._engine(resources), self.problem
-        engine.samples = self._samples()
-        kernel = scatter.kernel_for(problem)
-        census = [Census(problem.d, problem.intake).demand(problem.row_values)] * needs_census(
-            problem
-        )
-        demands = *census, *scatter.demands(problem, kernel)
-        return Preview.of(engine, demands, f"moments, {size_text(8 * problem.d**2)}", kernel=kernel)
+        engine, size = self._engine(resources), size_text(8 * self.problem.d**2)
+        with engine.confined(self._samples()):
+            return Preview.of(engine, self._demands(), f"moments, {size}", kernel=self._kernel)
 
     def run(self, resources: Resources, offset: int = 0) -> Moments:
         """`offset` counts the samples of a stream that came before this matrix."""
-        self.preview(resources)  # refuses what cannot fit
-        engine, kernel = self._engine(resources), scatter.kernel_for(self.problem)
+        engine = self._engine(resources)
+        for demand in self._demands():
+            engine.plan(demand)  # refuses what cannot fit, before any pass
         for doubt in self.matrix.doubts if not offset else ():
             warn(doubt)
 
         def work(problem: Problem) -> Moments:
             # Gaps are settled over all the data, so that every shard treats them alike.
-            whole, engine.samples = engine.samples, self._samples()
-            try:
-                spread = scatter.accumulate(problem, engine, kernel)
-            finally:
-                engine.samples = whole
+            with engine.confined(self._samples()):
+                spread = scatter.accumulate(problem, engine, self._kernel)
             absent = problem.intake.gaps.absent
             absent = np.zeros(problem.d, bool) if absent is None else absent
             shard = Shard(self._source(), self.index, self.count, self.matrix.name)
             schema = Schema.of(self.matrix)
-            return Moments(spread, absent, schema, (shard,), problem.options.missing, kernel)
+            return Moments(spread, absent, schema, (shard,), problem.options.missing, self._kernel)
 
         with engine.running(), locating(self.matrix, offset=offset):
             return settled(self.problem, engine, work)
 
+    @property
+    def _kernel(self) -> str:
+        return scatter.kernel_for(self.problem)
+
+    def _demands(self) -> tuple[Demand, ...]:
+        return census_demands(self.problem) + scatter.demands(self.problem, self._kernel)
+
     def _engine(self, resources: Resources) -> Engine:
-        return Engine(
-            self.matrix, resources, (f"accumulate {self.index}/{self.count}", self.problem)
-        )
+        job = f"accumulate {self.index}/{self.count}", self.problem
+        return Engine(self.matrix, resources, job)
 
     def _samples(self) -> range:
         whole = range(self.problem.n)
@@ -157,10 +156,16 @@ def accumulate_stream(
         if total is not None and total._absent.any():
             gaps = Gaps(absent=total._absent, presumed=True)
             job = replace(job, problem=with_gaps(job.problem, gaps))
-        # The batch, the blocks that it is made of and the sum so far are held meanwhile.
-        spare = resources.budget * 3 // 4 - 8 * matrix.shape[1] ** 2 * (total is not None)
-        part = job.run(replace(resources, memory=max(spare, 1)), seen)
+        # A quarter of the budget is the batch's, and the sum so far is held meanwhile.
+        held = 8 * matrix.shape[1] ** 2
+        try:
+            part = job.run(
+                replace(resources, memory=max(resources.budget * 3 // 4 - held, 1)), seen
+            )
+        except OverBudget as refusal:
+            raise OverBudget((refusal.needed + held) * 4 // 3, resources.budget) from None
         total = part if total is None else replace(total._absorb(part), _shards=total._shards)
         seen += matrix.shape[0]
+        del part
     assert total is not None
     return total

@@ -26,11 +26,13 @@ def finish(
             options.n_components, pairs.values[:most], features.weight, present.sum()
         )
     values, components, errors = pairs.values[:k].copy(), pairs.vectors[:k], pairs.errors[:k].copy()
-    # n centred samples span n − 1 directions, whatever rounding says.
-    values[features.count - options.center :] = errors[features.count - options.center :] = 0
+    rank = features.greatest_rank(options.center)
+    values[rank:] = errors[rank:] = 0
     components[:, features.absent] = 0
     basis.complete(components, int(np.count_nonzero(values)), present, options.seed)
-    basis.fix_signs(components, np.clip(10 * errors, 1e-9, 1e-5))
+    # Iteration leaves an error in a direction that is the square root of that in its variance.
+    blur = np.sqrt(errors) if info.solver == "krylov" else 10 * errors
+    basis.fix_signs(components, np.clip(blur, 1e-9, 1e-4))
 
     limit = error_limit(info.solver, options)
     if (off := errors > limit).any():

@@ -20,8 +20,6 @@ from .from_moments import MomentsFitting
 from .options import checked
 from .stream import batches, is_stream, spooled
 
-_WIDEST_STREAM = 8192  # features; a wider stream is spooled, so that any solver can have it
-
 
 def fit(
     data: Any,
@@ -121,7 +119,9 @@ def prepare(
 def _one_read_serves(first: Matrix, options: Options, resources: Resources) -> bool:
     if options.missing != "error" or options.passes == 2 or options.precision == "float32":
         return False
-    roomy = first.shape[1] <= _WIDEST_STREAM and 48 * first.shape[1] ** 2 <= resources.budget
+    n, d = first.shape
+    # A stream that is wide, or ends while it is still short, may suit another solver better.
+    roomy = d <= max(2 * n, 512) and 48 * d**2 <= resources.budget
     return options.solver == "covariance" or (
         options.solver == "auto" and (roomy or options.passes == 1)
     )

@@ -13,12 +13,13 @@ from .._model.model import Info, Model
 from .._model.schema import Schema
 from .._numerics import covariance
 from .._numerics.choose import SOLVERS, Choice, allowed, choose
-from .._numerics.gaps import Census, Gaps
+from .._numerics.gaps import Gaps
 from .._numerics.problem import Options, Problem, Solution
-from .._protocols import SAMPLES, Demand, Matrix
+from .._numerics.rank import check_minka
+from .._protocols import SAMPLES, Matrix
 from .accumulate import problem_of
 from .finish import error_limit, finish, model_size
-from .missing import check_some_present, needs_census, settled, with_gaps
+from .missing import census_demands, check_some_present, needs_census, settled, with_gaps
 from .options import check_shape
 from .weights import feature_weights_of
 
@@ -48,6 +49,8 @@ class Fitting:
             problem_of(matrix, options, sample_weights),
             feature_weights=feature_weights_of(schema, matrix, feature_weights),
         )
+        if options.n_components == "mle" and sample_weights is None and matrix.dtype.kind != "f":
+            check_minka(*matrix.shape)  # else the counts are known only once the data is read
         if needs_census(problem) and options.passes == 1:
             raise InputError(
                 f'`missing="{options.missing}"` takes a read of its own, so it cannot keep to '
@@ -58,7 +61,9 @@ class Fitting:
 
     def preview(self) -> Preview:
         problem, choice = self.problem, self.choice
-        demands = _census_demands(problem, choice.solver) + choice.strategy.demands
+        demands = choice.strategy.demands
+        if choice.solver != "gram":
+            demands = census_demands(problem) + demands
         passes = (
             f"about {len(demands)}, until it converges"
             if choice.solver == "krylov"
@@ -121,12 +126,6 @@ class Fitting:
         return Choice(
             "covariance", strategy, f"the {self.choice.solver} solver was not accurate enough"
         )
-
-
-def _census_demands(problem: Problem, solver: str) -> tuple[Demand, ...]:
-    if solver == "gram" or not needs_census(problem):
-        return ()
-    return (Census(problem.d, problem.intake).demand(problem.row_values),)
 
 
 def _choice(problem: Problem, engine: Engine) -> Choice:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from .._blas import blas_threads, suited_to
 from .._engine.plan import OverBudget
 from .._engine.preview import Preview
 from .._engine.resources import Resources
-from .._engine.threads import blas_threads, threads_for
 from .._errors import InputError, size_text
 from .._model.load import load
 from .._model.model import Info, Model
 from .._model.moments import Moments
-from .._numerics import covariance
+from .._numerics.decompose import decompose, footprint
 from .._numerics.gaps import Gaps
 from .._numerics.problem import Options, Problem
 from .._storage.files import File
@@ -56,7 +56,7 @@ class MomentsFitting:
                 "data": f"moments of {moments.n_samples:,} samples × {problem.d:,} features",
                 "solver": "covariance",
                 "passes": "0",
-                "memory": size_text(covariance.footprint(problem, self.resources.budget)),
+                "memory": size_text(footprint(problem, self.resources.budget)),
                 "output": model_size(problem),
             }
         )
@@ -66,8 +66,8 @@ class MomentsFitting:
         problem, kernel = self._problem(moments), moments._kernel
         reason = "an iterable is read once" if self.passes else "the data came as moments"
         info = Info("covariance", reason, kernel, self.passes, 0.0, ())
-        with blas_threads(threads_for(problem.d, self.resources.threads)):
-            solution = covariance.decompose(problem, moments._spread, kernel, self.resources.budget)
+        with blas_threads(self.resources.threads), suited_to(problem.d):
+            solution = decompose(problem, moments._spread, kernel, self.resources.budget)
             return finish(solution, problem.options, problem.feature_weights, moments._schema, info)
 
     def _sum(self) -> Moments:
@@ -76,12 +76,18 @@ class MomentsFitting:
         for part in sorted(self.parts, key=_order):
             moments = part if isinstance(part, Moments) else load(part.path)
             assert isinstance(moments, Moments)
+            if total is None:
+                self._check_budget(moments)
+                # The first part's matrix becomes the sum, so the caller's own is copied.
+                total = moments._copy() if moments is part and not self.passes else moments
+                continue
             try:
-                total = moments._copy() if total is None else total._absorb(moments)
+                total = total._absorb(moments)
             except InputError as error:
                 raise InputError(
                     f"{part.name}: {error}" if isinstance(part, File) else error
                 ) from None
+            del moments
         assert total is not None
         total._check_whole()
         if self.options.missing not in ("error", total._missing):
@@ -91,14 +97,20 @@ class MomentsFitting:
             )
         return total
 
+    def _check_budget(self, first: Moments) -> None:
+        d = first.n_features
+        needed = footprint(Problem(d, d, np.dtype(np.float64), self.options), 0)
+        if any(isinstance(part, File) for part in self.parts[1:]):
+            needed = max(needed, 16 * d * d)  # the sum, and the next part
+        if needed > self.resources.budget:
+            raise OverBudget(needed, self.resources.budget)
+
     def _problem(self, moments: Moments) -> Problem:
         n, d = moments._spread.count, moments.n_features
         check_shape(str(moments._shards[0].name), n, d, self.options.n_components)
         weights = feature_weights_of(moments._schema, None, self.feature_weights)
         options = replace(self.options, missing=moments._missing)
         problem = Problem(n, d, np.dtype(np.float64), options, feature_weights=weights)
-        if (needed := covariance.footprint(problem, 0)) > self.resources.budget:
-            raise OverBudget(needed, self.resources.budget)
         return with_gaps(problem, Gaps(absent=moments._absent))
 
 

@@ -10,12 +10,18 @@ from .._engine.engine import Engine
 from .._errors import InputError
 from .._numerics.gaps import Census, Gaps, NotFinite, Presence
 from .._numerics.problem import Problem
+from .._protocols import Demand
 
 T = TypeVar("T")
 
 
 def needs_census(problem: Problem) -> bool:
     return problem.options.missing != "error" and problem.dtype.kind == "f"
+
+
+def census_demands(problem: Problem) -> tuple[Demand, ...]:
+    census = Census(problem.d, problem.intake)
+    return (census.demand(problem.row_values),) if needs_census(problem) else ()
 
 
 def with_gaps(problem: Problem, gaps: Gaps) -> Problem:

@@ -61,7 +61,9 @@ def feature_weights_of(schema: Schema, matrix: Matrix | None, given: Any) -> np.
 
 
 def _numbers(option: str, given: Any) -> np.ndarray:
-    values = np.asarray(given)
+    values = (
+        np.ma.filled(given.astype(float), np.nan) if np.ma.is_masked(given) else np.asarray(given)
+    )
     if values.dtype.kind not in "biuf":
         raise InputError(
             f"`{option}=` must be real numbers or a dataset's name, not {values.dtype}."

@@ -60,6 +60,11 @@ class Application:
         if target.path is None and self.kind != "outliers" and self.matrix.lazy() is not None:
             transform, axes = self.transform(), self.axes
             return lazy.mapped(self.matrix, transform, axes, self.dtype, NAN_REMEDY, resources)
+        array = self.write(target, resources)
+        return reopen(target, self.axes) if array is None else array
+
+    def write(self, target: Target, resources: Resources) -> np.ndarray | None:
+        """Fill the target, and return it if it is memory."""
         engine, demand = self._prepare(target, resources)
         layout = Layout(self.axes, self.dtype, self.attrs, engine.plan(demand).rows)
         for doubt in self.matrix.doubts:
@@ -71,7 +76,7 @@ class Application:
         ):
             token = sink.token if sink.portable else None  # only Zarr outlives a stopped job
             engine.write(_TITLES[self.kind], self.transform(), sink, demand, token)
-        return sink.array if sink.array is not None else reopen(target, self.axes)
+        return sink.array
 
     @property
     def _bytes(self) -> int:

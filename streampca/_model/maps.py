@@ -17,14 +17,11 @@ _SINGLE_ABOVE = 1e8  # multiplications; below it float32 saves nothing that matt
 def working_type(model: "Model", n: int, *types: np.dtype) -> np.dtype:
     """Float32 for a large job between narrow types, if the weakest score keeps five digits."""
     variances = model.explained_variance
+    narrow = np.result_type(*types, np.float32) == np.float32
+    large = n * model.components.size >= _SINGLE_ABOVE
+    least, most = variances[-1] * model.scale.min() ** 2, variances[0] * model.scale.max() ** 2
     single = (
-        np.result_type(*types, np.float32) == np.float32
-        and n * model.components.size >= _SINGLE_ABOVE
-        and variances[0] <= 1e4 * variances[-1]
-        and 1e-30
-        < variances[-1] * model.scale.min() ** 2
-        <= variances[0] * model.scale.max() ** 2
-        < 1e30
+        narrow and large and variances[0] <= 1e4 * variances[-1] and least > 1e-30 and most < 1e30
     )
     return np.dtype(np.float32 if single else np.float64)
 

@@ -78,5 +78,5 @@ def demand(values: int, widths: tuple[int, ...], matrices: int, mends: bool, siz
 
     `matrices` counts the numbers in the maps themselves.
     """
-    per_row = values * (size + 24 * mends) + sum(widths) * size + widths[-1] * 8
+    per_row = values * (size + (24 if mends else 0)) + sum(widths) * size + widths[-1] * 8
     return Demand(max(64, _SLICE // max(values, *widths)), per_row, constants=matrices * size)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .._blas import suited_to
+
 _STRIP = 2**18  # entries in a temporary
 
 
@@ -41,7 +43,8 @@ def orthonormalize(
             for row in np.flatnonzero(lost):
                 rows[row] = rng.standard_normal(rows.shape[1]) * (True if keep is None else keep)
             continue
-        values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
+        with suited_to(len(gram)):
+            values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
         # Dependent rows are blown up from their rounding errors, and mended by the next round.
         rotate(rows, (vectors / np.sqrt(np.maximum(values, 1e-15))).T / lengths)
         if values[0] > 0.25 and (abs(lengths - 1) < 0.25).all():

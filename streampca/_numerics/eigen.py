@@ -12,7 +12,7 @@ Count = Callable[[np.ndarray], int]
 """From all the eigenvalues to the number to keep."""
 
 # The peak memory of each method, the matrix included, in multiples of the matrix.
-LEAN, FAST, GRADED = 2.2, 4.2, 8.0
+LEAN, FAST, GRADED = 2.2, 4.2, 9.0
 
 _WIDEST_FAST = 32_000  # past it, the workspace of "evd" overflows LAPACK's 32-bit integers
 
@@ -24,6 +24,11 @@ def rounding(d: int) -> float:
 
 def relative(absolute: float | np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.divide(absolute, values, out=np.zeros(len(values)), where=values > 0)
+
+
+def plain_footprint(order: int, memory: int) -> int:
+    size = 8 * order**2
+    return int(size * (FAST if memory >= size * FAST else LEAN))
 
 
 def plain(matrix: np.ndarray, count: Count, room: float) -> Eigenpairs:
@@ -64,22 +69,28 @@ def graded(matrix: np.ndarray, count: Count, lift: np.ndarray | None = None) -> 
     del upper
     if lift is not None and lift.any():
         factor = np.vstack([lift, factor])
-    values, vectors = np.zeros(d), np.zeros((0, d))
-    if len(factor):
-        factor, order = scipy.linalg.qr(factor, mode="r", pivoting=True, overwrite_a=True)
-        factor, sizes = factor[:d], abs(factor.diagonal())
-        # Divide and conquer is much faster, but accurate only relative to the largest value.
-        driver = "gesdd" if sizes[-1] > 1e-4 * sizes[0] else "gesvd"
-        singular, vectors = scipy.linalg.svd(factor, False, overwrite_a=True, lapack_driver=driver)[
-            1:
-        ]
-        values[: len(singular)], vectors = singular**2, vectors[:, np.argsort(order)]
-    k = count(values)
-    kept = np.zeros((k, d))
-    kept[: len(vectors)] = vectors[:k]
+    singular, vectors = _ordered_svd(factor) if len(factor) else (np.zeros(0), factor)
+    del factor
     # An error of `unit` in each entry of R moves the value of v by about unit · |D v|².
-    errors = relative(4 * unit * (kept**2 @ scale**2), values[:k]) + unit * (values[:k] > 0)
+    noise = 4 * unit * (vectors**2 @ scale**2)
+    real = singular**2 > 4 * noise
+    values = np.pad(singular[real] ** 2, (0, d - real.sum()))
+    k = count(values)
+    kept, errors = np.zeros((k, d)), np.zeros(k)
+    found = np.flatnonzero(real)[:k]
+    kept[: len(found)] = vectors[found]
+    errors[: len(found)] = unit + noise[found] / singular[found] ** 2
     return Eigenpairs(values[:k], kept, errors, values)
+
+
+def _ordered_svd(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The singular values and right vectors, after a pivoted QR."""
+    upper, order = scipy.linalg.qr(factor, mode="r", pivoting=True, overwrite_a=True)
+    upper, sizes = upper[: len(order)], abs(upper.diagonal())
+    # Divide and conquer is much faster, but accurate only relative to the largest value.
+    driver = "gesdd" if sizes[-1] > 1e-4 * sizes[0] else "gesvd"
+    _, singular, vectors = scipy.linalg.svd(upper, False, overwrite_a=True, lapack_driver=driver)
+    return singular, vectors[:, np.argsort(order)]
 
 
 def doubt_zeros(pairs: Eigenpairs, features: Features, center: bool) -> Eigenpairs:
@@ -93,5 +104,5 @@ def doubt_zeros(pairs: Eigenpairs, features: Features, center: bool) -> Eigenpai
     if variances.min(initial=np.inf) > 1e3 * rounding(len(features.std)) * pairs.values[0]:
         return pairs
     doubtful = pairs.values == 0
-    doubtful[min(features.count - center, len(variances) + (not center)) :] = False
+    doubtful[features.greatest_rank(center) :] = False
     return replace(pairs, errors=np.where(doubtful, 1.0, pairs.errors))

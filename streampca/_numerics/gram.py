@@ -20,7 +20,7 @@ def strategy(problem: Problem, memory: int) -> Strategy:
     n, d, k = problem.n, problem.d, problem.planned
     kernel = _kernel(problem)
     first = _products_demand(problem, kernel, memory)
-    demands = (first,) * (1 + _drops(problem)) + (_components_demand(problem, k),)
+    demands = *[first] * (2 if _drops(problem) else 1), _components_demand(problem, k)
     seconds = n * n * d / speed(kernel) + 1.5e-10 * n**3 + n * d * (k / 2e10 + 6e-9)
     return Strategy(demands, seconds, kernel)
 
@@ -91,7 +91,7 @@ def _drops(problem: Problem) -> bool:
 
 def _per_feature(problem: Problem) -> int:
     """The work space for one feature: its values in float64, and room to mend them."""
-    return problem.n * (8 + 28 * (problem.dtype.kind == "f" or problem.sparse)) + 256
+    return problem.n * (36 if problem.dtype.kind == "f" or problem.sparse else 8) + 256
 
 
 def _products_demand(problem: Problem, kernel: str, memory: int) -> Demand:
@@ -101,7 +101,7 @@ def _products_demand(problem: Problem, kernel: str, memory: int) -> Demand:
     if kernel == byte_products.kernel_name():
         rows, extra = 8 * rows, byte_products.footprint(0, n)
         per_row = byte_products.footprint(1, n) - extra
-    after = int(size * (eigen.FAST if memory >= size * eigen.FAST else eigen.LEAN))
+    after = eigen.plain_footprint(n, memory)
     return Demand(rows, per_row, size + extra, after=after, per_thread=extra, axis=FEATURES)
 
 

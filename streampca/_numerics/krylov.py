@@ -46,26 +46,35 @@ def solve(problem: Problem, run: Run) -> Solution:
     assert not isinstance(wanted, str)
     wanted = wanted if isinstance(wanted, float) else check_count(wanted or most, most)
     trace = features.variances(options.center).sum()
-    search = lanczos.Search(wanted, most, trace, options.tol, _BASIS_SHARE * run.memory, rng)
 
-    onward: np.ndarray | None = start
+    def allows(width: int) -> bool:
+        return run.fits(_demand(problem, width, run.memory))
+
+    memory = _BASIS_SHARE * run.memory
+    search = lanczos.Search(wanted, most, trace, options.tol, memory, allows, rng)
     forced = options.precision == "float32"
     if dtype == np.float32 and (forced or _within_single_range(features)):
-        single = replace(search, tol=max(options.tol - _SINGLE_BIAS, 0))
         operator = _operator(problem, run, spread, features, np.float32)
-        pairs, onward = single.run(operator, start, _MOST_STEPS, fussy=not forced)
-        pairs = replace(pairs, errors=pairs.errors + _SINGLE_BIAS)
-        kernel, remedy = "float32", 'Use `precision="float64"`.'
-    if onward is not None and not forced:
-        operator = _operator(problem, run, spread, features, np.float64)
-        pairs, onward = search.run(operator, onward, _MOST_STEPS)
-        kernel, remedy = "float64", 'Rounding allows no better. Use `solver="covariance"`.'
-    if onward is not None:
+        single = replace(search, tol=max(options.tol - _SINGLE_BIAS, 0))
+        outcome = single.run(operator, start, _MOST_STEPS, fussy=not forced)
+        if forced or outcome.converged:
+            return _solution(outcome, features, options.center, "float32")
+        start = outcome.block
+    operator = _operator(problem, run, spread, features, np.float64)
+    return _solution(search.run(operator, start, _MOST_STEPS), features, options.center, "float64")
+
+
+def _solution(outcome: lanczos.Outcome, features: Features, center: bool, kernel: str) -> Solution:
+    pairs, remedy = outcome.pairs, 'Rounding allows no better. Use `solver="covariance"`.'
+    if kernel == "float32":  # which cannot tell a small variance from none
+        errors = np.where(pairs.values > 0, pairs.errors + _SINGLE_BIAS, 1.0)
+        pairs, remedy = replace(pairs, errors=errors), 'Use `precision="float64"`.'
+    if not outcome.converged:
         remedy = (
             "The Krylov solver did not converge: the spectrum is nearly flat. "
             'Raise `tol=` or `memory=`, or use `solver="covariance"` or `solver="gram"`.'
         )
-    return Solution(features, doubt_zeros(pairs, features, options.center), kernel, remedy)
+    return Solution(features, doubt_zeros(pairs, features, center), kernel, remedy)
 
 
 def _operator(

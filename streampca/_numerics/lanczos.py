@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._blas import suited_to
+from .._errors import InputError
 from .basis import deflate, orthonormalize, rotate
 from .eigen import relative, rounding
 from .problem import Eigenpairs
@@ -59,6 +61,7 @@ def steps(
     room = min(room, d)
     basis, reduced = np.empty((room, d)), np.zeros((room, room))  # Q, and Q A Qᵀ
     block, m, noise = start, 0, 0.0
+    unit = trace or 1.0  # residuals are squared, which would overflow or vanish in other units
     del start
     while True:
         if m + len(block) > d:  # what is left of the space is narrower than a block
@@ -69,16 +72,20 @@ def steps(
         m, basis[new] = new.stop, block
         del block
         block = operator(basis[new])
+        block /= unit
         reduced[new, :m] = deflate(block, basis[:m])
         # The reduced matrix would be symmetric but for rounding, which is thus measured.
         noise = max(noise, abs(reduced[new, new] - reduced[new, new].T).max())
-        values, vectors = np.linalg.eigh(reduced[:m, :m])
-        values, mixing = values[::-1], vectors.T[::-1]
-        # The residual of Ritz vector i is mixing[i, new] @ block.
-        lengths, directions = np.linalg.eigh(block @ block.T)
-        coupling = mixing[:, new] @ (directions * np.sqrt(np.maximum(lengths, 0)))
-        excess = np.zeros(m) if m == d else _excess(values, coupling, width, trace)
-        yield Ritz(values, excess, max(noise, rounding(d) * values[0]), mixing, basis[:m])
+        residuals = block @ block.T
+        with suited_to(m):
+            values, vectors = np.linalg.eigh(reduced[:m, :m])
+            values, mixing = values[::-1], vectors.T[::-1]
+            # The residual of Ritz vector i is mixing[i, new] @ block.
+            lengths, directions = np.linalg.eigh(residuals)
+            coupling = mixing[:, new] @ (directions * np.sqrt(np.maximum(lengths, 0)))
+            excess = np.zeros(m) if m == d else _excess(values, coupling, width, trace / unit)
+        floor = max(noise, rounding(d) * values[0])
+        yield Ritz(values * unit, excess * unit, floor * unit, mixing, basis[:m])
         if m == d:
             return
         if m + width > room and room < d:
@@ -106,6 +113,17 @@ def _excess(values: np.ndarray, coupling: np.ndarray, width: int, trace: float) 
     return _MARGIN * np.maximum(bounds - values, 0)
 
 
+class TooMany(InputError):
+    """A fraction of the variance has turned out to take more components than there is room for."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pairs: Eigenpairs
+    converged: bool
+    block: np.ndarray  # from which to go on
+
+
 @dataclass(frozen=True)
 class Search:
     """Iterates until the wanted values are within `tol`, or as near as rounding lets them be."""
@@ -115,36 +133,32 @@ class Search:
     trace: float
     tol: float
     memory: float  # for the basis and its blocks
+    allows: Callable[[int], bool]  # whether a fraction may widen the block to so many rows
     rng: np.random.Generator
 
     def run(
         self, operator: Operator, start: np.ndarray, most_steps: int, fussy: bool = False
-    ) -> tuple[Eigenpairs, np.ndarray | None]:
-        """The pairs and, unless they have converged, a block from which to go on.
-
-        If `fussy`, it stops as soon as the operator's rounding shows itself too coarse for `tol`.
-        """
+    ) -> Outcome:
+        """If `fussy`, it stops as soon as the operator's rounding is seen to be too coarse."""
         width, d = start.shape
         iteration = steps(operator, start, room_within(self.memory, width, d), self.trace, self.rng)
         for taken, ritz in enumerate(iteration, 1):
-            k, enough = self._count(ritz, width)
+            if taken == 1 and width < d:  # one block says too little about what lies outside it
+                continue
+            k, complete = self._count(ritz, width)
             values, excess = ritz.values[:k], ritz.excess[:k]
-            # One block alone says too little about what lies outside it.
-            informed = taken > 1 or len(ritz.values) == d
-            coarse = fussy and ritz.noise > self.tol / 4 * (values[-1] + excess[-1])
-            slack = self.tol * values - ritz.noise if enough else values / 4
-            settled = informed and not coarse and all(excess <= np.maximum(slack, ritz.noise / 4))
-            if settled or (coarse and informed) or taken >= most_steps:
+            if fussy and ritz.noise > self.tol / 4 * (values[-1] + excess[-1]):
+                return _outcome(ritz, k, width, converged=False)
+            # A block that is too narrow need only be good enough to tell how wide to make it.
+            slack = self.tol * values - ritz.noise if complete else values / 4
+            converged = all(excess <= np.maximum(slack, ritz.noise / 4))
+            if converged and not complete:
                 break
-        if settled and not enough:
-            wider = np.zeros((block_width(self._guess(ritz, width), d), d))
-            wider[:width] = ritz.vectors(width)
-            del ritz, iteration, start
-            return self.run(operator, wider, max(most_steps - taken, 2), fussy)
-        values = np.where(values > 4 * ritz.noise, values, 0.0)
-        errors = relative(excess + ritz.noise, values)
-        block = ritz.vectors(k if settled else width)
-        return Eigenpairs(values, block[:k], errors), None if settled else block
+            if converged or taken >= most_steps:
+                return _outcome(ritz, k, width, converged)
+        wider = self._widened(ritz, width)
+        del ritz, iteration, start
+        return self.run(operator, wider, most_steps - taken, fussy)
 
     def _count(self, ritz: Ritz, width: int) -> tuple[int, bool]:
         """The components to converge, and whether they are all that is wanted."""
@@ -154,10 +168,25 @@ class Search:
         k = count_for_fraction(self.wanted, ritz.values[:within], self.trace)
         return k or within, k is not None or within == self.most
 
-    def _guess(self, ritz: Ritz, width: int) -> int:
-        """The count at which a fraction that this block cannot reach may be reached."""
+    def _widened(self, ritz: Ritz, width: int) -> np.ndarray:
+        """A block with room for as many components as the fraction may take."""
         # No later component adds more than the last of this block.
         lacking = self.wanted * self.trace - ritz.values[:width].sum()
         fewest = width + lacking / max(ritz.values[width - 1], ritz.noise)
-        seen = count_for_fraction(float(self.wanted), ritz.values, self.trace)
-        return int(min(max(seen or fewest, width), self.most))
+        seen = count_for_fraction(self.wanted, ritz.values, self.trace)
+        k, d = int(min(max(seen or fewest, width), self.most)), ritz.basis.shape[1]
+        if not self.allows(block_width(k, d)):
+            raise TooMany(
+                f"`n_components={self.wanted}` takes about {k:,} components or more, too many "
+                "for the budget. Ask for less of the variance, or raise `memory=`."
+            )
+        block = np.zeros((block_width(k, d), d))
+        block[:width] = ritz.vectors(width)
+        return block
+
+
+def _outcome(ritz: Ritz, k: int, width: int, converged: bool) -> Outcome:
+    values = np.where(ritz.values[:k] > 4 * ritz.noise, ritz.values[:k], 0.0)
+    errors = relative(ritz.excess[:k] + ritz.noise, values)
+    block = ritz.vectors(k if converged else width)
+    return Outcome(Eigenpairs(values, block[:k], errors), converged, block)

@@ -103,7 +103,7 @@ class Features:
         weights: np.ndarray | None = None,
         absent: np.ndarray | None = None,
     ) -> "Features":
-        if spread.count < 2 or spread.weight <= 1:
+        if spread.count < 2 or spread.weight <= 1 + 1e-4:  # shares may add up to just over 1
             raise InputError(
                 f"PCA needs at least 2 samples, with weights that add up to more than 1, but "
                 f"{spread.count} are left, of weight {spread.weight:g}, once `missing=` and "
@@ -124,6 +124,11 @@ class Features:
         if center:
             return about_mean
         return about_mean + (self.mean * self.factor) ** 2 * (self.weight / (self.weight - 1))
+
+    def greatest_rank(self, center: bool) -> int:
+        """n centred samples span n − 1 directions, whatever rounding says."""
+        varying = int(np.count_nonzero(self.variances(center=True)))
+        return min(self.count - 1, varying) + (0 if center else 1)
 
     def most_components(self) -> int:
         return min(self.count, int(np.count_nonzero(~self.absent)))

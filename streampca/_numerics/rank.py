@@ -47,15 +47,19 @@ def count_for_fraction(fraction: float, values: np.ndarray, total: float) -> int
     return int(reached.argmax()) + 1 if reached.any() else None
 
 
-def minka(spectrum: np.ndarray, n: float, d: int) -> int:
-    """The k with the greatest evidence (Minka, 2000), found for all k together in O(d²)."""
-    from scipy.special import gammaln
-
+def check_minka(n: float, d: int) -> None:
     if n < d:
         raise InputError(
             f'`n_components="mle"` needs at least as many samples ({n:g}) as features ({d}). '
             'Use `n_components="gavish-donoho"`.'
         )
+
+
+def minka(spectrum: np.ndarray, n: float, d: int) -> int:
+    """The k with the greatest evidence (Minka, 2000), found for all k together in O(d²)."""
+    from scipy.special import gammaln
+
+    check_minka(n, d)
     rank = int(np.count_nonzero(spectrum))
     if rank < d or d == 1:  # with no noise at all, the evidence for the rank is unbounded
         return max(rank, 1)

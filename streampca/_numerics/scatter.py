@@ -50,7 +50,7 @@ def demands(problem: Problem, kernel: str, after: int = 0) -> tuple[Demand, ...]
     else:
         size = np.dtype(kernel).itemsize
         extra = tiles.footprint(d, size)
-        per_row = d * (size + problem.sparse * problem.dtype.itemsize) + mending
+        per_row = d * (size + (problem.dtype.itemsize if problem.sparse else 0)) + mending
     last = Demand(rows, per_row, 8 * d * (d + 16) + extra, after=after, per_thread=extra)
     return (survey_demand(problem), last) if problem.options.passes == 2 else (last,)
 
@@ -63,16 +63,22 @@ def survey_demand(problem: Problem) -> Demand:
 
 
 def accumulate(problem: Problem, run: Run, kernel: str, after: int = 0) -> Spread:
-    *first, last = demands(problem, kernel, after)
+    demand = demands(problem, kernel, after)[-1]
     if kernel == byte_products.kernel_name():
-        tally = run.fold("Accumulating", ByteAccumulator(problem.d), last)
+        tally = run.fold("Accumulating", ByteAccumulator(problem.d), demand)
         return tally.spread(byte_products.origin(problem.dtype))
+    return run.fold("Accumulating", surveyed(problem, run, kernel), demand)
+
+
+def surveyed(problem: Problem, run: Run, kernel: str) -> Accumulator:
+    """The accumulator, which under `passes=2` gets the mean from a read of its own."""
     accumulator = accumulator_for(problem, kernel)
-    if first:
-        survey = run.fold("Surveying", Accumulator(problem.d, problem.intake, full=False), *first)
-        std = np.sqrt(survey.squares / (survey.weight or 1))
-        accumulator = replace(accumulator, origin=origin_for(survey.mean, std, accumulator.dtype))
-    return run.fold("Accumulating", accumulator, last)
+    if problem.options.passes != 2:
+        return accumulator
+    surveyor = Accumulator(problem.d, problem.intake, full=False)
+    survey = run.fold("Surveying", surveyor, survey_demand(problem))
+    std = np.sqrt(survey.squares / (survey.weight or 1))
+    return replace(accumulator, origin=origin_for(survey.mean, std, accumulator.dtype))
 
 
 def accumulator_for(problem: Problem, kernel: str) -> Accumulator:

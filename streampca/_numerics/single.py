@@ -2,8 +2,11 @@
 
 Their rounding mostly averages out, to about 2e-9 of the largest variance. It does not where a
 column repeats a few values, as counts do, or values with a mean far above their spread: the same
-error is then made again and again. That can only be measured.
+error is then made again and again. Nor does it where one block holds much of a variance, as with
+a wild outlier. Both are measured.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,11 +15,13 @@ from .._workspace import Workspace
 from . import scatter, tiles
 from .problem import Eigenpairs, Features, Problem
 from .rank import count_for_fraction
+from .spread import Accumulator, Spread
 
 LIMIT = 8e-7
 """The largest estimated error that is let stand."""
 
-_NOISE = 2e-9
+_NOISE = 2e-9  # relative to the largest variance
+_BLOCK_NOISE = 1e-7  # relative to the squares of one block
 _ROWS = 2048  # enough for a bias to show: BLAS sums only a few hundred rows in one register
 
 
@@ -45,7 +50,43 @@ def looks_safe(problem: Problem, run: Run) -> bool:
     return k <= len(values) and _NOISE * values[0] <= LIMIT * values[k - 1]
 
 
-def audit(problem: Problem, run: Run, features: Features, pairs: Eigenpairs) -> np.ndarray:
+@np.errstate(all="ignore")
+def accumulate(problem: Problem, run: Run, after: int) -> tuple[Spread, np.ndarray]:
+    """The spread, and by how much each feature's largest block stands out in its squares."""
+    watcher = _Watcher(scatter.surveyed(problem, run, "float32"))
+    state = run.fold("Accumulating", watcher, scatter.demands(problem, "float32", after)[-1])
+    usual = state.spread.squares / max(state.blocks, 1)
+    return state.spread, np.maximum(state.peak - min(4, (state.blocks + 1) / 2) * usual, 0)
+
+
+@dataclass(frozen=True)
+class _Watched:
+    spread: Spread
+    peak: np.ndarray  # (d,) the most that one block added to each feature's squares
+    blocks: int
+
+
+@dataclass(frozen=True)
+class _Watcher:
+    accumulator: Accumulator
+
+    def empty(self) -> _Watched:
+        return _Watched(self.accumulator.empty(), np.zeros(self.accumulator.d), 0)
+
+    @np.errstate(all="ignore")
+    def add(self, state: _Watched, start: int, block: Block, workspace: Workspace) -> _Watched:
+        before = state.spread.squares
+        spread = self.accumulator.add(state.spread, start, block, workspace)
+        return _Watched(spread, np.maximum(state.peak, spread.squares - before), state.blocks + 1)
+
+    def merge(self, left: _Watched, right: _Watched) -> _Watched:
+        spread = self.accumulator.merge(left.spread, right.spread)
+        return _Watched(spread, np.maximum(left.peak, right.peak), left.blocks + right.blocks)
+
+
+def audit(
+    problem: Problem, run: Run, features: Features, pairs: Eigenpairs, bursts: np.ndarray
+) -> np.ndarray:
     """The relative error that float32 may have left in each variance.
 
     Two blocks are multiplied again, and their variance along each component is compared with
@@ -65,7 +106,8 @@ def audit(problem: Problem, run: Run, features: Features, pairs: Eigenpairs) -> 
         difference += ((axes @ single.scatter) * axes).sum(axis=1) - exact
         weight += single.weight
         del single, block
-    absolute = 2 * abs(difference) / (weight or 1) + _NOISE * pairs.values[0]
+    burst = bursts @ features.factor**2 / features.weight
+    absolute = 2 * abs(difference) / (weight or 1) + _NOISE * pairs.values[0] + _BLOCK_NOISE * burst
     return np.divide(absolute, pairs.values, out=np.ones(len(axes)), where=pairs.values > 0)
 
 

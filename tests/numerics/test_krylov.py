@@ -78,3 +78,28 @@ def test_the_seed_changes_the_bits_and_not_the_answer():
     first, second = (streampca.fit(x, 3, solver="krylov", seed=seed) for seed in (0, 1))
     assert (first.explained_variance != second.explained_variance).any()
     np.testing.assert_allclose(first.explained_variance, second.explained_variance, rtol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e-100, 1e100])
+def test_the_units_do_not_matter(size):
+    x = samples(200, 100) * size
+    assert variance_error(streampca.fit(x, 3, solver="krylov"), oracle(x)) < 1e-6
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_tied_loadings_get_the_same_sign_from_any_start(seed):
+    x = np.random.default_rng(0).normal(size=(300, 150)) * np.linspace(1.5, 1, 150)
+    x[:, 0] = 4.5 * (np.arange(300) % 2)
+    x[:, 1] = 4.5 - x[:, 0]
+    assert streampca.fit(x, 1, solver="krylov", seed=seed).components[0, 0] > 0
+
+
+def test_forced_float32_does_not_pass_a_small_variance_off_as_zero():
+    x = planted(np.r_[np.ones(5), np.full(D - 5, 1e-9)])
+    with pytest.warns(streampca.StreamPCAWarning, match="component 6 of 8"):
+        streampca.fit(x, 8, solver="krylov", precision="float32")
+
+
+def test_a_fraction_that_outgrows_the_budget_says_so():
+    with pytest.raises(ValueError, match=r"n_components=0.9` takes about \d+ components"):
+        streampca.fit(planted(SPECTRA["flat"]), 0.9, solver="krylov", memory="3MB")
