@@ -17,7 +17,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
 
 import streampca
 from streampca import StreamingPCA
@@ -35,6 +34,10 @@ def assert_exact(estimator, data, k):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_it_passes_the_checks_of_sklearn():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SCIPY_ARRAY_API", "1")  # or 1.6 cannot import them beside array-api-compat
+        from sklearn.utils.estimator_checks import check_estimator
+
     results = check_estimator(StreamingPCA(), on_fail=None)
     assert len(results) > 40
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}

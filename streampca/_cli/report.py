@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def _shape(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\d{1,9}( ?[,x×] ?\d{1,9}){1,2}", text):
-        raise ValueError(f"{text!r} is not a shape such as 32,32 or 32,32,3.")
+        raise click.BadParameter(f"{text!r} is not a shape such as 32,32 or 32,32,3.")
     return tuple(map(int, re.findall(r"\d+", text)))
 
 

@@ -3,7 +3,6 @@
 import os
 import tracemalloc
 from collections import Counter
-from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -134,7 +133,7 @@ def test_an_error_names_its_sample(client, model):
 
 
 def test_an_error_in_the_graph_comes_back(client):
-    array = da.from_array(X, chunks=5000).map_blocks(partial(np.reshape, shape=7), meta=X[:0])
+    array = da.from_array(X, chunks=5000).map_blocks(lambda block: block.reshape(7), meta=X[:0])
     with pytest.raises(ValueError, match="cannot reshape"):
         streampca.fit(array, 4, client=client)
 

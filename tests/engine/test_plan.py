@@ -81,14 +81,12 @@ def test_spans_cover_the_rows_and_end_on_edges(n, chunk, parts, alignment):
 def test_no_chunk_is_fetched_twice():
     fetched = []
 
-    class Counting(zarr.storage.WrapperStore):
+    class Counting(zarr.storage.MemoryStore):
         async def get(self, key, prototype, byte_range=None):
             fetched.append(key)
             return await super().get(key, prototype, byte_range)
 
-    array = zarr.create_array(
-        Counting(zarr.storage.MemoryStore()), data=samples(30_000, 70), chunks=(1700, 40)
-    )
+    array = zarr.create_array(Counting(), data=samples(30_000, 70), chunks=(1700, 40))
     fetched.clear()
     streampca.fit(array, 3, workers=3)
     chunks = [key for key in fetched if key.startswith("c/")]

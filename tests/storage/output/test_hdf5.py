@@ -205,7 +205,9 @@ def test_a_kill_while_the_array_is_copied_in_harms_nothing(tmp_path, monkeypatch
     assert killed.stat().st_size == clean.stat().st_size
 
 
-def test_ctrl_c_waits_for_the_last_patch(path, monkeypatch):
+def test_ctrl_c_waits_for_the_last_patch(path, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in the background
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     real_apply, steps = hdf5.apply, []
 
     def apply(descriptor, changes):

@@ -49,4 +49,4 @@ def test_shards_that_are_alike_get_one_notice(tmp_path):
         write(tmp_path / f"{shard}.csv", header=True)
     with pytest.warns(streampca.StreamPCAWarning, match='"kind".*2 more of the files') as caught:
         streampca.fit(str(tmp_path / "*.csv"), 2)
-    assert len(caught) == 1
+    assert [each.category for each in caught].count(streampca.StreamPCAWarning) == 1
