@@ -114,7 +114,7 @@ def test_partial_fit_decomposes_only_when_the_components_are_used(monkeypatch):
         fits.append(args)
         return streampca.fit(*args, **options)
 
-    monkeypatch.setattr("streampca._batches.fit", counted)
+    monkeypatch.setattr("streampca._fit.batches.fit", counted)
     estimator = StreamingPCA(3)
     for batch in np.split(X, 10):
         estimator.partial_fit(batch)
