@@ -95,6 +95,14 @@ def test_scores_in_any_file_recover_alike(digits, model, name, tmp_path):
         np.testing.assert_allclose(model.recover(given), expected, atol=1e-4)
 
 
+def test_a_name_that_would_mislead_is_refused(digits, model, tmp_path):
+    with pytest.raises(ValueError, match="writes no .parquet"):
+        model.project(digits, out=tmp_path / "scores.parquet")
+    for write in (model.save, lambda out: model.project(digits, out=out)):
+        with pytest.raises(ValueError, match="it is a folder"):
+            write(tmp_path)
+
+
 def test_no_samples_give_no_scores(digits, model):
     assert model.project(digits[:0]).shape == (0, 20)
 

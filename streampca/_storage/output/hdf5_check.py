@@ -22,7 +22,7 @@ def check(
     path: Path, shapes: Mapping[str, tuple[int, ...]], overwrite: bool, places: Places
 ) -> None:
     if is_vacant(path):
-        if path.suffix.lower() in (".mat", ".zip"):
+        if path.suffix.lower() in (".mat", ".npz", ".parquet", ".xlsx", ".zip"):
             raise InputError(
                 f"Cannot write {path}: streampca writes no {path.suffix} files. "
                 'End the name in ".h5", ".zarr", ".npy" or ".csv".'

@@ -37,6 +37,8 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: the name is too long. Choose a shorter one.")
     if path.exists() and not os.access(path, os.R_OK | os.W_OK):
         raise InputError(f"Cannot write {path}: it is read-only. Write elsewhere.")
+    if path.is_dir() and path.suffix.lower() != ".zarr" and is_vacant(path):
+        raise InputError(f"Cannot write {path}: it is a folder. Give a name inside it.")
     if path.is_dir() and path.stat().st_dev != folder.stat().st_dev:
         raise InputError(f"Cannot write {path}: it is a mount point. Give a name inside it.")
 

@@ -86,7 +86,10 @@ def read_record(path: PathLike) -> Record:
     with _reading(resolve(path)) as reader:
         attrs = {key: reader.attr(key) for key in reader.attr_names()}
         if not isinstance(attrs.get(KIND), str) or CONTENTS not in attrs:
-            raise InputError(f"{shown(path)} is not a model or moments file of streampca's.")
+            raise InputError(
+                f"{shown(path)} is not a model or moments file of streampca's. "
+                "Give one that `fit` or `accumulate` made."
+            )
         arrays = {name: reader.array(name) for name in listed_arrays(attrs)}
     del attrs[CONTENTS]
     return Record(attrs, arrays)

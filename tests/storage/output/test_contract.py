@@ -195,8 +195,12 @@ def test_two_datasets_are_stored_together(kind, tmp_path):
 @pytest.mark.parametrize("name", ["out.h5", "out.npy", "out.csv", "out.zarr"])
 class TestWhatIsInTheWay:
     @pytest.mark.parametrize("make", ["touch", "mkdir"])
-    def test_an_empty_file_or_folder_gives_way(self, tmp_path, name, make):
+    def test_an_empty_file_gives_way_and_an_empty_folder_only_to_zarr(self, tmp_path, name, make):
         getattr(tmp_path / name, make)()
+        if make == "mkdir" and name != "out.zarr":
+            with pytest.raises(ValueError, match="it is a folder"):
+                store(tmp_path / name)
+            return
         store(tmp_path / name)
         np.testing.assert_array_equal(load(tmp_path / name), DATA)
 
