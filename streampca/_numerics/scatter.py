@@ -39,7 +39,8 @@ def kernel_for(problem: Problem) -> str:
 
 def demands(problem: Problem, kernel: str, after: int = 0) -> tuple[Demand, ...]:
     d, values = problem.d, problem.row_values
-    rows = 1024 if d > 2048 and not problem.sparse else max(4096, min(2**20 // values, 2**16))
+    # Each slice sweeps the d × d sums once, so it should be long; but a stop waits for its end.
+    rows = max(4096, min(2**20 // values, 2**16)) if values <= 4096 else 1024
     mending = problem.intake.gaps.per_row(values) + 32
     if kernel == byte_products.kernel_name():
         extra = byte_products.footprint(0, d)
