@@ -26,7 +26,13 @@ def field():
     return xr.DataArray(values, dims=("time", "lat", "lon"), coords={"lat": [0.0, 60.0]})
 
 
-@pytest.mark.parametrize("name", ["model.h5", "model.zarr", "moments.h5"])
+# A fit on this processor may differ in its last bits from the one that made the stored scores.
+REFITTED = pytest.mark.filterwarnings("ignore:.* was projected with another model")
+
+
+@pytest.mark.parametrize(
+    "name", ["model.h5", "model.zarr", pytest.param("moments.h5", marks=REFITTED)]
+)
 def test_files_of_version_1_open_whole(name):
     model = streampca.load(STORED / "v1" / name)
     if isinstance(model, streampca.Moments):
