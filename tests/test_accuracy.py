@@ -34,6 +34,15 @@ def test_float32_products_are_used_where_the_bound_holds(offset):
 
 
 @pytest.mark.usefixtures("eager_float32")
+def test_the_float32_estimate_covers_the_leading_variance():
+    for seed in range(10):
+        x = samples(30_000, 64, dtype="f4", seed=seed)
+        model = streampca.fit(x, 1)
+        assert model.info.kernel == "float32"
+        assert variance_error(model, oracle(x)) <= model.info.error_estimate
+
+
+@pytest.mark.usefixtures("eager_float32")
 def test_a_bias_that_the_first_samples_show_costs_no_second_read():
     x = samples(30_000, 64, dtype="f4", offset=1e4)
     model = streampca.fit(x, 10)

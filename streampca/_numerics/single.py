@@ -22,6 +22,7 @@ LIMIT = 8e-7
 
 _NOISE = 2e-9  # relative to the largest variance
 _BLOCK_NOISE = 1e-7  # relative to the squares of one block
+_UNIT = 2.0**-24  # relative to each variance: one rounding, which two blocks may by chance hide
 _ROWS = 2048  # enough for a bias to show: BLAS sums only a few hundred rows in one register
 
 
@@ -108,7 +109,7 @@ def audit(
         del single, block
     burst = bursts @ features.factor**2 / features.weight
     absolute = 2 * abs(difference) / (weight or 1) + _NOISE * pairs.values[0] + _BLOCK_NOISE * burst
-    return np.divide(absolute, pairs.values, out=np.ones(len(axes)), where=pairs.values > 0)
+    return _UNIT + np.divide(absolute, pairs.values, out=np.ones(len(axes)), where=pairs.values > 0)
 
 
 def _rows(problem: Problem, memory: int) -> int:
