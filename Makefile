@@ -3,6 +3,11 @@
 PYTHON ?= python3
 BUILD := pyproject.toml setup.py $(wildcard streampca/_numerics/*.c)
 
+# uv takes a third of pip's time, but does not read pip's settings, such as a mirror.
+INSTALLER ?= pip
+install_pip = $1/bin/python -m pip install --quiet
+install_uv = $(install_pip) uv && $1/bin/uv pip install --quiet --python $1 --compile-bytecode
+
 .PHONY: demo test test-lowest lint bench clean
 
 demo: .venv-demo/ready
@@ -15,9 +20,7 @@ test: .venv-test/ready
 # The tests, on the oldest versions of its dependencies that the package allows.
 test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
-	.venv-lowest/bin/python -m pip install --quiet uv
-	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --compile-bytecode \
-		--resolution lowest-direct --editable '.[test]'
+	$(call install_uv,.venv-lowest) --resolution lowest-direct --editable '.[test]'
 	.venv-lowest/bin/python -m pytest -n auto --dist loadfile $(ARGS)
 
 lint: .venv-test/ready
@@ -38,5 +41,5 @@ EXTRAS_bench := [bench]
 .venv-%/ready: $(BUILD)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streampca needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --editable '.$(EXTRAS_$*)'
+	$(call install_$(INSTALLER),.venv-$*) --editable '.$(EXTRAS_$*)'
 	@touch $@
