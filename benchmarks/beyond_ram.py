@@ -98,7 +98,7 @@ def limits(planted: Planted, path: Path) -> dict[str, Result]:
     }
 
 
-def run(rows: int, folder: Path) -> dict[str, Result]:
+def run(rows: int, kept: int, folder: Path) -> dict[str, Result]:
     faces, model_path = folder / "faces.h5", folder / "model.h5"
     scores, recovered = folder / "scores.h5", folder / "recovered.h5"
 
@@ -108,6 +108,7 @@ def run(rows: int, folder: Path) -> dict[str, Result]:
         result = command([*arguments, "--memory", f"{BUDGET}MB"], folder)
         if not result.times:
             raise click.ClickException(f"{arguments[0]} {result.note}")
+        click.echo(f"    {result.seconds:.1f} s, {result.peak / 1e6:.0f} MB", err=True)
         return result
 
     planted = Planted.draw(rows)
@@ -115,14 +116,16 @@ def run(rows: int, folder: Path) -> dict[str, Result]:
     planted.write(faces)
     results = limits(planted, faces)
     fit = cold(faces, "fit", faces, "-k", K, "-o", model_path)
-    project = cold(faces, "project", model_path, faces, "-o", scores)
+    project = cold(faces, "project", model_path, faces, "-k", kept, "-o", scores)
     faces.unlink()  # makes room for the recovered faces
-    recover = cold(scores, "recover", model_path, scores, "--dtype", "uint8", "-o", recovered)
+    options = "-k", kept, "--dtype", "uint8"
+    recover = cold(scores, "recover", model_path, scores, *options, "-o", recovered)
 
     model = streampca.load(model_path)
     sample = np.unique(np.linspace(0, rows - 1, 200, dtype=int))
-    wanted = (planted.faces(sample) - model.mean.ravel()) @ model.components.T
-    redrawn = (wanted @ model.components + model.mean.ravel()).clip(0, 255).reshape(-1, *SHAPE)
+    mean, components = model.mean.ravel(), model.components[:kept]
+    wanted = (planted.faces(sample) - mean) @ components.T
+    redrawn = (wanted @ components + mean).clip(0, 255).reshape(-1, *SHAPE)
     variance_error = relative_error(model.explained_variance, planted.variances())
     score_error = abs(matrix(scores)[sample] - wanted).max() / abs(wanted).max()
     grey_levels = abs(matrix(recovered)[sample] - redrawn).max()
@@ -148,25 +151,35 @@ TARGETS = [
 
 @click.command(help=__doc__)
 @click.option("--gigabytes", type=click.FloatRange(min=0.002), default=30, show_default=True)
+@click.option(
+    "--scores",
+    type=click.IntRange(1, K),
+    default=K,
+    show_default=True,
+    help="For each face. Fewer need less disk.",
+)
 @click.option("--data", type=Path, default="bench-data", show_default=True, metavar="DIR")
 @click.option("--out", type=Path, metavar="DIR", help="For the JSON. Default: DATA/results.")
-def main(gigabytes: float, data: Path, out: Path | None) -> None:
+def main(gigabytes: float, scores: int, data: Path, out: Path | None) -> None:
     rows = int(gigabytes * 1e9 / FEATURES)
     data.mkdir(parents=True, exist_ok=True)
-    needed, free = 1.05 * rows * (FEATURES + 4 * K), shutil.disk_usage(data).free
+    needed, free = 1.05 * rows * (FEATURES + 4 * scores), shutil.disk_usage(data).free
     if needed > free:
         raise click.UsageError(
             f"This needs {needed / 1e9:,.1f} GB in {data}, which has {free / 1e9:,.1f} GB free. "
-            "Lower --gigabytes, or name another disk with --data."
+            "Lower --gigabytes or --scores, or name another disk with --data."
         )
     click.echo(f"{report.machine()}\n")
     with TemporaryDirectory(prefix="scratch-", dir=data) as folder:
-        results = run(rows, Path(folder).resolve())
+        results = run(rows, scores, Path(folder).resolve())
     for name, result in results.items():
         rate = f"{gigabytes / result.seconds:.2f} GB/s of faces"
         results[name] = replace(result, note="; ".join(filter(None, [rate, result.note])))
     verdicts = [target.judge(results) for target in TARGETS]
-    about = f"{rows:,} × 32 × 32 uint8 ({gigabytes:g} GB), k = {K}, --memory {BUDGET}MB"
+    about = (
+        f"{rows:,} × 32 × 32 uint8 ({gigabytes:g} GB), k = {K}, {scores} scores, "
+        f"--memory {BUDGET}MB"
+    )
     click.echo(report.section("beyond-ram", about, results, verdicts))
     history = (out or data / "results") / "results.json"
     report.record(history, results, verdicts, benchmark="beyond-ram", size=gigabytes, data=about)

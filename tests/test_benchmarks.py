@@ -152,7 +152,7 @@ def test_workloads_have_the_stated_spectrum():
 
 
 def test_beyond_ram_finds_the_planted_spectrum_and_cleans_up(tmp_path):
-    invoke(beyond_ram.main, "--gigabytes", 0.003, "--data", tmp_path)
+    invoke(beyond_ram.main, "--gigabytes", 0.003, "--scores", 16, "--data", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["results"]
     (run,) = json.loads((tmp_path / "results/results.json").read_text())
     assert {t["outcome"] for t in run["targets"] if "speed" not in t["claim"]} == {"met"}
