@@ -123,7 +123,8 @@ def recovery(
     if matrix.shape[1] != model.n_components:
         raise InputError(
             f"{matrix.name} has {matrix.shape[1]} scores for each sample, but the model has "
-            f"{model.n_components} components. Check `dataset=`, or truncate the model to match."
+            f"{model.n_components} components. Check `dataset=`, or truncate the model to match: "
+            "with its method `truncate`, or with -k in the shell."
         )
     if matrix.attrs.get("streampca_model", _fingerprint(model)) != _fingerprint(model):
         warn(f"{matrix.name} was projected with another model than the one that recovers it.")

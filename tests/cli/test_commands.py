@@ -105,7 +105,9 @@ def test_a_text_table_is_read_as_told(cli, flag, n):
 def test_k_truncates_the_model_that_is_applied(cli, x):
     cli("fit data.h5 -o model.h5")
     cli("project model.h5 data.h5 -k 2 -o s.csv")
-    assert "2 scores" in cli("recover model.h5 s.csv -o r.npy", 2).err
+    refusal = cli("recover model.h5 s.csv -o r.npy", 2).err
+    assert "2 scores" in refusal
+    assert "with -k" in refusal
     cli("recover model.h5 s.csv -k 2 -o r.npy")
     truth = oracle(x, 2)
     assert_allclose(np.load("r.npy"), truth.scores @ truth.components + truth.mean)
