@@ -56,6 +56,13 @@ class Matrix(ABC):
     def shape(self) -> tuple[int, int]:
         return self.axes.flat_shape
 
+    @property
+    def stored_size(self) -> int:
+        """About the bytes that storage holds for it, compression aside."""
+        if self.nonzeros is not None:
+            return self.nonzeros * (self.dtype.itemsize + 4)
+        return self.shape[SAMPLES] * self.shape[FEATURES] * self.dtype.itemsize
+
     @abstractmethod
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         """The values in two ranges, each with an explicit start and stop inside the shape.

@@ -16,8 +16,9 @@ _MOST_OPEN = 4
 class Workspace:
     """Belongs to one thread. Matrices and sinks hold nothing open, so they pickle and share."""
 
-    def __init__(self, threads: int = 1) -> None:
+    def __init__(self, threads: int = 1, *, cacheable: bool = True) -> None:
         self.threads = threads  # the cores among which this worker may split one product
+        self.cacheable = cacheable  # whether the pass reads no more than the machine can cache
         self._buffers: dict[Hashable, np.ndarray] = {}
         self._open: dict[Hashable, tuple[Any, ExitStack]] = {}
 

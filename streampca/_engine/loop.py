@@ -10,6 +10,7 @@ from .._protocols import SAMPLES, Block, Matrix, Pass, Sink, State, Transform
 from .._workspace import Workspace
 from .checkpoint import Checkpoint
 from .plan import Schedule
+from .resources import usable_memory
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,20 @@ class Abandoned(Exception):
     """The span was left unfinished because the caller asked."""
 
 
-def run_span(task: Task[State], span: range, monitor: Monitor) -> State:
-    """Fold the pass over one span, going on from its checkpoint if there is one."""
+def run_span(task: Task[State], span: range, monitor: Monitor, team: int = 1) -> State:
+    """Fold the pass over one span, going on from its checkpoint if there is one.
+
+    `team` counts the spans that are known to be read on this machine.
+    """
     schedule, state, done = task.schedule, task.pass_.empty(), span.start
+    share = team * len(span) / max(task.matrix.shape[schedule.axis], 1)
+    cacheable = share * task.matrix.stored_size <= usable_memory()
     keeper = task.checkpoint.keeper(span) if task.checkpoint else None
     if keeper:
         state, done = keeper.restore(state)
         monitor.advance(done - span.start)
     try:
-        with Workspace(schedule.threads) as workspace:
+        with Workspace(schedule.threads, cacheable=cacheable) as workspace:
             # Blocks are cut from the span's start even on resuming, so that the bits are the same.
             for start, stop in blocks(task, span):
                 if stop <= done:

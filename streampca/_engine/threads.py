@@ -18,10 +18,10 @@ class Threads:
     capacity: Capacity
 
     def run(self, task: Task[State], advance: Callable[[int], None]) -> State:
-        monitor = _Monitor(advance)
-        with blas_threads(1), ThreadPoolExecutor(len(task.spans)) as pool:
+        monitor, team = _Monitor(advance), len(task.spans)
+        with blas_threads(1), ThreadPoolExecutor(team) as pool:
             try:
-                futures = [pool.submit(run_span, task, span, monitor) for span in task.spans]
+                futures = [pool.submit(run_span, task, span, monitor, team) for span in task.spans]
                 # A signal may land on any thread, and is handled only when this one wakes.
                 while wait(futures, 0.1, FIRST_EXCEPTION).not_done:
                     if any(future.done() and future.exception() for future in futures):

@@ -30,6 +30,10 @@ class View(Matrix):
         self.portable, self.places = matrix.portable, matrix.places
         self.attrs, self.doubts = matrix.attrs, matrix.doubts
 
+    @property
+    def stored_size(self) -> int:
+        return self.matrix.stored_size
+
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         return self.matrix.read(samples, features, workspace)
 
@@ -140,6 +144,10 @@ class Joined(Matrix):
             if all(repr(part.attrs.get(key)) == repr(value) for part in parts)
         }
         self.doubts = _joined_doubts(parts, self.name)
+
+    @property
+    def stored_size(self) -> int:
+        return sum(part.stored_size for part in self.parts)
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         shape = samples.stop - samples.start, features.stop - features.start

@@ -21,6 +21,7 @@ from ..files import changed, truncated, write_at
 from .array import PAGE, Array
 
 _STAGE = 2**20
+_HUGE_PAGE = 2**21
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,6 +66,10 @@ def extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> i
     return itemsize + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
 
 
+def _is_one_run(strides: tuple[int, ...], out: np.ndarray) -> bool:
+    return extent(out.shape, strides, out.itemsize) == out.nbytes and out.flags.c_contiguous
+
+
 @dataclass(frozen=True)
 class Bytes:
     stream: IO[bytes]
@@ -89,17 +94,19 @@ class Bytes:
         """Read a box of the array that starts at `offset`."""
         offset += sum(side.start * stride for side, stride in zip(region, strides, strict=True))
         order = sorted(range(out.ndim), key=lambda axis: (out.shape[axis] > 1, -strides[axis]))
-        self._gather(
-            offset, tuple(strides[axis] for axis in order), out.transpose(order), workspace
-        )
+        strides, out = tuple(strides[axis] for axis in order), out.transpose(order)
+        if self.local and not workspace.cacheable and _is_one_run(strides, out):
+            self._sweep(offset, out)
+        else:
+            self._gather(offset, strides, out, workspace)
 
     def _gather(
         self, offset: int, strides: tuple[int, ...], out: np.ndarray, workspace: Workspace
     ) -> None:
-        size = extent(out.shape, strides, out.itemsize)
-        if size == out.nbytes and out.flags.c_contiguous:
+        if _is_one_run(strides, out):
             self._runs([offset], out)
             return
+        size = extent(out.shape, strides, out.itemsize)
         inner = extent(out.shape[1:], strides[1:], out.itemsize)
         gaps_are_cheap = strides[0] - inner <= (PAGE if self.local else _STAGE)
         if inner == out[:1].nbytes and not gaps_are_cheap and out.flags.c_contiguous:
@@ -140,6 +147,18 @@ class Bytes:
                 os.posix_fadvise(
                     self.stream.fileno(), offset + length, length, os.POSIX_FADV_WILLNEED
                 )
+
+    def _sweep(self, offset: int, out: np.ndarray) -> None:
+        """Fill a contiguous array, and give back the cached pages that it came through.
+
+        They would be gone before the next pass anyway. This way the same few are used again, which
+        is faster than taking new ones and leaves other programs theirs.
+        """
+        self.read(offset, out)
+        if out.size and sys.platform == "linux":
+            start = offset - offset % _HUGE_PAGE  # a page goes only if all of it is in the range
+            length = offset + out.nbytes - start
+            os.posix_fadvise(self.stream.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
     def _read(self, offset: int, rest: memoryview) -> None:
         while rest:
