@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+import timeit
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -81,20 +82,19 @@ def evict(path: Path) -> None:
 
 
 def limits(planted: Planted, path: Path) -> dict[str, Result]:
-    """The time to read the file from disk, and to fit as many faces if they were in memory."""
+    """The time to read the file from disk, and to accumulate as many faces in memory."""
     evict(path)
     start = time.perf_counter()
     read_through(path)
     reading = time.perf_counter() - start
 
     sample = planted.faces(slice(2_000_000))
-    streampca.fit(sample[:2000, :64], 1)  # takes the imports out of the timing
-    start = time.perf_counter()
-    kernel = streampca.fit(sample, K).info.kernel
-    computing = (time.perf_counter() - start) * len(planted.pairs) / len(sample)
+    kernel = streampca.fit(sample[:2000], 1).info.kernel  # also takes the imports out of the timing
+    times = timeit.repeat(lambda: streampca.accumulate(sample), number=1, repeat=3)
+    computing = tuple(seconds * len(planted.pairs) / len(sample) for seconds in times)
     return {
         "limit cold read": Result((reading,)),
-        "limit kernel": Result((computing,), note=f"{kernel}, from {len(sample):,} faces in RAM"),
+        "limit kernel": Result(computing, note=f"{kernel}, from {len(sample):,} faces in RAM"),
     }
 
 
