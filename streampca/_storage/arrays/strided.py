@@ -95,6 +95,7 @@ class Bytes:
         offset += sum(side.start * stride for side, stride in zip(region, strides, strict=True))
         order = sorted(range(out.ndim), key=lambda axis: (out.shape[axis] > 1, -strides[axis]))
         strides, out = tuple(strides[axis] for axis in order), out.transpose(order)
+        # Between the runs of a scattered box lie later blocks, whose pages must stay.
         if self.local and not workspace.cacheable and _is_one_run(strides, out):
             self._sweep(offset, out)
         else:
