@@ -49,14 +49,14 @@ def main(
             continue
         click.echo(f"{benchmark.name} (the first run also makes data and oracle)", err=True)
         results = measure(entries, data, repeats)
-        verdicts = [target.judge(results) for target in benchmark.targets]
+        verdicts = benchmark.judge(results)
         workloads = {str(entry.workload): None for entry in entries if isinstance(entry, Entry)}
         about = "; ".join(workloads) if len(workloads) <= 2 else ""
         click.echo(report.section(benchmark.name, about, results, verdicts))
         report.record(history, results, verdicts, benchmark=benchmark.name, size=size, data=about)
 
     latest = report.latest(history, size)
-    ordered = {name: latest[name] for name in SUITE if name in latest}
+    ordered = {name: latest[name] for name in SUITE if name in latest and SUITE[name].charted}
     if chart.draw(ordered, report.machine(), out / "chart.png"):
         click.echo(f"Drew {out / 'chart.png'}", err=True)
 

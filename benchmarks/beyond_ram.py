@@ -16,9 +16,10 @@ import streampca
 
 from . import report
 from .contenders import read_through
+from .estimate import dry_run_seconds
 from .measure import Result, command
 from .oracle import relative_error
-from .targets import Target, accurate, within_budget
+from .targets import Target, accurate, foreseen, within_budget
 from .workloads import loadings, matrix
 
 SHAPE, FEATURES, K = (32, 32), 1024, 100
@@ -104,8 +105,10 @@ def run(rows: int, kept: int, folder: Path) -> dict[str, Result]:
 
     def cold(source: Path, *arguments: object) -> Result:
         click.echo(f"  {arguments[0]}", err=True)
+        arguments += "--memory", f"{BUDGET}MB"
+        estimate = dry_run_seconds(arguments)
         evict(source)
-        result = command([*arguments, "--memory", f"{BUDGET}MB"], folder)
+        result = replace(command(arguments, folder), estimate=estimate)
         if not result.times:
             raise click.ClickException(f"{arguments[0]} {result.note}")
         click.echo(f"    {result.seconds:.1f} s, {result.peak / 1e6:.0f} MB", err=True)
@@ -146,6 +149,7 @@ TARGETS = [
     accurate(1e-5, "project"),
     accurate(0.501, "recover"),  # rounding to uint8
     *(within_budget(BUDGET, step) for step in ("fit", "project", "recover")),
+    *map(foreseen, ("fit", "project", "recover")),
 ]
 
 

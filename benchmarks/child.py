@@ -1,6 +1,7 @@
 """The inside of a measured process: a request as JSON in argv, the result as the last line."""
 
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -8,13 +9,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from . import contenders
-from .workloads import Workload
+from .estimate import estimating
 
 
 def peak_memory() -> int:
@@ -27,6 +29,7 @@ def timed(
     job: contenders.Job,
     *,
     cluster: bool = False,
+    loads: int = 0,
     **options: Any,
 ) -> dict[str, Any]:
     _rehearse(contender, job, options)
@@ -37,11 +40,25 @@ def timed(
             client.run(_import, [name for name in [*sys.modules] if name.startswith(ours)])
             _rehearse(contender, job, options)
 
+        # A peer's process never loads streampca, whose memory would count against it.
+        estimate = stack.enter_context(estimating()) if "streampca" in sys.modules else float
+        if loads:
+            _map_memory(loads)
         start = time.perf_counter()
         answer = contender(job, **options)
         seconds = time.perf_counter() - start
         workers = sum(client.run(peak_memory).values()) if cluster else 0
-        return {"seconds": seconds, "peak": peak_memory() + workers, **answer}
+        measured = {"seconds": seconds, "peak": peak_memory() + workers}
+        # Those that time themselves call many times, on arrays in memory.
+        return {**measured, **answer, **({} if "seconds" in answer else {"estimate": estimate()})}
+
+
+def _map_memory(size: int) -> None:
+    """A virtual machine takes back idle memory within seconds, and is slow to map it again.
+
+    No peer should pay for that. Another process touches it, so that it is not counted as a peak.
+    """
+    subprocess.run([sys.executable, "-c", f"import numpy; numpy.ones({size}, 'u1')"], check=True)
 
 
 def _rehearse(contender: Callable[..., Any], job: contenders.Job, options: dict[str, Any]) -> None:
@@ -68,8 +85,9 @@ def _import(names: list[str]) -> None:
 
 
 def serve(request: dict[str, Any]) -> dict[str, Any]:
-    job = contenders.Job(Workload(**request["workload"]), *map(Path, request["folders"]))
-    return timed(getattr(contenders, request["contender"]), job, **request["options"])
+    workload = resolve_name(request["kind"])(**request["workload"])
+    job = contenders.Job(workload, *map(Path, request["folders"]))
+    return timed(resolve_name(request["contender"]), job, **request["options"])
 
 
 if __name__ == "__main__":

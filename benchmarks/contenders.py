@@ -1,6 +1,7 @@
 """One function for each way to do the job. Each imports what it needs, and only that.
 
-All of a function is timed, reading included. It returns the variances, if it finds any.
+All of a function is timed, reading included, unless it gives the "seconds" itself, as those do that
+work on an array in memory. It returns the variances, if it finds any.
 """
 
 import os
@@ -8,6 +9,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+from time import perf_counter
 from typing import Any
 
 import h5py
@@ -16,6 +19,9 @@ import numpy as np
 from .workloads import Workload, matrix
 
 CORES = len(os.sched_getaffinity(0))
+
+# A call on an array in memory is repeated until either limit is reached.
+REPEAT_SECONDS, REPEAT_CALLS = 0.5, 200
 
 Answer = dict[str, Any]
 
@@ -49,9 +55,13 @@ def fit(job: Job, *, checkpoint: bool = False, scores: bool = False, **options: 
 
     if checkpoint:
         options["checkpoint"] = job.out / "checkpoint"
-    model = streampca.fit(job.path, job.workload.k, **options)
+    model = streampca.fit(job.path, job.workload.k, steps=job.workload.steps, **options)
     if scores:
         model.project(job.path, **options)
+    return _described(model)
+
+
+def _described(model: Any) -> Answer:
     info = model.info
     return {
         "variances": model.explained_variance,
@@ -87,11 +97,34 @@ def intelex_in_ram(job: Job) -> Answer:
 
 
 def _in_ram(estimator: Any, job: Job) -> Answer:
-    """At its fastest: float32, no copy, and the solver that suits the shape."""
-    solver = "randomized" if job.workload.wide else "covariance_eigh"
+    x, loading = _loaded(job)
+    pca = _at_its_fastest(estimator, job.workload).fit(x)
+    note = f"in RAM, {pca.svd_solver}"
+    return {"variances": pca.explained_variance_, "loading": loading, "note": note}
+
+
+def _loaded(job: Job) -> tuple[np.ndarray, float]:
+    """All the data as float32, and the seconds that took."""
+    start = perf_counter()
     x = matrix(job.path)[:].astype(np.float32, copy=False)
-    pca = estimator(job.workload.k, svd_solver=solver, copy=False, random_state=0).fit(x)
-    return {"variances": pca.explained_variance_, "note": f"in RAM, {solver}"}
+    return x, perf_counter() - start
+
+
+def _at_its_fastest(estimator: Any, workload: Workload) -> Any:
+    """With no copy, and the solver that suits the shape."""
+    solver = "randomized" if workload.wide else "covariance_eigh"
+    return estimator(workload.k, svd_solver=solver, copy=False, random_state=0)
+
+
+def faiss(job: Job) -> Answer:
+    import faiss
+
+    x, loading = _loaded(job)
+    pca = faiss.PCAMatrix(x.shape[1], job.workload.k)
+    pca.max_points_per_d = len(x)  # by default it draws 1,000 samples for each feature
+    pca.train(x)
+    scatter = faiss.vector_to_array(pca.eigenvalues)[: job.workload.k].astype(np.float64)
+    return {"variances": scatter / (len(x) - 1), "loading": loading, "note": "in RAM"}
 
 
 def incremental_pca(job: Job) -> Answer:
@@ -138,6 +171,7 @@ def scanpy(job: Job, *, solver: str, lazy: bool = False) -> Answer:
     import anndata
     import scanpy
 
+    start = perf_counter()
     if lazy:
         chunks = (25_000, job.workload.features)
         cells = anndata.AnnData(
@@ -145,9 +179,68 @@ def scanpy(job: Job, *, solver: str, lazy: bool = False) -> Answer:
         )
     else:
         cells = anndata.read_h5ad(job.path)
+    loading = perf_counter() - start
+    if job.workload.counts:
+        cells = variable_genes(cells)
+        scanpy.pp.scale(cells, max_value=10)
     scanpy.pp.pca(cells, job.workload.k, svd_solver=solver)
     np.asarray(cells.obsm["X_pca"])
-    return {"variances": cells.uns["pca"]["variance"], "note": "with scores"}
+    return {"variances": cells.uns["pca"]["variance"], "loading": loading, "note": "with scores"}
+
+
+def variable_genes(cells: Any) -> Any:
+    import scanpy
+
+    scanpy.pp.normalize_total(cells, target_sum=1e4)
+    scanpy.pp.log1p(cells)
+    scanpy.pp.highly_variable_genes(cells, n_top_genes=2000, subset=True)
+    return cells
+
+
+def fit_array(job: Job) -> Answer:
+    import streampca
+
+    x = np.load(job.path)
+    model, seconds = _repeated(lambda: streampca.fit(x, job.workload.k))
+    return {**_described(model), "seconds": seconds}
+
+
+def scikit_learn_array(job: Job) -> Answer:
+    """Integers are cast to float32, which is faster than its own cast to float64."""
+    from sklearn.decomposition import PCA
+
+    x = np.load(job.path)
+    dtype = x.dtype if x.dtype.kind == "f" else np.float32
+    pca, seconds = _repeated(
+        lambda: _at_its_fastest(PCA, job.workload).fit(x.astype(dtype, copy=False))
+    )
+    return {"variances": pca.explained_variance_, "seconds": seconds, "note": pca.svd_solver}
+
+
+def project_row(job: Job) -> Answer:
+    import streampca
+
+    x = np.load(job.path)
+    model = streampca.fit(x, job.workload.k)
+    return {"seconds": _repeated(lambda: model.project(x[:1]))[1]}
+
+
+def scikit_learn_row(job: Job) -> Answer:
+    from sklearn.decomposition import PCA
+
+    x = np.load(job.path)
+    pca = _at_its_fastest(PCA, job.workload).fit(x)
+    return {"seconds": _repeated(lambda: pca.transform(x[:1]))[1]}
+
+
+def _repeated(call: Callable[[], Any]) -> tuple[Any, float]:
+    """Its result, and the median of its times."""
+    times: list[float] = []
+    while len(times) < REPEAT_CALLS and sum(times) < REPEAT_SECONDS:
+        start = perf_counter()
+        result = call()
+        times.append(perf_counter() - start)
+    return result, median(times)
 
 
 def numpy_fit(job: Job) -> Answer:

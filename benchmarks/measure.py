@@ -53,6 +53,7 @@ class Entry:
     on_request: bool = False  # slow, and no target needs it
     needs: str = "streampca"  # the module that must be installed
     copies: float = 0  # of the data as float32, held in memory
+    error: Callable[[Job, contenders.Answer], float] | None = None  # in place of the oracle's
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Result:
     error: float | None = None
     passes: int | None = None
     note: str = ""
+    loadings: tuple[float, ...] = ()  # the part of each time in which a peer loaded the data
+    estimate: float = 0  # of the time, by a dry run of streampca; 0 for others
 
     @property
     def seconds(self) -> float:
@@ -91,8 +94,12 @@ def measure(entries: Sequence[Entry | Command], folder: Path, repeats: int) -> d
                 print(f"  {entry.name}, run {repeat + 1}", file=sys.stderr, flush=True)
                 result = run(entry, folder.resolve(), Path(scratch).resolve())
                 if result.times:
-                    peak = max(earlier.peak, result.peak)
-                    result = replace(result, times=earlier.times + result.times, peak=peak)
+                    result = replace(
+                        result,
+                        times=earlier.times + result.times,
+                        loadings=earlier.loadings + result.loadings,
+                        peak=max(earlier.peak, result.peak),
+                    )
                 results[entry.name] = result
     return results
 
@@ -113,16 +120,25 @@ def run(entry: Entry | Command, folder: Path, scratch: Path) -> Result:
         contenders.read_through(job.scores if entry.contender in RECOVERING else job.path)
         answer = in_fresh_process(
             {
-                "contender": entry.contender.__name__,
+                "contender": _reference(entry.contender),
+                "kind": _reference(type(job.workload)),
                 "workload": asdict(job.workload),
                 "folders": [str(path) for path in (folder, scratch, job.out)],
-                "options": entry.options,
+                "options": {**entry.options, "loads": int(needed)},
             }
         )
         if "seconds" not in answer:
             return Result(note=answer["note"])
-        error = _error(entry, job, answer.pop("variances", None))
-        return Result((answer.pop("seconds"),), error=error, **answer)
+        return Result(
+            (answer["seconds"],),
+            error=_error(entry, job, answer),
+            loadings=(answer["loading"],) if "loading" in answer else (),
+            **{key: answer[key] for key in ("peak", "passes", "note", "estimate") if key in answer},
+        )
+
+
+def _reference(named: Any) -> str:
+    return f"{named.__module__}:{named.__name__}"
 
 
 def in_fresh_process(request: dict[str, Any]) -> dict[str, Any]:
@@ -174,9 +190,12 @@ def _prepare(entry: Entry, job: Job) -> None:
         streampca.load(job.model).project(job.path, out=job.scores)
 
 
-def _error(entry: Entry, job: Job, variances: list[float] | None) -> float | None:
-    if variances is not None:
-        return oracle.relative_error(variances, oracle.cached_variances(job.workload, job.folder))
+def _error(entry: Entry, job: Job, answer: contenders.Answer) -> float | None:
+    if entry.error:
+        return entry.error(job, answer)
+    if "variances" in answer:
+        wanted = oracle.cached_variances(job.workload, job.folder)
+        return oracle.relative_error(answer["variances"], wanted)
     if entry.contender not in PROJECTING + RECOVERING:
         return None
     # Written rows are compared with the same map in float64, on a sample that spans the file.

@@ -1,6 +1,6 @@
 """The right variances, from two passes in float64 that use nothing of streampca."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,43 @@ import scipy.sparse
 import scipy.sparse.linalg
 from numpy.typing import ArrayLike
 
-from .workloads import Workload, matrix
+from .contenders import variable_genes
+from .workloads import Workload
 
 TILE = 4096  # OpenBLAS's threaded symmetric product crashes from about 15,000 columns
 BLOCK_VALUES = 2**25
 
 
 def cached_variances(workload: Workload, folder: Path) -> np.ndarray:
-    path = folder / f"{workload.stem}-top{workload.k}.oracle.npy"
+    path = folder / f"{workload.stem}{workload.steps}-top{workload.k}.oracle.npy"
     if not path.exists():
-        np.save(path, variances(matrix(workload.path(folder)), workload.k))
+        x = _after_steps(workload.matrix(workload.path(folder)), workload)
+        np.save(path, variances(x, workload.k))
     return np.load(path)
+
+
+class _Mapped:
+    """Rows that go through a function as they are read."""
+
+    def __init__(self, x: Any, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.x, self.function, self.shape = x, function, x.shape
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.function(_dense(self.x[rows]))
+
+
+def _after_steps(x: Any, workload: Workload) -> Any:
+    if workload.steps == "l2":
+        return _Mapped(x, lambda rows: rows / np.linalg.norm(rows, axis=1, keepdims=True))
+    if not workload.counts:
+        return x
+    import anndata
+
+    cells = anndata.AnnData(scipy.sparse.csr_matrix(x, dtype=np.float64))
+    x = variable_genes(cells).X
+    n, mean = x.shape[0], x.mean(axis=0).A1
+    std = np.sqrt((x.power(2).sum(axis=0).A1 - n * mean**2) / (n - 1))
+    return _Mapped(x, lambda rows: np.clip((rows - mean) / np.where(std > 0, std, 1), -10, 10))
 
 
 def variances(x: Any, k: int) -> np.ndarray:

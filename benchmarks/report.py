@@ -7,6 +7,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import distributions
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
@@ -17,25 +18,31 @@ from .targets import MB, Results, Verdict
 
 PACKAGES = (
     *("streampca", "numpy", "scipy", "h5py", "zarr", "dask"),
-    *("scikit-learn", "scikit-learn-intelex", "dask-ml", "scanpy"),
+    *("scikit-learn", "scikit-learn-intelex", "dask-ml", "faiss-cpu", "scanpy"),
 )
 
 
 def machine() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    cpu = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    vectors = [flag for flag in ("avx2", "avx512f", "avx512_vnni") if flag in cpu.get("flags", "")]
     installed = {package.name.replace("_", "-"): package.version for package in distributions()}
     versions = [f"{name} {installed[name]}" for name in PACKAGES if name in installed]
     return (
-        f"{CORES} cores of {cpu.get('model name', platform.machine())} ({', '.join(vectors)}), "
-        f"{psutil.virtual_memory().total / 1e9:.0f} GB. "
+        f"{CORES} cores of {processor()}, {psutil.virtual_memory().total / 1e9:.0f} GB. "
         f"Python {platform.python_version()}, {', '.join(versions)}."
     )
 
 
+def processor() -> str:
+    """A virtual machine may give only the brand, so the numbers of the model are added."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    numbers = [f"{key} {cpu[key]}" for key in ("cpu family", "model") if key in cpu]
+    known = "avx2", "avx512f", "avx512_vnni", "amx_int8"
+    vectors = [flag for flag in known if flag in cpu.get("flags", "")]
+    return f"{cpu.get('model name', platform.machine())} ({', '.join(numbers + vectors)})"
+
+
 def section(title: str, about: str, results: Results, verdicts: Sequence[Verdict]) -> str:
-    head = ["Contender", "Seconds", "Range", "Peak MB", "Error", "Note"]
+    head = ["Contender", "Seconds", "Range", "Loading + fitting", "Peak MB", "Error", "Note"]
     parts = [f"## {title}", about, _table(head, [_row(*item) for item in results.items()])]
     if verdicts:
         rows = [(v.claim, v.bound, _figure(v.value), v.outcome) for v in verdicts]
@@ -71,12 +78,20 @@ def _history(path: Path) -> list[dict[str, Any]]:
 
 
 def _row(name: str, result: Result) -> Sequence[str]:
-    note = result.note.replace("|", r"\|")
-    if not result.times:
-        return name, "", "", "", "", note
-    spread = f"{min(result.times):.2f}–{max(result.times):.2f}" if result.times[1:] else "one run"
+    times, note = result.times, result.note.replace("|", r"\|")
+    if not times:
+        return name, "", "", "", "", "", note
+    spread = f"{_seconds(min(times))}–{_seconds(max(times))}" if times[1:] else "one run"
+    parts = ""
+    if result.loadings:
+        fittings = [time - loading for time, loading in zip(times, result.loadings, strict=True)]
+        parts = f"{_seconds(median(result.loadings))} + {_seconds(median(fittings))}"
     error = "" if result.error is None else f"{result.error:.0e}"
-    return name, f"{result.seconds:.2f}", spread, f"{result.peak / MB:,.0f}", error, note
+    return name, _seconds(result.seconds), spread, parts, f"{result.peak / MB:,.0f}", error, note
+
+
+def _seconds(time: float) -> str:
+    return f"{time:.2f}" if time >= 1 else f"{time:#.3g}"
 
 
 def _figure(value: float | None) -> str:

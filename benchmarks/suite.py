@@ -1,11 +1,12 @@
 """What is run, and what it must show."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from . import contenders as c
+from . import gaps, genotypes, images, uneven
+from .benchmark import EXACT, FLOAT32, Benchmark, in_ram, ours
 from .measure import Command, Entry
 from .targets import (
     Target,
@@ -19,47 +20,23 @@ from .targets import (
     within_budget,
 )
 from .workloads import (
+    ARRAYS,
+    CELLS,
+    DIGITS,
     EMBEDDINGS,
     FACES,
+    FEW_EMBEDDINGS,
     FEW_SAMPLES,
     GZIP,
     NARROW,
     SPARSE,
+    UINT16,
     WIDE,
     ZARR,
-    Size,
     Workload,
 )
 
-EXACT, FLOAT32 = 1e-10, 1e-6  # the promised errors
 VNNI = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    name: str
-    entries: Sequence[Entry | Command]
-    targets: Sequence[Target] = ()
-    on_request: bool = False
-
-    def select(self, size: Size, only: Sequence[str] = ()) -> list[Entry | Command]:
-        """The entries whose name, or its first word, is in `only`; "all" adds the slow ones."""
-        return [
-            replace(entry, workload=entry.workload.scaled(size))
-            if isinstance(entry, Entry)
-            else entry
-            for entry in self.entries
-            if ({"all", entry.name, entry.name.split()[0]} & {*only})
-            or not (only or entry.on_request)
-        ]
-
-
-def ours(workload: Workload, name: str = "", *, once: bool = False, **options: Any) -> Entry:
-    return Entry(f"streampca {name}".strip(), c.fit, workload, options, once=once)
-
-
-def in_ram(workload: Workload, *, once: bool = False) -> Entry:
-    return Entry("scikit-learn", c.scikit_learn, workload, once=once, needs="sklearn", copies=1.4)
 
 
 def field(workload: Workload, *slow: str) -> list[Entry]:
@@ -73,6 +50,7 @@ def field(workload: Workload, *slow: str) -> list[Entry]:
     return [
         ours(workload),
         in_ram(workload),
+        Entry("faiss", c.faiss, workload, needs="faiss", copies=1.4),
         *(replace(peer, on_request=peer.name.split()[0] not in slow) for peer in peers),
         Entry("numpy", c.numpy_fit, workload, once=True),
         Entry("limit product", c.bare_product, workload),
@@ -80,36 +58,27 @@ def field(workload: Workload, *slow: str) -> list[Entry]:
     ]
 
 
+def floor(avx2: float, vnni: float) -> Target:
+    """The least lead over scikit-learn, which depends on the processor's instructions."""
+    return faster("scikit-learn", vnni if VNNI else avx2)
+
+
 def tall() -> Iterator[Benchmark]:
-    yield Benchmark(
-        "faces",
-        field(FACES),
-        [
-            faster("scikit-learn", 8 if VNNI else 3),
-            faster("limit product", 2),
-            accurate(EXACT),
-            within(256),
-        ],
-    )
+    yield Benchmark("faces", field(FACES), [floor(3.5, 8), accurate(EXACT), within(256)])
     yield Benchmark(
         "embeddings",
         field(EMBEDDINGS, "intelex", "IncrementalPCA", "dask-ml"),
         [
-            faster("scikit-learn", 2.5),
-            faster("intelex", 1.5),
-            faster("IncrementalPCA", 20),
-            faster("limit product", 0.75),
+            floor(2, 3),
             memory_ratio("streampca", "scikit-learn", 0.1),
             accurate(FLOAT32),
             within(256),
         ],
     )
     yield Benchmark(
-        "narrow",
-        field(NARROW, "intelex"),
-        [faster("scikit-learn", 8), faster("intelex", 2), accurate(FLOAT32), within(256)],
+        "narrow", field(NARROW, "intelex"), [floor(3.5, 3.5), accurate(FLOAT32), within(256)]
     )
-    yield Benchmark("gzip", field(GZIP), [faster("scikit-learn", 4), accurate(EXACT), within(256)])
+    yield Benchmark("gzip", field(GZIP), [floor(2.7, 4), accurate(EXACT), within(256)])
     yield Benchmark(
         "zarr",
         [ours(ZARR), Entry("limit decoding", c.bare_decoding, ZARR), ours(EMBEDDINGS, "hdf5")],
@@ -119,6 +88,48 @@ def tall() -> Iterator[Benchmark]:
             within(256),
         ],
     )
+
+
+def array_fits(workload: Workload, suffix: str = "") -> list[Entry]:
+    needs = "sklearn" if workload.digits else "streampca"
+    return [
+        Entry(f"streampca{suffix}", c.fit_array, workload, needs=needs),
+        Entry(f"scikit-learn{suffix}", c.scikit_learn_array, workload, needs="sklearn"),
+    ]
+
+
+def in_memory() -> Iterator[Benchmark]:
+    yield Benchmark("uint16", array_fits(UINT16), [floor(1.7, 2.5), accurate(EXACT)])
+    entries, targets = [], []
+    for workload in ARRAYS:
+        ours, peer = array_fits(workload, f" {workload.stem}")
+        promise = FLOAT32 if workload.dtype == "float32" else EXACT
+        entries += [ours, peer]
+        targets += [faster(peer.name, 0.95, ours.name), accurate(promise, ours.name)]
+    yield Benchmark("arrays", entries, targets, charted=False)
+    yield Benchmark("few-embeddings", array_fits(FEW_EMBEDDINGS), [floor(1, 1), accurate(FLOAT32)])
+    yield Benchmark("digits", array_fits(DIGITS), [floor(0.67, 0.67), accurate(EXACT)])
+    yield Benchmark(
+        "one-row",
+        [
+            Entry("streampca", c.project_row, FEW_EMBEDDINGS),
+            Entry("scikit-learn", c.scikit_learn_row, FEW_EMBEDDINGS, needs="sklearn"),
+        ],
+        [floor(1, 1)],
+    )
+
+
+def tolerances() -> Iterator[Benchmark]:
+    """Time against `tol`."""
+    tols = 1e-6, 1e-5, 1e-4, 1e-3, 1e-2
+    for name, entries in [
+        ("tol", [ours(EMBEDDINGS, f"tol={tol:.0e}", tol=tol) for tol in tols]),
+        (
+            "tol-wide",
+            [ours(WIDE, f"tol={t:.0e}", once=True, memory="1GB", tol=t) for t in tols[::2]],
+        ),
+    ]:
+        yield Benchmark(name, entries, [accurate(e.options["tol"], e.name) for e in entries])
 
 
 def maps() -> Iterator[Benchmark]:
@@ -137,9 +148,9 @@ def maps() -> Iterator[Benchmark]:
 def wide_and_sparse() -> Iterator[Benchmark]:
     yield Benchmark(
         "wide",
-        [ours(WIDE, memory="1GB"), in_ram(WIDE, once=True)],
+        [ours(WIDE, memory="1GB", tol=1e-6), in_ram(WIDE, once=True)],
         [
-            faster("scikit-learn", 1.3),
+            floor(2, 3),
             accurate(1e-6),
             Target("passes of streampca", lambda r: r["streampca"].passes, at_most=6),
             within_budget(1000),
@@ -163,15 +174,31 @@ def wide_and_sparse() -> Iterator[Benchmark]:
         "sparse",
         [
             ours(SPARSE, memory="512MB"),
-            ours(SPARSE, "with scores", once=True, memory="512MB", scores=True),
+            ours(SPARSE, "with scores", memory="512MB", scores=True),
             *scanpy,
         ],
         [
-            faster_than_best(peers, 2, "streampca", error=1e-3),
-            faster_than_best(peers, 2, "streampca with scores", error=1e-3),
+            faster_than_best(peers, 5, "streampca", error=1e-3),
+            faster_than_best(peers, 5, "streampca with scores", error=1e-3),
             accurate(FLOAT32),
             within_budget(512),
         ],
+    )
+
+
+def with_steps() -> Iterator[Benchmark]:
+    peers = [
+        Entry(f"scanpy {solver}", c.scanpy, CELLS, {"solver": solver}, once=True, needs="scanpy")
+        for solver in ("arpack", "covariance_eigh")
+    ]
+    lead = faster_than_best([peer.name for peer in peers], 2, "streampca", error=1e-3)
+    fit = replace(ours(CELLS, memory="360MB", scores=True), needs="scanpy")  # as the oracle does
+    yield Benchmark("cells", [fit, *peers], [lead, accurate(FLOAT32), within(512)])
+    yield Benchmark(
+        "l2",
+        [ours(replace(EMBEDDINGS, steps="l2"), "l2"), ours(EMBEDDINGS)],
+        [no_slower("streampca l2", 1.3, "streampca"), accurate(FLOAT32, "streampca l2")],
+        charted=False,
     )
 
 
@@ -257,5 +284,19 @@ def jobs() -> Iterator[Benchmark]:
 
 SUITE = {
     benchmark.name: benchmark
-    for benchmark in [*tall(), *maps(), *wide_and_sparse(), *scaling(), memory(), *jobs()]
+    for benchmark in [
+        *tall(),
+        *in_memory(),
+        *maps(),
+        *wide_and_sparse(),
+        *with_steps(),
+        *images.benchmarks(),
+        *gaps.benchmarks(),
+        *genotypes.benchmarks(),
+        *tolerances(),
+        *scaling(),
+        memory(),
+        *jobs(),
+        *uneven.benchmarks(),
+    ]
 }

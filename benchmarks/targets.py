@@ -28,6 +28,8 @@ class Target:
 
     def judge(self, results: Results) -> Verdict:
         bound = f"≥ {self.at_least:g}" if self.at_most == inf else f"≤ {self.at_most:g}"
+        if -inf < self.at_least < self.at_most < inf:
+            bound = f"{self.at_least:g} to {self.at_most:g}"
         try:
             value = self.figure({name: result for name, result in results.items() if result.times})
         except KeyError:
@@ -82,3 +84,8 @@ def accurate(error: float, ours: str = "streampca") -> Target:
 
 def quicker_than(seconds: float, ours: str) -> Target:
     return Target(f"seconds for {ours}", lambda r: r[ours].seconds, at_most=seconds)
+
+
+def foreseen(ours: str) -> Target:
+    claim = f"estimate ÷ time of {ours}"
+    return Target(claim, lambda r: r[ours].estimate / r[ours].seconds, at_least=0.5, at_most=2)

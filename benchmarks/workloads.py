@@ -14,19 +14,26 @@ Size = float | Literal["tiny"]
 RANK = 256
 NOISE = 0.2
 DENSITY = 0.05
+COUNT_DENSITY, CELL_TYPES = 0.04, 64
 SUFFIXES = {"hdf5": ".h5", "gzip": "-gzip.h5", "zarr": ".zarr", "npy": ".npy", "csr": ".h5ad"}
 
 
 @dataclass(frozen=True)
 class Workload:
+    """Other data is a subclass with its own `stem`, `path`, `write` and `matrix`."""
+
     rows: int
     features: int
     dtype: str
     k: int
     storage: str = "hdf5"
+    digits: bool = False  # scikit-learn's handwritten digits, in place of generated values
+    counts: bool = False  # as of single cells
+    steps: str = ""
 
     def __str__(self) -> str:
-        return f"{self.rows:,} × {self.features:,} {self.dtype}, {self.storage}, k = {self.k}"
+        data = f"{self.rows:,} × {self.features:,} {self.dtype}, {self.storage}, k = {self.k}"
+        return f"{data}, {self.steps}" if self.steps else data
 
     @property
     def wide(self) -> bool:
@@ -35,13 +42,23 @@ class Workload:
     @property
     def stem(self) -> str:
         """Workloads with one stem hold the same values."""
-        return f"{self.rows}x{self.features}-{'sparse' if self.storage == 'csr' else self.dtype}"
+        kind = "digits" if self.digits else "sparse" if self.storage == "csr" else self.dtype
+        return f"{self.rows}x{self.features}-{'counts' if self.counts else kind}"
 
     def path(self, folder: Path) -> Path:
         return folder / f"{self.stem}{SUFFIXES[self.storage]}"
 
+    def write(self, path: Path) -> None:
+        _write(self, path)
+
+    def matrix(self, path: Path) -> Any:
+        """What was written, as rows for the oracle to slice."""
+        return matrix(path)
+
     def scaled(self, size: Size) -> "Workload":
         """That fraction of the values, with wide data staying wide and tall data tall."""
+        if self.digits:
+            return self
         if size == "tiny":
             rows, features = (100, 1500) if self.wide else (min(self.rows // 50, 5000), 48)
             return replace(self, rows=max(rows, 100), features=features, k=8)
@@ -59,6 +76,31 @@ ZARR = replace(EMBEDDINGS, storage="zarr")
 WIDE = Workload(16_000, 65_536, "uint8", k=50)
 FEW_SAMPLES = Workload(1000, 1_000_000, "uint8", k=50)
 SPARSE = Workload(500_000, 2000, "float32", k=50, storage="csr")
+CELLS = Workload(
+    200_000,
+    20_000,
+    "float32",
+    50,
+    "csr",
+    counts=True,
+    steps="total=1e4,log1p,variable=2000,zscore=10",
+)
+
+# These are loaded before the clock starts.
+UINT16 = Workload(200_000, 768, "uint16", k=100, storage="npy")
+FEW_EMBEDDINGS = Workload(50_000, 384, "float32", k=100, storage="npy")
+DIGITS = Workload(1797, 64, "float64", k=10, storage="npy", digits=True)
+ARRAYS = [
+    Workload(rows, features, dtype, k=features // 10, storage="npy")
+    for rows, features in [
+        (10_000, 100),
+        (100_000, 100),
+        (1_000_000, 100),
+        (10_000, 1000),
+        (100_000, 1000),
+    ]
+    for dtype in ("float32", "float64")
+]
 
 
 def loadings(features: int, rng: np.random.Generator) -> np.ndarray:
@@ -70,7 +112,15 @@ def loadings(features: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def blocks(workload: Workload) -> Iterator[np.ndarray]:
+    if workload.digits:
+        from sklearn.datasets import load_digits
+
+        yield load_digits().data
+        return
     rng = np.random.default_rng(0)
+    if workload.counts:
+        yield from _counts(workload, rng)
+        return
     signal = loadings(workload.features, rng)
     step = max(16, 2**24 // workload.features)
     for start in range(0, workload.rows, step):
@@ -81,20 +131,46 @@ def blocks(workload: Workload) -> Iterator[np.ndarray]:
             yield x * (x > np.quantile(x[::8], 1 - DENSITY))
         elif workload.dtype == "uint8":
             yield np.rint(128 + 35 * x).clip(0, 255).astype(np.uint8)
+        elif workload.dtype == "uint16":  # 12 bits, as from a camera
+            yield np.rint(2048 + 560 * x).clip(0, 4095).astype(np.uint16)
         else:
-            yield x + 0.5
+            yield x.astype(workload.dtype, copy=False) + 0.5
+
+
+def _counts(workload: Workload, rng: np.random.Generator) -> Iterator[Any]:
+    """Each cell draws molecules from its type's profile, in which some genes are raised."""
+    import scipy.sparse
+
+    d, shape = workload.features, (CELL_TYPES, workload.features)
+    raised = rng.random(shape) < 0.02
+    shares = rng.lognormal(0, 1.5, d) * np.exp(raised * rng.exponential(1, shape).clip(max=4))
+    shares /= shares.sum(axis=1, keepdims=True)
+    molecules = np.stack([rng.choice(d, 2**18, p=each).astype(np.int32) for each in shares])
+    depths = np.geomspace(10, 10 * d, 400)
+    densities = [-np.expm1(-depth * shares[:4]).mean() for depth in depths]
+    depth = max(np.interp(COUNT_DENSITY, densities, depths), 50)
+    for start in range(0, workload.rows, 4096):
+        rows = min(4096, workload.rows - start)
+        sizes = np.ceil(depth * rng.lognormal(0, 0.3, rows)).astype(np.int32)
+        types = np.repeat(rng.integers(CELL_TYPES, size=rows), sizes)
+        genes = molecules[types, rng.integers(2**18, size=len(types))]
+        ends = np.r_[0, sizes.cumsum()].astype(np.int32)
+        block = scipy.sparse.csr_array((np.ones(len(genes), np.float32), genes, ends), (rows, d))
+        block.sum_duplicates()
+        yield block
 
 
 def generate(workload: Workload, folder: Path) -> None:
-    """Write the workload's file unless it is there. It gets its name only when complete."""
+    """Write the workload's file unless it is there. It gets its name last, when complete."""
     path = workload.path(folder)
     if path.exists():
         return
-    staging = folder / "unfinished"
+    staging = folder / f"unfinished-{path.name}"
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
-    _write(workload, workload.path(staging))
-    workload.path(staging).rename(path)
+    workload.write(workload.path(staging))
+    for written in sorted(staging.iterdir(), key=lambda each: each.name == path.name):
+        written.rename(folder / written.name)
     staging.rmdir()
 
 

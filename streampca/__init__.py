@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from . import plot
     from ._fit.accumulate import accumulate
     from ._fit.fit import fit
-    from ._model.load import load
-    from ._model.model import Model
+    from ._model.model import Model, RotatedModel, load
     from ._model.moments import Moments
     from ._model.outliers import Outliers
     from ._source import Source, open
@@ -21,6 +20,7 @@ __all__ = [
     "Model",
     "Moments",
     "Outliers",
+    "RotatedModel",
     "Source",
     "StreamPCAError",
     "StreamPCAWarning",
@@ -38,10 +38,11 @@ _HOMES = {
     "Model": "_model.model",
     "Moments": "_model.moments",
     "Outliers": "_model.outliers",
+    "RotatedModel": "_model.model",
     "Source": "_source",
     "accumulate": "_fit.accumulate",
     "fit": "_fit.fit",
-    "load": "_model.load",
+    "load": "_model.model",
     "open": "_source",
 }
 

@@ -1,7 +1,8 @@
 """How an N-d array folds into samples × features, and what its axes are called."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any
@@ -41,9 +42,75 @@ class Axes:
     def feature_shape(self) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in self.feature_axes)
 
-    @property
+    @cached_property
     def flat_shape(self) -> tuple[int, int]:
         return prod(self.sample_shape), prod(self.feature_shape)
+
+    @property
+    def sample_dims(self) -> tuple[str, ...]:
+        return tuple(self.dims[at] if self.dims else f"sample_{at}" for at in self.sample_axes)
+
+    @property
+    def feature_dims(self) -> tuple[str, ...]:
+        """Empty if the axes have no names."""
+        return tuple(self.dims[axis] for axis in self.feature_axes) if self.dims else ()
+
+    @property
+    def feature_grid(self) -> "Axes":
+        """The axes of one sample, with their labels."""
+        coords = self.coords_along(self.feature_axes)
+        return Axes(self.feature_shape, (), self.feature_dims or None, coords, self.feature_names)
+
+    @property
+    def sample_grid(self) -> "Axes":
+        """The axes of one feature, with their labels."""
+        dims = self.sample_dims if self.dims else None
+        return Axes(self.sample_shape, (), dims, self.coords_along(self.sample_axes))
+
+    def coords_along(self, axes: tuple[int, ...]) -> dict[str, Coordinate]:
+        dims = [self.dims[axis] for axis in axes] if self.dims else []
+        return {dim: self.coords[dim] for dim in dims if dim in self.coords}
+
+    def with_features(self, width: int, dim: str, names: tuple[str, ...] | None) -> "Axes":
+        """The axes of the samples, with their labels, and then one axis of features."""
+        dims = (*self.sample_dims, dim) if self.dims else None
+        leading, coords = tuple(range(len(self.sample_axes))), self.coords_along(self.sample_axes)
+        return Axes((*self.sample_shape, width), leading, dims, coords, names)
+
+    def with_samples(self, samples: "Axes") -> "Axes":
+        """These features for other samples, in this order of axes where that can be."""
+        count = len(samples.sample_axes)
+        at = self.sample_axes if count == len(self.sample_axes) else tuple(range(count))
+        shape = samples.sample_shape + self.feature_shape
+        order = np.argsort([*at, *(axis for axis in range(len(shape)) if axis not in at)])
+        dims, coords = None, {}
+        if self.dims:
+            named = samples if samples.dims or count != len(self.sample_axes) else self
+            dims = tuple((named.sample_dims + self.feature_dims)[axis] for axis in order)
+            coords = samples.coords_along(samples.sample_axes) | self.coords_along(
+                self.feature_axes
+            )
+        return Axes(tuple(shape[axis] for axis in order), at, dims, coords, self.feature_names)
+
+    def stacked(self, count: int) -> "Axes":
+        """Of so many samples, each of which is a whole array with these axes."""
+        dims = ("sample", *self.dims) if self.dims and "sample" not in self.dims else None
+        names = self.feature_names if len(self.shape) == 1 else None
+        return Axes((count, *self.shape), (0,), dims, self.coords if dims else {}, names)
+
+    def selected(self, indices: np.ndarray) -> "Axes":
+        """Some features as one last axis, which keeps its name if they were one before."""
+        names = self.feature_names and tuple(self.feature_names[index] for index in indices)
+        dims, coords = None, {}
+        if self.dims:
+            sample_dims = [self.dims[axis] for axis in self.sample_axes]
+            last = self.dims[self.feature_axes[0]] if len(self.feature_axes) == 1 else "feature"
+            dims = (*sample_dims, last)
+            coords = {dim: self.coords[dim] for dim in sample_dims if dim in self.coords}
+            if len(self.feature_axes) == 1 and last in self.coords:
+                coords[last] = replace(self.coords[last], values=self.coords[last].values[indices])
+        leading = tuple(range(len(self.sample_axes)))
+        return Axes((*self.sample_shape, len(indices)), leading, dims, coords, names)
 
     def regions(
         self, samples: slice, block: np.ndarray, features: slice
@@ -53,6 +120,9 @@ class Axes:
         `block` is (samples, features), in any memory order. Each view has its box's shape, so
         `view[...] = array[region]` reads and `array[region] = view` writes.
         """
+        if len(self.shape) == 2 and self.sample_axes == (0,) and block.size:  # nothing is folded
+            yield (samples, features), block
+            return
         order = np.argsort(self.sample_axes + self.feature_axes)
         for (rows, outer), (columns, inner) in product(
             _boxes(self.sample_shape, samples), _boxes(self.feature_shape, features)

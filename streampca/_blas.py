@@ -3,39 +3,56 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from threading import Lock
-from typing import Any
+from math import inf
+from threading import Lock, get_ident, local
 
-from threadpoolctl import ThreadpoolController
+import threadpoolctl
+from threadpoolctl import LibController, ThreadpoolController
 
-_lock = Lock()
-_limits: list[int] = []
-_restorers: list[Any] = []
+
+class _Thread(local):
+    cap: float = inf  # the lowest that it holds
+
+
+_NO_CHANGE = nullcontext()
+_this_thread, _lock = _Thread(), Lock()
+_caps: dict[tuple[LibController, int | None], list[int]] = {}
+"""For a library and a thread, or for all threads: the count that was found, then each cap."""
+
+
+def blas_threads(count: int) -> AbstractContextManager[None]:
+    """Cap the threads of BLAS for the calls of this thread. A lower limit stays as it is.
+
+    Where the setting is process-wide, jobs that overlap share it: the lowest cap holds, and the
+    last job to end puts back what the first one found.
+    """
+    return _NO_CHANGE if _this_thread.cap <= count else _capped(count)
 
 
 @contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """Cap the threads of BLAS.
-
-    The setting is process-wide, so jobs that overlap share it: the lowest cap holds, and the last
-    job to end puts back what the first one found.
-    """
-
-    def settle() -> None:
-        if _restorers:
-            _restorers.pop().restore_original_limits()
-        if _limits:
-            _restorers.append(_blas().limit(limits=min(_limits)))
-
-    with _lock:
-        _limits.append(count)
-        settle()
+def _capped(count: int) -> Iterator[None]:
+    keys = [(library, None if shared else get_ident()) for library, shared in _libraries()]
+    outer, capped = _this_thread.cap, []
     try:
+        with _lock, _leaving_others_free():
+            for key in keys:
+                counts = _caps.setdefault(key, [current := key[0].get_num_threads()])
+                counts.append(count)
+                capped.append(key)
+                if count < current:
+                    key[0].set_num_threads(count)
+        _this_thread.cap = count
         yield
     finally:
-        with _lock:
-            _limits.remove(count)
-            settle()
+        _this_thread.cap = outer
+        with _lock, _leaving_others_free():
+            for key in capped:
+                found, *caps = _caps.pop(key)
+                caps.remove(count)
+                if caps:
+                    _caps[key] = [found, *caps]
+                if (limit := min([found, *caps])) > count:
+                    key[0].set_num_threads(limit)
 
 
 def suited_to(order: int) -> AbstractContextManager[None]:
@@ -44,11 +61,35 @@ def suited_to(order: int) -> AbstractContextManager[None]:
     More gain little there. They spin after use, taking a core from the next pass, and on a busy
     machine they wait for each other so often that an eigenproblem takes ten times as long.
     """
-    return blas_threads(1) if order <= 1024 else nullcontext()
+    return blas_threads(1) if order <= 1024 else _NO_CHANGE
 
 
 @cache
-def _blas() -> Any:
+def _leaving_others_free() -> AbstractContextManager[object]:
+    """A limit on no library, which is only there to be left.
+
+    In threadpoolctl 3.8 the thread that sets OpenBLAS's count shuts out all other threads until it
+    leaves a limit.
+    """
+    return _controller().select().limit()
+
+
+@cache
+def _libraries() -> list[tuple[LibController, bool]]:
+    """Each BLAS, and whether all threads share its setting."""
+    libraries = _controller().select(user_api="blas").lib_controllers
+    return [(library, not _per_thread(library)) for library in libraries]
+
+
+def _per_thread(library: LibController) -> bool:
+    """From 3.7, threadpoolctl limits MKL and OpenMP builds only for the calling thread."""
+    recent = tuple(map(int, threadpoolctl.__version__.split(".")[:2])) >= (3, 7)
+    openmp = getattr(library, "threading_layer", "") == "openmp"
+    return recent and (library.internal_api == "mkl" or openmp)
+
+
+@cache
+def _controller() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  # SciPy brings a BLAS of its own, which must be loaded first
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController()

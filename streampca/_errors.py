@@ -5,11 +5,12 @@ backticks, as in `missing="mean"`, `overwrite=True` or `dataset=`; the command l
 as flags.
 """
 
-import sys
 import warnings
 from importlib import import_module
-from types import FrameType
+from inspect import currentframe
 from typing import Any
+
+from ._text import size_text
 
 _OURS = __package__, "contextlib"
 
@@ -22,14 +23,29 @@ class InputError(StreamPCAError, ValueError):
     """The call or the data is at fault."""
 
 
+class BadValue(InputError):
+    """A value that cannot be used. Whoever knows the files puts its place into words."""
+
+    traced = False
+    """Whether `feature` counts among the features as they were before any step."""
+
+    def __init__(self, sample: int, feature: int, value: float, why: str = "") -> None:
+        super().__init__(sample, feature, value, why)
+        self.sample, self.feature, self.value, self.why = sample, feature, value, why
+
+    def __str__(self) -> str:
+        place = f"sample {self.sample}, feature {self.feature}"
+        return f"The data has {self.value:g} at {place}. {self.why}".rstrip()
+
+
 class StreamPCAWarning(UserWarning):
-    """A doubt about the data or the result."""
+    """Something about the data or the result that may be wrong."""
 
 
 def warn(message: str) -> None:
     """Warn from the line of the caller's program that entered streampca."""
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame = currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, StreamPCAWarning, stacklevel=level)
@@ -49,12 +65,3 @@ def require(module: str, extra: str, purpose: str) -> Any:
 def enough(size: float) -> str:
     """The `memory` option that serves a job of this size, with a little to spare."""
     return f'`memory="{size_text(1.05 * size).replace(" ", "")}"`'
-
-
-def size_text(size: float) -> str:
-    """A count of bytes as people read it, and as `memory` accepts it: "1.5 GB"."""
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.0f} PB"

@@ -7,7 +7,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._axes import Axes
+from ._axes import Axes, Coordinate
+from ._errors import InputError
+from ._times import times_along_samples
 from ._workspace import Workspace
 
 Block: TypeAlias = Any
@@ -19,7 +21,7 @@ SAMPLES, FEATURES = 0, 1
 
 
 class Matrix(ABC):
-    """Samples × features, read on demand. It pickles, and many threads may read it at once."""
+    """Samples × features, read on demand. Many threads may read it at once."""
 
     name: str
     """For messages and provenance, as in "faces.h5:/X". Never holds credentials."""
@@ -34,11 +36,27 @@ class Matrix(ABC):
 
     compressed: bool = False
 
+    gathers: bool = False
+    """Whether one request fetches a block, in however many chunks it lies."""
+
+    decoding: float = 0.0
+    """About the core-seconds to make one sample, beside copying, decompressing and the few
+    sweeps over its values that each step is taken to make."""
+
+    decodes_once: bool = False
+    """Whether the samples that one pass makes are kept for the next."""
+
     nonzeros: int | None = None
     """The count of stored values if the blocks are sparse."""
 
     resident: int = 0
     """The bytes that reading takes once for the whole job, as for a file that cannot stream."""
+
+    footer: int = 0
+    """The part of `resident` that describes its file, and is let go when another is read."""
+
+    in_memory: bool = False
+    """Whether its values are read straight from a NumPy array in this process."""
 
     portable: bool = True
     """Whether its pickle is small, and another process can read the data through it."""
@@ -46,11 +64,20 @@ class Matrix(ABC):
     places: tuple[tuple[str, str], ...] = ()
     """The (absolute path or URL, dataset) of each stored array that it reads."""
 
+    guessed: bool = False
+    """Whether `stamp` is only a guess, which may stay the same when the data changes."""
+
     attrs: Mapping[str, Any] = {}
     """The stored array's attributes, where they are plain numbers or text."""
 
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """Warnings for whoever reads it, such as unwritten chunks or label columns left out."""
+
+    depth: int = 0
+    """How many views lie within it. Views of one depth may share a buffer, and others may not."""
+
+    origins: np.ndarray | None = None
+    """If steps kept only some features, the number that each had before them."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,6 +114,22 @@ class Matrix(ABC):
         """The most bytes that one worker takes to read a block that `block_end` allows."""
         return length * self.shape[1 - axis] * self.dtype.itemsize
 
+    def most_values(self, axis: int, length: int) -> int:
+        """That such a block stores, if it is sparse."""
+        return self.footprint(axis, length) // (self.dtype.itemsize + 4)
+
+    def labels(self, name: str) -> np.ndarray:
+        """One number or text for each sample, from a dataset or column beside the data."""
+        raise not_in_a_file(self, name)
+
+    def times(self) -> Coordinate | None:
+        """Each sample's time, if it has one."""
+        return times_along_samples(self.axes)
+
+    def numbers(self) -> np.ndarray:
+        """What stands for each sample's time if it has none."""
+        return np.arange(self.shape[SAMPLES])
+
     def locate(self, sample: int) -> tuple[str, int]:
         """The name of the stored array that holds a sample, and the sample's number there."""
         return self.name, sample
@@ -94,6 +137,65 @@ class Matrix(ABC):
     def lazy(self) -> Any:
         """The matrix as a 2-D Dask array of `dtype`, if it is made of one; otherwise None."""
         return None
+
+
+def not_in_a_file(matrix: Matrix, name: str) -> InputError:
+    return InputError(
+        f'"{name}" would name a dataset beside the data, but {matrix.name} is not in a file. '
+        "Give the values themselves."
+    )
+
+
+class View(Matrix):
+    """Like another matrix in all that a subclass leaves alone.
+
+    A subclass that changes what `read` returns makes the same change in `lazy`.
+    """
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, self.depth, self.origins = matrix, matrix.depth + 1, matrix.origins
+        self.name, self.axes, self.dtype = matrix.name, matrix.axes, matrix.dtype
+        self.chunks, self.compressed = matrix.chunks, matrix.compressed
+        self.gathers = matrix.gathers
+        self.decoding, self.decodes_once = matrix.decoding, matrix.decodes_once
+        self.nonzeros, self.resident, self.footer = matrix.nonzeros, matrix.resident, matrix.footer
+        self.portable, self.places, self.in_memory = (
+            matrix.portable,
+            matrix.places,
+            matrix.in_memory,
+        )
+        self.attrs, self.warnings, self.guessed = matrix.attrs, matrix.warnings, matrix.guessed
+
+    @property
+    def stored_size(self) -> int:
+        return self.matrix.stored_size
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
+        return self.matrix.read(samples, features, workspace)
+
+    def footprint(self, axis: int, length: int) -> int:
+        return self.matrix.footprint(axis, length)
+
+    def most_values(self, axis: int, length: int) -> int:
+        return self.matrix.most_values(axis, length)
+
+    def labels(self, name: str) -> np.ndarray:
+        return self.matrix.labels(name)
+
+    def times(self) -> Coordinate | None:
+        return self.matrix.times()
+
+    def stamp(self) -> str:
+        return self.matrix.stamp()
+
+    def block_end(self, axis: int, start: int, length: int) -> int:
+        return self.matrix.block_end(axis, start, length)
+
+    def locate(self, sample: int) -> tuple[str, int]:
+        return self.matrix.locate(sample)
+
+    def lazy(self) -> Any:
+        return self.matrix.lazy()
 
 
 class Sink(Protocol):
@@ -131,7 +233,7 @@ Transform: TypeAlias = Callable[[int, Block, Workspace], np.ndarray]
 
 @dataclass(frozen=True)
 class Demand:
-    """The memory that a pass takes, in bytes, known before the pass itself can be built."""
+    """The memory, in bytes, and the time that a pass takes, known before it can be built."""
 
     rows: int
     """The slice of a block on which it runs at full speed. It gets fewer if memory is short."""
@@ -157,15 +259,30 @@ class Demand:
     axis: int = SAMPLES
     """With FEATURES the pass runs over the transpose: a row of its blocks is a feature."""
 
+    seconds: float = 0.0
+    """About what one core spends on a row's products, beyond a few sweeps over its values."""
+
+    solving: float = 0.0
+    """About the seconds that the caller then works alone, as on an eigenproblem."""
+
 
 class Run(Protocol):
     """The engine as a solver sees it, bound to one matrix."""
 
     @property
+    def matrix(self) -> Matrix: ...
+
+    @property
     def memory(self) -> int:
         """The bytes that the solver may use."""
 
+    def before_steps(self) -> "Run":
+        """The same job, with passes that read the values as they are stored."""
+
     def fits(self, demand: Demand) -> bool: ...
+
+    def seconds(self, demand: Demand) -> float:
+        """An estimate of the wall time of one pass."""
 
     def fold(self, title: str, pass_: Pass[State], demand: Demand) -> State: ...
 

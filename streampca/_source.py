@@ -1,4 +1,4 @@
-"""Data that has been opened but not read."""
+"""Data that has been opened, and stays in its storage."""
 
 from collections.abc import Iterator, Mapping
 from math import prod
@@ -8,12 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._protocols import SAMPLES, Matrix
-from ._storage.opening import open_matrix
-from ._storage.reading import Columns, Reading, SampleAxes
-from ._workspace import Workspace
-
-_BLOCK = 2**24
+from ._protocols import Matrix
+from ._storage import Columns, Reading, Rows, SampleAxes, open_matrix
 
 
 def open(
@@ -22,18 +18,21 @@ def open(
     dataset: str | None = None,
     sample_axes: SampleAxes | None = None,
     columns: Columns | None = None,
+    rows: Columns | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     header: int | None = None,
     encoding: str | None = None,
+    image_size: tuple[int, int] | None = None,
+    gray: bool = False,
 ) -> "Source":
     """Open data lazily, saying how to read it.
 
     Parameters
     ----------
     data
-        A path, URL or glob; an array (NumPy, SciPy sparse, h5py, Zarr, Dask, xarray); a pandas
-        frame; or a list of these, whose samples are joined in order.
+        A path, URL or glob; a folder of images; an array (NumPy, SciPy sparse, h5py, Zarr, Dask,
+        xarray); a pandas frame; or a list of these, whose samples are joined in order.
     dataset
         The array within a file. By default, the file's one plausible matrix.
     sample_axes
@@ -42,18 +41,25 @@ def open(
     columns
         The features to keep: indices, ranges, names, a boolean mask, or the name of such a mask
         in the file.
+    rows
+        The samples to keep, spelt in the same ways.
     delimiter, decimal, header, encoding
         For a text table, where what is found from the file itself is wrong or ambiguous.
         `header` is the line of names, counted from 1, or 0 for none.
+    image_size, gray
+        For image files: the (height, width) to resize each to, and whether to make it grey first.
     """
-    reading = Reading(dataset, sample_axes, columns, delimiter, decimal, header, encoding)
-    return Source(as_matrix(data, reading))
+    return Source(as_matrix(data, Reading.of(locals())))
 
 
 def as_matrix(data: Any, reading: Reading) -> Matrix:
     if isinstance(data, list | tuple):
         data = [item._matrix if isinstance(item, Source) else item for item in data]
     return open_matrix(data._matrix if isinstance(data, Source) else data, reading)
+
+
+def matrix_of(source: "Source") -> Matrix:
+    return source._matrix
 
 
 class Source:
@@ -125,32 +131,18 @@ class Source:
         if held.size:
             samples = _flat([wanted[axis] for axis in axes.sample_axes], axes.sample_shape)
             features = _flat([wanted[axis] for axis in axes.feature_axes], axes.feature_shape)
-            _gather(self._matrix, samples, features, held.reshape(len(samples), len(features)))
+            Rows(self._matrix, samples).fill(features, held.reshape(len(samples), len(features)))
         result = held.transpose(np.argsort(order))[key]
+        # The result owns its memory, and is copied only if it is not all that was read.
         if result.base is held and (result.shape, result.strides) == (held.shape, held.strides):
             return held
         return result if result.base is None else result.copy()
 
 
-def _gather(matrix: Matrix, samples: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
-    """Read at these ascending indices. Samples that lie within a block are read together."""
-    cover = slice(int(features[0]), int(features[-1]) + 1)
-    length = max(1, _BLOCK // ((cover.stop - cover.start) * out.itemsize))
-    done = 0
-    with Workspace() as workspace:
-        while done < len(samples):
-            start = int(samples[done])
-            end = int(np.searchsorted(samples, matrix.block_end(SAMPLES, start, length)))
-            block = matrix.read(slice(start, int(samples[end - 1]) + 1), cover, workspace)
-            if end - done < block.shape[0]:
-                block = block[samples[done:end] - start]
-            if len(features) < block.shape[1]:
-                block = block[:, features - cover.start]
-            out[done:end] = block if matrix.nonzeros is None else block.toarray()
-            done = end
-
-
 def _flat(positions: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """The flat index of every combination of positions on the axes."""
+    if len(shape) == 1:
+        return positions[0]
     return np.ravel(np.ravel_multi_index(np.ix_(*positions), shape) if shape else 0)
 
 
@@ -164,6 +156,9 @@ def _split(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[An
             positions = range(length)[item]
             items[at] = slice(None, None, 1 if positions.step > 0 else -1)
             wanted.append(np.arange(positions.start, positions.stop, positions.step)[items[at]])
+        elif not item.ndim and -length <= item < length:
+            items[at] = 0
+            wanted.append(np.array([int(item) % length]))
         else:
             if (outside := item[(item < -length) | (item >= length)]).size:
                 raise IndexError(f"index {outside[0]} is outside axis {axis}, of length {length}")

@@ -14,12 +14,13 @@ _MOST_OPEN = 4
 
 
 class Workspace:
-    """Belongs to one thread. Matrices and sinks hold nothing open, so they pickle and share."""
+    """Belongs to one thread. It holds the open files, so that threads can share a matrix."""
 
     def __init__(self, threads: int = 1, *, cacheable: bool = True) -> None:
         self.threads = threads  # the cores among which this worker may split one product
         self.cacheable = cacheable  # whether the pass reads no more than the machine can cache
         self._buffers: dict[Hashable, np.ndarray] = {}
+        self._parts: dict[Hashable, Workspace] = {}
         self._open: dict[Hashable, tuple[Any, ExitStack]] = {}
 
     def buffer(self, key: Hashable, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -29,6 +30,12 @@ class Workspace:
             self._buffers.pop(key, None)
             self._buffers[key] = np.empty(size, np.uint8)
         return self._buffers[key][:size].view(dtype).reshape(shape)
+
+    def part(self, key: Hashable) -> "Workspace":
+        """A workspace within this one, whose buffers and files are its own."""
+        if key not in self._parts:
+            self._parts[key] = Workspace(self.threads)
+        return self._parts[key]
 
     def opened(self, key: Hashable, opener: Callable[[], AbstractContextManager[T]]) -> T:
         """What `opener` opens, kept open while it is among the few most recently used."""
@@ -45,5 +52,7 @@ class Workspace:
 
     def __exit__(self, *_: object) -> None:
         self._buffers.clear()
+        while self._parts:
+            self._parts.popitem()[1].__exit__()
         while self._open:
             self._open.popitem()[1][1].close()

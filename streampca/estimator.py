@@ -1,27 +1,24 @@
 """`StreamingPCA`: streampca behind the interface of scikit-learn's `PCA` and `IncrementalPCA`."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Integral
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
 
 from ._engine.resources import Resources
 from ._errors import InputError, require
-from ._fit.batches import Batches
-from ._fit.fit import fit
-from ._fit.options import checked
-from ._model import gaussian
-from ._model.model import Model
-from ._model.moments import Moments
-from ._model.outliers import measuring
-from ._numerics.problem import Options
+from ._fit import Batches, Fitting, adds_up, moments_in, moments_suffice, prepare
+from ._model import Model, Moments, gaussian, schema_of
+from ._options import OPTIONS, Options
 from ._source import Source, open
-from ._storage.output import Target
-from ._storage.reading import Reading
+from ._storage import Reading
+from ._stream import batches, blocks_of, is_stream, refuse_checkpoint, spooled
 
 require("sklearn", "sklearn", "StreamingPCA")
 
@@ -39,8 +36,9 @@ __all__ = ["StreamingPCA"]
 # Nothing is cast or copied, and streampca finds NaN as it reads.
 _AS_IT_IS: dict[str, Any] = {"accept_sparse": True, "dtype": "numeric", "ensure_all_finite": False}
 _RESOURCES = "memory", "workers", "client", "checkpoint", "progress"
+_READING = "sample_axes", "columns", "image_size", "gray"
 _SVD_SOLVERS = "auto", "full", "covariance_eigh", "arpack", "randomized"
-_NARROW = 1024  # features; up to here `fit` keeps its moments, so that `partial_fit` can go on
+_NARROW = 1024  # features; up to here svd_solver="full" is the covariance solver
 
 
 def _of_model(name: str) -> Any:
@@ -50,8 +48,7 @@ def _of_model(name: str) -> Any:
 class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Principal component analysis of arrays, or of files of any size.
 
-    `X` is whatever scikit-learn takes; or a path, a glob, a `Source`, or an h5py, Zarr, xarray or
-    Dask array, none of which is loaded whole.
+    `X` is whatever scikit-learn takes, or whatever `streampca.fit` does. No file is loaded whole.
 
     Parameters
     ----------
@@ -66,8 +63,11 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     copy, batch_size, iterated_power, n_oversamples, power_iteration_normalizer
         Any value gives the same result: `X` is never changed, `memory` sets the size of the
         blocks, and `tol` ends the iteration.
-    center, standardize, missing, feature_weights, solver, passes, precision, seed
-    dataset, sample_axes, columns, memory, workers, client, checkpoint, progress
+    rows
+        The samples to fit. `transform` takes them all.
+    steps, center, standardize, missing, feature_weights, solver, passes, precision, seed
+    dataset, sample_axes, columns, image_size, gray
+    memory, workers, client, checkpoint, progress
         As for `streampca.fit`.
 
     Attributes
@@ -89,6 +89,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         iterated_power: int | str = "auto",
         n_oversamples: int = 10,
         power_iteration_normalizer: str = "auto",
+        steps: Any = (),
         center: bool = True,
         standardize: bool = False,
         missing: str = "error",
@@ -100,6 +101,9 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         dataset: str | None = None,
         sample_axes: Any = None,
         columns: Any = None,
+        rows: Any = None,
+        image_size: tuple[int, int] | None = None,
+        gray: bool = False,
         memory: str | int | None = None,
         workers: int | None = None,
         client: Any = None,
@@ -111,51 +115,77 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.__dict__.update({name: given[name] for name in StreamingPCA._get_param_names()})
 
     def fit(self, X: Any, y: Any = None, *, sample_weights: Any = None) -> Self:
-        """Fit afresh. `sample_weights` are frequencies, as for `streampca.fit`."""
+        """Fit afresh, as `streampca.fit` does. `sample_weights` are frequencies."""
+        self._forget()
+        return self._fit(self._checked(X, reset=True), sample_weights)
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """An iterable is read once, into scratch space: a loader may shuffle on every pass."""
+        if not is_stream(X):
+            return super().fit_transform(X, y, **fit_params)
+        self._forget()
+        resources = Resources(**self._pick(*_RESOURCES))
+        refuse_checkpoint(resources)
+        data = Source(spooled(batches(X, Reading.of(self._pick(*_READING)), resources)))
+        return self._fit(data, **fit_params).model_.project(data, **self._pick(*_RESOURCES))
+
+    def _forget(self) -> None:
         for stale in ("_fitted", "feature_names_in_"):
             self.__dict__.pop(stale, None)
-        data = self._checked(X, reset=True)
-        options = self._options(data)
-        if self._keeps_moments(data, options):
-            batches = self._add(Batches(), data, sample_weights, options)
-            model = batches.model
-            self._fitted: Batches | Model = batches
+
+    def _fit(self, data: Any, sample_weights: Any = None) -> Self:
+        options, resources = self._options(data), Resources(**self._pick(*_RESOURCES))
+        job = prepare(
+            data, Reading(rows=self.rows), options, sample_weights, self.feature_weights, resources
+        )
+        if isinstance(job, Fitting) and self._keeps_moments(data, options):
+            model, moments = job.run_with_moments(keep=True)
+            given = Batches(summed=moments)
+            if moments is None:  # another solver was quicker
+                given = self._add(given, data, sample_weights)
+            self._fitted: Batches | Model = replace(given, fitted=model)
         else:
-            resources = self._pick(*_RESOURCES)
-            self._fitted = model = fit(data, **options, sample_weights=sample_weights, **resources)
-        self._describe(model.n_features, model.feature_names)
+            self._fitted = model = job.run()
+        self._describe(model)
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, *, sample_weights: Any = None) -> Self:
-        """Add samples, even one. The components are found only when they are next used."""
+    def partial_fit(
+        self, X: Any, y: Any = None, check_input: bool = True, *, sample_weights: Any = None
+    ) -> Self:
+        """Add samples, even one. The components are found only when they are next used.
+
+        The input is checked whatever `check_input` says, since that costs no copy.
+        """
         before, options = getattr(self, "_fitted", Batches()), self._options(None)
-        if isinstance(before, Model) or not self._sums_serve(options):
+        if isinstance(before, Model) or not adds_up(options):
             raise InputError(
                 "`partial_fit` adds to a covariance matrix, and this estimator keeps none. Use "
-                '`solver="covariance"`, with the default `missing=`, `passes=` and `precision=`.'
+                '`solver="covariance"`, with the default `missing=`, `passes=` and `precision=`, '
+                "and with `steps=` that learn nothing, or those of a model."
             )
         first = not self.__sklearn_is_fitted__()
-        data = self._checked(X, reset=first)
-        self._fitted = self._add(before, data, sample_weights, options)
-        if first and (isinstance(data, Source | Iterator)):
-            self._describe(self._fitted.moments.n_features, getattr(data, "feature_names", None))
+        data = self._checked(X if first else self._in_order(X), reset=first)
+        self._fitted = self._add(
+            replace(before, options=self._for_fit(options)), data, sample_weights
+        )
+        if first and isinstance(data, Source | Iterator | Moments):
+            self._describe(self._fitted.moments)
         return self
 
     def transform(self, X: Any) -> Any:
         """The scores, (samples, components). To write them to a file, use `model_.project`."""
         model = self.model_
-        return model.project(self._checked(X, reset=False), **self._pick(*_RESOURCES))
+        return model.project(self._for_model(X), **self._pick(*_RESOURCES))
 
     def inverse_transform(self, X: Any) -> Any:
-        scores = X if _is_stored(X) else check_array(X, **_AS_IT_IS)
+        scores = X if _is_ours(X) else check_array(X, **_AS_IT_IS)
         return self.model_.recover(scores, **self._pick(*_RESOURCES))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-likelihood of each sample under probabilistic PCA."""
         model = self.model_
-        job = measuring(model, self._checked(X, reset=False), Reading())
-        both = np.asarray(job.run(Target(None, "distances"), Resources(**self._pick(*_RESOURCES))))
-        return gaussian.log_density(model, both[..., 0], both[..., 1])
+        found = model.outliers(self._for_model(X), **self._pick(*_RESOURCES))
+        return gaussian.log_density(model, found.t2, found.q)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the samples that are not dropped."""
@@ -171,9 +201,11 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def model_(self) -> Model:
         check_is_fitted(self)
         try:
-            return self._fitted if isinstance(self._fitted, Model) else self._fitted.model
+            model = self._fitted if isinstance(self._fitted, Model) else self._fitted.model
         except InputError as error:  # as for too few samples so far; `dir` must still work
             raise NotFittedError(f"`partial_fit` has no model yet: {error}") from error
+        # As in scikit-learn, whitening is no part of the fit, and may be changed after it.
+        return model if model.whiten == self.whiten else replace(model, whiten=bool(self.whiten))
 
     components_ = _of_model("components")
     explained_variance_ = _of_model("explained_variance")
@@ -202,6 +234,13 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def noise_variance_(self) -> float:
         return gaussian.noise_variance(self.model_)
 
+    def __getitem__(self, index: int) -> SimpleNamespace:
+        """HyperSpy takes whatever has `steps` for a Pipeline, and rescales its last's arrays."""
+        if index != -1:
+            raise IndexError("StreamingPCA is one estimator, not a Pipeline.")
+        names = "components_", "explained_variance_", *["mean_"] * bool(self.center)
+        return SimpleNamespace(**{name: getattr(self, name).copy() for name in names})
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
 
@@ -221,30 +260,56 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older pickle lacks the newer parameters."""
+        super().__setstate__({**vars(StreamingPCA()), **state})
+
     def _pick(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """Arrays and frames go through scikit-learn's checks, and the rest through streampca's."""
-        reading = self._pick("sample_axes", "columns")
-        if isinstance(X, Iterator):
-            return (open(block, **reading) for block in X)
-        if _is_stored(X) or self.sample_axes is not None or self.columns is not None:
-            return open(X, dataset=self.dataset if _is_path(X) else None, **reading)
+        """Plain arrays and frames go through scikit-learn's checks, and the rest streampca's."""
+        reading = self._pick(*_READING)
+        if moments_in(X):
+            return X
+        if is_stream(X):
+            return (open(block, **reading) if self._says_how else block for block in blocks_of(X))
+        if _is_ours(X) or self.sample_axes is not None or self.columns is not None:
+            return open(X, dataset=self.dataset if _has_datasets(X) else None, **reading)
+        if reset and hasattr(X, "columns"):
+            validate_data(self, X, skip_check_array=True)
+            if hasattr(self, "feature_names_in_"):  # the model then knows the names too
+                return open(X)
         return validate_data(self, X, reset=reset, **_AS_IT_IS)
 
-    def _describe(self, width: int, names: tuple[str, ...] | None) -> None:
-        self.n_features_in_ = width
-        if names:
-            self.feature_names_in_ = np.array(names, object)
+    def _for_model(self, X: Any) -> Any:
+        """Left unopened, data is read as the fitted data was, whatever the order of its axes."""
+        return X if _is_ours(X) and not self._says_how else self._checked(X, reset=False)
 
-    def _options(self, data: Any) -> dict[str, Any]:
+    @property
+    def _says_how(self) -> bool:
+        said = self.dataset, self.sample_axes, self.columns, self.image_size
+        return self.gray or any(each is not None for each in said)
+
+    def _in_order(self, X: Any) -> Any:
+        """A frame with the same columns as those before it, in their order."""
+        names = list(getattr(self, "feature_names_in_", ()))
+        is_frame = hasattr(X, "columns") and not _is_ours(X) and self.columns is None
+        return X[names] if is_frame and Counter(X.columns) == Counter(names) else X
+
+    def _describe(self, fitted: Model | Moments) -> None:
+        schema = schema_of(fitted)
+        self.n_features_in_ = schema.width
+        if schema.feature_names:
+            self.feature_names_in_ = np.array(schema.feature_names, object)
+
+    def _options(self, data: Any) -> Options:
         """Those of `streampca.fit` that decide the result."""
         if self.svd_solver not in _SVD_SOLVERS:
             raise InputError(
                 f"`svd_solver=` must be one of {_SVD_SOLVERS}, not {self.svd_solver!r}."
             )
-        options = self._pick(*vars(Options()))
+        options = {name: getattr(self, name) for name in OPTIONS if hasattr(self, name)}
         options["tol"] = self.tol or Options.tol
         if self.solver == "auto" and self.svd_solver in ("full", "covariance_eigh"):
             n, d = _shape(data) or (0, 0)
@@ -254,37 +319,58 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             options["seed"] = self.random_state
         elif self.random_state is not None:
             options["seed"] = check_random_state(self.random_state).randint(2**31)
-        return vars(checked(Options(**options))) | self._pick("feature_weights")
+        return Options(**options)
 
-    def _sums_serve(self, options: dict[str, Any]) -> bool:
-        """Gaps are filled or dropped by what all the data shows, which no batch knows."""
-        plain = self.missing == "error" and self.passes == "auto" and self.precision != "float32"
-        return plain and options["solver"] in ("auto", "covariance")
+    def _for_fit(self, options: Options) -> dict[str, Any]:
+        """The arguments with which moments are fitted. They have been read, so `passes` is not."""
+        chosen = {name: getattr(options, name) for name in OPTIONS if name != "passes"}
+        return chosen | self._pick("feature_weights")
 
-    def _keeps_moments(self, data: Any, options: dict[str, Any]) -> bool:
-        shape = _shape(data)
-        if shape is None or isinstance(self.feature_weights, str) or not self._sums_serve(options):
+    def _keeps_moments(self, data: Any, options: Options) -> bool:
+        """So that `partial_fit` can go on. A named weight needs a file, which moments lack."""
+        if (shape := _shape(data)) is None or isinstance(self.feature_weights, str):
             return False
-        roomy = 64 * shape[1] ** 2 <= Resources(self.memory).budget
-        return options["solver"] == "covariance" or (shape[1] <= _NARROW and roomy)
+        return moments_suffice(options, shape[1], Resources(self.memory).budget)
 
-    def _add(self, before: Batches, data: Any, weights: Any, options: dict[str, Any]) -> Batches:
-        before = replace(before, options=options, resources=self._pick("memory", "workers"))
-        return before.with_batch(data, sample_weights=weights, **self._pick(*_RESOURCES))
+    def _add(self, before: Batches, data: Any, weights: Any) -> Batches:
+        before = replace(before, resources=self._pick("memory", "workers"))
+        return before.with_batch(
+            data, sample_weights=weights, **self._pick("steps", "rows", *_RESOURCES)
+        )
 
     def _statistics(self) -> Model | Moments:
         check_is_fitted(self)
         return self._fitted if isinstance(self._fitted, Model) else self._fitted.moments
 
 
-def _is_path(X: Any) -> bool:
-    return isinstance(X[0] if isinstance(X, list | tuple) and X else X, str | os.PathLike)
+def _first(X: Any) -> Any:
+    return X[0] if isinstance(X, list | tuple) and X else X
 
 
-def _is_stored(X: Any) -> bool:
-    """Whether `np.asarray`, with which scikit-learn begins, would load it or lose its meaning."""
-    lazy = isinstance(X, Source | Iterator) or hasattr(type(X), "chunks")
-    return _is_path(X) or lazy or np.ma.isMaskedArray(X)
+def _has_datasets(X: Any) -> bool:
+    return isinstance(first := _first(X), str | os.PathLike | Mapping) or hasattr(first, "columns")
+
+
+def _is_ours(X: Any) -> bool:
+    """Whether `np.asarray`, with which scikit-learn begins, would load, refuse or misread it."""
+    first = _first(X)
+    if isinstance(first, str | os.PathLike | Source | Mapping) or np.ma.isMaskedArray(X):
+        return True
+    if hasattr(type(first), "chunks") or hasattr(first, "column_names") or is_stream(X):
+        return True
+    if hasattr(X, "columns") and hasattr(X, "dtypes"):  # a frame, which may have labels or lists
+        return not all(map(_is_number, X.dtypes))
+    kind = str(getattr(X, "dtype", getattr(X, "type", ""))).lower()
+    if any(word in kind for word in ("bfloat16", "float8", "list", "array", "tensor")):
+        return True
+    if kind == "object" and X.ndim == 1 and np.ndim(next(iter(X), 0)):  # a column of vectors
+        return True
+    return len(getattr(first, "shape", ())) > (2 if first is X else 1)
+
+
+def _is_number(dtype: Any) -> bool:
+    """Of a column in pandas, or in polars."""
+    return dtype.kind in "biuf" if hasattr(dtype, "kind") else dtype.is_numeric()
 
 
 def _shape(data: Any) -> tuple[int, int] | None:

@@ -1,11 +1,29 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from streampca._blas import blas_threads
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_cluster_is_left():
+    """Its threads would go on allocating while other tests count bytes."""
+    yield
+    if clusters := sys.modules.get("tests.engine.clusters"):
+        clusters.close_shared()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _blas_on_one_thread():
+    """Files of tests run side by side, and BLAS's threads would spin while they wait for a core."""
+    with blas_threads(1):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ def oracle(data, k=None, *, center=True, standardize=False, feature_weights=None
     z = (centred if center else x) / scale
     if feature_weights is not None:
         z = z * np.ravel(feature_weights)
-    _, singular, components = np.linalg.svd(z, full_matrices=False)
+    singular, components = _svd(z)
     size = abs(components)
     largest = np.argmax(size >= size.max(axis=1, keepdims=True) * (1 - 1e-9), axis=1)
     components *= np.sign(components[np.arange(len(components)), largest])[:, None]
@@ -32,6 +32,14 @@ def oracle(data, k=None, *, center=True, standardize=False, feature_weights=None
         total=variance.sum(),
         scores=z @ components[:k].T,
     )
+
+
+def _svd(z):
+    """The singular values and right vectors. LAPACK is quicker on tall matrices, and without Q."""
+    if len(z) >= z.shape[1]:
+        return np.linalg.svd(np.linalg.qr(z, mode="r"))[1:]
+    vectors, singular, _ = np.linalg.svd(z.T, full_matrices=False)
+    return singular, vectors.T
 
 
 def variance_error(model, truth):

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca._numerics import decompose, scatter
+from streampca._numerics.solvers import decompose
 from tests.oracle import oracle, samples, variance_error
 
 
 @pytest.fixture
 def eager_float32(monkeypatch):
     """Take the float32 path on data small enough for a test."""
-    monkeypatch.setattr(scatter, "_SINGLE_ABOVE", 0)
+    monkeypatch.setattr("streampca._numerics.kernels.float32.WORTHWHILE", 0)
 
 
 @pytest.mark.parametrize("passes", [1, 2])
@@ -110,9 +110,21 @@ def test_extreme_integers_do_not_overflow(dtype, order):
     assert variance_error(streampca.fit(x), oracle(x)) < 1e-12
 
 
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("dtype", ["u2", "i2"])
+def test_16_bit_values_keep_their_digits_after_an_unusual_start(dtype, workers):
+    x = np.iinfo(dtype).max - 200 + samples(200_000, 6, dtype="u1").astype(int) // 2
+    x[:5000, 0] = np.iinfo(dtype).min
+    x[:, 1] += np.linspace(-9000, 0, len(x)).astype(int)
+    model = streampca.fit(x.astype(dtype), workers=workers, memory="2MB")
+    assert variance_error(model, oracle(x)) < 1e-12
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2"])
 @pytest.mark.parametrize("solver", ["covariance", "gram"])
-def test_nearly_constant_bytes_keep_their_digits(solver):
-    x = np.full((200, 300), 255, np.uint8)
+def test_nearly_constant_integers_keep_their_digits(solver, dtype):
+    x = np.full((200, 300), np.iinfo(dtype).max, dtype)
+    x[:, ::3] = np.iinfo(dtype).min + 9
     x[np.arange(5), np.arange(5)] -= np.uint8([1, 2, 3, 4, 5])
     assert variance_error(streampca.fit(x, 5, solver=solver), oracle(x)) < 1e-13
 
@@ -229,3 +241,21 @@ def test_iterating_on_a_covariance_falls_back_where_it_is_slow(decay, k, monkeyp
     assert (model._spectrum is None) == (decay == 1)
     assert variance_error(model, truth) < 1e-10
     np.testing.assert_allclose(model.components[:5], truth.components[:5], atol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["steep", "flat", "tied", "low rank", "constant", "tiny", "huge"])
+def test_a_few_components_of_many_features_come_with_the_whole_spectrum(kind):
+    x = {
+        "steep": samples(400, 150, decay=2),
+        "flat": samples(400, 150, decay=0),
+        "tied": np.tile(np.eye(150), (2, 1)),
+        "low rank": np.tile(samples(400, 3), 50),
+        "constant": np.ones((400, 150)),
+        "tiny": samples(400, 150) * 1e-140,
+        "huge": samples(400, 150) * 1e140,
+    }[kind]
+    model, truth = streampca.fit(x, 8, solver="covariance"), oracle(x)
+    np.testing.assert_allclose(model._spectrum, truth.variance, atol=1e-13 * truth.variance[0])
+    np.testing.assert_allclose(model.components @ model.components.T, np.eye(8), atol=1e-12)
+    found = model.project(x).var(axis=0, ddof=1)
+    np.testing.assert_allclose(found, truth.variance[:8], atol=1e-13 * truth.variance[0])

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 from threadpoolctl import threadpool_limits
 
+import streampca
 from tests.oracle import oracle, samples
 
 if sys.platform != "linux":
@@ -39,6 +40,7 @@ def one_blas_thread(monkeypatch):
 @pytest.fixture
 def in_this_process(monkeypatch):
     monkeypatch.setattr(measure, "in_fresh_process", child.serve)
+    monkeypatch.setattr(contenders, "REPEAT_CALLS", 2)
 
 
 def invoke(command, *arguments):
@@ -50,6 +52,7 @@ def test_the_command_prints_tables_keeps_a_history_and_draws(data, tmp_path):
     ballast = np.ones(300_000_000, np.uint8)  # the parent's memory must not count
     first = invoke(main, *common, "--only", "streampca", "--repeats", 1)
     assert "| error of streampca" in first.stdout
+    assert "| estimate ÷ time of streampca" in first.stdout
     assert "not measured" in first.stdout
     invoke(main, *common, "--only", "numpy")
 
@@ -72,6 +75,10 @@ def test_an_unknown_contender_is_refused_with_the_known_ones(data):
     [
         "embeddings",
         "zarr",
+        "uint16",
+        "arrays",
+        "digits",
+        "tol",
         "project-faces",
         "recover-faces",
         "wide",
@@ -79,6 +86,7 @@ def test_an_unknown_contender_is_refused_with_the_known_ones(data):
         "memory",
         "cluster",
         "checkpoint",
+        "jpeg",
     ],
 )
 def test_every_kind_of_contender_gets_the_answer(name, data):
@@ -92,7 +100,7 @@ def test_every_kind_of_contender_gets_the_answer(name, data):
 @pytest.mark.parametrize("benchmark", SUITE.values(), ids=SUITE)
 def test_every_target_can_be_judged_from_a_default_run(benchmark):
     entries = benchmark.select("tiny")
-    complete = {entry.name: Result((1.0,), peak=1, error=0, passes=1) for entry in entries}
+    complete = {entry.name: Result((1.0,), peak=1, error=1e-12, passes=1) for entry in entries}
     assert all(target.judge(complete).value is not None for target in benchmark.targets)
 
 
@@ -105,6 +113,24 @@ def test_quick_contenders_are_repeated_in_turn_and_slow_ones_run_once(data, caps
     assert [len(result.times) for result in results.values()] == [2, 1, 2]
     order = [line.split(",")[0].strip() for line in capsys.readouterr().err.splitlines()]
     assert order == ["a", "slow", "b", "a", "b"]
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_a_peers_loading_is_shown_apart_from_its_fitting(data):
+    results = measure.measure(SUITE["narrow"].select("tiny", ["scikit-learn"]), data, repeats=2)
+    (peer,) = results.values()
+    assert all(0 < part < whole for part, whole in zip(peer.loadings, peer.times, strict=True))
+    results = {"peer": Result((4.0, 5.0, 9.0), loadings=(1.0, 1.5, 6.0))}
+    assert "| 1.50 + 3.00 " in report.section("peers", "", results, [])
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_one_row_is_projected_again_and_again(data, monkeypatch):
+    shapes = []
+    monkeypatch.setattr(streampca.Model, "project", lambda _, x: shapes.append(x.shape))
+    results = measure.measure(SUITE["one-row"].select("tiny"), data, repeats=1)
+    assert all(result.times for result in results.values())
+    assert shapes == [(1, 48)] * 4  # two calls to rehearse, and two that count
 
 
 def test_a_peer_that_is_absent_too_large_or_failing_is_reported(data):
@@ -155,7 +181,7 @@ def test_beyond_ram_finds_the_planted_spectrum_and_cleans_up(tmp_path):
     invoke(beyond_ram.main, "--gigabytes", 0.003, "--scores", 16, "--data", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["results"]
     (run,) = json.loads((tmp_path / "results/results.json").read_text())
-    assert {t["outcome"] for t in run["targets"] if "speed" not in t["claim"]} == {"met"}
+    assert {t["outcome"] for t in run["targets"] if "÷" not in t["claim"]} == {"met"}
 
 
 def test_beyond_ram_checks_the_disk_first(tmp_path):

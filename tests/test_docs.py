@@ -4,13 +4,33 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from tests.public import main
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+TOOL = re.compile(r"import (scanpy|hyperspy|faiss)\b")  # only `make test-tools` installs these
+COMMAND = re.compile(r"^streampca ([^|<>;&$\\\n]*)$", re.MULTILINE)  # a line with nothing more
+
+
+def bash(code):
+    done = subprocess.run(["bash", "-euc", code], capture_output=True, text=True)
+    assert done.returncode == 0, f"{code}\n{done.stderr}"
+    return done.stdout
+
+
+def run_shell(code):
+    """Bash expands a command's words, but it runs in this process, which saves its imports."""
+    for at, piece in enumerate(COMMAND.split(code)):
+        if at % 2:
+            assert main(bash(f"printf '%s\\n' {piece}").splitlines()) == 0, piece
+        else:
+            bash(piece)
 
 
 @pytest.mark.filterwarnings("default::streampca.StreamPCAWarning")
@@ -24,11 +44,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "configs").symlink_to(ROOT / "configs")
     namespace = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text()):
+        if (tool := TOOL.match(code)) and not find_spec(tool[1]):
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
+        elif page.name == "README.md":  # by the installed program, as a new user runs it
+            bash(code)
         else:
-            done = subprocess.run(["bash", "-euc", code], capture_output=True, text=True)
-            assert done.returncode == 0, f"{code}\n{done.stderr}"
+            run_shell(code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -49,7 +72,7 @@ def test_the_manual_describes_every_public_name():
     import streampca
 
     manual = "".join(page.read_text() for page in PAGES)
-    owners = streampca.Model, streampca.Moments, streampca.Source
+    owners = streampca.Model, streampca.RotatedModel, streampca.Moments, streampca.Source
     names = {*streampca.__all__, *streampca.plot.__all__}
     names |= {
         name for owner in owners for name in [*vars(owner), *getattr(owner, "__annotations__", ())]

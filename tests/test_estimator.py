@@ -233,3 +233,55 @@ def test_the_manual_names_every_method_and_attribute():
     page = (Path(__file__).parents[1] / "docs" / "scikit-learn.md").read_text("utf-8")
     own = {name for name in vars(StreamingPCA) if not name.startswith(("_", "set_"))}
     assert {name for name in own if f"`{name}`" not in page} == set()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "solver", "kernel"),
+    [((16_000, 512), "f4", "covariance", "float32"), ((30, 900), "f8", "gram", "float64")],
+)
+def test_fit_is_the_function_and_can_be_continued(shape, dtype, solver, kernel):
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=shape) * np.linspace(2, 1, shape[1]) ** 4).astype(dtype)
+    estimator, model = StreamingPCA(5).fit(x), streampca.fit(x, 5)
+    assert estimator.model_.info == model.info
+    assert (model.info.solver, model.info.kernel) == (solver, kernel)
+    assert (estimator.components_ == model.components).all()
+
+    more = estimator.partial_fit(3 * x[:20]).model_
+    truth = np.linalg.eigvalsh(np.cov(np.vstack([x, 3 * x[:20]]).T))[::-1][:5]
+    assert abs(more.explained_variance / truth - 1).max() <= more.info.error_estimate + 1e-13 < 1e-6
+
+
+def test_it_takes_all_that_the_function_takes(tmp_path):
+    class Loader:
+        def __iter__(self):
+            return iter(np.split(X, 4))
+
+    streampca.accumulate(X).save(tmp_path / "moments.h5")
+    cubes = X.reshape(len(X), 2, -1)
+    moments = streampca.accumulate(X)
+    for data in (cubes, np.split(X, 2), Loader(), moments, tmp_path / "moments.h5"):
+        assert_exact(StreamingPCA(3).fit(data), X, 3)
+    assert_exact(StreamingPCA(3).partial_fit(moments).partial_fit(X, None, False), [*X, *X], 3)
+    np.testing.assert_allclose(StreamingPCA(3).fit_transform(cubes), oracle(X, 3).scores)
+    assert_exact(StreamingPCA(3, sample_axes=()).fit(list(cubes)), X, 3)
+    with pytest.warns(streampca.StreamPCAWarning, match='left out "id"'):
+        assert_exact(StreamingPCA(3).fit(pd.DataFrame(X).assign(id="a")), X, 3)
+    assert_exact(StreamingPCA(3, dataset="v").fit(pd.DataFrame({"v": list(X)})), X, 3)
+
+
+def test_whitening_can_be_changed_after_the_fit():
+    estimator, scores = StreamingPCA(3).fit(X), oracle(X, 3).scores
+    whitened = estimator.set_params(whiten=True).transform(X)
+    np.testing.assert_allclose(whitened, scores / scores.std(axis=0, ddof=1))
+    recovered = estimator.inverse_transform(whitened)
+    np.testing.assert_allclose(
+        estimator.set_params(whiten=False).inverse_transform(scores), recovered
+    )
+
+
+def test_hyperspy_gets_arrays_that_it_may_rescale():
+    pca = StreamingPCA(2).fit(np.random.default_rng(0).random((9, 4)))
+    last = pca[-1] if hasattr(pca, "steps") else pca  # as its `decomposition` does
+    last.components_ *= 2
+    np.testing.assert_array_equal(last.components_, 2 * pca.components_)

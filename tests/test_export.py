@@ -8,8 +8,8 @@ import scipy.sparse
 from sklearn.decomposition import PCA
 
 import streampca
-from streampca._cli import main
 from tests.oracle import samples
+from tests.public import main
 
 
 def case(name):

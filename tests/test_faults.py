@@ -1,7 +1,6 @@
 """Whatever befalls a job, it ends in a right result or a clear message, and nothing is lost."""
 
 import itertools
-import multiprocessing
 import os
 import resource
 import shutil
@@ -20,18 +19,14 @@ import pytest
 import zarr
 
 import streampca
-from streampca._cli import main
 from streampca._engine.loop import Writing
+from tests.engine.clusters import PROCESSES
+from tests.public import main
 from tests.storage.output.outputs import load, snapshot
 
 DATA = np.random.default_rng(0).normal(size=(600, 8))
 OUTPUTS = ["out.h5", "out.npy", "out.csv", "out.zarr", "data.h5", "data.zarr"]
 MOMENTS = 2  # for each output and signal
-
-# Each job is a real process, forked from one that has done the importing.
-PROCESSES = multiprocessing.get_context("forkserver")
-IMPORTED = ["_cli.group", "_cli.project", "_cli.applying", "_model.load", "_storage.formats.hdf5"]
-PROCESSES.set_forkserver_preload([__name__, "fsspec", *(f"streampca.{it}" for it in IMPORTED)])
 
 
 @dataclass(frozen=True)
@@ -309,8 +304,7 @@ def test_of_two_jobs_with_one_output_the_second_is_refused(job, scores):
     with midway(lambda: ends.append(job.run())):
         job.project()
     ((status, log),) = ends
-    cause = "open in another program" if job.out == "data.h5" else "Another job is writing"
-    assert (status, cause in log) == (2, True), log
+    assert (status, "Another job is writing" in log) == (2, True), log
     assert job.scores() == scores
 
 

@@ -230,7 +230,5 @@ def test_a_grid_in_another_order_is_not_misread():
     np.testing.assert_allclose(
         model.project(field.transpose("lat", "lon", "time")), model.project(field)
     )
-    with pytest.raises(ValueError, match="reverse"):
-        model.project(field.sortby("lat", ascending=False))
-    with pytest.raises(ValueError, match="model's order"):
-        model.project(field.transpose("time", "lon", "lat"))
+    for other in (field.sortby("lat", ascending=False), field.transpose("time", "lon", "lat")):
+        np.testing.assert_allclose(model.project(other), model.project(field))

@@ -9,7 +9,6 @@ import pytest
 from sklearn.datasets import load_digits
 
 import streampca
-from streampca._model import maps
 from tests.oracle import oracle, samples, variance_error
 
 
@@ -50,7 +49,7 @@ def test_outputs_are_float32_for_narrow_input(digits, model, given, result):
 
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_float32_maps_stay_close_whatever_the_offset(offset, monkeypatch):
-    monkeypatch.setattr(maps, "_SINGLE_ABOVE", 0)
+    monkeypatch.setattr("streampca._model.apply._FLOAT32_ABOVE", 0)
     x = samples(2000, 40, dtype="f4", offset=offset)
     np.testing.assert_allclose(streampca.fit(x, 8).project(x), oracle(x, 8).scores, atol=3e-6)
 
@@ -96,8 +95,8 @@ def test_scores_in_any_file_recover_alike(digits, model, name, tmp_path):
 
 
 def test_a_name_that_would_mislead_is_refused(digits, model, tmp_path):
-    with pytest.raises(ValueError, match="writes no .parquet"):
-        model.project(digits, out=tmp_path / "scores.parquet")
+    with pytest.raises(ValueError, match="writes no .xlsx"):
+        model.project(digits, out=tmp_path / "scores.xlsx")
     for write in (model.save, lambda out: model.project(digits, out=out)):
         with pytest.raises(ValueError, match="it is a folder"):
             write(tmp_path)
@@ -105,6 +104,26 @@ def test_a_name_that_would_mislead_is_refused(digits, model, tmp_path):
 
 def test_no_samples_give_no_scores(digits, model):
     assert model.project(digits[:0]).shape == (0, 20)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 7])
+@pytest.mark.parametrize("verb", ["project", "denoise"])
+def test_a_few_rows_get_the_bits_that_the_engine_gives(digits, model, verb, rows):
+    at_once, by_engine = (
+        getattr(model, verb)(digits[:rows], **how) for how in ({}, {"workers": 1})
+    )
+    np.testing.assert_array_equal(at_once, by_engine, strict=True)
+
+
+def test_a_gap_in_a_few_rows_is_located_as_the_engine_does(digits, model):
+    rows = digits[:3].astype(float)
+    rows[2, 1, 4] = np.nan
+    messages = set()
+    for how in ({}, {"workers": 1}):
+        with pytest.raises(ValueError, match="NaN") as refusal:
+            model.project(rows, **how)
+        messages.add(str(refusal.value))
+    assert len(messages) == 1
 
 
 def test_a_result_too_large_for_the_budget_is_sent_to_a_file(model):

@@ -1,5 +1,6 @@
 import tracemalloc
 
+import dask.array as da
 import h5py
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from scipy import sparse
 
 import streampca
 from streampca import plot
-from streampca._errors import InputError
+from tests.public import refused
 
 
 def normal(*shape):
@@ -67,7 +68,19 @@ def test_the_scree_shows_shares_and_their_running_sum(ax, k):
     np.testing.assert_allclose(ax.figure.axes[1].lines[0].get_ydata(), np.cumsum(shares))
 
 
-@pytest.mark.parametrize("form", ["data", "sparse", "array", "path", "source"])
+@pytest.mark.parametrize("k", [5, 40])
+def test_the_scree_shows_sampling_errors(ax, k):
+    model = streampca.fit(normal(100, 50), k)
+    plot.scree(model, ax=ax)
+    ends = np.concatenate([path.vertices for path in ax.collections[0].get_paths()])
+    for number, share in enumerate(model.explained_variance_ratio, 1):
+        own = ends[ends[:, 0] == number, 1]
+        np.testing.assert_allclose(
+            [own.min(), own.max()], share * (1 + np.sqrt(0.02) * np.r_[-1, 1])
+        )
+
+
+@pytest.mark.parametrize("form", ["data", "sparse", "dask", "array", "path", "source"])
 def test_scores_come_from_data_or_from_storage(ax, form, tmp_path):
     x = normal(60, 5)
     model = streampca.fit(x, 4, whiten=True)
@@ -75,6 +88,7 @@ def test_scores_come_from_data_or_from_storage(ax, form, tmp_path):
     given = {
         "data": (model, x),
         "sparse": (model, sparse.csr_array(x)),
+        "dask": (model, da.from_array(x, (25, 5))),
         "array": (stored[...],),
         "path": (tmp_path / "scores.h5",),
         "source": (stored,),
@@ -100,6 +114,29 @@ def test_many_scores_are_binned_without_being_held(ax, tmp_path):
     assert peak < scores.nbytes / 2
 
 
+def test_more_scores_than_are_held_are_projected_in_runs(ax):
+    x = normal(70_000, 64).astype("f4")  # with 64 components, a run is 65,536 samples
+    model = streampca.fit(x[:500])
+    plot.scores(model, x, components=(63, 0), ax=ax)
+    expected = np.histogram2d(*model.project(x, dtype=float)[:, [0, 63]].T, bins=240)[0]
+    np.testing.assert_array_equal(ax.images[0].get_array().filled(0), expected)
+
+
+def test_columns_in_another_order_are_applied_once(ax):
+    x = normal(5000, 3)
+    model = streampca.fit(streampca.open(x, columns=[2, 0, 1]), 1)
+    shown, scores = plot.score_map(model, x, ax=ax).lines[0].get_data()
+    np.testing.assert_allclose(scores, model.project(x)[shown, 0])
+
+
+def test_a_missing_value_in_a_dask_array_is_located(ax):
+    x = normal(5000, 3)
+    model = streampca.fit(x)
+    x[-1, 1] = np.nan
+    with refused(match="NaN at sample 4999, feature 1"):
+        plot.score_map(model, da.from_array(x, 2000), ax=ax)
+
+
 def test_a_density_image_takes_the_colours_of_its_labels(ax):
     right = np.arange(30_000) % 2 == 1
     scores = normal(30_000, 2) + np.outer(right, [40, 0])
@@ -122,8 +159,8 @@ def test_labels_are_read_from_the_data_file(ax, tmp_path):
 
 
 def test_rare_classes_share_a_colour_and_quantities_get_a_bar(ax):
-    plot.scores(normal(300, 2), labels=[f"c{i % 30}" for i in range(300)], ax=ax)
-    assert legend(ax)[18:] == ["12 more"]
+    plot.scores(normal(300, 2), labels=[f"c{i % 72}" for i in range(300)], ax=ax)
+    assert legend(ax)[60:] == ["12 more"]
     plot.scores(normal(300, 2), labels=np.r_[np.nan, np.linspace(2, 5, 299)], ax=ax)
     assert ax.child_axes[0].get_ylim() == (2, 5)
 
@@ -161,11 +198,32 @@ def test_a_spectrum_is_drawn_on_its_axis(ax, kind):
     np.testing.assert_allclose(ax.lines[1].get_data(), [nm, model.components[1]])
 
 
+@pytest.mark.parametrize("names", [None, "{}", "dim_{}", "rs1{}"])
+def test_features_are_a_line_only_if_neighbours_are_alike(ax, names):
+    walks = normal(60, 100).cumsum(axis=1)
+    columns = names and [names.format(at) for at in range(100)]
+    for x, is_line in (walks, True), (np.random.default_rng(0).permutation(walks, axis=1), False):
+        ax.clear()
+        model = streampca.fit(pd.DataFrame(x, columns=columns) if names else x, 3)
+        assert bool(plot.loadings(model, ax=ax).patches) != is_line
+
+
+def test_one_component_shows_both_its_ends_by_name(ax):
+    x = normal(30, 50)
+    model = streampca.fit(streampca.open(x, columns="10:"), 2)
+    plot.loadings(model, components=1, ax=ax)
+    ends = np.delete(np.argsort(-model.components[1]), slice(10, 30))
+    assert [text.get_text() for text in ax.get_yticklabels()] == [
+        f"feature {at + 10}" for at in ends
+    ]
+    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], model.components[1, ends])
+
+
 def test_a_long_line_is_thinned_and_keeps_its_peak(ax):
     x = normal(4, 100_000)
     x[0, 54_321] = 1000
     model = streampca.fit(x, 1)
-    drawn = plot.loadings(model, ax=ax).lines[0].get_ydata()
+    drawn = plot.loadings(model, ordered=True, ax=ax).lines[0].get_ydata()
     assert len(drawn) <= 4000
     assert drawn.max() == model.components.max()
 
@@ -195,6 +253,44 @@ def test_north_is_up_and_land_is_blank(ax, stored):
     assert ax.get_ylim() == (-40, 40)
     plot.images(stored(field()), samples=0, ax=ax)
     assert np.argwhere(np.isnan(tile(ax, (4, 5)))).tolist() == [[3, 1]]
+
+
+def test_the_mean_is_an_image_a_map_or_a_line(ax):
+    x = normal(6, 12)
+    plot.mean(streampca.fit(x), shape=(3, 4), order="F", ax=ax)
+    np.testing.assert_allclose(ax.images[0].get_array(), x.mean(axis=0).reshape(4, 3).T)
+    np.testing.assert_allclose(plot.mean(streampca.fit(x), ax=ax).lines[0].get_ydata(), x.mean(0))
+    plot.mean(streampca.fit(field().assign_attrs(units="K")), ax=ax)
+    np.testing.assert_allclose(mesh(ax), field().values.mean(axis=0)[::-1])
+    assert ax.child_axes[0].get_ylabel() == "Mean (K)"
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_north_is_up_on_a_curved_grid(ax, step):
+    latitude = np.add.outer(10.0 * np.arange(4), np.arange(5))[::step]
+    coords = {"nav_lat": (("y", "x"), latitude, {"units": "degrees_north"})}
+    plot.mean(
+        streampca.fit(xr.DataArray(latitude + normal(9, 1, 1), coords, ("t", "y", "x"))), ax=ax
+    )
+    heights = ax.transData.transform(ax.collections[0].get_coordinates()[:-1, 0])[:, 1]
+    assert (np.diff(mesh(ax)[np.argsort(heights), 0]) > 0).all()
+
+
+def test_rotated_components_are_drawn_as_they_are(ax):
+    x = normal(40, 6) @ normal(6, 6)
+    rotated = streampca.fit(x, 3).rotate()
+    bars = plot.scree(rotated, ax=ax).patches
+    np.testing.assert_allclose([bar.get_height() for bar in bars], rotated.explained_variance_ratio)
+    assert not ax.collections  # no sampling errors
+    same_points(
+        plot.biplot(rotated, x, ax=(ax := ax.figure.add_subplot())), rotated.project(x)[:, :2]
+    )
+    assert ax.get_xlabel() == f"RC1 ({100 * rotated.explained_variance_ratio[0]:.3g}%)"
+    plot.loadings(rotated, components=1, shape=(2, 3), ax=(ax := ax.figure.add_subplot()))
+    np.testing.assert_allclose(mesh(ax).ravel(), rotated.components[1])
+    plot.eigenimages(rotated, shape=(2, 3), ax=ax)
+    first = rotated.components[0]
+    np.testing.assert_allclose(tile(ax, (2, 3)).ravel(), 0.5 + 0.5 * first / first.max())
 
 
 def test_features_left_out_are_blank_on_a_map(ax):
@@ -227,6 +323,16 @@ def test_scores_in_time_have_dates(ax):
     data = field().assign_coords(time=time)
     plot.score_map(streampca.fit(data, 2), data, ax=ax)
     assert ax.lines[0].get_xdata()[1] == np.datetime64("2001-02-04T06")
+
+
+def test_the_dates_of_a_table_and_the_years_of_a_climate_model_are_times(ax):
+    frame = pd.DataFrame(normal(12, 3), index=pd.date_range("2001-02-03", periods=12))
+    plot.score_map(streampca.fit(frame), frame, ax=ax)
+    assert ax.lines[0].get_xdata()[1] == np.datetime64("2001-02-04")
+    attrs = {"units": "days since 1850-01-01", "calendar": "360_day"}
+    data = field().assign_coords(time=("time", np.arange(12) * 180, attrs))
+    plot.score_map(streampca.fit(data, 2), data, ax=(ax := ax.figure.add_subplot()))
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), 1850 + np.arange(12) / 2)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -286,13 +392,20 @@ def test_principal_axes_are_in_the_original_units(ax, options):
     )
 
 
+def test_the_scores_of_gappy_data_are_those_of_the_whole_model(ax):
+    x = normal(60, 4) @ normal(4, 12) + 0.1 * np.random.default_rng(1).normal(size=(60, 12))
+    x[np.random.default_rng(0).random(x.shape) < 0.1] = np.nan
+    model = streampca.fit(x, 4, missing="em")
+    same_points(plot.scores(model, x, ax=ax), model.project(x)[:, :2])
+
+
 def test_dropped_samples_are_not_drawn_and_others_are_located(ax):
     x = normal(3000, 2)
     strict = streampca.fit(x)
     x[-1, 1] = np.nan
     model = streampca.fit(x, missing="drop")
     same_points(plot.scores(model, x, ax=ax), model.project(x))
-    with pytest.raises(InputError, match="NaN at sample 2999, feature 1"):
+    with refused(match="NaN at sample 2999, feature 1"):
         plot.principal_axes(strict, x, ax=ax)
 
 
@@ -311,11 +424,13 @@ def test_dropped_samples_are_not_drawn_and_others_are_located(ax):
         (lambda model, x: plot.loadings(model, shape=(4, 4), components=[0, 1]), "one component"),
         (lambda model, x: plot.recoveries(model, x, k=4), "from 1 to the model's 3"),
         (lambda model, x: plot.principal_axes(model, x), "two features"),
+        (lambda model, x: plot.recoveries(model.rotate(), x, k=2), "only all together"),
+        (lambda model, x: plot.principal_axes(model.rotate(), x), "not the principal axes"),
     ],
 )
 def test_a_wrong_call_names_its_cause(draw, message):
     x = normal(10, 16)
-    with pytest.raises(InputError, match=message):
+    with refused(match=message):
         draw(streampca.fit(x, 3), x)
 
 

@@ -1,11 +1,11 @@
 """A job that is stopped or killed goes on from its checkpoints, with the same bits."""
 
-import multiprocessing
 import os
 import signal
 import struct
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from time import sleep
 from zlib import crc32
@@ -18,13 +18,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streampca
+from streampca import StreamPCAError
 from streampca._engine import checkpoint
-from streampca._errors import InputError, StreamPCAError
-from streampca._storage.views import View
-from tests.engine.clusters import cut_small_data, shared_client
+from streampca._protocols import View
+from tests.engine.clusters import PROCESSES, cut_small_data, shared_client
 from tests.oracle import oracle, samples, variance_error
 
 SOLVERS = {"covariance": (20000, 64), "gram": (64, 40000), "krylov": (8000, 300)}
+
+
+@cache
+def data_for(solver):
+    return samples(*SOLVERS[solver], dtype=np.float32, decay=2)
 
 
 class Counted(View):
@@ -63,7 +68,7 @@ class Job:
 
     @staticmethod
     def of(kind, folder):
-        x = samples(*SOLVERS[kind], dtype=np.float32, decay=2) if kind in SOLVERS else None
+        x = data_for(kind) if kind in SOLVERS else None
         model = None
         if x is None:
             x = np.random.default_rng(0).standard_normal((4096, 512), np.float32)
@@ -81,17 +86,17 @@ class Job:
             result = np.c_[model.components, model.explained_variance]
         else:
             apply = getattr(self.model, self.kind)
-            result = np.asarray(
-                apply(data, out=self.folder / "out.zarr", overwrite=True, **options)
-            )
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr("streampca._storage.output.zarr_array.box", short_box)
+                result = np.asarray(
+                    apply(data, out=self.folder / "out.zarr", overwrite=True, **options)
+                )
         return result, log.stat().st_size
 
     def interrupt(self, alarm, client=None):
         """Run in a process of its own, until the alarm."""
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__, "streampca._engine.cluster", "zarr"])
         address = client and client.scheduler.address
-        process = context.Process(target=self._doomed, args=(alarm, address))
+        process = PROCESSES.Process(target=self._doomed, args=(alarm, address))
         process.start()
         process.join(120)
         process.kill()
@@ -102,6 +107,11 @@ class Job:
             set_pace(0, 1e9)
         with Client(address, set_as_default=False) if address else nullcontext() as client:
             self.run(client, replace(alarm, process=os.getpid()))
+
+
+def short_box(shape, most):
+    """Chunks of an output that are a little shorter than a block, and do not end where those do."""
+    return (min(shape[0], 128),)
 
 
 def set_pace(interval, cost):
@@ -123,7 +133,7 @@ def busy(client):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
 @pytest.mark.parametrize("kind", [*SOLVERS, "project", "recover"])
-def test_the_same_call_goes_on_to_the_same_bits(client, tmp_path, kind, number):
+def test_the_same_call_goes_on_to_the_same_bits(client, tmp_path, capsys, kind, number):
     job = Job.of(kind, tmp_path)
     calm, reads = job.run(client, checkpoint=None)
     moment = int(np.random.default_rng([crc32(kind.encode()), number]).integers(8, reads - 8))
@@ -141,9 +151,12 @@ def test_the_same_call_goes_on_to_the_same_bits(client, tmp_path, kind, number):
     assert (tmp_path / "reads").stat().st_size < reads
 
     resumed, again = job.run(client)
+    assert f"Resuming from {tmp_path / 'kept'}: pass 1 (" in capsys.readouterr().err
     assert np.array_equal(resumed, calm)
-    # Each worker may lose the block that it was on. The Gram solver's last pass starts again.
-    assert again <= max(reads - moment + 2, reads / 2 * (kind == "gram"))
+    # Each worker may lose the block that it was on, and those of an output's unfinished chunk.
+    # The Gram solver's last pass starts again.
+    lost = 2 if kind in SOLVERS else 4
+    assert again <= max(reads - moment + lost, reads / 2 * (kind == "gram"))
     assert [path.name for path in (tmp_path / "kept").iterdir()] == ["notes.checkpoint"]
 
 
@@ -160,7 +173,7 @@ def test_a_dask_array_resumes_on_a_cluster(tmp_path):
     array = array.map_blocks(fragile, meta=array._meta)
     options = {"client": client, "workers": 1, "checkpoint": tmp_path / "kept"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("streampca._engine.graph._SPAN", 1)
+        patch.setattr("streampca._engine.plan.CARRIED", 1)
         cut_small_data(patch)
         calm = streampca.fit(array, 3, **options)
         (tmp_path / "broken").touch()
@@ -168,8 +181,46 @@ def test_a_dask_array_resumes_on_a_cluster(tmp_path):
             streampca.fit(array, 3, **options)
         for path in [tmp_path / "broken", *tmp_path.glob("computed-*")]:
             path.unlink()
-        assert np.array_equal(streampca.fit(array, 3, **options).components, calm.components)
+        with pytest.warns(streampca.StreamPCAWarning, match="cannot tell"):  # what `fragile` reads
+            resumed = streampca.fit(array, 3, **options)
+        assert np.array_equal(resumed.components, calm.components)
     assert [path.name for path in tmp_path.glob("computed-*")] == ["computed-3"]
+
+
+class Fragile(View):
+    """Data that only the driver can read. It notes each read, and fails at a sample if given."""
+
+    def __init__(self, values, fails_at=None):
+        super().__init__(streampca.open(values)._matrix)
+        self.fails_at, self.starts = fails_at, []
+
+    def read(self, samples, features, workspace):
+        if self.fails_at and samples.stop > self.fails_at:
+            raise ConnectionError
+        self.starts.append(samples.start)
+        return super().read(samples, features, workspace)
+
+
+@pytest.mark.parametrize("kind", ["fit", "project"])
+def test_data_that_the_driver_sends_resumes(tmp_path, monkeypatch, capsys, kind):
+    x = samples(8000, 8)
+    model, options = streampca.fit(x, 3), {"client": shared_client(), "checkpoint": tmp_path}
+    cut_small_data(monkeypatch)
+    monkeypatch.setattr("streampca._engine.plan.CARRIED", 1)
+
+    def run(data):
+        if kind == "fit":
+            return streampca.fit(streampca.Source(data), 3, workers=1, **options).components
+        out = {"out": tmp_path / "out.zarr", "overwrite": True}
+        return np.asarray(model.project(streampca.Source(data), workers=1, **out, **options))
+
+    calm = run(Fragile(x))
+    with pytest.raises(ConnectionError):
+        run(Fragile(x, fails_at=7000))
+    assert not capsys.readouterr().err
+    assert np.array_equal(run(data := Fragile(x)), calm)
+    assert data.starts[:2] == [4000, 6000]  # the third span was under way
+    assert "was 50% done." in capsys.readouterr().err
 
 
 @pytest.fixture
@@ -218,7 +269,8 @@ def test_a_faulty_checkpoint_is_refused_or_passed_over(stopped):
                 file.truncate(at if fault == "cut" else len(good) + (2**40 if at % 2 else byte))
         try:
             result, _ = stopped.run()
-        except InputError as error:
+        except StreamPCAError as error:
+            assert isinstance(error, ValueError)
             assert path.name in str(error)
             assert ("newer streampca" if fault == "newer" else "Delete it") in str(error)
         else:

@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streampca
-from streampca._cli import main
-from streampca._cli.faces import write_faces
+from tests.cli.faces import write_faces
 from tests.oracle import oracle, variance_error
+from tests.public import main
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 
@@ -61,18 +61,21 @@ def wait_for(*selection):
     pytest.fail(f"Still queued: {output('squeue')}")
 
 
-def test_a_job_array_and_its_merge(faces):
-    wait_for("--jobs", output("bash", CONFIGS / "array.sh", "faces *.h5", "2", "100"))
-    logs = [log.read_text() for log in Path("logs").iterdir()]
-    assert Path("model.h5").exists(), logs
-    assert len(list(Path("parts").iterdir())) == 2
-    assert variance_error(streampca.load("model.h5"), faces) < 1e-10
+@pytest.mark.parametrize("steps", ["", "zscore"])
+def test_job_arrays_fit_and_project(faces, steps):
+    wait_for("--jobs", output("bash", CONFIGS / "array.sh", "faces *.h5", "2", "100", steps))
+    logs = {log.name.partition("-")[0]: log.read_text() for log in Path("logs").iterdir()}
+    assert {*logs} == {"accumulate", "merge", "project", *["learn"] * bool(steps)}, logs
+    truth = oracle(streampca.open("faces 1.h5"), 100, standardize=True) if steps else faces
+    assert variance_error(streampca.load("model.h5"), truth) < (1e-6 if steps else 1e-10)
+    assert len(list(Path("scores").iterdir())) == 2, logs
+    assert_allclose(streampca.open("scores/*.h5"), truth.scores, atol=1e-2)
 
 
-def test_the_merge_is_cancelled_when_a_task_fails(faces):
-    merge = output("bash", CONFIGS / "array.sh", "absent.h5", "1", "100")
-    wait_for("--jobs", merge)
-    assert output("squeue", "--noheader", "--states=all", "--format=%T", "-j", merge) == "CANCELLED"
+def test_later_jobs_are_cancelled_when_a_task_fails(faces):
+    last = output("bash", CONFIGS / "array.sh", "absent.h5", "1", "100")
+    wait_for("--jobs", last)
+    assert output("squeue", "--noheader", "--states=all", "--format=%T", "-j", last) == "CANCELLED"
     (log,) = Path("logs").iterdir()
     assert "absent.h5 does not exist" in log.read_text()
 

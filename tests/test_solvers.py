@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streampca
+from streampca._numerics.solvers import decompose, lanczos, tridiagonal
 from tests.oracle import oracle, samples, variance_error
 
 SOLVERS = ["covariance", "gram", "krylov"]
@@ -156,6 +157,51 @@ def test_any_chunking_type_offset_and_worker_count_keeps_the_promise(
     assert variance_error(model, oracle(x, standardize=standardize)) <= promise(solver, dtype)
 
 
+@pytest.mark.parametrize("unit", [1e-300, 1, 1e300])
+@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize(
+    "values",
+    [1 / np.arange(1, 61), np.ones(60), np.repeat([3.0, 2, 1], [7, 9, 44]), np.arange(60) < 4],
+    ids=["falling", "equal", "tied", "rank 4"],
+)
+def test_the_leading_pairs_alone_are_as_good_as_all(values, rotated, unit):
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(60, 60)))[0]
+    matrix = (basis * values) @ basis.T if rotated else np.diag(1.0 * values)
+    given = matrix * unit
+    pairs = tridiagonal.leading(given, lambda _: 12)
+    np.testing.assert_array_equal(given, matrix * unit)
+    np.testing.assert_allclose(pairs.spectrum / unit, values, rtol=1e-12)
+    np.testing.assert_array_equal(pairs.values, pairs.spectrum[:12])
+    vectors = pairs.vectors[pairs.values > 0]
+    np.testing.assert_allclose(vectors @ vectors.T, np.eye(len(vectors)), atol=1e-14)
+    np.testing.assert_allclose(vectors @ matrix, values[: len(vectors), None] * vectors, atol=1e-14)
+
+
+@pytest.mark.parametrize("wrong", [[0, 0], [1, 0]], ids=["repeated", "swapped"])
+def test_leading_vectors_that_fail_their_check_are_found_again(wrong, monkeypatch):
+    right = tridiagonal.lapack.dstein
+    monkeypatch.setattr(tridiagonal.lapack, "dstein", lambda *a: (right(*a)[0][:, wrong], 0))
+    x = samples(300, 120)
+    model = streampca.fit(x, 2, solver="covariance")
+    np.testing.assert_allclose(model.components, oracle(x, 2).components, atol=1e-10)
+
+
+def test_iterating_on_a_flat_spectrum_is_given_up_within_a_few_steps(monkeypatch):
+    taken, steps = [], lanczos.steps
+
+    def counted(*arguments):
+        for ritz in steps(*arguments):
+            taken.append(len(ritz.values))
+            yield ritz
+
+    monkeypatch.setattr(decompose, "_ITERATE_FROM", 0)
+    monkeypatch.setattr(lanczos, "steps", counted)
+    x = np.random.default_rng(0).normal(size=(900, 500))
+    model = streampca.fit(x, 5, solver="covariance")
+    assert 3 <= len(taken) <= 5  # of the 12 that it may take
+    assert variance_error(model, oracle(x)) < 1e-10
+
+
 @pytest.mark.parametrize(
     ("shape", "k", "memory", "solver"),
     [
@@ -171,10 +217,31 @@ def test_auto_follows_shape_and_budget(shape, k, memory, solver, planned):
 
 
 def test_auto_avoids_column_blocks_of_a_file_compressed_by_row(planned):
-    shape, budget = (4000, 200_000), "700MB"
+    shape, budget = (1000, 200_000), "400MB"
     assert planned(shape, "uint8", 5, memory=budget)["solver"].startswith("gram")
     by_row = planned(shape, "float64", 5, memory=budget, chunks=(1, shape[1]), compression="gzip")
     assert by_row["solver"].startswith("krylov")
+
+
+@pytest.mark.parametrize(
+    ("files", "shape", "layout", "solver"),
+    [
+        # A block of features takes three small reads from each sample.
+        (8, (365, 180, 360), {}, "krylov"),
+        # Gzipped day by day, they are one block of features, which one core must read.
+        (12, (365, 180, 360), {"chunks": (1, 180, 360), "compression": "gzip"}, "krylov"),
+        # The same files, in chunks that hold all the times of a few features.
+        (8, (365, 180, 360), {"chunks": (365, 10, 360), "compression": "gzip"}, "gram"),
+        # With few samples, the small reads are few too.
+        (8, (12, 360, 720), {}, "gram"),
+        # Each block of features opens every file.
+        (150, (4, 65_536), {"chunks": (4, 1024)}, "krylov"),
+        (1, (600, 65_536), {"chunks": (4, 1024)}, "gram"),
+    ],
+)
+def test_auto_prices_the_reads_of_joined_files(files, shape, layout, solver, planned):
+    preview = planned(shape, "float64", 10, None, files, **layout)
+    assert preview["solver"].startswith(solver)
 
 
 def test_what_no_solver_can_do_is_refused_with_the_size_that_would_serve(planned):
@@ -188,20 +255,21 @@ def test_what_no_solver_can_do_is_refused_with_the_size_that_would_serve(planned
 
 @pytest.fixture
 def planned(tmp_path):
-    """The plan for a file of any size, none of which is written."""
+    """The plan for files of any size, none of which is written."""
     import h5py
 
     from streampca._engine.resources import Resources
     from streampca._fit.fit import prepare
-    from streampca._numerics.problem import Options
+    from streampca._options import Options
     from streampca._storage.reading import Reading
 
-    def plan(shape, dtype, k, memory, **layout):
-        with h5py.File(tmp_path / "x.h5", "w") as file:
-            file.create_dataset("X", shape, dtype, **layout)
+    def plan(shape, dtype, k, memory, files=1, **layout):
+        paths = [tmp_path / f"{number}.h5" for number in range(files)]
+        for path in paths:
+            with h5py.File(path, "w") as file:
+                file.create_dataset("X", shape, dtype, **layout)
         resources = Resources(memory or "8GB", workers=2)
-        return (
-            prepare(tmp_path / "x.h5", Reading(), Options(k), None, None, resources).preview().rows
-        )
+        job = prepare(paths, Reading(), Options(n_components=k), None, None, resources)
+        return job.preview().rows
 
     return plan

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 from scipy import sparse
 
-from streampca._errors import InputError
-from streampca._source import open
+from streampca import open
+from tests.public import refused
 
 CUBE = np.arange(120.0).reshape(6, 4, 5)
 
@@ -79,5 +79,5 @@ def test_a_sparse_source_gives_dense_values():
 def test_sources_are_data_again_but_their_axes_are_settled():
     source = open(CUBE)
     np.testing.assert_array_equal(open([source, CUBE], columns="1:3")[6:], CUBE[:, 0, 1:3])
-    with pytest.raises(InputError, match="`sample_axes=` does not apply"):
+    with refused(match="`sample_axes=` does not apply"):
         open(source, sample_axes=1)

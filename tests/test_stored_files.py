@@ -1,6 +1,7 @@
 """Model and moments files: those of every released format open, and damaged ones are refused."""
 
 import json
+import pickle
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +15,21 @@ from hypothesis import strategies as st
 
 import streampca
 from tests.oracle import oracle
+from tests.steps.plain import after
 
 STORED = Path(__file__).parent / "stored"
 ARRAYS = ["components", "explained_variance", "mean", "std", "scale", "feature_weights"]
+# Every step that stores a number or an array.
+STEPS = (
+    "keep=1:-1",
+    "total",
+    "poisson",
+    "variable=5",
+    "binomial",
+    "anomaly=month",
+    "detrend",
+    "zscore=2",
+)
 
 
 def field():
@@ -46,6 +59,42 @@ def test_files_of_version_1_open_whole(name):
     np.testing.assert_allclose(model.explained_variance_ratio, truth.variance / truth.total)
     np.testing.assert_allclose(model.project(field()), scores)
     np.testing.assert_allclose(model.recover(STORED / "v1/scores.h5"), model.denoise(field()))
+
+
+def series():
+    """What the files of version 2 were made from, with `STEPS`."""
+    times = np.datetime64("2000-01-01", "ns") + np.timedelta64(5, "D") * np.arange(18)
+    values = (np.arange(18 * 9.0) ** 2 % 23).reshape(18, 9) * np.arange(1, 10)
+    return xr.DataArray(values, dims=("time", "x"), coords={"time": times})
+
+
+@pytest.mark.parametrize("name", ["model.h5", "moments.h5"])
+def test_files_of_version_2_repeat_their_steps(name):
+    model, data = streampca.load(STORED / "v2" / name), series()
+    if isinstance(model, streampca.Moments):
+        model = streampca.fit(model, 2)
+    scores = streampca.open(STORED / "v2/scores.h5")[:]
+    assert model.steps == STEPS
+    truth = oracle(after(data.values, STEPS, data.time.dt.month.values), 2)
+    np.testing.assert_allclose(scores, truth.scores, atol=1e-9)
+    # A part of the data would give other scores if any step learnt again.
+    np.testing.assert_allclose(model.project(data[10:]), scores[10:], atol=1e-9)
+
+
+def test_a_stored_rotation_keeps_its_maps_and_scores():
+    data, loaded = series(), streampca.load(STORED / "v2/rotated.h5")
+    rotated = streampca.fit(data, 2).rotate()
+    np.testing.assert_allclose(loaded.to_xarray().components, rotated.to_xarray().components)
+    np.testing.assert_allclose(loaded.project(data), rotated.project(data), atol=1e-9)
+
+
+@pytest.mark.parametrize(("steps", "version"), [((), 1), ("l2", 2)])
+@pytest.mark.parametrize("read", [streampca.fit, streampca.accumulate])
+def test_only_a_file_with_steps_is_of_version_2(read, steps, version, tmp_path):
+    """The first release opens version 1, and refuses any later one."""
+    read(series(), steps=steps).save(tmp_path / "saved.h5")
+    with h5py.File(tmp_path / "saved.h5") as file:
+        assert file.attrs["format_version"] == version
 
 
 @pytest.mark.parametrize("name", ["model.h5", "model.zarr"])
@@ -82,8 +131,8 @@ def axes(**changes):
 @pytest.mark.parametrize(
     ("name", "key", "value", "message"),
     [
-        ("model.h5", "format_version", 2, "format version 2.*Upgrade"),
-        ("moments.h5", "format_version", 2, "format version 2.*Upgrade"),
+        ("model.h5", "format_version", 3, "format version 3.*Upgrade"),
+        ("moments.h5", "format_version", 3, "format version 3.*Upgrade"),
         ("model.h5", "mean", np.zeros(5), r"mean has shape \(5,\) where \(6,\)"),
         ("model.h5", "components", np.zeros((0, 6)), "components"),
         ("model.h5", "components", np.full((2, 6), np.nan), "out of range"),
@@ -131,3 +180,17 @@ def test_any_damaged_field_is_refused_or_harmless(name, value, data, tmp_path_fa
         loaded = streampca.load(edited(name, tmp_path_factory.mktemp("damaged"), key, value))
         model = streampca.fit(loaded, 2) if isinstance(loaded, streampca.Moments) else loaded
         assert model.denoise(field()).shape == (10, 2, 3)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+def test_objects_that_the_first_release_pickled_still_work():
+    x = (np.arange(10 * 4.0) ** 2 % 17).reshape(10, 4)
+    found = pickle.loads((STORED / "v1/objects.pickle").read_bytes())
+    for model in (found["model"], streampca.fit(found["moments"], 2)):
+        np.testing.assert_allclose(model.project(x), oracle(x, 2).scores)
+    estimator = found["estimator"]
+    assert type(estimator) is streampca.estimator.StreamingPCA
+    np.testing.assert_allclose(estimator.transform(x), oracle(x, 2).scores)
+    estimator.partial_fit(2 * x)
+    both = np.vstack([np.tile(x, (110, 1)), 2 * x])
+    np.testing.assert_allclose(estimator.explained_variance_, oracle(both, 2).variance)

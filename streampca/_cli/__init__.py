@@ -3,9 +3,19 @@
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from .._engine.signals import Terminated, stop_on_sigterm
-from .session import Session
+from .._signals import Terminated, stop_on_sigterm
+
+
+@dataclass
+class Session:
+    """What the parts of one run of the program share."""
+
+    debug: bool = False
+    resumable: bool = False  # whether the job keeps checkpoints
+    client: Any = None  # of the cluster that serves a whole job file
 
 
 def main(args: Sequence[str] | None = None) -> int:

@@ -5,16 +5,20 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
-from importlib import import_module
 from pathlib import Path
 
 import click
 
-from .._errors import InputError, size_text
+from .._errors import InputError
+from .._text import size_text
+from .apply import project, recover
+from .fit import fit
 from .messages import plain
+from .report import command as report
 
+_COMMANDS = {command.name: command for command in (fit, project, recover, report)}
 _K, _MEGABYTES = 100, 32
-_FACES, _PICTURE, _LEDGER = "faces.h5", "demo.png", ".streampca-demo"
+_FACES, _PICTURE, _STAMPS = "faces.h5", "demo.png", ".streampca-demo"
 _OUTPUTS = "model.h5", "scores.h5", "recovered.zarr", "report.html"
 
 
@@ -29,7 +33,7 @@ _OUTPUTS = "model.h5", "scores.h5", "recovered.zarr", "report.html"
     show_default=True,
     help="How many faces to draw. Each takes about 2.3 kB of disk in all.",
 )
-def command(folder: Path, count: int) -> None:
+def demo(folder: Path, count: int) -> None:
     """Compress and recover synthetic faces in little memory.
 
     All goes into FOLDER, by default ./streampca-demo. A second run
@@ -56,31 +60,33 @@ def command(folder: Path, count: int) -> None:
     with _making(faces, f"Drawing {count:,} synthetic faces"), replacing(faces, False) as draft:
         write_faces(draft, count)
     click.echo(plain(f"Wrote {faces}: {size_text(faces.stat().st_size)}."))
-    for (title, (name, *args)), output in zip(_steps(folder, "").items(), _OUTPUTS, strict=True):
-        step = import_module(f".{name}", __package__).command
+    for (title, (name, *args)), output in zip(
+        _command_lines(folder, "").items(), _OUTPUTS, strict=True
+    ):
+        command = _COMMANDS[name]
         with (
             _making(folder / output, title),
-            step.make_context(name, args, click.get_current_context()) as context,
+            command.make_context(name, args, click.get_current_context()) as context,
         ):
-            step.invoke(context)
+            command.invoke(context)
     with _making(picture, "Drawing the picture"), replacing(picture, False) as draft:
         _draw(folder, draft)
     click.echo(plain(f"Wrote {picture}."))
 
     click.secho("\nThese commands do the same, into files of your own:", bold=True)
-    for args in _steps(folder, "my-").values():
+    for args in _command_lines(folder, "my-").values():
         click.echo(f"  streampca {shlex.join(args)}")
     click.secho("\n" + plain(f"Now open {picture} and {folder / _OUTPUTS[-1]}"), bold=True)
 
 
-def _steps(folder: Path, prefix: str) -> dict[str, list[str]]:
+def _command_lines(folder: Path, prefix: str) -> dict[str, list[str]]:
     faces, budget = str(folder / _FACES), ["--memory", f"{_MEGABYTES}MB"]
-    model, scores, recovered, report = (str(folder / f"{prefix}{name}") for name in _OUTPUTS)
+    model, scores, recovered, page = (str(folder / f"{prefix}{name}") for name in _OUTPUTS)
     return {
         f"Fitting in {_MEGABYTES} MB": ["fit", faces, "-k", str(_K), *budget, "-o", model],
         f"Projecting to {_K} numbers a face": ["project", model, faces, *budget, "-o", scores],
         "Recovering to Zarr": ["recover", model, scores, "--dtype=uint8", *budget, "-o", recovered],
-        "Writing the report": ["report", model, faces, "-o", report],
+        "Writing the report": ["report", model, faces, "-o", page],
     }
 
 
@@ -117,8 +123,8 @@ def _draw(folder: Path, path: Path) -> None:
 
 def _clear(folder: Path) -> None:
     """Remove what an earlier demo made, after checking that nothing else is in the way."""
-    ledger = folder / _LEDGER
-    stamps = ledger.read_text("ascii", "replace").split() if ledger.is_file() else []
+    stamp_file = folder / _STAMPS
+    stamps = stamp_file.read_text("ascii", "replace").split() if stamp_file.is_file() else []
     paths = [folder / name for name in (_FACES, *_OUTPUTS, _PICTURE)]
     paths = [path for path in paths if path.exists() or path.is_symlink()]
     for path in paths:
@@ -132,15 +138,16 @@ def _clear(folder: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
-    ledger.unlink(missing_ok=True)
+    stamp_file.unlink(missing_ok=True)
 
 
 @contextmanager
 def _making(path: Path, title: str) -> Iterator[None]:
+    """Announce an output, and note its stamp afterwards so that a later demo may remove it."""
     click.secho(title if path.name == _FACES else f"\n{title}", bold=True)
     yield
-    with path.with_name(_LEDGER).open("a") as ledger:
-        print(_stamp(path), file=ledger)
+    with path.with_name(_STAMPS).open("a") as stamp_file:
+        print(_stamp(path), file=stamp_file)
 
 
 def _stamp(path: Path) -> str:

@@ -5,11 +5,12 @@ from pathlib import PurePath
 import click
 
 from . import options
+from .messages import plain
 
 
 @click.command("export")
 @options.model
-@options.out("The file to write: .npz for the affine map, .csv or .tsv for a table.")
+@options.out("The file to write: .nc for maps, .npz for the affine map, .csv or .tsv for a table.")
 @click.option(
     "--table",
     type=click.Choice(["variance", "loadings"]),
@@ -17,37 +18,46 @@ from . import options
 )
 @options.truncation
 @options.overwrite
-def command(
+def export(
     model: str, out: str, table: str | None, n_components: int | float | str | None, overwrite: bool
 ) -> None:
     """Write a model for use without streampca.
 
-    An .npz file holds W and b, where scores = X @ W + b, and the way back. Its array `readme` says
-    what to do about NaN.
+    An .nc file holds the components and the mean on the data's grid, and the variances. An .npz
+    file holds W and b, where scores = X @ W + b, and the way back. Its array `readme` says what to
+    do about NaN.
 
     \b
     Examples:
+      streampca export model.h5 -o maps.nc
       streampca export model.h5 -o model.npz
       streampca export model.h5 -o variance.csv
       streampca export model.h5 -k 3 --table loadings -o top3.csv
     """
-    from .._model import export
-    from .inputs import load_model
-    from .messages import plain
+    from .._model import wrapped, write_affine, write_loadings, write_netcdf, write_variance
+    from .._storage.output import check_replaceable
+    from .inputs import files_of, load_model
 
     options.check_out(out)
     name = PurePath(out.lower())
     if name.suffix in (".csv", ".tsv"):
         table = table or ("loadings" if "loading" in name.stem else "variance")
-    elif name.suffix != ".npz" or table:
+    elif name.suffix not in (".nc", ".npz") or table:
         raise click.BadParameter(
-            "end the name in .csv or .tsv for a table, or in .npz for the affine map.",
+            "end the name in .csv or .tsv for a table, in .nc for maps, or in .npz for the affine "
+            "map.",
             param_hint="'-o' / '--out'",
         )
-    write, what = {
-        None: (export.write_affine, "W and b, for scores = X @ W + b"),
-        "variance": (export.write_variance, "the variances"),
-        "loadings": (export.write_loadings, "the loadings"),
-    }[table]
-    write(load_model(model, n_components), out, overwrite)
+    fitted = load_model(model, n_components)
+    check_replaceable(out, overwrite, files_of([model]))
+    if name.suffix == ".nc":
+        write_netcdf(wrapped(fitted).to_xarray(), out, overwrite)
+        what = "the components as maps"
+    else:
+        write, what = {
+            None: (write_affine, "W and b, for scores = X @ W + b"),
+            "variance": (write_variance, "the variances"),
+            "loadings": (write_loadings, "the loadings"),
+        }[table]
+        write(fitted, out, overwrite)
     click.echo(plain(f"Wrote {out}: {what}."))

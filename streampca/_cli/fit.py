@@ -1,100 +1,48 @@
-"""`streampca fit`."""
+"""`streampca fit` and `streampca accumulate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from .._errors import InputError, warn
+from .._errors import InputError
+from .._options import OPTIONS, STORED, Options
+from .._text import counted
 from . import options
-from .messages import plain
-from .values import Count
+from .messages import plain, show_preview, show_variance
+from .values import ShardIndex
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
-    from .._numerics.problem import Options
-    from .._storage.reading import Reading
-
-
-def choices_of(
-    n_components: Any,
-    center: bool,
-    standardize: bool,
-    whiten: bool,
-    missing: str,
-    solver: str,
-    passes: int | str,
-    precision: str,
-    tol: float,
-    seed: int,
-) -> "Options":
-    from .._numerics.problem import Options
-
-    return Options(
-        n_components, center, standardize, whiten, missing, solver, passes, precision, tol, seed
-    )
+    from .._storage import Reading
 
 
 @click.command("fit")
 @options.data
-@click.option(
-    "-k",
-    "--n-components",
-    type=Count(),
-    help="How many to keep: a count, a fraction of the variance such as 0.95, or a rule "
-    "(mle, gavish-donoho). By default all.",
-)
+@options.declared("n_components")
 @options.out("The model file to write: HDF5, or Zarr if it ends in .zarr.")
 @options.overwrite
 @options.dry_run
-@click.option("--center/--no-center", default=True, help="Subtract each feature's mean (default).")
-@click.option("--standardize", is_flag=True, help="Divide each feature by its standard deviation.")
-@click.option("--whiten", is_flag=True, help="Scale scores to unit variance.")
-@options.missing
+@options.declared(*STORED)
+@click.option("--rotate", is_flag=True, help="Rotate the components by varimax.")
 @options.sample_weights
 @click.option(
     "--feature-weights",
     metavar="NAME|FILE|coslat",
     help="A factor for each feature: a dataset, a file of numbers, or √cos(latitude).",
 )
-@click.option(
-    "--solver",
-    type=click.Choice(["auto", "covariance", "gram", "krylov"]),
-    default="auto",
-    help="By default the quickest that fits in memory.",
-)
-@click.option(
-    "--passes",
-    type=click.Choice(["auto", 1, 2]),
-    default="auto",
-    help="With 2, means and standard deviations get a read of their own.",
-)
-@click.option(
-    "--precision",
-    type=click.Choice(["auto", "float32", "float64"]),
-    default="auto",
-    help="Of the products. By default float32 only where the error stays below 1e-6.",
-)
-@click.option(
-    "--tol",
-    default=1e-6,
-    show_default=True,
-    help="The relative error at which the Krylov solver stops.",
-)
-@click.option("--seed", default=0, show_default=True, help="Of the Krylov solver's start.")
-@options.as_one("choices", choices_of)
+@options.declared(*(name for name in OPTIONS if name not in {"n_components", *STORED}))
 @options.reading
 @options.resources
-def command(
+def fit(
     data: tuple[str, ...],
     out: str | None,
     overwrite: bool,
     dry_run: bool,
-    sample_weights: str | None,
-    feature_weights: str | None,
-    choices: "Options",
+    rotate: bool,
     reading: "Reading",
     resources: "Resources",
+    **params: Any,
 ) -> None:
     """Find the principal components of data of any size.
 
@@ -106,42 +54,106 @@ def command(
       streampca fit table.csv --standardize
       streampca fit faces_*.h5 -d X -k 100 --memory 512MB -o model.h5
       streampca fit sst.nc -k 0.95 --feature-weights coslat -o model.h5
+      streampca fit raw.h5ad -k 50 --steps total=1e4,log1p,variable=2000,zscore=10 -o model.h5
       streampca fit part*.h5 -k 100 -o model.h5
     """
-    from .._fit.fit import prepare
-    from .._storage.files import shown
+    from .._storage import shown
     from .._storage.output import check_record_target
-    from .inputs import weights
-    from .tables import counted, show_preview, show_variance
+    from .inputs import files_of
 
-    _notice_slips(data, out)
+    _refuse_count(data)
     if out is not None:
-        check_record_target(out, overwrite)
-    job = prepare(
-        data, reading, choices, weights(sample_weights), weights(feature_weights), resources
-    )
+        inputs = files_of(
+            data, params["sample_weights"], params["feature_weights"], params["steps"]
+        )
+        check_record_target(out, overwrite, inputs)
+    job = prepare_fit(data, reading, params, resources)
     if dry_run:
         show_preview(job.preview())
         return
     model = job.run()
+    result = model.rotate() if rotate else model
     if out is not None:
-        model.save(out, overwrite=overwrite)
-    show_variance(model.explained_variance.tolist(), model.explained_variance_ratio.tolist())
+        result.save(out, overwrite=overwrite)
+    show_variance(result.explained_variance.tolist(), result.explained_variance_ratio.tolist())
     summary = (
-        f"{counted(model.n_components, 'component')} of {counted(model.n_samples, 'sample')} × "
-        f"{counted(model.n_features, 'feature')}"
+        f"{counted(model.n_components, 'rotated component' if rotate else 'component')} of "
+        f"{counted(model.n_samples, 'sample')} × {counted(model.n_features, 'feature')}"
     )
     click.echo(plain(f"Wrote {shown(out)}: {summary}." if out else f"Found {summary}."))
 
 
-def _notice_slips(data: tuple[str, ...], out: str | None) -> None:
-    """In Python the count follows the data, and `export` writes the formats that `fit` does not."""
+def prepare_fit(
+    data: tuple[str, ...], reading: "Reading", params: dict[str, Any], resources: "Resources"
+) -> Any:
+    """The fit, checked and planned. `params` holds its options and the names of its weights."""
+    from .._fit import prepare
+    from .inputs import weights
+
+    both = weights(params["sample_weights"]), weights(params["feature_weights"])
+    return prepare(data, reading, Options.of(params), *both, resources)
+
+
+def _refuse_count(data: tuple[str, ...]) -> None:
+    """A common mistake is a count of components after the data, as in Python."""
     if data[1:] and data[-1].replace(".", "", 1).isdecimal() and not Path(data[-1]).exists():
         raise InputError(
             f"{data[-1]} is not a file. For components, use `n_components={data[-1]}`."
         )
-    if out and out.lower().endswith((".csv", ".tsv", ".npy", ".npz")):
-        warn(
-            "A model is saved as HDF5, though this name says otherwise. Name it .h5, and use "
-            "`streampca export` for a table or an .npz file."
-        )
+
+
+@click.command("accumulate")
+@options.data
+@click.option(
+    "--shard", type=ShardIndex(), help="Read only part I, from 0, of N nearly equal parts."
+)
+@options.out("The moments file to write: HDF5, or Zarr if it ends in .zarr.")
+@options.overwrite
+@options.dry_run
+@options.declared("steps", "missing")
+@options.sample_weights
+@options.reading
+@options.resources
+def accumulate(
+    data: tuple[str, ...],
+    shard: tuple[int, int] | None,
+    out: str | None,
+    overwrite: bool,
+    dry_run: bool,
+    steps: Any,
+    missing: str,
+    sample_weights: str | None,
+    reading: "Reading",
+    resources: "Resources",
+) -> None:
+    """Read data once into moments that `fit` can merge.
+
+    Moments stand in for the data: `fit` adds those of several shards or days, with any -k and
+    scaling, and reads nothing else.
+
+    \b
+    Examples:
+      streampca accumulate data.h5 --shard 0/2 -o part0.h5
+      streampca accumulate data.h5 --shard 1/2 -o part1.h5
+      streampca fit part*.h5 -k 100 -o model.h5
+    """
+    from .._fit import Accumulation
+    from .._source import as_matrix
+    from .._storage import shown
+    from .._storage.output import check_record_target
+    from .inputs import files_of, weights
+
+    options.check_out(out)
+    if out is not None:
+        check_record_target(out, overwrite, files_of(data, sample_weights, steps))
+    matrix = as_matrix(data, reading)
+    job = Accumulation.of(
+        matrix, Options(steps=steps, missing=missing), weights(sample_weights), shard
+    )
+    if dry_run or out is None:
+        show_preview(job.preview(resources))
+        return
+    moments = job.run(resources)
+    moments.save(out, overwrite=overwrite)
+    size = f"{counted(moments.n_samples, 'sample')} × {counted(moments.n_features, 'feature')}"
+    click.echo(plain(f"Wrote {shown(out)}: the moments of {size}."))

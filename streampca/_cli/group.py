@@ -5,30 +5,37 @@ import select
 import signal
 import sys
 import traceback
-from importlib import import_module
 from io import TextIOWrapper
 
 import click
 
-from .._engine.signals import Terminated
 from .._errors import InputError, StreamPCAError
+from .._signals import Terminated
 from .._version import __version__
+from . import Session
+from .annotate import annotate
+from .apply import denoise, outliers, project, recover
+from .demo import demo
+from .export import export
+from .fit import accumulate, fit
+from .info import info
 from .messages import one_line_warnings, tell
-from .session import Session
+from .report import command as report
+from .run import run
 
-# Each is the `command` of the module of its name.
 COMMANDS = (
-    "fit",
-    "project",
-    "recover",
-    "denoise",
-    "outliers",
-    "accumulate",
-    "run",
-    "info",
-    "report",
-    "export",
-    "demo",
+    fit,
+    project,
+    recover,
+    denoise,
+    outliers,
+    annotate,
+    accumulate,
+    run,
+    info,
+    report,
+    export,
+    demo,
 )
 
 
@@ -52,7 +59,7 @@ class _InOrderOfUse(click.Group):
 
 @click.group(
     cls=_InOrderOfUse,
-    commands={name: _debug(import_module(f".{name}", __package__).command) for name in COMMANDS},
+    commands=[_debug(command) for command in COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="streampca %(version)s")
@@ -83,7 +90,7 @@ def execute(args: list[str], session: Session) -> int:
         bare.show()
         return 2
     except click.UsageError as error:
-        command = " ".join(["streampca", *[word for word in args if word in COMMANDS][:1]])
+        command = " ".join(["streampca", *[word for word in args if word in group.commands][:1]])
         sentence = error.format_message()
         sentence += "." * (not sentence.endswith((".", "?", "?)")))
         tell(f"Error: {sentence} See `{command} --help`.")

@@ -1,17 +1,30 @@
-"""Errors, warnings and notes: one line each on stderr, with options spelt as flags."""
+"""All that is printed: tables on stdout, and errors and warnings on stderr, one line each.
+
+Options are spelt as flags, and text from a user's file cannot control the terminal.
+"""
 
 import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
 
 from .._errors import StreamPCAWarning
+from .._text import VARIANCE_HEADINGS, size_text, variance_rows
+
+if TYPE_CHECKING:
+    from .._engine.engine import Preview
+    from .._engine.price import Price
 
 _OPTION = re.compile(r"`([a-z_]+)=([^`]*)`")
-_FLAGS = {"client": "--scheduler", "n_components": "-k"}
-# Control codes, the marks that turn text round, and bytes of a file name that are not UTF-8.
+_STARTING = 0.5  # seconds, for Python and its imports
+_UNITS = ("days", 86_400), ("h", 3600), ("min", 60), ("s", 1)
+_FLAGS = {"client": "--scheduler", "n_components": "-k", "keep": "The step keep"}
+# Control codes, marks that reverse the text's direction, and bytes of a name that are not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -26,10 +39,11 @@ def plain(text: str) -> str:
 
 def respelt(message: str) -> str:
     """From `missing="mean"` to --missing mean."""
-    return _OPTION.sub(lambda match: _flag(match[1], match[2]), message)
+    return _OPTION.sub(lambda match: as_flag(match[1], match[2]), message)
 
 
-def _flag(option: str, value: str) -> str:
+def as_flag(option: str, value: str) -> str:
+    """`value` is spelt as in Python, or is empty."""
     word = option.replace("_", "-")
     if value == "False" or (option, value) == ("header", "0"):
         return f"--no-{word}"
@@ -44,7 +58,7 @@ def _flag(option: str, value: str) -> str:
 
 @contextmanager
 def one_line_warnings() -> Iterator[None]:
-    """Each is shown once, though several steps may have the same doubt about one file."""
+    """Each is shown once, though several commands of a job may warn about the same file."""
     seen: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
@@ -56,3 +70,54 @@ def one_line_warnings() -> Iterator[None]:
         warnings.simplefilter("always", StreamPCAWarning)
         warnings.showwarning = show
         yield
+
+
+def show_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = False
+) -> None:
+    """Cells are never wrapped or cut, so that they can be copied."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(heading, justify="right" if numbers else "left") for heading in headings)
+    table = Table(*columns, box=None, pad_edge=False, show_header=any(headings), header_style="")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console = Console(width=2**20, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    for number, line in enumerate(captured.get().splitlines()):
+        click.secho(line.rstrip(), bold=(any(headings) and number == 0) or None)
+
+
+def show_facts(facts: Mapping[str, str]) -> None:
+    show_table(("", ""), facts.items())
+
+
+def show_preview(preview: "Preview") -> None:
+    rows = preview.rows | (_price_rows(preview.price) if preview.price.seconds else {})
+    show_facts({label: respelt(text) for label, text in rows.items()})
+
+
+def show_price(price: "Price") -> None:
+    show_facts(_price_rows(price))
+
+
+def _price_rows(price: "Price") -> dict[str, str]:
+    return {
+        "to read": f"{size_text(price.read)} uncompressed",
+        "to write": f"{size_text(price.written)} uncompressed",
+        "checkpoint": f"up to {size_text(price.checkpoint)}, if one is kept",
+        "time": f"about {time_text(price.seconds + _STARTING)}",
+    }
+
+
+def time_text(seconds: float) -> str:
+    """To two figures, which is more than an estimate has."""
+    unit, length = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
+    return f"{float(f'{seconds / length:.2g}'):,g} {unit}"
+
+
+def show_variance(variances: Sequence[float], shares: Sequence[float]) -> None:
+    show_table(VARIANCE_HEADINGS, variance_rows(variances, shares), numbers=True)

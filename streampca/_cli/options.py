@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from .session import Session
-from .values import MOST_WORKERS, Count, Line, Place, Selection, Size
+from .._options import OPTIONS
+from . import Session
+from .values import MOST_WORKERS, Count, LineNumber, Place, Selection, Size
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
+    from .._storage import Reading
     from .._storage.output import Target
-    from .._storage.reading import Reading
 
 Callback: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Callback], Callback]
@@ -48,7 +49,31 @@ def as_one(name: str, build: Callback) -> Decorator:
 
 
 def built(build: Callback, params: dict[str, Any]) -> Any:
+    """Call `build` with those of the parameters that it takes."""
     return build(**{key: params[key] for key in params.keys() & signature(build).parameters})
+
+
+def declared(*names: str) -> Decorator:
+    """The flags of these options of a fit, made from their declarations."""
+    return together(*map(_declared, names))
+
+
+def _declared(name: str) -> Decorator:
+    option, word = OPTIONS[name], name.replace("_", "-")
+    if name == "n_components":
+        return click.option("-k", f"--{word}", type=Count(), help=option.help)
+    if isinstance(option.default, bool):
+        flag = f"--{word}/--no-{word}" if option.default else f"--{word}"
+        return click.option(flag, is_flag=True, default=option.default, help=option.help)
+    if isinstance(option.default, tuple):
+        return click.option(f"--{word}", type=Selection(), default=option.default, help=option.help)
+    return click.option(
+        f"--{word}",
+        type=click.Choice(option.choices) if option.choices else None,  # else that of the default
+        default=option.default,
+        show_default=option.default != "auto",
+        help=option.help,
+    )
 
 
 model = click.argument("model", type=Place())
@@ -59,17 +84,16 @@ truncation = click.option(
     type=Count(),
     help="Use only the model's leading components: a count, a fraction of the variance, or a rule.",
 )
-missing = click.option(
-    "--missing",
-    type=click.Choice(["error", "mean", "drop"]),
-    default="error",
-    show_default=True,
-    help="Refuse NaN, fill it with its feature's mean, or skip its sample.",
-)
 sample_weights = click.option(
     "--sample-weights",
     metavar="NAME|FILE",
     help="How often each sample counts: a dataset or column beside the data, or a file of numbers.",
+)
+missing = click.option(
+    "--missing",
+    type=click.Choice(OPTIONS["missing"].choices),
+    help="In place of the model's own: em fits the scores to the features that are present. With "
+    "mean or em, DATA may lack some named features.",
 )
 standardized = click.option(
     "--standardized", is_flag=True, help="Do not put the mean and the scale back."
@@ -109,18 +133,20 @@ def reading_of(
     dataset: str | None,
     sample_axes: Any,
     columns: Any,
+    rows: Any,
     delimiter: str | None,
     decimal: str | None,
     header: int | None,
     no_header: bool,
     encoding: str | None,
+    image_size: Any,
+    gray: bool,
 ) -> "Reading":
-    from .._storage.reading import Reading
+    from .._storage import Reading
 
     if no_header and header:
         raise click.UsageError("Give --header or --no-header, not both.")
-    line = 0 if no_header else header
-    return Reading(dataset, sample_axes, columns, delimiter, decimal, line, encoding)
+    return Reading.of(locals() | {"header": 0 if no_header else header})
 
 
 reading = together(
@@ -130,20 +156,22 @@ reading = together(
     click.option(
         "--sample-axes",
         type=Selection(),
-        help="The axes that run over samples, as in 0,1 or time. By default axis 0.",
+        help="The axes that run over samples, as in 0,1 or time; none if each file is one sample. "
+        "By default axis 0.",
     ),
     click.option(
         "--columns",
         type=Selection(),
         help="The features to use: names, indices and ranges, as in 0:10,15; or a stored mask.",
     ),
+    click.option("--rows", type=Selection(), help="The samples to use, spelt as --columns is."),
     click.option(
         "--delimiter", metavar="CHAR", help="Of a text table: a character, tab or whitespace."
     ),
     click.option("--decimal", metavar="CHAR", help="The decimal mark of a text table."),
     click.option(
         "--header",
-        type=Line(),
+        type=LineNumber(),
         is_flag=False,
         flag_value=1,
         metavar="[LINE]",
@@ -151,6 +179,13 @@ reading = together(
     ),
     click.option("--no-header", is_flag=True, help="A text table has no such line."),
     click.option("--encoding", metavar="NAME", help="Of a text table that is not UTF-8."),
+    click.option(
+        "--image-size",
+        type=Selection(),
+        metavar="HxW",
+        help="Resize each image to this height and width, as in 64x64. A model remembers it.",
+    ),
+    click.option("--gray", is_flag=True, help="Make each image grey. A model remembers it."),
     as_one("reading", reading_of),
 )
 
@@ -170,9 +205,9 @@ def resources_of(
     session.resumable |= checkpoint is not None
     client = session.client
     if scheduler is not None:
-        from .cluster import joined
+        from .._engine.dask.connect import connect
 
-        client = context.with_resource(joined(scheduler, workers, memory))
+        client = context.with_resource(connect(scheduler, workers, memory))
     shown = sys.stderr.isatty() if progress is None else progress
     return Resources(memory, workers, client, checkpoint, shown)
 
@@ -219,7 +254,7 @@ def target_of(out: str | None, out_dataset: str, overwrite: bool) -> "Target":
 def output(dataset: str) -> Decorator:
     """Gives the command `target`, and `dtype` and `dry_run` beside it."""
     return together(
-        out("The file to write or add to: .zarr, .npy, .csv or .tsv, and otherwise HDF5."),
+        out("The file to write or add to: .zarr, .npy, .csv, .tsv, .parquet, .tif, or else HDF5."),
         click.option(
             "--out-dataset",
             metavar="NAME",

@@ -1,22 +1,29 @@
 """`streampca report`."""
 
 import re
-from typing import TYPE_CHECKING, Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._errors import InputError
 from . import options
 from .messages import plain, respelt
-from .values import Place
+from .values import Place, Selection
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
-    from .._storage.reading import Reading
+    from .._model import Schema
+    from .._storage import Reading
 
 
-def _shape(text: str) -> tuple[int, ...]:
+def _shape(given: Any) -> tuple[int, ...] | None:
+    """From text, or from a job file's list."""
+    if given is None:
+        return None
+    text = ",".join(map(str, given)) if isinstance(given, list) else str(given)
     if not re.fullmatch(r"\d{1,9}( ?[,x×] ?\d{1,9}){1,2}", text):
-        raise click.BadParameter(f"{text!r} is not a shape such as 32,32 or 32,32,3.")
+        raise InputError(f"`image_shape=` must be a shape such as 32,32 or 32,32,3, not {text!r}.")
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
@@ -27,11 +34,23 @@ def _shape(text: str) -> tuple[int, ...]:
 @options.overwrite
 @options.truncation
 @click.option(
-    "--labels", metavar="NAME", help="Colour the scores by a dataset or column beside the data."
+    "--labels",
+    metavar="NAME|FILE[:NAME]",
+    help="Colour the scores by a dataset or column beside the data, or in a file of its own.",
+)
+@click.option(
+    "--categorical/--continuous",
+    default=None,
+    help="Whether labels that are numbers stand for classes. By default their values decide.",
+)
+@click.option(
+    "--ordered/--unordered",
+    default=None,
+    help="Whether flat features lie along an axis, as in a spectrum. By default the model decides.",
 )
 @click.option(
     "--image-shape",
-    type=_shape,
+    type=Selection(),
     metavar="H,W[,3]",
     help="Show flat rows as images of this height and width, in grey or colour.",
 )
@@ -43,18 +62,7 @@ def _shape(text: str) -> tuple[int, ...]:
 )
 @options.reading
 @options.resources_without_checkpoint
-def command(
-    model: str,
-    data: tuple[str, ...],
-    out: str | None,
-    overwrite: bool,
-    n_components: int | float | str | None,
-    labels: str | None,
-    image_shape: tuple[int, ...] | None,
-    image_order: Literal["C", "F"],
-    reading: "Reading",
-    resources: "Resources",
-) -> None:
+def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
     """Write a page of pictures and tables about a model.
 
     The page needs no other file. With DATA it also shows scores and recoveries, for which about a
@@ -64,26 +72,55 @@ def command(
     Examples:
       streampca report model.h5 -o report.html
       streampca report model.h5 cells.h5ad --labels cell_type -o report.html
+      streampca report model.h5 vectors.parquet --labels topics.csv:topic -o report.html
       streampca report model.h5 faces.mat --image-shape 32,32 --image-order F -o report.html
     """
-    from .._report.page import page
-    from .._report.survey import Survey
-    from .._storage.files import shown
-    from .._storage.output import check_replaceable, replacing
-    from .._storage.reading import Reading
-    from ..plot._grid import feature_scales
+    from .._model import schema_of
+    from .._source import Source
+    from .._storage import shown
+    from .._storage.output import replacing
+    from ..plot._page import page
+    from ..plot._report import Report, SampledScores
     from .inputs import load_model
 
-    if out is None or not out.lower().endswith((".html", ".htm")):
-        raise click.UsageError("Name the page with -o, as in -o report.html.")
-    if not data and (labels is not None or reading != Reading()):
-        raise click.UsageError("--labels and the options for reading need DATA.")
-    check_replaceable(out, overwrite)
-    fitted, survey = load_model(model, n_components, data), None
-    feature_scales(fitted._schema, image_shape, image_order)  # refuses a wrong shape before a read
+    model, data, out = params["model"], params["data"], params["out"]
+    check_report(params, reading)
+    fitted = load_model(model, params["n_components"], data)
+    report = Report(fitted, _shape(params["image_shape"]), params["image_order"], params["ordered"])
+    _ = report.grid  # refuses a wrong shape before a read
     if data:
-        survey = Survey.of(fitted, fitted._schema.open(data, reading), labels, resources)
-    html = page(shown(model), fitted, survey, image_shape, image_order, respelt)
-    with replacing(out, overwrite) as draft:
+        source = Source(schema_of(fitted).open(data, reading))
+        running = {
+            key: getattr(resources, key) for key in ("memory", "workers", "client", "progress")
+        }
+        sampled = SampledScores.of(
+            fitted, source, params["labels"], params["categorical"], **running
+        )
+        report = replace(report, sampled=sampled)
+    html = page(shown(model), report, respelt)
+    with replacing(out, params["overwrite"]) as draft:
         draft.write_text(html, "utf-8", "backslashreplace")
     click.echo(plain(f"Wrote {shown(out)}."))
+
+
+def check_report(
+    params: dict[str, Any], reading: "Reading", schema: "Schema | None" = None
+) -> None:
+    """Without the model, which a job may have yet to fit. With its `schema`, the data is opened."""
+    from .._storage import Reading, labels_for
+    from .._storage.output import check_replaceable
+    from ..plot._grid import feature_axes
+    from .inputs import files_of
+
+    out, data, labels = params["out"], params["data"], params["labels"]
+    if out is None or not out.lower().endswith((".html", ".htm")):
+        raise InputError("Name the page with -o, as in -o report.html.")
+    if not data and (labels is not None or reading != Reading()):
+        raise InputError("--labels and the options for reading need DATA.")
+    check_replaceable(out, params["overwrite"], files_of([params["model"], *data]))
+    if schema and not schema.steps:  # which may yet change the count of features
+        feature_axes(schema, _shape(params["image_shape"]), params["image_order"])
+    if schema and data:
+        matrix = schema.open(data, reading)
+        if labels is not None:
+            labels_for(matrix, labels)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from . import options
-from .session import Session
+from . import Session, options
+from .messages import show_preview, show_price
 from .values import Place
 
 
@@ -16,10 +16,10 @@ from .values import Place
 @options.dry_run
 @options.progress
 @click.pass_context
-def command(
+def run(
     context: click.Context, path: str, overwrite: bool, dry_run: bool, progress: bool | None
 ) -> None:
-    """Run the fit, project and recover steps of a job file.
+    """Run the fit, project, recover and report steps of a job file.
 
     Its keys are the options of those commands, and its paths count from its own folder. All is
     checked before any work. A [cluster] table can hold shell lines for the batch system, so read
@@ -40,35 +40,41 @@ def command(
       [project]
       out = "scores.h5"
     """
-    from .jobs.job import COMMANDS, Job
-    from .jobs.journal import Journal
-    from .jobs.rehearsal import rehearse
-    from .tables import show_preview
+    from .._engine.price import Price
+    from .job_file import COMMANDS, Job, read_toml
+    from .journal import Journal
+    from .preflight import preflight
 
     flags = {"overwrite": overwrite or None, "progress": progress}
-    job = Job.read(path, {key: value for key, value in flags.items() if value is not None})
+    document = read_toml(path)
     context.with_resource(chdir(Path(path).parent))
-    journal = Journal.of(Path(path).name, job.steps)
-    finished = journal.finished(job.steps)
-    steps = job.steps[finished:]
-    previews = rehearse(steps, path)
+    job = Job.of(document, path, {key: value for key, value in flags.items() if value is not None})
+    journal = Journal.of(Path(path).name, job.calls)
+    finished = journal.finished(job.calls)
+    calls = job.calls[finished:]
+    previews = preflight(calls, job.cluster, path, priced=dry_run)
 
-    for step in job.steps[:finished]:
-        click.echo(f"[{step.name}] finished in an earlier run.")
+    for call in job.calls[:finished]:
+        click.echo(f"[{call.name}] finished in an earlier run.")
     if dry_run:
-        for step, preview in zip(steps, previews, strict=True):
-            click.echo(f"[{step.name}]")
+        for call, preview in zip(calls, previews, strict=True):
+            click.echo(f"[{call.name}]")
             show_preview(preview)
-        if job.cluster:
-            click.echo("These plans are for this machine: a dry run starts and joins no cluster.")
+        if previews[1:]:
+            click.echo("In all")
+            show_price(sum((preview.price for preview in previews), Price()))
+        if job.cluster and job.cluster.kind:
+            click.echo("The time counts from when the workers run. A dry run submits none.")
+        elif job.cluster and job.cluster.scheduler != "local":
+            click.echo("A dry run joins no cluster. Set workers to its threads to price it.")
         return
 
     session = context.ensure_object(Session)
     session.resumable = journal.path is not None
-    if job.cluster and steps:
-        size = steps[0].params["workers"], steps[0].params["memory"]
+    if job.cluster and calls:
+        size = calls[0].params["workers"], calls[0].params["memory"]
         session.client = context.with_resource(job.cluster.open(*size))
-    for count, step in enumerate(steps, finished + 1):
-        context.invoke(COMMANDS[step.name], **step.params)
-        journal.note(job.steps[:count])
+    for count, call in enumerate(calls, finished + 1):
+        context.invoke(COMMANDS[call.name], **call.params)
+        journal.note(job.calls[:count])
     journal.clear()

@@ -22,7 +22,7 @@ class Count(click.ParamType):
         return value
 
 
-class Shard(click.ParamType):
+class ShardIndex(click.ParamType):
     name = "i/n"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -32,8 +32,8 @@ class Shard(click.ParamType):
         return int(match[1]), int(match[2])
 
 
-class Line(click.ParamType):
-    """Its flag may stand alone, and then takes a file's name that follows for its value."""
+class LineNumber(click.ParamType):
+    """In `--header data.csv` the file is taken for the value, so the error says what to give."""
 
     name = "line"
 
@@ -54,7 +54,7 @@ class Size(click.ParamType):
 
 
 class Selection(click.ParamType):
-    """Items between commas, which the library splits as it knows their names; or a job's list."""
+    """Text with commas, or a job file's list. The library splits it: a name may hold a comma."""
 
     name = "list"
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from hashlib import sha256
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from deflate import crc32
@@ -37,6 +37,15 @@ class Checkpoint:
 
     def keeper(self, span: range) -> "Keeper":
         return Keeper(Path(f"{self.stem}-{span.start}.checkpoint"), self.key, span)
+
+    def rows_done(self) -> int:
+        """By the headers of the spans' files."""
+        rows = 0
+        for path in self.stem.parent.glob(f"{self.stem.name}-*.checkpoint"):
+            with path.open("rb") as file:
+                _, _, key, done, _ = _header(file)
+            rows += done - int(path.stem.rpartition("-")[2]) if key == self.key else 0
+        return rows
 
 
 class Keeper:
@@ -72,9 +81,7 @@ class Keeper:
         if not self._path.exists():
             return empty, self._span.start
         with self._path.open("rb") as file:
-            magic, version, key, done, crc = _HEADER.unpack(
-                file.read(_HEADER.size).ljust(_HEADER.size)
-            )
+            magic, version, key, done, crc = _header(file)
             if magic == _MAGIC and version > _VERSION:
                 raise self._refusal(f"has format version {version}, from a newer streampca")
             if magic == _MAGIC and key != self._key:
@@ -89,6 +96,10 @@ class Keeper:
         return InputError(f"The checkpoint {self._path} {fault}. Delete it and run the job again.")
 
 
+def _header(file: BinaryIO) -> tuple[Any, ...]:
+    return _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+
+
 def prepare(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -99,9 +110,13 @@ def prepare(folder: Path) -> None:
         ) from error
 
 
+def files(folder: Path, prefix: str) -> list[Path]:
+    """One job's files, and none of those that other jobs keep in the same folder."""
+    return list(folder.glob(f"{prefix}-*.checkpoint*"))
+
+
 def clear(folder: Path, prefix: str) -> None:
-    """Remove one job's files, and none of those that other jobs keep in the same folder."""
-    for path in folder.glob(f"{prefix}-*.checkpoint*"):
+    for path in files(folder, prefix):
         path.unlink(missing_ok=True)
 
 
@@ -121,7 +136,7 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
     elif is_dataclass(value):
         yield type(value).__name__.encode()
-        yield from _pieces([getattr(value, field.name) for field in fields(value)])
+        yield from _pieces([getattr(value, field.name) for field in fields(value) if field.compare])
     elif isinstance(value, dict | list | tuple):
         for item in value.items() if isinstance(value, dict) else value:
             yield from _pieces(item)

@@ -1,51 +1,104 @@
-"""One job over one matrix: plans each pass and hands it to threads or to a cluster."""
+"""One job over one matrix: plans each pass, and previews it or hands it to threads or a cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._blas import blas_threads, suited_to
-from .._errors import InputError
+from .._errors import InputError, warn
 from .._protocols import SAMPLES, Block, Demand, Matrix, Pass, Sink, State, Transform
+from .._signals import stop_on_sigterm
+from .._step import Step, stepped, trace
+from .._text import size_text
 from . import checkpoint
 from .loop import Task, Writing, copy_samples
-from .plan import LIBRARY_BUFFERS, Capacity, OverBudget, Schedule, plan, split
-from .progress import show_progress
+from .plan import LIBRARY_BUFFERS, Capacity, OverBudget, Schedule, in_one_block, plan, spans_of
+from .price import Price, Pricing
+from .progress import say_resumed, show_progress
 from .resources import Resources
-from .signals import stop_on_sigterm
-from .threads import Threads
+from .threads import run_on_threads
 
 if TYPE_CHECKING:
-    from .cluster import Cluster
+    from .dask.cluster import Cluster
+
+_SMALL = 2**20  # bytes of data in memory; a pass over so little is over in a millisecond or two
+_UNSHOWN: AbstractContextManager[Callable[[int], None]] = nullcontext(lambda rows: None)
 
 
 class Engine:
     """Implements `Run`.
 
     `job` is a verb and then whatever tells this call from others on the same data: checkpoints
-    made under one job are never used for another.
+    made under one job are never used for another. `writes_file` says that a sink will be a file.
     """
 
-    def __init__(self, matrix: Matrix, resources: Resources, job: tuple[Any, ...]) -> None:
-        self.matrix = matrix
+    def __init__(
+        self, matrix: Matrix, resources: Resources, job: tuple[Any, ...], writes_file: bool = False
+    ) -> None:
+        self.matrix = self._stored = matrix  # after the steps, and before them
         self.samples = range(matrix.shape[SAMPLES])  # those that passes over samples read
-        self.passes = 0  # finished
-        self._resources, self._job = resources, job
+        self.steps: tuple[Step, ...] = ()
+        self._finished: list[str] = []  # titles of passes; `through` and `over` share it
+        self._resources = resources
         # Only stored data is watched, since the stamp of an array in memory costs a scan.
         self._stamp = matrix.stamp() if matrix.places else None
         self._folder = Path(resources.checkpoint).absolute() if resources.checkpoint else None
+        self.key: str | None = None
+        """Names this job on this data, if it is one that can be resumed."""
+        if self._folder:
+            self.key = checkpoint.digest(matrix, job).hex()
+            # The options and the stamp stay out of this, so that a rerun clears what they outdated.
+            place = checkpoint.digest((job[0], matrix.places, matrix.shape))
+            self._prefix = f"streampca-{place.hex()[:16]}"
         self._cluster: Cluster | None = None
         if resources.client is not None:
-            from . import cluster  # loads Dask
+            from .dask import cluster  # loads Dask
 
             self._cluster = cluster.Cluster(resources)
-        self._executor = self._cluster or Threads(Capacity(resources.budget, resources.threads))
+        # With nothing to save or to clean up, a job can be stopped at any point.
+        self._stoppable = matrix.in_memory and not (self._folder or self._cluster or writes_file)
+        self._small = self._stoppable and matrix.stored_size <= _SMALL
+        self._schedules: dict[Demand, Schedule] = {}
+
+    def through(self, *steps: Step) -> "Engine":
+        """The same job, with passes that read the matrix after these steps."""
+        if not steps:
+            return self
+        engine = copy(self)
+        engine.matrix, engine.steps = stepped(self.matrix, steps), self.steps + steps
+        engine._schedules = {}  # noqa: SLF001
+        return engine
+
+    def before_steps(self) -> "Engine":
+        engine = copy(self)
+        engine.matrix, engine.steps, engine._schedules = self._stored, (), {}  # noqa: SLF001
+        return engine
+
+    def over(self, samples: range) -> "Engine":
+        """The same job, with passes over samples that read only these."""
+        engine = copy(self)
+        engine.samples = samples
+        return engine
+
+    @property
+    def passes(self) -> int:
+        return len(self._finished)
 
     @property
     def budget(self) -> int:
-        return self._executor.capacity.memory
+        return self._capacity.memory
+
+    @cached_property
+    def _capacity(self) -> Capacity:
+        if self._cluster:
+            return self._cluster.capacity
+        resources = self._resources
+        return resources.planned or Capacity(resources.budget, resources.threads)
 
     @property
     def memory(self) -> int:
@@ -53,13 +106,13 @@ class Engine:
         reading = self.matrix.footprint(SAMPLES, 1) - LIBRARY_BUFFERS
         return max(self.budget - self.matrix.resident - max(reading, 0), 0)
 
-    @cached_property
-    def key(self) -> str | None:
-        """Names this job on this data, if it is one that can be resumed."""
-        return checkpoint.digest(self.matrix, self._job).hex() if self._folder else None
-
     def plan(self, demand: Demand) -> Schedule:
-        return plan(self.matrix, demand, self._executor.capacity)
+        if (schedule := self._schedules.get(demand)) is None:
+            if self._small and self._resources.memory is None:
+                schedule = in_one_block(self.matrix, demand)
+            schedule = schedule or plan(self.matrix, demand, self._capacity)
+            self._schedules[demand] = schedule
+        return schedule
 
     def fits(self, demand: Demand) -> bool:
         try:
@@ -68,27 +121,39 @@ class Engine:
             return False
         return True
 
-    def reading_seconds(self, demand: Demand) -> float:
-        """A rough price for the reads of one pass, with chunks that are fetched more than once."""
-        matrix = self.matrix
-        n, d = matrix.shape
-        size = n * d * matrix.dtype.itemsize if matrix.nonzeros is None else 12 * matrix.nonzeros
-        chunk = min(matrix.chunks[demand.axis], matrix.shape[demand.axis])
-        repeats = max(chunk / self.plan(demand).block, 1)
-        return size * repeats / (4e8 if matrix.compressed else 2e9)
+    @property
+    def pricing(self) -> Pricing:
+        return Pricing(self._stored, self.matrix, self._capacity)
+
+    def price(self, demand: Demand) -> Price:
+        """Of one pass."""
+        spans = self._spans(demand)
+        return self.pricing.pass_(demand, self.plan(demand), sum(map(len, spans)), len(spans))
+
+    def seconds(self, demand: Demand) -> float:
+        return self.price(demand).seconds
+
+    def running(self) -> AbstractContextManager[None]:
+        """Surrounds the whole job. Its checkpoints go when it succeeds."""
+        return blas_threads(1) if self._small else self._running()
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Surrounds the whole job. Its checkpoints go when it succeeds."""
+    def _running(self) -> Iterator[None]:
         if self._folder:
             checkpoint.prepare(self._folder)
+            if self._stored.guessed and checkpoint.files(self._folder, self._prefix):
+                warn(
+                    f"This job may resume from {self._folder}, but streampca cannot tell whether "
+                    f"{self.matrix.name} has changed since it stopped. If it has, the result is "
+                    "wrong: run the job again with an empty `checkpoint=` folder."
+                )
         if self._cluster:
             self._cluster.check(self.matrix, self._stamp, self._folder)
         threads = self._resources.threads
         with stop_on_sigterm(), blas_threads(threads), suited_to(min(self.matrix.shape)):
             yield
         if self._folder:
-            checkpoint.clear(self._folder, self._prefix())
+            checkpoint.clear(self._folder, self._prefix)
 
     def fold(self, title: str, pass_: Pass[State], demand: Demand) -> State:
         return self._run(title, pass_, demand, identity=pass_)
@@ -100,15 +165,6 @@ class Engine:
         identity = None if token is None else (transform, token)
         self._run(title, Writing(transform, sink), demand, identity, sink.alignment)
 
-    @contextmanager
-    def confined(self, samples: range) -> Iterator[None]:
-        """Passes over samples read only these meanwhile."""
-        whole, self.samples = self.samples, samples
-        try:
-            yield
-        finally:
-            self.samples = whole
-
     def peek(self, start: int, rows: int) -> Block:
         samples = slice(start, self.matrix.block_end(SAMPLES, start, rows))
         return (self._cluster.copy_samples if self._cluster else copy_samples)(self.matrix, samples)
@@ -116,26 +172,35 @@ class Engine:
     def _run(
         self, title: str, pass_: Pass[State], demand: Demand, identity: Any, alignment: int = 1
     ) -> State:
-        matrix, schedule = self.matrix, self.plan(demand)
-        whole = self.samples if demand.axis == SAMPLES else range(matrix.shape[demand.axis])
-        spans = split(matrix, demand.axis, whole, schedule.workers, alignment)
-        spans = [span for span in spans if span] or [whole]
+        matrix, schedule, spans = self.matrix, self.plan(demand), self._spans(demand, alignment)
         kept = None
         if self._folder and identity is not None:
-            cuts = schedule.block, schedule.rows, spans
-            key = checkpoint.digest(self.key, identity, cuts)
-            kept = checkpoint.Checkpoint(self._folder / f"{self._prefix()}-{self.passes}", key)
-        row_bytes = matrix.shape[1 - demand.axis] * matrix.dtype.itemsize
-        shown = show_progress(title, len(whole), row_bytes)
+            cuts = schedule.block, schedule.rows, schedule.carried, spans
+            key = checkpoint.digest(self.key, self.steps, identity, cuts)
+            kept = checkpoint.Checkpoint(self._folder / f"{self._prefix}-{self.passes}", key)
+            if done := kept.rows_done():
+                say_resumed(self._folder, self.passes + 1, title, done, sum(map(len, spans)))
+        row_bytes = self._stored.shape[1 - demand.axis] * self._stored.dtype.itemsize
+        task, shows = Task(matrix, pass_, schedule, spans, kept), self._resources.progress
+        rows = sum(map(len, spans))
         try:
-            with shown if self._resources.progress else nullcontext(lambda _: None) as advance:
-                state = self._executor.run(Task(matrix, pass_, schedule, spans, kept), advance)
-        except InputError:
+            with show_progress(title, rows, row_bytes) if shows else _UNSHOWN as advance:
+                if self._cluster:
+                    state = self._cluster.run(task, advance)
+                else:
+                    state = run_on_threads(task, advance, first_here=self._stoppable)
+        except InputError as error:
+            trace(error, matrix.origins)
             self._check_unchanged()  # a change explains whatever else went wrong
             raise
         self._check_unchanged()
-        self.passes += 1
+        self._finished.append(title)
         return state
+
+    def _spans(self, demand: Demand, alignment: int = 1) -> list[range]:
+        axis, matrix = demand.axis, self.matrix
+        whole = self.samples if axis == SAMPLES else range(matrix.shape[axis])
+        return spans_of(matrix, self.plan(demand), whole, alignment)
 
     def _check_unchanged(self) -> None:
         if self._stamp is not None and self.matrix.stamp() != self._stamp:
@@ -144,7 +209,40 @@ class Engine:
                 "Run the job again when nothing is writing to it."
             )
 
-    def _prefix(self) -> str:
-        # Options and the data's stamp stay out of it, so that a rerun clears what they outdated.
-        place = self._job[0], self.matrix.places, self.matrix.shape
-        return f"streampca-{checkpoint.digest(place).hex()[:16]}"
+
+@dataclass(frozen=True)
+class Preview:
+    """What a job would do, worked out without reading: rows of a table, each a label and text."""
+
+    rows: dict[str, str]
+    price: Price = Price()  # noqa: RUF009 (it is frozen)
+
+    @staticmethod
+    def of(
+        engine: Engine,
+        demands: tuple[Demand, ...],
+        output: str,
+        written: tuple[int, str] = (0, ""),
+        before: Sequence[Price] = (),
+        **rows: str,
+    ) -> "Preview":
+        """`written` is the output's bytes and suffix. `before` are passes for the steps."""
+        matrix, schedules = engine.matrix, [engine.plan(demand) for demand in demands]
+        main = max(schedules, key=lambda schedule: schedule.memory)
+        n, d = matrix.shape
+        length = len(engine.samples) if main.axis == SAMPLES else d
+        unit = "samples" if main.axis == SAMPLES else "features"
+        shared = f", of {main.threads} threads each" if main.threads > 1 else ""
+        ends = engine.pricing.opening() + engine.pricing.writing(*written, main.workers)
+        return Preview(
+            {
+                "data": f"{matrix.name}: {n:,} samples × {d:,} features, {matrix.dtype}",
+                "passes": str(len(demands)),
+                **rows,
+                "blocks": f"{ceil(length / main.block):,} of up to {main.block:,} {unit}",
+                "workers": f"{main.workers}{shared}",
+                "memory": f"{size_text(main.memory)} of a budget of {size_text(engine.budget)}",
+                "output": output,
+            },
+            sum([*before, *map(engine.price, demands)], ends),
+        )

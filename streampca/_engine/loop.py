@@ -23,9 +23,18 @@ class Task(Generic[State]):
     spans: list[range]
     checkpoint: Checkpoint | None = None
 
+    @property
+    def sink(self) -> Sink | None:
+        return self.pass_.sink if isinstance(self.pass_, Writing) else None
+
+    @property
+    def driver_writes(self) -> bool:
+        """Whether, on a cluster, the output must come back to the process that made the call."""
+        return self.sink is not None and not self.sink.portable
+
 
 class Monitor(Protocol):
-    """A worker's line to the caller."""
+    """How a worker reports progress, and learns that it should stop."""
 
     def advance(self, rows: int) -> None: ...
 
@@ -43,34 +52,32 @@ def run_span(task: Task[State], span: range, monitor: Monitor, team: int = 1) ->
     """
     schedule, state, done = task.schedule, task.pass_.empty(), span.start
     share = team * len(span) / max(task.matrix.shape[schedule.axis], 1)
-    cacheable = share * task.matrix.stored_size <= usable_memory()
+    cacheable = task.matrix.in_memory or share * task.matrix.stored_size <= usable_memory()
     keeper = task.checkpoint.keeper(span) if task.checkpoint else None
     if keeper:
         state, done = keeper.restore(state)
+        if task.sink and done < span.stop:
+            # A sink may hold back the rows after a multiple of its alignment. Those were lost.
+            done = max(done - done % task.sink.alignment, span.start)
         monitor.advance(done - span.start)
-    try:
-        with Workspace(schedule.threads, cacheable=cacheable) as workspace:
-            # Blocks are cut from the span's start even on resuming, so that the bits are the same.
-            for start, stop in blocks(task, span):
-                if stop <= done:
+    with Workspace(schedule.threads, cacheable=cacheable) as workspace:
+        # Blocks and slices are cut from the span's start even on resuming, for the same bits.
+        for start, stop in blocks(task, span):
+            if stop <= done:
+                continue
+            block = read(task.matrix, schedule.axis, slice(start, stop), workspace)
+            for first in range(start, stop, schedule.rows):
+                if (end := min(first + schedule.rows, stop)) <= done:
                     continue
-                block = read(task.matrix, schedule.axis, slice(start, stop), workspace)
-                while done < stop:
-                    end = min(done + schedule.rows, stop)
-                    whole = end - done == stop - start
-                    rows = block if whole else block[done - start : end - start]
-                    state = task.pass_.add(state, done, rows, workspace)
-                    monitor.advance(end - done)
-                    done = end
-                    if monitor.stopping():
-                        raise Abandoned
-                    if keeper and (done == span.stop or keeper.due()):
-                        keeper.save(state, done)
-                block = rows = None  # the next read may need their memory
-    except Abandoned:  # also from a read or a write that was waiting for a cluster's driver
-        if keeper:
-            keeper.save(state, done)
-        raise
+                rows = block if end - first == stop - start else block[first - start : end - start]
+                state = task.pass_.add(state, first, rows, workspace)
+                monitor.advance(end - done)
+                done, stopping = end, monitor.stopping()
+                if keeper and (stopping or done == span.stop or keeper.due()):
+                    keeper.save(state, done)
+                if stopping:
+                    raise Abandoned
+            block = rows = None  # the next read may need their memory
     return state
 
 

@@ -2,17 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import ceil
 
-from .._errors import InputError, enough, size_text
+from .._errors import InputError, enough
 from .._protocols import Demand, Matrix
+from .._text import size_text
 
-# Below this share of its preferred slice a pass slows more than another worker gains.
-_BRISK = 8
+# With a slice this many times shorter than it prefers, a pass slows more than another worker gains.
+_SHORTEST = 8
 _FEWEST_ROWS = 16
+_SLOW_DECODING = 1e-3  # seconds for a sample
 # So much of one reader's fixed buffers counts as the interpreter's, like the libraries themselves.
 LIBRARY_BUFFERS = 8 * 10**6
+
+# On a cluster:
+CARRIED = 2**26  # bytes that travel with one task: enough to hide what a task costs
+UNDER_WAY = 2  # such tasks for each thread, so that none waits for the driver
+_LEAST = 2**24  # bytes of data that are worth a task
+_STATES = 4  # a span's data is at least so many times the state that it adds to the merging
+_WAITING = 4  # states on a worker that wait to be merged
+_SLOWEST = 3  # a thread may be so many times slower than the others, and delay no pass
+_FINEST = 16  # the shortest span is so small a part of one thread's share
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,12 @@ class Schedule:
     memory: int
     """The peak in this process."""
 
+    shortest: int | None = None
+    """On a cluster with room for more spans than threads, the fewest rows that are worth one."""
+
+    carried: int | None = None
+    """On a cluster, the most rows of a span whose values or output travel with its task."""
+
 
 class OverBudget(InputError):
     def __init__(self, needed: int, allowed: int, message: str = "") -> None:
@@ -56,28 +73,43 @@ class OverBudget(InputError):
         )
 
 
+def in_one_block(matrix: Matrix, demand: Demand) -> Schedule | None:
+    """The whole matrix at once, if that takes too little memory to ask how much there is."""
+    length = max(matrix.shape[demand.axis], 1)
+    worker = matrix.footprint(demand.axis, length) + demand.state + length * demand.per_row
+    peak = max(demand.held + demand.constants + worker, demand.after)
+    fits = length <= demand.rows and peak <= LIBRARY_BUFFERS
+    return Schedule(demand.axis, length, length, 1, 1, peak) if fits else None
+
+
 def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
     """The fastest schedule that fits, and no larger than speed calls for."""
-    if capacity.slot is not None:
+    on_cluster = capacity.slot is not None
+    if on_cluster:
         demand = replace(demand, per_thread=None)  # a Dask task has one thread
     slot, buffers = capacity.slot or 0, min(matrix.footprint(demand.axis, 1), LIBRARY_BUFFERS)
+    lazy = on_cluster and not matrix.portable and matrix.lazy() is not None
 
-    def sizes(block: int, rows: int, workers: int, threads: int) -> tuple[int, int]:
+    def sizes(it: Schedule) -> tuple[int, int]:
         """The peak in this process, and on each worker of a cluster."""
-        worker = matrix.footprint(demand.axis, block) + demand.state + rows * demand.per_row
-        worker += (threads - 1) * (demand.per_thread or 0)
-        here, there = workers * worker - buffers, 0
-        if capacity.slot is not None:
-            driver, there = _on_cluster(matrix, demand, block, rows, worker - buffers)
-            here = driver + min(workers, capacity.nearby) * there
+        worker = matrix.footprint(demand.axis, it.block) + demand.state + it.rows * demand.per_row
+        worker += (it.threads - 1) * (demand.per_thread or 0)
+        here, there = it.workers * worker - buffers, 0
+        if on_cluster:
+            driver, there = _on_cluster(matrix, lazy, demand, it, worker - buffers)
+            here = driver + min(it.workers, capacity.nearby) * there
         return matrix.resident + max(demand.held + demand.constants + here, demand.after), there
 
-    options = list(_options(matrix, demand, capacity.workers))
-    for option in options:
-        here, there = sizes(*option)
-        if here <= capacity.memory and there <= slot:
-            return Schedule(demand.axis, *option, here)
-    here, there = sizes(*options[-1])
+    def fits(it: Schedule) -> bool:
+        here, there = sizes(it)
+        return here <= capacity.memory and there <= slot
+
+    for option in _options(matrix, demand, capacity.workers):
+        if fits(schedule := Schedule(demand.axis, *option, 0)):
+            if on_cluster:
+                schedule = next(filter(fits, _for_cluster(matrix, demand, schedule)))
+            return replace(schedule, memory=sizes(schedule)[0])
+    here, there = sizes(schedule)
     if there > slot:
         raise OverBudget(
             there,
@@ -89,28 +121,56 @@ def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
 
 
 def _on_cluster(
-    matrix: Matrix, demand: Demand, block: int, rows: int, worker: int
+    matrix: Matrix, lazy: bool, demand: Demand, schedule: Schedule, worker: int
 ) -> tuple[int, int]:
-    """The bytes that a pass takes on the driver and on each worker. What travels is held twice."""
-    sent = 0 if matrix.portable else matrix.footprint(demand.axis, block)
+    """The bytes that a pass takes on the driver and on each worker."""
+    axis, length = demand.axis, schedule.carried or _least_carried(matrix, schedule)
+    sent = 0 if matrix.portable else matrix.footprint(axis, length)
     if not matrix.portable and matrix.nonzeros is None:
-        sent = max(sent, Matrix.footprint(matrix, demand.axis, block))
-    returned = 0 if demand.state else rows * demand.per_row  # a pass without a state writes
+        sent = max(sent, Matrix.footprint(matrix, axis, length))
+    returned = 0 if demand.state else length * demand.per_row  # a pass without a state writes
     merging = 3 * demand.state  # both states, and their sum
-    there = max(worker + 2 * sent, merging) + 2 * demand.constants
-    driver = 2 * demand.state + demand.constants + 3 * sent + 2 * returned
+    there = max(worker + UNDER_WAY * (sent + returned), merging) + 2 * demand.constants
+    there += _WAITING * demand.state if schedule.shortest else 0
+    # What travels is held twice. The driver's own read counts, and so does what the scheduler
+    # keeps of the tasks under way, since that may run in the driver's process.
+    driver = 2 * (demand.state + returned) + demand.constants
+    driver += 0 if matrix.portable else demand.state  # the sum so far
+    driver += 0 if lazy else (2 + UNDER_WAY * schedule.workers) * sent
     return driver, there + matrix.resident * matrix.portable
+
+
+def _least_carried(matrix: Matrix, schedule: Schedule) -> int:
+    return schedule.rows if matrix.portable else schedule.block
+
+
+def _for_cluster(matrix: Matrix, demand: Demand, schedule: Schedule) -> Iterator[Schedule]:
+    """The schedule with each length of spans worth trying. The last takes no more memory."""
+    length, least = max(matrix.shape[demand.axis], 1), _least_carried(matrix, schedule)
+    output = 0 if demand.state else demand.per_row
+    row = max(matrix.shape[1 - demand.axis] * matrix.dtype.itemsize, output, 1)
+    if matrix.nonzeros is not None:
+        row = max(matrix.stored_size // length, output, 1)
+    shortest = max(max(_LEAST, _STATES * demand.state) // row, schedule.block)
+    most = min(max(CARRIED, _STATES * demand.state) // row, ceil(length / schedule.workers))
+    for times in _countdown(max(ceil(most / least), 1)):
+        if matrix.portable:
+            yield replace(schedule, shortest=shortest, carried=times * least)
+        yield replace(schedule, carried=times * least)
 
 
 def _options(matrix: Matrix, demand: Demand, cores: int) -> Iterator[tuple[int, int, int, int]]:
     """Each (block, rows, workers, threads) worth trying: the fastest first, the smallest last."""
     length = max(matrix.shape[demand.axis], 1)
     chunk = min(matrix.chunks[demand.axis], length)
-    best = min(demand.rows, length)
+    # Data of only a few slices is cut finer, down to half a slice, so that more cores have a part.
+    # If decoding is slow, as for photographs, each core has a part however short.
+    least = 1 if matrix.decoding > _SLOW_DECODING else ceil(demand.rows / 2)
+    best = min(demand.rows, length, max(ceil(length / cores), least))
     slices = [best]
     while slices[-1] > (_FEWEST_ROWS if best > _FEWEST_ROWS else 1):
         slices.append(ceil(slices[-1] / 2))
-    brisk = [rows for rows in slices if rows * _BRISK >= best]
+    fast = [rows for rows in slices if rows * _SHORTEST >= best]
 
     def teams(block: int) -> Iterator[tuple[int, int]]:
         for workers in _countdown(min(cores, ceil(length / block))):
@@ -122,10 +182,10 @@ def _options(matrix: Matrix, demand: Demand, cores: int) -> Iterator[tuple[int, 
     for parts in _doubling(chunk):
         grain = ceil(chunk / parts)
         for workers, threads in teams(max(best, grain)):
-            for rows in brisk:
+            for rows in fast:
                 block = max(rows // grain, 1) * grain
                 yield block, ceil(block / ceil(block / rows)), workers, threads
-        if grain <= brisk[-1]:
+        if grain <= fast[-1]:
             break
     for rows in slices:
         yield rows, rows, 1, 1
@@ -141,17 +201,55 @@ def _doubling(limit: int) -> Iterator[int]:
     return (2**power for power in range(limit.bit_length() + 1))
 
 
+def spans_of(matrix: Matrix, schedule: Schedule, whole: range, alignment: int = 1) -> list[range]:
+    """One for each worker or, where they can be more, long ones and then ever shorter ones.
+
+    Each is so small a part of what is left that a slow thread ends it before the others run out.
+    """
+    share = len(whole) / schedule.workers
+    if not schedule.shortest or share < 2 * schedule.shortest:
+        spans = split(matrix, schedule.axis, whole, schedule.workers, alignment)
+    else:
+        least, cuts, at = max(schedule.shortest, share / _FINEST), [], float(whole.start)
+        while (left := whole.stop - at) >= 1.5 * least:
+            at += (size := max(left / (_SLOWEST * schedule.workers), least))
+            cuts.append(_on_edge(matrix, schedule.axis, int(at), size, alignment))
+        spans = _cut(whole, cuts)
+    return [span for span in spans if span] or [whole]
+
+
 def split(matrix: Matrix, axis: int, whole: range, parts: int, alignment: int = 1) -> list[range]:
     """Cut a range into nearly equal spans, on chunk edges or at multiples of `alignment`."""
-    cuts, chunk = [whole.start], matrix.chunks[axis]
-    for part in range(1, parts):
-        ideal = whole.start + len(whole) * part // parts
-        if alignment > 1:
-            cut = round(ideal / alignment) * alignment
-        elif chunk <= 2 * len(whole) / parts and ideal:
-            before = max(ideal - chunk, 0)
-            cut = matrix.block_end(axis, before, max(ideal - before + chunk // 2, chunk))
-        else:  # there are too few chunks to go round
-            cut = ideal
-        cuts.append(min(max(cut, cuts[-1]), whole.stop))
-    return [range(start, stop) for start, stop in pairwise([*cuts, whole.stop])]
+    ideal = (whole.start + len(whole) * part // parts for part in range(1, parts))
+    return _cut(whole, [_on_edge(matrix, axis, at, len(whole) / parts, alignment) for at in ideal])
+
+
+def shortened(
+    matrix: Matrix, schedule: Schedule, spans: list[range], alignment: int
+) -> list[range]:
+    """The same rows in spans that can travel with their tasks, of whole blocks where they fit."""
+    assert schedule.carried
+    whole, cuts = range(spans[0].start, spans[-1].stop), []
+    start = stop = whole.start
+    while stop < whole.stop:
+        end = matrix.block_end(schedule.axis, stop, min(schedule.block, schedule.carried))
+        if end - start > schedule.carried and (edge := stop - stop % alignment) > start:
+            cuts.append(start := edge)
+        stop = end
+    return _cut(whole, cuts)
+
+
+def _on_edge(matrix: Matrix, axis: int, ideal: int, span: float, alignment: int) -> int:
+    """Where to end a span of about this length."""
+    chunk = matrix.chunks[axis]
+    if alignment > 1:
+        return round(ideal / alignment) * alignment
+    if chunk > 2 * span or not ideal:  # there are too few chunks to go round
+        return ideal
+    before = max(ideal - chunk, 0)
+    return matrix.block_end(axis, before, max(ideal - before + chunk // 2, chunk))
+
+
+def _cut(whole: range, cuts: list[int]) -> list[range]:
+    edges = accumulate([whole.start, *cuts, whole.stop], lambda a, b: min(max(a, b), whole.stop))
+    return [range(start, stop) for start, stop in pairwise(edges)]

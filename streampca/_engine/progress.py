@@ -4,10 +4,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from threading import Lock
 from time import monotonic
 
-from .._errors import size_text
+from .._text import size_text
 
 _LOG_EVERY = 60.0  # seconds
 
@@ -34,6 +35,12 @@ def show_progress(title: str, rows: int, row_bytes: float) -> Iterator[Callable[
     with rich.Progress(*columns, console=console, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=int(rows * row_bytes))
         yield lambda done: bar.advance(task, done * row_bytes)
+
+
+def say_resumed(folder: Path, number: int, title: str, done: int, rows: int) -> None:
+    """Whether or not progress is shown, since the result then rests on an earlier run."""
+    how_far = "finished" if done >= rows else f"{100 * done // rows}% done"
+    print(f"Resuming from {folder}: pass {number} ({title}) was {how_far}.", file=sys.stderr)
 
 
 class _Log:

@@ -2,14 +2,23 @@
 
 import os
 import re
+import resource
 from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
 
 from .._errors import InputError
+from .plan import Capacity
 
 _DEFAULT_SHARE = 0.5
+# Address space that is mapped and hardly used: by the libraries, and for each core by the stacks,
+# heaps and BLAS buffers of its threads.
+_MAPPED, _MAPPED_PER_CORE = 400 * 10**6, 200 * 10**6
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,8 @@ class Resources:
     client: Any = None
     checkpoint: str | os.PathLike[str] | None = None
     progress: bool = False
+    planned: Capacity | None = None
+    """For a preview, a cluster that has not started."""
 
     def __post_init__(self) -> None:
         if self.memory is not None:
@@ -35,7 +46,7 @@ class Resources:
     @property
     def budget(self) -> int:
         if self.memory is None:
-            return int(_DEFAULT_SHARE * usable_memory())
+            return int(_DEFAULT_SHARE * min([usable_memory(_slurm_tasks()), *_address_space()]))
         return parse_size(self.memory)
 
     @property
@@ -55,32 +66,35 @@ def parse_size(size: str | float) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def usable_memory() -> int:
+def usable_memory(tasks: int = 1) -> int:
     """The least of the machine's memory and the limits set by a container or by Slurm.
 
-    Free memory is not asked: it varies, and with it would vary the plan and the last bits.
+    `tasks` counts the processes that share it equally. Free memory is not asked: it varies, and
+    with it would vary the plan and the last bits.
     """
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for words in _cgroup_settings("memory.max") + _cgroup_settings("memory.limit_in_bytes"):
-        limits += [int(word) for word in words if word.isdigit()]
-    per_cpu = _slurm("SLURM_MEM_PER_CPU") * (_slurm("SLURM_CPUS_PER_TASK") or usable_cores())
-    limits += [size * 2**20 for size in (_slurm("SLURM_MEM_PER_NODE"), per_cpu) if size]
+    limits = [_system().memory // tasks]
+    if per_node := _slurm("SLURM_MEM_PER_NODE"):
+        limits.append(per_node * 2**20 // tasks)
+    if per_cpu := _slurm("SLURM_MEM_PER_CPU"):
+        limits.append(per_cpu * 2**20 * (_slurm("SLURM_CPUS_PER_TASK") or usable_cores()))
     return min(limits)
 
 
 def usable_cores() -> int:
     bound = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    limits = [len(bound) or os.cpu_count() or 1]
-    quotas = _cgroup_settings("cpu.max") + [
-        quota + period
-        for quota, period in zip(
-            _cgroup_settings("cpu.cfs_quota_us"),
-            _cgroup_settings("cpu.cfs_period_us"),
-            strict=False,
-        )
+    cores = min(len(bound) or _system().cores, _system().cores)
+    given = _slurm("SLURM_CPUS_PER_TASK") or ceil(_slurm("SLURM_CPUS_ON_NODE") / _slurm_tasks())
+    return min(cores, given or cores)
+
+
+def _address_space() -> list[int]:
+    """What `ulimit -v` and `ulimit -d` leave for arrays, where they are set."""
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return [
+        max(limit - _MAPPED - _MAPPED_PER_CORE * usable_cores(), limit // 4)
+        for limit in limits
+        if limit != resource.RLIM_INFINITY
     ]
-    limits += [-(-int(quota) // int(period)) for quota, period in quotas if quota.isdigit()]
-    return min(*limits, _slurm("SLURM_CPUS_PER_TASK") or _slurm("SLURM_CPUS_ON_NODE") or limits[0])
 
 
 def _slurm(variable: str) -> int:
@@ -88,17 +102,52 @@ def _slurm(variable: str) -> int:
     return int(value) if value.isdigit() else 0
 
 
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+def _slurm_tasks() -> int:
+    """The tasks that `srun` started on this node. "4(x2),3" is 4 on two nodes, and 3 on a third.
+
+    A batch script is one process, however many tasks its job may start.
+    """
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    nodes = 0
+    for tasks, repeats in runs:
+        nodes += int(repeats or 1)
+        if _slurm("SLURM_NODEID") < nodes:
+            return max(int(tasks), 1)
+    return 1
 
 
-def _cgroup_settings(name: str) -> list[list[str]]:
-    """A setting's words in this process's control group and each above it, in cgroup v1 or v2."""
-    found = []
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+class _System(NamedTuple):
+    """What the machine has, and this process's control groups allow."""
+
+    memory: int
+    cores: int
+
+
+def _system() -> _System:
+    """Finding it takes longer than a small job, so it is looked up only once a minute."""
+    return _read_system(_MEMBERSHIP, _CGROUPS, int(monotonic() // 60))
+
+
+@lru_cache(maxsize=1)
+def _read_system(membership: Path, root: Path, minute: int) -> _System:
+    folders = []  # of this process's groups and each above them, in cgroup v1 or v2
+    for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, group = line.split(":", 2)
         inside = Path(group.lstrip("/"))
-        for folder in (inside, *inside.parents):
-            setting = _CGROUPS / controllers / folder / name
-            if os.access(setting, os.R_OK):
-                found.append(setting.read_text().split())
-    return found
+        folders += [root / controllers / folder for folder in (inside, *inside.parents)]
+    memory, cores = (
+        [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")],
+        [os.cpu_count() or 1],
+    )
+    for folder in folders:
+        sizes = _words(folder, "memory.max", "memory.high", "memory.limit_in_bytes")
+        memory += [int(size) for size in sizes if size.isdigit()]
+        match _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period] if quota.isdigit():
+                cores.append(ceil(int(quota) / int(period)))
+    return _System(min(memory), min(cores))
+
+
+def _words(folder: Path, *names: str) -> list[str]:
+    files = [folder / name for name in names if os.access(folder / name, os.R_OK)]
+    return [word for file in files for word in file.read_text().split()]

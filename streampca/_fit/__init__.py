@@ -1,1 +1,17 @@
 """From data, a stream or moments to a model."""
+
+from .accumulate import Accumulation
+from .batches import Batches
+from .fit import moments_in, prepare
+from .from_data import Fitting
+from .from_moments import adds_up, moments_suffice
+
+__all__ = [
+    "Accumulation",
+    "Batches",
+    "Fitting",
+    "adds_up",
+    "moments_in",
+    "moments_suffice",
+    "prepare",
+]

@@ -3,30 +3,47 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from numbers import Integral
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._engine.checkpoint import digest
-from .._engine.engine import Engine
+from .._engine.engine import Engine, Preview
 from .._engine.plan import OverBudget, split
-from .._engine.preview import Preview
 from .._engine.resources import Resources
-from .._errors import InputError, size_text, warn
-from .._model.locating import locating
-from .._model.moments import Moments, Shard
-from .._model.schema import Schema
-from .._numerics import scatter
-from .._numerics.gaps import Gaps, Intake
-from .._numerics.problem import Options, Problem
+from .._errors import warn
+from .._model import Moments, Schema, Shard, Summary
+from .._model.shards import checked_shard
+from .._numerics import kernels
+from .._numerics.kernels.kernel import Kernel
+from .._numerics.missing import filled_warnings, locating
+from .._numerics.moments import Sums
+from .._numerics.problem import Problem
+from .._numerics.steps import chain, offset_of
+from .._numerics.weights import SampleWeights
+from .._options import Options
 from .._protocols import SAMPLES, Demand, Matrix
 from .._source import as_matrix
-from .._storage.reading import Columns, Reading, SampleAxes
-from .missing import census_demands, settled, with_gaps
-from .options import check_shape, checked
-from .stream import batches, is_stream, spooled
-from .weights import sample_weights_of
+from .._step import Step
+from .._storage import Columns, Reading, SampleAxes
+from .._stream import batches, is_stream, refuse_checkpoint, spooled
+from .._text import size_text
+from .checks import Sampler, find_dominant
+from .from_gaps import refuse_em
+from .from_moments import adds_up
+from .preprocess import (
+    as_if_filled,
+    check_shape,
+    missing_demands,
+    problem_of,
+    ready,
+    seeks_missing,
+    with_filled,
+)
+from .steps import Learning, described, with_steps
+
+_NO_EM = "`accumulate` keeps only their moments"
 
 
 def accumulate(
@@ -36,6 +53,10 @@ def accumulate(
     shard: tuple[int, int] | None = None,
     sample_axes: SampleAxes | None = None,
     columns: Columns | None = None,
+    rows: Columns | None = None,
+    image_size: tuple[int, int] | None = None,
+    gray: bool = False,
+    steps: Any = (),
     missing: str = "error",
     sample_weights: Any = None,
     memory: str | int | None = None,
@@ -50,23 +71,23 @@ def accumulate(
     ----------
     shard : (i, n), optional
         Read only part i, from 0, of n nearly equal parts.
-    data, dataset, sample_axes, columns, missing, sample_weights
+    steps
+        As for `fit`. Each shard learns from all the data, unless it is given another's moments.
+    data, dataset, sample_axes, columns, rows, image_size, gray, missing, sample_weights
         As for `fit`.
     memory, workers, client, checkpoint, progress
         As for `fit`.
     """
-    options, reading = checked(Options(missing=missing)), Reading(dataset, sample_axes, columns)
+    options = with_steps(Options(missing=missing, steps=steps))
+    refuse_em(options, _NO_EM)
+    reading = Reading.of(locals())
     resources = Resources(memory, workers, client, checkpoint, progress)
     if is_stream(data):
-        if shard is None and missing == "error" and sample_weights is None:
-            return accumulate_stream(batches(data, reading, resources), options, resources)
-        data, reading = spooled(batches(data, reading, resources)), Reading()
+        if shard is None and sample_weights is None and rows is None and adds_up(options):
+            matrices = batches(data, reading, resources)
+            return _with_warnings(accumulate_stream(matrices, options, resources))
+        data, reading = spooled(batches(data, reading, resources)), Reading(rows=rows)
     return Accumulation.of(as_matrix(data, reading), options, sample_weights, shard).run(resources)
-
-
-def problem_of(matrix: Matrix, options: Options, sample_weights: Any) -> Problem:
-    intake = Intake(weights=sample_weights_of(matrix, sample_weights))
-    return Problem(*matrix.shape, matrix.dtype, options, matrix.nonzeros, intake)
 
 
 @dataclass(frozen=True)
@@ -74,97 +95,137 @@ class Accumulation:
     """One shard of one matrix, ready to preview or to read."""
 
     matrix: Matrix
-    problem: Problem
+    options: Options
+    sample_weights: Matrix | None = None
     index: int = 0
     count: int = 1
+    absent: np.ndarray | None = None
+    """The features that earlier batches of a stream lacked."""
 
     @staticmethod
     def of(
         matrix: Matrix, options: Options, sample_weights: Any = None, shard: Any = None
     ) -> "Accumulation":
-        shard = (0, 1) if shard is None else shard
-        whole = isinstance(shard, tuple | list) and all(isinstance(n, Integral) for n in shard)
-        if not (whole and len(shard) == 2 and 0 <= shard[0] < shard[1]):
-            raise InputError(f"`shard=` must be part i of n, with 0 ≤ i < n, not {shard!r}.")
+        refuse_em(options, _NO_EM)
+        shard = checked_shard(shard)
         check_shape(matrix.name, 2, matrix.shape[1], None)
-        problem = problem_of(matrix, replace(options, n_components=None), sample_weights)
-        return Accumulation(matrix, problem, int(shard[0]), int(shard[1]))
+        parts = ready(matrix, replace(options, n_components=None), sample_weights)
+        return Accumulation(*parts, *shard)
 
     def preview(self, resources: Resources) -> Preview:
-        engine, size = self._engine(resources), size_text(8 * self.problem.d**2)
-        with engine.confined(self._samples()):
-            return Preview.of(engine, self._demands(), f"moments, {size}", kernel=self._kernel)
+        plan = Learning(self._engine(resources), dry=True)
+        problem = self._problem(steps := plan.of(self.options.steps))
+        demands, size = _demands(problem), 8 * problem.d**2
+        own = "finding missing values; " * seeks_missing(problem) + "accumulating"
+        return Preview.of(
+            self._planned(problem, plan.engine),
+            demands,
+            f"moments, {size_text(size)}",
+            (size, ".h5"),
+            [read.engine.price(read.demand) for read in plan.reads],
+            kernel=_kernel(problem).name(),
+            passes=str(len(plan.reads) + len(demands)),
+            **described(steps, plan.reads, own),
+        )
 
-    def run(self, resources: Resources, offset: int = 0) -> Moments:
+    def run(self, resources: Resources) -> Moments:
+        return _with_warnings(self.summarize(resources))
+
+    def summarize(self, resources: Resources, offset: int = 0) -> Summary:
         """`offset` counts the samples of a stream that came before this matrix."""
-        engine = self._engine(resources)
-        for demand in self._demands():
-            engine.plan(demand)  # refuses what cannot fit, before any pass
-        for doubt in self.matrix.doubts if not offset else ():
-            warn(doubt)
-
-        def work(problem: Problem) -> Moments:
-            # Gaps are settled over all the data, so that every shard treats them alike.
-            with engine.confined(self._samples()):
-                spread = scatter.accumulate(problem, engine, self._kernel)
-            absent = problem.intake.gaps.absent
-            absent = np.zeros(problem.d, bool) if absent is None else absent
-            shard = Shard(self._source(), self.index, self.count, self.matrix.name)
-            schema = Schema.of(self.matrix)
-            return Moments(spread, absent, schema, (shard,), problem.options.missing, self._kernel)
-
+        engine, steps = self._engine(resources), self.options.steps
+        planned = self._problem(Learning(engine, dry=True).of(steps))
+        for demand in _demands(planned):
+            self._planned(planned, engine).plan(demand)  # refuses what cannot fit, before any pass
+        for warning in self.matrix.warnings if not offset else ():
+            warn(warning)
+        # Steps and means are found over all the data, so that every shard is treated alike.
         with engine.running(), locating(self.matrix, offset=offset):
-            return settled(self.problem, engine, work)
+            steps = Learning(engine, SampleWeights(self.sample_weights)).of(steps)
+            problem = self._problem(steps)
+            read = partial(self._read, replace(Schema.of(self.matrix), steps=steps), offset)
+            return with_filled(problem, engine.through(*problem.options.steps), read)
 
-    @property
-    def _kernel(self) -> str:
-        return scatter.kernel_for(self.problem)
+    def summary(
+        self, problem: Problem, sums: Sums, absent: np.ndarray | None, schema: Schema, kernel: str
+    ) -> Summary:
+        absent = np.zeros(problem.d, bool) if absent is None else absent
+        shard = Shard(self._source(), self.index, self.count, self.matrix.name)
+        sums = replace(sums, origin=sums.origin + offset_of(problem.options.steps))
+        return Summary(
+            sums, absent, schema.without_samples(), (shard,), self.options.missing, kernel
+        )
 
-    def _demands(self) -> tuple[Demand, ...]:
-        return census_demands(self.problem) + scatter.demands(self.problem, self._kernel)
+    def _read(self, schema: Schema, offset: int, problem: Problem, engine: Engine) -> Summary:
+        for warning in filled_warnings(self.options.missing, problem.filled):
+            warn(warning)
+        kernel, engine = _kernel(problem), engine.over(self._samples())
+        sums, _ = kernels.accumulate(kernel, engine)
+        summary = self.summary(problem, sums, problem.absent, schema, kernel.name())
+        sampler = Sampler(engine, problem, sums.mean, sums.scatter.nbytes)
+        found = find_dominant(sampler, sums.squares, sums.weight, True) if sampler.is_cheap else ()
+        return replace(summary, dominant=tuple(each.after(offset) for each in found))
+
+    def _problem(self, steps: tuple[Step, ...]) -> Problem:
+        options = replace(self.options, steps=chain(steps, self.matrix, centred=True))
+        return replace(problem_of(self.matrix, options, self.sample_weights), absent=self.absent)
+
+    def _planned(self, problem: Problem, engine: Engine) -> Engine:
+        return as_if_filled(problem, engine.through(*problem.options.steps).over(self._samples()))
 
     def _engine(self, resources: Resources) -> Engine:
-        job = f"accumulate {self.index}/{self.count}", self.problem
+        verb, columns = f"accumulate {self.index}/{self.count}", Schema.of(self.matrix).columns
+        job = verb, self.options, self.sample_weights, columns
         return Engine(self.matrix, resources, job)
 
     def _samples(self) -> range:
-        whole = range(self.problem.n)
+        whole = range(self.matrix.shape[SAMPLES])
         return split(self.matrix, SAMPLES, whole, self.count)[self.index]
 
     def _source(self) -> str:
         """Tells this data from other data, for finding repeated and mismatched shards."""
         matrix = self.matrix
-        if not matrix.places and self.count == 1:
+        if (matrix.guessed or not matrix.places) and self.count == 1:
             return os.urandom(8).hex()  # two batches in memory may well be equal
-        weights = self.problem.intake.weights
+        weights = self.sample_weights
         return digest(
             matrix.places, matrix.shape, matrix.stamp(), weights and weights.stamp()
         ).hex()[:16]
 
 
+def _with_warnings(summary: Summary) -> Moments:
+    for warning in summary.warnings:
+        warn(warning)
+    return Moments(summary)
+
+
+def _demands(problem: Problem) -> tuple[Demand, ...]:
+    return missing_demands(problem) + kernels.demands(_kernel(problem))
+
+
+def _kernel(problem: Problem) -> Kernel:
+    """The most accurate, since there are no components yet on which to audit another."""
+    return kernels.kernels_for(problem)[-1]
+
+
 def accumulate_stream(
     matrices: Iterable[Matrix], options: Options, resources: Resources
-) -> Moments:
+) -> Summary:
     """Each batch is accumulated as it comes, and let go."""
-    if resources.checkpoint is not None:
-        raise InputError(
-            "An iterable cannot be read again, so it cannot resume. Leave out `checkpoint=`."
-        )
+    refuse_checkpoint(resources)
     total, seen = None, 0
     for matrix in matrices:
         job = Accumulation.of(matrix, options)
-        if total is not None and total._absent.any():
-            gaps = Gaps(absent=total._absent, presumed=True)
-            job = replace(job, problem=with_gaps(job.problem, gaps))
+        if total is not None and total.absent.any():
+            job = replace(job, absent=total.absent)
         # A quarter of the budget is the batch's, and the sum so far is held meanwhile.
         held = 8 * matrix.shape[1] ** 2
         try:
-            part = job.run(
-                replace(resources, memory=max(resources.budget * 3 // 4 - held, 1)), seen
-            )
+            left = replace(resources, memory=max(resources.budget * 3 // 4 - held, 1))
+            part = job.summarize(left, seen)
         except OverBudget as refusal:
             raise OverBudget((refusal.needed + held) * 4 // 3, resources.budget) from None
-        total = part if total is None else replace(total._absorb(part), _shards=total._shards)
+        total = part if total is None else replace(total.absorb(part), shards=total.shards)
         seen += matrix.shape[0]
         del part
     assert total is not None

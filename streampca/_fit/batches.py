@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._model.model import Model
-from .._model.moments import Moments
+from .._model import Model, Moments
 from .accumulate import accumulate
 from .fit import fit
 
@@ -23,15 +22,19 @@ class Batches:
     summed: Moments | None = None
     waiting: tuple[np.ndarray, ...] = ()
     rows: int = 0  # that are waiting
+    fitted: Model | None = None  # of exactly these samples, if it is known already
 
     def with_batch(self, data: Any, **options: Any) -> "Batches":
         """`options` are those of `accumulate`. Bad data is refused now, and changes nothing."""
-        if self._can_wait(data) and options.get("sample_weights") is None:
-            more = replace(self, waiting=(*self.waiting, data.copy()), rows=self.rows + len(data))
-            return more if more.rows < _WORTH_A_PASS else more._with_sum(more.moments)
-        added = accumulate(data, **options)
+        plain = options.get("sample_weights") is None and options.get("rows") is None
+        if plain and not options.get("steps") and self._can_wait(data):
+            more = replace(
+                self, waiting=(*self.waiting, data.copy()), rows=self.rows + len(data), fitted=None
+            )
+            return more if more.rows < _WORTH_A_PASS else more.with_sum(more.moments)
+        added = data if isinstance(data, Moments) else accumulate(data, **options)
         started = self.summed is not None or self.waiting
-        return self._with_sum(self.moments + added if started else added)
+        return self.with_sum(self.moments + added if started else added)
 
     @property
     def n_samples(self) -> int | float:
@@ -47,7 +50,7 @@ class Batches:
 
     @cached_property
     def model(self) -> Model:
-        return fit(self.moments, **self.options, **self.resources)
+        return self.fitted or fit(self.moments, **self.options, **self.resources)
 
     def _can_wait(self, data: Any) -> bool:
         """Only what `accumulate` and `+` are sure to take."""
@@ -58,5 +61,5 @@ class Batches:
             return False
         return bool(np.isfinite(data).all())
 
-    def _with_sum(self, moments: Moments) -> "Batches":
+    def with_sum(self, moments: Moments) -> "Batches":
         return Batches(self.options, self.resources, moments)

@@ -4,27 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._errors import size_text, warn
-from .._model.model import Info, Model
-from .._model.moments import whole_if_possible
-from .._model.schema import Schema
-from .._numerics import basis
-from .._numerics.problem import Options, Problem, Solution
+from .._errors import warn
+from .._model import Info, Model, Schema, whole_if_possible
+from .._numerics.problem import Problem, Solution
 from .._numerics.rank import count_components
+from .._numerics.solvers import basis
+from .._options import Options, stored_options
+from .._text import size_text
 
 
 def finish(
-    solution: Solution, options: Options, weights: np.ndarray | None, schema: Schema, info: Info
+    solution: Solution, options: Options, schema: Schema, info: Info, warnings: tuple[str, ...]
 ) -> Model:
-    """Apply the conventions that hold for every solver, and warn of what may be off."""
+    """Apply the conventions that hold for every solver, and warn of what may be off.
+
+    `warnings` are those that checks of the solution have found.
+    """
     features, pairs, most = solution.features, solution.pairs, solution.features.most_components()
     present = ~features.absent
     spectrum = None if pairs.spectrum is None else pairs.spectrum[:most].copy()
     k = len(pairs.values)
-    if k > most:
-        k = count_components(
-            options.n_components, pairs.values[:most], features.weight, present.sum()
-        )
+    if k > most or isinstance(options.n_components, str):  # the Gram solver may have kept too many
+        known, d = pairs.values[:most] if spectrum is None else spectrum, features.count_varying()
+        k = min(k, count_components(options.n_components, known, features.weight, d))
     values, components, errors = pairs.values[:k].copy(), pairs.vectors[:k], pairs.errors[:k].copy()
     rank = features.greatest_rank(options.center)
     values[rank:] = errors[rank:] = 0
@@ -37,39 +39,47 @@ def finish(
     limit = error_limit(info.solver, options)
     if (off := errors > limit).any():
         first = int(off.argmax())
-        doubt = (
+        warnings += (
             f"The variance of component {first + 1} of {k} may be off by {errors[first]:.1e} of "
-            f"itself, more than {limit:g}; the worst by {errors.max():.1e}. {solution.remedy}"
+            f"itself, more than {limit:g}; the worst by {errors.max():.1e}. {solution.remedy}",
         )
-        warn(doubt)
-        info = replace(info, warnings=(*info.warnings, doubt))
+    for warning in warnings:
+        warn(warning)
     return Model(
         components=components,
         explained_variance=values,
         total_variance=float(features.variances(options.center).sum()),
         mean=np.where(present, features.mean, np.nan),
         std=np.where(present, features.std, np.nan),
-        scale=features.scale,
-        feature_weights=weights,
+        scale=features.scale.scale,
+        feature_weights=features.scale.weights,
         n_samples=whole_if_possible(features.weight),
-        center=options.center,
-        standardize=options.standardize,
-        whiten=options.whiten,
-        missing=options.missing,
-        info=replace(info, error_estimate=float(errors.max())),
-        _schema=schema,
+        **stored_options(options),
+        info=replace(info, error_estimate=float(errors.max()), warnings=info.warnings + warnings),
+        _schema=schema.without_samples(),
         _errors=errors,
         _spectrum=spectrum,
     )
 
 
 def error_limit(solver: str, options: Options) -> float:
-    """The relative error beyond which a fit warns."""
-    return options.tol if solver == "krylov" else 1e-6
+    """The relative error beyond which a fit warns. That which gaps leave is no fault of a fit."""
+    if solver == "em":
+        return np.inf
+    return options.tol if solver == "krylov" else max(options.tol, 1e-6)
+
+
+def model_bytes(problem: Problem) -> int:
+    """At most."""
+    return 8 * (_most_kept(problem) + 3) * problem.d
+
+
+def _most_kept(problem: Problem) -> int:
+    wanted = problem.options.n_components
+    return wanted if isinstance(wanted, int) else min(problem.n, problem.d)
 
 
 def model_size(problem: Problem) -> str:
-    wanted = problem.options.n_components
-    k = wanted if isinstance(wanted, int) else min(problem.n, problem.d)
-    size, bound = size_text(8 * (k + 3) * problem.d), "up to " * isinstance(wanted, float | str)
+    k, size = _most_kept(problem), size_text(model_bytes(problem))
+    bound = "up to " * isinstance(problem.options.n_components, float | str)
     return f"a model of {bound}{k:,} component{'s' * (k > 1)}, {bound}{size}"

@@ -4,21 +4,21 @@ import os
 from itertools import chain
 from typing import Any
 
+from .._engine.loop import copy_samples
 from .._engine.resources import Resources
 from .._errors import InputError
-from .._model.model import Model
-from .._model.moments import Moments
-from .._numerics.problem import Options
-from .._protocols import Matrix
+from .._model import Model, Moments
+from .._options import Options
 from .._source import as_matrix
-from .._storage.files import File, find
+from .._storage import Columns, File, Reading, SampleAxes, find
 from .._storage.output import record_kind
-from .._storage.reading import Columns, Reading, SampleAxes
+from .._stream import batches, is_stream, spooled
 from .accumulate import accumulate_stream
+from .checks import rows_to_peek
 from .from_data import Fitting
-from .from_moments import MomentsFitting
-from .options import checked
-from .stream import batches, is_stream, spooled
+from .from_gaps import check_em, refuse_em
+from .from_moments import MomentsFitting, moments_suffice
+from .steps import with_steps
 
 
 def fit(
@@ -28,6 +28,10 @@ def fit(
     dataset: str | None = None,
     sample_axes: SampleAxes | None = None,
     columns: Columns | None = None,
+    rows: Columns | None = None,
+    image_size: tuple[int, int] | None = None,
+    gray: bool = False,
+    steps: Any = (),
     center: bool = True,
     standardize: bool = False,
     whiten: bool = False,
@@ -53,14 +57,19 @@ def fit(
         Anything that `open` takes; an iterable of row blocks; or `Moments`, or their files.
     n_components : int, float or str, optional
         A count, a fraction of the variance, "mle" or "gavish-donoho". By default all.
-    dataset, sample_axes, columns
+    dataset, sample_axes, columns, rows, image_size, gray
         As for `open`.
+    steps : list of str or functions, or a model
+        What raw values go through first, as in `["total=1e4", "log1p"]`. The model remembers
+        them. A model, moments or their file lends its own steps, with what those have learnt.
     center, standardize : bool
         Whether to subtract each feature's mean, and to divide by its standard deviation.
     whiten : bool
         Whether scores are scaled to unit variance.
-    missing : "error", "mean" or "drop"
-        What to do about NaN. A feature that is missing in every sample is always left out.
+    missing : "error", "mean", "drop" or "em"
+        What to do about NaN. "em" fills it from the components, again and again until these
+        settle, and needs a count of them. A feature that is missing in every sample is always
+        left out.
     sample_weights : (n,) array or a dataset's name, optional
         Frequencies: a weight of 2 equals a repeated sample.
     feature_weights : array, a dataset's name or "coslat", optional
@@ -84,10 +93,7 @@ def fit(
     progress : bool
         Whether to show progress on stderr.
     """
-    options = Options(
-        n_components, center, standardize, whiten, missing, solver, passes, precision, tol, seed
-    )
-    reading = Reading(dataset, sample_axes, columns)
+    options, reading = Options.of(locals()), Reading.of(locals())
     resources = Resources(memory, workers, client, checkpoint, progress)
     return prepare(data, reading, options, sample_weights, feature_weights, resources).run()
 
@@ -101,33 +107,30 @@ def prepare(
     resources: Resources,
 ) -> Fitting | MomentsFitting:
     """A fit that can be previewed or run. Only a stream is read here."""
-    options = checked(options)
-    if parts := _moments_in(data):
+    options = with_steps(options)
+    check_em(options)
+    if parts := moments_in(data):
+        refuse_em(options, "moments do not hold them")
         MomentsFitting.refuse_unusable(reading, options, sample_weights)
         return MomentsFitting(parts, options, feature_weights, resources)
     if is_stream(data):
+        refuse_em(options, "an iterable gives them once")
         matrices = batches(data, reading, resources)
         first = next(matrices)
         matrices = chain([first], matrices)
-        if sample_weights is None and _one_read_serves(first, options, resources):
-            moments = accumulate_stream(matrices, options, resources)
-            return MomentsFitting([moments], options, feature_weights, resources, passes=1)
-        data, reading = spooled(matrices), Reading()
+        n, d = first.shape
+        whole = sample_weights is None and reading.rows is None
+        if whole and moments_suffice(options, d, resources.budget, n):
+            peeked = (
+                None if options.steps else copy_samples(first, slice(0, min(n, rows_to_peek(d))))
+            )
+            moments = Moments(accumulate_stream(matrices, options, resources))
+            return MomentsFitting([moments], options, feature_weights, resources, 1, peeked)
+        data, reading = spooled(matrices), Reading(rows=reading.rows)
     return Fitting.of(as_matrix(data, reading), options, sample_weights, feature_weights, resources)
 
 
-def _one_read_serves(first: Matrix, options: Options, resources: Resources) -> bool:
-    if options.missing != "error" or options.passes == 2 or options.precision == "float32":
-        return False
-    n, d = first.shape
-    # A stream that is wide, or ends while it is still short, may suit another solver better.
-    roomy = d <= max(2 * n, 512) and 48 * d**2 <= resources.budget
-    return options.solver == "covariance" or (
-        options.solver == "auto" and (roomy or options.passes == 1)
-    )
-
-
-def _moments_in(data: Any) -> list[Moments | File]:
+def moments_in(data: Any) -> list[Moments | File]:
     """The moments, or their files, that `data` gives; none if it is data."""
     items = list(data) if isinstance(data, list | tuple) else [data]
     if not items or not isinstance(items[0], Moments | str | os.PathLike):

@@ -1,29 +1,47 @@
 """A fit to data: choose a solver that fits the budget, and run it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from .._engine.engine import Engine
+import numpy as np
+
+from .._engine.engine import Engine, Preview
 from .._engine.plan import OverBudget
-from .._engine.preview import Preview
 from .._engine.resources import Resources
 from .._errors import InputError, warn
-from .._model.locating import locating
-from .._model.model import Info, Model
-from .._model.schema import Schema
-from .._numerics import covariance
-from .._numerics.choose import SOLVERS, Choice, allowed, choose
-from .._numerics.gaps import Gaps
-from .._numerics.problem import Options, Problem, Solution
+from .._model import Info, Model, Moments, Schema
+from .._numerics.blocks import dense
+from .._numerics.kernels import error_of
+from .._numerics.missing import filled_warnings, locating
+from .._numerics.problem import Problem, Solution
 from .._numerics.rank import check_minka
-from .._protocols import SAMPLES, Matrix
-from .accumulate import problem_of
-from .finish import error_limit, finish, model_size
-from .missing import census_demands, check_some_present, needs_census, settled, with_gaps
-from .options import check_shape
-from .weights import feature_weights_of
+from .._numerics.solvers import covariance, em
+from .._numerics.solvers.auto import SOLVERS, Choice, allowed, choose
+from .._numerics.steps import can_be_narrow, chain, offset_of
+from .._numerics.steps.fill import Presence
+from .._numerics.weights import SampleWeights
+from .._options import Options
+from .._protocols import SAMPLES, Demand, Matrix
+from . import checks
+from .accumulate import Accumulation
+from .checks import Sampler
+from .finish import error_limit, finish, model_bytes, model_size
+from .from_gaps import counted, em_demands, for_start
+from .preprocess import (
+    as_if_filled,
+    check_shape,
+    check_some_present,
+    missing_demands,
+    problem_of,
+    ready,
+    seeks_missing,
+    with_filled,
+)
+from .steps import Learning, Read, described, too_narrow
+from .weights import check_absent, feature_weights_of
 
-_QUICK = 10.0  # core-seconds that are worth spending to mend a doubtful result
+_QUICK = 10.0  # core-seconds that are worth spending to replace an uncertain result
 
 
 @dataclass(frozen=True)
@@ -31,9 +49,15 @@ class Fitting:
     """A fit to data, planned and not yet begun."""
 
     engine: Engine
-    problem: Problem
+    options: Options
+    sample_weights: Matrix | None
+    feature_weights: Any
     schema: Schema
-    choice: Choice
+    """Its steps are stand-ins until they have learnt."""
+    reads: tuple[Read, ...] = ()
+    """Those from which they will."""
+    narrow: bool = False
+    """Whether the steps work in float32."""
 
     @staticmethod
     def of(
@@ -43,69 +67,153 @@ class Fitting:
         feature_weights: Any,
         resources: Resources,
     ) -> "Fitting":
-        check_shape(matrix.name, *matrix.shape, options.n_components)
+        check_shape(matrix.name, *matrix.shape, None if options.steps else options.n_components)
+        matrix, options, weights = ready(matrix, options, sample_weights)
         schema = Schema.of(matrix)
-        problem = replace(
-            problem_of(matrix, options, sample_weights),
-            feature_weights=feature_weights_of(schema, matrix, feature_weights),
+        engine = Engine(matrix, resources, ("fit", options, weights, schema.columns))
+        plan = Learning(engine, dry=True)
+        if options.steps:
+            schema = replace(schema, steps=plan.of(options.steps))
+        free = options.precision != "float64" and options.passes == "auto"
+        narrow = free and can_be_narrow(schema.steps, matrix)
+        job = Fitting(engine, options, weights, feature_weights, schema, tuple(plan.reads), narrow)
+        job.check()
+        return job
+
+    @cached_property
+    def given_weights(self) -> np.ndarray | None:
+        """Of the features: NaN where the problem has 0, for a feature that must be absent."""
+        return feature_weights_of(self.schema, self.engine.matrix, self.feature_weights)
+
+    @cached_property
+    def problem(self) -> Problem:
+        matrix, options, weights = self.engine.matrix, self.options, self.given_weights
+        if steps := chain(self.schema.steps, matrix, narrow=self.narrow, centred=options.center):
+            options = replace(options, steps=steps)
+        if options.missing == "em":  # it starts from that fit
+            options = replace(options, missing="mean")
+        problem = problem_of(matrix, options, self.sample_weights)
+        return (
+            problem if weights is None else replace(problem, feature_weights=np.nan_to_num(weights))
         )
-        if options.n_components == "mle" and sample_weights is None and matrix.dtype.kind != "f":
-            check_minka(*matrix.shape)  # else the counts are known only once the data is read
-        if needs_census(problem) and options.passes == 1:
-            raise InputError(
-                f'`missing="{options.missing}"` takes a read of its own, so it cannot keep to '
-                "`passes=1`. Change either."
-            )
-        engine = Engine(matrix, resources, ("fit", problem))
-        return Fitting(engine, problem, schema, _choice(problem, engine))
+
+    @cached_property
+    def choice(self) -> Choice:
+        return _choice(self.problem, self.engine, self.em_demands)
+
+    @cached_property
+    def em_demands(self) -> tuple[Demand, ...]:
+        """Empty unless there may be gaps to fill from the components."""
+        iterates = self.options.missing == "em" and seeks_missing(self.problem)
+        return em_demands(self.problem) if iterates else ()
 
     def preview(self) -> Preview:
         problem, choice = self.problem, self.choice
-        demands = choice.strategy.demands
-        if choice.solver != "gram":
-            demands = census_demands(problem) + demands
-        passes = (
-            f"about {len(demands)}, until it converges"
-            if choice.solver == "krylov"
-            else len(demands)
+        demands, plan = (
+            choice.strategy.demands,
+            Learning(self.engine, dry=True, reads=[*self.reads]),
         )
+        own = f"{len(demands)} for the {choice.solver} solver"
+        _through_steps(problem, plan, choice.solver)
+        solver = f"{choice.solver} ({choice.reason})"
+        end = "converges" if choice.solver == "krylov" else None
+        if later := self.em_demands:
+            demands, own = demands + later, f"{own}; about {len(later)} to fill gaps"
+            solver, end = f"em, started by {solver}", "settles"
+        if seeks_missing(problem) and (later or not _fills(problem, choice.solver)):
+            demands, own = missing_demands(problem) + demands, f"finding missing values; {own}"
+        count = len(plan.reads) + len(demands)
         return Preview.of(
-            self.engine,
+            _planned(problem, self.engine, choice.solver),
             demands,
             model_size(problem),
-            solver=f"{choice.solver} ({choice.reason})",
+            (model_bytes(problem), ".h5"),
+            [read.engine.price(read.demand) for read in plan.reads],
+            solver=solver,
             kernel=choice.strategy.kernel,
-            passes=str(passes),
+            passes=f"about {count}, until it {end}" if end else str(count),
+            **described(self.schema.steps, plan.reads, own),
         )
 
     def run(self) -> Model:
-        engine, choice = self.engine, self.choice
-        for doubt in engine.matrix.doubts:
-            warn(doubt)
-        with engine.running(), locating(engine.matrix):
-            solution = self._solve(choice)
-            if better := self._second_choice(solution):
-                del solution
-                choice, solution = better, self._solve(better)
-            info = Info(
-                choice.solver,
-                choice.reason,
-                solution.kernel,
-                engine.passes,
-                0.0,
-                engine.matrix.doubts,
-            )
-            return finish(
-                solution, self.problem.options, self.problem.feature_weights, self.schema, info
-            )
+        return self.run_with_moments()[0]
 
-    def _solve(self, choice: Choice) -> Solution:
-        engine = self.engine
-        if choice.solver != "gram":
-            return settled(self.problem, engine, lambda problem: choice.solve(problem, engine))
-        solution = choice.solve(self.problem, engine)  # its blocks show their own gaps
-        check_some_present(engine.matrix.name, solution.features.absent)
-        return solution
+    def run_with_moments(self, keep: bool = False) -> tuple[Model, Moments | None]:
+        """With `keep`, also the moments that the model came from, if its solver had them."""
+        job, matrix = self, self.engine.matrix
+        for warning in matrix.warnings:
+            warn(warning)
+        with self.engine.running(), locating(matrix):
+            if self.reads:
+                steps = Learning(self.engine, SampleWeights(self.sample_weights)).of(
+                    self.options.steps
+                )
+                job = replace(self, schema=replace(self.schema, steps=steps))
+                job.check()
+            return job.solved(keep)
+
+    def check(self) -> None:
+        """Refuses, before any read, what cannot be done."""
+        options, problem, matrix = self.options, self.problem, self.engine.matrix
+        if options.steps:
+            check_shape(
+                f"{matrix.name}, after its steps,", problem.n, problem.d, options.n_components
+            )
+        if options.n_components == "mle" and not self.sample_weights and matrix.dtype.kind != "f":
+            check_minka(
+                problem.n, problem.d
+            )  # else the counts are known only once the data is read
+        if options.passes == 1 and (self.reads or seeks_missing(problem)):
+            cause = self.reads[0].title if self.reads else f'`missing="{options.missing}"`'
+            raise InputError(
+                f"{cause} takes a read of its own, so it cannot keep to `passes=1`. Change either."
+            )
+        assert self.choice
+
+    def solved(self, keep: bool) -> tuple[Model, Moments | None]:
+        """Once the steps have learnt."""
+        problem = replace(self.problem, keeps_sums=keep)
+        matrix, choice = self.engine.matrix, self.choice
+        engine = _through_steps(problem, Learning(self.engine), choice.solver)
+        has_nan = self.given_weights is not None and np.isnan(self.given_weights).any()
+        if has_nan and problem.weights.given is None:  # most mistakes show in the first sample
+            check_absent(self.given_weights, np.isnan(dense(engine.peek(0, 1)))[0])
+        presence = counted(problem, engine) if self.em_demands else None
+        if gaps := presence if presence and presence.share else None:
+            problem, presence = for_start(problem, gaps)
+        solution = _solve(problem, engine, choice, presence)
+        if self.narrow and too_narrow(solution):
+            del solution
+            return replace(self, narrow=False).solved(keep)
+        check_absent(self.given_weights, solution.features.absent)
+        if not gaps and (better := self._second_choice(solution)):
+            del solution
+            choice, solution = better, _solve(problem, engine, better, presence)
+        lost = _underflows(solution, problem, engine, choice)
+        narrow = lost and error_of(solution.kernel)
+        if narrow and (wider := _in_float64(problem, self.engine, choice.solver)):
+            del solution
+            solution = _solve(wider, engine, choice, presence)
+            lost = _underflows(solution, wider, engine, choice)
+        found = checks.dominance_warnings(Sampler.of(engine, problem, solution), solution)
+        found += (checks.underflow_warning(solution.kernel),) if lost else ()
+        found += filled_warnings(self.options.missing, solution.filled)
+        if gaps:
+            problem = replace(self.problem, absent=gaps.absent)
+            start = em.Estimate.from_filled(problem, solution, gaps)
+            del solution
+            solution, unsettled = em.solve(problem, engine, start, gaps.share)
+            choice = replace(choice, solver="em", reason=f"started by the {choice.solver} solver")
+            found += unsettled
+        kernel, features, sums = solution.kernel, solution.features, solution.sums
+        info = Info(choice.solver, choice.reason, kernel, engine.passes, 0.0, matrix.warnings)
+        features = replace(features, mean=features.mean + offset_of(problem.options.steps))
+        model = finish(replace(solution, features=features), self.options, self.schema, info, found)
+        if sums is None:
+            return model, None
+        job = Accumulation(matrix, self.options, self.sample_weights)
+        summary = job.summary(problem, sums, features.absent, self.schema, kernel)
+        return model, Moments(replace(summary, error=model.info.error_estimate))
 
     def _second_choice(self, solution: Solution) -> Choice | None:
         """The covariance solver, which alone copes with features of very different scales."""
@@ -119,26 +227,74 @@ class Fitting:
             return None
         if solution.pairs.errors.max() <= limit or options.precision == "float32":
             return None
-        strategy = covariance.strategy(self.problem, self.engine.memory)
+        engine = _planned(self.problem, self.engine, "covariance")
+        strategy = covariance.strategy(self.problem, engine.memory)
         affordable = strategy.seconds <= _QUICK + 2 * self.choice.strategy.seconds
-        if not affordable or not all(map(self.engine.fits, strategy.demands)):
+        if not affordable or not all(map(engine.fits, strategy.demands)):
             return None
         return Choice(
             "covariance", strategy, f"the {self.choice.solver} solver was not accurate enough"
         )
 
 
-def _choice(problem: Problem, engine: Engine) -> Choice:
-    if needs_census(problem):  # planned with the room that mending takes
-        problem = with_gaps(problem, Gaps(problem.options.missing))
-    if choice := choose(problem, engine, engine.reading_seconds):
+def _fills(problem: Problem, solver: str) -> bool:
+    """Whether its blocks hold every sample, so that it finds and fills missing values itself."""
+    return solver == "gram" or (solver == "krylov" and problem.by_features)
+
+
+def _solve(problem: Problem, engine: Engine, choice: Choice, found: Presence | None) -> Solution:
+    def solve(filled: Problem, run: Engine) -> Solution:
+        return replace(choice.solve(filled, run), filled=filled.filled)
+
+    if _fills(problem, choice.solver):
+        solution = choice.solve(problem, engine)
+        check_some_present(engine.matrix.name, solution.features.absent)
+    else:
+        solution = with_filled(problem, engine, solve, found)
+    peeks = Sampler.of(engine, problem, solution).values()
+    return checks.mark_false_zeros(solution, problem.options.center, problem.dtype, peeks)
+
+
+def _underflows(solution: Solution, problem: Problem, engine: Engine, choice: Choice) -> bool:
+    peeks = Sampler.of(engine, problem, solution).values()
+    return checks.underflows(solution, problem.options, choice.solver, peeks)
+
+
+def _in_float64(problem: Problem, engine: Engine, solver: str) -> Problem | None:
+    """The same problem with float64 products, if that is allowed and fits."""
+    wider = replace(problem, options=replace(problem.options, precision="float64"))
+    run = _planned(problem, engine, solver)
+    demands = SOLVERS[solver].strategy(wider, run.memory).demands
+    return wider if problem.options.precision == "auto" and all(map(run.fits, demands)) else None
+
+
+def _through_steps(problem: Problem, learning: Learning, solver: str) -> Engine:
+    steps = problem.options.steps
+    return (
+        learning.for_blocks_of_features(steps)
+        if _fills(problem, solver)
+        else learning.engine.through(*steps)
+    )
+
+
+def _planned(problem: Problem, engine: Engine, solver: str) -> Engine:
+    """As the solver will read, with nothing read yet."""
+    engine = _through_steps(problem, Learning(engine, dry=True), solver)
+    return engine if _fills(problem, solver) else as_if_filled(problem, engine)
+
+
+def _choice(problem: Problem, engine: Engine, later: tuple[Demand, ...]) -> Choice:
+    """`later` are of passes that will follow the solver's own."""
+    runs = {solver: _planned(problem, engine, solver) for solver in allowed(problem)}
+    roomy = {solver: run for solver, run in runs.items() if all(map(run.fits, later))}
+    if choice := choose(problem, roomy):
         return choice
     # Solvers take more when they are offered more, so the least is found by offering little.
-    refusals: dict[str, list[OverBudget]] = {solver: [] for solver in allowed(problem)}
+    refusals: dict[str, list[OverBudget]] = {solver: [] for solver in runs}
     for solver, found in refusals.items():
-        for demand in set(SOLVERS[solver].strategy(problem, 0).demands):
+        for demand in {*SOLVERS[solver].strategy(problem, 0).demands, *later}:
             try:
-                engine.plan(demand)
+                runs[solver].plan(demand)
             except OverBudget as error:
                 found.append(error)
     worst = {solver: max(found, key=lambda r: r.needed) for solver, found in refusals.items()}
@@ -146,7 +302,11 @@ def _choice(problem: Problem, engine: Engine) -> Choice:
     hint = " Or leave out `solver=`." if problem.options.solver != "auto" else ""
     if problem.options.n_components is None and problem.planned > 100:
         hint = f" Or keep fewer than all {problem.planned:,} components, with `n_components=`."
-    if engine.matrix.footprint(SAMPLES, 1) > engine.budget / 2 and engine.matrix.compressed:
+    if later:
+        hint = ' Or keep fewer components: `missing="em"` takes memory as their square.'
+    if engine.matrix.footer > max(engine.budget / 2, engine.matrix.footprint(SAMPLES, 1)):
+        hint = " Or save the table in fewer row groups: its footer describes each."
+    elif engine.matrix.footprint(SAMPLES, 1) > engine.budget / 2 and engine.matrix.compressed:
         hint = " Or store the data in smaller chunks: each is decoded whole."
     elif engine.matrix.resident > engine.budget / 2:
         hint = " Or save the data as HDF5: a file of this kind can only be loaded whole."

@@ -7,22 +7,54 @@ from typing import Any
 import numpy as np
 
 from .._blas import blas_threads, suited_to
+from .._engine.engine import Preview
 from .._engine.plan import OverBudget
-from .._engine.preview import Preview
+from .._engine.price import of_merging
 from .._engine.resources import Resources
-from .._errors import InputError, size_text
-from .._model.load import load
-from .._model.model import Info, Model
-from .._model.moments import Moments
-from .._numerics.decompose import decompose, footprint
-from .._numerics.gaps import Gaps
-from .._numerics.problem import Options, Problem
-from .._storage.files import File
-from .._storage.reading import Reading
-from .finish import finish, model_size
-from .missing import with_gaps
-from .options import check_shape
-from .weights import feature_weights_of
+from .._errors import InputError
+from .._model import Info, Model, Moments, Summary, load, summary_of, whole_if_possible
+from .._numerics.eigen import relative
+from .._numerics.kernels import error_of
+from .._numerics.problem import Problem
+from .._numerics.solvers.covariance import solving_seconds
+from .._numerics.solvers.decompose import decompose, footprint
+from .._numerics.steps.regress import Regress
+from .._options import Options
+from .._storage import File, Reading
+from .._text import size_text
+from .checks import mark_false_zeros, underflow_warning, underflows
+from .finish import finish, model_bytes, model_size
+from .preprocess import check_shape
+from .steps import with_steps
+from .weights import check_absent, feature_weights_of
+
+_NARROW = 1024  # features; up to here the covariance is cheap however few the samples
+_MATRICES = 6  # of d × d: the sum, a batch's part of it, and a fast eigendecomposition
+
+
+def adds_up(options: Options) -> bool:
+    """Whether the moments of batches, each read on its own, give the fit that is asked for.
+
+    Steps learn, and missing values are settled, by what all the data shows. No batch knows that.
+    """
+    return (
+        options.missing == "error"
+        and not any(step.learns or isinstance(step, Regress) for step in with_steps(options).steps)
+        and options.passes != 2
+        and options.precision != "float32"
+        and options.solver in ("auto", "covariance")
+    )
+
+
+def moments_suffice(options: Options, d: int, budget: int, rows: int = 0) -> bool:
+    """Whether moments can stand in for data that will not be there to read again.
+
+    `rows` are the samples that a stream has given so far. Data with many features and few samples
+    may suit another solver better, but under `passes=1` a stream has no other.
+    """
+    asked_for = options.solver == "covariance" or (options.passes == 1 and rows > 0)
+    cheap = d <= max(_NARROW, 2 * rows) and _MATRICES * 8 * d**2 <= budget
+    return adds_up(options) and (asked_for or cheap)
 
 
 @dataclass(frozen=True)
@@ -34,6 +66,8 @@ class MomentsFitting:
     feature_weights: Any
     resources: Resources
     passes: int = 0
+    peeked: np.ndarray | None = None
+    """A few of the samples, if they came from a stream."""
 
     @staticmethod
     def refuse_unusable(reading: Reading, options: Options, sample_weights: Any) -> None:
@@ -49,72 +83,96 @@ class MomentsFitting:
             raise InputError(f"`{option}=` does not apply to moments, which are already summed.")
 
     def preview(self) -> Preview:
-        moments = self._sum()
-        problem = self._problem(moments)
+        total = self._sum()
+        problem, n = self._problem(total), whole_if_possible(total.sums.weight)
+        read = len(self.parts) * total.sums.scatter.nbytes
         return Preview(
             {
-                "data": f"moments of {moments.n_samples:,} samples × {problem.d:,} features",
+                "data": f"moments of {n:,} samples × {problem.d:,} features",
                 "solver": "covariance",
                 "passes": "0",
                 "memory": size_text(footprint(problem, self.resources.budget)),
                 "output": model_size(problem),
-            }
+            },
+            of_merging(read, solving_seconds(problem, self.resources.budget), model_bytes(problem)),
         )
 
     def run(self) -> Model:
-        moments = self._sum()
-        problem, kernel = self._problem(moments), moments._kernel
+        total = self._sum()
+        problem = self._problem(total)
         reason = "an iterable is read once" if self.passes else "the data came as moments"
-        info = Info("covariance", reason, kernel, self.passes, 0.0, ())
+        info = Info("covariance", reason, total.kernel, self.passes, 0.0, ())
+        warnings = total.warnings  # before the sums are overwritten
         with blas_threads(self.resources.threads), suited_to(problem.d):
-            solution = decompose(problem, moments._spread, kernel, self.resources.budget)
-            return finish(solution, problem.options, problem.feature_weights, moments._schema, info)
+            solution = decompose(problem, total.sums, total.kernel, self.resources.budget)
+            if error := error_of(total.kernel):  # no data is left on which to audit it again
+                pairs = solution.pairs
+                errors = (
+                    pairs.errors + total.error + relative(error * pairs.values[0], pairs.values)
+                )
+                remedy = 'Fit again with `precision="float64"`.'
+                solution = replace(solution, pairs=replace(pairs, errors=errors), remedy=remedy)
+            if (peeked := self.peeked) is not None:
+                solution = mark_false_zeros(solution, self.options.center, peeked.dtype, [peeked])
+            if underflows(solution, self.options, "covariance"):
+                warnings += (underflow_warning(total.kernel),)
+            return finish(solution, problem.options, total.schema, info, warnings)
 
-    def _sum(self) -> Moments:
+    def _sum(self) -> Summary:
         """In a fixed order, so that the bits do not depend on the order given."""
         total = None
         for part in sorted(self.parts, key=_order):
             moments = part if isinstance(part, Moments) else load(part.path)
             assert isinstance(moments, Moments)
             if total is None:
-                self._check_budget(moments)
+                self._check_budget(moments.n_features)
                 # The first part's matrix becomes the sum, so the caller's own is copied.
-                total = moments._copy() if moments is part and not self.passes else moments
+                total = summary_of(moments)
+                total = total.copy() if moments is part and not self.passes else total
                 continue
             try:
-                total = total._absorb(moments)
+                total = total.absorb(summary_of(moments))
             except InputError as error:
                 raise InputError(
                     f"{part.name}: {error}" if isinstance(part, File) else error
                 ) from None
             del moments
         assert total is not None
-        total._check_whole()
-        if self.options.missing not in ("error", total._missing):
+        total.check_whole()
+        if self.options.missing not in ("error", total.missing):
             raise InputError(
-                f'These moments were accumulated with `missing="{total._missing}"`, which a fit '
+                f'These moments were accumulated with `missing="{total.missing}"`, which a fit '
                 "cannot change. Give `missing=` to `accumulate`."
+            )
+        asked, own = ([step.text for step in each.steps] for each in (self.options, total.schema))
+        if asked and asked != own:
+            raise InputError(
+                f"These moments were accumulated with the steps {own}, which a fit cannot change. "
+                "Give `steps=` to `accumulate`."
             )
         return total
 
-    def _check_budget(self, first: Moments) -> None:
-        d = first.n_features
+    def _check_budget(self, d: int) -> None:
         needed = footprint(Problem(d, d, np.dtype(np.float64), self.options), 0)
         if any(isinstance(part, File) for part in self.parts[1:]):
-            needed = max(needed, 16 * d * d)  # the sum, and the next part
+            needed = max(needed, 2 * 8 * d * d)  # the sum, and the next part
         if needed > self.resources.budget:
             raise OverBudget(needed, self.resources.budget)
 
-    def _problem(self, moments: Moments) -> Problem:
-        n, d = moments._spread.count, moments.n_features
-        check_shape(str(moments._shards[0].name), n, d, self.options.n_components)
-        weights = feature_weights_of(moments._schema, None, self.feature_weights)
-        options = replace(self.options, missing=moments._missing)
-        problem = Problem(n, d, np.dtype(np.float64), options, feature_weights=weights)
-        return with_gaps(problem, Gaps(absent=moments._absent))
+    def _problem(self, total: Summary) -> Problem:
+        n, d = total.sums.count, len(total.absent)
+        check_shape(total.shards[0].name, n, d, self.options.n_components)
+        weights = feature_weights_of(total.schema, None, self.feature_weights)
+        check_absent(weights, total.absent)
+        weights = None if weights is None else np.nan_to_num(weights)
+        options = replace(self.options, missing=total.missing, steps=())
+        return Problem(
+            n, d, np.dtype(np.float64), options, feature_weights=weights, absent=total.absent
+        )
 
 
 def _order(part: Moments | File) -> tuple[str, int]:
     if isinstance(part, File):
         return part.path, 0
-    return part._shards[0].name, part._shards[0].index
+    first = summary_of(part).shards[0]
+    return first.name, first.index

@@ -1,18 +1,21 @@
 """A model in forms that need no streampca: plain arrays, tables, and scikit-learn's objects."""
 
+import json
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._errors import require
-from .._storage.output import replacing, write_csv
-from .._storage.output.target import PathLike
-from . import maps
+from .._numerics.steps import Keep, kept_by
+from .._numerics.steps.standard import Standardize
+from .._step import restricted
+from .._storage.output import PathLike, replacing, write_csv
+from .._storage.output.conventions import CONTENTS
 from .gaussian import noise_variance
-
-if TYPE_CHECKING:
-    from .model import Model
+from .parameters import Parameters, centre_of, fill_of, from_scores, scale_of, to_scores
+from .rotation import as_rotated
 
 _README = """\
 Principal components from streampca. X is (samples, features): every stored feature of the fitted
@@ -31,14 +34,15 @@ NaN times 0 is NaN, so if X has any NaN, even in a feature that is not used, fir
 """
 
 
-def affine_arrays(model: "Model") -> dict[str, Any]:
+def affine_arrays(model: Parameters) -> dict[str, Any]:
+    model = _folded(model)
     schema, double = model._schema, np.dtype(np.float64)
-    there, back = maps.to_scores(model, double), maps.from_scores(model, double)
+    there, back = to_scores(model, double), from_scores(model, double)
     stored = schema.stored.flat_shape[1]
     columns = np.arange(stored) if schema.columns is None else schema.columns
     matrix, fill = np.zeros((stored, model.n_components)), np.zeros(stored)
     np.add.at(matrix, columns, there.matrix)  # a column may have been chosen twice
-    fill[columns] = _fill(model)
+    fill[columns] = fill_of(model).values
     names = {"feature_names": np.array(model.feature_names)} if model.feature_names else {}
     return {
         "W": matrix,
@@ -48,18 +52,29 @@ def affine_arrays(model: "Model") -> dict[str, Any]:
         "fill": fill,
         "columns": columns,
         "stored_shape": np.array(schema.stored.feature_shape, np.int64),
-        "explained_variance": model.explained_variance,
+        "explained_variance": as_rotated(model).explained_variance,
         "readme": np.array(_README),
         **names,
     }
 
 
-def write_affine(model: "Model", path: PathLike, overwrite: bool) -> None:
+def write_affine(model: Parameters, path: PathLike, overwrite: bool) -> None:
     with replacing(path, overwrite) as draft, draft.open("wb") as file:
         np.savez(file, **affine_arrays(model))
 
 
-def write_variance(model: "Model", path: PathLike, overwrite: bool) -> None:
+def write_netcdf(maps: Any, path: PathLike, overwrite: bool) -> None:
+    """An xarray Dataset. As CF asks, its coordinates declare no missing values."""
+    require("netCDF4", "xarray", "Writing NetCDF")
+    # With the list of what it holds, the file can be replaced as long as it holds no more.
+    maps = maps.assign_attrs({CONTENTS: json.dumps(sorted({*maps.variables, *maps.dims}))})
+    unfilled = {name: {**maps[name].encoding, "_FillValue": None} for name in maps.indexes}
+    with replacing(path, overwrite) as draft:
+        maps.to_netcdf(draft, engine="netcdf4", encoding=unfilled)
+
+
+def write_variance(model: Parameters, path: PathLike, overwrite: bool) -> None:
+    model = as_rotated(model)
     shares = model.explained_variance_ratio
     columns = {
         "component": _component_names(model),
@@ -71,26 +86,27 @@ def write_variance(model: "Model", path: PathLike, overwrite: bool) -> None:
     write_csv(path, list(columns), zip(*columns.values(), strict=True), overwrite)
 
 
-def write_loadings(model: "Model", path: PathLike, overwrite: bool) -> None:
+def write_loadings(model: Parameters, path: PathLike, overwrite: bool) -> None:
     """A row for each feature, under its name or else its index among the stored features."""
-    columns = model._schema.columns
+    model, columns = as_rotated(model), model._schema.final.columns
     labels = model.feature_names or (range(model.n_features) if columns is None else columns)
     rows = ([label, *row] for label, row in zip(labels, model.components.T, strict=True))
     write_csv(path, ["feature", *_component_names(model)], rows, overwrite)
 
 
-def to_sklearn(model: "Model") -> Any:
-    """Every step is made of scikit-learn and NumPy alone, so it unpickles without streampca."""
+def to_sklearn(model: Parameters) -> Any:
+    """Every part is made of scikit-learn and NumPy alone, so it unpickles without streampca."""
+    model = _folded(model)
     require("sklearn", "sklearn", "`to_sklearn`")
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-    factor, absent = maps.factor_of(model), np.isnan(model.mean)
+    factor, absent = scale_of(model).factor, np.isnan(model.mean)
     scale = 1 / np.where(factor > 0, factor, 1)
     steps = []
     if model.missing == "mean" or absent.any():
         # Unlike SimpleImputer, this has an inverse, which marks the absent features again.
-        fill = partial(np.nan_to_num, nan=_fill(model), posinf=np.inf, neginf=-np.inf)
+        fill = partial(np.nan_to_num, nan=fill_of(model).values, posinf=np.inf, neginf=-np.inf)
         mark = partial(np.add, np.where(absent, np.nan, 0))
         steps.append(("fill", FunctionTransformer(fill, mark, check_inverse=False)))
     if (scale != 1).any():
@@ -107,7 +123,7 @@ def to_sklearn(model: "Model") -> Any:
     return Pipeline(steps) if len(steps) > 1 else steps[0][1]
 
 
-def _pca(model: "Model", scale: np.ndarray, used: np.ndarray) -> Any:
+def _pca(model: Parameters, scale: np.ndarray, used: np.ndarray) -> Any:
     from sklearn.decomposition import PCA
 
     components = model.components * used
@@ -117,7 +133,7 @@ def _pca(model: "Model", scale: np.ndarray, used: np.ndarray) -> Any:
         PCA(model.n_components, whiten=model.whiten),
         model,
         components_=components,
-        mean_=np.nan_to_num(model.mean) * model.center / scale,
+        mean_=centre_of(model) / scale,
         explained_variance_=model.explained_variance.copy(),
         explained_variance_ratio_=model.explained_variance_ratio,
         singular_values_=model.singular_values,
@@ -127,15 +143,35 @@ def _pca(model: "Model", scale: np.ndarray, used: np.ndarray) -> Any:
     )
 
 
-def _fitted(estimator: Any, model: "Model", **attributes: Any) -> Any:
+def _fitted(estimator: Any, model: Parameters, **attributes: Any) -> Any:
     vars(estimator).update(attributes, n_features_in_=model.n_features)
     return estimator
 
 
-def _fill(model: "Model") -> np.ndarray:
-    """What stands for NaN in each feature; NaN where nothing does."""
-    return np.where(np.isnan(model.mean), 0, model.mean if model.missing == "mean" else np.nan)
-
-
-def _component_names(model: "Model") -> list[str]:
+def _component_names(model: Parameters) -> list[str]:
     return [f"PC{i + 1}" for i in range(model.n_components)]
+
+
+def _folded(model: Parameters) -> Parameters:
+    """A model without steps that gives the same scores, if they are all affine."""
+    steps = model._schema.steps
+    for at, step in reversed(list(enumerate(steps))):
+        if isinstance(step, Standardize) and not step.clip:
+            kept = kept_by(steps[at:])
+            step = step if kept is None else restricted(step, kept)
+            assert step.mean is not None and step.deviation is not None
+            varying, weights = step.deviation > 0, scale_of(model).weights
+            model = replace(
+                model,
+                mean=step.mean + step.deviation * model.mean * model.center,
+                std=model.std * step.deviation,
+                scale=model.scale * np.where(varying, step.deviation, 1),
+                feature_weights=varying * (1.0 if weights is None else weights),
+                center=True,
+            )
+        elif not isinstance(step, Keep):
+            raise step.refusal(
+                "is not an affine map of the features, so an export cannot repeat it. Use "
+                "`project`, or export a model that was fitted to data already prepared."
+            )
+    return replace(model, _schema=model._schema.final) if steps else model

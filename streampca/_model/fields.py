@@ -1,100 +1,60 @@
-"""The contents of a model or moments file, each checked as it is taken."""
+"""What a result says of itself beyond its axes: its units, and its auxiliary coordinates."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from math import isfinite
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from .._errors import InputError
-from .._storage.output import Record
-from .._version import __version__
+from .._axes import Axes, Coordinate
+from .._numerics.steps.undo import undoable
+from .._protocols import Matrix
+from .._storage import Description, describe, first_part
+from .._storage.description import Auxiliary
+from .._storage.output import Target
+from .._storage.sample_coordinates import sample_coordinates
+from .schema import Schema
 
-FORMAT_VERSION = 1
+
+def of_field(schema: Schema, matrix: Matrix | None, axes: Axes, standardized: bool) -> Description:
+    """Of recovered samples with these axes or, with the `matrix` that they were, denoised ones."""
+    own = Description() if matrix is None else describe(matrix)
+    left = schema.steps[: len(schema.steps) - len(undoable(schema.steps, matrix is not None))]
+    said = replace(schema, description=own) if own.attrs else schema
+    attrs = {} if standardized else said.attrs_after(left)
+    if not axes.dims:
+        return Description(attrs)
+    if schema.final.columns is not None:
+        grid = _of_chosen(schema.description, schema.final, axes)
+    elif matrix is not None and own.auxiliary and _same_grid(axes, first_part(matrix).axes):
+        grid = own
+    else:
+        grid = schema.description
+    auxiliary = grid.on(axes)
+    attrs.update(("grid_mapping", name) for name, each in auxiliary.items() if not each.dims)
+    return Description(attrs, auxiliary)
 
 
-def header(kind: str) -> dict[str, Any]:
-    return {
-        "streampca_kind": kind,
-        "streampca_version": __version__,
-        "format_version": FORMAT_VERSION,
+def coordinates_for(target: Target, matrix: Matrix, axes: Axes) -> dict[str, Auxiliary]:
+    """Those of the samples, if the target has a place for them."""
+    found = sample_coordinates(matrix) if axes.dims and target.names_arrays else {}
+    return Description(auxiliary=found).on(axes)
+
+
+def _same_grid(ours: Axes, theirs: Axes) -> bool:
+    return (ours.feature_dims, ours.feature_names) == (theirs.feature_dims, theirs.feature_names)
+
+
+def _of_chosen(description: Description, schema: Schema, axes: Axes) -> Description:
+    """Features that were picked from a grid lie along one axis, each with its place on the grid."""
+    grid = schema.stored.feature_grid
+    assert schema.columns is not None
+    places = dict(zip(grid.dims or (), np.unravel_index(schema.columns, grid.shape), strict=False))
+    numbers = {dim: it for dim, it in grid.coords.items() if it.values.dtype.kind != "U"}
+    chosen = {
+        dim: Auxiliary((dim,), it) for dim, it in numbers.items() if dim not in (axes.dims or ())
     }
-
-
-@dataclass(frozen=True)
-class Fields:
-    name: str
-    record: Record
-
-    def __post_init__(self) -> None:
-        if (version := self.number("format_version", least=1)) > FORMAT_VERSION:
-            raise InputError(
-                f"{self.name} has format version {version}, and this streampca ({__version__}) "
-                f"reads up to version {FORMAT_VERSION}. Upgrade streampca."
-            )
-
-    def require(self, field: str, sound: object, fault: str = "is not valid") -> None:
-        if not sound:
-            raise InputError(
-                f"{self.name} is damaged: its {field} {fault}. Get another copy of it."
-            )
-
-    def text(self, field: str, choices: tuple[str, ...] = ()) -> str:
-        value = self.record.attrs.get(field)
-        self.require(field, isinstance(value, str) and (not choices or value in choices))
-        return str(value)
-
-    def number(self, field: str, least: float = 0) -> Any:
-        value = self.record.attrs.get(field)
-        self.require(
-            field, isinstance(value, int | float) and least <= value < 1e308 and isfinite(value)
-        )
-        return value
-
-    def flag(self, field: str) -> bool:
-        value = self.record.attrs.get(field)
-        self.require(field, value in (True, False))
-        return bool(value)
-
-    def array(
-        self,
-        field: str,
-        shape: tuple[int | None, ...],
-        kinds: str = "f",
-        least: float | None = None,
-    ) -> np.ndarray:
-        """None in `shape` is any length. With `least`, every value is finite and no smaller."""
-        self.require(field, field in self.record.arrays, "is missing")
-        array = self.record.arrays[field]
-        fits = array.ndim == len(shape) and all(
-            wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=False)
-        )
-        expected = str(shape).replace("None", "any")
-        self.require(field, fits, f"has shape {array.shape} where {expected} belongs")
-        self.require(field, array.dtype.kind in kinds, f"has type {array.dtype}")
-        if least is not None and array.size:
-            low, high = array.min(), array.max()
-            self.require(field, low >= least and np.isfinite([low, high]).all(), "is out of range")
-        return array.astype(np.float64, copy=False) if kinds == "f" else array
-
-    def optional(
-        self,
-        field: str,
-        shape: tuple[int | None, ...],
-        kinds: str = "f",
-        least: float | None = None,
-    ) -> np.ndarray | None:
-        return self.array(field, shape, kinds, least) if field in self.record.arrays else None
-
-    @contextmanager
-    def parsing(self, field: str) -> Iterator[Any]:
-        """Yield an attribute's JSON. Whatever its shape makes go wrong counts as damage."""
-        try:
-            yield json.loads(self.text(field))
-        except InputError:
-            raise
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            self.require(field, False)
+    chosen |= description.on(grid)
+    for name, each in chosen.items():
+        if each.dims:
+            values = each.coordinate.values[tuple(places[dim] for dim in each.dims)]
+            chosen[name] = Auxiliary(axes.feature_dims, Coordinate(values, each.coordinate.attrs))
+    return Description(auxiliary=chosen)

@@ -4,44 +4,38 @@ This is the probabilistic PCA of Tipping and Bishop (1999), in the units of the 
 that were absent or had no weight take no part.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from .._numerics.limits import Variances
-from .maps import factor_of
-
-if TYPE_CHECKING:
-    from .model import Model
+from .parameters import Parameters, scale_of
 
 
-def variances_of(model: "Model") -> Variances:
+def variances_of(model: Parameters) -> Variances:
     kept = model.explained_variance[model.explained_variance > 0]
     rest = None if model._spectrum is None else model._spectrum[len(kept) :]
-    d = int(np.count_nonzero(factor_of(model)))
+    d = int(np.count_nonzero(scale_of(model).factor))
     return Variances(model.n_samples, d, kept, rest, model.total_variance)
 
 
-def noise_variance(model: "Model") -> float:
+def noise_variance(model: Parameters) -> float:
     """The mean of the min(n, d) − k variances that were not kept."""
     variances = variances_of(model)
     spare = min(variances.n, variances.d) - len(variances.kept)
     return variances.residual / spare if spare > 0 else 0.0
 
 
-def covariance(model: "Model") -> np.ndarray:
-    factor = factor_of(model)
-    return _power(model, 1, np.divide(1, factor, out=np.zeros(len(factor)), where=factor > 0))
+def covariance(model: Parameters) -> np.ndarray:
+    return _power(model, 1, scale_of(model).inverse)
 
 
-def precision(model: "Model") -> np.ndarray:
+def precision(model: Parameters) -> np.ndarray:
     """The inverse of the covariance, within the directions that have any variance."""
-    return _power(model, -1, factor_of(model))
+    return _power(model, -1, scale_of(model).factor)
 
 
-def log_density(model: "Model", t2: np.ndarray, q: np.ndarray) -> np.ndarray:
+def log_density(model: Parameters, t2: np.ndarray, q: np.ndarray) -> np.ndarray:
     """From the samples' distances. A singular Gaussian has no density, and gives −∞."""
-    variances, noise, factor = variances_of(model), noise_variance(model), factor_of(model)
+    variances, noise, factor = variances_of(model), noise_variance(model), scale_of(model).factor
     spare = variances.d - len(variances.kept)
     if spare and not noise:
         return np.full(t2.shape, -np.inf)
@@ -51,7 +45,7 @@ def log_density(model: "Model", t2: np.ndarray, q: np.ndarray) -> np.ndarray:
     return -deviance / 2
 
 
-def _power(model: "Model", exponent: int, units: np.ndarray) -> np.ndarray:
+def _power(model: Parameters, exponent: int, units: np.ndarray) -> np.ndarray:
     kept, noise = variances_of(model).kept, noise_variance(model)
     rows, floor = model.components[: len(kept)] * units, noise and noise**exponent
     matrix = (rows.T * (kept**exponent - floor)) @ rows

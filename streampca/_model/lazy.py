@@ -10,10 +10,10 @@ import numpy as np
 from .._axes import Axes
 from .._engine.resources import Resources
 from .._errors import InputError
+from .._numerics.missing import locating
 from .._protocols import Matrix, Transform
-from .._storage.arrays.memory import InMemory
+from .._storage import InMemory
 from .._workspace import Workspace
-from .locating import locating
 
 _CHUNK = 2**27  # bytes; Dask's own default
 

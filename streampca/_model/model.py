@@ -1,7 +1,8 @@
 """The result of a fit."""
 
-import os
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,40 +10,31 @@ from numpy.typing import DTypeLike
 
 from .._engine.resources import Resources
 from .._errors import InputError
-from .._numerics.rank import checked_count, count_components, count_for_fraction
-from .._storage.output import Target, write_record
-from .._storage.reading import Reading
-from . import apply, export, model_file
+from .._numerics.rank import count_components, count_for_fraction
+from .._options import checked_count
+from .._storage import Columns, Reading, shown
+from .._storage.output import PathLike, Target, read_record, write_record
+from .._stream import is_stream
+from . import apply, display, export, files, labelled
+from .annotate import Annotation
+from .moments import Moments, summary_of
 from .outliers import Outliers, Screening
+from .parameters import Info, Parameters, count_varying, treating
+from .results import Call, whole_stream
+from .rotation import as_rotated, rotation_of
 from .schema import Schema
 
-PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Info:
-    """How a model was fitted."""
-
-    solver: str
-    reason: str
-    """Why that solver."""
-
-    kernel: str
-    passes: int
-    """The reads of the data."""
-
-    error_estimate: float
-    """The largest relative error that a kept variance is likely to have."""
-
-    warnings: tuple[str, ...]
+__all__ = ["Info", "Model", "RotatedModel", "load"]  # pickles look for `Info` here
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Parameters):
     """Principal components, as `fit` and `load` return them. A model never changes.
 
     scores = ((x − mean) / scale · feature_weights) @ components.T, without the mean if not
     `center`, and divided by √explained_variance if `whiten`.
+
+    x is a sample after the model's `steps`, and d counts the features that those leave.
 
     Attributes
     ----------
@@ -60,31 +52,6 @@ class Model:
         Each sample counts as often as its weight says.
     """
 
-    components: np.ndarray
-    explained_variance: np.ndarray
-    total_variance: float
-    mean: np.ndarray
-    std: np.ndarray
-    scale: np.ndarray
-    feature_weights: np.ndarray | None
-    n_samples: int | float
-    center: bool
-    standardize: bool
-    whiten: bool
-    missing: str
-    info: Info
-    _schema: Schema
-    _errors: np.ndarray  # (k,) the estimate for each variance
-    _spectrum: np.ndarray | None  # every variance, if the solver found them
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            if isinstance(value := getattr(self, field.name), np.ndarray):
-                value.flags.writeable = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
-
     def __repr__(self) -> str:
         return (
             f"<streampca.Model: {self.n_components} components of {self.n_features} features, "
@@ -92,39 +59,34 @@ class Model:
             f"{self.n_samples:,} samples>"
         )
 
-    @property
-    def n_components(self) -> int:
-        return len(self.components)
+    def _repr_html_(self) -> str:
+        return display.notebook_html(self)
 
     @property
-    def n_features(self) -> int:
-        return len(self.mean)
+    def sampling_error(self) -> np.ndarray:
+        """Of each variance, by North and others (1982), if the samples are independent.
 
-    @property
-    def feature_shape(self) -> tuple[int, ...]:
-        return self._schema.feature_shape
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        return self._schema.feature_names
-
-    @property
-    def explained_variance_ratio(self) -> np.ndarray:
-        return self.explained_variance / (self.total_variance or 1)
-
-    @property
-    def singular_values(self) -> np.ndarray:
-        return np.sqrt(self.explained_variance * (self.n_samples - 1))
+        Components whose variances lie within it of each other are not told apart by the data.
+        """
+        return self.explained_variance * np.sqrt(2 / self.n_samples)
 
     def project(
         self,
         data: Any,
         *,
         dataset: str | None = None,
+        rows: Columns | None = None,
+        shard: tuple[int, int] | None = None,
+        image_size: tuple[int, int] | None = None,
+        gray: bool = False,
+        missing: str | None = None,
         out: PathLike | None = None,
         out_dataset: str = "scores",
         dtype: DTypeLike | None = None,
         overwrite: bool = False,
+        normalize: bool = False,
+        carry: str | Sequence[str] | None = None,
+        keep_labels: bool = False,
         memory: str | int | None = None,
         workers: int | None = None,
         client: Any = None,
@@ -135,8 +97,15 @@ class Model:
 
         Parameters
         ----------
-        data, dataset
-            As for `fit`. The fit's `sample_axes` and `columns` are applied again.
+        data, dataset, rows
+            As for `fit`. The fit's `sample_axes`, `columns` and `steps` are applied again.
+        image_size, gray
+            For image files, where the fit had none. Otherwise the fit's are applied again.
+        shard : (i, n), optional
+            Only part i, from 0, of n nearly equal parts of the samples. A glob joins the outputs.
+        missing : "error", "mean", "drop" or "em", optional
+            In place of the model's own. "em" fits the scores to the features that are present.
+            With it or "mean", the data may lack some named features.
         out : path or URL, optional
             A file or store, new or not, in which to put the array `out_dataset`. Its `Source` is
             returned. Without `out` the result is an array.
@@ -144,23 +113,34 @@ class Model:
             By default float32 for float32 and narrower input, else float64.
         overwrite : bool
             Whether an array of that name may be replaced. Nothing else ever is.
+        normalize : bool
+            Whether to scale each sample's scores to unit length.
+        carry : name or names, optional
+            Label columns of the data to copy into a CSV or Parquet `out`. "index" stands for the
+            samples' own names.
+        keep_labels : bool
+            Whether to return a DataArray, or a frame for a table of samples, not a bare array.
         memory, workers, client, checkpoint, progress
             As for `fit`.
         """
-        job = apply.projection(self, data, Reading(dataset), dtype)
+        make = partial(apply.projection, dtype=dtype, normalize=normalize, carry=carry)
         resources = Resources(memory, workers, client, checkpoint, progress)
-        return job.run(Target(out, out_dataset, overwrite), resources)
+        call = Call(treating(self, missing), make, Reading.of(locals()), resources, shard)
+        return call.result(data, Target(out, out_dataset, overwrite), keep_labels)
 
     def recover(
         self,
         scores: Any,
         *,
         dataset: str | None = None,
+        rows: Columns | None = None,
+        shard: tuple[int, int] | None = None,
         out: PathLike | None = None,
         out_dataset: str = "recovered",
         dtype: DTypeLike | None = None,
         overwrite: bool = False,
         standardized: bool = False,
+        keep_labels: bool = False,
         memory: str | int | None = None,
         workers: int | None = None,
         client: Any = None,
@@ -172,20 +152,27 @@ class Model:
         With `standardized=True` the scale and the mean are not put back. To an integer `dtype`
         values are rounded and clipped. The other options are those of `project`.
         """
-        job = apply.recovery(self, scores, Reading(dataset), dtype, standardized)
+        make = partial(apply.recovery, dtype=dtype, standardized=standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
-        return job.run(Target(out, out_dataset, overwrite), resources)
+        call = Call(self, make, Reading.of(locals()), resources, shard)
+        return call.result(scores, Target(out, out_dataset, overwrite), keep_labels)
 
     def denoise(
         self,
         data: Any,
         *,
         dataset: str | None = None,
+        rows: Columns | None = None,
+        shard: tuple[int, int] | None = None,
+        image_size: tuple[int, int] | None = None,
+        gray: bool = False,
+        missing: str | None = None,
         out: PathLike | None = None,
         out_dataset: str = "denoised",
         dtype: DTypeLike | None = None,
         overwrite: bool = False,
         standardized: bool = False,
+        keep_labels: bool = False,
         memory: str | int | None = None,
         workers: int | None = None,
         client: Any = None,
@@ -193,9 +180,10 @@ class Model:
         progress: bool = False,
     ) -> Any:
         """`project` and then `recover`, in one pass and with no scores stored."""
-        job = apply.denoising(self, data, Reading(dataset), dtype, standardized)
+        make = partial(apply.denoising, dtype=dtype, standardized=standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
-        return job.run(Target(out, out_dataset, overwrite), resources)
+        call = Call(treating(self, missing), make, Reading.of(locals()), resources, shard)
+        return call.result(data, Target(out, out_dataset, overwrite), keep_labels)
 
     def outliers(
         self,
@@ -203,8 +191,14 @@ class Model:
         *,
         alpha: float = 0.01,
         dataset: str | None = None,
+        rows: Columns | None = None,
+        shard: tuple[int, int] | None = None,
+        image_size: tuple[int, int] | None = None,
+        gray: bool = False,
+        missing: str | None = None,
         out: PathLike | None = None,
         overwrite: bool = False,
+        carry: str | Sequence[str] | None = None,
         memory: str | int | None = None,
         workers: int | None = None,
         client: Any = None,
@@ -215,8 +209,42 @@ class Model:
 
         With `out` they become its arrays "t2" and "q". The other options are those of `project`.
         """
-        job = Screening.of(self, data, Reading(dataset), alpha)
-        return job.run(out, overwrite, Resources(memory, workers, client, checkpoint, progress))
+        model, reading = treating(self, missing), Reading.of(locals())
+        resources = Resources(memory, workers, client, checkpoint, progress)
+        if is_stream(data):
+            data, reading = whole_stream(model, data, reading, resources)
+        job = Screening.of(model, data, reading, alpha, carry=carry, shard=shard)
+        return job.run(out, overwrite, resources)
+
+    def annotate(
+        self,
+        target: Any,
+        *,
+        dataset: str | None = None,
+        missing: str | None = None,
+        dtype: DTypeLike | None = None,
+        overwrite: bool = False,
+        memory: str | int | None = None,
+        workers: int | None = None,
+        client: Any = None,
+        checkpoint: PathLike | None = None,
+        progress: bool = False,
+    ) -> None:
+        """Write `obsm/X_pca`, `varm/PCs` and `uns/pca`, as scanpy's PCA does.
+
+        `target` is an AnnData, or the path of its .h5ad file or Zarr store. Results that it already
+        has are replaced only with `overwrite`. The other options are those of `project`.
+        """
+        job = Annotation.of(treating(self, missing), target, dataset, dtype, overwrite)
+        job.run(Resources(memory, workers, client, checkpoint, progress))
+
+    def to_xarray(self) -> Any:
+        """A Dataset with the components and the mean on the data's grid, and the variances."""
+        return labelled.maps(self, sampling_error=self.sampling_error)
+
+    def rotate(self) -> "RotatedModel":
+        """The varimax rotation of all the components, after which each has few large loadings."""
+        return RotatedModel(replace(self, _rotation=rotation_of(self)))
 
     def to_sklearn(self) -> Any:
         """A fitted `PCA`, in a `Pipeline` if features must first be chosen, filled or scaled."""
@@ -224,14 +252,18 @@ class Model:
 
     def truncate(self, k: int | float | str) -> "Model":
         """A model of the leading components: a count, a fraction of the variance, or a rule."""
+        if self._rotation is not None:
+            raise InputError(
+                "The components are rotated, so none can be left out. Fit again with "
+                f"`n_components={k}` and rotate those."
+            )
         wanted, count = checked_count(k), None
         if isinstance(wanted, float):
             count = count_for_fraction(wanted, self.explained_variance, self.total_variance)
         elif not isinstance(wanted, str):
             count = wanted or self.n_components
         elif self._spectrum is not None:
-            present = int(np.count_nonzero(~np.isnan(self.mean)))
-            count = count_components(wanted, self._spectrum, self.n_samples, present)
+            count = count_components(wanted, self._spectrum, self.n_samples, count_varying(self))
         else:
             raise InputError(
                 f"{wanted!r} needs the whole spectrum, and this fit found only the leading "
@@ -253,4 +285,79 @@ class Model:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as plain HDF5 arrays, or as Zarr if `path` ends in ".zarr"."""
-        write_record(path, model_file.record_of(self), overwrite)
+        write_record(path, files.model_record(self), overwrite)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RotatedModel:
+    """Components after `Model.rotate`. Together they explain what they did before.
+
+    Their scores are uncorrelated, with the variances `explained_variance`, or 1 if whitened.
+
+    Attributes
+    ----------
+    components : (k, d) array
+        Rows of unit length, not orthogonal, by descending variance.
+    explained_variance, explained_variance_ratio : (k,) arrays
+    """
+
+    _model: Model  # whose maps are rotated, and whose fields are not
+
+    @cached_property
+    def _rotated(self) -> Model:
+        return as_rotated(self._model)
+
+    @property
+    def components(self) -> np.ndarray:
+        return self._rotated.components
+
+    @property
+    def explained_variance(self) -> np.ndarray:
+        return self._rotated.explained_variance
+
+    @property
+    def explained_variance_ratio(self) -> np.ndarray:
+        return self._rotated.explained_variance_ratio
+
+    def __repr__(self) -> str:
+        return repr(self._model).replace("Model", "RotatedModel")
+
+    def _repr_html_(self) -> str:
+        return display.notebook_html(self._model)
+
+    def project(self, data: Any, **options: Any) -> Any:
+        """As `Model.project`."""
+        return self._model.project(data, **options)
+
+    def recover(self, scores: Any, **options: Any) -> Any:
+        """As `Model.recover`."""
+        return self._model.recover(scores, **options)
+
+    def to_xarray(self) -> Any:
+        """As `Model.to_xarray`, without `sampling_error`, which is that of an eigenvalue."""
+        return labelled.maps(self._rotated).assign_attrs(rotation="varimax")
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        self._model.save(path, overwrite=overwrite)
+
+
+def unwrapped(model: Model | RotatedModel) -> Model:
+    """What the jobs take. It projects and recovers as `model` does."""
+    return model._model if isinstance(model, RotatedModel) else model
+
+
+def wrapped(model: Model) -> Model | RotatedModel:
+    """What users get."""
+    return model if model._rotation is None else RotatedModel(model)
+
+
+def load(path: PathLike) -> Model | RotatedModel | Moments:
+    """What `save` wrote. A file from anywhere is checked first."""
+    fields = files.Fields(shown(path), read_record(path))
+    if fields.choice("streampca_kind", ("model", "moments")) == "moments":
+        return Moments(files.read_summary(fields))
+    return wrapped(Model(**files.read_parameters(fields)))
+
+
+def schema_of(holder: Model | RotatedModel | Moments) -> Schema:
+    return summary_of(holder).schema if isinstance(holder, Moments) else unwrapped(holder)._schema

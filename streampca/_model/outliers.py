@@ -5,40 +5,46 @@ to scratch space, 16 bytes a sample, and the values are copied from there.
 """
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._axes import Axes
 from .._engine.checkpoint import digest, prepare
-from .._engine.preview import Preview
+from .._engine.engine import Preview
 from .._engine.resources import Resources
-from .._engine.signals import stop_on_sigterm
 from .._errors import InputError
 from .._numerics import limits, outliers
-from .._numerics.centring import origin_for
-from .._numerics.quantiles import Values
+from .._numerics.blocks import origin_for
+from .._numerics.limits import Values
 from .._protocols import Matrix
+from .._signals import stop_on_sigterm
 from .._source import Source, as_matrix
-from .._storage.files import shown
-from .._storage.output import Layout, Target, check_target, staged_together
-from .._storage.output.target import PathLike
-from .._storage.reading import Reading
-from .._storage.spool import spool
+from .._step import stepped
+from .._storage import Reading, spool
+from .._storage.output import (
+    Extras,
+    Layout,
+    PathLike,
+    Target,
+    check_targets,
+    staged_together,
+    written,
+)
 from .._workspace import Workspace
-from . import maps
-from .apply import Application, provenance, reopen
+from .apply import Application, open_for, row_values
+from .fields import coordinates_for
 from .gaussian import variances_of
-from .schema import with_features
-
-if TYPE_CHECKING:
-    from .model import Model
+from .parameters import Parameters, centre_of, scale_of, skips
+from .provenance import provenance
+from .shards import sharded
+from .steps import before_scores, mean_warnings
 
 _NAMES = "t2", "q"
 _PIECE = 2**15  # samples
@@ -81,18 +87,28 @@ class Outliers:
 class Screening:
     """A search of one matrix for outliers, ready to preview or to run."""
 
-    model: "Model"
+    model: Parameters
     job: Application
     alpha: float
+    extras: Extras
 
     @staticmethod
-    def of(model: "Model", data: Any, reading: Reading, alpha: float) -> "Screening":
+    def of(
+        model: Parameters,
+        data: Any,
+        reading: Reading,
+        alpha: float,
+        *,
+        carry: str | Sequence[str] | None = None,
+        shard: Any = None,
+    ) -> "Screening":
         if not (isinstance(alpha, Real) and 0 < alpha < 1):
             raise InputError(
                 f"`alpha=` is the share of good samples to flag, so it must lie between 0 and 1, "
                 f"as 0.01 does; not {alpha!r}."
             )
-        return Screening(model, measuring(model, data, reading), float(alpha))
+        job = _distances(model, data, reading, shard)
+        return Screening(model, job, float(alpha), Extras.carrying(job.matrix, carry))
 
     def preview(self, out: PathLike | None, overwrite: bool, resources: Resources) -> Preview:
         targets = self._targets(out, overwrite)
@@ -104,46 +120,46 @@ class Screening:
             both = np.asarray(self.job.run(targets[0], resources))
             found = self._limits(as_matrix(both.reshape(-1, 2), Reading()))
             return replace(found, t2=both[..., 0], q=both[..., 1])
+        extras, matrix = self.extras, self.job.matrix
+        if extras.carried:
+            extras.carried.read()  # so that a fault in the labels shows before the work
         with stop_on_sigterm(), self._measured(out, resources) as table:
             found = self._limits(table)
             attrs = {**self.job.attrs, **_attributes(found)}
-            layout = Layout(axes, table.dtype, attrs, _PIECE)
+            memory = resources.budget - matrix.resident
+            auxiliary = coordinates_for(targets[0], matrix, axes)
+            layout = Layout(axes, table.dtype, attrs, _PIECE, memory, auxiliary)
             with (
-                staged_together(targets, [layout, layout], [self.job.matrix]) as sinks,
+                staged_together(targets, [layout, layout], [matrix], extras=extras) as sinks,
                 Workspace() as workspace,
             ):
                 for start, piece in _pieces(table):
                     for column, sink in enumerate(sinks):
                         sink.write(start, piece[:, [column]], workspace)
-        t2, q = (_reopened(target, axes) for target in targets)
+        t2, q = (Source(written(target, axes, extras)) for target in targets)
         return replace(found, t2=t2, q=q)
 
     def _targets(self, out: PathLike | None, overwrite: bool) -> list[Target]:
-        if str(out).lower().endswith(".npy"):
-            raise InputError(
-                f"{shown(out)} can hold one array, not t2 and q. "
-                'End the name in ".h5", ".zarr" or ".csv".'
-            )
         targets = [Target(out, name, overwrite) for name in _NAMES]
-        for target in targets:
-            check_target(target, [self.job.matrix])
+        check_targets(targets, [self.job.matrix], extras=self.extras)
         return targets
 
     @contextmanager
     def _measured(self, out: PathLike, resources: Resources) -> Iterator[Matrix]:
         """The (samples, 2) table of distances, in scratch space."""
-        job = replace(self.job, axes=Axes(self.job.axes.flat_shape))
+        attrs = {key: it for key, it in self.job.attrs.items() if key != "streampca_shard"}
+        job = replace(self.job, axes=Axes(self.job.axes.flat_shape), attrs=attrs)
         if resources.checkpoint is None:
             with TemporaryDirectory(prefix="streampca-") as folder:
-                written = job.run(Target(Path(folder, "distances.npy"), "distances"), resources)
-                yield as_matrix(written, Reading())
+                distances = job.run(Target(Path(folder, "distances.npy"), "distances"), resources)
+                yield as_matrix(distances, Reading())
             return
         # Only a Zarr output outlives a stopped job. It is slow to read many times over.
         name = digest(job.matrix.name, str(out)).hex()[:16]
         store = Path(resources.checkpoint, f"streampca-{name}.zarr")
         prepare(store.parent)
-        written = job.run(Target(store, "distances", overwrite=True), resources)
-        table = spool((piece for _, piece in _pieces(as_matrix(written, Reading()))), "T² and Q")
+        distances = job.run(Target(store, "distances", overwrite=True), resources)
+        table = spool((piece for _, piece in _pieces(as_matrix(distances, Reading()))), "T² and Q")
         shutil.rmtree(store)
         yield table
 
@@ -169,29 +185,38 @@ class Screening:
         )
 
 
-def measuring(model: "Model", data: Any, reading: Reading) -> Application:
+def _distances(model: Parameters, data: Any, reading: Reading, shard: Any) -> Application:
     """The map from data to an array of shape (*samples, 2), of T² and Q."""
-    matrix = model._schema.open(data, reading)
-    (n, d), k = matrix.shape, int(np.count_nonzero(model.explained_variance))
-    gaps = maps.gaps_of(model)
+    matrix = open_for(model, data, reading)
+    axes = matrix.axes.with_features(2, "distance", _NAMES)
+    matrix, axes, attrs = sharded(matrix, axes, provenance("outliers", model, matrix), shard)
+    model, steps = before_scores(model, matrix)
+    # A component with no variance is an arbitrary direction, so a move along it belongs to Q.
+    k = int(np.count_nonzero(model.explained_variance))
 
     def transform() -> outliers.Distances:
-        # A component with no variance is an arbitrary direction, so a step along it belongs to Q.
-        centre = np.nan_to_num(model.mean) * model.center
+        centre = centre_of(model)
         return outliers.Distances.of(
             origin_for(centre, model.std, np.float64),
             centre,
-            maps.factor_of(model),
+            scale_of(model),
             model.components[:k],
             model.explained_variance[:k],
-            gaps,
+            drops=skips(model),
         )
 
-    values = d if matrix.nonzeros is None else 4 * (matrix.nonzeros // max(n, 1) + 1)
-    demand = replace(outliers.demand(values, d, k, not gaps.idle), after=_AFTER)
-    axes = with_features(matrix.axes, 2, "distance", _NAMES)
-    attrs = provenance("outliers", model, matrix)
-    return Application("outliers", matrix, transform, demand, axes, np.dtype(np.float64), attrs)
+    demand = outliers.demand(row_values(stepped(matrix, steps)), model.n_features, k)
+    return Application(
+        "outliers",
+        matrix,
+        steps,
+        transform,
+        replace(demand, after=_AFTER),
+        axes,
+        np.dtype(np.float64),
+        attrs,
+        look=lambda: mean_warnings(model, matrix),
+    )
 
 
 def _samples_only(axes: Axes) -> Axes:
@@ -214,10 +239,3 @@ def _attributes(found: Outliers) -> dict[str, Any]:
     numbers = {name: getattr(found, name) for name in ("alpha", *found.flagged)}
     finite = {name: number for name, number in numbers.items() if np.isfinite(number)}
     return finite | {"q_method": found.q_method}
-
-
-def _reopened(target: Target, axes: Axes) -> Source:
-    source = reopen(target, axes)
-    if source.n_features == 1:
-        return source
-    return Source(as_matrix(source, Reading(columns=target.dataset)))  # side by side in a table

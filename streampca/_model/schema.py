@@ -1,37 +1,69 @@
-"""How the fitted data was laid out, so that new data is read and results are shaped alike."""
+"""How the fitted data was read, so that new data is read alike."""
 
-import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import Axes
 from .._errors import InputError
-from .._protocols import Matrix
+from .._labels import Match, Unlike, line_up, match, must_agree
+from .._numerics.steps import Function, Keep
+from .._protocols import FEATURES, Matrix
 from .._source import Source, as_matrix
-from .._storage.opening import selection
-from .._storage.reading import Fitted, Reading
-from .._storage.views import Selected
-from .fields import Fields
+from .._step import Step, without_samples
+from .._storage import (
+    AS_STORED,
+    Conversion,
+    Description,
+    Fitted,
+    Images,
+    Padded,
+    Reading,
+    Selected,
+    arranged,
+    conversion_of,
+    dataset_of,
+    describe,
+    first_part,
+    open_array,
+    selection,
+    with_rows,
+    without_rows,
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
     stored: Axes
     """Of the array before `columns` applies. Its sample axes have length 0 and no labels."""
-
     columns: np.ndarray | None
     feature_names: tuple[str, ...] | None
+    steps: tuple[Step, ...] = ()
+    """Those of `Options.steps`, with what they have learnt."""
+    dataset: str | None = None
+    description: Description = Description()  # noqa: RUF009 (it is frozen, and older pickles need it)
+    conversion: Conversion = AS_STORED
+    """What `image_size` and `gray` did to each image."""
 
     @staticmethod
     def of(matrix: Matrix) -> "Schema":
-        axes, columns = selection(matrix) or (matrix.axes, None)
+        schema = Schema._of_features(matrix)
+        return replace(schema, description=describe(matrix), conversion=conversion_of(matrix))
+
+    @staticmethod
+    def _of_features(matrix: Matrix) -> "Schema":
+        axes, columns = selection(matrix) or (without_rows(matrix).axes, None)
         shape = tuple(0 if axis in axes.sample_axes else n for axis, n in enumerate(axes.shape))
-        coords = _coords(axes, axes.feature_axes)
-        return Schema(
-            Axes(shape, axes.sample_axes, axes.dims, coords), columns, matrix.axes.feature_names
-        )
+        stored = Axes(shape, axes.sample_axes, axes.dims, axes.coords_along(axes.feature_axes))
+        return Schema(stored, columns, matrix.axes.feature_names, dataset=dataset_of(matrix))
+
+    @property
+    def axes(self) -> Axes:
+        """Of the features that `columns` keeps."""
+        axes = self.stored if self.columns is None else self.stored.selected(self.columns)
+        return replace(axes, feature_names=self.feature_names)
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
@@ -41,53 +73,152 @@ class Schema:
     def width(self) -> int:
         return self.stored.flat_shape[1] if self.columns is None else len(self.columns)
 
-    def difference(self, other: "Schema") -> str | None:
-        """In words, what keeps two sets of samples from being joined."""
-        if self.feature_shape != other.feature_shape:
-            return f"features of shape {self.feature_shape} and {other.feature_shape}"
-        if self.feature_names and other.feature_names:
-            pairs = zip(self.feature_names, other.feature_names, strict=True)
-            return next(
-                (f"features {a!r} and {b!r} in one place" for a, b in pairs if a != b), None
-            )
-        if (
-            self.columns is not None
-            and other.columns is not None
-            and (self.columns != other.columns).any()
-        ):
-            return "different `columns=`"
-        return None
+    @cached_property
+    def final(self) -> "Schema":
+        """Of the features that the steps leave, which are the model's own."""
+        schema = replace(self, steps=())
+        for step in self.steps:
+            if isinstance(step, Keep) and (kept := step.indices) is not None:
+                columns = kept if schema.columns is None else schema.columns[kept]
+                names = schema.feature_names and tuple(schema.feature_names[at] for at in kept)
+                schema = replace(schema, columns=columns, feature_names=names)
+            elif isinstance(step, Function) and step.width != schema.width:
+                schema = Schema(Axes((0, step.width)), None, None)
+        return schema
 
-    def open(self, data: Any, reading: Reading) -> Matrix:
-        """Open data as the fitted data was opened, and check that it has the same features."""
-        fitted = Fitted(self.feature_names, self.columns, self.stored.flat_shape[1])
-        reading = replace(reading, fitted=fitted)
+    def attrs_after(self, steps: tuple[Step, ...]) -> dict[str, str]:
+        """What the description says of the values, as far as it holds after these steps."""
+        attrs = self.description.attrs
+        if not steps:
+            return dict(attrs)
+        has_units = "units" in attrs and all(step.keeps_units for step in steps)
+        return {"units": attrs["units"]} if has_units else {}
+
+    def without_samples(self) -> "Schema":
+        return replace(self, steps=tuple(map(without_samples, self.steps))) if self.steps else self
+
+    def match(self, other: "Schema") -> Match | None:
+        """Where these features are among another's. None if their shapes do not fit."""
+        found = match(self.axes.feature_grid, other.axes.feature_grid)
+        if not found or self.columns is None or other.columns is None:
+            return found
+        # Features picked from a grid of several axes have no labels, so the grids are compared.
+        whole = match(self.stored.feature_grid, other.stored.feature_grid)
+        if not whole or len(self.stored.feature_shape) < 2:
+            return found
+        if whole.order is None:
+            return whole
+        places = line_up(wanted := whole.order[self.columns], other.columns)
+        if not places.lacking.size:
+            return Match(None if places.same else places.positions, whole.unlike)
+        at = int(places.lacking[0])
+        return Match(None, (Unlike("columns", at, int(wanted[at]), int(other.columns[at]), 0),))
+
+    def open(self, data: Any, reading: Reading, pads: bool = False) -> Matrix:
+        """Open data as the fitted data was opened, with the same features in the same order.
+
+        With `pads`, named features that it lacks are NaN.
+        """
+        if self._is_plain(data, reading):
+            return open_array(data)
+        count, rows = self.stored.flat_shape[FEATURES], reading.rows
+        fitted = Fitted(
+            self.feature_names, self.columns, count, self.dataset, self.stored.dims, self.conversion
+        )
+        reading = replace(reading, fitted=fitted, rows=None)
         matrix = as_matrix(data, reading)
-        if reading.sample_axes is None and not isinstance(data, Source):
-            axes = self._sample_axes_in(matrix.axes)
-            if axes != matrix.axes.sample_axes and reading.columns is None:
-                matrix = as_matrix(data, replace(reading, sample_axes=axes))
-        names = matrix.axes.feature_names
-        if self.feature_names and names and names != self.feature_names:
-            return Selected(matrix, self._positions_in(matrix.name, names))
-        picked = selection(matrix) or (names and self.feature_names)
-        if self.columns is not None and not picked and matrix.shape[1] == self.stored.flat_shape[1]:
-            return Selected(matrix, self.columns)
-        self._check_features(matrix)
-        return matrix
+        if reading.sample_axes is None and reading.columns is None:
+            axes = self._sample_axes_in(matrix)
+            if axes != matrix.axes.sample_axes and not (axes and isinstance(data, Source)):
+                # Nested lists of numbers are one sample, not a sample in each row.
+                whole = not axes and isinstance(data, list | tuple) and first_part(matrix) is matrix
+                matrix = as_matrix(
+                    Source(matrix) if whole else data, replace(reading, sample_axes=axes)
+                )
+        matrix, names = with_rows(matrix, rows), matrix.axes.feature_names
+        if self.feature_names and names and self._goes_by(names):
+            if names == self.feature_names:
+                return matrix
+            matrix = self._padded(matrix, names) if pads else matrix
+            return Selected(
+                matrix, self._positions_in(matrix.name, matrix.axes.feature_names or ())
+            )
+        if self.columns is not None and not selection(matrix) and matrix.shape[FEATURES] == count:
+            found = match(self.stored.feature_grid, matrix.axes.feature_grid)
+            return Selected(self._arranged(matrix, self.stored, found), self.columns)
+        if matrix.shape[FEATURES] != self.width:
+            full = "" if self.columns is None else f", chosen from {count}"
+            raise InputError(
+                f"{matrix.name} has {matrix.shape[FEATURES]} features, but the model has "
+                f"{self.width}{full}. {self._remedy(matrix)}."
+            )
+        return self._arranged(matrix, self.axes, self.match(Schema._of_features(matrix)))
 
-    def _sample_axes_in(self, axes: Axes) -> tuple[int, ...]:
-        stored, ndim = self.stored, len(axes.shape)
-        if stored.dims and axes.dims:
-            features = {stored.dims[axis] for axis in stored.feature_axes}
-            if features < set(axes.dims):
-                return tuple(axis for axis, name in enumerate(axes.dims) if name not in features)
+    def _remedy(self, matrix: Matrix) -> str:
+        """For data with another number of features."""
+        shape = self.stored.feature_shape
+        if not isinstance(first_part(matrix), Images):
+            return "Check `dataset=`, or for one sample its length"
+        if len(shape) < 2 or shape[2:] not in ((), matrix.axes.feature_shape[2:]):
+            return "Give images like those of the fit, or make them so with `image_size=`"
+        gray = " and `gray=True`" * (len(matrix.axes.feature_shape) > len(shape))
+        return f"For images like those of the fit, use `image_size={shape[:2]}`{gray}"
+
+    def _is_plain(self, data: Any, reading: Reading) -> bool:
+        """Whether it is bare rows like those of the fit, with nothing to choose or to match."""
+        return (
+            reading.leaves_as_is(data)
+            and data.shape[1:] == self.stored.shape[1:]
+            and self.stored.sample_axes == (0,)
+            and self.columns is None
+        )
+
+    @staticmethod
+    def _arranged(matrix: Matrix, like: Axes, found: Match | None) -> Matrix:
+        if not found:
+            raise InputError(
+                f"{matrix.name} has samples of shape {matrix.axes.feature_shape}, but the model's "
+                f"have {like.feature_shape}. Put their axes in the model's order."
+            )
+        return arranged(matrix, like, found, "the model")
+
+    def _sample_axes_in(self, matrix: Matrix) -> tuple[int, ...]:
+        """None of them, if each file or item has the shape of one of the model's samples."""
+        stored, axes, item = self.stored, matrix.axes, first_part(matrix).axes
+        if stored.dims and axes.dims and (features := set(stored.feature_dims)) <= set(axes.dims):
+            return tuple(axis for axis, name in enumerate(axes.dims) if name not in features)
+        widths = self.width, stored.flat_shape[FEATURES]
+        named = self.feature_names and axes.feature_names
+        one = item.shape in (stored.feature_shape, *((width,) for width in widths))
+        if one and not named and axes.flat_shape[FEATURES] not in widths:
+            return ()
         same = replace(axes, sample_axes=stored.sample_axes)
-        if ndim == len(stored.shape) and (
-            same.feature_shape == stored.feature_shape or axes.flat_shape[1] != self.width
+        if len(axes.shape) == len(stored.shape) and (
+            same.feature_shape == stored.feature_shape or axes.flat_shape[FEATURES] != self.width
         ):
             return stored.sample_axes
         return axes.sample_axes
+
+    def _goes_by(self, names: tuple[str, ...]) -> bool:
+        """Whether these names pick the features, as loose ones do not where positions could."""
+        if must_agree(self.feature_names, names):
+            return True
+        found = line_up(self.feature_names or (), names)
+        by_position = len(names) in (self.width, self.stored.flat_shape[FEATURES])
+        return not (by_position and (found.lacking.size or found.ambiguous))
+
+    def _padded(self, matrix: Matrix, names: tuple[str, ...]) -> Matrix:
+        own = set(names)
+        lacking = tuple(name for name in self.feature_names or () if name not in own)
+        if len(lacking) in (0, self.width):
+            return matrix
+        padded = Padded(matrix, lacking)
+        padded.warnings += (
+            f"{matrix.name} lacks {len(lacking):,} of the model's {self.width:,} features, such as "
+            f"{', '.join(map(repr, lacking[:3]))}. They count as missing: "
+            '`missing="mean"` draws the scores to 0, and `missing="em"` fits them to the rest.',
+        )
+        return padded
 
     def _positions_in(self, name: str, names: tuple[str, ...]) -> np.ndarray:
         assert self.feature_names
@@ -97,130 +228,18 @@ class Schema:
             and tuple(names[i] for i in self.columns) == self.feature_names
         ):
             return self.columns
-        position = {feature: i for i, feature in enumerate(names)}
-        if lacking := [feature for feature in self.feature_names if feature not in position]:
+        alignment = line_up(self.feature_names, names)
+        if lacking := [self.feature_names[at] for at in alignment.lacking]:
             raise InputError(
                 f"{name} lacks {len(lacking)} of the model's {self.width} features, such as "
                 f"{', '.join(map(repr, lacking[:3]))}. Its own {len(names)} begin "
                 f"{', '.join(map(repr, names[:3]))}."
+                + ' With `missing="mean"` or `missing="em"`, they count as missing values.'
+                * (len(lacking) < self.width)
             )
-        wanted = set(self.feature_names)
-        if len(wanted) < self.width or sum(feature in wanted for feature in names) > self.width:
+        if alignment.ambiguous:
             raise InputError(
                 f"The features of {name} are not in the model's order, and some share a name. "
                 "Put them in order with `columns=`."
             )
-        return np.array([position[feature] for feature in self.feature_names])
-
-    def _check_features(self, matrix: Matrix) -> None:
-        found, shape = matrix.axes.feature_shape, self.feature_shape
-        if matrix.shape[1] != self.width:
-            full = "" if self.columns is None else f", chosen from {self.stored.flat_shape[1]}"
-            raise InputError(
-                f"{matrix.name} has {matrix.shape[1]} features, but the model has "
-                f"{self.width}{full}. "
-                + (
-                    "Give a single sample the shape (1, features)."
-                    if not found
-                    else "Check `dataset=`."
-                )
-            )
-        grids = [tuple(n for n in each if n > 1) for each in (found, shape)]
-        if min(map(len, grids)) > 1 and grids[0] != grids[1]:
-            raise InputError(
-                f"{matrix.name} has samples of shape {found}, but the model's have {shape}. "
-                "Put their axes in the model's order."
-            )
-        named = [
-            [a.dims[axis] for axis in a.feature_axes] for a in (matrix.axes, self.stored) if a.dims
-        ]
-        if named[1:] and named[0] != named[1] and set(named[0]) == set(named[1]):
-            raise InputError(
-                f"{matrix.name} has the axes {named[0]}. Put them in the model's order, {named[1]}."
-            )
-        for dim, theirs in _coords(matrix.axes, matrix.axes.feature_axes).items():
-            ours = self.stored.coords.get(dim)
-            differs = ours and not np.array_equal(ours.values, theirs.values)
-            if ours and differs and np.array_equal(ours.values[::-1], theirs.values):
-                raise InputError(
-                    f"{matrix.name} has {dim!r} in the reverse of the model's order. Flip it."
-                )
-
-    def axes_for(self, samples: Axes) -> Axes:
-        """Of recovered data for these samples: in the stored order of axes, where that can be."""
-        stored, count = self.stored, len(samples.sample_axes)
-        if self.columns is not None:
-            return with_features(samples, len(self.columns), "feature", self.feature_names)
-        at = stored.sample_axes if count == len(stored.sample_axes) else tuple(range(count))
-        order = np.argsort(
-            [*at, *(i for i in range(count + len(self.feature_shape)) if i not in at)]
-        )
-        shape = samples.sample_shape + self.feature_shape
-        dims = None
-        if stored.dims:
-            named = samples if samples.dims or count != len(stored.sample_axes) else stored
-            names = _sample_dims(named) + tuple(stored.dims[axis] for axis in stored.feature_axes)
-            dims = tuple(names[i] for i in order)
-        coords = {**_coords(samples, samples.sample_axes), **stored.coords} if dims else {}
-        return Axes(tuple(shape[i] for i in order), at, dims, coords, self.feature_names)
-
-    def fields(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """As a file's attributes and arrays."""
-        stored, dims = self.stored, self.stored.dims or ()
-        labelled = {
-            axis: stored.coords[dim] for axis, dim in enumerate(dims) if dim in stored.coords
-        }
-        axes = {
-            "shape": stored.shape,
-            "sample_axes": stored.sample_axes,
-            "dims": stored.dims,
-            "coords": {axis: dict(coordinate.attrs) for axis, coordinate in labelled.items()},
-        }
-        arrays = {f"coords/{axis}": coordinate.values for axis, coordinate in labelled.items()}
-        if self.columns is not None:
-            arrays["columns"] = self.columns
-        if self.feature_names:
-            arrays["feature_names"] = np.array(self.feature_names)
-        return {"axes": json.dumps(axes, default=int)}, arrays
-
-    @staticmethod
-    def read(fields: Fields) -> "Schema":
-        with fields.parsing("axes") as axes:
-            shape, at = tuple(axes["shape"]), tuple(axes["sample_axes"])
-            dims = axes["dims"] and tuple(map(str, axes["dims"]))
-            fields.require(
-                "axes", all(type(n) is int and n >= 0 for n in shape + at) and len(shape) <= 32
-            )
-            fields.require("axes", at == tuple(sorted({*at})) and at[-1] < len(shape))
-            fields.require("axes", not dims or len(dims) == len(shape))
-            coords = {
-                dims[int(axis)]: Coordinate(
-                    fields.array(f"coords/{axis}", (shape[int(axis)],), "biufU"), dict(attrs)
-                )
-                for axis, attrs in axes["coords"].items()
-            }
-        stored = Axes(shape, at, dims or None, coords)
-        columns = fields.optional("columns", (None,), "iu")
-        if columns is not None:
-            fields.require(
-                "columns", all((columns >= 0) & (columns < min(stored.flat_shape[1], 2**62)))
-            )
-        width = stored.flat_shape[1] if columns is None else len(columns)
-        names = fields.optional("feature_names", (width,), "U")
-        return Schema(stored, columns, None if names is None else tuple(names.tolist()))
-
-
-def with_features(samples: Axes, width: int, dim: str, names: tuple[str, ...] | None) -> Axes:
-    """The samples' axes, with their labels, and then one axis of features."""
-    dims = samples.dims and (*_sample_dims(samples), dim)
-    count, coords = len(samples.sample_axes), _coords(samples, samples.sample_axes)
-    return Axes((*samples.sample_shape, width), tuple(range(count)), dims or None, coords, names)
-
-
-def _sample_dims(axes: Axes) -> tuple[str, ...]:
-    return tuple(axes.dims[axis] if axes.dims else f"sample_{axis}" for axis in axes.sample_axes)
-
-
-def _coords(axes: Axes, along: tuple[int, ...]) -> dict[str, Coordinate]:
-    dims = [axes.dims[axis] for axis in along] if axes.dims else []
-    return {dim: axes.coords[dim] for dim in dims if dim in axes.coords}
+        return alignment.positions

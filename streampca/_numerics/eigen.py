@@ -14,7 +14,9 @@ Count = Callable[[np.ndarray], int]
 # The peak memory of each method, the matrix included, in multiples of the matrix.
 LEAN, FAST, GRADED = 2.2, 4.2, 9.0
 
-_WIDEST_FAST = 32_000  # past it, the workspace of "evd" overflows LAPACK's 32-bit integers
+# Past these orders, the size of a driver's workspace overflows LAPACK's 32-bit integers.
+_WIDEST_EVD = 32_000  # 2 d²
+_WIDEST_GESDD = 23_000  # up to 4 d²
 
 
 def rounding(d: int) -> float:
@@ -37,7 +39,7 @@ def plain(matrix: np.ndarray, count: Count, room: float) -> Eigenpairs:
     `room` is the memory in multiples of the matrix. Below `FAST` the matrix is destroyed. All
     pairs are found, since asking LAPACK for some can silently return too few when values tie.
     """
-    fast = room >= FAST and len(matrix) <= _WIDEST_FAST
+    fast = room >= FAST and len(matrix) <= _WIDEST_EVD
     values, vectors = scipy.linalg.eigh(
         matrix.T, driver="evd" if fast else "evr", overwrite_a=room < FAST, check_finite=False
     )
@@ -88,12 +90,13 @@ def _ordered_svd(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     upper, order = scipy.linalg.qr(factor, mode="r", pivoting=True, overwrite_a=True)
     upper, sizes = upper[: len(order)], abs(upper.diagonal())
     # Divide and conquer is much faster, but accurate only relative to the largest value.
-    driver = "gesdd" if sizes[-1] > 1e-4 * sizes[0] else "gesvd"
+    fast = sizes[-1] > 1e-4 * sizes[0] and len(upper) <= _WIDEST_GESDD
+    driver = "gesdd" if fast else "gesvd"
     _, singular, vectors = scipy.linalg.svd(upper, False, overwrite_a=True, lapack_driver=driver)
     return singular, vectors[:, np.argsort(order)]
 
 
-def doubt_zeros(pairs: Eigenpairs, features: Features, center: bool) -> Eigenpairs:
+def mark_uncertain_zeros(pairs: Eigenpairs, features: Features, center: bool) -> Eigenpairs:
     """Mark the zeros as unknown if a method that is blind to small scales may have made them.
 
     They are trusted when every feature that varies does so well above the rounding of the largest
@@ -103,6 +106,6 @@ def doubt_zeros(pairs: Eigenpairs, features: Features, center: bool) -> Eigenpai
     variances = variances[variances > 0]
     if variances.min(initial=np.inf) > 1e3 * rounding(len(features.std)) * pairs.values[0]:
         return pairs
-    doubtful = pairs.values == 0
-    doubtful[features.greatest_rank(center) :] = False
-    return replace(pairs, errors=np.where(doubtful, 1.0, pairs.errors))
+    uncertain = pairs.values == 0
+    uncertain[features.greatest_rank(center) :] = False
+    return replace(pairs, errors=np.where(uncertain, 1.0, pairs.errors))

@@ -6,8 +6,9 @@ import numpy as np
 
 from .._protocols import Block, Demand
 from .._workspace import Workspace
-from .centring import buffer_like, shifted
-from .gaps import Gaps, refuse
+from .blocks import dense, shifted
+from .missing import dropped
+from .steps import Scale
 
 _SLICE = 2**19  # values in a slice of a block
 _PIECE = 2**15  # values in the residuals that are formed at once
@@ -20,16 +21,16 @@ _CANCELLED = 1e-4
 class Distances:
     """From a block to its (T², Q), in float64. A dropped sample gives NaN.
 
-    The sample that was decomposed is z + offset, where z = (x − origin) · factor stays sparse if
+    The sample that was decomposed is z + offset, where z = scale(x − origin) stays sparse if
     x is. With its scores t, T² = Σ t² / variance and Q = |z + offset − t basisᵀ|².
     """
 
     origin: np.ndarray  # (d,)
-    factor: np.ndarray  # (d,) 0 for a feature that takes no part
+    scale: Scale  # its factor is 0 for a feature that takes no part
     offset: np.ndarray  # (d,)
     basis: np.ndarray  # (d, k)
     variances: np.ndarray  # (k,) all positive
-    gaps: Gaps
+    drops: bool
     bias: np.ndarray  # (k,) offset @ basis
     overlap: np.ndarray  # (k, k) basisᵀ basis − 2 I, which is −I only to the solver's precision
 
@@ -37,55 +38,50 @@ class Distances:
     def of(
         origin: np.ndarray,
         centre: np.ndarray,
-        factor: np.ndarray,
+        scale: Scale,
         components: np.ndarray,
         variances: np.ndarray,
-        gaps: Gaps,
+        drops: bool,
     ) -> "Distances":
-        offset, basis = (origin - centre) * factor, np.ascontiguousarray(components.T)
+        offset, basis = (origin - centre) * scale.factor, np.ascontiguousarray(components.T)
         overlap = components @ basis
         overlap[np.diag_indices(len(overlap))] -= 2
-        return Distances(origin, factor, offset, basis, variances, gaps, offset @ basis, overlap)
+        return Distances(origin, scale, offset, basis, variances, drops, offset @ basis, overlap)
 
     @np.errstate(all="ignore")
     def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
-        block, keep = self.gaps.mend(start, block)
-        z = shifted(block, self.origin, workspace)
-        if isinstance(z, np.ndarray):
-            z = np.multiply(z, self.factor, out=buffer_like(z, z.dtype, workspace))
-            size = np.einsum("ij,ij->i", z, z)
-        else:
-            z = type(z)((z.data * self.factor[z.indices], z.indices, z.indptr), shape=z.shape)
-            size = z.power(2).sum(axis=1)
-        if not np.isfinite(size).all():
-            refuse(start, block)
+        place = slice(start, start + block.shape[0]), slice(0, block.shape[1])
+        z = self.scale.apply(shifted(block, self.origin, workspace), *place, workspace)
+        size = np.einsum("ij,ij->i", z, z) if isinstance(z, np.ndarray) else z.power(2).sum(axis=1)
+        skipped = dropped(start, block, size, self.drops)
         scores = z @ self.basis + self.bias
         result = np.column_stack([scores**2 @ (1 / self.variances), self._q(z, size, scores)])
-        if keep is not None:
-            result[~keep] = np.nan
+        result[skipped] = np.nan
         return result
 
     def _q(self, z: Block, size: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """By expanding the square, which needs no dense residual, unless that loses the digits."""
-        if len(self.variances) == np.count_nonzero(self.factor):  # no direction is left
+        if len(self.variances) == np.count_nonzero(self.scale.factor):  # no direction is left
             return np.zeros(len(size))
         size = size + self.offset @ self.offset
         q = size + 2 * (z @ self.offset) + np.einsum("ij,ij->i", scores @ self.overlap, scores)
         close, step = np.flatnonzero(q <= _CANCELLED * size), max(_PIECE // z.shape[1], 1)
         for at in range(0, len(close), step):
             rows = close[at : at + step]
-            residual = z[rows] if isinstance(z, np.ndarray) else z[rows].toarray()
+            residual = dense(z[rows])
             residual += self.offset
             residual -= scores[rows] @ self.basis.T
             q[rows] = np.einsum("ij,ij->i", residual, residual)
         return q
 
 
-def demand(values: int, d: int, k: int, mends: bool) -> Demand:
+def demand(values: int, d: int, k: int) -> Demand:
     """For rows that store so many `values`."""
     return Demand(
         rows=max(64, _SLICE // max(values, k)),
-        per_row=values * (8 + 24 * mends) + 24 * k + 96,
-        state=24 * max(_PIECE, d),
-        constants=8 * ((k + 8) * d + k * k),
+        # The centred values and their marks; the scores and two terms of them; a dozen sums.
+        per_row=values * (8 + 1) + 3 * 8 * k + 12 * 8,
+        state=3 * 8 * max(_PIECE, d),  # a piece of residuals, and its two terms
+        constants=8 * ((k + 8) * d + k * k),  # the basis, eight vectors and the overlap
+        seconds=(values + k) * k / 2e10,
     )

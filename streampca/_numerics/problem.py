@@ -1,35 +1,19 @@
 """What a solver is asked, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 
 import numpy as np
 
 from .._errors import InputError
+from .._options import Options
 from .._protocols import Demand
-from .gaps import Intake, Overflow
-from .spread import Spread
+from .missing import Overflow
+from .moments import Sums
+from .steps.scale import Scale, varies
+from .weights import SampleWeights
 
 EPS = float(np.finfo(np.float64).eps)
-
-Wanted = int | float | str | None
-"""A count of components, a fraction of the variance, the name of a rule, or all."""
-
-
-@dataclass(frozen=True)
-class Options:
-    """The choices of a fit that decide its result, already checked."""
-
-    n_components: Wanted = None
-    center: bool = True
-    standardize: bool = False
-    whiten: bool = False
-    missing: str = "error"
-    solver: str = "auto"
-    passes: int | str = "auto"
-    precision: str = "auto"
-    tol: float = 1e-6
-    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,8 +23,16 @@ class Problem:
     dtype: np.dtype
     options: Options
     nonzeros: int | None = None
-    intake: Intake = Intake()  # noqa: RUF009  # frozen
+    weights: SampleWeights = field(default_factory=SampleWeights)
     feature_weights: np.ndarray | None = None
+    absent: np.ndarray | None = None
+    """(d,) marks the features that are missing in every sample, and have been filled with 0."""
+    filled: float = 0.0
+    """The share of the other values that are missing."""
+    keeps_sums: bool = False
+    """Whether the solution should carry the sums, if the solver finds them."""
+    by_features: bool = False
+    """Whether the Krylov solver should read blocks of features, as the storage favours."""
 
     @property
     def sparse(self) -> bool:
@@ -52,19 +44,11 @@ class Problem:
         return self.d if self.nonzeros is None else ceil(self.nonzeros / max(self.n, 1)) + 1
 
     @property
-    def bytewise(self) -> bool:
-        """Whether the exact integer kernel can serve."""
-        return (
-            self.dtype.itemsize == 1
-            and not self.sparse
-            and self.intake.weights is None
-            and self.options.precision == "auto"
-        )
-
-    @property
     def promise(self) -> float:
         """The relative error that a direct solver must not exceed where it can be helped."""
-        narrow = self.dtype.kind == "f" and self.dtype.itemsize < 8
+        if self.options.tol > Options.tol:
+            return self.options.tol
+        narrow = self.dtype.name in ("float32", "float16", "bfloat16")
         return 1e-6 if narrow or self.options.precision == "float32" else 1e-10
 
     @property
@@ -85,50 +69,50 @@ class Strategy:
 
 @dataclass(frozen=True)
 class Features:
-    """Each feature's statistics. The matrix to decompose is (x − mean) · factor."""
+    """Each feature's statistics. The matrix to decompose is `scale` applied to x − mean."""
 
     count: int
     weight: float
     mean: np.ndarray
     std: np.ndarray
-    scale: np.ndarray
-    factor: np.ndarray  # the feature's weight over its scale
+    scale: Scale
     varying: np.ndarray  # False where it is constant to within rounding
     absent: np.ndarray  # True where it is missing in every sample
 
     @staticmethod
     def of(
-        spread: Spread,
+        sums: Sums,
         standardize: bool,
         weights: np.ndarray | None = None,
         absent: np.ndarray | None = None,
     ) -> "Features":
-        if spread.count < 2 or spread.weight <= 1 + 1e-4:  # shares may add up to just over 1
+        if sums.count < 2 or sums.weight <= 1 + 1e-4:  # shares may add up to just over 1
             raise InputError(
                 f"PCA needs at least 2 samples, with weights that add up to more than 1, but "
-                f"{spread.count} are left, of weight {spread.weight:g}, once `missing=` and "
+                f"{sums.count} are left, of weight {sums.weight:g}, once `missing=` and "
                 "`sample_weights=` are applied. A weight says how often a sample occurs."
             )
-        mean, std = spread.mean, np.sqrt(spread.squares / (spread.weight - 1))
+        mean, std = sums.mean, np.sqrt(sums.squares / (sums.weight - 1))
         if not np.isfinite(std).all():
             raise Overflow
-        varying = std > 4 * EPS * abs(mean)
-        scale = np.where(varying & standardize, std, 1.0)
-        factor = (1.0 if weights is None else weights) / scale
+        scale = Scale.of(mean, std, standardize, weights)
         absent = np.zeros(len(mean), bool) if absent is None else absent
-        return Features(spread.count, spread.weight, mean, std, scale, factor, varying, absent)
+        return Features(sums.count, sums.weight, mean, std, scale, varies(mean, std), absent)
 
     def variances(self, center: bool) -> np.ndarray:
         """The diagonal of the covariance that is decomposed."""
-        about_mean = (self.std * self.factor * self.varying) ** 2
+        about_mean = (self.std * self.scale.factor * self.varying) ** 2
         if center:
             return about_mean
-        return about_mean + (self.mean * self.factor) ** 2 * (self.weight / (self.weight - 1))
+        return about_mean + (self.mean * self.scale.factor) ** 2 * (self.weight / (self.weight - 1))
 
     def greatest_rank(self, center: bool) -> int:
         """n centred samples span n − 1 directions, whatever rounding says."""
-        varying = int(np.count_nonzero(self.variances(center=True)))
-        return min(self.count - 1, varying) + (0 if center else 1)
+        return min(self.count - 1, self.count_varying()) + (0 if center else 1)
+
+    def count_varying(self) -> int:
+        """The features that are not constant, absent or of weight 0."""
+        return int(np.count_nonzero(self.variances(center=True)))
 
     def most_components(self) -> int:
         return min(self.count, int(np.count_nonzero(~self.absent)))
@@ -149,3 +133,6 @@ class Solution:
     kernel: str
     remedy: str
     """What to change if the errors are too large."""
+    sums: Sums | None = None
+    filled: float = 0.0
+    """The share of the values that were missing, absent features aside."""

@@ -5,28 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from .._errors import InputError
-from .problem import Wanted
-
-
-def checked_count(wanted: object) -> Wanted:
-    if wanted is None or (isinstance(wanted, str) and wanted in RULES):
-        return wanted
-    if isinstance(wanted, int | np.integer) and not isinstance(wanted, bool) and wanted >= 1:
-        return int(wanted)
-    if isinstance(wanted, float | np.floating) and 0 < wanted < 1:
-        return float(wanted)
-    raise InputError(
-        "`n_components=` must be a count of 1 or more, a fraction of the variance between 0 and 1, "
-        f"or one of {', '.join(map(repr, RULES))}; not {wanted!r}. Leave it out to keep all."
-    )
+from .._options import Wanted
 
 
 def count_components(wanted: Wanted, spectrum: np.ndarray, n: float, d: int) -> int:
-    """`spectrum` holds all min(n, d) variances, in descending order."""
+    """`spectrum` holds all the variances, in descending order.
+
+    `d` counts only the features that vary. The others carry no noise, and the rules would take
+    their zeros for its level.
+    """
     if wanted is None:
         return len(spectrum)
     if isinstance(wanted, str):
-        return RULES[wanted](spectrum, n, d)
+        return RULES[wanted](spectrum[:d], n, d) if d else 1
     if isinstance(wanted, float):
         return count_for_fraction(wanted, spectrum, spectrum.sum()) or len(spectrum)
     return check_count(wanted, len(spectrum))

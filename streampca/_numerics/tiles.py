@@ -4,11 +4,12 @@ Tiles keep temporaries small, let threads share one matrix without locks, and st
 width (about 15,000) at which OpenBLAS's threaded symmetric product crashes.
 """
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
+
+from .._parallel import on_threads
 
 T = TypeVar("T")
 
@@ -36,20 +37,28 @@ def mirror(matrix: np.ndarray) -> None:
     """Copy the upper triangle onto the lower."""
     for rows, columns in _upper_tiles(len(matrix), _TILE // 4):
         tile = matrix[rows, columns]
-        matrix[columns, rows] = np.triu(tile) + np.triu(tile, 1).T if rows == columns else tile.T
+        matrix[columns, rows] = (
+            np.where(np.tri(len(tile), dtype=bool), tile.T, tile) if rows == columns else tile.T
+        )
 
 
 def footprint(d: int, itemsize: int, threads: int = 1) -> int:
-    return threads * min(d, _TILE) ** 2 * itemsize
+    """The bytes of `add_products`, or of the tile of `add_outer` if that is more."""
+    return max(threads * min(d, _TILE) ** 2 * itemsize, 8 * min(d, _TILE // 4) ** 2)
 
 
-def in_parallel(function: Callable[[T], object], items: Iterable[T], threads: int) -> None:
-    if threads == 1:
+def outer_footprint(d: int) -> int:
+    """The bytes that `add_outer` takes: a tile, and NumPy's buffers for adding it."""
+    return 8 * min(d, _TILE // 4) ** 2 + 2**17
+
+
+def in_parallel(function: Callable[[T], object], items: Sequence[T], threads: int) -> None:
+    if threads == 1 or len(items) == 1:
         for item in items:
             function(item)
     else:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(function, items))
+        for future in on_threads(function, items, threads):
+            future.result()
 
 
 def _upper_tiles(d: int, size: int) -> list[tuple[slice, slice]]:

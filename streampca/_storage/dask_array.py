@@ -1,4 +1,4 @@
-"""A Dask array: part of a cluster's graph or else computed block by block, by whoever asks."""
+"""A Dask array as a matrix: lazy for a cluster, or computed block by block by local workers."""
 
 import sys
 from bisect import bisect_right
@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from .._axes import Axes
+from .._internals import empty_chunk
 from .._protocols import Matrix
 from .._workspace import Workspace
 from .arrays.array import block_dtype, flat_chunks
 from .arrays.memory import Once, assign, realised
 
 _SHARED = 2**23  # bytes of results that are kept because many chunks need them
+_LARGE = 2**25  # bytes of an array below which it matters little if all of it is held
 
 
 def with_known_chunks(array: Any) -> Any:
@@ -36,10 +38,17 @@ class DaskMatrix(Matrix):
     def __init__(self, array: Any, name: str, axes: Axes, attrs: Mapping[str, Any]) -> None:
         self.array, self.name, self.axes, self.attrs = array, name, axes, attrs
         self.dtype = block_dtype(array.dtype, name)
-        if isinstance(array._meta, np.ma.MaskedArray) and self.dtype.kind != "f":
+        if isinstance(empty_chunk(array), np.ma.MaskedArray) and self.dtype.kind != "f":
             self.dtype = np.dtype(np.float64)
         self.chunks = flat_chunks(axes, array.chunksize)
         self._local = Once(partial(_for_this_process, array))
+        if array.nbytes > _LARGE and _reductions(dict(array.__dask_graph__())):
+            self.warnings = (
+                f"Chunks of {name} wait for a reduction over others, as after polyfit or "
+                "mean. Dask computes that outside `memory=`, and may hold all the data for it. "
+                'Give the plain data with a step such as `steps="detrend"` or '
+                '`steps="anomaly=month"`, or compute the reduction first.',
+            )
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         from dask.local import get_sync
@@ -98,30 +107,36 @@ def _for_this_process(array: Any) -> Any:
     graph = {**array.__dask_graph__(), **fetching}
     if not _compute_reductions(graph) and not fetching:
         return array
-    return type(array)(graph, array.name, array.chunks, meta=array._meta)
+    return type(array)(graph, array.name, array.chunks, meta=empty_chunk(array))
 
 
 def _compute_reductions(graph: dict[Any, Any]) -> bool:
-    """Replace what many chunks need, like the mean in x − x.mean(0), by its value, if any.
+    """Replace each reduction by its value. Returns whether there was any.
 
     Each block is computed on its own, so every one would otherwise read all of x again.
     """
-    from dask.core import get_deps, toposort
     from dask.local import get_sync
     from dask.optimization import cull
     from dask.sizeof import sizeof
 
-    needs, needed_by = get_deps(graph)
-    reduced: set[Any] = set()
     size = 0
-    for key in toposort(graph, needs):
-        # A reduction is a task with several chunks of one array, or whatever comes after one.
-        arrays = [each[0] for each in needs[key] if isinstance(each, tuple)]
-        if len(set(arrays)) < len(arrays) or needs[key] & reduced:
-            reduced.add(key)
-        if key in reduced and len(needed_by[key]) > 3:  # overlapping neighbours make three
-            value = get_sync(cull(graph, [key])[0], key)
-            if (size := size + sizeof(value)) > _SHARED:
-                break
-            graph[key] = value
+    for key in _reductions(graph):
+        value = get_sync(cull(graph, [key])[0], key)
+        if (size := size + sizeof(value)) > _SHARED:
+            break
+        graph[key] = value
     return size > 0
+
+
+def _reductions(graph: Mapping[Any, Any]) -> list[Any]:
+    """The keys of what comes from many chunks and goes to many, like the mean in x − x.mean(0)."""
+    from dask.core import get_deps, toposort
+
+    needs, needed_by = get_deps(graph)
+    reduced: dict[Any, None] = {}  # in order
+    for key in toposort(graph, needs):
+        # A task with several chunks of one array, or whatever comes after one.
+        arrays = [each[0] for each in needs[key] if isinstance(each, tuple)]
+        if len(set(arrays)) < len(arrays) or not reduced.keys().isdisjoint(needs[key]):
+            reduced[key] = None
+    return [key for key in reduced if len(needed_by[key]) > 3]  # overlapping neighbours make three

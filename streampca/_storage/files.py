@@ -1,14 +1,18 @@
 """Files by path or URL: finding them, opening them, and naming them without their secrets."""
 
+import bz2
 import errno
 import glob
+import gzip
 import hashlib
+import lzma
 import os
 import re
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from .._errors import InputError, StreamPCAError, require
@@ -16,7 +20,10 @@ from .._errors import InputError, StreamPCAError, require
 _URL = re.compile(r"(\w+::)*[a-zA-Z][a-zA-Z0-9+]+://")
 _LOGIN = re.compile(r"(?<=://)([^/\s:]*:(?!\d+/)\S*|[^/\s]*)@")  # a key may hold "/"
 _QUERY = re.compile(r"(?<=\S)\?[\w%-]+=[^\s'\"]*")  # a lone "?" is a glob's
+_DIGITS = re.compile(r"(\d+)")
 _SYSTEM_FAULTS = {errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOSPC}
+
+_ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,13 @@ class File:
         except FileNotFoundError:
             return False
 
+    def is_folder(self) -> bool:
+        if not self.remote:
+            return os.path.isdir(self.path)  # noqa: PTH112
+        system, path = file_system(self.path)
+        # A web server answers for any file as if it were a folder of its links.
+        return "http" not in system.protocol and system.isdir(path)
+
     def exists(self) -> bool:
         if not self.remote:
             return Path(self.path).exists()
@@ -61,9 +75,20 @@ class File:
 
     def open(self) -> IO[bytes]:
         if not self.remote:
-            return Path(self.path).open("rb", buffering=0)
+            return open(self.path, "rb", buffering=0)  # noqa: PTH123 (quicker, for many files)
         system, path = file_system(self.path)
         return system.open(path, "rb", block_size=2**17)
+
+    def start(self, count: int) -> bytes:
+        """Its first bytes. For a local file this takes three system calls, and `open` more."""
+        if self.remote:
+            with self.open() as stream:
+                return stream.read(count)
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(descriptor, count)
+        finally:
+            os.close(descriptor)
 
     def listing(self, folder: str = "") -> Iterator[tuple[str, str]]:
         """Each file at or under a path within this one, with text that changes when it does."""
@@ -78,6 +103,15 @@ class File:
             for name in sorted(names):
                 path = Path(parent, name)
                 yield str(path.relative_to(self.path)), _local_version(path)
+
+    def names(self) -> list[str]:
+        """The path of each file within this folder, in natural order. None is looked at."""
+        with faults(self.name):
+            if not self.remote:
+                return list(_names_in(self.path, "", set()))
+            system, root = file_system(self.path)
+            names = (path.removeprefix(root).lstrip("/") for path in system.find(root))
+            return sorted((name for name in names if not is_staged(name)), key=_natural)
 
     def stamp(self, folder: str = "") -> str:
         with faults(self.name):
@@ -178,16 +212,77 @@ def changed(name: str) -> InputError:
     return InputError(f"{name} has changed since it was opened. Open it again.")
 
 
-def _natural(path: str) -> tuple[list[str | int], str]:
-    parts = re.split(r"(\d+)", path)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], path
+def _names_in(folder: str, within: str, above: set[str]) -> Iterator[str]:
+    """Links are followed, unless they lead back to a folder `above`."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    with os.scandir(folder) as entries:
+        names = [entry.name + "/" * entry.is_dir() for entry in entries]
+    for name in sorted(names, key=_natural):
+        if is_staged(name):
+            continue
+        if name.endswith("/"):
+            yield from _names_in(f"{folder}/{name}", within + name, above | {real})
+        else:
+            yield within + name
 
 
-def _local_version(path: Path) -> str:
-    status = path.stat()
+def _natural(path: str) -> tuple[list[Any], str]:
+    parts: list[Any] = _DIGITS.split(path)
+    parts[1::2] = map(int, parts[1::2])
+    return parts, path
+
+
+def _local_version(path: str | Path) -> str:
+    status = os.stat(path)  # noqa: PTH116 (quicker, for many files)
     return f"{status.st_size}@{status.st_mtime_ns}"
+
+
+def versions(folder: File, names: Iterable[str]) -> Iterator[str]:
+    """The stamp of each of these files in a folder, whose path ends in "/"."""
+    for name in names:
+        try:
+            yield _local_version(folder.path + name)
+        except OSError:  # it is remote, or its own stamp will say what is wrong
+            yield File(folder.path + name, shown(folder.name + name)).stamp()
 
 
 def _version(details: dict[str, Any]) -> str:
     keys = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "created")
     return f"{details['size']}@{next((details[key] for key in keys if key in details), '')}"
+
+
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def suffixes(file: File) -> tuple[str, str]:
+    """The suffix of the content and that of its compression, as in (".csv", ".gz")."""
+    name = PurePath(file.name.lower())
+    if name.suffix in (*_OPENERS, *_ARROW_CODECS, ".zip"):
+        return PurePath(name.stem).suffix, name.suffix
+    return name.suffix, ""
+
+
+@contextmanager
+def unpacked(file: File) -> Iterator[IO[bytes]]:
+    compression = suffixes(file)[1]
+    with file.open() as stream:
+        if not compression:
+            yield stream
+        elif compression == ".zip":
+            with zipfile.ZipFile(stream) as archive, archive.open(_member(archive, file)) as member:
+                yield member
+        elif compression in _ARROW_CODECS:
+            pyarrow = require("pyarrow", "tables", f"Reading {file.name}")
+            yield pyarrow.input_stream(stream, compression=_ARROW_CODECS[compression])
+        else:
+            with _OPENERS[compression](stream) as content:
+                yield content
+
+
+def _member(archive: zipfile.ZipFile, file: File) -> str:
+    names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+    names = [name for name in names if not name.endswith("/")]
+    if len(names) != 1:
+        raise InputError(f"{file.name} holds {len(names)} files, not one table. Unpack it first.")
+    return names[0]

@@ -1,7 +1,7 @@
 """Matrices from arrays that the caller already holds."""
 
-import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +9,19 @@ import numpy as np
 
 from .._axes import Axes, Coordinate
 from .._errors import InputError
+from .._internals import is_loaded
 from .._protocols import Matrix
 from .arrays.array import Array, Folded, block_dtype
 from .arrays.memory import Copied, Foreign, InMemory, realised, shared_map
 from .arrays.strided import Strided, extent
+from .backing import Backed, is_instance
 from .conventions import cf
 from .dask_array import DaskMatrix, with_known_chunks
 from .files import File
-from .reading import SampleAxes
-from .sample_axes import fold
-from .stored import check_sparse_axes
-from .tree import decoded, plain_attrs
+from .reading import SampleAxes, check_sparse_axes, fold
+from .tree import plain_attrs
 
-
-def is_instance(data: object, module: str, *names: str) -> bool:
-    """Without importing: an object of a library can exist only if the library is loaded."""
-    loaded = sys.modules.get(module)
-    return any(isinstance(data, getattr(loaded, name, ())) for name in names)
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def object_matrix(data: Any, sample_axes: SampleAxes | None, name: str) -> Matrix:
@@ -35,27 +31,41 @@ def object_matrix(data: Any, sample_axes: SampleAxes | None, name: str) -> Matri
         return _labelled(data, sample_axes)
     if is_instance(data, "dask.array", "Array"):
         data = with_known_chunks(data)
-        return DaskMatrix(data, "the Dask array", fold(name, data.shape, sample_axes), {})
+        matrix = DaskMatrix(data, "the Dask array", fold(name, data.shape, sample_axes), {})
+        return Backed(matrix, data)
     if is_instance(data, "xarray", "Dataset"):
         raise InputError(f"Give one variable of the xarray Dataset: {', '.join(map(str, data))}.")
-    if is_instance(data, "anndata", "AnnData"):
-        raise InputError("Give the X of the AnnData object, one of its layers, or its file's path.")
     sliceable = all(hasattr(data, each) for each in ("shape", "dtype", "__getitem__"))
-    if sliceable and not isinstance(data, np.ndarray) and not is_instance(data, "pandas", "Series"):
+    is_series = is_instance(data, "pandas", "Series") or is_instance(data, "polars", "Series")
+    if sliceable and not isinstance(data, np.ndarray) and not is_series:
         axes = fold(name, tuple(data.shape), sample_axes)
-        return Folded(_foreign(data, name), axes, {})
+        return Backed(Folded(_foreign(data, name), axes, {}), data)
     if not isinstance(data, list | tuple | range) and not hasattr(data, "__array__"):
         raise InputError(
             f"The data is of the type {type(data).__name__}. Give a path, a URL, a glob, an array "
             "or a list of them."
         )
     values = _numbers(data)
-    return _dense(values, name, fold(name, values.shape, sample_axes), {})
+    axes = fold(name, values.shape, sample_axes)
+    if is_instance(data, "polars", "DataFrame") and axes.sample_axes == (0,):
+        axes = replace(axes, feature_names=tuple(data.columns))
+    return _dense(values, name, axes, {})
+
+
+def open_array(values: np.ndarray) -> Matrix:
+    """As `open_matrix` opens a 2-D NumPy array that has a sample in each row."""
+    name, axes = "the array", Axes(values.shape)
+    in_place = values.dtype in _FLOATS and values.flags.aligned and not shared_map(values)
+    return (
+        InMemory(values, name, axes, {}) if in_place else _dense(_numbers(values), name, axes, {})
+    )
 
 
 def _numbers(data: Any) -> np.ndarray:
     try:
         values = data if np.ma.isMaskedArray(data) else np.asarray(data)
+        if values.dtype == object and values.ndim == 1 and any(map(np.ndim, values[:1])):
+            return np.array(values.tolist())  # a frame's column of vectors, after `to_numpy`
         if values.dtype == object and not any(isinstance(v, str | bytes) for v in values.flat):
             return values.astype(np.float64)
     except (ValueError, TypeError) as error:
@@ -80,7 +90,8 @@ def _dense(values: np.ndarray, name: str, axes: Axes, attrs: Mapping[str, Any]) 
             return InMemory(turned.reshape(axes.flat_shape), name, axes, attrs)
     fortran = bool(values.flags.fnc)
     array = Copied(name=name, shape=values.shape, dtype=dtype, fortran=fortran, values=values)
-    return Folded(array, axes, attrs)
+    matrix = Folded(array, axes, attrs)
+    return Backed(matrix, values) if shared_map(values) else matrix
 
 
 def _mapped(values: np.ndarray) -> Array | None:
@@ -111,7 +122,7 @@ def _mapped(values: np.ndarray) -> Array | None:
 
 
 def _foreign(data: Any, name: str, chunks: tuple[int, ...] | None = None) -> Array:
-    """Its first value shows the type: netCDF4, for one, unpacks and masks as it reads."""
+    """The type is taken from the first value, since netCDF4 unpacks and masks as it reads."""
     shape = tuple(map(int, data.shape))
     first = realised(data[(slice(0, 1),) * len(shape)])
     dtype = block_dtype(first.dtype, name)
@@ -143,28 +154,28 @@ def _labelled(data: Any, sample_axes: SampleAxes | None) -> Matrix:
     name = f"the DataArray {data.name}" if data.name else "the DataArray"
     dims = tuple(map(str, data.dims))
     coords = {
-        str(dim): _coordinate(data[dim].variable)
+        str(dim): xarray_coordinate(data[dim].variable)
         for dim in data.dims
         if dim in data.coords and data.sizes[dim] <= cf.LONGEST_COORDINATE
     }
     axes, attrs = fold(name, data.shape, sample_axes, dims, coords), plain_attrs(data.attrs)
     matrix: Matrix
     if data.chunks:
-        matrix = DaskMatrix(data.data, name, axes, attrs)
-    elif data.variable._in_memory:  # `data.data` would load a lazy one
+        matrix = Backed(DaskMatrix(data.data, name, axes, attrs), data.data)
+    elif is_loaded(data.variable):
         matrix = _dense(_numbers(realised(data.data)), name, axes, attrs)
     else:
         preferred = data.encoding.get("preferred_chunks", {})
         chunks = tuple(preferred.get(dim, 1) for dim in data.dims) if preferred else None
-        matrix = Folded(_foreign(data.variable, name, chunks), axes, attrs)
+        lazy = Folded(_foreign(data.variable, name, chunks), axes, attrs)
+        matrix = Backed(lazy, data.variable)
     return cf.decode(matrix, data.attrs)  # what xarray has decoded is no longer in `attrs`
 
 
-def _coordinate(variable: Any) -> Coordinate:
+def xarray_coordinate(variable: Any) -> Coordinate:
     """Times become numbers with units, as a file holds them."""
     from xarray.conventions import encode_cf_variable
 
     if variable.dtype.kind in "mM" or hasattr(next(iter(variable.values), None), "calendar"):
         variable = encode_cf_variable(variable.to_base_variable())
-    attrs = {key: value for key, value in plain_attrs(variable.attrs).items() if key != "bounds"}
-    return Coordinate(decoded(variable.values), attrs)
+    return cf.coordinate(variable.values, variable.attrs, "A coordinate")

@@ -1,8 +1,12 @@
-"""From whatever the caller gives as `data` to a matrix. Only metadata is read."""
+"""From whatever the caller gives as `data` to a matrix.
+
+Only metadata is read, except that a text table is parsed and other tables' columns are inspected.
+"""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
+from itertools import groupby
 from numbers import Number
 from typing import Any
 
@@ -10,116 +14,200 @@ import numpy as np
 
 from .._axes import Axes
 from .._errors import InputError
-from .._protocols import FEATURES, SAMPLES, Matrix
-from . import tables
-from .choosing import Candidate, choose, dialect, list_candidates
-from .columns import resolve_columns
-from .conventions.cells import column
-from .files import File, faults, find
-from .formats.detect import detect, unknown
-from .objects import is_instance, object_matrix
-from .reading import TEXT_OPTIONS, Columns, Reading
-from .stored import stored_matrix
-from .tables.choice import Picked
-from .tree import Tree
-from .views import Joined, Selected, View
-
-
-class Opened(View):
-    """A matrix that remembers its file or frame, where weights and labels may lie beside it."""
-
-    def __init__(self, matrix: Matrix, origin: Any, reading: Reading, group: str | None) -> None:
-        super().__init__(matrix)
-        self.origin, self.reading = origin, reading
-        self.group = group  # that holds the array; None for a table
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "origin": self.origin if isinstance(self.origin, File) else None}
+from .._labels import Labelled, is_transposed
+from .._protocols import FEATURES, SAMPLES, Matrix, View
+from .._selected import Preselected, Selected
+from .arranged import OneSample
+from .backing import is_instance
+from .beside import Opened, first_part, labelled, sample_names, series_grid, stored_mask, whole_grid
+from .conventions.anndata import gene_names, is_anndata
+from .datasets import choose, format_name, list_candidates, stored_matrix, with_names
+from .files import File, find
+from .formats.detect import open_file, open_item
+from .formats.tiff import TiffTree
+from .image_files import ImageFiles, gather
+from .images import Images
+from .joined import Joined, join
+from .objects import object_matrix, open_array
+from .picking import Picking, has_names, resolve_columns
+from .reading import AS_STORED, IMAGE_OPTIONS, TEXT_OPTIONS, Columns, Conversion, Reading
+from .rows import rows_at, without_rows
+from .shards import Mark, in_shard_order
+from .suspect import variables_warning, whole_samples_warning
+from .tables.table import PickedByPosition, Table
+from .tables.text_layout import NoSamples
+from .tree import Candidate, Tree
 
 
 def open_matrix(data: Any, reading: Reading) -> Matrix:
-    items = list(_items(data))
-    names = [f"array {at} of the list" for at in range(len(items))] if items[1:] else ["the array"]
-    parts = [_open_part(item, reading, name) for item, name in zip(items, names, strict=False)]
-    if not parts:
-        raise InputError("The list of data is empty. Give at least one file or array.")
-    are_tables = [isinstance(part, Opened) and part.group is None for part in parts]
-    if reading.columns is None or all(are_tables):
-        return _join(parts)
-    if any(are_tables):  # those have applied `columns` already
-        pairs = zip(parts, are_tables, strict=True)
-        return _join([part if done else _select(part, reading.columns) for part, done in pairs])
-    return _select(_join(parts), reading.columns)
+    if reading.leaves_as_is(data):
+        return open_array(data)
+    columns = _with_labels(reading.columns)
+    items, suspect = _gathered(data, reading)
+    parts = _open_parts(items, replace(reading, columns=columns, rows=None))
+    parts = in_shard_order(parts, data)
+    suspect += variables_warning(parts)
+    if reading.sample_axes is None and not Mark.of(parts[0]):
+        suspect += whole_samples_warning(parts, f"{parts[0].name} and {len(parts) - 1:,} more")
+    are_tables = [isinstance(part, Opened) and part.is_table for part in parts]
+    if columns is None and reading.fitted and not any(are_tables):
+        columns = _needed_to_join(reading.fitted.names, parts)
+    if columns is not None and (any(are_tables) or _names_unlike_parts(columns, parts)):
+        if not any(are_tables):  # a mask in the first file speaks for all, by its features' names
+            columns = _select(parts[0], columns).axes.feature_names
+        pairs = zip(parts, are_tables, strict=True)  # tables have applied `columns` already
+        parts = [part if done else _select(part, columns) for part, done in pairs]
+        matrix, columns = join(parts), None
+    else:
+        matrix = join(parts)
+    if suspect:
+        matrix.warnings = suspect + matrix.warnings
+    return with_rows(matrix if columns is None else _select(matrix, columns), reading.rows)
+
+
+def with_rows(matrix: Matrix, rows: Columns | None) -> Matrix:
+    if rows is None:
+        return matrix
+    named, grid = has_names(rows), matrix.axes.sample_grid
+    if isinstance(rows, str) and named and (mask := _stored_rows(matrix, rows)) is not None:
+        rows, named = mask, False
+    rows, names = _with_labels(rows), None
+    if named or (isinstance(rows, Labelled) and rows.grid.feature_names):
+        along = [each.values for each in grid.coords.values() if len(grid.shape) == 1]
+        names = sample_names(matrix) or (tuple(map(str, along[0].tolist())) if along else None)
+        grid = replace(grid, feature_names=names)
+    return rows_at(matrix, Picking("rows", "sample", matrix.shape[SAMPLES], names, grid).of(rows))
+
+
+def picked_features(matrix: Matrix, columns: Columns) -> np.ndarray:
+    names = matrix.axes.feature_names
+    if isinstance(columns, str) and columns not in (names or ()):
+        mask = stored_mask(matrix, columns)
+        columns = columns if mask is None else mask
+    return resolve_columns(columns, matrix.shape[FEATURES], names, matrix.axes.feature_grid)
+
+
+def _stored_rows(matrix: Matrix, name: str) -> np.ndarray | None:
+    """The mask of samples that has this name beside the data, if anything has."""
+    try:
+        values = matrix.labels(name)
+    except InputError:
+        if "/" in name and name not in (sample_names(matrix) or ()):
+            raise
+        return None
+    true, false = ("true", "false") if values.dtype.kind == "U" else (1, 0)
+    values = np.char.lower(values) if values.dtype.kind == "U" else values
+    if not np.isin(values, (true, false)).all():
+        raise InputError(f'`rows="{name}"` names values that are not all true or false.')
+    return values == true
+
+
+def _needed_to_join(names: tuple[str, ...] | None, parts: list[Matrix]) -> Columns | None:
+    """A model's names, if every part has them, and others that differ."""
+    own = {frozenset(part.axes.feature_names or ()) for part in parts} if parts[1:] else set()
+    return names if names and len(own) > 1 and all(each >= {*names} for each in own) else None
+
+
+def _names_unlike_parts(columns: Columns, parts: list[Matrix]) -> bool:
+    """Whether names pick the features of parts that differ, which can then be joined."""
+    names = {part.axes.feature_names for part in parts} if parts[1:] else set()
+    return len(names) > 1 and None not in names and has_names(columns)
+
+
+def dataset_of(matrix: Matrix) -> str | None:
+    """The dataset that was named for the first file, if any was."""
+    first = first_part(matrix)
+    return first.reading.dataset if isinstance(first, Opened) else None
+
+
+def conversion_of(matrix: Matrix) -> Conversion:
+    """What was done to the first file's images. A copy of a stream of images says so itself."""
+    first = first_part(matrix)
+    return getattr(first.reading if isinstance(first, Opened) else first, "conversion", AS_STORED)
 
 
 def selection(matrix: Matrix) -> tuple[Axes, np.ndarray] | None:
-    """The axes before `columns` applied and the features that it kept, unless names tell that."""
-    if isinstance(matrix, Selected):
-        return matrix.matrix.axes, matrix.indices
+    """The axes before `columns` applied, and the positions of the features that it kept.
+
+    None if all were kept, or if the features are a table's columns and known by their names.
+    """
+    if isinstance(matrix := without_rows(matrix), Selected):
+        return without_rows(matrix.matrix).axes, matrix.indices
+    if isinstance(matrix, Preselected):
+        return matrix.among, matrix.indices
     first = matrix.parts[0] if isinstance(matrix, Joined) else matrix
-    if isinstance(first, Opened) and isinstance(table := first.matrix, Picked):
+    if isinstance(first, Opened) and isinstance(table := first.matrix, PickedByPosition):
         return Axes((matrix.shape[SAMPLES], table.count)), table.positions
     return None
 
 
-def open_beside(matrix: Matrix, name: str) -> Matrix:
-    """Another dataset, or a table's column, of the same file or files."""
-    parts = []
-    for part in _origins(matrix, name):
-        if part.group is not None:
-            with _tree(part.origin) as found:
-                assert found
-                tree, path = found[0], _beside(found[0], part.group, name)
-                node = tree.node(path)
-                # A column of an AnnData frame may be a group, or a field of a record.
-                is_array = node and node.dtype is not None
-                if is_array or _column(tree, part.group, name, "obs") is None:
-                    parts.append(stored_matrix(tree, choose(tree, path), None))
-                    continue
-        values = _values(part, name)
-        parts.append(object_matrix(values, None, f"{name} of {part.name}"))
-    return _join(parts)
+def contents(file: File) -> tuple[str, list[Candidate]]:
+    """The name of a file's format, and all in it that could be read as the matrix."""
+    (item, *more), _ = gather([file], own_axes=True)
+    if more or isinstance(item, ImageFiles):
+        matrix = open_matrix(file, Reading())
+        return "images", [Candidate("", matrix.axes.shape, matrix.dtype, chosen=True)]
+    with open_file(item) as opened:
+        if isinstance(opened, Tree):
+            return format_name(opened), list_candidates(opened)
+        found = opened.candidates()
+        return opened.format, [
+            replace(each, chosen=each.chosen or len(found) == 1) for each in found
+        ]
 
 
-def read_labels(matrix: Matrix, name: str) -> np.ndarray:
-    """One number or text for each sample."""
-    labels = []
-    for part in _origins(matrix, name):
-        labels.append(_values(part, name).ravel())
-        if len(labels[-1]) != part.shape[SAMPLES]:
-            raise InputError(
-                f'"{name}" has {len(labels[-1]):,} values, but {part.name} has '
-                f"{part.shape[SAMPLES]:,} samples. Name a dataset with one value for each."
-            )
-    return np.concatenate(labels)
+def _with_labels(picked: Any) -> Any:
+    """A mask keeps the labels that it came with."""
+    if getattr(getattr(picked, "dtype", None), "kind", None) != "b" or not np.ndim(picked):
+        return picked
+    mask = labelled(picked)
+    return replace(mask, values=mask.values.astype(bool))
 
 
-def candidates(path: str | os.PathLike[str]) -> list[Candidate]:
-    """The arrays of numbers in a file, or in the first file of a glob."""
-    file = find(path)[0]
-    with _tree(file) as found:
-        if found and not _is_pandas(found[0], None):
-            return list_candidates(found[0])
-    listed = tables.table_candidates(_table_path(file))
-    return [Candidate(*each, chosen=len(listed) == 1) for each in listed]
+def _gathered(data: Any, reading: Reading) -> tuple[list[Any], tuple[str, ...]]:
+    """The items to join, of which image files make one; and a warning of files left out."""
+    items: list[Any] = []
+    warnings: tuple[str, ...] = ()
+    fitted_to_tiff = bool(reading.fitted and "Y" in (reading.fitted.dims or ()))
+    own_axes = fitted_to_tiff or reading.sample_axes is not None
+    given = _items(data, reading.one_sample_each)
+    for are_files, run in groupby(given, lambda item: isinstance(item, File)):
+        found = list(run)
+        if are_files:
+            found, left_out = gather(found, own_axes)
+            warnings += left_out
+        items += found
+    if not items:
+        raise InputError("The list of data is empty. Give at least one file or array.")
+    return items, warnings
 
 
-def format_name(path: str | os.PathLike[str]) -> str:
-    file = find(path)[0]
-    with _tree(file) as found:
-        if found:
-            return "pandas HDF5" if _is_pandas(found[0], None) else dialect(found[0])
-    _table_path(file)
-    with file.open() as stream:
-        return "Parquet" if stream.read(4) == b"PAR1" else "text table"
+def _open_parts(items: list[Any], reading: Reading) -> list[Matrix]:
+    parts: list[Matrix] = []
+    for at, item in enumerate(items):
+        name = f"array {at} of the list" if len(items) > 1 else "the array"
+        whole = reading.one_sample_each and not isinstance(item, ImageFiles)
+        try:
+            part = (_open_sample if whole else _open_part)(item, reading, name)
+        except NoSamples:
+            if whole or (at + 1 == len(items) and not parts):
+                raise
+            continue
+        if parts and not isinstance(item, Matrix) and is_transposed(parts[0].axes, part.axes):
+            part = _open_part(item, replace(reading, sample_axes=parts[0].axes.sample_dims), name)
+        parts.append(part)
+    return parts
 
 
-def _items(data: Any) -> Iterator[Any]:
+def _items(data: Any, whole: bool) -> Iterator[Any]:
+    """If items are `whole` samples, each of a list is one, even where NumPy would stack them."""
     if isinstance(data, str | os.PathLike):
         yield from find(data)
     elif isinstance(data, list | tuple) and not _is_one_array(data):
         for item in data:
-            yield from _items(item)
+            yield from _items(item, False)
+    elif whole and isinstance(data, list | tuple) and np.ndim(data[0]):
+        yield from data
     else:
         yield data
 
@@ -137,57 +225,80 @@ def _is_one_array(items: list | tuple) -> bool:
 
 def _open_part(item: Any, reading: Reading, array_name: str) -> Matrix:
     if isinstance(item, Matrix):
-        reading.refuse(["dataset", "sample_axes", *TEXT_OPTIONS], f"{item.name} is already open")
-        # Its own `columns`, if it is a table, are not those being asked for now.
+        options = "dataset", "sample_axes", *TEXT_OPTIONS, *IMAGE_OPTIONS
+        reading.refuse(options, f"{item.name} is already open")
+        # The view hides that it is a table, for `open_matrix` would not apply `columns` to one.
         return item if reading.columns is None else View(item)
-    with _tree(item) as found:
-        if found and not (isinstance(item, File) and _is_pandas(found[0], reading.dataset)):
-            tree, within = found
-            reading.refuse(TEXT_OPTIONS, f"{tree.file.name} is {tree.format}, not a text table")
-            _refuse_model(tree, within or reading.dataset)
-            node = choose(tree, reading.dataset, within)
-            matrix = stored_matrix(tree, node, reading.sample_axes)
-            return Opened(matrix, item, Reading(), node.parent)
-    if isinstance(item, File):
-        return Opened(tables.open_table(_table_path(item), reading), item, reading, None)
-    if tables.is_table(item):
-        return Opened(tables.open_table(item, reading), item, reading, None)
+    if isinstance(item, ImageFiles):
+        reading.refuse(["dataset", *TEXT_OPTIONS], "the data is images")
+        sample_axes = None if reading.one_sample_each else reading.sample_axes
+        # A model is applied in one read.
+        return Images(item, reading.conversion, sample_axes, keep=not reading.fitted)
+    remembered = reading.fitted.dataset if reading.fitted and reading.dataset is None else None
+    with open_item(item, reading.dataset or remembered) as opened:
+        if not isinstance(opened, TiffTree):
+            reading.refuse(IMAGE_OPTIONS, "the data is not image files")
+        if isinstance(opened, Table):
+            if remembered and opened.holds(remembered):
+                reading = replace(reading, dataset=remembered)
+            return Opened(opened.matrix(reading), item, reading, None)
+        if isinstance(opened, Tree):
+            return _open_stored(opened, item, reading, None if opened.start else remembered)
     reading.refuse(["dataset", *TEXT_OPTIONS], "the data is an array, not a file")
-    return object_matrix(item, reading.sample_axes, array_name)
+    matrix = object_matrix(item, reading.sample_axes, array_name)
+    return (
+        Opened(matrix, item, Reading(), "") if is_instance(item, "xarray", "DataArray") else matrix
+    )
 
 
-@contextmanager
-def _tree(item: Any) -> Iterator[tuple[Tree, str] | None]:
-    """The tree of a file or of an open h5py or Zarr object, with the item's name in it."""
-    if isinstance(item, File):
-        with faults(item.name):
-            if opener := detect(item):
-                with opener(item) as tree:
-                    yield tree, ""
-                return
-        yield None
-    elif is_instance(item, "h5py", "Dataset", "Group"):
-        from .formats import hdf5
-
-        yield hdf5.live_tree(item)
-    elif is_instance(item, "zarr", "Array", "Group"):
-        from .formats import zarr
-
-        yield zarr.live_tree(item)
+def _open_stored(tree: Tree, item: Any, reading: Reading, remembered: str | None) -> Matrix:
+    reading.refuse(TEXT_OPTIONS, f"{tree.file.name} is {tree.format}, not a text table")
+    _refuse_model(tree, tree.start or reading.dataset)
+    if remembered == "raw.X" and tree.node("raw/X"):  # anndata renamed it in version 0.7
+        remembered = "raw/X"
+    lacking = remembered and not tree.node(remembered.strip("/"))
+    dataset = reading.dataset if lacking else reading.dataset or remembered
+    done = AS_STORED
+    if isinstance(tree, TiffTree):
+        tree.conversion = done = reading.conversion
+    node = choose(tree, dataset, tree.start)
+    named = Reading(
+        node.name if tree.start else dataset, image_size=done.size, gray=done.gray or None
+    )
+    if (held := tree.held(node)) is None:
+        matrix = Opened(stored_matrix(tree, node, reading.sample_axes), item, named, node.parent)
     else:
-        yield None
+        inner = _open_part(held, Reading(sample_axes=reading.sample_axes), "the array")
+        matrix = Opened(inner, item, named, node.parent)
+        matrix.name = tree.file.label(node.name)
+        matrix.axes = with_names(inner.axes, gene_names(tree, node))
+    if lacking and is_anndata(tree) and "/" in str(remembered).strip("/"):
+        matrix.warnings += (
+            f'{tree.file.name} has no "{remembered}", to which the model was fitted, so its X was '
+            'read. If that is right, say `dataset="X"`.',
+        )
+    return matrix
 
 
-def _table_path(file: File) -> str:
-    path = file.path if file.remote else os.path.expanduser(file.name)  # noqa: PTH111
-    with faults(file.name):
-        if not tables.is_table(path):
-            raise unknown(file)
-    return path
-
-
-def _is_pandas(tree: Tree, dataset: str | None) -> bool:
-    return "PYTABLES_FORMAT_VERSION" in tree.root.attrs and tables.is_table(tree.file.path, dataset)
+def _open_sample(item: Any, reading: Reading, array_name: str) -> Matrix:
+    """`columns` picks a table's own columns first, and an array's features afterwards."""
+    is_open = isinstance(item, Matrix)
+    rows = _open_part(item, replace(reading, sample_axes=None if is_open else 0), array_name)
+    if rows.axes.sample_axes != tuple(range(len(rows.axes.sample_axes))):
+        raise InputError(f"{rows.name} is already open with other `sample_axes=`. Open it again.")
+    is_series = is_instance(item, "pandas", "Series")
+    numbered = is_series and labelled(item).numbered
+    grid = series_grid(item) if is_series and not numbered else whole_grid(rows.axes)
+    if len(grid.shape) == 1 and grid.dims:
+        labels = grid.coords.get(grid.dims[0])
+        if labels and labels.values.dtype.kind == "U":
+            grid = replace(grid, feature_names=tuple(labels.values.tolist()))
+    sample = OneSample(rows, grid)
+    return (
+        Opened(sample, rows.origin, rows.reading, rows.group)
+        if isinstance(rows, Opened)
+        else sample
+    )
 
 
 def _refuse_model(tree: Tree, dataset: str | None) -> None:
@@ -198,70 +309,5 @@ def _refuse_model(tree: Tree, dataset: str | None) -> None:
         )
 
 
-def _join(parts: list[Matrix]) -> Matrix:
-    return parts[0] if len(parts) == 1 else Joined(parts)
-
-
-def _select(matrix: Matrix, columns: Columns) -> Selected:
-    names = matrix.axes.feature_names
-    if isinstance(columns, str) and columns not in (names or ()):
-        columns = _stored_mask(matrix, columns)
-    return Selected(matrix, resolve_columns(columns, matrix.shape[FEATURES], names))
-
-
-def _stored_mask(matrix: Matrix, name: str) -> Columns:
-    """The dataset of this name as a mask; the name itself if there is no such dataset."""
-    first = next(_leaves(matrix))
-    if not isinstance(first, Opened) or first.group is None or first.origin is None:
-        return name
-    with _tree(first.origin) as found:
-        assert found
-        values = _column(found[0], first.group, name, "var")
-    if values is None or (name.isdigit() and values.size != matrix.shape[FEATURES]):
-        return name
-    if values.dtype.kind == "U" or not np.isin(values, (0, 1)).all():  # NetCDF has no booleans
-        raise InputError(f'`columns="{name}"` names a dataset that is not of true and false.')
-    return values.astype(bool)
-
-
-def _leaves(matrix: Matrix) -> Iterator[Matrix]:
-    if isinstance(matrix, Joined):
-        for part in matrix.parts:
-            yield from _leaves(part)
-    elif isinstance(matrix, View) and not isinstance(matrix, Opened):
-        yield from _leaves(matrix.matrix)
-    else:
-        yield matrix
-
-
-def _origins(matrix: Matrix, name: str) -> Iterator[Opened]:
-    for leaf in _leaves(matrix):
-        if not isinstance(leaf, Opened) or leaf.origin is None:
-            raise InputError(
-                f'"{name}" would name a dataset beside the data, but {leaf.name} is not in a '
-                "file. Give the values themselves."
-            )
-        yield leaf
-
-
-def _beside(tree: Tree, group: str, name: str) -> str:
-    """A name counts from the root or, if nothing is there, from the data's own group."""
-    sibling = not tree.node(name.strip("/")) and tree.member(group, name)
-    return sibling.name if sibling else name.strip("/")
-
-
-def _column(tree: Tree, group: str, name: str, frame: str) -> np.ndarray | None:
-    """A small array beside the data or, failing that, a column of one of AnnData's frames."""
-    values = column(tree, _beside(tree, group, name))
-    return column(tree, f"{frame}/{name}") if values is None and tree.node(frame) else values
-
-
-def _values(part: Opened, name: str) -> np.ndarray:
-    if part.group is None:
-        table = _table_path(part.origin) if isinstance(part.origin, File) else part.origin
-        return tables.table_column(table, part.reading, name)
-    with _tree(part.origin) as found:
-        assert found
-        if (values := _column(tree := found[0], part.group, name, "obs")) is None:
-            raise InputError(f'{tree.file.name} has no dataset "{name}". See `streampca info`.')
-        return values
+def _select(matrix: Matrix, columns: Any) -> Selected:
+    return Selected(matrix, picked_features(matrix, columns))

@@ -12,14 +12,16 @@ from itertools import chain
 import numpy as np
 
 from .._axes import Axes
-from .._errors import InputError, StreamPCAError, size_text
-from .._protocols import Matrix
+from .._errors import InputError, StreamPCAError
+from .._protocols import FEATURES, Matrix
+from .._text import size_text
 from .._workspace import Workspace
-from .arrays.strided import Bytes, dense_strides
+from .arrays.strided import STAGE, Bytes, dense_strides
 from .checksums import crc32
+from .reading import AS_STORED, Conversion
 
 _SLAB = 1 << 20  # bytes handled at a time where a copy is needed
-_SHARED_UP_TO = 1 << 28
+_SHARED_UP_TO = 1 << 28  # the size from which a scratch file takes no further spool
 
 # Small spools follow one another in one file, so thousands of them take one descriptor.
 _with_room: weakref.WeakSet[Bytes] = weakref.WeakSet()
@@ -38,18 +40,20 @@ class Spooled(Matrix):
     offset: int
     checksum: int
     places: tuple[tuple[str, str], ...] = ()
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    conversion: Conversion = AS_STORED
     portable: bool = False
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         shape = samples.stop - samples.start, features.stop - features.start
-        block = workspace.buffer("block", shape, self.dtype)
+        block = workspace.buffer("stored block", shape, self.dtype)
         strides = dense_strides(self.shape, self.dtype.itemsize)
         self.scratch.gather(self.offset, strides, (samples, features), block, workspace)
         return block
 
     def footprint(self, axis: int, length: int) -> int:
-        return super().footprint(axis, length) + axis * _SLAB
+        # A range of features is scattered in the file, and is gathered through a buffer.
+        return super().footprint(axis, length) + (STAGE if axis == FEATURES else 0)
 
     def stamp(self) -> str:
         return f"{self.axes.shape} {self.dtype} {self.checksum:08x}"
@@ -64,7 +68,7 @@ def spool(
     if block is None:
         raise InputError(f"{name} gave no blocks of samples. Was it already used up?")
     dtype, feature_shape = block.dtype.newbyteorder("="), block.shape[1:]
-    with _lock, _needing_room(name, 0):
+    with _lock, needing_room(name, 0):
         scratch = next(iter(_with_room), None) or Bytes.temporary()
         _with_room.discard(scratch)
     offset, size, count, checksum = scratch.size(), 0, 0, 0
@@ -73,7 +77,7 @@ def spool(
         for row in range(0, len(block), step):
             slab = np.ascontiguousarray(block[row : row + step], dtype)
             try:
-                with _needing_room(name, size):
+                with needing_room(name, size):
                     scratch.write(offset + size, slab)
             except StreamPCAError:
                 scratch.stream.truncate(offset)  # earlier spools may keep the file alive
@@ -122,7 +126,7 @@ def _reread(spooled: Spooled, dtype: np.dtype) -> Iterator[np.ndarray]:
 
 
 @contextmanager
-def _needing_room(name: str, written: int) -> Iterator[None]:
+def needing_room(name: str, written: int) -> Iterator[None]:
     try:
         yield
     except OSError as error:

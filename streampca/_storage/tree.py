@@ -38,9 +38,26 @@ class Node:
         return value if isinstance(value, str) else ""
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """Something in a file that could be read as the matrix."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    chunks: tuple[int, ...] | None = None
+    compression: str | None = None
+    sparse: bool = False
+    chosen: bool = False  # whether it is read when no dataset is named
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # those that are numbers or text
+
+
 class Tree(ABC):
+    """An open file of groups and arrays. Only what `array` returns may be used after it closes."""
+
     file: File
-    format: str
+    format: str  # as `streampca info` names it
+    start: str = ""  # the group or array that the caller gave, if not the whole file
 
     @abstractmethod
     def node(self, name: str) -> Node | None: ...
@@ -56,6 +73,14 @@ class Tree(ABC):
     @abstractmethod
     def values(self, node: Node) -> np.ndarray:
         """The whole of a small array of any type."""
+
+    def vector(self, node: Node) -> Any:
+        """A one-dimensional array of any type, to be sliced. It is held whole if it must be."""
+        return self.values(node)
+
+    def held(self, node: Node) -> Any:
+        """The caller's own array, if the node is one. It is then read as if it had been given."""
+        return None
 
     @property
     def root(self) -> Node:

@@ -4,17 +4,17 @@ Each function draws on `ax`, or else on a new pyplot figure, and returns the axe
 `dataset` are as for `Model.project`. `components` and `samples` are indices, counted from 0.
 """
 
-from ._clouds import biplot, scores
+from ._components import loadings, mean, score_map
 from ._images import eigenimages, images, recoveries
-from ._patterns import loadings, score_map
-from ._plane import principal_axes
-from ._scree import scree
+from ._points import biplot, principal_axes, scores
+from ._variance import scree
 
 __all__ = [
     "biplot",
     "eigenimages",
     "images",
     "loadings",
+    "mean",
     "principal_axes",
     "recoveries",
     "score_map",

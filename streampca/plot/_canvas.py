@@ -1,7 +1,8 @@
-"""What all the pictures share: their axes, their colours and their words."""
+"""What all the pictures share: their figure, colours, legends and names."""
 
 from collections.abc import Sequence
-from typing import Any
+from math import ceil
+from typing import Any, TypeAlias
 
 import matplotlib
 import numpy as np
@@ -10,12 +11,16 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 
-from .._model.model import Model
+from .._model import Model, RotatedModel, as_rotated, schema_of, wrapped
+
+AnyModel: TypeAlias = Model | RotatedModel
+"""What users give. Within, a `Model` stands for both, and `as_rotated` gives what to show."""
 
 BLUE, RED, GREY, INK = "#2b6cb0", "#c53030", "#a0a6ad", "#24292f"
 BLANK = "#c9ccd1"  # for what is missing from a map, where white means 0
 
 _LONGEST = 40
+_TALLEST = 21  # names in one column of a legend
 
 
 def canvas(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
@@ -38,30 +43,56 @@ def plain(name: object) -> str:
     return text.replace("$", r"\$")
 
 
+def is_rotated(model: Model) -> bool:
+    return isinstance(wrapped(model), RotatedModel)
+
+
 def component_name(index: int, model: Model | None) -> str:
     if model is None:
         return f"PC{index + 1}"
-    return f"PC{index + 1} ({100 * model.explained_variance_ratio[index]:.3g}%)"
+    share = as_rotated(model).explained_variance_ratio[index]
+    return f"{'RC' if is_rotated(model) else 'PC'}{index + 1} ({100 * share:.3g}%)"
+
+
+def feature_name(index: int, model: Model) -> str:
+    """One that has no name goes by its number in the data."""
+    schema = schema_of(model).final
+    if schema.feature_names:
+        return plain(schema.feature_names[index])
+    return f"feature {index if schema.columns is None else schema.columns[index]}"
 
 
 def palette(count: int) -> np.ndarray:
-    """(count, 3) colours for up to 18 classes. None is grey, which stands for the rest."""
+    """(count, 3) colours for classes. Grey is left out, to stand for all other samples.
+
+    After Matplotlib's 18, each is the one that differs most from those before it.
+    """
     pairs = np.delete(matplotlib.colormaps["tab20"](np.arange(20))[:, :3], [14, 15], axis=0)
-    return np.concatenate([pairs[::2], pairs[1::2]])[:count]
+    colours = [*pairs[::2], *pairs[1::2]]
+    others = np.indices((8, 8, 8)).reshape(3, -1).T / 7
+    others = others[(np.ptp(others, axis=1) > 0.25) & (others @ [0.3, 0.6, 0.1] < 0.75)]
+    while len(colours) < count:
+        distances = np.linalg.norm(others[:, None] - np.array(colours), axis=2).min(axis=1)
+        colours.append(others[distances.argmax()])
+    return np.array(colours)[:count]
 
 
-def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str = "") -> None:
-    """Beside the axes, where it hides nothing."""
-    box = ax.legend(
-        handles,
-        ["-"] * len(names),  # Matplotlib may leave out a name that begins with an underscore
-        title=title,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize="small",
-        labelspacing=0.3,
-    )
+def legend(
+    ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str = "", below: bool = False
+) -> None:
+    """Beside the axes, where it hides nothing, or `below` them in a figure made taller for it."""
+    style: dict[str, Any] = {"title": title, "frameon": False, "fontsize": "small"}
+    style |= {"labelspacing": 0.3, "columnspacing": 0.6, "handletextpad": 0.3}
+    blanks = ["-"] * len(names)  # Matplotlib may leave out a name that begins with an underscore
+    figure: Any = ax.figure
+    if below:
+        inches = 0.36 + 0.075 * max(map(len, names))
+        across = max(int(figure.get_figwidth() / inches), 1)
+        figure.set_figheight(figure.get_figheight() + 0.17 * (ceil(len(names) / across) + 2))
+        box = figure.legend(handles, blanks, loc="outside lower center", ncols=across, **style)
+    else:
+        style |= {"ncols": ceil(len(names) / _TALLEST), "bbox_to_anchor": (1, 1)}
+        box = ax.legend(handles, blanks, loc="upper left", **style)
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set_text(name)
 

@@ -1,5 +1,6 @@
-"""Which feature, or which sample, each pixel of an image or a map shows."""
+"""The data's axes as a picture shows them, and the grid of pixels that two of them make."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,18 +9,124 @@ from typing import Literal
 
 import numpy as np
 
+from .._axes import Axes, Coordinate
 from .._errors import InputError
-from .._model.schema import Schema
-from ._scales import Scale, scales
+from .._model import Schema
+from .._times import calendar_of, days_of
+from ._canvas import plain
 
 Shape = Sequence[int]
 Order = Literal["C", "F"]
 
 MAP_SIDE = 640
 
+_EAST = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
+_NUMBERED = re.compile(r"(\D*?)((?:0|[1-9]\d*)(?:\.\d+)?)(\D*)")  # not 007, an identifier
+_NORTH = re.compile(r"degrees?_?n(orth)?|latitude", re.IGNORECASE)
+_DAY_OF_1970 = 2_440_588  # as `days_of` counts
+_YEARS = {"noleap": 365, "all_leap": 366, "360_day": 360}  # days, in the calendars of models
+_FEWEST_BANDS = 16
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of the data as a picture shows it: where each index lies, and what to call it."""
+
+    length: int
+    title: str = ""
+    values: np.ndarray | None = None
+    """Strictly monotonic numbers or dates. Without them an index is its own position."""
+
+    eastward: bool = False
+    downward: bool = True
+    """Whether positions grow down the page, as rows and depth do and latitude does not."""
+
+    def at(self, indices: np.ndarray) -> np.ndarray:
+        return indices if self.values is None else self.values[indices]
+
+    def text_at(self, index: int) -> str:
+        position = self.at(np.array(index))
+        if position.dtype.kind != "M":
+            return f"{position:g}"
+        is_daily = self.length > 1 and np.ptp(self.at(np.arange(2))) >= np.timedelta64(1, "D")
+        return str(position.astype("M8[D]" if is_daily else "M8[m]")).replace("T", " ")
+
+    @property
+    def label(self) -> str:
+        return f"{self.title} (index)" if self.title and self.values is None else self.title
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its positions say more than the indices do."""
+        if self.values is None or self.values.dtype.kind == "M":
+            return self.values is not None
+        return not (self.values[0] in (0, 1) and (np.diff(self.values) == 1).all())
+
+    @property
+    def descends(self) -> bool:
+        return self.values is not None and self.values[0] > self.values[-1]
+
+
+def axes_along(axes: Axes, along: tuple[int, ...]) -> list[Axis]:
+    if not axes.dims:
+        return [Axis(axes.shape[i]) for i in along]
+    return [axis_of(axes.shape[i], axes.dims[i], axes.coords.get(axes.dims[i])) for i in along]
+
+
+def axis_of_names(names: tuple[str, ...]) -> tuple[Axis, bool] | None:
+    """The axis of a spectrum whose columns are called "900 nm", "902 nm" and so on.
+
+    With it, whether the names prove that it is one: "gene 2", "gene 5" and so on do not.
+    """
+    parts = [match.groups() for name in names if (match := _NUMBERED.fullmatch(name))]
+    words = {(before, after) for before, _, after in parts}
+    if len(parts) < max(len(names), _FEWEST_BANDS) or len(words) > 1:
+        return None
+    values = np.array([float(number) for _, number, _ in parts])
+    before, after = (word.strip(" ._") for word in words.pop())
+    title = plain(f"{before} ({after})" if before and after else before or after)
+    axis, steps = Axis(len(names), title, values), abs(np.diff(values))
+    is_even = steps.max() < 2 * steps.min() and not before
+    return (axis, axis.is_measured and bool(after or is_even)) if _is_monotonic(values) else None
+
+
+def axis_of(length: int, name: str, coordinate: Coordinate | None) -> Axis:
+    axis = Axis(length, plain(name))
+    if coordinate is None or coordinate.values.dtype.kind not in "iuf":
+        return axis
+    values, attrs = coordinate.values.astype(float), coordinate.attrs
+    units = str(attrs.get("units", ""))
+    longitude = bool(_EAST.fullmatch(units) or _EAST.fullmatch(name))
+    if longitude:
+        values = np.unwrap(values, period=360)  # a region may straddle the meridian
+    if not _is_monotonic(values):
+        return axis
+    if (days := days_of(coordinate)) is not None:
+        if per_year := _YEARS.get(calendar_of(coordinate)):
+            return Axis(length, f"{plain(name)} (years)", days / per_year, downward=False)
+        days = days - _DAY_OF_1970
+        if days.min() > -141_000 and days.max() < 2_500_000:  # from 1583, as NumPy's calendar is
+            return replace(axis, values=np.rint(days * 86_400_000).astype("M8[ms]"), downward=False)
+    return Axis(
+        length,
+        f"{plain(name)} ({plain(units.replace('degrees_', 'degrees '))})" if units else plain(name),
+        values,
+        eastward=longitude or attrs.get("axis") == "X" or name == "x",
+        downward=attrs.get("positive") == "down",
+    )
+
+
+def _is_monotonic(values: np.ndarray) -> bool:
+    if not np.isfinite(values).all():
+        return False
+    steps = np.diff(values)
+    return bool((steps > 0).all() or (steps < 0).all())
+
 
 @dataclass(frozen=True)
 class Grid:
+    """Which feature, or which sample, each pixel of an image or a map shows."""
+
     indices: np.ndarray
     """(rows, columns) or, in colour, (rows, columns, 3), upright; −1 where there is nothing."""
 
@@ -27,14 +134,14 @@ class Grid:
     """The position of each row, from the top."""
 
     x: np.ndarray
-    y_scale: Scale
-    x_scale: Scale
+    y_axis: Axis
+    x_axis: Axis
     section: str
     """Where the plane was cut, if there are more than two axes."""
 
     @property
     def has_coordinates(self) -> bool:
-        return self.x_scale.values is not None and self.y_scale.values is not None
+        return self.x_axis.values is not None and self.y_axis.values is not None
 
     @cached_property
     def wanted(self) -> np.ndarray:
@@ -47,7 +154,7 @@ class Grid:
         return np.where((self.indices >= 0) & np.isfinite(pixels), pixels, np.nan)
 
 
-def feature_scales(schema: Schema, shape: Shape | None, order: Order) -> list[Scale]:
+def feature_axes(schema: Schema, shape: Shape | None, order: Order) -> list[Axis]:
     """The axes of a sample before `columns` applies, or those of the `shape` given to it."""
     stored = schema.stored
     if order not in ("C", "F"):
@@ -55,21 +162,37 @@ def feature_scales(schema: Schema, shape: Shape | None, order: Order) -> list[Sc
     if shape is None:
         if order == "F":
             raise InputError("The order of an image applies to flat rows. Give their shape too.")
-        return scales(stored, stored.feature_axes)
+        return _upright(axes_along(stored, stored.feature_axes), schema)
     if min(shape, default=0) < 1 or prod(shape) not in (schema.width, stored.flat_shape[1]):
         raise InputError(
             f"An image of shape {tuple(shape)} has {prod(shape):,} values, but a sample has "
             f"{schema.width:,}. Give the height, the width and, for colour, 3."
         )
-    return [Scale(length) for length in shape]
+    return [Axis(length) for length in shape]
 
 
-def is_flat(axes: Sequence[Scale]) -> bool:
-    return sum(scale.length > 1 for scale in axes) < 2
+def _upright(axes: list[Axis], schema: Schema) -> list[Axis]:
+    """A curved grid is drawn by its indices, as a map with north towards the top."""
+    dims = schema.stored.feature_dims
+    for each in schema.description.auxiliary.values():
+        words = (str(each.coordinate.attrs.get(key)) for key in ("units", "standard_name"))
+        if len(each.dims) != 2 or each.dims != dims[-2:] or not any(map(_NORTH.fullmatch, words)):
+            continue
+        if all(axis.values is None for axis in axes[-2:]):
+            descends = bool(np.nansum(np.diff(each.coordinate.values, axis=0)) < 0)
+            axes[-2:] = (
+                Axis(axis.length, axis.label, np.arange(axis.length), downward=descends)
+                for axis in axes[-2:]
+            )
+    return axes
+
+
+def is_flat(axes: Sequence[Axis]) -> bool:
+    return sum(axis.length > 1 for axis in axes) < 2
 
 
 def feature_grid(schema: Schema, shape: Shape | None, order: Order, side: int = MAP_SIDE) -> Grid:
-    axes = feature_scales(schema, shape, order)
+    axes = feature_axes(schema, shape, order)
     if is_flat(axes):
         root = isqrt(schema.width)
         example = f"({root}, {root})" if root**2 == schema.width else "(height, width)"
@@ -87,9 +210,9 @@ def feature_grid(schema: Schema, shape: Shape | None, order: Order, side: int = 
     return grid
 
 
-def grid_of(axes: Sequence[Scale], order: Order, side: int, colour: bool) -> Grid:
+def grid_of(axes: Sequence[Axis], order: Order, side: int, colour: bool) -> Grid:
     """The last two axes, thinned to about `side`² pixels, at the middle of any others."""
-    spread = [at for at, scale in enumerate(axes) if scale.length > 1]
+    spread = [at for at, axis in enumerate(axes) if axis.length > 1]
     channels = _channels(axes, spread) if colour else []
     *cut, down, across = (at for at in spread if at not in channels)
     if axes[down].eastward and not axes[across].eastward:
@@ -103,19 +226,18 @@ def grid_of(axes: Sequence[Scale], order: Order, side: int, colour: bool) -> Gri
         columns = columns[::-1]
     mesh = np.ix_(rows, columns, *(np.arange(3) for _ in channels))
     place = dict(zip([down, across, *channels], mesh, strict=True))
-    where = tuple(place.get(at, np.array(scale.length // 2)) for at, scale in enumerate(axes))
+    where = tuple(place.get(at, np.array(axis.length // 2)) for at, axis in enumerate(axes))
     section = ", ".join(_middle(axes[at]) for at in cut)
-    indices = np.ravel_multi_index(where, [scale.length for scale in axes], order=order)
+    indices = np.ravel_multi_index(where, [axis.length for axis in axes], order=order)
     y, x = axes[down], axes[across]
     return Grid(indices, y.at(rows), x.at(columns), y, x, section)
 
 
-def _channels(axes: Sequence[Scale], spread: list[int]) -> list[int]:
+def _channels(axes: Sequence[Axis], spread: list[int]) -> list[int]:
     """Red, green and blue lie along a short last or first axis that has no coordinates."""
     ends = [spread[-1], spread[0]] if len(spread) > 2 else []
     return [at for at in ends if axes[at].length in (3, 4) and axes[at].values is None][:1]
 
 
-def _middle(scale: Scale) -> str:
-    position = scale.at(np.array(scale.length // 2))
-    return f"{scale.title or 'slice'} {position:{'g' if position.dtype.kind == 'f' else ''}}"
+def _middle(axis: Axis) -> str:
+    return f"{axis.title or 'slice'} {axis.text_at(axis.length // 2)}"

@@ -1,29 +1,33 @@
 """Samples, components and recoveries as images, tiled on one pair of axes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import ceil, sqrt
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 
 from .._errors import InputError
-from .._model import maps
-from .._model.apply import NAN_REMEDY
-from .._model.locating import locating
-from .._model.model import Model
-from .._model.schema import Schema
+from .._model import Model, Schema, schema_of, unwrapped
 from .._protocols import SAMPLES, Matrix
 from .._source import as_matrix
-from .._storage.reading import Reading
-from .._workspace import Workspace
-from ._canvas import BLANK, GREY, canvas, legend, open_frame
-from ._grid import Grid, Order, Shape, feature_grid, feature_scales, is_flat
-from ._patterns import draw_line, spectrum_of
-from ._samples import Indices, Picked, chosen, read_samples
-from ._scales import Scale
+from .._storage import Columns, Reading
+from ._canvas import (
+    BLANK,
+    GREY,
+    AnyModel,
+    canvas,
+    colour_bar,
+    is_rotated,
+    legend,
+    open_frame,
+    plain,
+)
+from ._components import axis_of_features, colours_for, draw_line
+from ._grid import Grid, Order, Shape, axes_along, feature_axes, feature_grid, is_flat
+from ._samples import Indices, chosen, denoised, read_samples
 
 _MOSAIC = 1600  # pixels a side; larger images are thinned
 
@@ -32,6 +36,7 @@ def images(
     data: Any,
     *,
     dataset: str | None = None,
+    rows: Columns | None = None,
     samples: Indices | None = None,
     shape: Shape | None = None,
     order: Order = "C",
@@ -46,7 +51,7 @@ def images(
     order : "C" or "F"
         How those rows were flattened: row by row, or column by column as MATLAB does.
     """
-    matrix = as_matrix(data, Reading(dataset))
+    matrix = as_matrix(data, Reading(dataset, rows=rows))
     wanted = chosen(samples, matrix.shape[SAMPLES], 100, "samples")
     grid = feature_grid(Schema.of(matrix), shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
     tiles = grid.arrange(read_samples(matrix, wanted, grid.wanted))
@@ -54,7 +59,7 @@ def images(
 
 
 def eigenimages(
-    model: Model,
+    model: AnyModel,
     *,
     components: Indices | None = None,
     shape: Shape | None = None,
@@ -62,19 +67,22 @@ def eigenimages(
     ax: Axes | None = None,
 ) -> Axes:
     """A grid of components, by default the first 36, each on its own scale with 0 as mid-grey."""
-    wanted = chosen(components, model.n_components, 36, "components")
-    grid = feature_grid(model._schema, shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
+    wanted = chosen(components, len(model.components), 36, "components")
+    grid = feature_grid(schema_of(model).final, shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
     values = model.components[np.ix_(wanted, grid.wanted)]
     limits = abs(values).max(axis=1, keepdims=True)
-    shades = 0.5 + 0.5 * values / np.where(limits > 0, limits, 1) + 0 * model.mean[grid.wanted]
+    # Adding 0 × the mean gives NaN where a feature is missing.
+    shades = 0.5 + 0.5 * values / np.where(limits > 0, limits, 1)
+    shades += 0 * unwrapped(model).mean[grid.wanted]
     return _draw_tiles(ax, grid, grid.arrange(shades), "RdBu_r")
 
 
 def recoveries(
-    model: Model,
+    model: AnyModel,
     data: Any,
     *,
     dataset: str | None = None,
+    rows: Columns | None = None,
     k: int | Sequence[int] | None = None,
     samples: Indices | None = None,
     shape: Shape | None = None,
@@ -86,21 +94,53 @@ def recoveries(
     By default three counts up to the model's own. Flat samples with no `shape` are drawn as lines,
     each sample above the last.
     """
-    matrix = model._schema.open(data, Reading(dataset))
-    counts = _counts(k, model.n_components)
+    matrix = schema_of(model).open(data, Reading(dataset, rows=rows))
+    model = unwrapped(model)
+    counts = _counts(k, model)
     names = ["original", *(f"k = {count}" for count in counts)]
-    if is_flat(feature_scales(model._schema, shape, order)):
+    if is_flat(feature_axes(schema_of(model).final, shape, order)):
         wanted = chosen(samples, matrix.shape[SAMPLES], 3, "samples")
-        rows = _recovered(model, matrix, wanted, counts, np.arange(model.n_features))
-        return _draw_spectra(canvas(ax), model, rows, names)
-    grid = feature_grid(model._schema, shape, order, _MOSAIC // 8)
+        lines = denoised(model, matrix, wanted, counts, np.arange(model.n_features))
+        return _draw_spectra(canvas(ax), model, lines, names)
+    grid = feature_grid(schema_of(model).final, shape, order, _MOSAIC // 8)
     height, width = grid.indices.shape[:2]
     wanted = chosen(samples, matrix.shape[SAMPLES], min(ceil(8 * height / width), 8), "samples")
-    tiles = grid.arrange(_recovered(model, matrix, wanted, counts, grid.wanted))
+    tiles = grid.arrange(denoised(model, matrix, wanted, counts, grid.wanted))
+    if grid.has_coordinates and tiles.ndim == 4:
+        return _draw_fields(ax, grid, tiles, names, matrix, wanted)
     return _draw_tiles(ax, grid, np.concatenate(_stretched(tiles, tiles[0])), "viridis", names)
 
 
-def _counts(k: int | Sequence[int] | None, most: int) -> list[int]:
+def _draw_fields(
+    ax: Axes | None,
+    grid: Grid,
+    tiles: np.ndarray,
+    names: list[str],
+    matrix: Matrix,
+    samples: np.ndarray,
+) -> Axes:
+    """Maps are read by their values, so they get a colour bar, and their dates above them."""
+    colours, norm = colours_for(tiles[0])
+    shades = np.concatenate(_stretched(tiles, np.array([norm.vmin, norm.vmax])))
+    ax = _draw_tiles(ax, grid, shades, colours, names)
+    colour_bar(ax, ScalarMappable(norm, colours), plain(matrix.attrs.get("units", "")))
+    along = axes_along(matrix.axes, matrix.axes.sample_axes)
+    if len(along) == 1 and along[0].is_measured:
+        middles = (np.arange(len(samples)) + 0.5) * ax.get_xlim()[1] / len(samples)
+        ax.set_xticks(middles, [along[0].text_at(sample) for sample in samples], size="small")
+        ax.tick_params(labeltop=True, labelbottom=False)
+    return ax
+
+
+def _counts(k: int | Sequence[int] | None, model: Model) -> list[int]:
+    most = model.n_components
+    if is_rotated(model):
+        if k is not None and np.ravel(k).tolist() != [most]:
+            raise InputError(
+                f"Rotated components recover a sample only all together, so `k=` must be {most}. "
+                "For fewer, draw the model as it was before its rotation."
+            )
+        return [most]
     if k is None:
         return sorted({ceil(most / 20), ceil(most / 4), most})
     counts = np.ravel(k)
@@ -109,41 +149,18 @@ def _counts(k: int | Sequence[int] | None, most: int) -> list[int]:
     return counts.tolist()
 
 
-def _recovered(
-    model: Model, matrix: Matrix, samples: np.ndarray, counts: list[int], features: np.ndarray
-) -> np.ndarray:
-    """(1 + counts, samples, features): the originals, and then their recoveries."""
-    if max(counts) < model.n_components:
-        model = model.truncate(max(counts))
-    originals, scores = _projected(model, matrix, samples, features)
-    whole = maps.from_scores(model, np.dtype(float))
-    recover = replace(whole, matrix=whole.matrix[:, features], bias=whole.bias[features])
-    leading = [scores * (np.arange(model.n_components) < count) for count in counts]
-    return np.array([originals, *(recover(0, each, Workspace()) for each in leading)])
-
-
-def _projected(
-    model: Model, matrix: Matrix, samples: np.ndarray, features: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Some features of the samples, and their scores. One sample may be large, so one at a time."""
-    block, project = read_samples(matrix, samples), maps.to_scores(model, np.dtype(float))
-    with locating(Picked(matrix, samples), NAN_REMEDY):
-        scores = [project(at, row[None], Workspace()) for at, row in enumerate(block)]
-    return block[:, features], np.concatenate(scores)
-
-
 def _draw_spectra(ax: Axes, model: Model, rows: np.ndarray, names: list[str]) -> Axes:
-    scale, places = spectrum_of(model) or (Scale(model.n_features), np.arange(model.n_features))
+    axis, places = axis_of_features(model)
     low, high = _limits(rows[0])
     colours = [GREY, *colormaps["plasma"](np.linspace(0.75, 0.05, len(rows) - 1))]
     for at, sample in enumerate(rows.swapaxes(0, 1)):
         offset = at * 0.6 * (high - low)
         lines = [
-            draw_line(ax, scale, places, row + offset, color=colour, linewidth=width)
+            draw_line(ax, axis, places, row + offset, color=colour, linewidth=width)
             for row, colour, width in zip(sample, colours, [2, *[0.9] * len(rows)], strict=False)
         ]
     legend(ax, lines, names)
-    ax.set_xlabel(scale.label or "Feature")
+    ax.set_xlabel(axis.label or "Feature")
     ax.set_ylabel("Value (samples offset)" if rows.shape[1] > 1 else "Value")
     open_frame(ax)
     return ax
@@ -162,7 +179,7 @@ def _stretched(tiles: np.ndarray, originals: np.ndarray) -> np.ndarray:
 def _draw_tiles(
     ax: Axes | None, grid: Grid, tiles: np.ndarray, map_colours: str, row_names: Sequence[str] = ()
 ) -> Axes:
-    """Tiles hold shades from 0 to 1, or NaN for blank. Those with coordinates are maps."""
+    """Tiles hold shades from 0 to 1, or NaN for blank. With coordinates they get `map_colours`."""
     count, height, width = tiles.shape[:3]
     tall = max(height, width / 8) if grid.has_coordinates else height  # a thin band is stretched
     across = count // len(row_names) if row_names else min(ceil(sqrt(count * tall / width)), count)

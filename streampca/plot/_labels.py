@@ -1,7 +1,8 @@
-"""From a label for each sample to a colour for each sample, and the key that explains them."""
+"""From a label for each sample to a colour for each sample, and its legend or colour bar."""
 
+import re
 from dataclasses import dataclass
-from typing import Any
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,56 +10,49 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.lines import Line2D
 
-from .._errors import InputError
-from .._protocols import SAMPLES, Matrix
-from .._storage.opening import read_labels
 from ._canvas import GREY, colour_bar, legend, palette, plain
 
-_MOST_CLASSES, _MOST_NAMES = 18, 100
-
-
-def labels_for(matrix: Matrix, labels: Any) -> tuple[np.ndarray, str]:
-    """One value for each sample, and a title, from the values themselves or a dataset's name."""
-    if isinstance(labels, str):
-        return read_labels(matrix, labels), labels
-    values = np.ravel(labels)
-    if len(values) != matrix.shape[SAMPLES]:
-        raise InputError(
-            f"`labels=` has {len(values):,} values, but {matrix.name} has "
-            f"{matrix.shape[SAMPLES]:,} samples. Give one for each."
-        )
-    return values, ""
+_FEW_CLASSES, _MOST_CLASSES, _MOST_NAMES = 18, 60, 100
+_MARKERS = "os^Dv"  # which help to tell more than a few classes apart
+_MISSING = "", "NA", "<NA>", "nan", "NaN", "None", "NaT"
 
 
 @dataclass(frozen=True)
 class Classes:
-    """Text, or a few whole numbers. The commonest classes get a colour, and the rest are grey."""
+    """The commonest classes get a colour. The rest are grey, as are samples with no label."""
 
     title: str
-    names: np.ndarray
-    codes: np.ndarray  # into `names`, for each sample
-    shown: np.ndarray  # the codes that have a colour
+    labels: np.ndarray
+    names: list[str]  # of the classes that have a colour
+    codes: np.ndarray  # into `names`, for each sample; −1 for grey
+    rest: str  # what grey stands for, if anything
+    table: np.ndarray  # (classes + 1, 3): the colours, by code
 
     @property
     def own_names(self) -> np.ndarray | None:
-        """Where each of a few samples has its own text, which is better written than coloured."""
-        unique = self.names.dtype.kind == "U" and len(self.names) == len(self.codes) <= _MOST_NAMES
-        return self.names[self.codes] if unique else None
+        """The samples' names, to write beside them, if they are few and no two are alike."""
+        few = self.labels.dtype.kind == "U" and len(self.labels) <= _MOST_NAMES
+        return self.labels if few and len(set(self.labels)) == len(self.labels) else None
+
+    @property
+    def markers(self) -> list[str]:
+        """For each class, and last for grey."""
+        shapes = cycle(_MARKERS if len(self.names) > _FEW_CLASSES else "o")
+        return [*(next(shapes) for _ in self.names), "o"]
 
     def colours(self, samples: slice) -> np.ndarray:
-        codes = self.codes[samples]
-        places = np.searchsorted(self.shown, codes)
-        table = np.vstack([palette(len(self.shown)), to_rgb(GREY)])
-        return table[np.where(np.isin(codes, self.shown), places, -1)]
+        return self.table[self.codes[samples]]
 
-    def explain(self, ax: Axes) -> None:
-        whole = self.names.dtype.kind == "f"
-        names = [f"{name:.0f}" if whole else plain(name) for name in self.names[self.shown]]
-        colours = [*palette(len(names))]
-        if others := len(self.names) - len(names):
-            names, colours = [*names, f"{others:,} more"], [*colours, GREY]
-        dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]
-        legend(ax, dots, names, self.title)
+    def is_grey(self, samples: slice) -> np.ndarray:
+        return self.codes[samples] < 0
+
+    def draw_legend(self, ax: Axes, below: bool, with_markers: bool) -> None:
+        names = [*self.names, self.rest] if self.rest else self.names
+        dots = [
+            Line2D([], [], marker=marker if with_markers else "o", linestyle="", color=colour)
+            for marker, colour in zip(self.markers, self.table, strict=True)
+        ]
+        legend(ax, dots[: len(names)], names, self.title, below)
 
 
 @dataclass(frozen=True)
@@ -69,32 +63,71 @@ class Quantity:
     own_names = None
 
     def colours(self, samples: slice) -> np.ndarray:
-        values = self.values[samples]
-        return np.where(
-            np.isfinite(values)[:, None], self.scale.to_rgba(values)[:, :3], to_rgb(GREY)
-        )
+        colours = self.scale.to_rgba(self.values[samples])[:, :3]
+        return np.where(self.is_grey(samples)[:, None], to_rgb(GREY), colours)
 
-    def explain(self, ax: Axes) -> None:
+    def is_grey(self, samples: slice) -> np.ndarray:
+        return ~np.isfinite(self.values[samples])
+
+    def draw_legend(self, ax: Axes, below: bool, with_markers: bool) -> None:
         colour_bar(ax, self.scale, self.title)
 
 
 Colouring = Classes | Quantity
 
 
-def colouring(values: np.ndarray, title: str) -> Colouring:
+def colouring(values: np.ndarray, title: str, categorical: bool | None = None) -> Colouring:
+    """`categorical` says whether numbers stand for classes. By default their values decide."""
+    if values.dtype.kind == "O":
+        values = _without_objects(values)
     if values.dtype.kind == "M":  # in years, so that dates get a colour bar
         values = 1970 + (values - np.datetime64(0, "D")) / np.timedelta64(1, "D") / 365.2425
     if values.dtype.kind not in "iuf":
         values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
         return _classes(values.astype(str, copy=False), plain(title))
-    distinct = np.unique(values)
-    finite = distinct[np.isfinite(distinct)]
-    if len(finite) <= _MOST_CLASSES and (finite % 1 == 0).all():
+    finite = values[np.isfinite(values)]
+    if not finite.size or (_are_classes(finite) if categorical is None else categorical):
         return _classes(values, plain(title))
-    scale = ScalarMappable(Normalize(float(finite[0]), float(finite[-1])), "viridis")
+    scale = ScalarMappable(Normalize(float(finite.min()), float(finite.max())), "viridis")
     return Quantity(plain(title), values, scale)
 
 
-def _classes(values: np.ndarray, title: str) -> Classes:
-    names, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return Classes(title, names, codes, np.sort(np.argsort(-counts, stable=True)[:_MOST_CLASSES]))
+def _without_objects(values: np.ndarray) -> np.ndarray:
+    """As numbers if that is all they are but for None, and else as text."""
+    are_numbers = all(type(value) in (int, float, type(None)) for value in values)
+    return values.astype(float if are_numbers else str)
+
+
+def _are_classes(numbers: np.ndarray) -> bool:
+    """Whole numbers that are few, or are repeated as the numbers of classes are.
+
+    Classes are about equally large, or are numbered from 0 or 1 with hardly a gap. An age, or a
+    count of genes, is neither.
+    """
+    distinct, counts = np.unique(numbers, return_counts=True)
+    if (distinct % 1).any() or len(distinct) <= _FEW_CLASSES:
+        return not (distinct % 1).any()
+    are_even = counts.min() > 1 and counts.max() - counts.min() <= 1
+    are_numbered = abs(distinct[0]) <= 1 and len(distinct) >= 0.9 * distinct[-1]
+    return bool(are_even or (are_numbered and np.median(counts) > 1))
+
+
+def _classes(labels: np.ndarray, title: str) -> Classes:
+    distinct, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    is_text = labels.dtype.kind == "U"
+    present = np.flatnonzero(~np.isin(distinct, _MISSING) if is_text else np.isfinite(distinct))
+    shown = np.sort(present[np.argsort(-counts[present], stable=True)[:_MOST_CLASSES]]).tolist()
+    if is_text:
+        shown.sort(key=lambda at: _naturally(distinct[at]))
+    codes = np.full(len(distinct), -1, np.int8)
+    codes[shown] = range(len(shown))
+    names = [plain(name) if is_text else f"{name:.15g}" for name in distinct[shown]]
+    others = len(present) - len(shown)
+    rest = [f"{others:,} more"] * bool(others) + ["no label"] * (len(present) < len(distinct))
+    table = np.vstack([palette(len(shown)), to_rgb(GREY)])
+    return Classes(title, labels, names, codes[places], ", or ".join(rest), table)
+
+
+def _naturally(name: str) -> list[str | int]:
+    """Puts "s2" before "s10"."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d{1,18})", name))]

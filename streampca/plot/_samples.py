@@ -1,32 +1,32 @@
-"""The little of the data that a picture needs: a few samples, or a fold over their scores."""
+"""The little of the data that a picture needs: a few samples, or scores a run at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._axes import Axes
-from .._engine.engine import Engine
-from .._engine.resources import Resources
 from .._errors import InputError, warn
-from .._model.apply import Application, open_scores, projection
-from .._model.locating import locating
-from .._model.model import Model
-from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, Transform
-from .._storage.output import Target
-from .._storage.reading import Reading
-from .._storage.views import View
+from .._model import Model, open_scores, schema_of, unwrapped
+from .._numerics.steps import chain, kept_by
+from .._numerics.steps.undo import undoable
+from .._protocols import FEATURES, SAMPLES, Matrix
+from .._source import Source
+from .._step import bound, stepped
+from .._storage import Reading, Rows
 from .._workspace import Workspace
+from ._canvas import AnyModel, is_rotated
+from ._grid import Axis, axes_along, axis_of
 
 Indices: TypeAlias = int | Sequence[int] | np.ndarray
 
-_SLAB = 2**23  # bytes read at once
-_ALL = slice(None)
+# The scores in one run. A run that is projected is longer, to give every worker a share.
+_STORED_RUN, _PROJECTED_RUN = 2**18, 2**22
+_BLOCK = 2**15  # samples; few enough to stay in cache while they are binned
 
 
 def chosen(indices: Indices | None, count: int, default: int, option: str) -> np.ndarray:
-    """Checked indices into `count` things, or else the first few."""
+    """The indices that an option gives, checked against `count`; or else the first `default`."""
     wanted = np.arange(min(count, default)) if indices is None else np.atleast_1d(indices)
     if (
         wanted.ndim > 1
@@ -41,161 +41,178 @@ def chosen(indices: Indices | None, count: int, default: int, option: str) -> np
 
 
 def evenly(count: int, most: int) -> np.ndarray:
+    """At most `most` indices below `count`, evenly spaced from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-class Picked(View):
-    """The samples of a matrix at some ascending indices, as flat rows."""
-
-    def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
-        super().__init__(matrix)
-        n, d = matrix.shape
-        self.indices, self.chunks = indices, (1, matrix.chunks[FEATURES])
-        self.axes = Axes((len(indices), d), feature_names=matrix.axes.feature_names)
-        row = d if matrix.nonzeros is None else 3 * matrix.nonzeros // n + 1
-        self._reach = max(_SLAB // (row * matrix.dtype.itemsize), 1)
-        if matrix.nonzeros is not None:
-            self.nonzeros = matrix.nonzeros * len(indices) // n
-
-    def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
-        left, pieces = self.indices[samples], []
-        while len(left):
-            start = int(left[0])
-            end = self.matrix.block_end(SAMPLES, start, self._reach)
-            near, left = np.split(left, [np.searchsorted(left, end)])
-            block = self.matrix.read(slice(start, int(near[-1]) + 1), features, workspace)
-            pieces.append(block[near - start])
-        if self.nonzeros is None:
-            return np.concatenate(pieces)
-        from scipy import sparse
-
-        return sparse.vstack(pieces, format="csr")
-
-    def footprint(self, axis: int, length: int) -> int:
-        slab = min(self._reach, self.matrix.shape[SAMPLES])
-        return self.matrix.footprint(axis, slab) + 2 * self.matrix.footprint(axis, length)
-
-    def block_end(self, axis: int, start: int, length: int) -> int:
-        return min(start + length, self.shape[axis])
-
-    def locate(self, sample: int) -> tuple[str, int]:
-        return self.matrix.locate(int(self.indices[sample]))
-
-
-def read_samples(
-    matrix: Matrix, indices: np.ndarray, features: np.ndarray | slice = _ALL
-) -> np.ndarray:
-    """(samples, features), dense, for samples in any order."""
+def read_samples(matrix: Matrix, indices: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """(samples, features), dense, for samples in any order and ascending features."""
     ascending, places = np.unique(indices, return_inverse=True)
-    picked, whole = Picked(matrix, ascending), slice(0, matrix.shape[FEATURES])
-    step = max(_SLAB // (whole.stop * matrix.dtype.itemsize), 1)
     _warn_of(matrix)
-    with Workspace() as workspace:
-        blocks = [
-            _dense(picked.read(slice(start, start + step), whole, workspace)[:, features])
-            for start in range(0, len(ascending), step)
-        ]
-    return np.concatenate(blocks)[places]
+    return _read(matrix, ascending, features)[places]
+
+
+def denoised(
+    model: Model, matrix: Matrix, indices: np.ndarray, counts: Sequence[int], features: np.ndarray
+) -> np.ndarray:
+    """(1 + counts, samples, features): the samples, and then their recovery from each count."""
+    ascending, places = np.unique(indices, return_inverse=True)
+    _warn_of(matrix)
+    loaded = _Loaded(matrix, ascending)
+    source, versions = Source(loaded), [_originals(model, loaded, features)]
+    for count in counts:
+        recovered = _truncated(model, count).denoise(source, dtype=float)
+        versions.append(recovered.reshape(len(ascending), -1)[:, features])
+    return np.array(versions)[:, places]
 
 
 @dataclass(frozen=True)
 class Scores:
     """Some components' scores, stored or yet to be projected."""
 
-    job: Application
+    matrix: Matrix
+    """The scores if they are stored, and otherwise the data."""
+
     components: np.ndarray
     model: Model | None
+    is_stored: bool
+    sample_axes: list[Axis]
 
     @staticmethod
     def open(
-        source: Any, data: Any, dataset: str | None, components: Indices | None, default: int
+        source: Any, data: Any, reading: Reading, components: Indices | None, default: int
     ) -> "Scores":
         """From a model and its data, or from stored scores alone."""
-        if isinstance(source, Model) != (data is not None):
+        model = unwrapped(source) if isinstance(source, AnyModel) else None
+        if (model is None) != (data is None):
             raise InputError("Give a model and then the data to project, or stored scores alone.")
-        if isinstance(source, Model):
-            wanted = chosen(components, source.n_components, default, "components")
-            k = int(wanted.max()) + 1
-            leading = source.truncate(k) if k < source.n_components else source
-            return Scores(projection(leading, data, Reading(dataset), float), wanted, source)
-        return Scores.stored(open_scores(source, Reading(dataset)), components, default, None)
+        if model:
+            wanted = chosen(components, model.n_components, default, "components")
+            matrix = schema_of(model).open(data, reading)
+        else:
+            matrix = open_scores(source, reading)
+            wanted = chosen(components, matrix.shape[FEATURES], default, "components")
+        require_samples(matrix)
+        sample_axes = axes_along(matrix.axes, matrix.axes.sample_axes)
+        return Scores(matrix, wanted, model, model is None, sample_axes)
 
-    @staticmethod
-    def stored(
-        matrix: Matrix, components: Indices | None, default: int, model: Model | None
-    ) -> "Scores":
-        k = matrix.shape[FEATURES]
-        demand = Demand(max(2**18 // k, 1), per_row=8 * k)
-        job = Application("scores", matrix, lambda: _cast, demand, matrix.axes, np.dtype(float), {})
-        return Scores(job, chosen(components, k, default, "components"), model)
-
-    def __post_init__(self) -> None:
-        if not len(self):
-            raise InputError(f"{self.job.matrix.name} has no samples to draw.")
+    def in_time(self) -> "Scores":
+        """With the samples' times as their axis, as a table's dates are, if that has no other."""
+        axis, *others = self.sample_axes or [Axis(1)]
+        if others or axis.is_measured or not (times := self.matrix.times()):
+            return self
+        timed = axis_of(len(self), "time", times)
+        return replace(self, sample_axes=[timed]) if timed.is_measured else self
 
     def __len__(self) -> int:
-        return self.job.matrix.shape[SAMPLES]
+        return self.matrix.shape[SAMPLES]
 
-    def at(self, indices: np.ndarray, resources: Resources | None = None) -> np.ndarray:
-        """(samples, components), for ascending indices. Nothing else is projected."""
-        job, every = self.job, len(indices) == len(self)
-        job = replace(
-            job,
-            matrix=job.matrix if every else Picked(job.matrix, indices),
-            transform=self._transform,
-            axes=Axes((len(indices), len(self.components))),
-        )
-        return np.asarray(job.run(Target(None, "scores", False), resources or Resources()))
+    def at(self, indices: np.ndarray, **resources: Any) -> np.ndarray:
+        """(samples, components), for ascending indices. `resources` are options of `project`."""
+        if self.is_stored:
+            _warn_of(self.matrix)
+        runs = np.split(indices, range(self._run, len(indices), self._run))
+        return np.concatenate([self._leading(run, resources)[:, self.components] for run in runs])
 
-    def fold(
-        self, empty: np.ndarray, add: Callable[[np.ndarray, int, np.ndarray], None], merge: np.ufunc
-    ) -> np.ndarray:
-        """One pass, in which `add(state, start, scores)` updates a copy of `empty`."""
-        engine = Engine(self.job.matrix, Resources(), ("plot",))
-        demand = replace(self.job.demand, state=empty.nbytes)
-        _warn_of(self.job.matrix)
-        with engine.running(), locating(self.job.matrix):
-            return engine.fold("Drawing", _Fold(self._transform(), empty, add, merge), demand)
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """All the scores, as ranges of samples with their (samples, components)."""
+        if self.is_stored:
+            _warn_of(self.matrix)
+        start = 0
+        while start < len(self):
+            stop = self.matrix.block_end(SAMPLES, start, self._run)
+            run = self._leading(np.arange(start, stop), {})
+            for at in range(0, len(run), _BLOCK):
+                block = run[at : at + _BLOCK, self.components]
+                yield slice(start + at, start + at + len(block)), block
+            del run  # before the next is made
+            start = stop
 
-    def _transform(self) -> Transform:
-        return _Chosen(self.job.transform(), self.components)
+    @property
+    def is_one_run(self) -> bool:
+        return len(self) <= self._run
+
+    @property
+    def _count(self) -> int:
+        return int(self.components.max()) + 1
+
+    @property
+    def _run(self) -> int:
+        """The most samples whose scores are held at once."""
+        if self.is_stored:
+            return max(_STORED_RUN // self.matrix.shape[FEATURES], 1)
+        return max(_PROJECTED_RUN // self._projected, 1)
+
+    @property
+    def _projected(self) -> int:
+        """All components, if they are rotated or fill gaps: each score then depends on the rest."""
+        assert self.model
+        is_joint = is_rotated(self.model) or self.model.missing == "em"
+        return self.model.n_components if is_joint else self._count
+
+    def _leading(self, indices: np.ndarray, resources: dict[str, Any]) -> np.ndarray:
+        """The scores of some samples, on every component up to the last that is wanted."""
+        if self.is_stored:
+            return _read(self.matrix, indices, np.arange(self._count)).astype(float, copy=False)
+        assert self.model
+        model = _truncated(self.model, self._projected)
+        if len(indices) == len(self):
+            source = Source(self.matrix)
+        else:
+            source = Source(_Eager(self.matrix, indices))
+        scores = np.asarray(model.project(source, dtype=float, **resources))  # computes a lazy one
+        return scores.reshape(len(indices), -1)
 
 
-@dataclass(frozen=True)
-class _Chosen:
-    project: Transform
-    components: np.ndarray
-
-    def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
-        return self.project(start, block, workspace)[:, self.components]
+def require_samples(matrix: Matrix) -> None:
+    if not matrix.shape[SAMPLES]:
+        raise InputError(f"{matrix.name} has no samples to draw.")
 
 
-@dataclass(frozen=True)
-class _Fold:
-    transform: Transform
-    initial: np.ndarray
-    update: Callable[[np.ndarray, int, np.ndarray], None]
-    combine: np.ufunc
+class _Eager(Rows):
+    """Read in blocks even from a Dask array, so that an error gives a sample's number in it."""
 
-    def empty(self) -> np.ndarray:
-        return self.initial.copy()
+    def lazy(self) -> None:
+        return None
 
-    def add(self, state: np.ndarray, start: int, block: Block, workspace: Workspace) -> np.ndarray:
-        self.update(state, start, self.transform(start, block, workspace))
-        return state
+    def numbers(self) -> np.ndarray:
+        return self.matrix.numbers()[self.indices]
 
-    def merge(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self.combine(left, right)
+
+class _Loaded(_Eager):
+    """A few samples, read once for several uses."""
+
+    def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
+        super().__init__(matrix, indices)
+        self.values = _read(matrix, indices, np.arange(matrix.shape[FEATURES]))
+        self.nonzeros, self.warnings = None, ()
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
+        return self.values[samples, features]
+
+    def footprint(self, axis: int, length: int) -> int:
+        return 0
+
+
+def _originals(model: Model, matrix: Matrix, features: np.ndarray) -> np.ndarray:
+    """Some of the model's features, in the units in which `denoise` gives them."""
+    steps = bound(schema_of(model).steps, matrix)
+    left = len(steps) - len(undoable(steps, with_samples=True))
+    view, kept = stepped(matrix, chain(steps[:left], matrix)), kept_by(steps[left:])
+    values = _read(view, np.arange(view.shape[SAMPLES]), np.arange(view.shape[FEATURES]))
+    return values[:, features if kept is None else kept[features]]
+
+
+def _truncated(model: Model, count: int) -> Model:
+    return model.truncate(count) if count < model.n_components else model
+
+
+def _read(matrix: Matrix, samples: np.ndarray, features: np.ndarray) -> np.ndarray:
+    values = np.empty((len(samples), len(features)), matrix.dtype)
+    Rows(matrix, samples).fill(features, values)
+    return values
 
 
 def _warn_of(matrix: Matrix) -> None:
-    for doubt in matrix.doubts:
-        warn(doubt)
-
-
-def _cast(start: int, block: Block, workspace: Workspace) -> np.ndarray:
-    return _dense(block).astype(float)
-
-
-def _dense(block: Block) -> np.ndarray:
-    return block if isinstance(block, np.ndarray) else block.toarray()
+    for warning in matrix.warnings:
+        warn(warning)

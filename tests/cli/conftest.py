@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import h5py
 import pytest
 
-from streampca._cli import main
 from tests.oracle import samples
+from tests.public import main
 
 
 @pytest.fixture

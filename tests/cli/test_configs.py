@@ -11,11 +11,9 @@ import scipy.io
 from numpy.testing import assert_allclose
 
 import streampca
-from streampca._cli import main
-from streampca._cli.faces import write_faces
-from streampca._cli.jobs.job import COMMANDS
-from streampca._cli.jobs.keys import keys_of
+from tests.cli.faces import write_faces
 from tests.oracle import oracle, samples, variance_error
+from tests.public import main
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -57,10 +55,18 @@ VALUES = [
     *('""', '"x"', '"."', '"*"', '"faces.h5"', r'"\u0000"', r'"\u001b[2J\n"', f'"{"n" * 5000}"'),
     *("[]", "[1, 2]", '["x", 1]', "[[]]", "{}", "{a = {b = 1}}", "1979-05-27", "07:32:00"),
 ]
-KEYS = sorted({key for command in COMMANDS.values() for key in keys_of(command)} | {"kind"})
 
 
-def damaged(text, dice):
+def keys(cli):
+    """All that a table may have: the flags that the commands' help shows, and their arguments."""
+    shown = "".join(cli(f"{name} --help").out for name in ("fit", "project", "recover"))
+    flags = {flag.replace("-", "_") for flag in re.findall(r" --?([a-z][a-z-]*)", shown)}
+    return sorted(
+        flags - {"h", "help", "debug", "dry_run", "scheduler"} | {"data", "model", "kind"}
+    )
+
+
+def damaged(text, known, dice):
     lines = [line for line in text.splitlines() if line and not line.startswith("#")]
     at = dice.randrange(len(lines))
     match dice.randrange(6):
@@ -71,7 +77,7 @@ def damaged(text, dice):
         case 2:
             lines[at] = re.sub("=.*", lambda _: f"= {dice.choice(VALUES)}", lines[at])
         case 3 | 4:
-            lines.insert(at, f"{dice.choice(KEYS)} = {dice.choice(VALUES)}")
+            lines.insert(at, f"{dice.choice(known)} = {dice.choice(VALUES)}")
         case 5:
             content = bytearray("\n".join(lines).encode())
             content[dice.randrange(len(content))] = dice.choice(b'\0\n"[]=.#x9\xff')
@@ -83,9 +89,9 @@ def damaged(text, dice):
 def test_a_damaged_job_is_planned_or_refused_in_one_line(cli, capsys, name):
     write_faces("faces.h5", 120)
     scipy.io.savemat("ex7data1.mat", {"X": samples(50, 2)})
-    dice, statuses = random.Random(name), set()
+    dice, known, statuses = random.Random(name), keys(cli), set()
     for _ in range(150):
-        Path(name).write_bytes(job := damaged((CONFIGS / name).read_text(), dice))
+        Path(name).write_bytes(job := damaged((CONFIGS / name).read_text(), known, dice))
         status, err = main(["run", name, "--dry-run"]), capsys.readouterr().err
         assert (status, err.count("\n")) in [(0, 0), (2, 1)], (job[:2000], err[:2000])
         assert "\x1b" not in err

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca._cli import main
 from tests.oracle import samples
+from tests.public import main
 
 X = samples(500, 6)
 

@@ -1,16 +1,20 @@
 from base64 import b64decode
 from html.parser import HTMLParser
 from pathlib import Path
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from PIL import Image
 from scipy import sparse
+from scipy.spatial import KDTree
 
 import streampca
-from streampca._report import survey
 
 
 class Page(HTMLParser):
@@ -71,7 +75,82 @@ def test_names_stay_text_and_warnings_are_shown(cli):
 def test_flat_rows_become_images(cli):
     page = report(cli, normal(20, 12), "-k 2", "--image-shape 3x4 --image-order F")
     assert "The leading components, row by row" in page.text
+    assert "The mean image" in page.text
     assert {"original", "k = 1", "k = 2"} <= page.pictures[-1]
+
+
+def test_embeddings_get_no_spectra_and_take_labels_from_a_file(cli):
+    Path("topics.txt").write_text("sport\nlaw\n" * 20)
+    page = report(cli, normal(40, 256), "-k 2", "--labels topics.txt")
+    assert "highest and the lowest loadings" in page.text
+    assert "Recovery" not in page.text
+    assert "--image-shape" not in page.text
+    assert {"topics", "sport", "law"} <= page.pictures[-1]
+
+
+def test_images_are_coloured_by_their_folders(cli):
+    for at, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (4, 6, 5), "u1")):
+        Path("faces", person := ("ann", "bob")[at % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(f"faces/{person}/{at}.png")
+    cli("fit faces -k 2 -o model.h5")
+    cli("report model.h5 faces -o report.html")
+    assert {"folder", "ann", "bob"} <= Page().pictures[3]
+
+
+JOB = """data = "data.h5"
+checkpoint = "checkpoints"
+[fit]
+k = 2
+rows = ":100"
+out = "model.h5"
+[report]
+labels = "y.txt"
+continuous = true
+image_shape = [2, 3]
+out = "report.html"
+"""
+
+
+def test_a_job_ends_with_a_report_of_the_samples_that_it_fitted(cli, x):
+    Path("y.txt").write_text("1\n2\n" * 50)
+    Path("job.toml").write_text(JOB)
+    assert "report.html" in cli("run job.toml --dry-run").out
+    cli("run job.toml")
+    page = Page()
+    assert "The mean image" in page.text
+    assert {"y", "1.4"} <= page.pictures[3]  # a colour bar
+
+
+@pytest.mark.parametrize(
+    ("labels", "change", "message"),
+    [
+        (7, ("", ""), "y.txt has 7 values"),
+        (100, ("[2, 3]", "[2, 4]"), "has 8 values"),
+        (100, ("report.html", "report.pdf"), "report.html"),
+    ],
+)
+def test_a_job_checks_its_report_before_it_fits(cli, x, labels, change, message):
+    Path("y.txt").write_text("1\n" * labels)
+    Path("job.toml").write_text(JOB.replace(*change))
+    assert message in cli("run job.toml", 2).err
+    assert not Path("model.h5").exists()
+
+
+def test_components_that_sampling_could_mix_are_named(cli):
+    axes = np.linalg.qr(normal(200, 5) - normal(200, 5).mean(axis=0))[0]
+    np.save("x.npy", axes * np.sqrt([100, 50, 46, 43, 10]))  # the errors are a tenth of these
+    cli("fit x.npy -o model.h5")
+    cli("report model.h5 -o report.html")
+    assert "do not tell apart components 2 to 4." in Page().text
+
+
+def test_a_rotated_model_gets_its_own_variances(cli):
+    x = normal(30, 2) @ [[3, 1], [0, 1]]
+    page, rotated = report(cli, x, "-k 2 --rotate"), streampca.fit(x, 2).rotate()
+    assert all(f"{variance:.6g}" in page.text for variance in rotated.explained_variance)
+    assert "2 rotated components" in page.text
+    assert "North" not in page.text
+    assert "principal" not in page.text
 
 
 def test_a_cube_gets_score_maps(cli):
@@ -88,12 +167,10 @@ def test_data_with_no_variance_is_reported(cli):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_large_data_is_surveyed_in_runs_that_keep_their_labels(form, monkeypatch, tmp_path):
-    from streampca._engine.resources import Resources
-
-    monkeypatch.setattr(survey, "_MOST_SAMPLES", 1024)
+def test_large_data_is_sampled_in_runs_that_keep_their_labels(cli, form, monkeypatch):
+    monkeypatch.setattr("streampca.plot._report._MOST_SAMPLES", 1024)
     x = normal(50_000, 3)
-    with h5py.File(tmp_path / "x.h5", "w") as file:
+    with h5py.File("x.h5", "w") as file:
         file["row"] = np.arange(len(x))
         if form is np.asarray:
             file["X"] = x
@@ -101,11 +178,16 @@ def test_large_data_is_surveyed_in_runs_that_keep_their_labels(form, monkeypatch
             group = file.create_group("X")
             group.attrs.update({"encoding-type": "csr_matrix", "shape": x.shape})
             group.update({part: getattr(form(x), part) for part in ("data", "indices", "indptr")})
-    model, data = streampca.fit(x), streampca.open(tmp_path / "x.h5", dataset="X")
-    found = survey.Survey.of(model, data._matrix, "row", Resources())
-    rows = found.colours.values
-    assert (len(set(rows)), rows[0], rows[-1]) == (1024, 0, 49_999)
-    np.testing.assert_allclose(streampca.Source(found.held)[...], model.project(x)[rows])
+    model = streampca.fit(x)
+    model.save("model.h5")
+    with patch.object(Axes, "scatter", autospec=True, side_effect=Axes.scatter) as scatter:
+        cli("report model.h5 x.h5 --dataset X --labels row -o report.html")
+    points, scores = np.transpose(scatter.call_args.args[1:]), model.project(x)[:, :2]
+    rows = KDTree(scores).query(points)[1]
+    assert (len(set(rows)), rows.min(), rows.max()) == (1024, 0, 49_999)
+    np.testing.assert_allclose(points, scores[rows])
+    colours = colormaps["viridis"](rows / 49_999)[:, :3]
+    np.testing.assert_array_equal(scatter.call_args.kwargs["color"], colours)
 
 
 def test_the_page_stays_small_however_many_samples(cli):

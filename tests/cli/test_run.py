@@ -130,7 +130,7 @@ def test_outputs_are_replaced_only_on_request(cli, x):
         (SLURM + "workers = 1\nprocesses = 1_000_000", "needs processes"),
         ("#" * 64_001, "64,000 bytes"),
         ("a = " + "[" * 20_000, "nests values"),
-        ("a = " + "[" * 20 + "]" * 20, "nests values"),
+        (FIT + "columns = " + "[" * 20 + "]" * 20, "whole numbers"),
         ("a." * 30_000 + "a = 1", "dots"),
         (FIT + "seed = 0x" + "f" * 9000, "64 bits"),
     ],
@@ -190,15 +190,16 @@ def test_a_finished_step_does_not_count_after_a_change(cli, x, stopped, change):
 
 
 def test_one_local_cluster_serves_every_step(cli, x, monkeypatch):
-    clusters, fold = [], Engine._run
+    from distributed import Client
 
-    def noting(engine, *args, **options):
-        client = engine._resources.client
-        clusters.append((client.id, len(client.nthreads())))
-        return fold(engine, *args, **options)
+    seen, submit = set(), Client.submit
 
-    monkeypatch.setattr(Engine, "_run", noting)
+    def noting(client, *args, **options):
+        finished = sum(Path(out).exists() for out in ("model.h5", "s.h5"))
+        seen.add((finished, client.id, len(client.nthreads())))
+        return submit(client, *args, **options)
+
+    monkeypatch.setattr(Client, "submit", noting)
     assert run(cli, WHOLE + '[cluster]\nscheduler = "local"\nworkers = 1').err == ""
-    assert len(clusters) >= 3
-    assert set(clusters) == {(clusters[0][0], 1)}
+    assert seen == {(finished, min(seen)[1], 1) for finished in range(3)}
     assert_allclose(read("r.zarr"), recovered(x, 3))

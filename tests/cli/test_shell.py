@@ -1,28 +1,31 @@
 """Help, exit statuses, messages and signals."""
 
+import json
 import os
 import re
-import shlex
 import signal
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import streampca
-from streampca._cli.group import COMMANDS, group
-from streampca._cli.messages import respelt
-from streampca._engine.engine import Engine
 
 PROGRAM = [sys.executable, "-m", "streampca"]
+COMMANDS = [
+    *("fit", "project", "recover", "denoise", "outliers", "annotate", "accumulate"),
+    *("run", "info", "report", "export", "demo"),
+]
 
 
 def test_help_imports_nothing_heavy():
     script = (
-        "import sys; from streampca._cli import main\n"
+        "import sys; from importlib.metadata import entry_points\n"
+        "main = entry_points(group='console_scripts')['streampca'].load()\n"
         f"for words in [[], *([name] for name in {COMMANDS})]: assert main([*words, '-h']) == 0\n"
         "sys.exit(' '.join({'numpy', 'rich', 'h5py'} & sys.modules.keys()) or 0)"
     )
@@ -33,14 +36,16 @@ def test_help_imports_nothing_heavy():
 def test_help_has_examples_that_parse(cli, name):
     examples = re.findall(r"^ +streampca (.+)", cli(f"{name} --help").out, re.MULTILINE)
     assert examples
+    for folder in map(Path, ["streampca-demo", "faces"]):  # so that the demo stops at once too
+        folder.mkdir()
+        (folder / "faces.h5").touch()
     for example in examples:
-        word, *args = shlex.split(example, comments=True)
-        group.get_command(None, word).make_context(word, args)
+        assert re.search("does not exist|No such file|No file|not made by", cli(example, 2).err)
 
 
 def test_no_command_gives_the_list_with_each_summary_whole(cli):
     listed = cli("", 2).err.partition("Commands:\n")[2].splitlines()
-    assert [line.split()[0] for line in listed] == list(COMMANDS)
+    assert [line.split()[0] for line in listed] == COMMANDS
     assert not any(line.endswith("...") for line in listed)
 
 
@@ -66,6 +71,8 @@ def test_version(cli):
         ("fit data.h5 --header --no-header", "not both"),
         ("fit data.h5 --scheduler absent.json", "--scheduler must be"),
         ("fit data.h5 --missing mean --passes 1", "cannot keep to --passes 1"),
+        ("fit data.h5 0.95 --tol 5", "use -k 0.95."),
+        ("fit data.h5 --header --no-header -k 0", "not both"),
         ("accumulate data.h5", "Missing option '-o'"),
         ("accumulate data.h5 --shard 4/4 -o p.h5", "from 0 to N - 1"),
         ("project data.h5 data.h5 -o s.h5", "not a model"),
@@ -102,8 +109,10 @@ def test_a_wrong_call_exits_with_2_and_says_why(cli, x, line, words):
         ('dataset="a b/$(c)"', "--dataset 'a b/$(c)'"),
     ],
 )
-def test_options_are_respelt_as_flags(option, flag):
-    assert respelt(f"Use `{option}`.") == f"Use {flag}."
+def test_options_are_respelt_as_flags(cli, x, option, flag):
+    model = streampca.fit(x)
+    replace(model, info=replace(model.info, warnings=(f"Use `{option}`.",))).save("m.h5")
+    assert json.loads(cli("info m.h5 --json").out)["warnings"] == [f"Use {flag}."]
 
 
 @pytest.mark.parametrize("name", ["project", "recover", "denoise", "outliers", "report"])
@@ -136,10 +145,10 @@ def test_a_warning_is_one_line(cli):
 def test_a_failed_run_exits_with_1_and_a_traceback_only_on_request(
     cli, x, monkeypatch, error, words
 ):
-    def fail(*_):
+    def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(Engine, "fold", fail)
+    monkeypatch.setattr(streampca.Model, "__init__", fail)
     (line,) = cli("fit data.h5", 1).err.splitlines()
     assert words in line
     assert "Traceback" in cli("--debug fit data.h5", 1).err
@@ -150,17 +159,17 @@ def test_a_failed_run_exits_with_1_and_a_traceback_only_on_request(
 def test_a_stopped_job_says_how_to_go_on(cli, x, monkeypatch, request, number):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in the background
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    monkeypatch.setattr(Engine, "fold", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(streampca.Model, "__init__", lambda *_, **__: signal.raise_signal(number))
     assert cli("fit data.h5 -o m.h5", 128 + number).err == f"Stopped by {number.name}.\n"
     assert "same command again" in cli("fit data.h5 -o m.h5 --checkpoint c", 128 + number).err
     assert not Path("m.h5").exists()
 
 
 def test_a_signal_that_an_import_turns_into_an_error_is_still_a_stop(cli, x, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise ImportError("initialization failed") from KeyboardInterrupt()
 
-    monkeypatch.setattr(Engine, "fold", fail)
+    monkeypatch.setattr(streampca.Model, "__init__", fail)
     assert cli("fit data.h5", 130).err == "Stopped by SIGINT.\n"
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from time import sleep
@@ -15,14 +16,14 @@ import zarr
 from distributed import Client
 
 import streampca
-from streampca._engine import desk, survey
+from streampca import StreamPCAError
+from streampca._engine.dask.cluster import Cluster
 from streampca._engine.engine import Engine
 from streampca._engine.resources import Resources
-from streampca._errors import InputError, StreamPCAError
-from streampca._protocols import Demand
-from streampca._storage.views import View
-from tests.engine.clusters import cut_small_data, shared_client, start
+from streampca._protocols import Demand, View
+from tests.engine.clusters import cut_small_data, shared_client, start, until
 from tests.oracle import oracle, samples, variance_error
+from tests.public import refused
 
 X = samples(9000, 40, offset=1e3)
 SOLVERS = {"covariance": (4000, 40), "gram": (30, 3000), "krylov": (3000, 60)}
@@ -110,6 +111,14 @@ def test_an_open_dataset_and_a_stream_of_blocks_work(client, tmp_path):
     assert variance_error(streampca.fit(blocks, 5, client=client), oracle(X)) < 1e-10
 
 
+def test_a_text_table_is_read_by_the_driver_for_the_workers(client, tmp_path, model):
+    np.savetxt(tmp_path / "x.csv", X[:2000], delimiter=",")
+    fitted = streampca.fit(tmp_path / "x.csv", 5, client=client)
+    assert variance_error(fitted, oracle(X[:2000])) < 1e-10
+    scores = model.project(tmp_path / "x.csv", out=tmp_path / "s.zarr", client=client)
+    np.testing.assert_allclose(np.asarray(scores), model.project(X[:2000]), atol=1e-10)
+
+
 def test_a_changed_file_is_read_again(client, tmp_path):
     for x in (X, X[::-1] * 2):
         model = streampca.fit(stored(tmp_path, x), 5, client=client)
@@ -148,14 +157,14 @@ def go_wrong(folder):
 def test_errors_come_back_as_themselves(client, tmp_path):
     x = X.copy()
     x[8765, 3] = np.inf
-    with pytest.raises(InputError, match="x.h5:/X has infinity at sample 8765, feature 3"):
+    with refused(match="x.h5:/X has infinity at sample 8765, feature 3"):
         streampca.fit(stored(tmp_path, x), 2, client=client)
-    with pytest.raises(InputError, match="sample 8999 has -1"):
+    with refused(match="sample 8999 has -1"):
         streampca.fit(X, 2, sample_weights=np.r_[np.ones(8999), -1], client=client)
     source = Watched(stored(tmp_path, X), tmp_path, go_wrong)
     with pytest.raises(ZeroDivisionError):
         streampca.fit(streampca.Source(source), 2, client=client)
-    assert not any(client.processing().values())
+    until(lambda: not client.cluster.scheduler.tasks)  # it hears of the end a moment later
 
 
 def test_progress_reaches_the_end(client, tmp_path, capsys):
@@ -190,11 +199,65 @@ def blas_pools():
     return [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
-def test_states_merge_in_a_fixed_tree(client):
-    engine = Engine(streampca.open(np.zeros((5, 1)))._matrix, Resources(None, 5, client), ("t",))
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_states_merge_in_a_fixed_order(client, tmp_path, in_memory):
+    data = np.zeros((5, 1)) if in_memory else stored(tmp_path, np.zeros((5, 1)))
+    engine = Engine(streampca.open(data)._matrix, Resources(None, 5, client), ("t",))
     state = engine.fold("", Tracing(), Demand(1, 8, 16))
-    assert state.value.tolist() == [3 * (3 * (3 * 0 + 1) + 2) + (3 * 3 + 4), 1]
+    left = 3 * (3 * 0 + 1) + 2
+    merged = 3 * (3 * left + 3) + 4 if in_memory else 3 * left + (3 * 3 + 4)
+    assert state.value.tolist() == [merged, 1]
     assert state.value.flags.writeable
+
+
+def test_the_scheduler_holds_only_a_few_of_the_blocks_that_the_driver_sends(client, monkeypatch):
+    monkeypatch.setattr("streampca._engine.plan.CARRIED", 1)
+    tasks, held = client.cluster.scheduler.tasks, []
+
+    class Noting(View):
+        def read(self, *arguments):
+            client.nthreads()  # so that the scheduler has heard of what came before
+            sleep(0.02)
+            held.append(sum(key[0].startswith("fold") for key in list(tasks)))
+            return super().read(*arguments)
+
+    engine = Engine(Noting(streampca.open(X[:24])._matrix), Resources(client=client), ("t",))
+    engine.fold("", Tracing(), Demand(1, 8, 16))
+    assert len(held) == 24
+    assert 0 < max(held) <= 8  # four are under way, and Dask forgets the others a moment later
+    until(lambda: not tasks)
+
+
+class Waiting(View):
+    """The first read waits until another thread has read the last sample."""
+
+    def __init__(self, path):
+        super().__init__(streampca.open(path)._matrix)
+        self.begun, self.ended = path.with_name("begun"), path.with_name("ended")
+
+    def read(self, samples, features, workspace):
+        if samples.stop == self.shape[0]:
+            self.ended.touch()
+        if samples.start == 0:
+            self.begun.touch()
+            until(self.ended.exists)
+        return super().read(samples, features, workspace)
+
+
+def test_a_worker_that_joins_late_takes_the_spans_that_a_slow_one_leaves(tmp_path, monkeypatch):
+    cut_small_data(monkeypatch)
+    monkeypatch.setattr("streampca._engine.plan._LEAST", 1)
+    monkeypatch.setattr("streampca._engine.dask.driver._COUNT_INTERVAL", 0.05)
+    data = Waiting(stored(tmp_path, X[:, :4]))
+    with (
+        start(1, processes=False) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        job = pool.submit(streampca.fit, streampca.Source(data), 2, client=client)
+        until(data.begun.exists)
+        cluster.scale(2)
+        assert variance_error(job.result(), oracle(X[:, :4], 2)) < 1e-10
 
 
 def test_the_plan_follows_workers_and_memory(client):
@@ -207,16 +270,16 @@ def test_the_plan_follows_workers_and_memory(client):
     assert (planned(demand).workers, planned(demand).threads) == (2, 1)
     assert planned(demand, workers=1).workers == 1
     assert planned(demand, memory="70MB").workers == 1  # those of this machine share the budget
-    with pytest.raises(InputError, match="`memory="):
+    with refused(match="`memory="):
         planned(demand, memory="40MB")
-    with pytest.raises(InputError, match="for each thread of a Dask worker"):
+    with refused(match="for each thread of a Dask worker"):
         planned(Demand(4096, 800, state=10**9))
 
 
 def test_every_worker_counts_and_one_without_a_limit_gets_a_share():
     with start(7, processes=False, memory_limit=0) as cluster:
         with Client(cluster, set_as_default=False) as client:
-            capacity = survey.capacity_of(survey.find_workers(client), Resources())
+            capacity = Cluster(Resources(client=client)).capacity
             assert capacity.workers == 7
             assert 0 < 7 * capacity.slot < 2 * capacity.memory
             assert variance_error(streampca.fit(X, 5, client=client), oracle(X)) < 1e-10
@@ -225,8 +288,8 @@ def test_every_worker_counts_and_one_without_a_limit_gets_a_share():
 
 
 def test_a_cluster_without_workers_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "_ARRIVAL", 0.2)
-    monkeypatch.setattr(desk, "_ABSENCE", 0.2)
+    monkeypatch.setattr("streampca._engine.dask.members._ARRIVAL", 0.2)
+    monkeypatch.setattr("streampca._engine.dask.driver._EMPTY_TIMEOUT", 0.2)
     with start(1, processes=False) as cluster, Client(cluster, set_as_default=False) as client:
         engine = Engine(streampca.open(X)._matrix, Resources(client=client), ("t",))
         cluster.scale(0)
@@ -239,7 +302,7 @@ def test_a_cluster_without_workers_is_an_error(tmp_path, monkeypatch):
 
 
 def test_only_a_client_is_taken():
-    with pytest.raises(InputError, match="`client=` must be a distributed.Client"):
+    with refused(match="`client=` must be a distributed.Client"):
         streampca.fit(X, 2, client="local")
 
 
@@ -252,12 +315,12 @@ def test_workers_must_see_the_same_files(client, tmp_path, monkeypatch):
     monkeypatch.chdir(stored(here, X).parent)
     client.run(os.chdir, there)
     try:
-        with pytest.raises(InputError, match="worker at .* cannot see /proc/self/cwd/x.h5"):
+        with refused(match="worker at .* cannot see /proc/self/cwd/x.h5"):
             streampca.fit(path, 2, client=client)
         stored(there, X[1:])
-        with pytest.raises(InputError, match="is another file on the Dask worker"):
+        with refused(match="is another file on the Dask worker"):
             streampca.fit(path, 2, client=client)
-        with pytest.raises(InputError, match="cannot see the folder"):
+        with refused(match="cannot see the folder"):
             streampca.fit(X, 2, client=client, checkpoint="/proc/self/cwd/kept")
     finally:
         client.run(os.chdir, before)

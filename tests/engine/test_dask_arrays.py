@@ -7,11 +7,12 @@ from collections import Counter
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 
 import streampca
-from streampca._errors import InputError
 from tests.engine.clusters import cut_small_data, shared_client
 from tests.oracle import oracle, samples, variance_error
+from tests.public import refused
 
 X = samples(15000, 36, offset=1e3, decay=2)
 TRUTH = oracle(X, 4)
@@ -74,6 +75,17 @@ def test_a_reduction_in_the_graph_is_not_repeated_for_each_block(client, tmp_pat
     assert max(computed(tmp_path)[1]) <= 2
 
 
+def test_a_large_array_with_a_reduction_gets_a_warning(monkeypatch):
+    monkeypatch.setattr("streampca._storage.dask_array._LARGE", X.nbytes // 100)
+    field = xr.DataArray(X[:1200], {"time": np.arange(1200.0)}, ["time", "x"]).chunk(time=200)
+    trend = xr.polyval(field.time.chunk(time=200), field.polyfit("time", 1).polyfit_coefficients)
+    for lazy in (field - trend, field - field.mean("time")):
+        with pytest.warns(streampca.StreamPCAWarning, match="reduction.*`steps="):
+            streampca.fit(lazy, 4)
+    for lazy in (np.log(field), field - field.mean("x"), field.chunk(time=600, x=9)):
+        assert not streampca.open(lazy)._matrix.warnings
+
+
 def test_unknown_sizes_masks_and_more_axes(client):
     array = da.from_array(X, chunks=(4000, 20))
     model = streampca.fit(array[array[:, 0] > 1e3], 4, client=client)
@@ -126,9 +138,9 @@ def test_an_error_names_its_sample(client, model):
     x = X.copy()
     x[12345, 6] = np.nan
     array = da.from_array(x, chunks=(2000, 10))
-    with pytest.raises(InputError, match="NaN at sample 12345, feature 6"):
+    with refused(match="NaN at sample 12345, feature 6"):
         streampca.fit(array, 4, client=client)
-    with pytest.raises(InputError, match="NaN at sample 12345, feature 6"):
+    with refused(match="NaN at sample 12345, feature 6"):
         model.project(array).compute()
 
 
@@ -150,7 +162,7 @@ def test_results_are_lazy_and_keep_their_shapes(tmp_path):
     assert np.array_equal(recovered.compute(), model.recover(scores.compute(), dtype="int16"))
     assert model.project(array[:0]).compute().shape == (0, 4)
     assert model.project(array, memory="1MB").chunksize[0] < 4000
-    with pytest.raises(InputError, match="nothing to resume"):
+    with refused(match="nothing to resume"):
         model.project(array, checkpoint=tmp_path)
 
 

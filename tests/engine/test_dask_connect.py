@@ -7,11 +7,12 @@ import psutil
 import pytest
 
 import streampca
-from streampca._engine import connect as connecting
-from streampca._engine.connect import connect, launch
-from streampca._errors import InputError, StreamPCAError
+from streampca import StreamPCAError
+from streampca._engine.dask import connect as connecting
+from streampca._engine.dask.connect import connect, launch
 from tests.engine.clusters import shared_client
 from tests.oracle import oracle, samples, variance_error
+from tests.public import refused
 
 X = samples(500, 6)
 SLURM = {
@@ -61,7 +62,7 @@ def test_a_scheduler_that_is_not_there_is_an_error(tmp_path, monkeypatch):
 
 def test_wrong_settings_are_named_without_the_others():
     settings = SLURM | {"colour": "red", "job_script_prologue": ["export KEY=hush"]}
-    with pytest.raises(InputError, match="colour") as caught, launch("slurm", 1, settings):
+    with refused(match="colour") as caught, launch("slurm", 1, settings):
         pass
     assert "hush" not in str(caught.value)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import streampca
 from streampca._axes import Axes
-from streampca._engine.plan import Capacity, OverBudget, plan, split
+from streampca._engine.plan import Capacity, OverBudget, Schedule, plan, shortened, spans_of, split
 from streampca._protocols import Demand, Matrix
 from tests.oracle import samples
 
@@ -76,6 +76,43 @@ def test_spans_cover_the_rows_and_end_on_edges(n, chunk, parts, alignment):
         assert left.start <= left.stop == right.start
         if alignment > 1 or chunk * parts <= n:
             assert left.stop == n or left.stop % (alignment if alignment > 1 else chunk) == 0
+
+
+@given(
+    n=st.integers(0, 10**6),
+    chunk=st.integers(1, 5000),
+    workers=st.integers(1, 9),
+    length=st.integers(1000, 10**5),
+    alignment=st.sampled_from([1, 777]),
+)
+def test_a_cluster_s_spans_cover_the_rows(n, chunk, workers, length, alignment):
+    matrix, schedule = Shaped(n, chunk), Schedule(0, 1000, 1000, workers, 1, 0, length, length)
+    spans = spans_of(matrix, schedule, range(n), alignment)
+    short = shortened(matrix, schedule, spans, alignment)
+    assert len(spans) <= 9 * workers
+    assert max(map(len, short)) < length + 2 * alignment
+    for each in (spans, short):
+        assert (each[0].start, each[-1].stop) == (0, n)
+        for left, right in pairwise(each):
+            assert left.start < left.stop == right.start < right.stop
+            assert left.stop % alignment == 0
+
+
+@pytest.mark.parametrize("workers", [2, 5, 100])
+@pytest.mark.parametrize("slow", [0, -1])
+def test_a_thread_at_a_third_of_its_speed_hardly_delays_a_pass(workers, slow):
+    matrix, speeds, ends = Shaped(10**9), np.ones(workers), np.zeros(workers)
+    speeds[slow] = 1 / 3
+    schedule = plan(matrix, DEMAND, Capacity(10**9, workers, slot=10**9))
+    for span in spans_of(matrix, schedule, range(10**9)):
+        ends[ends.argmin()] += len(span) / speeds[ends.argmin()]
+    assert ends.max() <= 1.2 * 10**9 / speeds.sum()
+
+
+@pytest.mark.parametrize(("n", "slot"), [(10**5, 10**9), (10**9, 4 * 10**7)])
+def test_large_states_get_one_span_for_each_thread(n, slot):
+    schedule = plan(Shaped(n), DEMAND, Capacity(10**9, 4, slot))
+    assert len(spans_of(Shaped(n), schedule, range(n))) == 4
 
 
 def test_no_chunk_is_fetched_twice():

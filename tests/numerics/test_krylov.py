@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca._numerics import krylov
+from streampca._numerics.kernels import panels
+from streampca._numerics.solvers import krylov
 from tests.oracle import oracle, samples, variance_error
 
 N, D = 500, 300
@@ -54,6 +55,13 @@ def test_failing_to_converge_is_said_with_what_to_change(monkeypatch):
     assert 1e-6 < variance_error(model, oracle(x)) <= model.info.error_estimate
 
 
+@pytest.fixture
+def eager(monkeypatch):
+    """Round the products of data that is small enough for a test."""
+    monkeypatch.setattr("streampca._numerics.kernels.kernel.WORTHWHILE", 0)
+
+
+@pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize(
     ("name", "size", "kernel"),
     [
@@ -63,14 +71,70 @@ def test_failing_to_converge_is_said_with_what_to_change(monkeypatch):
         ("harmonic", 1e25, "float64"),
     ],
 )
-def test_float32_is_kept_only_where_it_reaches_the_tolerance(name, size, kernel, monkeypatch):
-    monkeypatch.setattr(krylov, "_SINGLE_ABOVE", 0)
+def test_float32_is_kept_only_where_it_reaches_the_tolerance(name, size, kernel):
     x = (planted(SPECTRA[name]) * size).astype(np.float32)
     k = 4 if name == "harmonic" else 12
     model, truth = streampca.fit(x, k, solver="krylov"), oracle(x, k)
     assert model.info.kernel == kernel
     real = truth.variance > 1e-12 * truth.variance[0]
     np.testing.assert_allclose(model.explained_variance, truth.variance * real, rtol=1e-6)
+
+
+def as_bytes(x):
+    return np.rint(128 + 127 * x / abs(x).max()).astype(np.uint8)
+
+
+needs_extension = pytest.mark.skipif(not panels.VARIANTS, reason="no integer kernel runs here")
+
+
+@needs_extension
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize("tol", [1e-3, 1e-6])
+@pytest.mark.parametrize("name", SPECTRA)
+def test_the_estimate_is_honest_in_fixed_point(name, tol):
+    x = as_bytes(planted(SPECTRA[name]))
+    model = streampca.fit(x, 10, solver="krylov", tol=tol)
+    assert variance_error(model, oracle(x)) <= model.info.error_estimate <= tol
+    if name == "harmonic" or (tol == 1e-3 and name != "rank-deficient"):
+        assert model.info.kernel == "fixed-point"
+
+
+@needs_extension
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize("dtype", ["u1", "i1", "?"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"standardize": True}, {"center": False}, {"feature_weights": np.linspace(0, 2, 1100)}],
+)
+def test_bytes_are_multiplied_in_fixed_point(dtype, options):
+    x = samples(600, 1100, dtype=dtype)
+    x[:, 5] = x[0, 5]
+    model, truth = (
+        streampca.fit(x, 4, solver="krylov", tol=1e-5, **options),
+        oracle(x, 4, **options),
+    )
+    assert model.info.kernel == "fixed-point"
+    assert variance_error(model, truth) <= model.info.error_estimate <= 1e-5
+    np.testing.assert_allclose(model.std, truth.std, rtol=1e-12)
+    np.testing.assert_allclose(model.components, truth.components, atol=1e-3)
+    np.testing.assert_allclose(model.components @ model.components.T, np.eye(4), atol=1e-12)
+
+
+@pytest.mark.usefixtures("eager")
+def test_bytes_of_low_rank_go_on_to_float64():
+    x = np.tile(samples(N, 4, dtype="u1"), 50)
+    model = streampca.fit(x, 6, solver="krylov")
+    assert model.info.kernel == "float64"
+    assert variance_error(model, oracle(x)) < 1e-6
+
+
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize(("offset", "kernel"), [(1e3, "float32"), (1e9, "float64")])
+def test_a_looser_tolerance_multiplies_float64_in_float32(offset, kernel):
+    x = planted(SPECTRA["harmonic"]) + offset
+    model = streampca.fit(x, 4, solver="krylov", tol=1e-4)
+    assert model.info.kernel == kernel
+    assert variance_error(model, oracle(x)) <= model.info.error_estimate <= 1e-4
 
 
 def test_the_seed_changes_the_bits_and_not_the_answer():

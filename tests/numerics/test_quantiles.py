@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streampca._numerics.quantiles import Values
+from streampca._numerics.limits import Values
 
 
 @given(

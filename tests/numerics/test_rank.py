@@ -21,9 +21,28 @@ def noisy(n, d, rank, seed=0):
     ids=["planted", "few samples", "no gap", "two features", "digits"],
 )
 def test_mle_agrees_with_scikit_learn(x):
-    assert (
-        streampca.fit(x, "mle").n_components == PCA("mle", svd_solver="full").fit(x).n_components_
-    )
+    varying = x[:, x.std(axis=0) > 0]  # it would take the digits' blank corners for noise
+    theirs = PCA("mle", svd_solver="full").fit(varying)
+    assert streampca.fit(x, "mle").n_components == theirs.n_components_
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+@pytest.mark.parametrize("dead", ["constant", "absent", "of no weight"])
+@pytest.mark.parametrize(
+    ("rule", "n", "d"), [("mle", 300, 40), ("gavish-donoho", 300, 40), ("gavish-donoho", 60, 70)]
+)
+def test_dead_features_do_not_count_as_noise(rule, n, d, dead, solver):
+    extra = {"constant": 7.1, "absent": np.nan, "of no weight": noisy(n, 3 * d, 1, seed=1)}[dead]
+    x = np.hstack([noisy(n, d, 4), np.broadcast_to(extra, (n, 3 * d))])
+    weights = np.arange(4 * d) < d if dead == "of no weight" else None
+    options = {"solver": solver, "feature_weights": weights}
+    assert streampca.fit(x, rule, **options).n_components == 4
+    assert streampca.fit(x, 20, **options).truncate(rule).n_components == 4
+
+
+@pytest.mark.parametrize("rule", ["mle", "gavish-donoho"])
+def test_a_rule_keeps_one_component_of_constant_data(rule):
+    assert streampca.fit(np.ones((10, 3)), rule).explained_variance.tolist() == [0]
 
 
 @pytest.mark.parametrize("shape", [(400, 100), (100, 400), (200, 200)])

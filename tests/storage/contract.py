@@ -1,12 +1,59 @@
-"""What every matrix promises, whatever stores it."""
+"""What every source promises, whatever stores it.
 
+The tests open data through the public calls. This is where they reach the matrix behind a source.
+"""
+
+import io
+import json
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 
 import numpy as np
 from scipy import sparse
 
+import streampca
+from streampca._source import matrix_of
+from streampca._storage import open_beside
 from streampca._workspace import Workspace
+from tests.public import main
+
+# Python's own objects, and NumPy's buffers for casting, which no estimate counts.
+UNCOUNTED = 2**18
+
+
+def info(path):
+    """What `streampca info --json` prints."""
+    with redirect_stdout(io.StringIO()) as printed:
+        assert main(["info", str(path), "--json"]) == 0
+    return json.loads(printed.getvalue())
+
+
+def arrays_in(path):
+    return [
+        (found["name"], tuple(found["shape"]), np.dtype(found["dtype"]))
+        for found in info(path)["arrays"]
+    ]
+
+
+def warnings_of(source):
+    """What a fit of it would warn of."""
+    return matrix_of(source).warnings
+
+
+def beside(source, name):
+    """What `sample_weights=name` reads."""
+    return streampca.open(open_beside(matrix_of(source), name))
+
+
+def labels(source, name):
+    """What a plot reads for labels of this name."""
+    return matrix_of(source).labels(name)
+
+
+def check_source(source, expected):
+    check_matrix(matrix_of(source), expected)
 
 
 def check_matrix(matrix, expected):
@@ -41,15 +88,34 @@ def check_matrix(matrix, expected):
         check(copy, rows)
 
 
-def read_all(matrix):
-    """The whole matrix as a dense array."""
+def check_memory(matrix, axis, length, uncounted=UNCOUNTED):
+    """A worker that reads block after block takes no more than the matrix says.
+
+    It tells only on large data, so `test_memory.py` calls it for every format and view.
+    """
+    box = [slice(0, side) for side in matrix.shape]
+    tracemalloc.start()
+    try:
+        with Workspace() as workspace:
+            for part in _blocks(matrix, axis, length):
+                box[axis] = part
+                matrix.read(*box, workspace)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    estimate = matrix.footprint(axis, length) + matrix.resident
+    assert peak <= estimate + uncounted
+
+
+def read_all(source):
+    """All of it in one block, as a dense array of samples × features."""
+    matrix = matrix_of(source)
     with Workspace() as workspace:
         block = matrix.read(*(slice(0, length) for length in matrix.shape), workspace)
         return np.array(_dense(matrix, block))
 
 
 def _blocks(matrix, axis, length):
-    assert matrix.footprint(axis, length) >= 0
     start = 0
     while start < matrix.shape[axis]:
         stop = matrix.block_end(axis, start, length)

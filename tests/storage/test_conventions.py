@@ -10,10 +10,17 @@ import xarray as xr
 import zarr
 from scipy import sparse
 
-from streampca._errors import InputError
-from streampca._storage.opening import candidates, open_beside, open_matrix, read_labels
-from streampca._storage.reading import Reading
-from tests.storage.contract import check_matrix, read_all
+import streampca
+from tests.public import refused
+from tests.storage.contract import (
+    beside,
+    check_source,
+    info,
+    labels,
+    matrix_of,
+    read_all,
+    warnings_of,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:Writing zarr v2")
 
@@ -62,16 +69,16 @@ def test_a_climate_field_is_chosen_and_decoded_as_xarray_does(tmp_path, saver, e
     SAVERS[saver](climate(**encoding), path := tmp_path / "a")
     with xr.open_dataset(path, engine="zarr" if "zarr" in saver else None) as data:
         expected = data.sst.values
-    matrix = open_matrix(path, Reading(sample_axes="time"))
-    assert matrix.dtype == expected.dtype
-    assert matrix.axes.dims == ("time", "lat", "lon")
-    assert matrix.axes.coords["lat"].values.tolist() == [-90, 0, 45]
-    assert matrix.axes.coords["time"].attrs["units"].startswith("days since 2000-01-01")
-    assert matrix.attrs["units"] == "K"
-    assert "scale_factor" not in matrix.attrs
+    source = streampca.open(path, sample_axes="time")
+    assert source.dtype == expected.dtype
+    assert matrix_of(source).axes.dims == ("time", "lat", "lon")
+    assert matrix_of(source).axes.coords["lat"].values.tolist() == [-90, 0, 45]
+    assert matrix_of(source).axes.coords["time"].attrs["units"].startswith("days since 2000-01-01")
+    assert source.attrs["units"] == "K"
+    assert "scale_factor" not in source.attrs
     np.testing.assert_array_equal(np.isnan(expected), np.isnan(FIELD))
-    check_matrix(matrix, expected)
-    assert open_beside(matrix, "cell").axes.dims == ("lat", "lon")
+    check_source(source, expected)
+    assert matrix_of(beside(source, "cell")).axes.dims == ("lat", "lon")
 
 
 @pytest.mark.parametrize(
@@ -103,9 +110,9 @@ def test_fills_are_compared_in_the_stored_type(tmp_path, stored, attrs, expected
     with h5py.File(tmp_path / "a.nc", "w") as file:
         file.attrs["Conventions"] = "CF-1.8"
         file.create_dataset("v", data=stored).attrs.update(attrs)
-    matrix = open_matrix(tmp_path / "a.nc", Reading())
-    assert matrix.dtype == expected.dtype
-    check_matrix(matrix, expected)
+    source = streampca.open(tmp_path / "a.nc")
+    assert source.dtype == expected.dtype
+    check_source(source, expected)
 
 
 def test_files_that_count_time_from_their_own_dates_join_on_one_scale(tmp_path):
@@ -113,30 +120,30 @@ def test_files_that_count_time_from_their_own_dates_join_on_one_scale(tmp_path):
     data.isel(time=slice(3)).to_netcdf(tmp_path / "1.nc")
     hourly = {"time": {"units": "hours since 2000-01-04"}}
     data.isel(time=slice(3, 6)).to_netcdf(tmp_path / "2.nc", encoding=hourly)
-    time = open_matrix(tmp_path / "?.nc", Reading()).axes.coords["time"]
+    time = matrix_of(streampca.open(tmp_path / "?.nc")).axes.coords["time"]
     assert time.attrs["units"].startswith("days since 2000-01-01")
     np.testing.assert_allclose(time.values, range(6))
 
 
-def test_a_field_whose_time_does_not_come_first_gets_a_notice(tmp_path):
+def test_a_field_whose_time_does_not_come_first_gets_a_warning(tmp_path):
     climate().transpose(..., "time").to_netcdf(path := tmp_path / "a.nc")
-    assert '`sample_axes="time"`' in open_matrix(path, Reading()).doubts[0]
-    assert not open_matrix(path, Reading(sample_axes=0)).doubts
+    assert '`sample_axes="time"`' in warnings_of(streampca.open(path))[0]
+    assert not warnings_of(streampca.open(path, sample_axes=0))
 
 
 def test_a_column_of_obs_or_var_needs_no_prefix(tmp_path):
     cells = anndata.AnnData(COUNTS, obs={"w": np.arange(8.0)}, var={"kept": np.arange(5) > 1})
     cells.write_h5ad(tmp_path / "a.h5ad")
-    matrix = open_matrix(tmp_path / "a.h5ad", Reading(columns="kept"))
-    np.testing.assert_array_equal(read_all(matrix), COUNTS[:, 2:])
-    np.testing.assert_array_equal(read_all(open_beside(matrix, "w")).ravel(), range(8))
+    source = streampca.open(tmp_path / "a.h5ad", columns="kept")
+    np.testing.assert_array_equal(read_all(source), COUNTS[:, 2:])
+    np.testing.assert_array_equal(read_all(beside(source, "w")).ravel(), range(8))
 
 
 @pytest.mark.parametrize("layout", ["coo", "bsr", "dia"])
 def test_the_parts_of_other_sparse_layouts_do_not_pass_for_the_matrix(tmp_path, layout):
     sparse.save_npz(tmp_path / "a.npz", sparse.csr_array(COUNTS).asformat(layout))
-    with pytest.raises(InputError, match=f"{layout.upper()} format.*tocsr"):
-        open_matrix(tmp_path / "a.npz", Reading())
+    with refused(match=f"{layout.upper()} format.*tocsr"):
+        streampca.open(tmp_path / "a.npz")
 
 
 @pytest.mark.parametrize("version", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
@@ -151,40 +158,42 @@ def test_records_of_classic_netcdf_are_padded_unless_alone(tmp_path, version, ot
         for name in others:
             file.createVariable(name, "i1", (name,))[:5] = range(5)
         file.createVariable("v", "i2", ("time", "x"))[:7] = values
-    check_matrix(open_matrix(tmp_path / "a.nc", Reading()), values)
+    check_source(streampca.open(tmp_path / "a.nc"), values)
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": {"time": 4}}, {"mask_and_scale": False}])
 def test_a_data_array_keeps_its_names_and_stays_lazy(tmp_path, options):
     climate(_FillValue=-1.0).to_netcdf(tmp_path / "a.nc")
     with xr.open_dataset(tmp_path / "a.nc", **options) as data:
-        matrix = open_matrix(data.sst, Reading(sample_axes=["lat", "lon"]))
-        check_matrix(matrix, FIELD.reshape(6, -1).T)
+        source = streampca.open(data.sst, sample_axes=["lat", "lon"])
+        check_source(source, FIELD.reshape(6, -1).T)
         assert not data.sst.variable._in_memory
-        assert matrix.axes.coords["time"].values.tolist() == list(range(6))
-        check_matrix(open_matrix(data.sst.load(), Reading()), FIELD)
+        assert matrix_of(source).axes.coords["time"].values.tolist() == list(range(6))
+        check_source(streampca.open(data.sst.load()), FIELD)
     with netCDF4.Dataset(tmp_path / "a.nc") as file:
-        check_matrix(open_matrix(file["sst"], Reading()), FIELD)
+        check_source(streampca.open(file["sst"]), FIELD)
 
 
 @pytest.mark.parametrize("saver", SAVERS)
 def test_a_text_coordinate_names_the_features(tmp_path, saver):
     data = xr.Dataset({"v": (("time", "gene"), COUNTS)}, {"gene": [f"g{gene}" for gene in GENES]})
     SAVERS[saver](data, tmp_path / "a")
-    matrix = open_matrix(tmp_path / "a", Reading(columns="gD,gA"))
-    assert matrix.axes.feature_names == ("gD", "gA")
-    check_matrix(matrix, COUNTS[:, [3, 0]])
+    source = streampca.open(tmp_path / "a", columns="gD,gA")
+    assert source.feature_names == ("gD", "gA")
+    check_source(source, COUNTS[:, [3, 0]])
 
 
 def test_joined_fields_join_their_times_and_must_share_a_grid(tmp_path):
     data = climate().assign_coords(time=np.arange(6))
     data.isel(time=slice(2)).to_netcdf(tmp_path / "1.nc")
     data.isel(time=slice(2, 6)).to_netcdf(tmp_path / "2.nc")
-    joined = open_matrix(tmp_path / "*.nc", Reading())
-    assert joined.axes.coords["time"].values.tolist() == list(range(6))
+    joined = streampca.open(tmp_path / "*.nc")
+    assert matrix_of(joined).axes.coords["time"].values.tolist() == list(range(6))
     data.isel(lat=slice(None, None, -1)).to_netcdf(tmp_path / "3.nc")
-    with pytest.raises(InputError, match="'lat' of .*3.nc:/sst differs"):
-        open_matrix(tmp_path / "*.nc", Reading())
+    np.testing.assert_array_equal(streampca.open(tmp_path / "*.nc")[6:], joined[:])
+    data.assign_coords(lat=data.lat + 7).to_netcdf(tmp_path / "3.nc")
+    with refused(match="'lat' of .*3.nc:/sst differs"):
+        streampca.open(tmp_path / "*.nc")
 
 
 def cells(genes=GENES):
@@ -199,18 +208,20 @@ def cells(genes=GENES):
 def test_anndata_gives_x_its_layers_its_genes_and_its_labels(tmp_path, form):
     getattr(cells(), f"write_{form}")(path := tmp_path / f"a.{form}")
     for dataset, factor in [(None, 1), ("layers/by_gene", 2), ("layers/dense", 3)]:
-        matrix = open_matrix(path, Reading(dataset, columns="var/highly_variable"))
-        assert matrix.axes.feature_names == ("A", "C", "D")
-        np.testing.assert_array_equal(read_all(matrix), factor * COUNTS[:, [0, 2, 3]])
-    assert read_labels(matrix, "obs/kind").tolist() == ["T", "B", "NA", "T"] * 2
-    assert read_all(open_beside(matrix, "obs/weight")).ravel().tolist() == list(range(8))
+        source = streampca.open(path, dataset=dataset, columns="var/highly_variable")
+        assert source.feature_names == ("A", "C", "D")
+        np.testing.assert_array_equal(read_all(source), factor * COUNTS[:, [0, 2, 3]])
+    assert labels(source, "obs/kind").tolist() == ["T", "B", "NA", "T"] * 2
+    assert read_all(beside(source, "obs/weight")).ravel().tolist() == list(range(8))
 
 
 def test_files_with_other_genes_are_not_joined(tmp_path):
     cells().write_h5ad(tmp_path / "1.h5ad")
     cells("ABDCE").write_h5ad(tmp_path / "2.h5ad")
-    with pytest.raises(InputError, match="Feature 2 is 'D' in .*2.h5ad:/X, but 'C'"):
-        open_matrix(tmp_path / "*.h5ad", Reading())
+    check_source(streampca.open(tmp_path / "*.h5ad"), [*COUNTS, *COUNTS[:, [0, 1, 3, 2, 4]]])
+    cells("ABDZE").write_h5ad(tmp_path / "2.h5ad")
+    with refused(match="Feature 2 is 'D' in .*2.h5ad:/X, but 'C'"):
+        streampca.open(tmp_path / "*.h5ad")
 
 
 def csr_group(group):
@@ -227,10 +238,10 @@ def test_anndata_from_before_version_07_is_read(tmp_path):
         )
         file["var"] = np.array([(g, g < "C") for g in GENES], [("index", "S1"), ("keep", "?")])
         file["uns/kind_categories"], file["raw.X"] = [b"T", b"B"], np.ones((8, 9))
-    matrix = open_matrix(tmp_path / "a.h5ad", Reading(columns="var/keep"))
-    assert matrix.axes.feature_names == ("A", "B")
-    assert read_labels(matrix, "obs/kind").tolist() == ["T", "B"] * 4
-    check_matrix(matrix, COUNTS[:, :2])
+    source = streampca.open(tmp_path / "a.h5ad", columns="var/keep")
+    assert source.feature_names == ("A", "B")
+    assert labels(source, "obs/kind").tolist() == ["T", "B"] * 4
+    check_source(source, COUNTS[:, :2])
 
 
 def test_cell_ranger_2_and_loom_have_cells_as_samples(tmp_path):
@@ -244,9 +255,9 @@ def test_cell_ranger_2_and_loom_have_cells_as_samples(tmp_path):
             {"matrix": COUNTS.T, "row_attrs/Gene": names, "col_attrs/umap": np.ones((8, 2))}
         )
     for name in ("a.h5", "a.loom"):
-        matrix = open_matrix(tmp_path / name, Reading())
-        assert matrix.axes.feature_names == GENES
-        check_matrix(matrix, COUNTS)
+        source = streampca.open(tmp_path / name)
+        assert source.feature_names == GENES
+        check_source(source, COUNTS)
 
 
 def test_the_nexus_signal_is_chosen_over_larger_arrays(tmp_path):
@@ -254,22 +265,22 @@ def test_the_nexus_signal_is_chosen_over_larger_arrays(tmp_path):
         file.update({"scan/plot/counts": COUNTS, "scan/dark": np.ones((50, 50)), "b/p/v": COUNTS})
         file["scan/plot"].attrs.update(NX_class="NXdata", signal="counts", axes=[".", "energy"])
         file["scan/plot/energy"] = np.arange(5.0)
-    matrix = open_matrix(path, Reading(sample_axes="energy"))
-    check_matrix(matrix, COUNTS.T)
+    source = streampca.open(path, sample_axes="energy")
+    check_source(source, COUNTS.T)
     with h5py.File(path, "r+") as file:
         file["b/p"].attrs.update(NX_class="NXdata", signal="v")
-    with pytest.raises(InputError, match=r"b/p/v \(8, 5\), scan/plot/counts \(8, 5\)\. "):
-        open_matrix(path, Reading())
+    with refused(match=r"b/p/v \(8, 5\), scan/plot/counts \(8, 5\)\. "):
+        streampca.open(path)
     with h5py.File(path, "r+") as file:
         file.attrs["default"], file["scan"].attrs["default"] = "scan", "plot"
-    assert open_matrix(path, Reading()).name.endswith("scan/plot/counts")
+    assert streampca.open(path).name.endswith("scan/plot/counts")
 
 
 def test_the_finest_level_of_ome_zarr_is_chosen(tmp_path):
     scales = [{"datasets": [{"path": "0"}, {"path": "1"}]}]
     group = zarr.create_group(tmp_path / "a.zarr", attributes={"ome": {"multiscales": scales}})
     group["0"], group["1"] = COUNTS, COUNTS[::2, ::2]
-    check_matrix(open_matrix(tmp_path / "a.zarr", Reading()), COUNTS)
+    check_source(streampca.open(tmp_path / "a.zarr"), COUNTS)
 
 
 def test_labels_and_streampcas_own_outputs_do_not_make_a_file_ambiguous(tmp_path):
@@ -277,14 +288,14 @@ def test_labels_and_streampcas_own_outputs_do_not_make_a_file_ambiguous(tmp_path
         file.update({"X": COUNTS, "y": np.ones((8, 1)), "scores": COUNTS, ".streampca-1": COUNTS})
         file["scores"].attrs["streampca_kind"] = "scores"
         file["loop"] = file["/"]
-    assert [(found.name, found.chosen) for found in candidates(path)] == [
+    assert [(found["name"], found["default"]) for found in info(path)["arrays"]] == [
         ("X", True),
         ("scores", False),
         ("y", False),
     ]
-    with pytest.raises(InputError, match=r'no dataset "x".*X \(8, 5\)'):
-        open_matrix(path, Reading("x"))
+    with refused(match=r'no dataset "x".*X \(8, 5\)'):
+        streampca.open(path, dataset="x")
     with h5py.File(path, "r+") as file:
         file.attrs["streampca_kind"] = "model"
-    with pytest.raises(InputError, match="model file, not data"):
-        open_matrix(path, Reading())
+    with refused(match="model file, not data"):
+        streampca.open(path)

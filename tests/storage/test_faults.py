@@ -12,11 +12,15 @@ import numpy as np
 import pytest
 import zarr
 
-from streampca._errors import InputError
-from streampca._storage.opening import open_matrix
-from streampca._storage.reading import Reading
-from streampca._workspace import Workspace
-from tests.storage.contract import check_matrix, read_all
+import streampca
+from tests.public import refused
+from tests.storage.contract import (
+    Workspace,
+    check_source,
+    matrix_of,
+    read_all,
+    warnings_of,
+)
 from tests.storage.test_formats import CUBE, WRITERS
 
 ROWS = CUBE.reshape(90, -1)
@@ -37,8 +41,8 @@ def halve(path):
 def test_a_truncated_file_is_refused_at_opening(path, writer):
     WRITERS[writer](path, CUBE)
     halve(path)
-    with pytest.raises(InputError, match=r"data .*truncated"):
-        open_matrix(path, Reading())
+    with refused(match=r"data .*truncated"):
+        streampca.open(path)
 
 
 @pytest.mark.parametrize(
@@ -46,14 +50,14 @@ def test_a_truncated_file_is_refused_at_opening(path, writer):
 )
 def test_a_file_truncated_while_it_is_read_never_gives_zeros(path, writer):
     WRITERS[writer](path, CUBE)
-    matrix = open_matrix(path, Reading())
-    stamp = matrix.stamp()
+    source = streampca.open(path)
+    stamp = matrix_of(source).stamp()
     with Workspace() as workspace:
-        matrix.read(slice(0, 5), slice(0, 280), workspace)
+        matrix_of(source).read(slice(0, 5), slice(0, 280), workspace)
         halve(path)
-        with pytest.raises(InputError, match="truncated"):
-            matrix.read(slice(80, 90), slice(0, 280), workspace)
-    assert matrix.stamp() != stamp
+        with refused(match="truncated"):
+            matrix_of(source).read(slice(80, 90), slice(0, 280), workspace)
+    assert matrix_of(source).stamp() != stamp
 
 
 @pytest.mark.parametrize("options", [{"compression": "gzip"}, {"fletcher32": True}])
@@ -65,8 +69,8 @@ def test_a_damaged_hdf5_chunk_is_an_error(path, options, rows):
     with path.open("r+b") as stream:
         stream.seek(offset + 500)
         stream.write(b"\x07" * 40)
-    with pytest.raises(InputError, match=r"data:/X cannot be read.*damaged"):
-        read_all(open_matrix(path, Reading()))
+    with refused(match=r"data:/X cannot be read.*damaged"):
+        read_all(streampca.open(path))
 
 
 @pytest.mark.parametrize(
@@ -74,37 +78,37 @@ def test_a_damaged_hdf5_chunk_is_an_error(path, options, rows):
 )
 def test_a_damaged_zarr_chunk_is_an_error_and_changes_the_stamp(path, writer):
     WRITERS[writer](path, CUBE)
-    matrix = open_matrix(path, Reading())
-    stamp = matrix.stamp()
+    source = streampca.open(path)
+    stamp = matrix_of(source).stamp()
     halve(path / ("1.0.0" if writer == "zarr 2" else "c/1/0/0"))
-    assert matrix.stamp() != stamp
-    with pytest.raises(InputError, match=r"data cannot be read.*damaged"):
-        read_all(matrix)
+    assert matrix_of(source).stamp() != stamp
+    with refused(match=r"data cannot be read.*damaged"):
+        read_all(source)
 
 
 def test_a_zarr_chunk_that_decodes_short_is_an_error(tmp_path, path):
     WRITERS["zarr 3"](path, CUBE)
     zarr.create_array(tmp_path / "short", data=CUBE[:5], chunks=(5, 7, 40))
     shutil.copy(tmp_path / "short/c/0/0/0", path / "c/1/0/0")
-    with pytest.raises(InputError, match=r"Chunk \(1, 0, 0\) of .* cannot be read"):
-        read_all(open_matrix(path, Reading()))
+    with refused(match=r"Chunk \(1, 0, 0\) of .* cannot be read"):
+        read_all(streampca.open(path))
 
 
-def test_unwritten_values_read_as_fill_and_are_doubted(tmp_path):
+def test_unwritten_values_read_as_fill_and_get_a_warning(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file.create_dataset("chunked", (90, 280), "f4", chunks=(30, 280), compression="gzip")[
             :30
         ] = 1
         file.create_dataset("contiguous", (90, 280), "f4")
     zarr.create_array(tmp_path / "a.zarr", shape=(90, 280), dtype="f4", chunks=(30, 280))[:30] = 1
-    for name, dataset, doubt, ones in [
+    for name, dataset, warning, ones in [
         ("a.h5", "chunked", "2 of the 3 chunks", 30),
         ("a.h5", "contiguous", "never written", 0),
         ("a.zarr", None, "2 of the 3 chunks", 30),
     ]:
-        matrix = open_matrix(tmp_path / name, Reading(dataset))
-        assert doubt in matrix.doubts[0]
-        check_matrix(matrix, np.broadcast_to(np.arange(90)[:, None] < ones, (90, 280)))
+        source = streampca.open(tmp_path / name, dataset=dataset)
+        assert warning in warnings_of(source)[0]
+        check_source(source, np.broadcast_to(np.arange(90)[:, None] < ones, (90, 280)))
 
 
 @pytest.mark.parametrize(
@@ -118,44 +122,44 @@ def test_unwritten_values_read_as_fill_and_are_doubted(tmp_path):
 )
 def test_values_kept_in_other_files_must_be_there(path, writer, holder, harm, symptom):
     WRITERS[writer](path, CUBE)
-    matrix = open_matrix(path, Reading())
+    source = streampca.open(path)
     harm(path.parent / holder)
-    with pytest.raises(InputError, match=f"{holder}.*({symptom})"):
-        open_matrix(path, Reading())
-    with pytest.raises(InputError, match=f"{holder}.*({symptom})"):
-        read_all(matrix)
+    with refused(match=f"{holder}.*({symptom})"):
+        streampca.open(path)
+    with refused(match=f"{holder}.*({symptom})"):
+        read_all(source)
 
 
 def test_a_link_to_an_absent_file_is_named(path):
     WRITERS["hdf5 link"](path, CUBE)
     (path.parent / "a.h5").unlink()
     for dataset in ("X", None):
-        with pytest.raises(InputError, match=r"link to a.h5"):
-            open_matrix(path, Reading(dataset))
+        with refused(match=r"link to a.h5"):
+            streampca.open(path, dataset=dataset)
 
 
 @pytest.mark.parametrize("writer", ["hdf5", "zarr 3", "npy"])
 def test_a_file_that_is_removed_or_replaced_after_opening_is_an_error(path, writer):
     WRITERS[writer](path, CUBE)
-    matrix = open_matrix(path, Reading())
+    source = streampca.open(path)
     path.rename(path.parent / "moved")
-    with pytest.raises(InputError, match="does not exist"):
-        read_all(matrix)
+    with refused(match="does not exist"):
+        read_all(source)
     WRITERS[writer](path, np.tile(CUBE, 2))
-    with pytest.raises(InputError, match="has changed"):
-        read_all(matrix)
+    with refused(match="has changed"):
+        read_all(source)
 
 
 def test_nothing_is_held_open_and_a_rewritten_dataset_is_found_again(path, monkeypatch):
     WRITERS["hdf5"](path, CUBE)
     monkeypatch.chdir(path.parent)
-    matrix = open_matrix("data", Reading())
+    source = streampca.open("data")
     monkeypatch.chdir("/")
-    read_all(matrix)
+    read_all(source)
     with h5py.File(path, "r+") as file:
         file.move("X", "old")
         file["X"] = -CUBE
-    check_matrix(matrix, -CUBE)
+    check_source(source, -CUBE)
 
 
 @contextmanager
@@ -173,11 +177,11 @@ def held_for_writing(path):
 def test_a_file_held_by_a_writer_is_refused_unless_the_caller_handed_it_over(path):
     WRITERS["hdf5 lzf"](path, CUBE)
     with h5py.File(path) as file:
-        handed = open_matrix(file["X"], Reading())
+        handed = streampca.open(file["X"])
     with held_for_writing(path):
-        with pytest.raises(InputError, match="held open for writing by another process"):
-            open_matrix(path, Reading())
-        check_matrix(handed, CUBE)
+        with refused(match="held open for writing by another process"):
+            streampca.open(path)
+        check_source(handed, CUBE)
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP, 524])
@@ -191,14 +195,14 @@ def test_a_file_system_without_locks_is_read(path, monkeypatch, number):
         original(self, name, *args, **options)
 
     monkeypatch.setattr(h5py.File, "__init__", without_locks)
-    np.testing.assert_array_equal(read_all(open_matrix(path, Reading())), ROWS)
+    np.testing.assert_array_equal(read_all(streampca.open(path)), ROWS)
 
 
 def test_an_unknown_filter_is_named(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("X", (4, 3), "f4", compression=399, allow_unknown_filter=True)
-    with pytest.raises(InputError, match="filter 399"):
-        open_matrix(path, Reading())
+    with refused(match="filter 399"):
+        streampca.open(path)
 
 
 def test_a_chunk_larger_than_a_block_is_counted_only_if_it_must_be_decoded_whole(path):
@@ -207,8 +211,8 @@ def test_a_chunk_larger_than_a_block_is_counted_only_if_it_must_be_decoded_whole
             file.create_dataset(
                 str(compression), (2**18, 1024), "u1", chunks=(2**18, 1024), compression=compression
             )
-    assert open_matrix(path, Reading("gzip")).footprint(0, 100) > 2**28
-    assert open_matrix(path, Reading("None")).footprint(0, 100) < 2**24
+    assert matrix_of(streampca.open(path, dataset="gzip")).footprint(0, 100) > 2**28
+    assert matrix_of(streampca.open(path, dataset="None")).footprint(0, 100) < 2**24
 
 
 @pytest.mark.parametrize(
@@ -223,8 +227,8 @@ def test_a_chunk_larger_than_a_block_is_counted_only_if_it_must_be_decoded_whole
 )
 def test_an_unknown_file_is_described(tmp_path, content, symptom):
     (tmp_path / "a.h5").write_bytes(content)
-    with pytest.raises(InputError, match=symptom):
-        open_matrix(tmp_path / "a.h5", Reading())
+    with refused(match=symptom):
+        streampca.open(tmp_path / "a.h5")
 
 
 def test_a_wrong_path_is_an_error_that_creates_nothing(tmp_path):
@@ -233,8 +237,8 @@ def test_a_wrong_path_is_an_error_that_creates_nothing(tmp_path):
         ("*.h5", "No file matches"),
         ("", "folder"),
     ]:
-        with pytest.raises(InputError, match=symptom):
-            open_matrix(tmp_path / name, Reading())
+        with refused(match=symptom):
+            streampca.open(tmp_path / name)
     assert not list(tmp_path.iterdir())
 
 
@@ -242,18 +246,18 @@ def test_pickles_are_never_loaded(tmp_path):
     import numcodecs
 
     np.save(tmp_path / "a.npy", np.array([{}, {}]))
-    with pytest.raises(InputError, match="other objects"):
-        open_matrix(tmp_path / "a.npy", Reading())
+    with refused(match="other objects"):
+        streampca.open(tmp_path / "a.npy")
     zarr.create_array(
         tmp_path / "a.zarr", shape=(4, 2), dtype="f4", zarr_format=2, filters=[numcodecs.Pickle()]
     )
-    with pytest.raises(InputError, match="pickles"):
-        open_matrix(tmp_path / "a.zarr", Reading())
+    with refused(match="pickles"):
+        streampca.open(tmp_path / "a.zarr")
 
 
 @pytest.mark.parametrize("option", ["delimiter", "decimal", "header", "encoding"])
 def test_options_for_text_are_refused_elsewhere(path, option):
     WRITERS["npy"](path, CUBE)
     for data in (path, CUBE):
-        with pytest.raises(InputError, match=f"`{option}=` does not apply"):
-            open_matrix(data, Reading(**{option: ","}))
+        with refused(match=f"`{option}=` does not apply"):
+            streampca.open(data, **{option: ","})

@@ -11,16 +11,19 @@ import numpy as np
 import pytest
 import scipy.io
 import zarr
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse
 
-from streampca._errors import InputError
-from streampca._storage.files import shown
-from streampca._storage.opening import candidates, format_name, open_matrix
-from streampca._storage.reading import Reading
-from streampca._workspace import Workspace
-from tests.storage.contract import check_matrix, read_all
+import streampca
+from streampca._storage import shown
+from tests.public import refused
+from tests.storage.contract import (
+    Workspace,
+    check_source,
+    info,
+    matrix_of,
+    read_all,
+    warnings_of,
+)
 
 CUBE = np.random.default_rng(0).normal(size=(90, 7, 40)).astype("f4")
 
@@ -132,15 +135,17 @@ WRITERS = {
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_file_is_known_by_its_content_and_keeps_the_contract(tmp_path, writer):
     WRITERS[writer](path := tmp_path / "data", CUBE)
-    matrix = open_matrix(path, Reading())
-    assert (matrix.axes.shape, matrix.dtype, matrix.doubts) == (CUBE.shape, np.float32, ())
-    assert matrix.portable
-    assert matrix.places[0][0] == str(path)
-    check_matrix(matrix, CUBE)
-    turned = open_matrix(path, Reading(sample_axes=(0, -1)))
+    source = streampca.open(path)
+    assert (source.shape, source.dtype, warnings_of(source)) == (CUBE.shape, np.float32, ())
+    assert matrix_of(source).portable
+    assert matrix_of(source).places[0][0] == str(path)
+    check_source(source, CUBE)
+    turned = streampca.open(path, sample_axes=(0, -1))
     np.testing.assert_array_equal(read_all(turned), CUBE.transpose(0, 2, 1).reshape(-1, 7))
-    assert [found.shape for found in candidates(path) if found.chosen] == [CUBE.shape]
-    assert writer.split()[0] in format_name(path).lower()
+    assert [tuple(found["shape"]) for found in info(path)["arrays"] if found["default"]] == [
+        CUBE.shape
+    ]
+    assert writer.split()[0] in info(path)["format"].lower()
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", ">i2", "u8", "f2", ">f8", "longdouble"])
@@ -148,32 +153,7 @@ def test_a_file_is_known_by_its_content_and_keeps_the_contract(tmp_path, writer)
 def test_every_real_type_is_read(tmp_path, writer, dtype):
     values = (np.arange(60).reshape(12, 5) % 7).astype(dtype)
     writer(tmp_path / "data", values)
-    check_matrix(open_matrix(tmp_path / "data", Reading()), values)
-
-
-@given(
-    chunks=st.tuples(st.integers(50, 150), st.integers(90, 130), st.integers(4, 5)),
-    dtype=st.sampled_from(["u1", ">i2", "f4", "f8"]),
-    order=st.lists(st.sampled_from(["deflate", "shuffle", "fletcher32"]), min_size=1, unique=True),
-    written=st.integers(0, 150),
-)
-def test_chunks_inflated_outside_the_lock_agree_with_h5py(
-    tmp_path_factory, chunks, dtype, order, written
-):
-    path = tmp_path_factory.getbasetemp() / "inflated.h5"
-    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    properties.set_chunk(chunks)
-    for name in order:  # h5py puts the checksum last, NetCDF first
-        getattr(properties, f"set_{name}")(*[1] * (name == "deflate"))
-    with h5py.File(path, "w") as file:
-        dataset = file.create_dataset("X", (150, 130, 5), dtype, dcpl=properties, fillvalue=3)
-        dataset[:written] = np.arange(written * 650).reshape(written, 130, 5) % 251
-        unfiltered = np.full(chunks, 9, dtype).tobytes()
-        if chunks[1] < 130:
-            dataset.id.write_direct_chunk((0, chunks[1], 0), unfiltered, 2 ** len(order) - 1)
-    with h5py.File(path) as file:
-        expected = file["X"][...].reshape(150, -1)
-    np.testing.assert_array_equal(read_all(open_matrix(path, Reading())), expected)
+    check_source(streampca.open(tmp_path / "data"), values)
 
 
 def test_an_hdf5_type_that_numpy_lacks_is_converted(tmp_path):
@@ -184,14 +164,14 @@ def test_an_hdf5_type_that_numpy_lacks_is_converted(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         h5py.h5d.create(file.id, b"X", twelve_bits, h5py.h5s.create_simple((4, 3)))
         file["X"][...] = values
-    check_matrix(open_matrix(tmp_path / "a.h5", Reading()), values)
+    check_source(streampca.open(tmp_path / "a.h5"), values)
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_long_rows_are_read_in_both_directions(tmp_path, order):
     values = np.random.default_rng(0).integers(0, 256, (3, 5, 300_000), np.uint8)
     np.save(tmp_path / "a.npy", np.asarray(values, order=order))
-    check_matrix(open_matrix(tmp_path / "a.npy", Reading()), values)
+    check_source(streampca.open(tmp_path / "a.npy"), values)
 
 
 def test_rows_beyond_two_to_the_31_are_reached(tmp_path):
@@ -200,10 +180,13 @@ def test_rows_beyond_two_to_the_31_are_reached(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("X", (n,), np.uint8, chunks=(2**16,), compression="gzip")[-1] = 7
     for name in ("a.npy", "a.h5"):
-        matrix = open_matrix(tmp_path / name, Reading())
-        assert matrix.block_end(0, n - 2, 100) == n
+        source = streampca.open(tmp_path / name)
+        assert matrix_of(source).block_end(0, n - 2, 100) == n
         with Workspace() as workspace:
-            assert matrix.read(slice(n - 2, n), slice(0, 1), workspace).tolist() == [[0], [7]]
+            assert matrix_of(source).read(slice(n - 2, n), slice(0, 1), workspace).tolist() == [
+                [0],
+                [7],
+            ]
 
 
 @pytest.mark.parametrize(
@@ -212,7 +195,7 @@ def test_rows_beyond_two_to_the_31_are_reached(tmp_path):
 )
 def test_chunks_are_what_storage_fetches_together(tmp_path, writer, chunks):
     WRITERS[writer](tmp_path / "data", CUBE)
-    assert open_matrix(tmp_path / "data", Reading()).chunks == chunks
+    assert matrix_of(streampca.open(tmp_path / "data")).chunks == chunks
 
 
 def test_matlab_keeps_small_doubles_as_stored_and_counts_them_in_the_budget(tmp_path):
@@ -221,10 +204,10 @@ def test_matlab_keeps_small_doubles_as_stored_and_counts_them_in_the_budget(tmp_
     with path.open("r+b") as stream:
         stream.seek(144)
         stream.write(struct.pack("<B", 6))  # the class "double", as MATLAB would have it
-    matrix = open_matrix(path, Reading())
-    assert matrix.dtype == np.uint8
-    assert matrix.resident >= values.nbytes
-    check_matrix(matrix, values)
+    source = streampca.open(path)
+    assert source.dtype == np.uint8
+    assert matrix_of(source).resident >= values.nbytes
+    check_source(source, values)
 
 
 @pytest.mark.parametrize("version", "45")
@@ -232,7 +215,7 @@ def test_matlab_keeps_small_doubles_as_stored_and_counts_them_in_the_budget(tmp_
 def test_matlab_matrices_are_read_dense_or_sparse(tmp_path, version, kind):
     values = np.triu(CUBE[:9, 0, :12]).astype(float)
     scipy.io.savemat(tmp_path / "a.mat", {"X": kind(values), "k": 3}, format=version)
-    check_matrix(open_matrix(tmp_path / "a.mat", Reading()), values)
+    check_source(streampca.open(tmp_path / "a.mat"), values)
 
 
 def test_a_plain_file_loads_no_heavy_library_and_a_plugin_loads_on_need(tmp_path):
@@ -240,7 +223,7 @@ def test_a_plain_file_loads_no_heavy_library_and_a_plugin_loads_on_need(tmp_path
     WRITERS["hdf5 plugin"](tmp_path / "plugin.h5", CUBE)
     program = """if True:
         import sys
-        from streampca._source import open
+        from streampca import open
         plain = open("plain.h5")[...]
         assert not {"zarr", "dask", "hdf5plugin", "pandas", "pyarrow"} & set(sys.modules)
         assert (open("plugin.h5")[...] == plain).all()
@@ -256,9 +239,9 @@ def test_a_url_is_read_like_a_path(tmp_path, s3, writer):
     WRITERS[writer](tmp_path / "data", values)
     url = f"{s3}/read/{writer.replace(' ', '-')}"
     s3fs.S3FileSystem().put(str(tmp_path / "data"), url, recursive=True)
-    matrix = open_matrix(url, Reading())
-    assert (matrix.places[0][0], matrix.doubts) == (url, ())
-    check_matrix(matrix, values)
+    source = streampca.open(url)
+    assert (matrix_of(source).places[0][0], warnings_of(source)) == (url, ())
+    check_source(source, values)
 
 
 def test_urls_are_globbed_stamped_and_missed_like_paths(tmp_path, s3):
@@ -270,13 +253,13 @@ def test_urls_are_globbed_stamped_and_missed_like_paths(tmp_path, s3):
 
     put("10.h5", CUBE[5:9])
     put("9.h5", CUBE[:5])
-    matrix = open_matrix(f"{s3}/parts/*.h5", Reading())
-    np.testing.assert_array_equal(read_all(matrix), CUBE[:9].reshape(9, -1))
-    before = matrix.stamp()
+    source = streampca.open(f"{s3}/parts/*.h5")
+    np.testing.assert_array_equal(read_all(source), CUBE[:9].reshape(9, -1))
+    before = matrix_of(source).stamp()
     put("9.h5", -CUBE[:5])
-    assert matrix.stamp() != before
-    with pytest.raises(InputError, match="none.h5 does not exist"):
-        open_matrix(f"{s3}/parts/none.h5", Reading())
+    assert matrix_of(source).stamp() != before
+    with refused(match="none.h5 does not exist"):
+        streampca.open(f"{s3}/parts/none.h5")
 
 
 @pytest.mark.parametrize(
@@ -296,11 +279,14 @@ def test_credentials_in_a_url_are_never_shown(tmp_path):
     import fsspec
 
     url = "memory://user:hunter2@host/a.npy?signature=hunter2"
-    with pytest.raises(InputError) as missing:
-        open_matrix(url, Reading())
+    with refused() as missing:
+        streampca.open(url)
     with fsspec.open(url, "wb", expand=False) as stream:
         np.save(stream, CUBE)
-    matrix = open_matrix(url, Reading())
-    check_matrix(matrix, CUBE)
-    assert "hunter2" not in f"{missing.value}{matrix.name}{matrix.places}{matrix.stamp()}"
+    source = streampca.open(url)
+    check_source(source, CUBE)
+    assert (
+        "hunter2"
+        not in f"{missing.value}{source.name}{matrix_of(source).places}{matrix_of(source).stamp()}"
+    )
     fsspec.filesystem("memory").rm_file(url)

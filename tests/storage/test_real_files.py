@@ -5,10 +5,15 @@ import numpy as np
 import pytest
 import scipy.io
 
-from streampca._errors import InputError
-from streampca._storage.opening import open_matrix, read_labels
-from streampca._storage.reading import Reading
-from tests.storage.contract import check_matrix, read_all
+import streampca
+from tests.public import refused
+from tests.storage.contract import (
+    check_source,
+    labels,
+    matrix_of,
+    read_all,
+    warnings_of,
+)
 
 
 @pytest.mark.parametrize(
@@ -22,19 +27,21 @@ from tests.storage.contract import check_matrix, read_all
     ],
 )
 def test_matlab_files_read_as_scipy_loads_them(real, name, dataset, shape, dtype):
-    matrix = open_matrix(real / name, Reading(dataset))
-    assert (matrix.shape, matrix.dtype) == (shape, dtype)
+    source = streampca.open(real / name, dataset=dataset)
+    assert (source.shape, source.dtype) == (shape, dtype)
     expected = scipy.io.loadmat(real / name)[dataset or "X"]
-    np.testing.assert_array_equal(read_all(matrix), expected.toarray() if dataset else expected)
+    np.testing.assert_array_equal(read_all(source), expected.toarray() if dataset else expected)
 
 
 def test_matlab_7_and_73_agree(real):
     for name in ("matjl_array_v7.mat", "matjl_array.mat"):
-        check_matrix(open_matrix(real / name, Reading("a2x2")), [[1, 3], [4, 2]])
+        check_source(streampca.open(real / name, dataset="a2x2"), [[1, 3], [4, 2]])
     cube = scipy.io.loadmat(real / "matjl_array_v7.mat")["a2x2x2"]
-    check_matrix(open_matrix(real / "matjl_array.mat", Reading("a2x2x2")), cube)
+    check_source(streampca.open(real / "matjl_array.mat", dataset="a2x2x2"), cube)
     with h5py.File(real / "matjl_partial.mat") as file:
-        check_matrix(open_matrix(real / "matjl_partial.mat", Reading("var1")), file["var1"][...].T)
+        check_source(
+            streampca.open(real / "matjl_partial.mat", dataset="var1"), file["var1"][...].T
+        )
 
 
 @pytest.mark.parametrize(
@@ -48,57 +55,60 @@ def test_matlab_7_and_73_agree(real):
     ],
 )
 def test_traps_get_their_message(real, name, dataset, symptom):
-    with pytest.raises(InputError, match=symptom):
-        open_matrix(real / name, Reading(dataset))
+    with refused(match=symptom):
+        streampca.open(real / name, dataset=dataset)
 
 
 def test_compressed_hdf5_reads_as_h5py_has_it(real):
     with h5py.File(real / "usps.h5") as file:
-        matrix = open_matrix(real / "usps.h5", Reading("train/data"))
-        np.testing.assert_array_equal(read_all(matrix), file["train/data"])
-        np.testing.assert_array_equal(read_labels(matrix, "target"), file["train/target"])
-    blosc = read_all(open_matrix(real / "filter_blosc.h5", Reading()))
+        source = streampca.open(real / "usps.h5", dataset="train/data")
+        np.testing.assert_array_equal(read_all(source), file["train/data"])
+        np.testing.assert_array_equal(labels(source, "target"), file["train/target"])
+    blosc = read_all(streampca.open(real / "filter_blosc.h5"))
     np.testing.assert_array_equal(blosc.ravel(), np.arange(10**6))
 
 
 def test_a_spectrum_image_says_which_axes_it_scanned(real):
     path = real / "CuZn_EELS_mapping_tutorial.hspy"
-    assert "`sample_axes=(0, 1)`" in open_matrix(path, Reading()).doubts[0]
-    matrix = open_matrix(path, Reading(sample_axes="y,x"))
-    assert not matrix.doubts
-    energy, y, x = (matrix.axes.coords[name] for name in ("Energy loss", "y", "x"))
+    assert "`sample_axes=(0, 1)`" in warnings_of(streampca.open(path))[0]
+    source = streampca.open(path, sample_axes="y,x")
+    assert not warnings_of(source)
+    energy, y, x = (matrix_of(source).axes.coords[name] for name in ("Energy loss", "y", "x"))
     assert (energy.values[:2].tolist(), energy.attrs) == ([700, 708], {"units": "eV"})
     assert (y.attrs, x.attrs) == ({"units": "nm", "positive": "down"}, {"units": "nm"})
     with h5py.File(path) as file:
-        check_matrix(matrix, file["Experiments/EELS Spectrum Image/data"][...].reshape(2000, 162))
+        check_source(source, file["Experiments/EELS Spectrum Image/data"][...].reshape(2000, 162))
 
 
 def test_single_cell_files_have_cells_as_samples(real):
-    tenx = read_all(open_matrix(real / "10x_v3_filtered_feature_bc_matrix.h5", Reading()))
+    tenx = read_all(streampca.open(real / "10x_v3_filtered_feature_bc_matrix.h5"))
     assert (tenx.shape, (~tenx.any(axis=0)).sum()) == ((1107, 507), 306)
-    counts = read_all(open_matrix(real / "scanpy_10x-10k-subset.zarr", Reading()))
+    counts = read_all(streampca.open(real / "scanpy_10x-10k-subset.zarr"))
     assert (counts.shape, (np.ptp(counts, axis=0) == 0).sum()) == ((10000, 1000), 285)
-    raw = open_matrix(real / "pbmc68k_reduced.h5ad", Reading("raw/X"))
-    assert (raw.nonzeros, len(raw.axes.feature_names)) == (np.count_nonzero(read_all(raw)), 765)
+    raw = streampca.open(real / "pbmc68k_reduced.h5ad", dataset="raw/X")
+    assert (matrix_of(raw).nonzeros, len(raw.feature_names)) == (
+        np.count_nonzero(read_all(raw)),
+        765,
+    )
     path = real / "anndataR_example_csr.h5ad"
-    assert open_matrix(path, Reading()).name.endswith(":/X")
-    dense = read_all(open_matrix(path, Reading("layers/dense_counts")))
-    check_matrix(open_matrix(path, Reading("layers/csc_counts")), dense)
+    assert streampca.open(path).name.endswith(":/X")
+    dense = read_all(streampca.open(path, dataset="layers/dense_counts"))
+    check_source(streampca.open(path, dataset="layers/csc_counts"), dense)
 
 
 @pytest.mark.parametrize("name", ["pbmc68k_reduced.h5ad", "pbmc68k_reduced.zarr.zip"])
 def test_the_highly_variable_genes_give_scanpys_variance(real, name):
-    matrix = open_matrix(real / name, Reading(columns="var/highly_variable"))
-    assert matrix.shape == (700, 309)
-    assert np.linalg.eigvalsh(np.cov(read_all(matrix).T))[-1] == pytest.approx(30.9281, abs=1e-4)
-    assert len(set(read_labels(matrix, "obs/bulk_labels"))) == 10
+    source = streampca.open(real / name, columns="var/highly_variable")
+    assert source.shape == (700, 309)
+    assert np.linalg.eigvalsh(np.cov(read_all(source).T))[-1] == pytest.approx(30.9281, abs=1e-4)
+    assert len(set(labels(source, "obs/bulk_labels"))) == 10
 
 
 def test_a_zarr_store_needs_no_metadata_at_its_root(real):
     import zarr
 
     path = real / "zarrs_sharded_array_write_read.zarr"
-    check_matrix(open_matrix(path, Reading()), zarr.open_array(path / "group/array", mode="r")[...])
+    check_source(streampca.open(path), zarr.open_array(path / "group/array", mode="r")[...])
 
 
 @pytest.mark.parametrize(
@@ -115,6 +125,8 @@ def test_climate_files_read_as_netcdf4_has_them(real, name, dataset, variable):
 
     with netCDF4.Dataset(real / name) as file:
         expected = file[variable][...].filled(np.nan)
-    matrix = open_matrix(real / name, Reading(dataset))
-    assert {"lat", "latitude"} & set(matrix.axes.coords)
-    np.testing.assert_array_equal(read_all(matrix), expected.reshape(matrix.shape))
+    source = streampca.open(real / name, dataset=dataset)
+    assert {"lat", "latitude"} & set(matrix_of(source).axes.coords)
+    np.testing.assert_array_equal(
+        read_all(source), expected.reshape(source.n_samples, source.n_features)
+    )

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from streampca._errors import InputError
-from streampca._storage.arrays import sparse as rows_module
-from streampca._storage.arrays import sparse_columns
-from streampca._storage.opening import open_matrix
-from streampca._storage.reading import Reading
-from streampca._workspace import Workspace
-from tests.storage.contract import check_matrix, read_all
+import streampca
+from tests.public import refused
+from tests.storage.contract import (
+    Workspace,
+    check_source,
+    matrix_of,
+    read_all,
+)
 
 _rng = np.random.default_rng(0)
 COUNTS = _rng.poisson(_rng.exponential(0.3, (120, 1)), (120, 35)).astype("f4")
@@ -39,58 +40,57 @@ def untidy():
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    for module in (rows_module, sparse_columns):
-        monkeypatch.setattr(module, "PIECE", 256)
+    monkeypatch.setattr("streampca._storage.arrays.sparse.PIECE", 256)
 
 
 @pytest.mark.parametrize(
     "kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.lil_matrix]
 )
 def test_scipy_matrices_keep_the_contract(kind):
-    matrix = open_matrix(kind(COUNTS), Reading())
-    assert matrix.nonzeros == np.count_nonzero(COUNTS)
-    check_matrix(matrix, COUNTS)
-    check_matrix(open_matrix(kind(COUNTS), Reading(sample_axes=1)), COUNTS.T)
+    source = streampca.open(kind(COUNTS))
+    assert matrix_of(source).nonzeros == np.count_nonzero(COUNTS)
+    check_source(source, COUNTS)
+    check_source(streampca.open(kind(COUNTS), sample_axes=1), COUNTS.T)
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
 @pytest.mark.parametrize("index", ["i4", ">i8", "u2"])
 def test_stored_matrices_keep_the_contract_in_both_directions(tmp_path, kind, index):
     path = write(tmp_path / "a.h5", kind(COUNTS), index)
-    matrix = open_matrix(path, Reading())
-    assert matrix.places == ((str(path), "X"),)
-    check_matrix(matrix, COUNTS)
-    check_matrix(open_matrix(path, Reading(sample_axes=1)), COUNTS.T)
+    source = streampca.open(path)
+    assert matrix_of(source).places == ((str(path), "X"),)
+    check_source(source, COUNTS)
+    check_source(streampca.open(path, sample_axes=1), COUNTS.T)
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
 def test_a_matrix_of_zeros_and_scipys_own_files_are_read(tmp_path, kind):
     for values in (COUNTS, 0 * COUNTS):
         sparse.save_npz(tmp_path / "a.npz", kind(values))
-        check_matrix(open_matrix(tmp_path / "a.npz", Reading()), values)
+        check_source(streampca.open(tmp_path / "a.npz"), values)
 
 
 def test_unsorted_and_repeated_indices_are_tidied_without_touching_the_input(tmp_path):
     original = untidy()
-    check_matrix(open_matrix(original, Reading()), COUNTS)
+    check_source(streampca.open(original), COUNTS)
     np.testing.assert_array_equal(original.indices, untidy().indices)
-    check_matrix(open_matrix(write(tmp_path / "a.h5", original), Reading()), COUNTS)
-    check_matrix(open_matrix(tmp_path / "a.h5", Reading(sample_axes=1)), COUNTS.T)
+    check_source(streampca.open(write(tmp_path / "a.h5", original)), COUNTS)
+    check_source(streampca.open(tmp_path / "a.h5", sample_axes=1), COUNTS.T)
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
 def test_blocks_are_shorter_where_the_rows_are_fuller(tmp_path, kind):
     values = np.zeros((400, 50), "f4")
     values[:40] = 1
-    matrix = open_matrix(write(tmp_path / "a.h5", kind(values)), Reading())
-    assert matrix.block_end(0, 0, 100) <= 15
-    assert matrix.block_end(0, 40, 100) == 140
+    source = streampca.open(write(tmp_path / "a.h5", kind(values)))
+    assert matrix_of(source).block_end(0, 0, 100) <= 15
+    assert matrix_of(source).block_end(0, 40, 100) == 140
 
 
 def test_storage_by_feature_is_sorted_once_for_all_blocks_and_tasks(tmp_path):
     path = write(tmp_path / "a.h5", sparse.csc_array(COUNTS))
-    matrix = open_matrix(path, Reading())
-    first_task, next_task = (pickle.loads(pickle.dumps(matrix)) for _ in range(2))
+    source = streampca.open(path)
+    first_task, next_task = (pickle.loads(pickle.dumps(matrix_of(source))) for _ in range(2))
     with Workspace() as workspace:
         first_task.read(slice(0, 10), slice(0, 35), workspace)
     path.unlink()
@@ -115,8 +115,8 @@ def test_storage_by_feature_is_sorted_once_for_all_blocks_and_tasks(tmp_path):
 def test_damaged_indices_never_reach_scipy(tmp_path, kind, part, harm):
     matrix = kind(COUNTS)
     write(tmp_path / "a.h5", matrix, **{part: harm(getattr(matrix, part))})
-    with pytest.raises(InputError, match="a.h5:/X is a damaged sparse matrix"):
-        read_all(open_matrix(tmp_path / "a.h5", Reading()))
+    with refused(match="a.h5:/X is a damaged sparse matrix"):
+        read_all(streampca.open(tmp_path / "a.h5"))
 
 
 def test_sparse_matrices_join_and_select(tmp_path):
@@ -124,11 +124,11 @@ def test_sparse_matrices_join_and_select(tmp_path):
         write(tmp_path / "a.h5", sparse.csc_array(COUNTS[:70])),
         sparse.csr_array(COUNTS[70:].astype("i8")),
     ]
-    joined = open_matrix(parts, Reading(columns=[30, 3, 4]))
-    assert joined.nonzeros is not None
-    check_matrix(joined, COUNTS[:, [30, 3, 4]])
-    check_matrix(open_matrix(parts, Reading()), COUNTS)
-    check_matrix(open_matrix([parts[0], COUNTS[70:]], Reading()), COUNTS)
+    joined = streampca.open(parts, columns=[30, 3, 4])
+    assert matrix_of(joined).nonzeros is not None
+    check_source(joined, COUNTS[:, [30, 3, 4]])
+    check_source(streampca.open(parts), COUNTS)
+    check_source(streampca.open([parts[0], COUNTS[70:]]), COUNTS)
 
 
 def test_matlab_73_sparse_has_matlabs_orientation(tmp_path):
@@ -141,4 +141,4 @@ def test_matlab_73_sparse_has_matlabs_orientation(tmp_path):
         )
     with path.open("r+b") as stream:
         stream.write(b"MATLAB 7.3 MAT-file")
-    check_matrix(open_matrix(path, Reading()), COUNTS)
+    check_source(streampca.open(path), COUNTS)

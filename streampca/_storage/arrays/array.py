@@ -15,6 +15,9 @@ from ..._workspace import Workspace
 from ..files import File, faults
 
 PAGE = 4096
+BFLOAT16 = np.dtype("V2")
+"""NumPy has no such type, so files keep it as two raw bytes. Nothing else is saved in that way."""
+_ADDED = 2  # `isbuiltin` of a type that a library adds to NumPy, like ml_dtypes' bfloat16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,10 +31,12 @@ class Array(ABC):
     dataset: str = ""
     chunks: tuple[int, ...] | None = None
     compressed: bool = False
+    gathers: bool = False  # whether one request fetches a box, however its values are scattered
+    decoding: float = 0.0  # core-seconds for each value, beside copying and decompressing
     fortran: bool = False  # whether the first axis varies fastest
     resident: int = 0
-    doubts: tuple[str, ...] = ()
-    role: str = "values"  # arrays that are read side by side must not share buffers
+    warnings: tuple[str, ...] = ()
+    role: str = "values"  # names its buffers: a sparse matrix reads three arrays at once
 
     @abstractmethod
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
@@ -48,6 +53,11 @@ class Array(ABC):
     def stamp(self) -> str:
         assert self.file
         return self.file.stamp(self.dataset)
+
+    @property
+    def guessed(self) -> bool:
+        """Whether `stamp` is only a guess, as it is where no file is known."""
+        return self.file is None
 
     @property
     def places(self) -> tuple[tuple[str, str], ...]:
@@ -75,12 +85,15 @@ def reverse(array: Array) -> Array:
 
 
 class Folded(Matrix):
+    """An N-d array with its sample axes flattened to one, and its feature axes to another."""
+
     def __init__(self, array: Array, axes: Axes, attrs: Mapping[str, Any]) -> None:
         self.array, self.axes, self.attrs = array, axes, attrs
-        self.name, self.doubts, self.places = array.name, array.doubts, array.places
+        self.name, self.warnings, self.places = array.name, array.warnings, array.places
         self.compressed, self.resident = array.compressed, array.resident
-        self.portable = array.file is not None
+        self.portable, self.guessed = array.file is not None, array.guessed
         self.dtype = block_dtype(array.dtype, array.name)
+        self.decoding, self.gathers = array.decoding * self.shape[1], array.gathers
         # Blocks are laid out as the storage is, so that bytes go straight to their place.
         fastest = 0 if array.fortran else len(axes.shape) - 1
         self._by_column = fastest in axes.sample_axes and self.shape[1] > 1
@@ -105,10 +118,11 @@ class Folded(Matrix):
         if stored.dtype == self.dtype:
             return stored
         block = buffer("native block", self.dtype)
-        block[...] = stored
+        convert(block, stored)
         return block
 
     def footprint(self, axis: int, length: int) -> int:
+        """The block as stored, a copy if its type must change, and the array's own scratch."""
         count = min(length, self.shape[axis]) * self.shape[1 - axis]
         size = count * self.array.dtype.itemsize
         native = 0 if self.array.dtype == self.dtype else count * self.dtype.itemsize
@@ -120,17 +134,43 @@ class Folded(Matrix):
 
 def block_dtype(stored: np.dtype, name: str) -> np.dtype:
     """The type of the blocks that stored values make, if they are real numbers."""
+    if _is_small_float(stored):
+        return np.dtype(np.float32)
     if stored.kind in "biuf":
         return np.dtype(np.float64) if stored.itemsize > 8 else stored.newbyteorder("=")
-    if stored.kind == "c" or stored.names == ("real", "imag"):
+    if is_complex(stored):
         holds = "complex numbers. Give their magnitude, or both parts as separate features"
     elif stored.names:
         holds = f"records with the fields {', '.join(stored.names)}. Give a plain array"
+    elif stored.kind == "V":
+        holds = f"raw bytes, {stored.itemsize} for each value. Save it as float32"
     elif stored.kind in "mM":
         holds = "dates or durations. Convert them to numbers"
     else:
         holds = "text (strings) or other objects. Give an array of numbers"
     raise InputError(f"PCA needs real numbers, but {name} holds {holds}.")
+
+
+def convert(out: np.ndarray, values: np.ndarray) -> None:
+    """Copy stored values into a block. The bits of bfloat16 are the upper half of float32's."""
+    if values.dtype == BFLOAT16 != out.dtype:
+        np.left_shift(values.view("<u2"), 16, out=out.view(np.uint32), dtype=np.uint32)
+    else:
+        out[...] = values
+
+
+def is_real(stored: np.dtype) -> bool:
+    return stored.kind in "biuf" or _is_small_float(stored)
+
+
+def _is_small_float(stored: np.dtype) -> bool:
+    return stored == BFLOAT16 or (stored.isbuiltin == _ADDED and np.can_cast(stored, np.float32))
+
+
+def is_complex(stored: np.dtype) -> bool:
+    """HDF5 files keep complex numbers as records, under various names."""
+    fields = tuple(name.lower() for name in stored.names or ())
+    return stored.kind == "c" or fields in (("real", "imag"), ("re", "im"), ("r", "i"))
 
 
 def flat_chunks(axes: Axes, chunks: tuple[int, ...]) -> tuple[int, int]:
@@ -141,7 +181,8 @@ def flat_chunks(axes: Axes, chunks: tuple[int, ...]) -> tuple[int, int]:
         for at, axis in enumerate(group):
             side = min(chunks[axis], lengths[at])
             if side > 1:
-                # A short last chunk would put the next turn of an outer axis out of step.
+                # If the last chunk is short, runs of one chunk would split chunks at the next index
+                # of an outer axis. The run is then the whole axis.
                 in_step = lengths[at] % side == 0 or prod(lengths[:at]) == 1
                 return max(1, (side if in_step else lengths[at]) * prod(lengths[at + 1 :]))
         return 1

@@ -15,7 +15,7 @@ from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..checksums import crc32
 from ..files import changed, faults
-from .array import Array
+from .array import Array, convert
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _FOREIGN = threading.Lock()  # netCDF4 and PyTables crash when two threads enter
 class InMemory(Matrix):
     """Its blocks are views of the caller's array."""
 
-    portable = False
+    in_memory, portable = True, False
 
     def __init__(self, flat: np.ndarray, name: str, axes: Axes, attrs: Mapping[str, Any]) -> None:
         self.flat, self.dtype = flat, flat.dtype
@@ -55,10 +55,14 @@ class Copied(Array):
             mapped[1].madvise(mmap.MADV_DONTNEED)  # or its pages would stay resident
 
     def scratch(self, size: int) -> int:
-        return size if shared_map(self.values) else 0
+        return size if shared_map(self.values) else 0  # the mapped pages that were touched
+
+    @property
+    def guessed(self) -> bool:
+        return shared_map(self.values) is not None
 
     def stamp(self) -> str:
-        if shared_map(self.values):
+        if self.guessed:
             return sampled_stamp(self)
         return checksum(np.ma.getdata(self.values)) + checksum(np.ma.getmask(self.values))
 
@@ -81,9 +85,10 @@ class Foreign(Array):
 
 
 class Once(Generic[T]):
-    """What the first thread to ask makes, for all threads.
+    """A value that is made at the first call, and then shared by all threads.
 
-    A pickle leaves it behind. A Dask worker unpickles a copy for each task, so copies share it.
+    The value is not pickled. A Dask worker unpickles a copy for each task, so the copies in one
+    process share one value.
     """
 
     def __init__(self, make: Callable[[], T], copy_of: UUID | None = None) -> None:
@@ -132,12 +137,16 @@ class Whole(Array):
 
 
 def assign(out: np.ndarray, values: np.ndarray) -> None:
-    out[...] = np.ma.getdata(values)
+    convert(out, np.ma.getdata(values))
     if np.ma.is_masked(values):
         np.copyto(out, np.nan, where=np.ma.getmask(values))
 
 
 def realised(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # a tensor of PyTorch, whose smaller floats NumPy does not have
+        values = values.detach().cpu()
+        small = values.is_floating_point() and values.element_size() < 4
+        return (values.float() if small else values).numpy()
     return values.toarray() if hasattr(values, "toarray") else np.asanyarray(values)
 
 
@@ -151,13 +160,13 @@ def shared_map(values: np.ndarray) -> tuple[np.memmap, mmap.mmap] | None:
 
 
 def checksum(values: Any) -> str:
-    """Memory has no modification time, and a checksum runs at the speed of a copy."""
+    """The stamp of values in memory, which have no modification time. It is as fast as a copy."""
     values = np.asarray(values)
     return f"{values.shape}{crc32(values.T if values.flags.fnc else values):08x}"
 
 
 def sampled_stamp(array: Array) -> str:
-    """Where nothing is known of the storage, a few small boxes along a diagonal stand for it."""
+    """A stamp where nothing is known of the storage: the checksum of five small boxes."""
     sides = tuple(min(length, 8) for length in array.shape)
     boxes = np.zeros((5, *sides), array.dtype)
     with Workspace() as workspace, faults(array.name):

@@ -20,7 +20,7 @@ from ..._workspace import Workspace
 from ..files import changed, truncated, write_at
 from .array import PAGE, Array
 
-_STAGE = 2**20
+STAGE = 2**20  # the buffer through which scattered values are gathered
 _HUGE_PAGE = 2**21
 
 
@@ -28,7 +28,7 @@ _HUGE_PAGE = 2**21
 class Strided(Array):
     offset: int
     strides: tuple[int, ...]
-    header: tuple[int, bytes] = (0, b"")  # what says so, and where in the file
+    header: tuple[int, bytes] = (0, b"")  # its offset and bytes, to notice a replaced file
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         file = workspace.opened(self, self._open)
@@ -49,7 +49,8 @@ class Strided(Array):
 
 
 def scratch(*, remote: bool, size: int) -> int:
-    return _STAGE + (3 * (size + _STAGE) if remote else 0)  # a response, its pieces, fsspec's cache
+    """The stage and, for a URL, the response in pieces, joined, and in fsspec's cache."""
+    return STAGE + (3 * (size + STAGE) if remote else 0)
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int, fortran: bool = False) -> tuple[int, ...]:
@@ -72,13 +73,15 @@ def _is_one_run(strides: tuple[int, ...], out: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Bytes:
+    """An open file that is read and written at offsets. If it is local, threads may share it."""
+
     stream: IO[bytes]
     name: str
     local: bool = True
 
     @staticmethod
     def temporary() -> "Bytes":
-        """A file that has no name, so it goes with its last user, however the process ends."""
+        """A file that has no name, so it is removed once unused, however the process ends."""
         file = Bytes(tempfile.TemporaryFile(buffering=0), "A scratch file")  # noqa: SIM115
         weakref.finalize(file, file.stream.close)
         return file
@@ -95,9 +98,9 @@ class Bytes:
         offset += sum(side.start * stride for side, stride in zip(region, strides, strict=True))
         order = sorted(range(out.ndim), key=lambda axis: (out.shape[axis] > 1, -strides[axis]))
         strides, out = tuple(strides[axis] for axis in order), out.transpose(order)
-        # Between the runs of a scattered box lie later blocks, whose pages must stay.
+        # Only one unbroken run is evicted: the gaps in any other box hold values of later blocks.
         if self.local and not workspace.cacheable and _is_one_run(strides, out):
-            self._sweep(offset, out)
+            self._read_and_evict(offset, out)
         else:
             self._gather(offset, strides, out, workspace)
 
@@ -109,14 +112,14 @@ class Bytes:
             return
         size = extent(out.shape, strides, out.itemsize)
         inner = extent(out.shape[1:], strides[1:], out.itemsize)
-        gaps_are_cheap = strides[0] - inner <= (PAGE if self.local else _STAGE)
+        gaps_are_cheap = strides[0] - inner <= (PAGE if self.local else STAGE)
         if inner == out[:1].nbytes and not gaps_are_cheap and out.flags.c_contiguous:
             self._runs(range(offset, offset + size, strides[0]), out)
-        elif inner > _STAGE or len(out) == 1 or not gaps_are_cheap:
+        elif inner > STAGE or len(out) == 1 or not gaps_are_cheap:
             for index in range(len(out)):
                 self._gather(offset + index * strides[0], strides[1:], out[index, ...], workspace)
         else:
-            step = (_STAGE - inner) // max(strides[0], 1) + 1
+            step = (STAGE - inner) // max(strides[0], 1) + 1
             for start in range(0, len(out), step):
                 piece = out[start : start + step]
                 stage = workspace.buffer(
@@ -138,7 +141,7 @@ class Bytes:
     def _runs(self, offsets: Sequence[int], out: np.ndarray) -> None:
         """Fill a contiguous array from runs of one length.
 
-        The next block goes on where each run ends, so the disk fetches it while this is used.
+        The next block continues each run, so the kernel is asked to read that far ahead.
         """
         memory, length = out.reshape(-1).view(np.uint8).data, out.nbytes // len(offsets)
         ahead = self.local and length >= 4 * PAGE
@@ -149,11 +152,11 @@ class Bytes:
                     self.stream.fileno(), offset + length, length, os.POSIX_FADV_WILLNEED
                 )
 
-    def _sweep(self, offset: int, out: np.ndarray) -> None:
-        """Fill a contiguous array, and give back the cached pages that it came through.
+    def _read_and_evict(self, offset: int, out: np.ndarray) -> None:
+        """Fill a contiguous array, and drop the pages that were read from the page cache.
 
-        They would be gone before the next pass anyway. This way the same few are used again, which
-        is faster than taking new ones and leaves other programs theirs.
+        Data larger than memory would lose them before the next pass anyway. The kernel then reuses
+        a few pages, which is faster than taking new ones and spares the cache of other programs.
         """
         self.read(offset, out)
         if out.size and sys.platform == "linux":

@@ -1,135 +1,322 @@
-"""Which format a file has, by its content."""
+"""The table of the formats that are read, and how each is recognised by its content.
 
+A format is a row of `FORMATS`, and a module that opens it as a `Tree` of arrays or as a `Table`.
+"""
+
+import gzip
 import os
+import re
 import zipfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from importlib import import_module
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import IO
+from pkgutil import resolve_name
+from typing import IO, Any
 
-from ..._errors import InputError
-from ..files import File
+import numpy as np
+
+from ..backing import is_instance
+from ..files import File, faults, suffixes, unpacked
+from ..tables.table import Table
 from ..tree import Tree
+from .unread import other_format, unreadable
 
-Opener = Callable[[File], AbstractContextManager[Tree]]
-
-_HDF5 = b"\x89HDF\r\n\x1a\n"
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
-_SUPPORTED = "HDF5, NetCDF, AnnData, Zarr, MATLAB, .npy, .npz, Parquet and CSV or TSV"
-_MATLAB_AGAIN = 'not a MATLAB file. In Octave, save it again with save("-v7", …)'
-_SPREADSHEET = "a spreadsheet. Save the sheet as CSV"
-_OTHERS = {
-    b"Octave-1-": f"in Octave's own binary format, {_MATLAB_AGAIN}",
-    b"# Created by Octave": f"in Octave's own text format, {_MATLAB_AGAIN}",
-    b"\x0e\x03\x13\x01": "HDF4. Convert it with h4toh5",
-    b"GRIB": "GRIB. Convert it to NetCDF",
-    b"version https://git-lfs": "a Git LFS pointer, not the data. Run git lfs pull",
-    b"<!DOCTYPE html": "a web page, as a failed download leaves. Download it again",
-    b"<!doctype html": "a web page, as a failed download leaves. Download it again",
-    b"%%MatrixMarket": "Matrix Market text. Load it with scipy.io.mmread",
-    b"ARROW1": "a Feather (Arrow) file. Save it as Parquet",
-    b"\xd0\xcf\x11\xe0": _SPREADSHEET,
-    b"SIMPLE  =": "FITS",
-    b"II*\0": "a TIFF image",
-    b"MM\0*": "a TIFF image",
-    b"\x89PNG": "a PNG image",
-    b"\xff\xd8\xff": "a JPEG image",
-    b"SQLite format 3": "an SQLite database",
-    b"\x80\x02": "a Python pickle, which is never loaded",
-    b"\x80\x03": "a Python pickle, which is never loaded",
-    b"\x80\x04": "a Python pickle, which is never loaded",
-    b"\x80\x05": "a Python pickle, which is never loaded",
-}
-_ARCHIVES = {b"PK\x03\x04": "a zip archive", b"\x1f\x8b": "compressed with gzip"}
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_TIFF = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+_TEXT = (".csv", ".tsv", ".txt")
+_TEXT_OR_BINARY = (".asc", ".dat", ".data", ".out", ".prn", ".psv", ".tab", ".vec", ".xyz", "")
+_MEMBERS = 200
 
 
-def detect(file: File) -> Opener | None:
-    """What opens the file as a tree of arrays; None if it may be a table, or nothing known."""
-    # A web server answers for a folder with a page.
-    if not file.is_file() or (file.remote and file.name.rstrip("/").endswith(".zarr")):
-        return _opener("zarr") if _is_zarr(file) else None
-    with file.open() as stream:
-        head = stream.read(128)
-        if head.startswith(b"\x93NUMPY"):
-            return _opener("npy")
-        if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
-            return _opener("netcdf")
-        if head[124:] in (b"\x00\x01IM", b"\x01\x00MI"):
-            return _opener("matlab")
-        if _is_hdf5(stream):
-            return _opener("matlab_hdf5" if head.startswith(b"MATLAB 7.3") else "hdf5")
-        if head.startswith(b"PK") and zipfile.is_zipfile(stream):
-            names = [PurePosixPath(name) for name in zipfile.ZipFile(stream).namelist()]
-            if any(name.name in ZARR_METADATA for name in names):
-                if file.remote:
-                    raise InputError(f"{file.name} is zipped Zarr, read from disk. Download it.")
-                return _opener("zarr")
-            if all(name.suffix == ".npy" for name in names):
-                return _opener("npy", "npz")
-            if {"xl/workbook.xml", "content.xml"} & set(map(str, names)):
-                raise _unsupported(file, _SPREADSHEET)
-    for signature, what in _OTHERS.items():
-        if head.startswith(signature):
-            raise _unsupported(file, what)
-    # Version 4 has no signature, but starts with a small number.
-    is_version_4 = file.name.lower().endswith(".mat") and 0 in head[:4] and any(head[:20])
-    return _opener("matlab") if is_version_4 else None
+@dataclass
+class Probe:
+    """A file or folder that is being opened. What it opens stays open for the format's reader."""
+
+    file: File
+    dataset: str | None  # the one that was asked for
+    stack: ExitStack
+
+    @cached_property
+    def is_file(self) -> bool:
+        # A web server answers for a folder with a page.
+        file = self.file
+        return file.is_file() and not (file.remote and file.name.rstrip("/").endswith(".zarr"))
+
+    @cached_property
+    def stream(self) -> IO[bytes]:
+        """At any position: seek before reading."""
+        return self.stack.enter_context(self.file.open())
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes of a file; none of a folder."""
+        if not self.is_file:
+            return b""
+        self.stream.seek(0)
+        return self.stream.read(128)
+
+    @cached_property
+    def content(self) -> bytes:
+        """The first bytes of what a file holds, which may be compressed."""
+        with suppress(Exception):  # codecs raise all sorts
+            if self.head.startswith(b"\x1f\x8b"):
+                self.stream.seek(0)
+                return gzip.GzipFile(fileobj=self.stream).read(512)
+            if self.head and suffixes(self.file)[1]:
+                with unpacked(self.file) as stream:
+                    return stream.read(512)
+        return self.head
+
+    @cached_property
+    def members(self) -> list[str]:
+        """The first files at or under a folder, by their paths within it."""
+        if self.is_file or not self.file.exists():
+            return []
+        return list(islice((name for name, _ in self.file.listing() if is_shown(name)), _MEMBERS))
+
+    @property
+    def matrices(self) -> list[str]:
+        """Those of the members that are named as Matrix Market."""
+        return [name for name in self.members if suffixes(File(name, name))[0] == ".mtx"]
+
+    def inside(self, name: str) -> File:
+        return File(*(f"{at.rstrip('/')}/{name}" for at in (self.file.path, self.file.name)))
+
+    @cached_property
+    def zipped(self) -> list[PurePosixPath] | None:
+        """The names in it, if it is a zip archive."""
+        if self.head.startswith(b"PK") and zipfile.is_zipfile(self.stream):
+            return list(map(PurePosixPath, zipfile.ZipFile(self.stream).namelist()))
+        return None
+
+    @cached_property
+    def hdf5(self) -> Any:
+        """The file as h5py opens it, for the formats that are built on HDF5."""
+        from .hdf5_array import open_hdf5
+
+        return self.stack.enter_context(open_hdf5(self.file))
 
 
-def unknown(file: File) -> InputError:
-    """What to say of a path that is neither a tree of arrays nor a table."""
-    if not file.exists():
-        both = not file.remote and ":/" in file.name
-        advice = "Give the file alone, and its array as `dataset=`" if both else "Check the path"
-        return InputError(f"{file.name} does not exist. {advice}.")
-    if not file.is_file():
-        return InputError(
-            f"{file.name} is a folder, but not a Zarr store. To join the files in it, give a "
-            f"pattern such as {file.name.rstrip('/')}/{_pattern(file)}."
-        )
-    with file.open() as stream:
-        head = stream.read(8)
-    what = "of no known format, or its start is damaged" if head else "empty"
-    for signature, archive in _ARCHIVES.items():
-        if head.startswith(signature):
-            what = f"{archive} that holds no known format, or is truncated. Try unpacking it"
-    return _unsupported(file, what)
+@dataclass(frozen=True)
+class InputFormat:
+    names: str
+    """What it adds to the list of formats in messages, with commas between; perhaps nothing."""
+
+    recognises: Callable[[Any], bool]
+    """Given the `Probe` of a file or, if the format is `in_memory`, the caller's object."""
+
+    opener: str
+    """The `module:name` of what makes a `Tree` or a `Table` from the same argument.
+
+    It is imported on need: Zarr takes 0.4 s to load, and SciPy's readers as long.
+    """
+
+    in_memory: bool = False
+
+    def open(self, item: Any) -> Tree | Table:
+        return resolve_name(f"streampca._storage.{self.opener}")(item)
 
 
-def _unsupported(file: File, what: str) -> InputError:
-    return InputError(f"{file.name} is {what}. streampca reads {_SUPPORTED}.")
+def is_shown(name: str) -> bool:
+    """Not hidden, nor one of Spark's notes such as _SUCCESS."""
+    return not re.search(r"(^|/)[._]", name)
 
 
-def _pattern(folder: File) -> str:
-    """For the commonest kind of file in it, such as the parts of a Parquet dataset."""
-    paths = (PurePosixPath(name) for name, _ in islice(folder.listing(), 100))
-    patterns = ["**/" * (len(p.parts) > 1) + f"*{p.suffix}" for p in paths if p.name[0] not in "._"]
-    return max(patterns, key=patterns.count, default="*.h5")
+def _starts_with(*signatures: bytes) -> Callable[[Probe], bool]:
+    return lambda probe: probe.head.startswith(signatures)
 
 
-def _opener(module: str, name: str = "") -> Opener:
-    """Imported on need: Zarr takes 0.4 s to load, and SciPy's readers as long."""
-    return getattr(import_module(f"{__package__}.{module}"), f"{name or module}_tree")
+def _object_of(module: str, *classes: str) -> Callable[[Any], bool]:
+    return lambda item: is_instance(item, module, *classes)
 
 
-def _is_hdf5(stream: IO[bytes]) -> bool:
+def _is_polars(item: Any) -> bool:
+    """Without pyarrow, which polars does not need, its frame is read as an array."""
+    return is_instance(item, "polars", "DataFrame") and find_spec("pyarrow") is not None
+
+
+def _is_series_of_vectors(item: Any) -> bool:
+    if not is_instance(item, "pandas", "Series") or item.dtype.kind != "O":
+        return False
+    return any(isinstance(cell, list | tuple | np.ndarray) for cell in item.dropna().iloc[:1])
+
+
+def _is_arrow_vectors(item: Any) -> bool:
+    if is_instance(item, "polars", "Series"):
+        return item.dtype.is_nested() and find_spec("pyarrow") is not None
+    is_arrow = is_instance(item, "pyarrow", "Array", "ChunkedArray")
+    return is_arrow and getattr(item.type, "storage_type", item.type).num_fields > 0
+
+
+def _is_hdf5(probe: Probe) -> bool:
     """The signature lies behind a user block of 0, 512, 1024, … bytes."""
-    size, offset = stream.seek(0, os.SEEK_END), 0
+    size, offset = probe.stream.seek(0, os.SEEK_END) if probe.is_file else 0, 0
     while offset < size:
-        stream.seek(offset)
-        if stream.read(8) == _HDF5:
+        probe.stream.seek(offset)
+        if probe.stream.read(8) == _HDF5:
             return True
         offset = max(512, 2 * offset)
     return False
 
 
-def _is_zarr(folder: File) -> bool:
-    if folder.remote:
-        return any(File.at(f"{folder.path.rstrip('/')}/{name}").is_file() for name in ZARR_METADATA)
-    if any(Path(folder.path, name).is_file() for name in ZARR_METADATA):
+def _is_pandas_hdf5(probe: Probe) -> bool:
+    if not probe.head.startswith(_HDF5) or "PYTABLES_FORMAT_VERSION" not in probe.hdf5.attrs:
+        return False
+    from ..tables.pandas_hdf5 import has_frames
+
+    return has_frames(probe.hdf5, probe.dataset)
+
+
+def _is_matlab_5(probe: Probe) -> bool:
+    return probe.head[124:] in (b"\x00\x01IM", b"\x01\x00MI")
+
+
+def _is_matlab_73(probe: Probe) -> bool:
+    return probe.head.startswith(b"MATLAB 7.3") and _is_hdf5(probe)
+
+
+def _is_matlab_4(probe: Probe) -> bool:
+    """It has no signature, but starts with a small number."""
+    named, head = probe.file.name.lower().endswith(".mat"), probe.head
+    return named and 0 in head[:4] and any(head[:20]) and not other_format(probe)
+
+
+def _is_zarr(probe: Probe) -> bool:
+    file = probe.file
+    if probe.is_file:
+        return any(name.name in ZARR_METADATA for name in probe.zipped or ())
+    if file.remote:
+        return any(File.at(f"{file.path.rstrip('/')}/{name}").is_file() for name in ZARR_METADATA)
+    if any(Path(file.path, name).is_file() for name in ZARR_METADATA):
         return True
     # A root may have no metadata; a folder of stores, each named .zarr, is not one.
-    inner = (path for name in ZARR_METADATA for path in Path(folder.path).glob(f"*/{name}"))
+    inner = (path for name in ZARR_METADATA for path in Path(file.path).glob(f"*/{name}"))
     return any(path.parent.suffix != ".zarr" for path in inner)
+
+
+def _is_npz(probe: Probe) -> bool:
+    return probe.zipped is not None and all(name.suffix == ".npy" for name in probe.zipped)
+
+
+def _is_safetensors(probe: Probe) -> bool:
+    """The length of its header in eight bytes, and then JSON."""
+    return probe.head[4:9] == b"\0\0\0\0{"
+
+
+def _is_arrow(probe: Probe) -> bool:
+    """A stream starts with a mark, and then the length and the root of its first message."""
+    return bool(re.match(rb"(?s)ARROW1\0\0|\xff{4}...\0[^\0]\0\0\0", probe.head))
+
+
+def _is_saved_dataset(probe: Probe) -> bool:
+    def has(name: str) -> bool:
+        return probe.inside(name).is_file()
+
+    is_one = bool(probe.members) and has("state.json") and has("dataset_info.json")
+    return is_one or "dataset_dict.json" in probe.members
+
+
+def _is_parquet_folder(probe: Probe) -> bool:
+    return bool(probe.members) and all(name.endswith(".parquet") for name in probe.members)
+
+
+def _is_matrix_market(probe: Probe) -> bool:
+    """Or Cell Ranger's folder, which before version 3 had another within it for the genome."""
+    if probe.is_file:
+        return (probe.content if suffixes(probe.file)[1] else probe.head).startswith(
+            b"%%MatrixMarket"
+        )
+    return len(probe.matrices) == 1 and any("barcodes" in name for name in probe.members)
+
+
+def _is_text(probe: Probe) -> bool:
+    """It has no signature, so the suffix decides, with the content where the suffix is vague."""
+    suffix = suffixes(probe.file)[0]
+    if not probe.is_file or suffix not in _TEXT + _TEXT_OR_BINARY or other_format(probe):
+        return False
+    with unpacked(probe.file) as stream:
+        start = stream.read(512)
+    printable = bool(start) and min(start) >= ord("\t")
+    return suffix in _TEXT or (printable and not start.startswith((b"{", b"[", b"<")))
+
+
+# The first row that recognises the data opens it, so special cases come before general ones, and
+# formats that have no signature come last.
+FORMATS = (
+    InputFormat(".npy", _starts_with(b"\x93NUMPY"), "formats.npy:NpyTree"),
+    InputFormat("NetCDF", _starts_with(b"CDF\1", b"CDF\2", b"CDF\5"), "formats.netcdf:NetcdfTree"),
+    InputFormat("MATLAB", _is_matlab_5, "formats.matlab:MatlabTree"),
+    InputFormat("MATLAB", _is_matlab_73, "formats.hdf5:matlab_tree"),
+    InputFormat("", _is_pandas_hdf5, "tables.pandas_hdf5:StoredFrames"),
+    InputFormat("HDF5, AnnData", _is_hdf5, "formats.hdf5:hdf5_tree"),
+    InputFormat("images (PNG and the like), TIFF", _starts_with(*_TIFF), "formats.tiff:TiffTree"),
+    InputFormat("Zarr", _is_zarr, "formats.zarr:zarr_tree"),
+    InputFormat(".npz", _is_npz, "formats.npy:NpzTree"),
+    InputFormat("Parquet", _starts_with(b"PAR1"), "tables.parquet:ParquetTable"),
+    InputFormat("Parquet", _is_parquet_folder, "tables.shards:parquet_folder"),
+    InputFormat("Arrow", _is_arrow, "tables.arrow_file:ArrowFileTable"),
+    InputFormat("Arrow", _is_saved_dataset, "tables.shards:saved_dataset"),
+    InputFormat("safetensors", _is_safetensors, "formats.safetensors:SafetensorsTree"),
+    InputFormat("PLINK .bed", _starts_with(b"l\x1b\0", b"l\x1b\1"), "formats.plink:PlinkTree"),
+    InputFormat("Matrix Market", _is_matrix_market, "formats.matrix_market:MatrixMarketTree"),
+    InputFormat("MATLAB", _is_matlab_4, "formats.matlab:MatlabTree"),
+    InputFormat("CSV or TSV", _is_text, "tables.text:TextTable"),
+    InputFormat(
+        "", _object_of("h5py", "Dataset", "Group"), "formats.hdf5:live_tree", in_memory=True
+    ),
+    InputFormat("", _object_of("zarr", "Array", "Group"), "formats.zarr:live_tree", in_memory=True),
+    InputFormat(
+        "", _object_of("anndata", "AnnData"), "formats.anndata:AnnDataTree", in_memory=True
+    ),
+    InputFormat("", _object_of("pandas", "DataFrame"), "tables.frames:FrameTable", in_memory=True),
+    InputFormat(
+        "",
+        _object_of("pyarrow", "Table", "RecordBatch"),
+        "tables.arrow_memory:HeldArrowTable",
+        in_memory=True,
+    ),
+    InputFormat("", _is_polars, "tables.arrow_memory:PolarsTable", in_memory=True),
+    InputFormat("", _is_series_of_vectors, "tables.frames:series_table", in_memory=True),
+    InputFormat("", _is_arrow_vectors, "tables.arrow_memory:column_table", in_memory=True),
+)
+
+
+@contextmanager
+def open_file(file: File, dataset: str | None = None) -> Iterator[Tree | Table]:
+    with faults(file.name), ExitStack() as stack:
+        probe = Probe(file, dataset, stack)
+        if not (format_ := _format_of(probe)):
+            raise unreadable(probe, _listed(), _is_read)
+        yield format_.open(probe)
+
+
+@contextmanager
+def open_item(item: Any, dataset: str | None = None) -> Iterator[Tree | Table | None]:
+    """A `File` or the caller's object; None for an object of no format, such as a plain array."""
+    if isinstance(item, File):
+        with open_file(item, dataset) as opened:
+            yield opened
+    else:
+        yield next(
+            (row.open(item) for row in FORMATS if row.in_memory and row.recognises(item)), None
+        )
+
+
+def _format_of(probe: Probe) -> InputFormat | None:
+    return next((row for row in FORMATS if not row.in_memory and row.recognises(probe)), None)
+
+
+def _is_read(file: File) -> bool:
+    with ExitStack() as stack:
+        return _format_of(Probe(file, None, stack)) is not None
+
+
+def _listed() -> str:
+    names = {name for row in FORMATS if row.names for name in row.names.split(", ")}
+    *others, last = sorted(names, key=lambda name: name.lstrip(".").lower())
+    return f"{', '.join(others)} and {last}"

@@ -1,9 +1,8 @@
-"""HDF5, and with it NetCDF-4, AnnData, NeXus and the like."""
+"""HDF5 as a tree, and with it NetCDF-4, AnnData, NeXus and MATLAB 7.3."""
 
 import os
 import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -13,23 +12,37 @@ import h5py
 import numpy as np
 
 from ..._errors import InputError
-from ..arrays.array import Array
+from ..arrays.array import Array, reverse
 from ..arrays.chunks import chunk_count
+from ..arrays.strided import Strided
 from ..files import File
 from ..tree import Node, Tree
-from .hdf5_array import Hdf5Array
-from .hdf5_file import external_files, filters, load_filters, open_hdf5, virtual_sources
+from .detect import Probe
+from .hdf5_array import (
+    Hdf5Array,
+    Shortcut,
+    external_files,
+    is_filled,
+    shape_and_type,
+    virtual_sources,
+)
+from .hdf5_filters import filters, load_filters
 
 _FILTER_NAMES = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc"}
+_MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 _REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
 
 
 class Hdf5Tree(Tree):
     format = "HDF5"
 
-    def __init__(self, file: File, opened: h5py.File, *, live: bool = False) -> None:
-        self.file, self._opened, self._live = file, opened, live
+    def __init__(
+        self, file: File, opened: h5py.File, start: str = "", *, live: bool = False
+    ) -> None:
+        self.file, self.start, self._opened, self._live = file, start, opened, live
         self._nodes: dict[str, Node | None] = {}
+        self._root, self._links = opened["/"], opened.id.links
+        self._last: tuple[str, Any] | None = None
 
     def node(self, name: str) -> Node | None:
         if name not in self._nodes:
@@ -37,24 +50,29 @@ class Hdf5Tree(Tree):
         return self._nodes[name]
 
     def children(self, name: str) -> list[str]:
-        return [child for child in self._opened[name or "/"] if isinstance(child, str)]
+        return [child for child in self._item(name) if isinstance(child, str)]
 
     def values(self, node: Node) -> np.ndarray:
+        return np.asarray(self.vector(node)[()])
+
+    def vector(self, node: Node) -> h5py.Dataset:
         dataset = self._opened[node.name]
         load_filters(dataset, self.file.label(node.name))
-        return np.asarray(dataset[()])
+        return dataset
 
     def array(self, node: Node) -> Array:
-        dataset, name = self._opened[node.name], self.file.label(node.name)
-        load_filters(dataset, name)
+        dataset, name = self._item(node.name), self.file.label(node.name)
+        if node.compression:
+            load_filters(dataset, name)
+        shape, dtype = shape_and_type(dataset)
         array = Hdf5Array(
             name=name,
-            shape=dataset.shape,
-            dtype=np.dtype(dataset.dtype.str),  # without h5py's metadata
+            shape=shape,
+            dtype=np.dtype(dtype.str),  # without h5py's metadata
             file=self.file if not self._live or _has_path(self._opened) else None,
             dataset=node.name,
-            chunks=dataset.chunks,
-            compressed=bool(filters(dataset)),
+            chunks=dataset.chunks and dataset.chunks + shape[dataset.ndim :],
+            compressed=bool(node.compression),
             live=self._opened if self._live else None,
             ours=self._live,
         )
@@ -63,57 +81,81 @@ class Hdf5Tree(Tree):
         if dataset.external:
             folder, paths = external_files(dataset, name)
             return replace(array, external_folder=folder, linked=tuple(map(_sized, paths)))
-        if dataset.file != self._opened:
+        if dataset.id.fileno != self._opened.id.fileno:
             array = replace(array, linked=(_sized(dataset.file.filename),))
-        return replace(array, doubts=_unwritten(dataset, name))
+        elif not (self._live or self.file.remote) and (short := Shortcut.to(dataset, self._opened)):
+            return replace(array, shortcut=short)
+        return replace(array, warnings=_unwritten(dataset, name))
+
+    def _item(self, name: str) -> Any:
+        """As h5py gives it, at less cost: opening thousands of files is mostly this."""
+        if not name:
+            return self._root
+        if not self._last or self._last[0] != name:
+            found = h5py.h5o.open(self._opened.id, _encoded(name))
+            if isinstance(found, h5py.h5d.DatasetID):
+                self._last = name, h5py.Dataset(found, readonly=not self._live)
+            else:
+                self._last = name, self._opened[name]
+        return self._last[1]
 
     def _virtual(self, array: Hdf5Array, dataset: h5py.Dataset) -> Array:
         if self.file.remote:
             raise InputError(f"{array.name} is a virtual dataset. Download it with its sources.")
         linked = []
-        doubts: list[str] = []
+        warnings: list[str] = []
         for source in virtual_sources(dataset, array.name):
             linked += [_sized(source.file.filename)] * (source.file != self._opened)
-            doubts += _unwritten(source, f"{source.file.filename}:{source.name}")
+            warnings += _unwritten(source, f"{source.file.filename}:{source.name}")
             if source.chunks and filters(source) and source.ndim <= dataset.ndim:
                 chunks = (1,) * (dataset.ndim - source.ndim) + source.chunks
+                chunks += array.shape[dataset.ndim :]
                 array = replace(array, chunks=chunks, compressed=True)
         with suppress(RuntimeError, ValueError):  # an unlimited mapping has no count
             mapped = sum(each.vspace.get_select_npoints() for each in dataset.virtual_sources())
             if 0 <= mapped < dataset.size:
-                doubts.append(
+                warnings.append(
                     f"{array.name} is a virtual dataset with no source for "
-                    f"{dataset.size - mapped:,} of its values, which read as {dataset.fillvalue}."
+                    f"{dataset.size - mapped:,} of its values, which read as {_fill(dataset)}."
                 )
-        return replace(array, linked=tuple(dict.fromkeys(linked)), doubts=tuple(doubts))
+        return replace(array, linked=tuple(dict.fromkeys(linked)), warnings=tuple(warnings))
 
     def _describe(self, name: str) -> Node | None:
-        if name and name not in self._opened:
+        if name and not self._has(name):
             return None
-        item = self._opened.get(name or "/")
+        try:
+            item = self._item(name)
+        except KeyError:
+            item = None
         if isinstance(item, h5py.Group):
             return Node(name, _attrs(item), identity=hash(item))
         if not isinstance(item, h5py.Dataset):
             return self._broken_link(name)
         try:
-            dtype = item.dtype
-        except TypeError:  # a type that NumPy lacks
-            dtype = np.dtype(object)
+            shape, dtype = shape_and_type(item)
+        except (TypeError, ValueError) as error:
+            fault = f"NumPy has no type for its values ({error})" * (item.ndim > 1)
+            return Node(name, shape=item.shape or (), dtype=np.dtype(object), fault=fault)
         names = (
             _FILTER_NAMES.get(code) or text.split(";")[0] or str(code)
-            for code, text in filters(item)
+            for code, text in (filters(item) if item.chunks else ())
         )
-        shape, compression = item.shape or (), "+".join(names) or None
+        bare = not h5py.h5a.get_num_attrs(item.id)
+        dims, inner = None if bare else _dims(item), range(item.ndim, len(shape))
         return Node(
             name,
-            _attrs(item),
+            {} if bare else _attrs(item),
             shape,
             dtype,
-            item.chunks,
-            compression,
-            _dims(item),
+            item.chunks and item.chunks + shape[item.ndim :],
+            "+".join(names) or None,
+            dims and (*dims, *(f"dim_{axis}" for axis in inner)),
             identity=hash(item),
         )
+
+    def _has(self, name: str) -> bool:
+        """Conventions ask for many names at the root, which need no walk along a path."""
+        return name in self._opened if "/" in name else self._links.exists(_encoded(name))
 
     def _broken_link(self, name: str) -> Node | None:
         link = self._opened.get(name, getlink=True)
@@ -123,24 +165,30 @@ class Hdf5Tree(Tree):
         return Node(name, dtype=np.dtype(object), fault=fault)
 
 
-@contextmanager
-def hdf5_tree(file: File) -> Iterator[Tree]:
-    with open_hdf5(file) as opened:
-        yield Hdf5Tree(file, opened)
+def hdf5_tree(probe: Probe) -> Tree:
+    return Hdf5Tree(probe.file, probe.hdf5)
 
 
-def live_tree(item: h5py.HLObject) -> tuple[Tree, str]:
-    """The tree that an open dataset or group is in, and its name there."""
+def matlab_tree(probe: Probe) -> Tree:
+    return MatlabHdf5Tree(probe.file, probe.hdf5)
+
+
+def live_tree(item: h5py.HLObject) -> Tree:
+    """The tree that the caller's open dataset or group is in."""
     if not item or item.name is None:
         raise InputError("The h5py object is closed or has no name. Give the file's path instead.")
-    return Hdf5Tree(File.at(item.file.filename), item.file, live=True), item.name.strip("/")
+    return Hdf5Tree(File.at(item.file.filename), item.file, item.name.strip("/"), live=True)
 
 
 def _has_path(opened: h5py.File) -> bool:
-    """Not so a file in memory, one since deleted, or one named from another folder."""
+    """False if it is in memory, was deleted, or has a path relative to an earlier folder."""
     if opened.driver != "sec2" or not (path := Path(opened.filename)).is_file():
         return False
     return os.path.samestat(path.stat(), os.fstat(opened.id.get_vfd_handle()))
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
 
 
 def _sized(path: str | Path) -> tuple[File, int]:
@@ -179,4 +227,67 @@ def _unwritten(dataset: h5py.Dataset, name: str) -> tuple[str, ...]:
     else:
         missing = not dataset.id.get_storage_size()
         what = f"{name} was never written, and reads"
-    return (f"{what} as {dataset.fillvalue}. Did its writer finish?",) if missing > 0 else ()
+    return (f"{what} as {_fill(dataset)}. Did its writer finish?",) if missing > 0 else ()
+
+
+def _fill(dataset: h5py.Dataset) -> Any:
+    return dataset.fillvalue if is_filled(dataset) and not dataset.dtype.shape else 0
+
+
+class MatlabHdf5Tree(Hdf5Tree):
+    """MATLAB stores every array with its axes reversed."""
+
+    format = "MATLAB 7.3"
+
+    def node(self, name: str) -> Node | None:
+        node = super().node(name) or self._absent_vector(name)
+        if not node or node.dtype is None or not (kind := node.text("MATLAB_class")):
+            return node
+        if "MATLAB_empty" in node.attrs:  # what is stored is its shape
+            return None
+        # Text is stored as uint16, and objects such as tables as uint32.
+        dtype = node.dtype if kind.startswith(_MATLAB_NUMBERS) else np.dtype(object)
+        return replace(
+            node, shape=node.shape[::-1], chunks=node.chunks and node.chunks[::-1], dtype=dtype
+        )
+
+    def children(self, name: str) -> list[str]:
+        return [child for child in super().children(name) if not child.startswith("#")]
+
+    def array(self, node: Node) -> Array:
+        if node.name not in self._opened:
+            assert node.dtype
+            return Strided(
+                name=self.file.label(node.name),
+                shape=node.shape,
+                dtype=node.dtype,
+                file=self.file,
+                dataset=node.name,
+                offset=0,
+                strides=(node.dtype.itemsize,),
+            )
+        return reverse(super().array(node)) if "MATLAB_class" in node.attrs else super().array(node)
+
+    def values(self, node: Node) -> np.ndarray:
+        values = super().values(node).T
+        if node.text("MATLAB_class") == "cell":
+            return np.array(
+                [_matlab_text(self._opened[reference][()]) for reference in values.flat]
+            )
+        if node.text("MATLAB_class") == "char":
+            return np.array([_matlab_text(row).rstrip() for row in values])
+        return values
+
+    def _absent_vector(self, name: str) -> Node | None:
+        """A sparse matrix of zeros is stored without its values and their rows."""
+        parent, base = posixpath.split(name)
+        group = super().node(parent) if base in ("data", "ir") else None
+        if not group or "MATLAB_sparse" not in group.attrs:
+            return None
+        return Node(name, shape=(0,), dtype=np.dtype(np.float64 if base == "data" else np.uint64))
+
+
+def _matlab_text(values: np.ndarray) -> str:
+    if values.dtype == np.uint16:
+        return values.tobytes().decode("utf-16-le", errors="replace")
+    return " ".join(map(str, values.flat))

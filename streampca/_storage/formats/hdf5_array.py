@@ -1,18 +1,20 @@
-"""Reading an HDF5 dataset, outside the library's one global lock wherever its layout allows."""
+"""Opening HDF5 files, and reading a dataset outside the library's one global lock if possible.
 
+The library reads many faults as zeros or fill values, so those are looked for here.
+"""
+
+import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
 
-import deflate
 import h5py
 import numpy as np
-from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_SHUFFLE
 
 from ..._axes import Region
 from ..._errors import InputError
@@ -22,31 +24,170 @@ from ..arrays.array import Array
 from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
 from ..files import File, changed, faults, truncated
-from .hdf5_file import CACHE, filters, load_filters, open_hdf5
+from ..remote_hdf5 import RemoteHdf5
+from .hdf5_filters import can_undo, filters, load_filters, undo_filters
 
-_OUR_FILTERS = {FILTER_DEFLATE, FILTER_SHUFFLE, FILTER_FLETCHER32}
-_SMALL_CHUNK = 2**14  # below it, a turn of a Python loop costs more than waiting for the lock
+CACHE = 2**20
+_NO_LOCKS = {errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS, 524}  # network file systems
+
+_SMALL_CHUNK = 2**14  # below it, one iteration of a Python loop costs more than the lock does
+_SMALL_DATASET = 2**22  # below it, opening the file again is much of the cost of reading it
 _CHUNKS_AT_ONCE = 256
 _LIBRARY = 5 * CACHE  # its caches, and its records of the chunks in one request
+
+
+@contextmanager
+def open_hdf5(file: File, *, ours: bool = False) -> Iterator[h5py.File]:
+    """With `ours`, a lock on the file is ignored: it is the caller's, who gave an open dataset."""
+    with ExitStack() as stack:
+        target = stack.enter_context(RemoteHdf5(file.open())) if file.remote else file.path
+        opened = stack.enter_context(_open(target, file.name, ours))
+        # The cache of chunk indices would grow with the file, to many times its nominal 32 MB.
+        config = opened.id.get_mdc_config()
+        config.set_initial_size = True
+        config.initial_size = config.min_size = config.max_size = CACHE // 2
+        opened.id.set_mdc_config(config)
+        yield opened
+
+
+def _open(target: object, name: str, ours: bool, **options: bool) -> h5py.File:
+    try:
+        return h5py.File(target, "r", rdcc_nbytes=CACHE, **options)
+    except OSError as error:
+        text = str(error)
+        held = error.errno == errno.EAGAIN or "already open for write" in text
+        # Within a process, the library wants every opening of a file to agree on both options.
+        if "SWMR" in text and not held and "swmr" not in options:
+            return _open(target, name, ours, swmr=True, **options)
+        unlockable = error.errno in _NO_LOCKS or "locking flag" in text or (held and ours)
+        if unlockable and "locking" not in options:
+            return _open(target, name, ours, locking=False, **options)
+        if held:
+            raise InputError(
+                f"{name} is held open for writing by another process. Close it there, or wait "
+                "for that to end. (If the writer crashed, run `h5clear -s` on the file.)"
+            ) from error
+        if sizes := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", text):
+            raise truncated(name, *map(int, sizes.groups())) from error
+        raise
+
+
+def shape_and_type(dataset: h5py.Dataset) -> tuple[tuple[int, ...], np.dtype]:
+    """As h5py returns the values: if each element is an array, its axes come last."""
+    none = np.empty(0, dataset.dtype)
+    return (*(dataset.shape or ()), *none.shape[1:]), none.dtype
+
+
+def is_filled(dataset: h5py.Dataset) -> bool:
+    """Whether the library reads what was never written as the fill value.
+
+    Otherwise it leaves that part of the buffer as it was, which in h5py is zero.
+    """
+    properties = dataset.id.get_create_plist()
+    return (
+        properties.get_fill_time() != h5py.h5d.FILL_TIME_NEVER
+        and properties.fill_value_defined() != h5py.h5d.FILL_VALUE_UNDEFINED
+    )
+
+
+def virtual_sources(dataset: h5py.Dataset, name: str) -> Iterator[h5py.Dataset]:
+    """Each dataset that a virtual one maps, open until the next is asked for."""
+    here = Path(dataset.file.filename)
+    for path, inner in dict.fromkeys(s[1:3] for s in dataset.virtual_sources()):
+        if "%b" in path + inner:  # a pattern: the dataset ends where its matches do
+            continue
+        base = Path(path).name if Path(path).is_absolute() else path
+        prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here.parent))
+        folders = [*map(Path, filter(None, prefixes.split(":"))), here.parent, Path()]
+        tried = [Path(path)] * (base != path) + [Path(folder, base) for folder in folders]
+        found = next((each for each in tried if each.is_file()), None)
+        with ExitStack() as stack:
+            if path == ".":
+                holder = dataset.file
+            else:
+                holder = stack.enter_context(open_hdf5(File.at(found))) if found else {}
+            source = holder.get(inner)
+            if not isinstance(source, h5py.Dataset):
+                link = holder.get(inner, getlink=True) if holder else None
+                if isinstance(link, h5py.ExternalLink):
+                    path, inner = link.filename, link.path
+                raise InputError(
+                    f"{name} is a virtual dataset whose source {path}:{inner} is missing, so it "
+                    f"would read as fill values. Put its source files beside {here.name}."
+                )
+            load_filters(source, name)
+            yield source
+
+
+def external_files(dataset: h5py.Dataset, name: str) -> tuple[str, list[Path]]:
+    """The folder that the raw files of a dataset are named from, and those files."""
+    beside = Path(dataset.file.filename).absolute().parent
+    folder = beside if (beside / dataset.external[0][0]).exists() else Path.cwd()
+    paths, rest = [], prod(dataset.shape) * dataset.id.get_type().get_size()
+    for part, offset, size in dataset.external:
+        if rest > 0:
+            paths.append(folder / part)
+            if not paths[-1].is_file():
+                raise InputError(
+                    f"{name} keeps its values in {part}, which is missing from {beside}."
+                )
+            if (length := paths[-1].stat().st_size) < offset + min(size, rest):
+                raise truncated(f"{part}, which holds {name},", length, offset + min(size, rest))
+        rest -= size
+    return str(folder), paths
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """Where a small dataset's plain bytes lie, for as long as its file is untouched."""
+
+    offset: int
+    version: tuple[int, ...]
+
+    @staticmethod
+    def to(dataset: h5py.Dataset, file: h5py.File) -> "Shortcut | None":
+        """`file` is local, and holds the dataset itself."""
+        if dataset.nbytes > _SMALL_DATASET or not _is_plain(dataset):
+            return None
+        offset = _offset(dataset)
+        return None if offset is None else Shortcut(offset, _version(file.id.get_vfd_handle()))
+
+
+def _version(descriptor: int) -> tuple[int, ...]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Hdf5Array(Array):
     live: h5py.File | None = None  # the caller's own open file
-    ours: bool = False  # whether a writer that holds the file is the caller
+    ours: bool = False  # whether the caller opened the file, and so may hold it for writing
     linked: tuple[tuple[File, int], ...] = ()  # other files that hold its values, with their sizes
     external_folder: str = ""
+    shortcut: Shortcut | None = None
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
-        readers = workspace.opened(("hdf5", self.file, id(self.live)), self._open)
-        readers[self].fill(region, out, workspace)
+        if self.shortcut and self.file:
+            with self.file.open() as stream:
+                if _version(stream.fileno()) == self.shortcut.version:
+                    strides = strided.dense_strides(self.shape, self.dtype.itemsize)
+                    stored = strided.Bytes(stream, self.name)
+                    stored.gather(self.shortcut.offset, strides, region, out, workspace)
+                    return
+        file, stack, datasets = workspace.opened(("hdf5", self.file, id(self.live)), self._open)
+        if self not in datasets:
+            datasets[self] = _OpenDataset(self, file, stack)
+        datasets[self].fill(region, out, workspace)
 
     def scratch(self, size: int) -> int:
+        """The library's caches, a buffer for a box that is not contiguous, and any decoding."""
         remote = bool(self.file and self.file.remote)
         chunk = prod(self.chunks or (0,)) * self.dtype.itemsize
         # The library fills only contiguous memory, as a part of a vector always is.
         staged = size if len(self.shape) > 1 else 0
-        if self.compressed:  # the kept chunk, its stored bytes, and one stage of decoding
+        if self.compressed:
+            # The kept chunk, its stored bytes, and one filter's result. A URL adds the response
+            # in pieces, joined, and in fsspec's cache. Small chunks are read many at a time.
             decoding = (6 if remote else 3) * chunk
             return _LIBRARY + decoding + min(staged, _CHUNKS_AT_ONCE * _SMALL_CHUNK)
         if self.chunks:
@@ -66,33 +207,20 @@ class Hdf5Array(Array):
         return {**vars(self), "live": None}
 
     @contextmanager
-    def _open(self) -> Iterator["_Readers"]:
+    def _open(self) -> Iterator[tuple[h5py.File, ExitStack, dict["Hdf5Array", "_OpenDataset"]]]:
+        """The file, what closes with it, and its datasets in use: three, for a sparse matrix."""
         with ExitStack() as stack:
             if self.live:
-                yield _Readers(self.live, stack)
+                yield self.live, stack, {}
             elif self.file:
-                yield _Readers(stack.enter_context(open_hdf5(self.file, ours=self.ours)), stack)
+                yield stack.enter_context(open_hdf5(self.file, ours=self.ours)), stack, {}
             else:
                 raise InputError(
                     f"{self.name} is in a file that has no path, and is not open here."
                 )
 
 
-@dataclass
-class _Readers:
-    """The datasets in use of one open file: three, for a sparse matrix."""
-
-    file: h5py.File
-    stack: ExitStack
-    readers: dict[Hdf5Array, "_Reader"] = field(default_factory=dict)
-
-    def __getitem__(self, array: Hdf5Array) -> "_Reader":
-        if array not in self.readers:
-            self.readers[array] = _Reader(array, self.file, self.stack)
-        return self.readers[array]
-
-
-class _Reader:
+class _OpenDataset:
     """Where a dataset's values lie is found anew at each opening, since datasets can move."""
 
     def __init__(self, array: Hdf5Array, file: h5py.File, stack: ExitStack) -> None:
@@ -107,12 +235,12 @@ class _Reader:
                 stack.enter_context(stored.open()), array.name, not stored.remote
             )
             self.size = self.bytes.size()
-        # An HDF5 type may have padding bits or an odd exponent, which only the library converts.
-        plain = self.dataset.id.get_type() == h5py.h5t.py_create(self.dataset.dtype, logical=True)
+        plain = _is_plain(self.dataset)
         self.offset = _offset(self.dataset) if plain else None
         self.filters = [code for code, _ in filters(self.dataset)]
-        self.inflates = plain and _OUR_FILTERS.issuperset(self.filters)
-        chunks = self.dataset.chunks if self.filters else (0,)
+        self.inflates = plain and can_undo(self.dataset, array.dtype.itemsize)
+        self.filled = is_filled(self.dataset) and not self.dataset.is_virtual
+        chunks = self.dataset.chunks + array.shape[self.dataset.ndim :] if self.filters else (0,)
         self.by_chunk = (
             chunks == array.chunks and prod(chunks) * array.dtype.itemsize >= _SMALL_CHUNK
         )
@@ -125,7 +253,7 @@ class _Reader:
             return
         try:
             if self.by_chunk:
-                fill_from_chunks(array, partial(self._decode, workspace), region, out, workspace)
+                fill_from_chunks(array, self._decode, region, out, workspace)
             else:
                 for box, part in slabs(region, array.chunks or array.shape, _CHUNKS_AT_ONCE):
                     self._library_read(box, out[part], workspace)
@@ -143,29 +271,40 @@ class _Reader:
 
     def _library_read(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         if out.flags.c_contiguous:
-            self.dataset.read_direct(out, region)
+            self._read_into(out, region)
         else:
             stage = workspace.buffer("hdf5 stage", out.shape, out.dtype)
-            self.dataset.read_direct(stage, region)
+            self._read_into(stage, region)
             out[...] = stage
 
-    def _decode(self, workspace: Workspace, index: Index, out: np.ndarray) -> None:
-        region, part = chunk_region(self.array, index)
-        corner = tuple(side.start for side in region)
-        with faults(f"The chunk at {corner} of {self.array.name}"):
-            if self.inflates and (stored := self._stored_chunk(corner)):
-                skipped, raw = stored
-                applied = [code for at, code in enumerate(self.filters) if not skipped >> at & 1]
-                del stored
-                _undo_filters(raw, applied, out)
-            else:
-                self.dataset.read_direct(out, region, part)
+    def _read_into(self, out: np.ndarray, region: Region, part: Region | None = None) -> None:
+        """Fill a contiguous array, or a part of it."""
+        if (rank := self.dataset.ndim) < len(region):  # elements are arrays, and are read whole
+            out[part or ...] = self.dataset[region[:rank]][..., *region[rank:]]
+            return
+        if not self.filled:
+            out[...] = 0
+        self.dataset.read_direct(out, region, part)
 
-    def _stored_chunk(self, corner: Index) -> tuple[int, bytes] | None:
+    def _decode(self, index: Index, out: np.ndarray) -> None:
+        region, part = chunk_region(self.array, index)
+        corner = tuple(side.start for side in region[: self.dataset.ndim])
+        with faults(f"The chunk at {corner} of {self.array.name}"):
+            skipped, raw = self._stored_chunk(corner) if self.inflates else (0, None)
+            # A dataset may store its edge chunks unfiltered, which neither their masks nor h5py
+            # tell. Such a chunk has its full size.
+            if raw is None or (len(raw) == out.nbytes and out[part].shape != out.shape):
+                self._read_into(out, region, part)
+                return
+            applied = [code for at, code in enumerate(self.filters) if not skipped >> at & 1]
+            undo_filters(raw, applied, out)
+
+    def _stored_chunk(self, corner: Index) -> tuple[int, Any]:
         try:
             return self.dataset.id.read_direct_chunk(corner)
-        except (OSError, RuntimeError):  # never written, as a rule; the library will know
-            return None
+        except (OSError, RuntimeError, MemoryError):
+            # Usually it was never written. If no chunk was, h5py asks for a buffer of any size.
+            return 0, None
 
 
 def _reopen(array: Hdf5Array, file: h5py.File) -> h5py.Dataset:
@@ -175,10 +314,15 @@ def _reopen(array: Hdf5Array, file: h5py.File) -> h5py.Dataset:
     if array.external_folder:
         access.set_efile_prefix(os.fsencode(array.external_folder))
     dataset = h5py.Dataset(h5py.h5d.open(file.id, array.dataset.encode(), access))
-    if not array.fits(dataset.shape, dataset.dtype):
+    if not array.fits(*shape_and_type(dataset)):
         raise changed(array.name)
     load_filters(dataset, array.name)
     return dataset
+
+
+def _is_plain(dataset: h5py.Dataset) -> bool:
+    """An HDF5 type may have padding bits or an odd exponent, which only the library converts."""
+    return dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
 
 
 def _offset(dataset: h5py.Dataset) -> int | None:
@@ -186,25 +330,3 @@ def _offset(dataset: h5py.Dataset) -> int | None:
         return None
     # Unallocated storage behind a user block has an offset too.
     return dataset.id.get_offset() if dataset.id.get_storage_size() == dataset.nbytes else None
-
-
-def _undo_filters(raw: Any, applied: list[int], out: np.ndarray) -> None:
-    target = out.reshape(-1).view(np.uint8)
-    for at, code in reversed(list(enumerate(applied))):
-        if code == FILTER_DEFLATE:
-            raw = deflate.zlib_decompress(raw, target.size + 4)  # NetCDF's checksum is inside
-        elif code == FILTER_FLETCHER32:
-            from numcodecs import Fletcher32
-
-            raw = Fletcher32().decode(raw)
-        elif out.itemsize > 1:
-            shuffled = np.frombuffer(raw, np.uint8)
-            raw = np.empty_like(shuffled) if at or shuffled.size != target.size else target
-            whole = shuffled.size - shuffled.size % out.itemsize
-            for byte, plane in enumerate(shuffled[:whole].reshape(out.itemsize, -1)):
-                raw[byte : whole : out.itemsize] = plane
-            raw[whole:] = shuffled[whole:]
-    if raw is not target:
-        if len(raw) != target.size:
-            raise ValueError(f"it decodes to {len(raw):,} bytes and should have {target.size:,}")
-        target[...] = np.frombuffer(raw, np.uint8)

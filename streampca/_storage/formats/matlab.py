@@ -3,7 +3,6 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from io import SEEK_END, BytesIO
@@ -17,6 +16,7 @@ from ..arrays.array import Array
 from ..arrays.memory import Once, Whole
 from ..files import File, truncated
 from ..tree import Node, Tree
+from .detect import Probe
 
 # From MathWorks' "MAT-File Format".
 _TYPES = {
@@ -32,6 +32,7 @@ _TYPES = {
     13: "u8",
 }
 _COMPRESSED, _STRUCT, _SPARSE, _NUMERIC, _LOGICAL, _COMPLEX = 15, 2, 5, range(6, 16), 0x200, 0x800
+_READ = 2**17  # the compressed bytes that SciPy inflates at a time
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class _Variable:
     dtype: np.dtype | None  # None for a struct
     nonzeros: int | None = None
     beside: int = 0  # the bytes of the struct that is loaded with it
+    inflating: int = 0  # the bytes that decompressing it takes besides
 
 
 class MatlabTree(Tree):
@@ -47,8 +49,13 @@ class MatlabTree(Tree):
 
     format = "MATLAB"
 
-    def __init__(self, file: File, variables: dict[str, _Variable]) -> None:
-        self.file, self._variables = file, variables
+    def __init__(self, probe: Probe) -> None:
+        self.file, stream = probe.file, probe.stream
+        if io.matlab.matfile_version(stream)[0]:
+            self._variables = dict(_headers(stream, self.file.name))
+        else:  # version 4
+            names = (name for name, *_ in io.whosmat(stream))
+            self._variables = {name: _describe(_load(self.file, name)) for name in names}
         self._loaders: dict[str, Once[Any]] = {}
 
     def node(self, name: str) -> Node | None:
@@ -94,6 +101,12 @@ class MatlabTree(Tree):
         name, part = (node.name, None) if node.name in self._variables else (node.parent, node.base)
         variable = self._variables[name]
         size = prod(node.shape) * node.dtype.itemsize
+        # SciPy holds a dense variable as read and as an array. It holds the values and indices of
+        # a sparse one as read, as CSC and as CSR.
+        resident = 3 * (size + 4 * node.shape[0]) if part else 2 * size
+        resident += variable.beside + self._variables[name.partition("/")[0]].inflating
+        if part not in (None, "data"):  # the three vectors are loaded together, and counted once
+            resident = 0
         return Whole(
             name=self.file.label(node.name),
             shape=node.shape,
@@ -101,24 +114,13 @@ class MatlabTree(Tree):
             file=self.file,
             dataset=node.name,
             fortran=True,
-            # SciPy holds two copies while it inflates a variable, and three to turn a sparse one.
-            resident=variable.beside + (3 * (size + 4 * node.shape[0]) if part else 2 * size),
+            resident=resident,
             load=self._loader(name),
             part=part,
         )
 
     def _loader(self, name: str) -> Once[Any]:
         return self._loaders.setdefault(name, Once(partial(_load, self.file, name)))
-
-
-@contextmanager
-def matlab_tree(file: File) -> Iterator[Tree]:
-    with file.open() as stream:
-        if io.matlab.matfile_version(stream)[0]:
-            variables = dict(_headers(stream, file.name))
-        else:
-            variables = {name: _describe(_load(file, name)) for name, *_ in io.whosmat(stream)}
-    yield MatlabTree(file, variables)
 
 
 def _load(file: File, name: str) -> Any:
@@ -152,7 +154,11 @@ def _size(value: Any) -> int:
 
 
 def _headers(stream: IO[bytes], file_name: str) -> Iterator[tuple[str, _Variable]]:
-    """`whosmat` tells neither the non-zeros nor the type: MATLAB stores 0…255 doubles as uint8."""
+    """The variables of a file of version 5 to 7.
+
+    SciPy's `whosmat` gives neither the count of non-zeros nor the stored type, and MATLAB stores
+    doubles from 0 to 255 as uint8.
+    """
     end, at = stream.seek(0, SEEK_END), 128
     stream.seek(126)
     order = "<" if stream.read(2) == b"IM" else ">"
@@ -162,8 +168,12 @@ def _headers(stream: IO[bytes], file_name: str) -> Iterator[tuple[str, _Variable
         if (at := at + 8 + size) > end:
             raise truncated(file_name, end, at)
         head = stream.read(min(size, 4096))
+        inflating = 0
         if kind == _COMPRESSED:
-            head = zlib.decompressobj().decompress(head, 4096)[8:]
+            head = zlib.decompressobj().decompress(head, 4096)
+            (_, inflated), head = struct.unpack(order + "II", head[:8]), head[8:]
+            # What one read inflates to, which zlib makes in pieces and then joins.
+            inflating = 2 * min(inflated, inflated * _READ // size)
         elements = _elements(BytesIO(head), order)
         flags, nonzeros = struct.unpack(order + "II", next(elements)[1])
         if flags & 0xFF > _NUMERIC[-1]:  # a function or an object, such as a table
@@ -173,13 +183,17 @@ def _headers(stream: IO[bytes], file_name: str) -> Iterator[tuple[str, _Variable
             continue
         dtype = np.dtype(complex if flags & _COMPLEX else bool if flags & _LOGICAL else float)
         if flags & 0xFF == _SPARSE:
-            yield name, _Variable(shape, dtype, nonzeros)
+            yield name, _Variable(shape, dtype, nonzeros, inflating=inflating)
         elif flags & 0xFF in _NUMERIC:
             stored = np.dtype(_TYPES[next(elements)[0]])
-            yield name, _Variable(shape, dtype if flags & (_COMPLEX | _LOGICAL) else stored)
+            dtype = dtype if flags & (_COMPLEX | _LOGICAL) else stored
+            yield name, _Variable(shape, dtype, inflating=inflating)
         else:
             is_struct = flags & 0xFF == _STRUCT and shape == (1, 1)
-            yield name, _Variable(shape, None if is_struct else np.dtype(object))
+            yield (
+                name,
+                _Variable(shape, None if is_struct else np.dtype(object), inflating=inflating),
+            )
 
 
 def _elements(stream: IO[bytes], order: str) -> Iterator[tuple[int, bytes]]:

@@ -6,7 +6,6 @@ no CDF-5, needs a local file, and fails on attributes with names such as `mode`.
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 from typing import IO, Any
@@ -18,6 +17,7 @@ from ..arrays.array import Array
 from ..arrays.strided import Strided, dense_strides, extent
 from ..files import File, truncated
 from ..tree import Node, Tree
+from .detect import Probe
 
 _TYPES = dict(enumerate(["i1", "S1", "i2", "i4", "f4", "f8", "u1", "u2", "u4", "i8", "u8"], 1))
 
@@ -25,7 +25,8 @@ _TYPES = dict(enumerate(["i1", "S1", "i2", "i4", "f4", "f8", "u1", "u2", "u4", "
 class NetcdfTree(Tree):
     format = "classic NetCDF"
 
-    def __init__(self, file: File, stream: IO[bytes]) -> None:
+    def __init__(self, probe: Probe) -> None:
+        file, stream = probe.file, probe.stream
         self.file, header = file, _Header(stream, file.name)
         records, start = header.number(), stream.tell()
         dims = [(name, header.number()) for name in header.names()]
@@ -120,9 +121,3 @@ def _laid_out(
                 strides=strides,
             ),
         )
-
-
-@contextmanager
-def netcdf_tree(file: File) -> Iterator[Tree]:
-    with file.open() as stream:
-        yield NetcdfTree(file, stream)

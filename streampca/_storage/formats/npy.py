@@ -3,8 +3,6 @@
 import os
 import struct
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from math import prod
 from typing import IO
@@ -18,13 +16,16 @@ from ..arrays.memory import Once, Whole
 from ..arrays.strided import Strided, dense_strides
 from ..files import File, truncated
 from ..tree import Node, Tree, decoded
+from .detect import Probe
+
+_INFLATING = 2**21  # NumPy reads 256 kB at a time, which zipfile and zlib each copy and join
 
 
 class NpyTree(Tree):
     format = "NumPy .npy"
 
-    def __init__(self, file: File, stream: IO[bytes]) -> None:
-        self.file, self._stream = file, stream
+    def __init__(self, probe: Probe) -> None:
+        self.file, self._stream = probe.file, probe.stream
 
     def node(self, name: str) -> Node | None:
         if name:
@@ -47,13 +48,22 @@ class NpyTree(Tree):
 class NpzTree(Tree):
     format = "NumPy .npz"
 
-    def __init__(self, file: File, stream: IO[bytes]) -> None:
-        self.file, self._stream, self._archive = file, stream, zipfile.ZipFile(stream)
+    def __init__(self, probe: Probe) -> None:
+        self.file, self._stream = probe.file, probe.stream
+        self._archive = zipfile.ZipFile(probe.stream)
         self._members = {
             member.filename.removesuffix(".npy"): member
             for member in self._archive.infolist()
             if member.filename.endswith(".npy")
         }
+        if (node := self.node("format")) and not node.shape and self.node("data"):
+            layout = str(decoded(self.values(node)))
+            if layout in ("coo", "bsr", "dia"):  # their `data` is not the matrix
+                raise InputError(
+                    f"{self.file.name} is a sparse matrix in SciPy's {layout.upper()} format, "
+                    "which cannot be read by rows. Load it with scipy.sparse.load_npz, and give "
+                    "that or save its tocsr()."
+                )
 
     def node(self, name: str) -> Node | None:
         if name not in self._members:
@@ -83,30 +93,9 @@ class NpzTree(Tree):
             dtype=node.dtype,
             file=self.file,
             dataset=node.name,
-            resident=member.file_size,
+            resident=member.file_size + _INFLATING,
             load=Once(partial(_load, self.file, node.name)),
         )
-
-
-@contextmanager
-def npy_tree(file: File) -> Iterator[Tree]:
-    with file.open() as stream:
-        yield NpyTree(file, stream)
-
-
-@contextmanager
-def npz_tree(file: File) -> Iterator[Tree]:
-    with file.open() as stream:
-        tree = NpzTree(file, stream)
-        if (node := tree.node("format")) and not node.shape and tree.node("data"):
-            layout = str(decoded(tree.values(node)))
-            if layout in ("coo", "bsr", "dia"):  # their `data` is not the matrix
-                raise InputError(
-                    f"{file.name} is a sparse matrix in SciPy's {layout.upper()} format, which "
-                    "cannot be read by rows. Load it with scipy.sparse.load_npz, and give that or "
-                    "save its tocsr()."
-                )
-        yield tree
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

@@ -1,27 +1,27 @@
 """Zarr 2 and 3, in a folder, a zip file or an object store."""
 
 import base64
+import json
 import os
 import posixpath
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
+from ..._errors import InputError
+from ..._internals import on_zarr_loop
 from ..arrays.array import Array
 from ..arrays.chunks import chunk_count
+from ..conventions.nexus import ome_levels
 from ..files import File
 from ..tree import Node, Tree
-from .detect import ZARR_METADATA
-from .zarr_array import ZarrArray, open_array, open_store
-from .zarr_chunks import local_chunks
+from .detect import ZARR_METADATA, Probe
+from .zarr_array import ZarrArray, compressor_names, local_chunks, open_array, open_store
 
 _METADATA = (*ZARR_METADATA, ".zattrs", ".zmetadata")
 
@@ -31,7 +31,10 @@ class ZarrTree(Tree):
 
     format = "Zarr"
 
-    def __init__(self, file: File, store: Any, prefix: str = "", *, live: bool = False) -> None:
+    def __init__(
+        self, file: File, store: Any, prefix: str = "", *, start: str = "", live: bool = False
+    ) -> None:
+        self.start = start
         self.file, self._store, self._prefix, self._live = file, store, prefix, live
         self._items: dict[str, Any] = {}
 
@@ -51,20 +54,23 @@ class ZarrTree(Tree):
             dims = tuple(str(dim or f"dim_{axis}") for axis, dim in enumerate(dims))
         else:
             dims = None
-        attrs |= _missing_marker(item, attrs)
-        return Node(name, attrs, item.shape, item.dtype, item.chunks, _compression(item), dims)
+        attrs |= self._missing_marker(name, item)
+        compression = "+".join(compressor_names(item)) or None
+        return Node(name, attrs, item.shape, item.dtype, item.chunks, compression, dims)
 
     def children(self, name: str) -> list[str]:
         folder = self._path(name)
         if not self._store.supports_listing:
             return []
         names = _collected(self._store.list_dir(folder))
-        return sorted(
-            {each for each in names if each not in _METADATA and not each.startswith(".")}
-        )
+        # An object store lists a folder's own marker as "".
+        return sorted({each for each in names if each not in (*_METADATA, "") and each[0] != "."})
 
     def values(self, node: Node) -> np.ndarray:
         return np.asarray(self._item(node.name)[...])
+
+    def vector(self, node: Node) -> Any:
+        return self._item(node.name)
 
     def array(self, node: Node) -> Array:
         item = self._item(node.name)
@@ -76,21 +82,46 @@ class ZarrTree(Tree):
             dataset=node.name,
             chunks=item.chunks,
             compressed=node.compression is not None,
+            compression=node.compression,
             key=item.path,
             live=item if self._live else None,
             local=local_chunks(item) is not None,
         )
         if "streampca_kind" in node.attrs or not self._store.supports_listing:
             return array
-        # Chunks that hold only the fill value are not stored either, so this is only a doubt.
+        # Chunks that hold only the fill value are not stored either, so this is no error.
         total = chunk_count(item.shape, item.shards or item.chunks)
         keys = _collected(self._store.list_prefix(item.path + "/" if item.path else ""))
         missing = total - sum(posixpath.basename(key) not in _METADATA for key in keys)
-        doubt = (
+        warning = (
             f"{missing:,} of the {total:,} chunks of {array.name} are not stored, and read as "
             f"{item.fill_value or 0}. Either they hold only that value or they were never written."
         )
-        return replace(array, doubts=(doubt,)) if keys and missing > 0 else array
+        return replace(array, warnings=(warning,)) if keys and missing > 0 else array
+
+    def _missing_marker(self, name: str, item: Any) -> dict[str, Any]:
+        """xarray keeps it as Zarr 2's `fill_value`, and in Zarr 3 as a float's bytes in base 64."""
+        marker, dims = item.attrs.get("_FillValue"), item.attrs.get("_ARRAY_DIMENSIONS")
+        if isinstance(marker, str) and len(marker) == 12 and marker.endswith("="):
+            return {"_FillValue": np.frombuffer(base64.b64decode(marker), "<f8")[0]}
+        by_xarray = dims is not None and "streampca_kind" not in item.attrs
+        if not by_xarray or item.metadata.zarr_format != 2 or marker is not None:
+            return {}
+        # Zero is also Zarr's default, and no sign that a coordinate or a pixel is missing.
+        if item.fill_value == 0 and (dims == [item.basename] or self._is_ome_level(name)):
+            return {}
+        return {} if item.fill_value is None else {"_FillValue": item.fill_value}
+
+    def _is_ome_level(self, name: str) -> bool:
+        """OME-Zarr 0.3 names its axes as xarray does."""
+        if name:
+            parent, base = posixpath.split(name)
+            attrs = getattr(self._item(parent), "attrs", {})
+        else:  # the level itself was opened
+            folder = Path(self.file.path)
+            above, base = folder.parent / ".zattrs", folder.name
+            attrs = json.loads(above.read_bytes()) if above.is_file() else {}
+        return base in ome_levels(attrs)
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._prefix, name).strip("/")
@@ -118,22 +149,24 @@ class ZarrTree(Tree):
             return None
 
 
-@contextmanager
-def zarr_tree(file: File) -> Iterator[Tree]:
-    with open_store(file) as store:
-        yield ZarrTree(file, store, _zipped_folder(file) if isinstance(store, ZipStore) else "")
+def zarr_tree(probe: Probe) -> Tree:
+    file = probe.file
+    if file.remote and probe.is_file:
+        raise InputError(f"{file.name} is zipped Zarr, read from disk. Download it.")
+    store = probe.stack.enter_context(open_store(file))
+    return ZarrTree(file, store, _zipped_folder(file) if isinstance(store, ZipStore) else "")
 
 
-def live_tree(item: Any) -> tuple[Tree, str]:
-    """The tree that an open array or group is in, and its name there."""
+def live_tree(item: Any) -> Tree:
+    """The tree that the caller's open array or group is in."""
     store = item.store.with_read_only(True) if type(item.store) is LocalStore else item.store
     if type(store) is LocalStore:
-        return ZarrTree(File.at(store.root), store), item.path
+        return ZarrTree(File.at(store.root), store, start=item.path)
     if isinstance(store, FsspecStore):
         file = File.at(store.fs.unstrip_protocol(store.path))
     else:
         file = File.at(os.fspath(getattr(store, "path", type(store).__name__)))
-    return ZarrTree(file, store, live=True), item.path
+    return ZarrTree(file, store, start=item.path, live=True)
 
 
 def _zipped_folder(file: File) -> str:
@@ -147,21 +180,4 @@ def _collected(names: Any) -> list[str]:
     async def collect() -> list[str]:
         return [name async for name in names]
 
-    return sync(collect())
-
-
-def _compression(item: Any) -> str | None:
-    names = [
-        getattr(codec, "codec_id", None) or codec.to_dict()["name"] for codec in item.compressors
-    ]
-    return "+".join(names) or None
-
-
-def _missing_marker(item: Any, attrs: dict[str, Any]) -> dict[str, Any]:
-    """xarray keeps it as Zarr 2's `fill_value`, and in Zarr 3 as a float's bytes in base 64."""
-    if isinstance(marker := attrs.get("_FillValue"), str) and len(marker) == 12:
-        return {"_FillValue": np.frombuffer(base64.b64decode(marker), "<f8")[0]}
-    by_xarray = "_ARRAY_DIMENSIONS" in attrs and "streampca_kind" not in attrs
-    if by_xarray and item.metadata.zarr_format == 2 and item.fill_value is not None:
-        return {"_FillValue": attrs.get("_FillValue", item.fill_value)}
-    return {}
+    return on_zarr_loop(collect())

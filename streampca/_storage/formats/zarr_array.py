@@ -1,27 +1,46 @@
-"""Reading a Zarr array."""
+"""Reading a Zarr array.
 
+zarr-python passes every chunk through one event loop and copies it twice, so it does not scale
+over threads. Chunks in a local folder are therefore decoded by the worker that wants them. The
+library reads every other store, and any codec that is not a plain compressor.
+"""
+
+import json
+import re
+import struct
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from math import prod
+from pathlib import Path
 from typing import Any
 
+import numcodecs
 import numpy as np
 import zarr
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+from numcodecs.checksum32 import CRC32C
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
 
 from ..._axes import Region
+from ..._internals import on_zarr_loop, stored_objects
 from ..._workspace import Workspace
 from ..arrays.array import Array
 from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
+from ..arrays.strided import Bytes
 from ..files import File, changed, faults
-from .zarr_chunks import LocalChunks, local_chunks
 
+_DECODER = 2**20  # a decompressor's own tables and buffers
 _REQUEST = 2**23  # the bytes asked of zarr-python at once, which fetches them concurrently
+
+_COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
+_PLAIN_BYTES = ({"name": "bytes"}, {"name": "bytes", "configuration": {"endian": "little"}})
+_REMEMBERED = 2**10  # the shards whose index a worker knows to be sound
+_ABSENT = 2**64 - 1
+_UNTOUCHED = np.frombuffer(b"\xa5streampca\x5a", np.uint8)
 
 
 @contextmanager
@@ -29,24 +48,59 @@ def open_store(file: File) -> Iterator[Any]:
     if file.remote:
         yield FsspecStore.from_url(file.path, read_only=True)
     elif file.is_file():
-        with closing(sync(ZipStore.open(file.path, mode="r"))) as store:
+        with closing(on_zarr_loop(ZipStore.open(file.path, mode="r"))) as store:
             yield store
     else:
         yield LocalStore(file.path, read_only=True)
 
 
 def open_array(store: Any, key: str) -> Any:
-    item = zarr.open_array(store=store, path=key, mode="r")
+    try:
+        item = zarr.open_array(store=store, path=key, mode="r")
+    except ValueError as error:
+        if not re.search(r"bfloat16|<V2", str(error)):
+            raise
+        item = _as_raw_bytes(StorePath(store, key))
     codecs = (*item.filters, *item.compressors)
     if any(getattr(codec, "codec_id", None) == "pickle" for codec in codecs):
         raise ValueError("it holds pickles, which are never loaded")
     return item
 
 
+def fill_of(item: Any) -> Any:
+    return np.zeros((), item.dtype)[()] if item.fill_value is None else item.fill_value
+
+
+def _as_raw_bytes(place: StorePath) -> Any:
+    """An array of bfloat16, which TensorStore writes and zarr-python has no type for."""
+    stored = on_zarr_loop((place / "zarr.json").get()) or on_zarr_loop((place / ".zarray").get())
+    assert stored
+    metadata = json.loads(stored.to_bytes())
+    fill = metadata["fill_value"] or 0
+    is_number = not isinstance(fill, str) or fill in ("NaN", "Infinity", "-Infinity")
+    if is_number:
+        metadata["fill_value"] = b64encode(struct.pack("<f", float(fill))[2:]).decode()
+    if metadata["zarr_format"] == 2:
+        attrs = on_zarr_loop((place / ".zattrs").get())
+        metadata |= {"dtype": "|V2", "attributes": json.loads(attrs.to_bytes()) if attrs else {}}
+    elif '"big"' in json.dumps(metadata["codecs"]):
+        raise ValueError("it holds big-endian bfloat16")
+    else:
+        metadata["data_type"] = {"name": "raw_bytes", "configuration": {"length_bytes": 2}}
+    return zarr.Array(zarr.AsyncArray(metadata, place))
+
+
+def compressor_names(item: Any) -> list[str]:
+    return [
+        getattr(codec, "codec_id", None) or codec.to_dict()["name"] for codec in item.compressors
+    ]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ZarrArray(Array):
     chunks: tuple[int, ...]
     key: str  # its path in the store
+    compression: str | None
     local: bool  # whether `local_chunks` decodes it
     live: Any = None  # the caller's own array, if its store is not a folder
 
@@ -54,7 +108,7 @@ class ZarrArray(Array):
         store, arrays = workspace.opened(("zarr", self.file, self.live is None), self._open)
         if self not in arrays:
             item = self._reopen(store) if self.live is None else self.live
-            arrays[self] = item, local_chunks(item)
+            arrays[self] = _with_blosc_checked(item), local_chunks(item)
         item, local = arrays[self]
         if local:
             fill_from_chunks(self, partial(self._decode, local, workspace), region, out, workspace)
@@ -65,18 +119,20 @@ class ZarrArray(Array):
                 out[part] = item[box]
 
     def scratch(self, size: int) -> int:
-        """The kept chunk, the stored bytes and their decoding; zarr-python copies them too."""
         chunk = prod(self.chunks) * self.dtype.itemsize
-        return 3 * chunk + 2**20 if self.local else 5 * self._chunks_at_once * chunk + _REQUEST
+        if not self.local:
+            # Each chunk in flight as stored, decoded, copied by codecs twice, and kept; and the
+            # array that the library returns.
+            return 5 * self._chunks_at_once * chunk + _REQUEST
+        # The kept chunk, its stored bytes, and a decoder's result. gzip also copies its input.
+        return (3 + (self.compression == "gzip")) * chunk + _DECODER
 
     def stamp(self) -> str:
         if self.live is None:
             return super().stamp()
         if not self.file:
             return sampled_stamp(self)
-        store = self.live.store  # only it has the caller's credentials
-        store.fs.invalidate_cache()
-        found = sync(store.fs._find(f"{store.path}/{self.key}".rstrip("/"), detail=True))
+        found = stored_objects(self.live.store, self.key)  # only it has the caller's credentials
         return sha256(repr(sorted(found.items())).encode()).hexdigest()
 
     @property
@@ -103,7 +159,7 @@ class ZarrArray(Array):
             out[part] = item[region]
 
     def _decode(
-        self, local: LocalChunks, workspace: Workspace, index: Index, out: np.ndarray
+        self, local: "LocalChunks", workspace: Workspace, index: Index, out: np.ndarray
     ) -> None:
         name = f"Chunk {index} of {self.name}"
         with faults(name):
@@ -111,4 +167,124 @@ class ZarrArray(Array):
                 assert self.file
                 if not self.file.exists():  # a store that is gone is not one full of fill
                     raise FileNotFoundError
-                out[...] = local.item.fill_value or 0
+                out[...] = fill_of(local.item)
+
+
+@dataclass(frozen=True)
+class LocalChunks:
+    """The chunks of an array in a local folder that has at most one plain compressor."""
+
+    item: Any
+    compressor: Any
+    per_shard: Index | None = None
+    index_first: bool = False
+    _sound: set[str] = field(default_factory=set)
+
+    def decode(self, index: Index, out: np.ndarray, name: str, workspace: Workspace) -> bool:
+        """Fill a contiguous array with a chunk, and say whether the chunk is stored."""
+        target = out.reshape(-1).view(np.uint8)
+        outer = index
+        if self.per_shard:
+            outer = tuple(at // count for at, count in zip(index, self.per_shard, strict=True))
+        key = self.item.metadata.encode_chunk_key(outer)
+        try:
+            stream = Path(self.item.store.root, self.item.path, key).open("rb", 0)  # noqa: SIM115
+        except FileNotFoundError:
+            return False
+        with stream:
+            start, size = self._span(Bytes(stream, name), key, index)
+            if start == _ABSENT:
+                return False
+            if not self.compressor and size != target.size:
+                raise ValueError(f"it has {size:,} bytes and should have {target.size:,}")
+            # With room to spare, so that chunks of about one size reuse the buffer.
+            room = (max(size, target.size),)
+            raw = workspace.buffer("zarr bytes", room, "B")[:size] if self.compressor else target
+            Bytes(stream, name).read(start, raw)
+        if self.compressor:
+            if self.compressor.codec_id == "blosc":
+                _check_blosc(raw)
+            # numcodecs does not say whether it filled `out`, so a mark at the end must be gone.
+            tail = target[-_UNTOUCHED.size :]
+            tail[...] = mark = _UNTOUCHED[: tail.size]
+            self.compressor.decode(raw, out=target)
+            if (tail == mark).all() and len(self.compressor.decode(raw)) != target.size:
+                raise ValueError(f"it decodes to fewer than {target.size:,} bytes")
+        return True
+
+    def _span(self, file: Bytes, key: str, index: Index) -> tuple[int, int]:
+        """The offset and size of a chunk. A shard lists those of its chunks, then a checksum."""
+        length = file.size()
+        if not self.per_shard:
+            return 0, length
+        table_size = 16 * prod(self.per_shard) + 4
+        table = 0 if self.index_first else max(0, length - table_size)
+        if key not in self._sound:
+            file.read(table, whole := np.empty(table_size, np.uint8))
+            try:
+                CRC32C(location="end").decode(whole)
+            except RuntimeError:
+                raise ValueError("the index of its shard fails its checksum") from None
+            if len(self._sound) == _REMEMBERED:
+                self._sound.clear()
+            self._sound.add(key)
+        entry = np.empty(16, np.uint8)
+        file.read(table + 16 * int(np.ravel_multi_index(index, self.per_shard, "wrap")), entry)
+        start, size = struct.unpack("<QQ", entry.data)
+        if (start, size) != (_ABSENT, _ABSENT) and start + size > length:
+            raise ValueError("the index of its shard points outside the shard")
+        return start, size
+
+
+def local_chunks(item: Any) -> LocalChunks | None:
+    if type(item.store) is not LocalStore:
+        return None
+    if item.metadata.zarr_format == 2:
+        plain = not item.filters and item.metadata.order == "C"
+        return _with_compressor(item, compressor_names(item)) if plain else None
+    codecs = [codec.to_dict() for codec in item.metadata.codecs]
+    sharding = {}
+    if [codec["name"] for codec in codecs] == ["sharding_indexed"]:
+        settings = codecs[0]["configuration"]
+        if list(settings["index_codecs"]) != [_PLAIN_BYTES[1], {"name": "crc32c"}]:
+            return None
+        codecs = settings["codecs"]
+        sharding = {
+            "per_shard": tuple(a // b for a, b in zip(item.shards, item.chunks, strict=True)),
+            "index_first": settings["index_location"] == "start",
+        }
+    if codecs[0] not in _PLAIN_BYTES or not item.dtype.isnative:
+        return None
+    return _with_compressor(item, [codec["name"] for codec in codecs[1:]], **sharding)
+
+
+def _with_compressor(item: Any, compressors: list[str], **sharding: Any) -> LocalChunks | None:
+    if not compressors:
+        return LocalChunks(item, None, **sharding)
+    if len(compressors) > 1 or compressors[0] not in _COMPRESSORS:
+        return None
+    return LocalChunks(item, numcodecs.get_codec({"id": compressors[0]}), **sharding)
+
+
+def _check_blosc(raw: np.ndarray) -> None:
+    """numcodecs trusts the size in Blosc's header, and would decode whatever follows in memory."""
+    needed = max(16, int.from_bytes(raw[12:16].tobytes(), "little"))
+    if raw.size < needed:
+        raise ValueError(f"a Blosc chunk is truncated to {raw.size:,} of its {needed:,} bytes")
+
+
+class _BloscStore(WrapperStore):
+    """A store of Blosc chunks, which checks them on their way to the library."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        chunk = await super().get(key, prototype, byte_range)
+        if chunk is not None:
+            _check_blosc(chunk.as_numpy_array())
+        return chunk
+
+
+def _with_blosc_checked(item: Any) -> Any:
+    if item.shards or compressor_names(item)[-1:] not in (["blosc"], ["numcodecs.blosc"]):
+        return item
+    place = StorePath(_BloscStore(item.store), item.path)
+    return zarr.Array(zarr.AsyncArray(item.metadata, place))

@@ -1,25 +1,34 @@
-"""Everything that streampca writes: staged beside its place, and named only when whole."""
+"""Everything that streampca writes.
 
-from .publish import check_replaceable, replacing
-from .record import check_record_target, read_record, record_kind, write_record
-from .record_format import Record
-from .staged import check_target, staged, staged_together
-from .target import Layout, StagedSink, Target
+An output is made as a *draft* in its *stage*, a hidden folder beside it. *Sinks* fill the draft,
+and the *commit* finishes and *publishes* it: only then does it get the output's name.
+"""
+
+from .format import Extras, Layout, PathLike, Places, StagedSink, resolve
+from .record import Record, check_record_target, read_record, record_kind, write_record
+from .stage import check_replaceable, replacing
+from .target import Target, check_target, check_targets, staged, staged_together, written
 from .text import write_csv
 
 __all__ = [
+    "Extras",
     "Layout",
+    "PathLike",
+    "Places",
     "Record",
     "StagedSink",
     "Target",
     "check_record_target",
     "check_replaceable",
     "check_target",
+    "check_targets",
     "read_record",
     "record_kind",
     "replacing",
+    "resolve",
     "staged",
     "staged_together",
     "write_csv",
     "write_record",
+    "written",
 ]

@@ -1,16 +1,22 @@
-"""Naming an output's axes in a group that may have dimensions of its own."""
+"""The named dimensions of NetCDF and xarray, which an added array shares or adds to."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from ..._axes import Axes, Coordinate
+from ..description import Auxiliary
+from ..tree import decoded, plain
+from .format import Layout
 
 
 @dataclass(frozen=True)
 class Dimension:
+    """One that a group already has."""
+
     length: int
     labels: Callable[[], np.ndarray | None]  # read only if there is something to compare
     spare: bool = False  # it serves only arrays that are being replaced
@@ -18,10 +24,12 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Naming:
+    """The dimension that one axis of an output gets."""
+
     name: str
     length: int
     coordinate: Coordinate | None
-    new: bool  # whether it must be made, in place of a spare one of that name if there is one
+    new: bool  # whether it must be made; it then replaces a spare dimension of that name
 
     def labels(self) -> np.ndarray | None:
         return None if self.coordinate is None else self.coordinate.values
@@ -37,12 +45,11 @@ def name_axes(
     """
     if axes.dims is None and all(dimension.spare for dimension in known.values()):
         return []
-    wishes = axes.dims or [f"{dataset}_dim_{axis}" for axis in range(len(axes.shape))]
+    preferred = axes.dims or [f"{dataset}_dim_{axis}" for axis in range(len(axes.shape))]
     namings: list[Naming] = []
-    for wish, length in zip(wishes, axes.shape, strict=True):
-        coordinate = axes.coords.get(wish)
-        stem = wish.replace("/", "_").lstrip(".") or "dim"
-        for name in (stem if number == 1 else f"{stem}_{number}" for number in count(1)):
+    for dim, length in zip(preferred, axes.shape, strict=True):
+        coordinate = axes.coords.get(dim)
+        for name in _names_for(dim):
             if name == dataset or any(name == naming.name for naming in namings):
                 continue
             fits = name in known and _fits(known[name], length, coordinate)
@@ -50,6 +57,46 @@ def name_axes(
                 namings.append(Naming(name, length, coordinate, new=not fits))
                 break
     return namings
+
+
+def name_auxiliary(
+    layout: Layout,
+    namings: Sequence[Naming],
+    members: Collection[str],
+    holds: Callable[[str, Auxiliary], bool],
+) -> tuple[dict[str, Auxiliary], dict[str, str]]:
+    """The array's other coordinates that its group lacks, and the attributes that point to all.
+
+    `holds` says whether a member is such a coordinate already.
+    """
+    dims = dict(zip(layout.axes.dims or (), (naming.name for naming in namings), strict=False))
+    taken = {*members, *dims.values()}
+    new: dict[str, Auxiliary] = {}
+    names, pointers = [], {}
+    for wanted, each in layout.auxiliary.items():
+        each = replace(each, dims=tuple(dims[dim] for dim in each.dims))
+        free = (name for name in _names_for("_".join(wanted.split())) if name not in new)
+        name = next(name for name in free if name not in taken or holds(name, each))
+        if name not in taken:
+            new[name] = each
+        if wanted == layout.attrs.get("grid_mapping"):
+            pointers["grid_mapping"] = name
+        names.append(name)
+    return new, pointers | ({"coordinates": " ".join(names)} if names else {})
+
+
+def is_same(stored: Any, attrs: Mapping[str, Any], coordinate: Coordinate) -> bool:
+    """Whether a stored array has a coordinate's values, and all its attributes."""
+    values = coordinate.values
+    if stored.shape != values.shape or (stored.dtype.kind in "biuf") != (values.dtype.kind != "U"):
+        return False
+    described = all(plain(attrs.get(key)) == value for key, value in coordinate.attrs.items())
+    return described and np.array_equal(decoded(stored[...]), values, values.dtype.kind == "f")
+
+
+def _names_for(wanted: str) -> Iterator[str]:
+    stem = wanted.replace("/", "_").lstrip(".") or "dim"
+    return (stem if number == 1 else f"{stem}_{number}" for number in count(1))
 
 
 def _fits(dimension: Dimension, length: int, coordinate: Coordinate | None) -> bool:

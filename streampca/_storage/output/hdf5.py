@@ -1,119 +1,176 @@
 """HDF5 as an output: a new file, or a new dataset in a file of the user's."""
 
 import os
+import posixpath
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
+from numpy.typing import DTypeLike
 
+from ..._axes import Axes, Coordinate
 from ..._errors import StreamPCAError
+from ..._signals import uninterrupted
+from ..conventions.cf import UNLABELLED
+from ..description import Auxiliary
 from ..files import write_at
-from .claim import try_lock
-from .faults import check_room, uninterrupted
-from .hdf5_array import allocate, link, offset
-from .hdf5_check import held, inspected, shared_handle
+from . import h5ad
+from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above, is_loom, is_loom_layer
+from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
+from .elements import write_element
+from .format import Destination, Draft, Layout, groups_above, is_vacant
+from .hdf5_check import (
+    check_types,
+    inspected,
+    is_replaced_whole,
+    open_elsewhere,
+    outline,
+    shared_handle,
+    wait_for,
+)
 from .overlay import Overlay, apply
-from .publish import publish
-from .raw import RawSink, reserve, spool
-from .target import Draft, Layout, is_vacant
+from .raw import RawSink, raw_files, reserve
+from .stage import check_room, publish, staging, try_lock
 
-_PIECE = 4 * 2**20
+_DIMENSION_ID = "_Netcdf4Dimid"
+_PIECE = 4 * 2**20  # bytes in one copy from the stage
 
 
-def begin(path: Path, stage: Path, layouts: Mapping[str, Layout]) -> Draft:
-    if not _is_expendable(path, layouts):
-        check_room(path, 2 * sum(layout.nbytes for layout in layouts.values()))
-        sinks = spool(stage, list(layouts.values()), path)
-        return Draft(sinks, partial(_add, path, layouts, sinks))
+@contextmanager
+def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+    path = out.path
+    check_types(path, [layout.dtype for layout in layouts.values()])
+    with staging(path) as stage:
+        if _is_replaced_whole(path, layouts):
+            sinks, commit = _new_file(out, stage, layouts)
+        else:
+            layouts = _as_stored(path, layouts)
+            # The arrays take their room twice: in the stage, and then in the file.
+            check_room(path, 2 * sum(layout.nbytes for layout in layouts.values()))
+            sinks = raw_files(stage, list(layouts.values()), path)
+            commit = partial(_add, out, layouts, sinks)
+        yield Draft(sinks, commit, partial(wait_for, path))
 
-    overlay, draft = Overlay(), stage / "draft"
+
+def _new_file(
+    out: Destination, stage: Path, layouts: Mapping[str, Layout]
+) -> tuple[list[RawSink], Callable[[], None]]:
+    """Sinks that write straight into a new HDF5 file in the stage, and their commit."""
+    path, overlay, file = out.path, Overlay(), stage / "draft"
+    frames = h5ad.frames(out, layouts) if h5ad.is_made(out) else None
     # netCDF-C adds only to files that track the order of creation.
-    offsets = _lay_out(overlay, layouts, "w", track_order=True)
-    reserve(draft, overlay.size, path)
+    offsets = _lay_out(overlay, layouts, {}, "w", frames, track_order=True)
+    reserve(file, overlay.size, path)
     sinks = [
-        RawSink(layout.axes, draft, at, str(path))
+        RawSink(layout.axes, file, at, path)
         for layout, at in zip(layouts.values(), offsets, strict=True)
     ]
 
     def commit() -> None:
-        if not _is_expendable(path, layouts):  # another program has made it meanwhile
-            return _add(path, layouts, sinks)
-        with draft.open("r+b") as handle:  # last, so that what a killed job leaves does not open
+        if not _is_replaced_whole(path, layouts):  # another program has made the file meanwhile
+            _add(out, layouts, sinks)
+            return
+        # The metadata comes last, so that what a killed job leaves does not open.
+        with file.open("r+b") as handle:
             apply(handle.fileno(), overlay.changes())
-        return publish(draft, path, stage)
+        publish(file, path, stage)
 
-    return Draft(sinks, commit)
+    return sinks, commit
 
 
-def _is_expendable(path: Path, layouts: Mapping[str, Layout]) -> bool:
-    """Whether a file has nothing but what is being replaced. A rename then does it best."""
+def _is_replaced_whole(path: Path, layouts: Mapping[str, Layout]) -> bool:
     if is_vacant(path):
         return True
-    if path.stat().st_nlink > 1 or shared_handle(path):
-        return False
     with inspected(path) as file:
-        return set(file) <= set(layouts) and not file.attrs and not file.userblock_size
+        return is_replaced_whole(file, path, layouts)
+
+
+def _as_stored(path: Path, layouts: Mapping[str, Layout]) -> dict[str, Layout]:
+    """The layouts, with the axes of a Loom file's layers swapped."""
+    stored = dict(layouts)
+    with inspected(path) as file:
+        for name, layout in layouts.items():
+            if is_loom_layer(outline(file, path), name):
+                sample_axes = tuple(sorted(1 - axis for axis in layout.axes.sample_axes))
+                stored[name] = replace(layout, axes=Axes(layout.axes.shape[::-1], sample_axes))
+    return stored
 
 
 def _lay_out(
-    overlay: Overlay, layouts: Mapping[str, Layout], mode: str, **options: Any
+    overlay: Overlay,
+    layouts: Mapping[str, Layout],
+    elements: Mapping[str, Any],
+    mode: str,
+    frames: h5ad.Frames | None = None,
+    **options: Any,
 ) -> list[int]:
     """Add the arrays to a file's metadata, and give the offset at which each one's bytes belong."""
     with uninterrupted(), h5py.File(overlay, mode, **options) as file:
+        if frames:
+            h5ad.write_frames(file, frames)
         arrays = {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
-        link(file, arrays, layouts)
+        _link(file, arrays, layouts, elements)
         return [offset(array) for array in arrays.values()]
 
 
-def _add(path: Path, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]) -> None:
+def _add(out: Destination, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]) -> None:
     """Append the staged arrays to a file, then patch the few bytes that make them part of it."""
+    path, elements = out.path, out.extras.elements
     check_room(path, sum(layout.nbytes for layout in layouts.values()))
     if file := shared_handle(path):
-        _add_to_open(file, layouts, sinks)
+        _add_to_open(file, layouts, elements, sinks)
         return
     with ExitStack() as files, ExitStack() as undo:
-        quick, durable = (_open(files, path, flag) for flag in (0, os.O_DSYNC))
-        if not try_lock(quick):  # the lock that libhdf5 itself takes
-            raise StreamPCAError(held(path))
-        before, overlay = os.fstat(quick), Overlay(quick)
-        offsets = _lay_out(overlay, layouts, "r+")
+        buffered, flushed = (_open(files, path, flag) for flag in (0, os.O_DSYNC))
+        if not try_lock(buffered):  # the lock that libhdf5 itself takes
+            raise StreamPCAError(open_elsewhere(path))
+        before, overlay = os.fstat(buffered), Overlay(buffered)
+        offsets = _lay_out(overlay, layouts, elements, "r+")
         patches = overlay.changes(stop=before.st_size)
-        originals = [(at, os.pread(quick, len(content), at)) for at, content in patches]
+        originals = [(at, os.pread(buffered, len(content), at)) for at, content in patches]
 
         @undo.callback
         def restore() -> None:
             with uninterrupted():
-                apply(quick, originals)
-                os.ftruncate(quick, before.st_size)
-                with suppress(PermissionError):  # only its owner may
-                    os.utime(quick, ns=(before.st_atime_ns, before.st_mtime_ns))
+                apply(buffered, originals)
+                os.ftruncate(buffered, before.st_size)
+                with suppress(PermissionError):  # only a file's owner may set its times
+                    os.utime(buffered, ns=(before.st_atime_ns, before.st_mtime_ns))
 
         if overlay.size > before.st_size:
             reserve(path, overlay.size, path)
             # The new length and metadata reach the disk before anything points to them.
-            apply(durable, [(overlay.size - 1, b"\0"), *overlay.changes(start=before.st_size)])
+            apply(flushed, [(overlay.size - 1, b"\0"), *overlay.changes(start=before.st_size)])
         for sink, layout, at in zip(sinks, layouts.values(), offsets, strict=True):
-            _copy(sink, layout.nbytes, quick, at)
+            _copy(sink, layout.nbytes, buffered, at)
         with uninterrupted():
-            # The only moment at which a kill does harm, so it does not wait for the disk. The
-            # superblock goes first: then no address lies past the end that it records.
-            apply(quick, patches)
-            apply(durable, patches)
+            # A kill between two patches would damage the file, so they are all written without
+            # waiting for the disk, and then again to flush them. The superblock is the first, so
+            # that no address lies past the end of file that it records.
+            apply(buffered, patches)
+            apply(flushed, patches)
             undo.pop_all()
-            os.ftruncate(quick, overlay.size)  # drops whatever a killed job had appended
+            os.ftruncate(buffered, overlay.size)  # drops whatever a killed job had appended
 
 
-def _add_to_open(file: h5py.File, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]) -> None:
+def _add_to_open(
+    file: h5py.File,
+    layouts: Mapping[str, Layout],
+    elements: Mapping[str, Any],
+    sinks: Sequence[RawSink],
+) -> None:
     """libhdf5 caches the metadata of an open file, so it must make the changes itself."""
     arrays = {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
     for sink, array in zip(sinks, arrays.values(), strict=True):
         _copy(sink, array.nbytes, file.id.get_vfd_handle(), offset(array))
     with uninterrupted():
-        link(file, arrays, layouts)
+        _link(file, arrays, layouts, elements)
         file.flush()
 
 
@@ -129,7 +186,145 @@ def _copy(sink: RawSink, size: int, descriptor: int, start: int) -> None:
             count, source = min(_PIECE, size - at), sink.offset + at
             done = 0
             if sys.platform == "linux":
-                with suppress(OSError):  # not every file system can; a real fault recurs below
+                # Some file systems lack this call. Any other error is raised again by the write.
+                with suppress(OSError):
                     done = os.copy_file_range(file.fileno(), descriptor, count, source, start + at)
             rest = os.pread(file.fileno(), count - done, source + done)
             write_at(descriptor, rest, start + at + done)
+
+
+def allocate(file: h5py.File, shape: tuple[int, ...], dtype: DTypeLike) -> h5py.Dataset:
+    """A contiguous dataset with no name yet. libhdf5 gives it space, but writes no values."""
+    plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    plist.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    plist.set_obj_track_times(False)
+    kind, space = h5py.h5t.py_create(np.dtype(dtype), logical=True), h5py.h5s.create_simple(shape)
+    return h5py.Dataset(h5py.h5d.create(file.id, None, kind, space, plist))
+
+
+def offset(array: h5py.Dataset) -> int:
+    return array.id.get_offset() if array.size else 0
+
+
+def _link(
+    file: h5py.File,
+    arrays: Mapping[str, h5py.Dataset],
+    layouts: Mapping[str, Layout],
+    elements: Mapping[str, Any],
+) -> None:
+    """Name and describe allocated arrays, in place of any that have their names."""
+    contents = outline(file, Path(file.filename))
+    # Made before anything is unlinked, or libhdf5 would put them over what they replace.
+    nodes = {name: write_element(file, None, it, _create) for name, it in elements.items()}
+    nodes |= arrays
+    slots = {name for name in nodes if anndata_above(contents, name) is not None}
+    loom = is_loom(contents)
+    orphans = [scale for name in nodes for scale in _unlink(file, name)]
+    for name, node in nodes.items():
+        for group in groups_above(name):
+            if group not in file:
+                made = file.create_group(group, track_order=True)
+                made.attrs.update(ANNDATA_GROUP if name in slots else {})
+        file[name] = node
+    for name, array in arrays.items():
+        annotated = name in slots
+        _set_attrs(array, layouts[name].attrs)
+        array.attrs.update(ANNDATA_ARRAY if annotated else {})
+        if annotated or loom:  # their readers would take a dimension scale for one more element
+            continue
+        parent, leaf = posixpath.split(name)
+        parent_group = file[parent or "/"]
+        namings = name_axes(
+            leaf, layouts[name].axes, _dimensions(parent_group, orphans), list(parent_group)
+        )
+        for axis, naming in enumerate(namings):
+            if naming.new:
+                _make_scale(parent_group, naming)
+            array.dims[axis].attach_scale(parent_group[naming.name])
+        new, pointers = name_auxiliary(
+            layouts[name], namings, list(parent_group), partial(_holds, parent_group)
+        )
+        for key, each in new.items():
+            made = _make_coordinate(parent_group, key, each.coordinate)
+            for axis, dim in enumerate(each.dims):
+                made.dims[axis].attach_scale(parent_group[dim])
+        _set_attrs(array, pointers)
+
+
+def _create(group: h5py.Group, name: str | None, value: Any) -> h5py.Dataset:
+    return group.create_dataset(name, data=value)
+
+
+def _holds(group: h5py.Group, name: str, wanted: Auxiliary) -> bool:
+    """Whether a member is this coordinate already."""
+    if not isinstance(node := group.get(name), h5py.Dataset):
+        return False
+    dims = tuple(posixpath.basename(scale.name) for axis in node.dims for scale in axis.values())
+    return dims == wanted.dims and is_same(node, node.attrs, wanted.coordinate)
+
+
+def _unlink(file: h5py.File, name: str) -> list[str]:
+    """Remove a name, and give the names of the dimension scales that its array had."""
+    found = file.get(name, getlink=True)
+    scales = []
+    if isinstance(found, h5py.HardLink) and h5py.h5o.get_info(file[name].id).rc == 1:
+        for axis in getattr(file[name], "dims", ()):
+            for scale in axis.values():
+                scales.append(scale.name)
+                axis.detach_scale(scale)
+    if found is not None:
+        del file[name]
+    return scales
+
+
+def _dimensions(group: h5py.Group, orphans: Collection[str]) -> dict[str, Dimension]:
+    own = [name for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)]
+    return {
+        name: Dimension(
+            len(scale),
+            partial(_labels, scale),
+            spare=scale.name in orphans and "REFERENCE_LIST" not in scale.attrs,
+        )
+        for name in own
+        if isinstance(scale := group[name], h5py.Dataset) and scale.ndim == 1 and scale.is_scale
+    }
+
+
+def _labels(scale: h5py.Dataset) -> np.ndarray | None:
+    if (h5py.h5ds.get_scale_name(scale.id) or b"").startswith(UNLABELLED.encode()):
+        return None
+    return scale.asstr(errors="replace")[:] if h5py.check_string_dtype(scale.dtype) else scale[:]
+
+
+def _make_coordinate(group: h5py.Group, name: str, coordinate: Coordinate) -> h5py.Dataset:
+    values = coordinate.values
+    if values.dtype.kind in "UT":
+        values = np.array(values.tolist(), h5py.string_dtype())
+    made = group.create_dataset(name, data=values)
+    _set_attrs(made, coordinate.attrs)
+    return made
+
+
+def _make_scale(group: h5py.Group, naming: Naming) -> None:
+    if naming.name in group:
+        del group[naming.name]
+    if naming.coordinate is None:
+        scale = group.create_dataset(naming.name, (naming.length,), ">f4")
+        scale.make_scale(f"{UNLABELLED}{naming.length:10d}")
+    else:
+        scale = _make_coordinate(group, naming.name, naming.coordinate)
+        scale.make_scale(naming.name)
+    if "_NCProperties" in group.file.attrs:
+        # netCDF-C numbers the dimensions across the whole file, and confuses two with one number.
+        numbers = [-1]
+        group.file.visititems(lambda _, node: numbers.append(node.attrs.get(_DIMENSION_ID, -1)))
+        scale.attrs[_DIMENSION_ID] = np.int32(max(numbers) + 1)
+
+
+def _set_attrs(array: h5py.Dataset, attrs: Mapping[str, Any]) -> None:
+    for key, value in attrs.items():
+        if isinstance(value, str):  # a file's name need not be valid Unicode
+            array.attrs[key] = value.encode(errors="backslashreplace").decode()
+        elif value is not None:  # NetCDF has neither null nor booleans
+            array.attrs[key] = np.int8(value) if isinstance(value, bool) else value

@@ -1,50 +1,95 @@
 """Whether an existing HDF5 file can take an output."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numpy as np
 
 from ..._errors import InputError, warn
-from . import anndata
-from .claim import try_lock
-from .publish import check_is_file
-from .record_format import listed_arrays
-from .target import Places, foreign, is_input, is_same_file, is_vacant, lineage, taken
+from . import h5ad
+from .conventions import Outline, check_conventions
+from .format import (
+    Destination,
+    Places,
+    check_is_file,
+    groups_above,
+    is_input,
+    is_same_file,
+    is_vacant,
+    not_replaceable,
+    suffix_of,
+)
+from .stage import try_lock
 
-_CLOSED_FORMATS = {b"MATLAB": "a MATLAB file", b"CDF": "a classic NetCDF file", b"PK": "a zip file"}
-_PATIENCE = 60  # seconds
+_OTHER_SIGNATURES = {
+    b"MATLAB": "a MATLAB file",
+    b"CDF": "a classic NetCDF file",
+    b"PK": "a zip file",
+}
+_LONGEST_WAIT = 60  # seconds
 
 
-def check(
-    path: Path, shapes: Mapping[str, tuple[int, ...]], overwrite: bool, places: Places
-) -> None:
+def check(out: Destination) -> None:
+    path = out.path
     if is_vacant(path):
-        if path.suffix.lower() in (".mat", ".npz", ".parquet", ".xlsx", ".zip"):
-            raise InputError(
-                f"Cannot write {path}: streampca writes no {path.suffix} files. "
-                'End the name in ".h5", ".zarr", ".npy" or ".csv".'
-            )
+        h5ad.check(out)
         return
     check_is_file(path)
     with path.open("rb") as handle:
         head = handle.read(8)
-    for signature, what in _CLOSED_FORMATS.items():
+    for signature, what in _OTHER_SIGNATURES.items():
         if head.startswith(signature):
-            raise foreign(path, f"{what}, to which streampca cannot add")
+            raise not_replaceable(path, f"{what}, to which streampca cannot add")
     if not h5py.is_hdf5(path):
-        raise foreign(path, "not an HDF5 file")
+        raise not_replaceable(path, "not an HDF5 file")
     with inspected(path) as file:
-        for name, shape in shapes.items():
-            _check_name(file, path, name, overwrite, places)
-            if anndata.is_root(file.attrs, file):
-                sizes = (_length(file[table]) for table in ("obs", "var"))
-                anndata.check_slot(str(path), name, shape, *sizes)
+        for name, shape in out.nodes.items():
+            _check_name(file, path, name, out.inputs, name in out.extras.elements)
+            if not is_replaced_whole(file, path, out.shapes):
+                check_conventions(outline(file, path), name, shape)
+            if not out.overwrite and file.get(name, getlink=True) is not None:
+                raise out.exists(f"{path}:/{name}")
 
 
-def held(path: Path) -> str:
+def check_types(path: Path, dtypes: Collection[np.dtype]) -> None:
+    """netCDF-C crashes as it opens a file that has an array of float16."""
+    if np.dtype(np.float16) not in dtypes:
+        return
+    fault = f'NetCDF has no float16, so its library could not open {path}. Use `dtype="float32"`.'
+    is_named = suffix_of(path) in (".nc", ".nc4")
+    if is_vacant(path):
+        if is_named:
+            warn(fault)
+        return
+    with inspected(path) as file:
+        if is_named or "_NCProperties" in file.attrs:
+            raise InputError(fault)
+
+
+def outline(file: h5py.File, path: Path) -> Outline:
+    def node(name: str) -> Any:
+        return file.get(name or "/")
+
+    return Outline(
+        str(path),
+        attrs=lambda name: getattr(node(name), "attrs", {}),
+        shape=lambda name: getattr(node(name), "shape", None),
+        members=lambda name: group if isinstance(group := node(name), h5py.Group) else (),
+    )
+
+
+def is_replaced_whole(file: h5py.File, path: Path, names: Collection[str]) -> bool:
+    """Whether a file holds only what is being replaced, so that a new file can take its place."""
+    if path.stat().st_nlink > 1 or file.mode != "r" or file.userblock_size:
+        return False
+    return (set(file) <= set(names) and not file.attrs) or h5ad.holds_only(file, names)
+
+
+def open_elsewhere(path: Path) -> str:
     return (
         f"{path} is open in another program, or in another library of this one. "
         "Close it there, or write to another file."
@@ -66,26 +111,29 @@ def shared_handle(path: Path) -> h5py.File | None:
     return None
 
 
-def is_held(path: Path) -> bool:
+def _is_locked(path: Path) -> bool:
     with path.open("r+b") as handle:
         return shared_handle(path) is None and not try_lock(handle.fileno())
 
 
-def wait_for(path: Path | str) -> None:
-    """Give a program that opened the file during the job time to let go, not to lose the work."""
-    if isinstance(path, Path) and h5py.is_hdf5(path) and is_held(path):
+def wait_for(path: Path) -> None:
+    """Wait for a program that opened the file during the job, since a refusal loses the work."""
+    if h5py.is_hdf5(path) and _is_locked(path):
         start, warned = time.monotonic(), False
-        while is_held(path) and (waited := time.monotonic() - start) < _PATIENCE:
+        while _is_locked(path) and (waited := time.monotonic() - start) < _LONGEST_WAIT:
             if waited > 1 and not warned:
-                warn(f"{path} is open in another program. Waiting {_PATIENCE} s for it to close.")
+                warn(
+                    f"{path} is open in another program. Waiting {_LONGEST_WAIT} s for it to close."
+                )
                 warned = True
             time.sleep(0.05)
 
 
 @contextmanager
 def inspected(path: Path) -> Iterator[h5py.File]:
-    if is_held(path):
-        raise InputError(held(path))
+    """The file, open for a look at what it holds."""
+    if _is_locked(path):
+        raise InputError(open_elsewhere(path))
     try:
         if file := shared_handle(path):
             yield file
@@ -93,33 +141,34 @@ def inspected(path: Path) -> Iterator[h5py.File]:
             with h5py.File(path, "r", locking=False) as file:
                 yield file
     except (OSError, KeyError, RuntimeError) as error:
-        raise foreign(path, f"an HDF5 file that is damaged or being written ({error})") from error
+        raise not_replaceable(
+            path, f"an HDF5 file that is damaged or being written ({error})"
+        ) from error
 
 
-def _check_name(file: h5py.File, path: Path, name: str, overwrite: bool, places: Places) -> None:
+def _check_name(file: h5py.File, path: Path, name: str, places: Places, is_element: bool) -> None:
     own = [dataset for place, dataset in places if is_same_file(path, place)]
     inputs = [file.get(dataset) for dataset in own if dataset.strip("/")]
-    for group in lineage(name):
+    for group in groups_above(name):
         if file.get(group, getlink=True) is None:
             return
         node = file.get(group)
         if not isinstance(node, h5py.Group) or node.id.fileno != file.id.fileno:
-            raise foreign(f"{path}:/{group}", "not a group of this file")
+            raise not_replaceable(f"{path}:/{group}", "not a group of this file")
         if node in inputs:  # a sparse matrix is a group
             raise is_input(f"{path}:/{group}")
     if file.get(name, getlink=True) is None:
         return
     node, where = file.get(name), f"{path}:/{name}"
-    if node is not None and node in inputs:
+    # An input without a dataset is the whole file, apart from earlier outputs.
+    if node is not None and (node in inputs or ("" in own and "streampca_kind" not in node.attrs)):
         raise is_input(where)
+    if isinstance(node, h5py.Group) and is_element:
+        return
     if not isinstance(node, h5py.Dataset | None):
-        raise foreign(where, "a group, not an array")
-    if name in listed_arrays(file.attrs):
-        raise foreign(where, "part of the model or moments in that file")
+        raise not_replaceable(where, "a group, not an array")
     if node is not None and node.is_scale:
-        raise foreign(where, "a dimension of other arrays")
-    if not overwrite:
-        raise taken(where, "choose another `out_dataset=`")
+        raise not_replaceable(where, "a dimension of other arrays")
     if node is not None and any(_reaches(Path(place), dataset, node) for place, dataset in places):
         raise is_input(where)
 
@@ -144,10 +193,3 @@ def _reaches(path: Path, dataset: str, node: h5py.Dataset, depth: int = 8) -> bo
             )
         )
     return False
-
-
-def _length(table: h5py.Group | h5py.Dataset) -> int:
-    if isinstance(table, h5py.Dataset):  # records, before version 0.7
-        return len(table)
-    index = table[table.attrs["_index"]]
-    return len(index["values"] if isinstance(index, h5py.Group) else index)

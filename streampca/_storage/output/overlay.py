@@ -15,7 +15,7 @@ from ..files import write_at
 class Overlay(io.RawIOBase):
     """Reads through to a file, if there is one, and keeps the writes to itself.
 
-    libhdf5 calls these methods, and must not meet Ctrl-C in them: use it `uninterrupted`.
+    libhdf5 calls these methods and cannot handle Ctrl-C in them, so use it under `uninterrupted`.
     """
 
     def __init__(self, descriptor: int | None = None) -> None:

@@ -1,102 +1,285 @@
-"""Where an output goes, what it looks like, and the words for refusing it."""
+"""Where an output goes and in which format, and the steps that every format shares."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from math import prod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from ..._axes import Axes
-from ..._errors import InputError
-from ..._protocols import Sink
+from ..._errors import InputError, warn
+from ..._protocols import Matrix
+from ..._text import size_text
 from ..files import File, shown
+from ..opening import open_matrix
+from ..reading import Reading
+from . import h5ad, hdf5, hdf5_check, parquet, raw, text, tiff, zarr
+from .format import (
+    NO_EXTRAS,
+    Destination,
+    Extras,
+    Layout,
+    OutputFormat,
+    PathLike,
+    Places,
+    Shape,
+    StagedSink,
+    is_vacant,
+    resolve,
+    suffix_of,
+)
+from .stage import check_writable, writing
+from .zarr_folder import has_metadata, is_zarr
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Places: TypeAlias = Sequence[tuple[str, str]]
+HDF5 = OutputFormat((".h5",), "named arrays", hdf5_check.check, hdf5.draft, keeps_attrs=True)
+ZARR = OutputFormat((".zarr",), "named arrays", zarr.check, zarr.draft, keeps_attrs=True)
+TEXT = OutputFormat((".csv", ".tsv"), "columns", text.check, text.draft)
+TIFF = OutputFormat((".tif", ".tiff"), "one array", tiff.check, tiff.draft, tiff.TYPES)
+FORMATS = (
+    HDF5,  # also for any suffix that no row has
+    ZARR,  # also for an existing store of any name
+    OutputFormat((".npy",), "one array", raw.check_npy, raw.draft_npy),
+    TEXT,
+    OutputFormat((".parquet", ".pq"), "columns", parquet.check, parquet.draft, keeps_attrs=True),
+    TIFF,
+)
+# The suffixes of formats that have no row. An array under one of the first few is refused.
+_REFUSED = (".mat", ".npz", ".xlsx", ".zip")
+_UNWRITTEN = (
+    *_REFUSED,
+    *(".gz", ".bz2", ".xz", ".zst", ".lz4", ".tar", ".tgz", ".7z"),
+    *(".txt", ".tab", ".psv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".html", ".mtx"),
+    *(".xls", ".ods", ".feather", ".arrow", ".orc", ".avro", ".db", ".sqlite", ".duckdb"),
+    *(".pkl", ".pickle", ".joblib", ".pt", ".pth", ".onnx", ".safetensors", ".rds", ".rdata"),
+    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".svg", ".pdf", ".mp4", ".avi"),
+    *(".fits", ".nii", ".mrc", ".dcm", ".grib", ".grib2", ".raw", ".fvecs", ".bed", ".n5"),
+    *(".h5ad", ".h5mu", ".h5seurat", ".loom", ".hspy", ".zspy", ".nxs", ".nwb", ".emd"),
+)
 
 
 @dataclass(frozen=True)
 class Target:
+    """An output as the user names it."""
+
     path: PathLike | None  # None is memory
     dataset: str
     overwrite: bool = False
 
-
-@dataclass(frozen=True)
-class Layout:
-    axes: Axes
-    dtype: np.dtype
-    attrs: Mapping[str, Any]  # JSON scalars
-    rows: int  # the samples that one write usually has
+    @property
+    def names_arrays(self) -> bool:
+        """Whether it is a file that holds arrays by name, so that `dataset` finds this one."""
+        return self.path is not None and _format_of(resolve(self.path)).holds == "named arrays"
 
     @property
-    def nbytes(self) -> int:
-        return prod(self.axes.shape) * np.dtype(self.dtype).itemsize
-
-
-class StagedSink(Sink, Protocol):
-    @property
-    def token(self) -> str:
-        """The same in two runs only if the second goes on with what the first wrote."""
+    def is_table(self) -> bool:
+        """Whether it is a file with a row for each sample, whatever the array's shape."""
+        return self.path is not None and _format_of(resolve(self.path)).holds == "columns"
 
     @property
-    def array(self) -> np.ndarray | None:
-        """The N-d result, if the target is memory."""
+    def suffix(self) -> str:
+        """The usual one of its format; empty for memory."""
+        return "" if self.path is None else _format_of(resolve(self.path)).suffixes[0]
+
+    def dtype(self, usual: np.dtype, *, asked: bool) -> np.dtype:
+        """The type in which it gets values of this one, which the user may have `asked` for."""
+        types = () if self.path is None else _format_of(resolve(self.path)).types
+        if not types or usual in types:
+            return usual
+        if asked:
+            raise InputError(
+                f"{shown(self.path)} cannot hold {usual}. Give `dtype=` one of "
+                f"{', '.join(map(str, types))}, or write another format."
+            )
+        return types[0]
+
+    @property
+    def name(self) -> str:
+        """The array's name within the file."""
+        name = _dataset_name(self.dataset)
+        return "X" if self.path and h5ad.takes_as_x(resolve(self.path), name) else name
+
+    @property
+    def label(self) -> str:
+        """Its name in a message, as in "scores.npy" or "data.h5:/pca/scores"."""
+        return shown(self.path) + (f":/{self.name}" if self.names_arrays else "")
 
 
-class Draft(NamedTuple):
-    """An output under way: a sink for each dataset, and the step that publishes them."""
-
-    sinks: Sequence[StagedSink]
-    commit: Callable[[], None]
-
-
-def resolve(path: PathLike) -> Path | str:
-    """A local path with its links followed, or a URL."""
-    file = File.at(path)
-    return file.path.rstrip("/") if file.remote else Path(file.path).resolve()
-
-
-def dataset_name(dataset: str) -> str:
+def _dataset_name(dataset: str) -> str:
     parts = [part for part in dataset.split("/") if part not in ("", ".")]
     if not parts or ".." in parts or not dataset.isprintable():
         raise InputError(f"{dataset!r} cannot name a dataset. Choose another `out_dataset=`.")
     return "/".join(parts)
 
 
-def lineage(name: str) -> list[str]:
-    """The groups above a dataset, outermost first and without the root."""
-    return [name[:at] for at, letter in enumerate(name) if letter == "/"]
+def check_target(
+    target: Target, inputs: Sequence[Matrix], others: Places = (), extras: Extras = NO_EXTRAS
+) -> None:
+    """Make every refusal that needs no writing, and warn of a name that would mislead.
+
+    The output has the first input's samples. `others` is whatever else the job reads.
+    """
+    check_targets([target], inputs, others, extras)
 
 
-def is_vacant(path: Path) -> bool:
-    """Whether nothing is lost by replacing a path: `mktemp` leaves an empty file or folder."""
-    if path.is_dir():
-        return not any(path.iterdir())
-    return not path.exists() or (path.is_file() and path.stat().st_size == 0)
+def check_targets(
+    targets: Sequence[Target],
+    inputs: Sequence[Matrix],
+    others: Places = (),
+    extras: Extras = NO_EXTRAS,
+) -> None:
+    """Like `check_target`, for several datasets of one file."""
+    if extras.carried and not targets[0].is_table:
+        tables = [row for row in FORMATS if row.holds == "columns"]
+        raise InputError(
+            f"`carry=` copies columns into a table, which `out=` names. {_advice(tables)}"
+        )
+    if (path := targets[0].path) is None:
+        return
+    axes = inputs[0].axes if inputs else None
+    leads = axes and axes.sample_axes == tuple(range(len(axes.sample_axes)))
+    shape: Shape = (*axes.sample_shape, ...) if axes and leads else (...,)
+    format_, out = _locate(targets, [shape] * len(targets), inputs, extras)
+    _check(format_, replace(out, inputs=[*out.inputs, *others]))
+    out.check_columns(out.shapes if targets[1:] else ())  # several datasets are a column each
+    if isinstance(out.place, Path) and is_vacant(out.place) and not h5ad.is_made(out):
+        remedy = h5ad.REMEDY if suffix_of(path) == h5ad.SUFFIX else _advice(FORMATS)
+        warn_if_misnamed(path, format_, remedy)
 
 
-def is_same_file(path: Path, other: str) -> bool:
-    return Path(other).exists() and path.samefile(other)
+def warn_if_misnamed(path: PathLike, format_: OutputFormat, remedy: str) -> None:
+    """Warn if a new file's name promises another format than the one that it gets."""
+    suffix = suffix_of(path)
+    known = (*_UNWRITTEN, *(each for row in FORMATS for each in row.suffixes))
+    if suffix in known and suffix not in format_.suffixes:
+        warn(
+            f"{shown(path)} is written in the format of a plain {format_.suffixes[0]} file, so "
+            f"programs that expect {suffix} will not open it. {remedy}"
+        )
 
 
-def taken(name: object, remedy: str = "choose another name") -> InputError:
-    return InputError(
-        f"{shown(name)} already exists. Use `overwrite=True` to replace it, or {remedy}."
+@contextmanager
+def staged(
+    target: Target,
+    layout: Layout,
+    inputs: Sequence[Matrix],
+    resume: str | None = None,
+    extras: Extras = NO_EXTRAS,
+) -> Iterator[StagedSink]:
+    """A sink whose contents become the target on a clean exit, and vanish on any other.
+
+    With `resume`, the key of a job, an interrupted Zarr draft is kept for the next call with that
+    key, whose sink then has the same token.
+    """
+    with staged_together([target], [layout], inputs, resume, extras) as (sink,):
+        yield sink
+
+
+@contextmanager
+def staged_together(
+    targets: Sequence[Target],
+    layouts: Sequence[Layout],
+    inputs: Sequence[Matrix],
+    resume: str | None = None,
+    extras: Extras = NO_EXTRAS,
+) -> Iterator[Sequence[StagedSink]]:
+    """Like `staged`, for several datasets of one file."""
+    if targets[0].path is None:
+        yield [raw.MemorySink(layout.axes, _allocate(layout)) for layout in layouts]
+        return
+    shapes = [layout.axes.shape for layout in layouts]
+    format_, out = _locate(targets, shapes, inputs, extras, resume)
+    _check(format_, out)
+    if "streampca_shard" in layouts[0].attrs and not format_.keeps_attrs:
+        warn(
+            f"{targets[0].label} cannot record which shard it holds, so such files are joined in "
+            "the order given, and a missing one goes unnoticed. HDF5, Zarr and Parquet are checked."
+        )
+    by_name = dict(zip(out.shapes, layouts, strict=True))
+    with ExitStack() as stack:
+        with writing(out.place):
+            draft = stack.enter_context(format_.draft(out, by_name))
+        yield draft.sinks
+        draft.wait()
+        _check(format_, out)  # hours may have passed
+        with writing(out.place):
+            draft.commit()
+
+
+def written(target: Target, axes: Axes, extras: Extras = NO_EXTRAS) -> Matrix:
+    """The finished array, which has these axes."""
+    assert target.path is not None
+    file, format_ = File.at(target.path), _format_of(resolve(target.path))
+    if format_ is TIFF:
+        return tiff.written(file, axes)
+    if format_.holds != "columns":
+        dataset = target.name if target.names_arrays else None
+        return open_matrix(file, Reading(dataset, axes.sample_axes))
+    if not axes.flat_shape[0]:  # a header alone is refused as an input
+        return open_matrix(np.empty(axes.flat_shape), Reading())
+    if format_ is TEXT and extras.carried:
+        return text.beside_labels(file, target.name, axes)
+    own = slice(len(extras.carried.columns), None) if extras.carried else None
+    return open_matrix(file, Reading(columns=own if axes.feature_axes else [target.name]))
+
+
+def _allocate(layout: Layout) -> np.ndarray:
+    try:
+        return np.empty(layout.axes.shape, layout.dtype)
+    except MemoryError:
+        raise InputError(
+            f"The result takes {size_text(layout.nbytes)}, which does not fit in memory. "
+            "Write it to a file with `out=`."
+        ) from None
+
+
+def _locate(
+    targets: Sequence[Target],
+    shapes: Sequence[Shape],
+    inputs: Sequence[Matrix],
+    extras: Extras,
+    resume: str | None = None,
+) -> tuple[OutputFormat, Destination]:
+    """The file or store that some targets share, and its format."""
+    ((path, overwrite),) = {(target.path, target.overwrite) for target in targets}
+    assert path is not None
+    place, group = resolve(path), ""
+    format_ = _format_of(place)
+    if format_.holds == "one array" and len(targets) > 1:
+        names = " and ".join(target.dataset for target in targets)
+        others = [row for row in FORMATS if row.holds != "one array"]
+        raise InputError(f"{shown(path)} can hold one array, not {names}. {_advice(others)}")
+    if isinstance(place, Path):
+        check_writable(place)
+        # A path may lead to a group inside a Zarr store.
+        while format_ is ZARR and has_metadata(place.parent) and place != place.parent:
+            place, group = place.parent, f"{place.name}/{group}"
+            check_writable(place)
+        if format_ is HDF5 and suffix_of(place) in _REFUSED and is_vacant(place):
+            raise InputError(
+                f"Cannot write {place}: streampca writes no {place.suffix} files. "
+                + _advice(FORMATS)
+            )
+    datasets = [group + target.name for target in targets]
+    by_name = dict(zip(datasets, shapes, strict=True))
+    read = [at for matrix in inputs for at in matrix.places]
+    extras = replace(extras, elements={group + name: it for name, it in extras.elements.items()})
+    return format_, Destination(
+        place, by_name, overwrite, read, resume, inputs[0] if inputs else None, extras
     )
 
 
-def is_input(name: object) -> InputError:
-    return InputError(
-        f"{shown(name)} is the input of this job, which is never changed. "
-        "Choose another name for the output."
-    )
+def _check(format_: OutputFormat, out: Destination) -> None:
+    with writing(out.place):
+        format_.check(out)
 
 
-def foreign(name: object, what: str) -> InputError:
-    return InputError(
-        f"{shown(name)} is {what}, so it is left as it is. Choose another name for the output."
-    )
+def _format_of(place: Path | str) -> OutputFormat:
+    if is_zarr(place):
+        return ZARR
+    return next((row for row in FORMATS if suffix_of(place) in row.suffixes), HDF5)
+
+
+def _advice(formats: Sequence[OutputFormat]) -> str:
+    *others, last = (f'"{row.suffixes[0]}"' for row in formats)
+    return f"End the name in {', '.join(others)} or {last}."

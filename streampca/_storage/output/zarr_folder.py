@@ -1,45 +1,38 @@
 """A Zarr store seen as files, on a disk or in object storage."""
 
 import json
+import os
 import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..._errors import InputError, StreamPCAError
+from ..._errors import InputError
 from ..files import file_system, shown
 from ..formats.detect import ZARR_METADATA
-from .claim import new_token
-from .faults import writing
+from .conventions import Outline
+from .format import is_vacant, suffix_of
+from .stage import new_token
+
+_REMOVALS_AT_ONCE = 32
 
 
 def is_zarr(place: Path | str) -> bool:
-    if isinstance(place, str):
-        return place.partition("?")[0].rstrip("/").lower().endswith(".zarr")
-    return place.suffix.lower() == ".zarr" or has_metadata(place)
+    return suffix_of(place) == ".zarr" or (isinstance(place, Path) and has_metadata(place))
 
 
 def has_metadata(path: Path) -> bool:
-    return any((path / name).is_file() for name in ZARR_METADATA)
-
-
-@contextmanager
-def storing(place: Path | str) -> Iterator[None]:
-    """Like `writing`, but each kind of object storage has errors of its own."""
-    try:
-        with writing(place):
-            yield
-    except Exception as error:
-        if isinstance(place, Path) or isinstance(error, StreamPCAError):
-            raise
-        raise StreamPCAError(f"Cannot write {shown(place)}: {shown(error)}") from None
+    # Path.is_file would raise for a name that is too long, or for want of permission.
+    return any(os.path.isfile(path / name) for name in ZARR_METADATA)  # noqa: PTH113
 
 
 @dataclass(frozen=True)
-class Node:
-    """An array or a group, in the terms of Zarr 3 whatever its format."""
+class ZarrMetadata:
+    """What describes an array or a group, in the terms of Zarr 3 whatever its format."""
 
     zarr_format: int
     attrs: dict[str, Any]
@@ -49,7 +42,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Folder:
-    """It pickles as its place alone: each process finds its own credentials."""
+    """A local folder or a URL. It pickles as its place: each process finds its own credentials."""
 
     place: Path | str
 
@@ -71,15 +64,26 @@ class Folder:
         return Folder(f"{self.place}/{key}".rstrip("/"))
 
     def files(self) -> dict[str, int]:
-        """The size of every file below, by key."""
+        """The size of every file below, by key. S3's markers of folders, "name/", are not files."""
         root = self.path() + "/"
-        found = self.fs.find(self.path(), detail=True).items()
-        return {at.removeprefix(root): info["size"] for at, info in found if at.startswith(root)}
+        return {
+            at.removeprefix(root): info["size"]
+            for at, info in self.fs.find(self.path(), detail=True).items()
+            if at.startswith(root) and not at.endswith("/")
+        }
 
     def members(self) -> list[str]:
         with suppress(FileNotFoundError, NotADirectoryError):
-            return [posixpath.basename(at.rstrip("/")) for at in self.fs.ls(self.path(), False)]
+            listed = self.fs.ls(self.path(), False)
+            marker = self.path() + "/"
+            return [posixpath.basename(at.rstrip("/")) for at in listed if at != marker]
         return []
+
+    def is_vacant(self) -> bool:
+        """Whether nothing is lost by writing here."""
+        if isinstance(self.place, Path):
+            return is_vacant(self.place)
+        return all(at.endswith("/") for at in self.fs.find(self.path()))
 
     def read(self, key: str, most: int | None = None) -> bytes | None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -93,36 +97,54 @@ class Folder:
             return
         path = self.place / key
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{new_token()}.partial")
-        draft.write_bytes(content)
-        draft.replace(path)
+        temporary = path.with_name(f"{new_token()}.partial")
+        temporary.write_bytes(content)
+        temporary.replace(path)
+
+    def write_all(self, files: Mapping[str, bytes]) -> None:
+        """Metadata comes last, so that an array does not open before it is whole."""
+        for key in sorted(files, key=ZARR_METADATA.__contains__):
+            self.write(key, files[key])
 
     def remove(self) -> None:
-        """Delete the objects below a URL, metadata first so that no part passes for the whole."""
+        """Delete the objects below a URL, metadata first so that a partial array never opens."""
         keys = list(self.files())
         first = [key for key in keys if key in ZARR_METADATA]
-        for batch in (first, [key for key in keys if key not in ZARR_METADATA]):
-            if batch:
-                self.fs.rm([self.path(key) for key in batch])
+        # fsspec's `rm` takes many paths, but reads each as a glob.
+        with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as threads:
+            for batch in (first, [key for key in keys if key not in ZARR_METADATA]):
+                list(threads.map(self.fs.rm_file, map(self.path, batch)))
 
     def document(self, key: str) -> Any:
         content = self.read(key)
         return None if content is None else json.loads(content)
 
-    def node(self) -> Node | None:
+    def metadata(self) -> ZarrMetadata | None:
         try:
             if (meta := self.document("zarr.json")) is not None:
                 shape = tuple(meta["shape"]) if meta["node_type"] == "array" else None
                 dims = tuple(meta.get("dimension_names") or ())
-                return Node(3, dict(meta.get("attributes") or {}), shape, dims)
+                return ZarrMetadata(3, dict(meta.get("attributes") or {}), shape, dims)
             array = self.document(".zarray")
             if array is None and self.document(".zgroup") is None:
                 return None
             attrs = dict(self.document(".zattrs") or {})
             shape = None if array is None else tuple(array["shape"])
-            return Node(2, attrs, shape, tuple(attrs.get("_ARRAY_DIMENSIONS", ())))
+            return ZarrMetadata(2, attrs, shape, tuple(attrs.get("_ARRAY_DIMENSIONS", ())))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{shown(self.place)} has damaged Zarr metadata.") from error
+
+    def outline(self) -> Outline:
+        """Of a store as it is now: each node is fetched once."""
+        node = cache(lambda name: (self / name).metadata())
+        return Outline(
+            shown(self.place),
+            attrs=lambda name: getattr(node(name), "attrs", {}),
+            shape=lambda name: getattr(node(name), "shape", None),
+            members=cache(
+                lambda name: [] if getattr(node(name), "shape", None) else (self / name).members()
+            ),
+        )
 
     def open_array(self) -> Any:
         """For reading."""

@@ -1,7 +1,8 @@
-"""Arrow's types and arrays as NumPy's, with NaN for null."""
+"""What Parquet files and Arrow tables share: Arrow's types and arrays as NumPy's, null as NaN."""
 
 import json
-from collections import Counter, defaultdict
+import re
+from abc import abstractmethod
 from collections.abc import Iterator
 from math import prod
 from typing import Any
@@ -9,78 +10,215 @@ from typing import Any
 import numpy as np
 
 from ..._errors import InputError
-from .choice import JUDGED_ROWS, Kind, refuse_stray_text
+from ..._protocols import Matrix
+from ..._selected import Selected
+from ..reading import TEXT_OPTIONS, Reading
+from ..tree import Candidate
+from . import spark
+from .table import (
+    JUDGED_ROWS,
+    ChosenColumns,
+    NumberType,
+    Table,
+    choose_features,
+    find_column,
+    nested_names,
+    refuse_stray_text,
+)
+
+_LABELS = 2**16  # cells of a column of labels that are Python objects at one time
+_SPARSE = 10  # zeros for each stored value, from which on it pays to skip them
 
 
-class Schema:
-    """The columns of an open Parquet file, less those in which pandas keeps a frame's index."""
+class ArrowTable(Table):
+    """Columns of Arrow's types, less those in which pandas keeps a frame's index.
 
-    def __init__(self, file: Any, table: str) -> None:
-        schema = file.schema_arrow
+    A subclass reads them. Columns are numbered without the index, and fields with it.
+    """
+
+    places: tuple[tuple[str, str], ...] = ()
+
+    def __init__(self, name: str, schema: Any, count: int) -> None:
+        self.name, self.schema, self.count = name, schema, count
+        self.field_names: list[str] = schema.names
         pandas = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
-        fields = [field for field in schema if field.name not in pandas.get("index_columns", [])]
+        self._index = pandas.get("index_columns", [])
         # Categories that are numbers come back from Parquet as plain ones.
         self._categories = {
             column.get("field_name")
             for column in pandas.get("columns", [])
             if column.get("pandas_type") == "categorical"
         }
-        self.names = [field.name for field in fields]
-        self._types = [field.type for field in fields]
-        self._file, self._table, self._uses = file, table, Counter(self.names)
-        self._leaves: dict[str, list[int]] = defaultdict(list)
-        for leaf in range(file.metadata.num_columns):
-            column = file.schema.column(leaf)  # a list's values lie at "name.list.element"
-            self._leaves[column.path.rsplit(".", 2 * column.max_repetition_level)[0]].append(leaf)
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        self._categories |= {
+            name
+            for name, feature in (features.get("features") or {}).items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+        self.fields = [at for at, field in enumerate(self.field_names) if field not in self._index]
+        self.names = [self.field_names[at] for at in self.fields]
+        self._types = [schema.field(at).type for at in self.fields]
 
-    def kind_of(self, column: int) -> Kind | None:
-        import pyarrow
+    @abstractmethod
+    def pieces(self, field: int, rows: int) -> Iterator[Any]:
+        """One field as Arrow arrays of up to `rows` cells."""
 
-        name, stored = self.names[column], self._types[column]
-        if self._uses[name] > 1:
-            raise InputError(f'{self._table} has several columns named "{name}". Rename them.')
+    @abstractmethod
+    def may_have_nulls(self, field: int) -> bool: ...
+
+    @abstractmethod
+    def dense(self, chosen: ChosenColumns) -> Matrix: ...
+
+    @property
+    def whole_fields(self) -> list[int]:
+        """Those of integers or of true and false, whose type a null changes."""
+        kinds = (str(_innermost(stored)[0]) for stored in self._types)
+        return [
+            at for at, kind in zip(self.fields, kinds, strict=True) if re.match("u?int|bool", kind)
+        ]
+
+    def rows(self, reading: Reading) -> Matrix:
+        chosen = self.choose(reading)
+        return chosen.with_positions(self._sparse(chosen) or self.dense(chosen))
+
+    def choose(self, reading: Reading, *, named: bool = True) -> ChosenColumns:
+        reading.refuse(TEXT_OPTIONS, f"{self.name} is not a text file")
+        if not self.count and any(map(self.holds, self.names)):  # Spark writes empty parts
+            return ChosenColumns(np.arange(0), np.dtype(np.float64), None, ())
+        return choose_features(
+            self.name, self.names, self.kind_of, reading, reading.dataset, named=named
+        )
+
+    def candidates(self) -> list[Candidate]:
+        kinds = {name: self.kind_of(column) for column, name in enumerate(self.names)}
+        plain = [kind.dtype for kind in kinds.values() if kind and not kind.length]
+        lists = {name: kind for name, kind in kinds.items() if kind and kind.length}
+        chosen = [kind.length >= len(plain) for kind in lists.values()] == [True]
+        found = [
+            Candidate(name, (self.count, *kind.shape), kind.dtype, chosen=chosen)
+            for name, kind in lists.items()
+        ]
+        if plain:
+            found.append(Candidate("", (self.count, len(plain)), np.result_type(*set(plain))))
+        return found
+
+    def column(self, name: str, reading: Reading) -> np.ndarray:
+        field = find_column(self.name, self.field_names, name)
+        return np.concatenate([*map(_labels, self.pieces(field, _LABELS))] or [np.empty(0)])
+
+    def holds(self, dataset: str) -> bool:
+        stored = self._types[self.names.index(dataset)] if dataset in self.names else None
+        return stored is not None and (_innermost(stored)[1] > 0 or spark.is_vector(stored))
+
+    def row_names(self, reading: Reading) -> np.ndarray | None:
+        levels = []
+        for level in self._index:
+            if level in self.field_names:
+                levels.append(self.column(level, reading))
+            elif isinstance(level, dict):  # of a range, pandas keeps only the ends and the step
+                levels.append(np.arange(level["start"], level["stop"], level["step"]))
+        # Arrow keeps what pandas wrote even when rows are taken out.
+        return nested_names([level for level in levels if len(level) == self.count])
+
+    def text_columns(self, reading: Reading) -> list[str]:
+        from pyarrow import types
+
+        values = (each.value_type if types.is_dictionary(each) else each for each in self._types)
+        return [name for name, stored in zip(self.names, values, strict=True) if _is_text(stored)]
+
+    def kind_of(self, column: int) -> NumberType | None:
+        field, name, stored = self.fields[column], self.names[column], self._types[column]
         if name in self._categories:
             return None
-        if stored in (pyarrow.string(), pyarrow.large_string()):
-            cells = (cell or "" for cell in self._cells(name, JUDGED_ROWS))
-            refuse_stray_text(self._table, name, cells)
+        if _is_text(stored):
+            cells = (cell or "" for cell in self._cells(field, JUDGED_ROWS))
+            refuse_stray_text(self.name, name, cells)
             return None
-        lists = pyarrow.ListType | pyarrow.LargeListType | pyarrow.FixedSizeListType
-        values, depth = getattr(stored, "storage_type", stored), 0  # a tensor is stored as a list
-        size = getattr(values, "list_size", None)
-        while isinstance(values, lists):
-            values, depth = getattr(values.value_type, "storage_type", values.value_type), depth + 1
-        if (dtype := self._dtype(name, values if depth else stored)) is None:
+        if spark.is_vector(stored):
+            first = self._first(field)
+            return first and NumberType(np.dtype(np.float64), (spark.length_of(first),))
+        values, depth = _innermost(stored)
+        if (dtype := self._dtype(field, values if depth else stored)) is None:
             return None
         if not depth:
-            return Kind(dtype)
+            return NumberType(dtype)
+        size = getattr(getattr(stored, "storage_type", stored), "list_size", None)
         if size and depth == 1:
-            return Kind(dtype, (size,))
-        if not (cell := next(filter(None, self._cells(name, 1)), None)):
+            return NumberType(dtype, (size,))
+        if not (cell := self._first(field)):
             return None
         shape = []
         for _ in range(depth):
             shape.append(len(cell))
             cell = next(filter(None, cell), ())
-        return Kind(dtype, tuple(shape)) if all(shape) else None
+        return NumberType(dtype, tuple(shape)) if all(shape) else None
 
-    def _dtype(self, name: str, stored: Any) -> np.dtype | None:
+    def _dtype(self, field: int, stored: Any) -> np.dtype | None:
         from pyarrow import types
 
         if types.is_floating(stored):
             return np.dtype(f"f{stored.byte_width}")
         if types.is_integer(stored) or types.is_boolean(stored):
-            return np.dtype(np.float64 if self._may_have_nulls(name) else str(stored))
+            return np.dtype(np.float64 if self.may_have_nulls(field) else str(stored))
         return np.dtype(np.float64) if types.is_decimal(stored) else None
 
-    def _cells(self, name: str, batch_rows: int) -> Iterator[Any]:
-        for batch in self._file.iter_batches(batch_rows, columns=[name], use_threads=False):
-            yield from batch.column(0).to_pylist()
+    def _sparse(self, chosen: ChosenColumns) -> Matrix | None:
+        """Spark's vectors stay sparse if the first is mostly zeros."""
+        if chosen.vector is None or not spark.is_vector(self._types[chosen.vector]):
+            return None
+        field, (length,) = self.fields[chosen.vector], chosen.shape
+        if _SPARSE * (stored := len(self._first(field)["values"])) > length:
+            return None
+        pieces = self.pieces(field, _LABELS // max(stored, 64) + 1)
+        matrix = spark.sparse_matrix(pieces, (self.count, length), self.name, self.places)
+        matrix.warnings = chosen.warnings
+        return Selected(matrix, chosen.indices) if chosen.among else matrix
 
-    def _may_have_nulls(self, name: str) -> bool:
-        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
-        counts = [group.column(leaf).statistics for group in groups for leaf in self._leaves[name]]
-        return not counts or any(c is None or not c.has_null_count or c.null_count for c in counts)
+    def _first(self, field: int) -> Any:
+        """The first cell that is neither null nor empty, if there is one."""
+        return next(filter(None, self._cells(field, 1)), None)
+
+    def _cells(self, field: int, rows: int) -> Iterator[Any]:
+        for piece in self.pieces(field, rows):
+            yield from piece.to_pylist()
+
+
+def _is_text(stored: Any) -> bool:
+    import pyarrow
+
+    return stored in (pyarrow.string(), pyarrow.large_string(), pyarrow.string_view())
+
+
+def _innermost(stored: Any) -> tuple[Any, int]:
+    """The type of the values within any lists, and how many lists deep they lie."""
+    import pyarrow
+
+    lists = pyarrow.ListType | pyarrow.LargeListType | pyarrow.FixedSizeListType
+    values, depth = getattr(stored, "storage_type", stored), 0  # a tensor is stored as a list
+    while isinstance(values, lists):
+        values, depth = getattr(values.value_type, "storage_type", values.value_type), depth + 1
+    return values, depth
+
+
+def _labels(array: Any) -> np.ndarray:
+    from pyarrow import types
+
+    if types.is_dictionary(array.type):
+        values = array.dictionary  # Arrow cannot yet take from the views of text that polars has
+        array = (values.cast("large_string") if _is_text(values.type) else values).take(
+            array.indices
+        )
+    if not _is_text(array.type) and (values := np.asarray(array)).dtype.kind in "biuf":
+        return values
+    return np.array(["" if cell is None else str(cell) for cell in array.to_pylist()], str)
+
+
+def has_nulls(array: Any) -> bool:
+    """An empty list counts, since it is read as a missing sample."""
+    array = getattr(array, "storage", array)
+    if array.null_count or not hasattr(array, "value_lengths"):
+        return bool(array.null_count)
+    return not numbers(array.value_lengths()).all() or has_nulls(array.flatten())
 
 
 def numbers(array: Any) -> np.ndarray:
@@ -96,6 +234,8 @@ def vectors(array: Any, shape: tuple[int, ...], table: str, rows: np.ndarray) ->
     array = getattr(array, "storage", array)
     if not shape:
         return numbers(array)
+    if spark.is_vector(array.type):
+        return spark.dense(array, shape[0], table, rows)
     lengths = np.nan_to_num(numbers(array.value_lengths()))
     if (wrong := np.flatnonzero((lengths != shape[0]) & (lengths != 0))).size:
         raise InputError(

@@ -1,46 +1,75 @@
 """Frames that pandas saved in HDF5, read through h5py so that no pickle is ever loaded."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+import pickletools
+from collections import defaultdict, deque
 from dataclasses import dataclass
+from typing import Any
 
 import h5py
 import numpy as np
 
-from ..._axes import Axes
 from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..files import File, faults
-from ..formats.hdf5_file import filters, load_filters, open_hdf5
-from ..reading import Reading
-from .choice import choose, find, listed
-from .pandas_layout import Stored, frame_keys, frame_layout, text
+from ..formats.detect import Probe
+from ..formats.hdf5_array import open_hdf5
+from ..formats.hdf5_filters import filters, load_filters
+from ..reading import TEXT_OPTIONS, Reading
+from ..tree import Candidate
+from .table import (
+    NumberType,
+    Table,
+    TableMatrix,
+    choose_features,
+    find_column,
+    listed,
+    name_of,
+    nested_names,
+)
 
 _SLAB = 1 << 20  # bytes of stored rows read at a time
 
+_FRAMES = (b"frame", b"frame_table")
+_LITERALS = {"INT", "LONG", "FLOAT", "UNICODE", "STRING", "NONE"}
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class StoredFrame(Matrix):
-    name: str
-    axes: Axes
-    dtype: np.dtype
-    doubts: tuple[str, ...]
-    places: tuple[tuple[str, str], ...]
-    compressed: bool
-    file: File
-    columns: tuple[Stored, ...]
+
+@dataclass(frozen=True)
+class StoredColumn:
+    """One column: entry `index` of each row of a dataset or, in a table, of one of its fields."""
+
+    dataset: str
+    field: str | None
+    index: int
+    kind: NumberType | None
+
+
+class StoredFrame(TableMatrix):
+    def __init__(self, file: File, group: h5py.Group, reading: Reading) -> None:
+        name = file.label(key := group.name.strip("/"))
+        count, names, stored = _frame_layout(group, name)
+        labels = names or [str(column) for column in range(len(stored))]
+        chosen = choose_features(
+            name, labels, lambda at: stored[at].kind, reading, named=bool(names)
+        )
+        super().__init__(name, count, chosen)
+        self.file, self.places = file, ((file.place, key),)
+        self.columns = tuple(stored[column] for column in chosen.indices)
+        datasets = {column.dataset for column in self.columns}
+        self.compressed = any(filters(group[dataset]) for dataset in datasets)
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         columns = self.columns[features]
-        block = workspace.buffer("block", (samples.stop - samples.start, len(columns)), self.dtype)
+        block = workspace.buffer(
+            "stored block", (samples.stop - samples.start, len(columns)), self.dtype
+        )
         with faults(self.name):
             root = workspace.opened(("pandas", self.file), lambda: open_hdf5(self.file))
             _fill(block, root, columns, samples.start, self.name)
         return block
 
     def footprint(self, axis: int, length: int) -> int:
+        # A slab, the one before it, the columns picked from it, and HDF5's cache of chunks.
         return super().footprint(axis, length) + 4 * _SLAB
 
     def stamp(self) -> str:
@@ -48,7 +77,7 @@ class StoredFrame(Matrix):
 
 
 def _fill(
-    block: np.ndarray, root: h5py.File, columns: tuple[Stored, ...], start: int, name: str
+    block: np.ndarray, root: h5py.File, columns: tuple[StoredColumn, ...], start: int, name: str
 ) -> None:
     wanted: dict[str, dict[str | None, list[tuple[int, int]]]] = defaultdict(
         lambda: defaultdict(list)
@@ -68,51 +97,38 @@ def _fill(
                 part[:, features] = values.reshape(len(part), -1)[:, indices]
 
 
-def has_frames(file: File, dataset: str | None) -> bool:
+def has_frames(root: h5py.File, dataset: str | None) -> bool:
     """Whether the file holds frames, and `dataset` is not a plain array beside them."""
-    with _opened(file) as root:
-        return bool(frame_keys(root)) and not isinstance(root.get(dataset or "/"), h5py.Dataset)
+    return bool(_frame_keys(root)) and not isinstance(root.get(dataset or "/"), h5py.Dataset)
 
 
-def open_stored_frame(file: File, reading: Reading) -> Matrix:
-    with _opened(file) as root:
-        key = _key(root, file, reading.dataset)
-        name = f"{file.name}:/{key}"
-        count, names, stored = frame_layout(root[key], name)
-        labels = names or [str(column) for column in range(len(stored))]
-        choice = choose(name, labels, lambda at: stored[at].kind, reading, named=bool(names))
-        columns = tuple(stored[column] for column in choice.indices)
-        compressed = any(filters(root[key]) for key in {column.dataset for column in columns})
-    table = StoredFrame(
-        name=name,
-        axes=choice.axes(count),
-        dtype=choice.dtype,
-        doubts=choice.doubts,
-        places=((file.place, key),),
-        compressed=compressed,
-        file=file,
-        columns=columns,
-    )
-    return choice.noted(table)
+def _frame_keys(root: h5py.File) -> list[str]:
+    keys: list[str] = []
+
+    def note(key: str, item: Any) -> None:
+        if isinstance(item, h5py.Group) and item.attrs.get("pandas_type") in _FRAMES:
+            keys.append(key)
+
+    root.visititems(note)
+    return keys
 
 
-def stored_frame_candidates(file: File) -> list[tuple[str, tuple[int, ...], np.dtype]]:
-    found: list[tuple[str, tuple[int, ...], np.dtype]] = []
-    with _opened(file) as root:
-        for key in frame_keys(root):
-            count, _, stored = frame_layout(root[key], f"{file.name}:/{key}")
-            if dtypes := [column.kind.dtype for column in stored if column.kind]:
-                found.append((key, (count, len(dtypes)), np.result_type(*set(dtypes))))
-    return found
+class StoredFrames(Table):
+    format = "pandas HDF5"
 
+    def __init__(self, probe: Probe) -> None:
+        self.file, self._root, self._keys = probe.file, probe.hdf5, _frame_keys(probe.hdf5)
 
-def stored_frame_column(file: File, reading: Reading, name: str) -> np.ndarray:
-    with _opened(file) as root:
-        group = root[_key(root, file, reading.dataset)]
-        table = f"{file.name}:{group.name}"
-        count, names, stored = frame_layout(group, table)
-        column = stored[find(table, names or [], name)]
-        dataset = root[column.dataset]
+    def rows(self, reading: Reading) -> Matrix:
+        reading.refuse(TEXT_OPTIONS, f"{self.file.name} is not a text file")
+        frame = StoredFrame(self.file, self._root[self._key(reading.dataset)], reading)
+        return frame.chosen.with_positions(frame)
+
+    def column(self, name: str, reading: Reading) -> np.ndarray:
+        table = self.file.label(key := self._key(reading.dataset))
+        count, names, stored = _frame_layout(group := self._root[key], table)
+        column = stored[find_column(table, names or [], name)]
+        dataset = self._root[column.dataset]
         dtype = (dataset.dtype[column.field] if column.field else dataset.dtype).base
         if dtype.kind == "O":
             raise InputError(
@@ -120,29 +136,169 @@ def stored_frame_column(file: File, reading: Reading, name: str) -> np.ndarray:
                 'Save the frame with format="table", or as Parquet.'
             )
         values = np.empty((count, 1), dtype)
-        _fill(values, root, (column,), 0, table)
+        _fill(values, self._root, (column,), 0, table)
         if categories := group.get(f"meta/{column.field}/meta/table"):
             labels = categories["values"]
-            labels = text(labels, group) if labels.dtype.kind == "S" else labels.astype(str)
+            labels = _text(labels, group) if labels.dtype.kind == "S" else labels.astype(str)
             return np.append(labels, "")[values[:, 0]]  # the code -1 means missing
-        return text(values[:, 0], group) if dtype.kind == "S" else values[:, 0]
+        return _text(values[:, 0], group) if dtype.kind == "S" else values[:, 0]
+
+    def holds(self, dataset: str) -> bool:
+        return dataset.strip("/") in self._keys
+
+    def row_names(self, reading: Reading) -> np.ndarray | None:
+        group = self._root[self._key(reading.dataset)]
+        if _has_dates(group):  # stored as counts, which would not match a frame's own dates
+            return None
+        if "table" not in group:
+            labels = _index(group, "axis1")
+            nested = labels and isinstance(labels[0], tuple)
+            return np.array(list(map(name_of, labels)) if nested else labels) if labels else None
+        levels = [group["table"][field] for field in _attribute(group, "levels") or ["index"]]
+        return nested_names(
+            [_text(each, group) if each.dtype.kind == "S" else each for each in levels]
+        )
+
+    def candidates(self) -> list[Candidate]:
+        found = []
+        for key in self._keys:
+            count, _, stored = _frame_layout(self._root[key], self.file.label(key))
+            if dtypes := [column.kind.dtype for column in stored if column.kind]:
+                found.append(Candidate(key, (count, len(dtypes)), np.result_type(*set(dtypes))))
+        return found
+
+    def _key(self, dataset: str | None) -> str:
+        keys = self._keys
+        if dataset is None and len(keys) == 1:
+            return keys[0]
+        if dataset is not None and dataset.strip("/") in keys:
+            return dataset.strip("/")
+        frames = ", ".join(
+            f"{frame.name} ({frame.shape[0]:,} × {frame.shape[1]:,})" for frame in self.candidates()
+        )
+        problem = "holds several frames" if dataset is None else f'has no frame "{dataset}", only'
+        raise InputError(
+            f"{self.file.name} {problem}: {frames or listed(keys)}. "
+            f'Name one, as in `dataset="{keys[0]}"`.'
+        )
 
 
-def _key(root: h5py.File, file: File, dataset: str | None) -> str:
-    keys = frame_keys(root)
-    if dataset is None and len(keys) == 1:
-        return keys[0]
-    if dataset is not None and dataset.strip("/") in keys:
-        return dataset.strip("/")
-    found = stored_frame_candidates(file)
-    frames = ", ".join(f"{key} ({rows:,} × {columns:,})" for key, (rows, columns), _ in found)
-    problem = "holds several frames" if dataset is None else f'has no frame "{dataset}", only'
-    raise InputError(
-        f'{file.name} {problem}: {frames or listed(keys)}. Name one, as in `dataset="{keys[0]}"`.'
-    )
+def _has_dates(group: h5py.Group) -> bool:
+    """Whether the index of a frame holds dates or durations."""
+    index = group.get("table") or group.get("axis1") or group
+    kind = index.attrs.get("index_kind", index.attrs.get("kind", b""))
+    return kind.startswith((b"date", b"timedelta"))
 
 
-@contextmanager
-def _opened(file: File) -> Iterator[h5py.File]:
-    with faults(file.name), open_hdf5(file) as root:
-        yield root
+def _frame_layout(group: h5py.Group, name: str) -> tuple[int, list[str] | None, list[StoredColumn]]:
+    """The count of rows, then the columns' names (None if they are objects) and places."""
+    for item in group.values():
+        if isinstance(item, h5py.Dataset):
+            load_filters(item, name)
+    try:
+        count, labels, blocks = _table(group) if "table" in group else _fixed(group)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{name} is not laid out as pandas writes a frame: {error}") from error
+    if labels is None or any(items is None for items, _ in blocks):
+        if len(blocks) > 1:
+            raise InputError(
+                f"{name} keeps the order of its columns as pickled objects, which streampca never "
+                "loads. Save the frame with text as its column names, or as Parquet."
+            )
+        return count, None, blocks[0][1]
+    places: dict[Any, deque[StoredColumn]] = defaultdict(deque)
+    for items, columns in blocks:
+        for item, column in zip(items, columns, strict=True):
+            places[item].append(column)
+    return count, list(map(name_of, labels)), [places[label].popleft() for label in labels]
+
+
+_Blocks = tuple[int, list[Any] | None, list[tuple[Any, list[StoredColumn]]]]
+
+
+def _fixed(group: h5py.Group) -> _Blocks:
+    rows = group["axis1"] if "axis1" in group else group["axis1_label0"]
+    count = 0 if "shape" in rows.attrs else None  # an empty array is stored as one value
+    blocks = []
+    for block in range(group.attrs["nblocks"]):
+        values, items = group[f"block{block}_values"], _index(group, f"block{block}_items")
+        plain = values.dtype.kind in "biuf" and ("value_type" not in values.attrs or count == 0)
+        kind = NumberType(values.dtype.newbyteorder("=")) if plain else None
+        width = values.shape[-1] if items is None else len(items)
+        blocks.append((items, [StoredColumn(values.name, None, i, kind) for i in range(width)]))
+        if plain and count is None:
+            count = len(values)
+    return len(rows) if count is None else count, _index(group, "axis0"), blocks
+
+
+def _index(group: h5py.Group, key: str) -> list[Any] | None:
+    if group.attrs.get(f"{key}_variety") == b"multi":
+        levels = []
+        for level in range(group.attrs[f"{key}_nlevels"]):
+            if (labels := _index(group, f"{key}_level{level}")) is None:
+                return None
+            levels.append([labels[code] for code in group[f"{key}_label{level}"][()]])
+        return list(zip(*levels, strict=True))
+    if group[key].dtype.kind == "O":
+        return None
+    values = group[key][()]
+    return (_text(values, group) if values.dtype.kind == "S" else values).tolist()
+
+
+def _table(group: h5py.Group) -> _Blocks:
+    table, blocks = group["table"], []
+    for field in _attribute(group, "values_cols"):
+        dtype = table.dtype[field]
+        plain = table.attrs[f"{field}_dtype"].startswith((b"bool", b"int", b"uint", b"float"))
+        plain &= table.attrs.get(f"{field}_meta") != b"category"
+        kind = NumberType(dtype.base.newbyteorder("=")) if plain else None
+        columns = [
+            StoredColumn(table.name, field, i, kind) for i in range(max(dtype.shape, default=1))
+        ]
+        blocks.append((_attribute(table, f"{field}_kind"), columns))
+    axes = _attribute(group, "non_index_axes")
+    row_names = _attribute(group, "levels") or ()  # a nested index is stored as columns
+    return len(table), axes and [label for label in axes[0][1] if label not in row_names], blocks
+
+
+def _attribute(item: Any, key: str) -> Any:
+    value = item.attrs.get(key)
+    return plain_value(value) if isinstance(value, bytes) else None
+
+
+def _text(values: np.ndarray, group: h5py.Group) -> np.ndarray:
+    return np.strings.decode(values, group.attrs.get("encoding", b"utf-8").decode(), "replace")
+
+
+def plain_value(pickle: bytes) -> Any:
+    """The lists, tuples, text and numbers in a pickle of protocol 0 (PyTables'); else None.
+
+    Only its opcodes are read. Nothing is imported or called.
+    """
+    stack: list[Any] = []
+    marks: list[int] = []
+    memo: dict[Any, Any] = {}
+    try:
+        for opcode, argument, _ in pickletools.genops(pickle):
+            match opcode.name:
+                case name if name in _LITERALS:
+                    stack.append(argument)
+                case "MARK":
+                    marks.append(len(stack))
+                case "LIST" | "TUPLE":
+                    mark = marks.pop()
+                    stack[mark:] = [stack[mark:] if opcode.name == "LIST" else tuple(stack[mark:])]
+                case "APPEND":
+                    item = stack.pop()
+                    stack[-1].append(item)
+                case "PUT":
+                    memo[argument] = stack[-1]
+                case "GET":
+                    stack.append(memo[argument])
+                case "STOP":
+                    return stack.pop()
+                case _:
+                    break
+    except (ValueError, LookupError, AttributeError):
+        pass
+    return None

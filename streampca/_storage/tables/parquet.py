@@ -1,70 +1,91 @@
 """Parquet files, streamed a few rows at a time: a row group is often larger than memory."""
 
+import json
 from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
 from itertools import accumulate, pairwise
 from math import prod
-from typing import Any
+from typing import IO, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..._axes import Axes
 from ..._errors import InputError, require
 from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..files import File, faults
-from ..reading import Reading
+from ..formats.detect import Probe
 from ..spool import spool
-from .arrow import Schema, numbers, vectors
-from .choice import Choice, choose, find
+from ..tree import plain_attrs
+from .arrow import ArrowTable, numbers, vectors
+from .table import ChosenColumns, NumberType, TableMatrix
 
 _BATCH = 1 << 20  # bytes of values decoded at a time
 _FEWEST_ROWS = 256  # each batch has a fixed cost for each column
 _PER_COLUMN = 4 << 20  # a decoder's dictionary and page, of the usual 1 MB, packed and unpacked
+_PER_DECODER = 16 << 10  # its own objects, however small its pages are
+_PER_CHUNK = 1000  # the objects of a footer that describe one column of one row group
 _ALLOCATOR = 20 << 20  # what pyarrow was seen to keep beyond the buffers in use
 _BAND = 8  # columns decoded side by side where a row group is large
 
 
-@dataclass
-class _Cursor:
-    """Where one worker is in a file. Pages decode only in order, so its next block goes on here."""
+# The footer that was last parsed, with its file's stamp, for as long as its matrix lives. It can
+# take hundreds of megabytes, which the allocator keeps, so opening and all workers share one.
+_last_footer: WeakKeyDictionary["Parquet", tuple[str, Any]] = WeakKeyDictionary()
 
-    reader: Any
+
+class _Cursor(ExitStack):
+    """One worker's position in a file. Pages decode only in order, so it is kept between blocks."""
+
+    matrix: "Parquet | None" = None
+    reader: Any = None
     features: slice | None = None
     batches: Any = None
     start: int = 0
-    batch: np.ndarray = field(default_factory=lambda: np.empty(0))
+    batch: np.ndarray = np.empty(0)
 
     @property
     def stop(self) -> int:
         return self.start + len(self.batch)
 
+    def move_to(self, matrix: "Parquet") -> None:
+        """Close the file that is open, so that a worker holds the footer of one file only."""
+        self.matrix = self.reader = self.features = self.batches = None
+        self.close()
+        stamp, stream = matrix.stamp(), self.enter_context(matrix.file.open())
+        shared_stamp, footer = _last_footer.get(matrix, ("", None))
+        self.reader = _reader(stream, matrix.file, footer if shared_stamp == stamp else None)
+        self.matrix, _last_footer[matrix] = matrix, (stamp, self.reader.metadata)
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Parquet(Matrix):
-    name: str
-    axes: Axes
-    dtype: np.dtype
-    doubts: tuple[str, ...]
-    places: tuple[tuple[str, str], ...]
-    chunks: tuple[int, int]
-    file: File
-    choice: Choice
-    fields: tuple[str, ...]  # the stored name of each feature, or of the one list column
-    edges: tuple[int, ...]  # the first sample of each row group, then the count
-    group_size: int  # bytes in the largest row group
-    footer_size: int
-    compressed: bool = True
+
+class Parquet(TableMatrix):
+    compressed = True
+
+    def __init__(self, file: File, metadata: Any, names: list[str], chosen: ChosenColumns) -> None:
+        columns = chosen.indices if chosen.vector is None else [chosen.vector]
+        self.fields = [names[at] for at in columns]  # of each feature, or of the one list column
+        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        sizes = [group.num_rows for group in groups]
+        dataset = "" if chosen.vector is None else self.fields[0]
+        super().__init__(f"{file.name}:{dataset}" if dataset else file.name, sum(sizes), chosen)
+        self.file, self.places = file, ((file.place, dataset),)
+        self.chunks = max([*sizes, 1]), 1 if chosen.vector is None else len(chosen.indices)
+        self.edges = tuple(accumulate(sizes, initial=0))  # where each row group starts, and the end
+        self.group_size = max((group.total_byte_size for group in groups), default=0)
+        parsed = _PER_CHUNK * metadata.num_row_groups * metadata.num_columns
+        self.resident = self.footer = metadata.serialized_size + parsed
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         shape = samples.stop - samples.start, features.stop - features.start
-        block = workspace.buffer("block", shape, self.dtype)
+        block = workspace.buffer("stored block", shape, self.dtype)
         if not block.size:
             return block
-        with faults(self.name):
-            cursor = workspace.opened(self, lambda: _cursor(self.file))
+        cursor = workspace.opened("Parquet", _Cursor)
+        if cursor.matrix is not self:
+            with faults(self.name):
+                cursor.move_to(self)
         at, group = samples.start, bisect_right(self.edges, samples.start) - 1
         if features != cursor.features or at < cursor.start or cursor.stop < self.edges[group]:
             cursor.batches = self._batches(cursor.reader, group, features)
@@ -88,19 +109,19 @@ class Parquet(Matrix):
 
     def _decoded(self, reader: Any, group: int, features: slice) -> Iterator[np.ndarray]:
         length, start = self._length, self.edges[group]
-        columns = list(self.fields if length else self.fields[features])
+        columns = self.fields if length else self.fields[features]
         rows = self._batch_rows(length or len(columns))
         for batch in reader.iter_batches(rows, [group], columns, use_threads=False):
             if length:
                 numbered = np.arange(start, start + len(batch))
-                values = vectors(batch.column(0), self.choice.shape, self.name, numbered)
-                yield values.take(self.choice.indices[features], axis=1)
+                values = vectors(batch.column(0), self.chosen.shape, self.name, numbered)
+                yield values.take(self.chosen.indices[features], axis=1)
             else:
                 yield np.array([numbers(batch[column]) for column in columns], self.dtype).T
             start += len(batch)
 
     def _banded(self, reader: Any, group: int, features: slice) -> Iterator[np.ndarray]:
-        """Decoders for all columns at once would outweigh the group, so pass it through scratch."""
+        """Decode a few columns at a time into scratch space, since each decoder takes megabytes."""
         edges = pairwise([*range(features.start, features.stop, _BAND), features.stop])
         bands = [spool(self._decoded(reader, group, slice(*ends)), self.name) for ends in edges]
         count, width = bands[0].shape[0], features.stop - features.start
@@ -114,10 +135,10 @@ class Parquet(Matrix):
     @property
     def _length(self) -> int:
         """The numbers in a cell of the list column; 0 for plain columns."""
-        return prod(self.choice.shape) if self.choice.shape else 0
+        return prod(self.chosen.shape) if self.chosen.shape else 0
 
     def _batch_rows(self, width: int) -> int:
-        return max(_BATCH // (8 * width), 1 if self._length else _FEWEST_ROWS)
+        return max(_BATCH // (8 * width or 1), 1 if self._length else _FEWEST_ROWS)
 
     def block_end(self, axis: int, start: int, length: int) -> int:
         stop = min(start + length, self.shape[axis])
@@ -126,72 +147,59 @@ class Parquet(Matrix):
 
     def footprint(self, axis: int, length: int) -> int:
         width = self._length or self.shape[1]
-        batch = 8 * width * min(self._batch_rows(width), self.chunks[0])
+        # A batch of up to 8 bytes a value: in Arrow, cast, in NumPy, and the one before it.
+        batches = 4 * 8 * width * min(self._batch_rows(width), self.chunks[0])
+        # A small row group as stored, decompressed and decoded; of a large one, a band's pages.
         decoders = min(3 * self.group_size, _PER_COLUMN * min(len(self.fields), _BAND))
-        overhead = _ALLOCATOR + 10 * self.footer_size
-        return super().footprint(axis, length) + 4 * batch + decoders + overhead
+        decoders += _PER_DECODER * len(self.fields)
+        return super().footprint(axis, length) + batches + decoders + _ALLOCATOR
 
     def stamp(self) -> str:
         return self.file.stamp()
 
 
-def open_parquet(file: File, reading: Reading) -> Matrix:
-    name = file.name
-    with faults(name), _cursor(file) as cursor:
-        reader, schema = cursor.reader, Schema(cursor.reader, name)
-        choice = choose(name, schema.names, schema.kind_of, reading, reading.dataset)
-        groups = [reader.metadata.row_group(g) for g in range(reader.num_row_groups)]
-        sizes = [group.num_rows for group in groups]
-        columns = choice.indices if choice.vector is None else [choice.vector]
-        fields = tuple(schema.names[column] for column in columns)
-        largest = max((group.total_byte_size for group in groups), default=0)
-    edges = tuple(accumulate(sizes, initial=0))
-    dataset = "" if choice.vector is None else fields[0]
-    table = Parquet(
-        name=f"{name}:{dataset}" if dataset else name,
-        axes=choice.axes(edges[-1]),
-        dtype=choice.dtype,
-        doubts=choice.doubts,
-        places=((file.place, dataset),),
-        chunks=(max([*sizes, 1]), 1 if choice.vector is None else len(choice.indices)),
-        file=file,
-        choice=choice,
-        fields=fields,
-        edges=edges,
-        group_size=largest,
-        footer_size=reader.metadata.serialized_size,
-    )
-    return choice.noted(table)
+class ParquetTable(ArrowTable):
+    format = "Parquet"
+
+    def __init__(self, probe: Probe) -> None:
+        self.file, self._stamp = probe.file, probe.file.stamp()
+        self._reader = _reader(probe.stream, probe.file)
+        metadata = self._reader.metadata
+        super().__init__(self.file.name, self._reader.schema_arrow, metadata.num_rows)
+        self.places = ((self.file.place, ""),)
+        self._uses = Counter(self.names)
+        self._leaves: dict[str, list[int]] = defaultdict(list)
+        for leaf in range(metadata.num_columns):
+            column = self._reader.schema.column(leaf)  # a list's values lie at "name.list.element"
+            self._leaves[column.path.rsplit(".", 2 * column.max_repetition_level)[0]].append(leaf)
+
+    def dense(self, chosen: ChosenColumns) -> Matrix:
+        matrix = Parquet(self.file, self._reader.metadata, self.names, chosen)
+        _last_footer[matrix] = self._stamp, self._reader.metadata
+        with suppress(KeyError, TypeError, ValueError):  # pandas and our outputs keep them there
+            matrix.attrs = plain_attrs(json.loads(self._reader.metadata.metadata[b"PANDAS_ATTRS"]))
+        return matrix
+
+    def kind_of(self, column: int) -> NumberType | None:
+        if self._uses[name := self.names[column]] > 1:  # pyarrow finds a column by its name
+            raise InputError(f'{self.name} has several columns named "{name}". Rename them.')
+        return super().kind_of(column)
+
+    def pieces(self, field: int, rows: int) -> Iterator[Any]:
+        columns = [self.field_names[field]]
+        for batch in self._reader.iter_batches(rows, columns=columns, use_threads=False):
+            yield batch.column(0)
+
+    def may_have_nulls(self, field: int) -> bool:
+        leaves = self._leaves[self.field_names[field]]
+        groups = map(self._reader.metadata.row_group, range(self._reader.num_row_groups))
+        counts = [group.column(leaf).statistics for group in groups for leaf in leaves]
+        return not counts or any(c is None or not c.has_null_count or c.null_count for c in counts)
 
 
-def parquet_candidates(file: File) -> list[tuple[str, tuple[int, ...], np.dtype]]:
-    name = file.name
-    with faults(name), _cursor(file) as cursor:
-        schema, count = Schema(cursor.reader, name), cursor.reader.metadata.num_rows
-        kinds = {column: schema.kind_of(index) for index, column in enumerate(schema.names)}
-    found: list[tuple[str, tuple[int, ...], np.dtype]] = [
-        (column, (count, *kind.shape), kind.dtype)
-        for column, kind in kinds.items()
-        if kind and kind.length
-    ]
-    if plain := [kind.dtype for kind in kinds.values() if kind and not kind.length]:
-        found.append(("", (count, len(plain)), np.result_type(*set(plain))))
-    return found
-
-
-def parquet_column(file: File, name: str) -> np.ndarray:
-    with faults(file.name), _cursor(file) as cursor:
-        find(file.name, cursor.reader.schema_arrow.names, name)
-        column = cursor.reader.read([name], use_threads=False).column(0)
-    values = column.to_numpy()
-    if values.dtype.kind in "biuf":
-        return values
-    return np.array(["" if cell is None else str(cell) for cell in column.to_pylist()])
-
-
-@contextmanager
-def _cursor(file: File) -> Iterator[_Cursor]:
+def _reader(stream: IO[bytes], file: File, footer: Any = None) -> Any:
     parquet = require("pyarrow.parquet", "tables", f"Reading {file.name}")
-    with file.open() as stream:
-        # Without a buffer, pyarrow reads each column of a row group whole.
-        yield _Cursor(parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False))
+    if footer is None:
+        _last_footer.clear()
+    # Without a buffer, pyarrow reads each column of a row group whole.
+    return parquet.ParquetFile(stream, metadata=footer, buffer_size=1 << 16, pre_buffer=False)

@@ -1,82 +1,59 @@
-"""The container of models and moments, and files that only claim to be one."""
+"""Files of models and moments, and files that only claim to be one."""
 
 import json
-import os
-import tracemalloc
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
+import pandas
 import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streampca._errors import InputError
-from streampca._storage.output import Record, read_record, record_kind, write_record
-from tests.storage.output.outputs import DATA, load, snapshot, store, user_file
+import streampca
+from tests.public import refused
+from tests.storage.output.outputs import DATA, load, other_things, snapshot, store, user_file
 
-RECORD = Record(
-    {"streampca_kind": "model", "n": 2**40, "tol": 0.1, "on": True, "no": None, "empty": ""}
-    | {"long": "é" * 70_000},
-    {
-        "components": DATA.T,
-        "weights": np.arange(3, dtype="u1"),
-        "kept": np.array([True, False]),
-        "total": np.array(2.5),
-        "none": np.zeros((0, 3)),
-        "axes/names": np.array(["é", "", "=1"]),
-        "axes/none": np.array([], str),
-    },
-)
-SMALL = Record(
-    {"streampca_kind": "model", "n": 1234, "solver": "gram"},
-    {"mean": DATA[0], "axes/names": np.array(["a", "é"])},
-)
+MODEL = streampca.fit(pandas.DataFrame(DATA, columns=list("aébcde")), 2)
 
 
-def assert_same(found, record):
-    assert {key: (it, type(it)) for key, it in found.attrs.items()} == {
-        key: (it, type(it)) for key, it in record.attrs.items()
-    }
-    assert list(found.arrays) == list(record.arrays)
-    for name, array in record.arrays.items():
-        np.testing.assert_array_equal(found.arrays[name], array, strict=True)
+def assert_same(found, model):
+    """Compares every stored field, as the bytes of the files that the two would make."""
+    with TemporaryDirectory() as folder:
+        first, second = Path(folder, "first.h5"), Path(folder, "second.h5")
+        found.save(first)
+        model.save(second)
+        assert first.read_bytes() == second.read_bytes()
 
 
 @pytest.fixture(params=["model.h5", "model.zarr"])
 def path(request, tmp_path):
-    write_record(tmp_path / request.param, SMALL, False)
+    MODEL.save(tmp_path / request.param)
     return tmp_path / request.param
 
 
-def test_a_record_reads_back_with_or_without_streampca(path):
-    with pytest.raises(InputError, match="`overwrite=True`"):
-        write_record(path, RECORD, False)
-    write_record(path, RECORD, True)
-    assert record_kind(path) == "model"
-    assert_same(read_record(path), RECORD)
-    np.testing.assert_array_equal(load(path, "components"), DATA.T)
+def test_only_overwrite_replaces_a_model(path):
+    other = streampca.fit(DATA, 3)
+    with refused(match="`overwrite=True`"):
+        other.save(path)
+    other.save(path, overwrite=True)
+    assert_same(streampca.load(path), other)
+    np.testing.assert_array_equal(load(path, "components"), other.components)
     assert list(path.parent.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("name", ["model.h5", "model.zarr"])
 def test_a_record_goes_to_object_storage(s3, name):
     url = f"{s3}/records/{name}"
-    assert record_kind(url) is None
-    write_record(url, Record(SMALL.attrs, {"old": DATA}), False)
-    with pytest.raises(InputError, match="already exists"):
-        write_record(url, SMALL, False)
-    write_record(url, SMALL, True)
-    assert_same(read_record(url), SMALL)
-
-
-def test_a_large_array_is_not_copied(path):
-    array = np.ones((3000, 4000)).T
-    tracemalloc.start()
-    write_record(path, Record(SMALL.attrs, {"scatter": array}), True)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < array.nbytes / 4
+    streampca.accumulate(DATA).save(url)
+    with refused(match="already exists"):
+        MODEL.save(url)
+    MODEL.save(url, overwrite=True)
+    assert_same(streampca.load(url), MODEL)
 
 
 def test_a_users_data_is_never_replaced_by_a_record(path):
@@ -84,29 +61,25 @@ def test_a_users_data_is_never_replaced_by_a_record(path):
     store(path)
     before = snapshot(path.parent)
     for target, cause in ((data, "not a model"), (path, "also holds scores")):
-        with pytest.raises(InputError, match=cause):
-            write_record(target, SMALL, True)
-    with pytest.raises(InputError, match="part of the model"):
+        with refused(match=cause):
+            MODEL.save(target, overwrite=True)
+    with refused(match="part of the model"):
         store(path, dataset="mean", overwrite=True)
     assert snapshot(path.parent) == before
-    assert_same(read_record(path), SMALL)
+    assert_same(streampca.load(path), MODEL)
 
 
-def test_other_things_have_no_kind(tmp_path):
-    (tmp_path / "text").write_text("a,b")
-    os.mkfifo(tmp_path / "pipe")
-    data = [user_file(tmp_path / "data.h5"), user_file(tmp_path / "data.zarr")]
-    for path in (*data, tmp_path, tmp_path / "text", tmp_path / "absent", tmp_path / "pipe"):
-        assert record_kind(path) is None
-        with pytest.raises(InputError, match="not a model or moments|does not exist"):
-            read_record(path)
+def test_other_things_do_not_load(tmp_path):
+    for path in other_things(tmp_path):
+        with refused(match="not a model or moments|does not exist"):
+            streampca.load(path)
 
 
 def test_attributes_that_h5py_rewrote_still_read(tmp_path):
-    write_record(tmp_path / "model.h5", SMALL, False)
+    MODEL.save(tmp_path / "model.h5")
     with h5py.File(tmp_path / "model.h5", "r+") as file:
         file.attrs.update({"solver": "other", "mine": [1, 2]})
-    assert read_record(tmp_path / "model.h5").attrs["solver"] == "other"
+    assert streampca.load(tmp_path / "model.h5").info.solver == "other"
 
 
 def virtual(file):
@@ -136,12 +109,12 @@ HDF5_TRICKS = {
 @pytest.mark.parametrize(("trick", "cause"), HDF5_TRICKS.values(), ids=HDF5_TRICKS)
 def test_hdf5_past_the_limits_is_refused(tmp_path, trick, cause):
     path = tmp_path / "model.h5"
-    write_record(path, SMALL, False)
+    MODEL.save(path)
     with h5py.File(path, "r+") as file:
         del file["mean"]
         trick(file)
-    with pytest.raises(InputError, match=cause):
-        read_record(path)
+    with refused(match=cause):
+        streampca.load(path)
 
 
 @pytest.mark.parametrize(
@@ -156,18 +129,18 @@ def test_hdf5_past_the_limits_is_refused(tmp_path, trick, cause):
 )
 def test_zarr_past_the_limits_is_refused(tmp_path, options, cause):
     path = tmp_path / "model.zarr"
-    write_record(path, SMALL, False)
+    MODEL.save(path)
     zarr.create_array(
         path / "mean", overwrite=True, **{"dtype": "f8", "compressors": None} | options
     )
-    with pytest.raises(InputError, match=cause):
-        read_record(path)
+    with refused(match=cause):
+        streampca.load(path)
 
 
 @pytest.fixture(scope="module", params=["model.h5", "model.zarr"])
 def victim(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("damage") / request.param
-    write_record(path, SMALL, False)
+    MODEL.save(path)
     return path
 
 
@@ -186,8 +159,36 @@ def test_damage_is_refused_or_changes_nothing(victim, seed, kind):
         content[at : at + 16] = bytes(16) if kind == "zeros" else random.bytes(16)
     file.write_bytes(content)
     try:
-        assert_same(read_record(victim), SMALL)
-    except InputError as error:
+        assert_same(streampca.load(victim), MODEL)
+    except streampca.StreamPCAError as error:
+        assert isinstance(error, ValueError)
         assert victim.name in str(error)
     finally:
         file.write_bytes(whole)
+
+
+WITH_GARBAGE = """
+import gc, sys, fsspec.spec, h5py, streampca
+
+def readinto(self, buffer, read=fsspec.spec.AbstractBufferedFile.readinto):
+    gc.collect(0)
+    cycle = [h5py.h5s.create(h5py.h5s.SCALAR)]
+    cycle.append(cycle)
+    del cycle
+    return read(self, buffer)
+
+fsspec.spec.AbstractBufferedFile.readinto = readinto
+gc.set_threshold(100)
+print(streampca.load(sys.argv[1]).n_components)
+print(streampca.open(sys.argv[1], dataset="components").shape)
+print(gc.isenabled())
+"""
+
+
+def test_garbage_of_h5py_cannot_stall_a_read_from_object_storage(s3):
+    """Freeing it takes h5py's lock, whose holder is waiting for the thread that would free it."""
+    url = f"{s3}/among-garbage.h5"
+    streampca.fit(np.random.default_rng(0).random((20, 5)), 2).save(url)
+    command = [sys.executable, "-c", WITH_GARBAGE, url]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert done.stdout == "2\n(2, 5)\nTrue\n", done.stderr

@@ -6,11 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streampca._errors import InputError
-from streampca._storage.reading import Reading
-from streampca._storage.tables import is_table, open_table, table_candidates, table_column
-from streampca._storage.tables.pickled import plain_value
-from tests.storage.contract import check_matrix
+import streampca
+from streampca._storage.tables.pandas_hdf5 import plain_value
+from tests.public import refused
+from tests.storage.contract import (
+    arrays_in,
+    check_source,
+    info,
+    labels,
+    warnings_of,
+)
 
 NAN = np.nan
 DATA = np.random.default_rng(0).normal(size=(30, 4))
@@ -31,19 +36,18 @@ def mixed():
     )
 
 
-def check_mixed(matrix):
-    assert matrix.axes.feature_names == ("x", "count", "größe", "flag")
-    assert '"name", "day"' in matrix.doubts[0]
-    check_matrix(matrix, [[1.5, 3, 5, 1], [NAN, 4, 6, 0]])
+def check_mixed(source):
+    assert source.feature_names == ("x", "count", "größe", "flag")
+    assert '"name", "day"' in warnings_of(source)[0]
+    check_source(source, [[1.5, 3, 5, 1], [NAN, 4, 6, 0]])
 
 
 @pytest.mark.parametrize("backend", [None, "numpy_nullable", "pyarrow"])
 def test_a_frame_gives_its_numbers_in_order(backend):
     frame = mixed().convert_dtypes(dtype_backend=backend) if backend else mixed()
-    assert is_table(frame)
-    check_mixed(open_table(frame, Reading()))
-    assert table_column(frame, Reading(), "name").tolist() == ["é", "b"]
-    assert table_column(frame, Reading(), "count").tolist() == [3, 4]
+    check_mixed(streampca.open(frame))
+    assert labels(streampca.open(frame), "name").tolist() == ["é", "b"]
+    assert labels(streampca.open(frame), "count").tolist() == [3, 4]
 
 
 @pytest.mark.parametrize(
@@ -57,20 +61,20 @@ def test_a_frame_gives_its_numbers_in_order(backend):
     ],
 )
 def test_missing_values_of_any_type_are_nan(column):
-    check_matrix(open_table(pd.DataFrame({"a": column}), Reading()), [[1], [NAN]])
+    check_source(streampca.open(pd.DataFrame({"a": column})), [[1], [NAN]])
 
 
 def test_a_column_of_arrays_is_the_matrix():
     frame = pd.DataFrame({"text": "t", "e": [*DATA.astype("f4"), None]})
-    check_matrix(open_table(frame, Reading()), np.vstack([DATA.astype("f4"), [NAN] * 4]))
+    check_source(streampca.open(frame), np.vstack([DATA.astype("f4"), [NAN] * 4]))
 
 
 @pytest.mark.parametrize("column", [[1.5, "?", 2], ["1.5", "?", "2"], [[1, 2], [3], [4, 5]]])
 def test_a_stray_cell_is_named_and_its_column_can_be_left_out(column):
     frame = pd.DataFrame({"a": [1, 2, 3], "b": column})
-    with pytest.raises(InputError, match='row 1, column "b"'):
-        open_table(frame, Reading())
-    check_matrix(open_table(frame, Reading(columns="a")), [[1], [2], [3]])
+    with refused(match='row 1, column "b"'):
+        streampca.open(frame)
+    check_source(streampca.open(frame, columns="a"), [[1], [2], [3]])
 
 
 @FORMATS
@@ -78,9 +82,9 @@ def test_a_stray_cell_is_named_and_its_column_can_be_left_out(column):
 def test_a_stored_frame_gives_its_numbers_in_order(tmp_path, format, complib):
     path = tmp_path / "f.h5"
     mixed().to_hdf(path, key="a/b", format=format, complib=complib, complevel=complib and 3)
-    assert is_table(path)
-    check_mixed(open_table(path, Reading()))
-    assert table_candidates(path) == [("a/b", (2, 4), np.float64)]
+    assert info(path)["format"] == "pandas HDF5"
+    check_mixed(streampca.open(path))
+    assert arrays_in(path) == [("a/b", (2, 4), np.float64)]
 
 
 @FORMATS
@@ -100,17 +104,17 @@ def test_a_stored_frame_gives_its_numbers_in_order(tmp_path, format, complib):
 )
 def test_nested_and_numbered_axes(tmp_path, format, axes, names):
     pd.DataFrame(DATA, **axes).to_hdf(tmp_path / "f.h5", key="f", format=format)
-    matrix = open_table(tmp_path / "f.h5", Reading())
-    assert matrix.axes.feature_names == names
-    check_matrix(matrix, DATA)
+    source = streampca.open(tmp_path / "f.h5")
+    assert source.feature_names == names
+    check_source(source, DATA)
 
 
 def test_data_columns_and_categories(tmp_path):
     path, frame = tmp_path / "f.h5", mixed().assign(kind=pd.Categorical([None, "v"]))
     frame.to_hdf(path, key="f", format="table", data_columns=["count", "name"])
-    check_mixed(open_table(path, Reading()))
+    check_mixed(streampca.open(path))
     for name, values in {"kind": ["", "v"], "name": ["é", "b"], "count": [3, 4]}.items():
-        assert table_column(path, Reading(), name).tolist() == values
+        assert labels(streampca.open(path), name).tolist() == values
 
 
 def test_one_of_several_frames_must_be_named(tmp_path):
@@ -119,17 +123,19 @@ def test_one_of_several_frames_must_be_named(tmp_path):
     pd.DataFrame(DATA[:0]).to_hdf(path, key="test")
     with h5py.File(path, "a") as file:
         file["plain"] = DATA
-    with pytest.raises(InputError, match=r"test \(0 × 4\), train \(30 × 4\)"):
-        open_table(path, Reading())
-    check_matrix(open_table(path, Reading(dataset="/train", columns="2:")), DATA[:, 2:])
-    check_matrix(open_table(path, Reading(dataset="test")), DATA[:0])
-    assert not is_table(path, "plain")
+    with refused(match=r"test \(0 × 4\), train \(30 × 4\)"):
+        streampca.open(path)
+    check_source(streampca.open(path, dataset="/train", columns="2:"), DATA[:, 2:])
+    check_source(streampca.open(path, dataset="test"), DATA[:0])
+    plain = streampca.open(path, dataset="plain")
+    assert plain.feature_names is None
+    check_source(plain, DATA)
 
 
 def test_plain_hdf5_is_not_a_table(tmp_path):
     with h5py.File(tmp_path / "f.h5", "w") as file:
         file["group/X"] = DATA
-    assert not is_table(tmp_path / "f.h5")
+    assert info(tmp_path / "f.h5")["format"] == "HDF5"
 
 
 def test_a_pickle_in_the_file_is_never_run(tmp_path):
@@ -137,9 +143,9 @@ def test_a_pickle_in_the_file_is_never_run(tmp_path):
     pd.DataFrame(DATA).to_hdf(path, key="f", format="table")
     with h5py.File(path, "a") as file:
         file["f"].attrs["non_index_axes"] = np.bytes_(f"cos\nmkdir\n(V{trace}\ntR.".encode())
-    matrix = open_table(path, Reading())
-    assert matrix.axes.feature_names is None
-    check_matrix(matrix, DATA)
+    source = streampca.open(path)
+    assert source.feature_names is None
+    check_source(source, DATA)
     assert not trace.exists()
 
 
@@ -152,7 +158,7 @@ def test_plain_values_are_recovered_from_their_opcodes():
 
 def test_a_real_table(real):
     path = real / "pandas_table_deeplabcut.h5"
-    matrix = open_table(path, Reading())
-    assert matrix.axes.feature_names[2].endswith("/snout/likelihood")
+    source = streampca.open(path)
+    assert source.feature_names[2].endswith("/snout/likelihood")
     with h5py.File(path) as file:
-        check_matrix(matrix, file["df_with_missing/table"]["values_block_0"])
+        check_source(source, file["df_with_missing/table"]["values_block_0"])

@@ -6,8 +6,9 @@ import tempfile
 import numpy as np
 import pytest
 
-from streampca._errors import InputError, StreamPCAError
-from streampca._storage.spool import spool
+from streampca import StreamPCAError
+from streampca._storage import spool
+from tests.public import refused
 from tests.storage.contract import check_matrix
 
 
@@ -43,7 +44,7 @@ def test_the_stamp_follows_the_values():
     ],
 )
 def test_unusable_blocks_are_named(blocks, message):
-    with pytest.raises(InputError, match=message):
+    with refused(match=message):
         spool(blocks, "x")
 
 
@@ -77,5 +78,5 @@ def test_a_full_disk_names_the_folder_and_spares_earlier_spools():
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert not isinstance(caught.value, InputError)
+    assert not isinstance(caught.value, ValueError)
     check_matrix(earlier, np.eye(2))

@@ -11,10 +11,17 @@ import pandas as pd
 import pyarrow
 import pytest
 
-from streampca._errors import InputError
-from streampca._storage.reading import Reading
-from streampca._storage.tables import is_table, open_table, parser, table_candidates, table_column
-from tests.storage.contract import check_matrix, read_all
+import streampca
+from tests.public import refused
+from tests.storage.contract import (
+    arrays_in,
+    check_source,
+    info,
+    labels,
+    matrix_of,
+    read_all,
+    warnings_of,
+)
 
 NAN = np.nan
 CLEAN = "city,x,y\nOslo,1.5,20\nRio,-2.25,3\nSan José,4,1000\n"
@@ -26,7 +33,7 @@ def table(tmp_path):
     def table(text, **options):
         path = tmp_path / "t.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return open_table(path, Reading(**options))
+        return streampca.open(path, **options)
 
     return table
 
@@ -71,19 +78,19 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
 def test_ordinary_spellings_read_alike(table, text):
-    matrix = table(text)
-    assert matrix.axes.feature_names == ("x", "y")
-    np.testing.assert_array_equal(read_all(matrix), VALUES)
+    source = table(text)
+    assert source.feature_names == ("x", "y")
+    np.testing.assert_array_equal(read_all(source), VALUES)
 
 
 def test_a_table_keeps_the_contract_and_says_what_it_left_out(table, tmp_path):
-    matrix = table(CLEAN)
-    check_matrix(matrix, VALUES)
-    assert matrix.places == ((str(tmp_path / "t.csv"), ""),)
-    assert len(matrix.doubts) == 1
-    assert '"city"' in matrix.doubts[0]
-    assert table(CLEAN, columns="x,y").doubts == ()
-    assert table(CLEAN.removeprefix("city"), columns="0:").doubts == ()
+    source = table(CLEAN)
+    check_source(source, VALUES)
+    assert matrix_of(source).places == ((str(tmp_path / "t.csv"), ""),)
+    assert len(warnings_of(source)) == 1
+    assert '"city"' in warnings_of(source)[0]
+    assert warnings_of(table(CLEAN, columns="x,y")) == ()
+    assert warnings_of(table(CLEAN.removeprefix("city"), columns="0:")) == ()
 
 
 @pytest.mark.parametrize(
@@ -98,42 +105,42 @@ def test_a_table_keeps_the_contract_and_says_what_it_left_out(table, tmp_path):
     ],
 )
 def test_a_first_line_like_the_others_is_a_sample(table, text, values):
-    matrix = table(text)
-    assert matrix.axes.feature_names is None
-    np.testing.assert_array_equal(read_all(matrix), values)
+    source = table(text)
+    assert source.feature_names is None
+    np.testing.assert_array_equal(read_all(source), values)
 
 
 @pytest.mark.parametrize("index", [True, False])
 @pytest.mark.parametrize("names", [range(3), range(900, 920, 2), np.geomspace(4000, 400, 12)])
 def test_numbers_can_be_names(table, names, index):
     data = np.random.default_rng(0).normal(size=(6, len(names)))
-    matrix = table(pd.DataFrame(data, columns=names).to_csv(index=index))
-    assert matrix.axes.feature_names == tuple(map(str, names))
-    assert "`header=0`" in matrix.doubts[0]
-    np.testing.assert_array_equal(read_all(matrix), data)
+    source = table(pd.DataFrame(data, columns=names).to_csv(index=index))
+    assert source.feature_names == tuple(map(str, names))
+    assert "`header=0`" in warnings_of(source)[0]
+    np.testing.assert_array_equal(read_all(source), data)
 
 
 def test_numbers_in_quotes_over_bare_ones_are_names(table):
-    matrix = table('"7","2"\n1,5\n')
-    assert (matrix.axes.feature_names, matrix.doubts) == (("7", "2"), ())
+    source = table('"7","2"\n1,5\n')
+    assert (source.feature_names, warnings_of(source)) == (("7", "2"), ())
 
 
 def test_samples_may_be_columns(table):
-    matrix = table(CLEAN, sample_axes=1)
-    assert matrix.axes.feature_names is None
-    check_matrix(matrix, np.transpose(VALUES))
+    source = table(CLEAN, sample_axes=1)
+    assert source.feature_names == ("Oslo", "Rio", "San José")
+    check_source(source, np.transpose(VALUES))
 
 
 def test_missing_markers_and_truth_values(table):
-    matrix = table("a,b,c\nNA,,True\nn/a,#N/A,FALSE\nnull,NaN,true\n1,2,\n")
+    source = table("a,b,c\nNA,,True\nn/a,#N/A,FALSE\nnull,NaN,true\n1,2,\n")
     expected = [[NAN, NAN, 1], [NAN, NAN, 0], [NAN, NAN, 1], [1, 2, NAN]]
-    np.testing.assert_array_equal(read_all(matrix), expected)
+    np.testing.assert_array_equal(read_all(source), expected)
 
 
 def test_columns_that_start_empty_are_judged_by_what_follows(table):
-    matrix = table("x,late,note\n" + "1,,\n" * 1500 + "2,7,seen\n")
-    assert matrix.axes.feature_names == ("x", "late")
-    np.testing.assert_array_equal(read_all(matrix)[-2:], [[1, NAN], [2, 7]])
+    source = table("x,late,note\n" + "1,,\n" * 1500 + "2,7,seen\n")
+    assert source.feature_names == ("x", "late")
+    np.testing.assert_array_equal(read_all(source)[-2:], [[1, NAN], [2, 7]])
 
 
 @pytest.mark.parametrize(
@@ -155,7 +162,7 @@ def test_columns_that_start_empty_are_judged_by_what_follows(table):
     ],
 )
 def test_a_refusal_names_the_option_that_mends_it(table, text, message, options, values):
-    with pytest.raises(InputError, match=message):
+    with refused(match=message):
         table(text)
     np.testing.assert_array_equal(read_all(table(text, **options)).ravel(), values)
 
@@ -183,12 +190,12 @@ def test_a_refusal_names_the_option_that_mends_it(table, text, message, options,
     ids=range(16),
 )
 def test_what_cannot_be_read_is_named(table, text, options, message):
-    with pytest.raises(InputError, match=message):
+    with refused(match=message):
         table(text, **options)
 
 
 @pytest.mark.parametrize(
-    ("text", "notice"),
+    ("text", "warning"),
     [
         ("x,y\n1,2\n,\n3,4\n", "empty rows.*line 3"),
         ("x\n1\n\n3\n", "blank lines.*line 3"),
@@ -197,8 +204,8 @@ def test_what_cannot_be_read_is_named(table, text, options, message):
         ("Survey\nx,y,z\n1,2,3\n", "skipped line 1"),
     ],
 )
-def test_rows_in_doubt_get_a_notice(table, text, notice):
-    assert re.search(notice, "\n".join(table(text).doubts))
+def test_suspect_rows_get_a_warning(table, text, warning):
+    assert re.search(warning, "\n".join(warnings_of(table(text))))
 
 
 @pytest.mark.parametrize("header", [True, False])
@@ -206,9 +213,9 @@ def test_rows_in_doubt_get_a_notice(table, text, notice):
 def test_empty_rows_keep_their_places_unless_they_end_the_file(table, names, header):
     data = np.random.default_rng(0).normal(size=(9, len(names)))
     data[[0, 3, 4, 8]] = NAN
-    matrix = table(pd.DataFrame(data, columns=names).to_csv(index=False, header=header))
-    np.testing.assert_array_equal(read_all(matrix), data[:8])
-    assert "empty rows that end the file" in matrix.doubts[-1]
+    source = table(pd.DataFrame(data, columns=names).to_csv(index=False, header=header))
+    np.testing.assert_array_equal(read_all(source), data[:8])
+    assert "empty rows that end the file" in warnings_of(source)[-1]
 
 
 @pytest.mark.parametrize("delimiter", [",", " ", ";"])
@@ -221,27 +228,27 @@ def test_large_files_read_as_small_ones_do(table, monkeypatch, delimiter, odd):
 
     def outcome():
         try:
-            matrix = table(text)
-        except InputError as error:
+            source = table(text)
+        except streampca.StreamPCAError as error:
             return str(error)
-        return read_all(matrix).tobytes(), matrix.doubts
+        return read_all(source).tobytes(), warnings_of(source)
 
     small = outcome()
-    monkeypatch.setattr("streampca._storage.tables.layout._HEAD", 0)
-    monkeypatch.setattr(parser, "_SLOW_BATCHES", 0)
+    monkeypatch.setattr("streampca._storage.tables.text_layout._HEAD", 0)
+    monkeypatch.setattr("streampca._storage.tables.text._SLOW_BATCHES", 0)
     for size in (1, 100):
-        monkeypatch.setattr(parser, "_BATCH", size)
+        monkeypatch.setattr("streampca._storage.tables.text._BATCH", size)
         assert outcome() == small
 
 
 def test_a_long_file_is_never_held_whole_and_is_checked_to_its_end(tmp_path):
     path = tmp_path / "long.csv"
     path.write_text("n,x,y\n" + ("a" * 4000 + ",1,2\n") * 6000 + "b,3,4x\n")
-    open_table(path, Reading(columns="x"))  # imports are not the reader's memory
+    streampca.open(path, columns="x")  # imports are not the reader's memory
     tracemalloc.start()
     try:
-        with pytest.raises(InputError, match='line 6002, column "y"'):
-            open_table(path, Reading())
+        with refused(match='line 6002, column "y"'):
+            streampca.open(path)
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
     finally:
         tracemalloc.stop()
@@ -260,11 +267,11 @@ def test_a_long_file_is_never_held_whole_and_is_checked_to_its_end(tmp_path):
 def test_compressed_text(tmp_path, suffix, compress):
     path = tmp_path / f"t [1].CSV.{suffix}"
     path.write_bytes(compress(CLEAN.encode()))
-    assert is_table(path)
-    check_matrix(open_table(path, Reading()), VALUES)
+    assert info(path)["format"] == "text table"
+    check_source(streampca.open(path), VALUES)
     path.write_bytes(path.read_bytes()[:-12])
-    with pytest.raises(InputError, match="cannot be read"):
-        open_table(path, Reading())
+    with refused(match="cannot be read"):
+        streampca.open(path)
 
 
 def test_a_zip_must_hold_one_table(tmp_path):
@@ -272,41 +279,44 @@ def test_a_zip_must_hold_one_table(tmp_path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("__MACOSX/._t.csv", "\0")
         archive.writestr("t.csv", CLEAN)
-    check_matrix(open_table(path, Reading()), VALUES)
+    check_source(streampca.open(path), VALUES)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("more.csv", CLEAN)
-    with pytest.raises(InputError, match="holds 2 files"):
-        open_table(path, Reading())
+    with refused(match="holds 2 files"):
+        streampca.open(path)
 
 
 def test_a_url():
     fsspec.filesystem("memory").pipe("tables/t.csv", CLEAN.encode())
-    check_matrix(open_table("memory://tables/t.csv", Reading()), VALUES)
+    check_source(streampca.open("memory://tables/t.csv"), VALUES)
 
 
 def test_other_files_are_not_tables(tmp_path):
     for name, content in {"a.dat": b"\0\1\2", "b.json": b"[1]", "c": b"<html>"}.items():
         (tmp_path / name).write_bytes(content)
-        assert not is_table(tmp_path / name)
-    assert not is_table(tmp_path)
-    assert not is_table(np.eye(2))
+        with refused(match="no known format"):
+            streampca.open(tmp_path / name)
+    with refused(match="is a folder"):
+        streampca.open(tmp_path)
+    with refused(match="the data is an array"):
+        streampca.open(np.eye(2), delimiter=",")
 
 
 def test_a_column_serves_as_weights_or_labels(tmp_path):
     path = tmp_path / "t.csv"
     path.write_text(CLEAN, "utf-8")
-    assert table_candidates(path) == [("", (3, 2), np.float64)]
-    assert table_column(path, Reading(columns="x"), "y").tolist() == [20, 3, 1000]
-    assert table_column(path, Reading(), "city").tolist() == ["Oslo", "Rio", "San José"]
+    assert arrays_in(path) == [("", (3, 2), np.float64)]
+    assert labels(streampca.open(path, columns="x"), "y").tolist() == [20, 3, 1000]
+    assert labels(streampca.open(path), "city").tolist() == ["Oslo", "Rio", "San José"]
     path.write_text(CLEAN.replace("Rio", ",,\nRio") + ",,\n", "utf-8")
-    assert table_column(path, Reading(), "city").tolist() == ["Oslo", "", "Rio", "San José"]
-    with pytest.raises(InputError, match='Did you mean "city"'):
-        table_column(path, Reading(), "City")
+    assert labels(streampca.open(path), "city").tolist() == ["Oslo", "", "Rio", "San José"]
+    with refused(match='Did you mean "city"'):
+        labels(streampca.open(path), "City")
 
 
 def test_real_files_give_their_known_values(real):
     def variances(name, standardize=False, **options):
-        data = read_all(open_table(real / name, Reading(**options)))
+        data = read_all(streampca.open(real / name, **options))
         data = (data - data.mean(0)) / (data.std(0, ddof=1) if standardize else 1)
         return np.linalg.svd(data, compute_uv=False) ** 2 / (len(data) - 1)
 
@@ -315,3 +325,56 @@ def test_real_files_give_their_known_values(real):
     spectra = variances("gasoline.csv", columns="1:")
     np.testing.assert_allclose(spectra[:2] / spectra.sum(), [0.72565138, 0.11338019], atol=1e-8)
     np.testing.assert_allclose(variances("NumAcc4.txt"), [0.01], rtol=1e-7)
+
+
+@pytest.mark.parametrize("word", ["#", "##", '"', '"the', '"""', "```", "sep=", "\xa0"])
+@pytest.mark.parametrize("rows", [[0], [9, 10], [3, 1100]])
+def test_any_word_has_its_vector(tmp_path, word, rows):
+    values = np.random.default_rng(0).normal(size=(1200, 5)).round(3)
+    words = [word if row in rows else f"w{row}" for row in range(len(values))]
+    lines = (" ".join(map(str, [name, *row])) for name, row in zip(words, values, strict=True))
+    (tmp_path / "t.txt").write_text("\n".join(lines), "utf-8")
+    source = streampca.open(tmp_path / "t.txt", columns="1:")
+    np.testing.assert_array_equal(read_all(source), values)
+    assert labels(source, "0").tolist() == [name.strip() for name in words]
+    assert warnings_of(source) == ()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'n,x,y\na,1,2\n",3,4\n",5,6\n',
+        'n,x,y\n"a\n# b",1,2\nc,3,4\n"d",5,6\n',
+        "n,x,y\n# in 2020\na,1,2\nb,3,4\nc,5,6\n\n",
+    ],
+    ids=["ditto marks", "a mark inside a label", "a comment"],
+)
+def test_marks_take_no_rows_with_them(table, text):
+    source = table(text, columns="x,y")
+    np.testing.assert_array_equal(read_all(source), [[1, 2], [3, 4], [5, 6]])
+    assert warnings_of(source) == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "warning"),
+    [
+        ("n,x,y\na,1,2\n# of cases,3,4\n# b,5,6\nc,7,9\n", {}, "line 3 and 1 more as a comment"),
+        ("# of cases,3,4\na,1,2\nc,7,9\n", {}, "line 1 as a comment"),
+        ("1 2\n# 3 4\n7 9\n", {}, "line 2 as a comment"),
+        ("a 1 2\n# 3 4\nc 7 9\n", {}, "line 2 as a comment"),
+        ("x y\n1 2\n \n7 9\n", {}, "blank lines.*line 3"),
+        ("x\n\n1\n7\n", {}, "blank lines.*line 2"),
+        ("x\n1\n7\n\n", {}, "blank lines.*line 4"),
+        ("a,?,?\nb,1,2\nc,7,9\n", {}, "took line 1 for column names"),
+        ("\n5,3\n1,2\n7,9\n", {"header": 1}, "taken from line 2"),
+    ],
+)
+def test_a_line_that_may_be_a_sample_is_not_skipped_in_silence(table, text, options, warning):
+    source = table(text, **options)
+    assert read_all(source)[:, 0].tolist() == [1, 7]
+    assert re.search(warning, "\n".join(warnings_of(source)))
+
+
+def test_a_stray_quote_does_not_join_two_rows(table):
+    with refused(match="line 3.*quote"):
+        table('n,x,y\na,1,2\n"b,3,4\n"c,5,6\nd,7,8\n')

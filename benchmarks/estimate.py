@@ -1,0 +1,41 @@
+"""What `--dry-run` would have said of the jobs that a contender runs."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from io import StringIO
+from typing import Any
+from unittest.mock import patch
+
+
+@contextmanager
+def estimating() -> Iterator[Callable[[], float]]:
+    """Notes each job as it starts. The function gives their seconds, once the clock has stopped."""
+    from streampca._fit import Fitting
+    from streampca._model import Application
+
+    previews: list[Callable[[], Any]] = []
+    fit, write = Fitting.run, Application.write
+
+    def noted_fit(job: Fitting) -> Any:
+        previews.append(job.preview)
+        return fit(job)
+
+    def noted_write(job: Application, target: Any, resources: Any) -> Any:
+        if job.into(target) is job:  # otherwise it calls itself
+            previews.append(lambda: job.preview(replace(target, overwrite=True), resources))
+        return write(job, target, resources)
+
+    with patch.object(Fitting, "run", noted_fit), patch.object(Application, "write", noted_write):
+        yield lambda: sum(preview().price.seconds for preview in previews)
+
+
+def dry_run_seconds(arguments: Sequence[object]) -> float:
+    """As a command prints them."""
+    from streampca._cli import main
+
+    with redirect_stdout(StringIO()) as shown:
+        main([*map(str, arguments), "--dry-run"])
+    ((number, unit),) = re.findall(r"^time +about (\S+) (\w+)", shown.getvalue(), re.MULTILINE)
+    return float(number) * {"s": 1, "min": 60, "h": 3600}[unit]

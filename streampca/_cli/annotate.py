@@ -1,0 +1,65 @@
+"""`streampca annotate`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from .._text import shape_text
+from . import options
+from .messages import plain, show_preview
+from .values import Place
+
+if TYPE_CHECKING:
+    from .._engine.resources import Resources
+
+
+@click.command("annotate")
+@options.model
+@click.argument("data", type=Place())
+@click.option(
+    "-d",
+    "--dataset",
+    metavar="NAME",
+    help="The matrix to read, such as layers/counts. By default that of the fit, or else X.",
+)
+@options.dtype
+@click.option("--overwrite", is_flag=True, help="Replace the results of an earlier PCA.")
+@options.dry_run
+@options.truncation
+@options.missing
+@options.resources
+def annotate(
+    model: str,
+    data: str,
+    dataset: str | None,
+    dtype: str | None,
+    overwrite: bool,
+    dry_run: bool,
+    n_components: int | float | str | None,
+    missing: str | None,
+    resources: "Resources",
+) -> None:
+    """Add a model's results to an AnnData file, for scanpy.
+
+    DATA, an .h5ad file or a Zarr store, gets the scores as obsm/X_pca, the loadings as varm/PCs and
+    the variances as uns/pca. Nothing else in it changes.
+
+    \b
+    Examples:
+      streampca annotate model.h5 cells.h5ad
+      streampca annotate model.h5 cells.zarr -k 30 --overwrite
+    """
+    from .._model import treating
+    from .._model.annotate import Annotation
+    from .._storage import shown
+    from .inputs import load_model
+
+    fitted = treating(load_model(model, n_components, [data]), missing)
+    annotation = Annotation.of(fitted, data, dataset, dtype, overwrite)
+    if dry_run:
+        show_preview(annotation.preview(resources))
+        return
+    annotation.run(resources)
+    job = annotation.job
+    scores = f"obsm/X_pca ({shape_text(job.axes.shape)} {job.dtype})"
+    click.echo(plain(f"Wrote {scores}, varm/PCs and uns/pca to {shown(data)}."))

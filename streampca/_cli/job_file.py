@@ -1,0 +1,299 @@
+"""Reads a job file as calls of commands, each with all its parameters, and a cluster for them."""
+
+import tomllib
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .._engine.dask.connect import KINDS, cluster_class, connect, launch
+from .._errors import InputError
+from .._storage.output import Target
+from .apply import project, recover
+from .fit import fit
+from .options import reading_of, resources_of
+from .report import command as report
+from .values import MOST_WORKERS, Place, Selection
+
+COMMANDS = {"fit": fit, "project": project, "recover": recover, "report": report}
+
+_OF_DATA = {"data", *signature(reading_of).parameters}
+OF_RUNNING = {"overwrite", *signature(resources_of).parameters}  # these change no result
+_ELSEWHERE = {
+    "dry_run": "Use `streampca run --dry-run`.",
+    "scheduler": "It belongs in [cluster].",
+}
+_MOST_BYTES = 64_000
+_MOST_DOTS = 200  # on a line: tomllib takes 4 GB to parse a dotted key of 64 kB
+_OWN_KEYS = ("scheduler", "kind", "workers")
+_MOST_CORES = 4096  # of one batch job
+
+
+@dataclass(frozen=True)
+class Call:
+    """A command, and the parameters that its table gives it."""
+
+    name: str
+    params: dict[str, Any]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The paths of the data and, if the call takes one, of the model."""
+        return [*self.params["data"], *filter(None, [self.params.get("model")])]
+
+
+@dataclass(frozen=True)
+class Job:
+    calls: list[Call]
+    cluster: "ClusterTable | None"
+
+    @staticmethod
+    def of(document: dict[str, Any], path: str, flags: dict[str, Any]) -> "Job":
+        """`flags` are the parameters that the command line sets for every call."""
+        top = dict(document)
+        tables = {name: top.pop(name) for name in (*COMMANDS, "cluster") if name in top}
+        for name, table in tables.items():
+            if not isinstance(table, dict):
+                raise InputError(f"{path}: {name} must be one table, under the line [{name}].")
+        cluster = tables.pop("cluster", None)
+        shared = _shared(top, path)
+        if not tables:
+            raise InputError(
+                f"{path} has nothing to do. Give it [fit], [project], [recover] or [report]."
+            )
+        calls: dict[str, Call] = {}
+        for name, table in tables.items():
+            place = f"{path}: [{name}]"
+            own = _settings_in(table, _keys_of(COMMANDS[name]), place)
+            calls[name] = _call(name, _inherited(name, own, shared, calls) | own | flags, place)
+        return Job(
+            list(calls.values()),
+            None if cluster is None else ClusterTable.of(cluster, f"{path}: [cluster]"),
+        )
+
+
+def _shared(top: dict[str, Any], path: str) -> dict[str, Any]:
+    """The settings at the top of the file."""
+    keys = _keys_of(fit).items()
+    shared = {key: param for key, param in keys if param.name in _OF_DATA | OF_RUNNING}
+    for word, value in top.items():
+        key = word.replace("-", "_")
+        homes = [f"[{name}]" for name, command in COMMANDS.items() if key in _keys_of(command)]
+        if homes and key not in shared:
+            raise InputError(f"{path}: {word} belongs in {' or '.join(homes)}, not at the top.")
+        if isinstance(value, dict) and not homes:
+            advice = _suggestion(word, [*COMMANDS, "cluster"])
+            raise InputError(f"{path} has the unknown table [{word}]. {advice}")
+    return _settings_in(top, shared, path)
+
+
+def _inherited(
+    name: str, own: dict[str, Any], shared: dict[str, Any], earlier: dict[str, Call]
+) -> dict[str, Any]:
+    """What a table leaves unsaid comes from the call before it, or from the top of the file."""
+    settings = dict(shared)
+    if not earlier:
+        return settings
+    *_, before = earlier.values()
+    settings["model"] = before.params.get("model") or before.params["out"]
+    if name != "recover":
+        if "data" in own or not (reader := earlier.get("fit") or earlier.get("project")):
+            return settings
+        # A report shows the samples that were read, and [project] maps all.
+        left_out = {"rows"} if name == "project" else set()
+        return settings | {key: reader.params[key] for key in _OF_DATA - left_out}
+    # What the top of the file says about the data is not true of scores.
+    settings = {key: value for key, value in settings.items() if key not in _OF_DATA}
+    if before.name == "project" and "data" not in own:
+        scores = Target(before.params["out"], before.params["out_dataset"])
+        settings["data"] = (scores.path,)
+        settings["dataset"] = scores.name if scores.names_arrays else None
+        settings["n_components"] = before.params["n_components"]
+    return settings
+
+
+def _call(name: str, settings: dict[str, Any], place: str) -> Call:
+    needs = {} if name == "report" else {"data": "data, the files to read"}
+    if name != "fit":
+        needs |= {"model": "model, or a [fit] with out", "out": "out, the file to write"}
+    for key, words in needs.items():
+        if not settings.get(key):
+            raise InputError(f"{place} needs {words}.")
+    settings = {"data": ()} | settings
+    return Call(name, {key: settings.get(key, it) for key, it in _defaults(COMMANDS[name]).items()})
+
+
+def _defaults(command: click.Command) -> dict[str, Any]:
+    arguments = ["unsaid" for param in command.params if isinstance(param, click.Argument)]
+    return command.make_context(command.name, arguments).params
+
+
+def _keys_of(command: click.Command) -> dict[str, click.Parameter]:
+    """Every spelling that the command line has, with underscores and without leading dashes."""
+    return {
+        _key(word): param
+        for param in command.params
+        if param.expose_value and param.name not in _ELSEWHERE
+        for word in (*param.opts, *param.secondary_opts)
+    }
+
+
+def _settings_in(
+    table: dict[str, Any], keys: dict[str, click.Parameter], place: str
+) -> dict[str, Any]:
+    """The table's values by parameter, each checked as its flag would be."""
+    settings: dict[str, Any] = {}
+    for word, value in table.items():
+        key = word.replace("-", "_")
+        if key not in keys:
+            advice = _ELSEWHERE.get(key) or _suggestion(key, [key for key in keys if key[1:]])
+            raise InputError(f'{place} has the unknown key "{word}". {advice}')
+        param = keys[key]
+        if param.name in settings:
+            raise InputError(f"{place} gives {param.name} twice, the second time as {word}.")
+        try:
+            setting = _converted(param, value)
+        except (click.BadParameter, InputError) as error:
+            raise InputError(f"{place} has a wrong {word}: {error}") from None
+        is_negated = key in map(_key, param.secondary_opts)
+        settings[str(param.name)] = not setting if is_negated else setting
+    return settings
+
+
+def _key(flag: str) -> str:
+    return flag.lstrip("-").replace("-", "_")
+
+
+def _converted(param: click.Parameter, value: Any) -> Any:
+    """Click would take 2.5 for 2 and true for a path, so the TOML type is checked first."""
+    if isinstance(param, click.Option) and param.is_flag:
+        _expect("true or false", value, bool)
+        return value
+    if isinstance(param.type, Selection):
+        _expect("names or whole numbers", value, str, int, listed=True)
+        return value
+    if param.nargs == -1:
+        _expect("a path, or a list of paths", value, str, listed=True)
+        return tuple(map(param.type, value if isinstance(value, list) else [value]))
+    if param.type is click.STRING or isinstance(param.type, Place):
+        _expect("text in quotes", value, str)
+    elif param.name == "header" and isinstance(value, bool):
+        value = int(value)
+    else:
+        _expect("a number or text", value, str, int, float)
+    return param.type(str(value))
+
+
+def _expect(wanted: str, value: Any, *types: type, listed: bool = False) -> None:
+    items = value if listed and isinstance(value, list) and value else [value]
+    for item in items:
+        if type(item) not in types:
+            raise click.BadParameter(f"it takes {wanted}, not {item!r:.60}.")
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    if len(content) > _MOST_BYTES:
+        raise InputError(
+            f"{path} is larger than the {_MOST_BYTES:,} bytes that a job file may have. "
+            "Check the path; name many inputs with a glob."
+        )
+    for number, line in enumerate(content.split(b"\n"), 1):
+        if line.count(b".") > _MOST_DOTS:
+            raise InputError(f"{path}, line {number} has over {_MOST_DOTS} dots. Split the line.")
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+        _check_values(document)
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path} is not UTF-8 text. Check the path, or save it as UTF-8."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path} nests values too deeply.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    return document
+
+
+def _check_values(value: Any) -> None:
+    """Refuse what tomllib accepts, but no option can take."""
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError("an integer has more than 64 bits")
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("a string holds a null character")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_values(item)
+
+
+def _suggestion(word: str, known: Collection[str]) -> str:
+    if close := get_close_matches(word.lower(), known, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from {', '.join(sorted(known))}."
+
+
+@dataclass(frozen=True)
+class ClusterTable:
+    """Either a scheduler to join, or the kind of batch system in which to start workers."""
+
+    scheduler: str | None
+    kind: str | None
+    workers: int | None
+    settings: dict[str, Any]  # for dask-jobqueue
+
+    @staticmethod
+    def of(table: dict[str, Any], place: str) -> "ClusterTable":
+        settings = {key.replace("-", "_"): value for key, value in table.items()}
+        scheduler, kind, workers = (settings.pop(key, None) for key in _OWN_KEYS)
+        if kind is not None and not (isinstance(kind, str) and kind in KINDS):
+            advice = (
+                'Use scheduler = "local".' if kind == "local" else _suggestion(str(kind), KINDS)
+            )
+            raise InputError(f"{place} has the unknown kind {kind!r}. {advice}")
+        known = {*_OWN_KEYS, *(_settings_of(kind) if kind else ())}
+        for key in sorted(settings.keys() - known):
+            raise InputError(f'{place} has the unknown key "{key}". {_suggestion(key, known)}')
+        if (scheduler is None) == (kind is None) or not isinstance(kind or scheduler, str):
+            raise InputError(
+                f'{place} needs either scheduler ("local", an address or a scheduler file) '
+                f"or kind ({', '.join(KINDS)})."
+            )
+        if workers is not None and scheduler not in (None, "local"):
+            raise InputError(f"{place} joins a cluster as it is, so it takes no workers.")
+        if kind or workers is not None:
+            _check_count(place, "workers", workers, MOST_WORKERS)
+        for key in sorted(settings.keys() & {"cores", "processes"}):
+            _check_count(place, key, settings[key], _MOST_CORES)
+        return ClusterTable(scheduler, kind, workers, settings)
+
+    def open(self, workers: int | None, memory: str | None) -> AbstractContextManager[Any]:
+        """`workers` and `memory` are the job's own, by which a local cluster is sized."""
+        if self.kind and self.workers:
+            return launch(self.kind, self.workers, self.settings)
+        return connect(str(self.scheduler), self.workers or workers, memory)
+
+
+def _check_count(place: str, key: str, value: Any, most: int) -> None:
+    if type(value) is not int or not 1 <= value <= most:
+        given = "" if value is None else f", not {value!r}"
+        raise InputError(f"{place} needs {key} from 1 to {most:,}{given}.")
+
+
+def _settings_of(kind: str) -> set[str]:
+    """The keywords of dask-jobqueue's cluster and job, less those that `launch` must control."""
+    cluster = cluster_class(kind)
+    return {
+        name
+        for owner in (cluster, *cluster.job_cls.__mro__[:-1])
+        for name, parameter in signature(owner).parameters.items()
+        if parameter.default is not Parameter.empty
+    } - {"n_workers", "asynchronous", "loop", "job_cls", "scheduler_cls"}

@@ -1,1 +1,0 @@
-"""Job files: read the steps, rehearse them, and remember which are finished."""

@@ -1,0 +1,166 @@
+"""Checks and plans all the calls of a job, as far as that can be done before the first runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from warnings import catch_warnings
+
+from .._axes import Axes
+from .._engine.engine import Preview
+from .._engine.resources import Resources
+from .._errors import InputError
+from .._fit import Fitting
+from .._model import Application, Model, schema_of
+from .._options import checked_count
+from .._protocols import Matrix
+from .._source import Source
+from .._storage import Reading, shown
+from .._storage.output import Target, check_record_target, check_target, resolve
+from .._text import counted
+from .apply import application
+from .fit import prepare_fit
+from .inputs import files_of, load_model, places_named
+from .job_file import Call, ClusterTable
+from .options import built, reading_of
+from .report import check_report
+from .stand_ins import Unwritten, unfitted
+
+
+def preflight(
+    calls: Sequence[Call], cluster: ClusterTable | None, path: str, priced: bool
+) -> list[Preview]:
+    """`path` is the job file, whose folder is the current one.
+
+    Calls that wait for an earlier one's result are planned only if they must be `priced`.
+    """
+    with _errors_at(f"{path}: [cluster]"):
+        resources = [_resources(call, cluster, calls[0]) for call in calls]
+    checks, previews = _Preflight(priced, others=[*files_of([Path(path).name])]), []
+    for call, own in zip(calls, resources, strict=True):
+        with _errors_at(f"{path}: [{call.name}]"):
+            check = {"fit": checks.fit, "report": checks.report}.get(call.name, checks.apply)
+            previews.append(check(call, own))
+    return previews
+
+
+@contextmanager
+def _errors_at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place} {error}") from error
+
+
+@dataclass
+class _Preflight:
+    """What the calls so far would have read and written."""
+
+    priced: bool
+    inputs: list[Matrix] = field(default_factory=list)
+    others: list[tuple[str, str]] = field(default_factory=list)  # the job file, weights and masks
+    outputs: dict[object, tuple[Call, str | None]] = field(default_factory=dict)
+    fitting: Any = None
+    fitted: object = None  # the data and reading of the fit; opening a text table parses it
+    scores: Source | None = None
+
+    def fit(self, call: Call, resources: Resources) -> Preview:
+        params, reading = call.params, built(reading_of, call.params)
+        weights = params["sample_weights"], params["feature_weights"]
+        if params["out"]:
+            inputs = files_of(params["data"], *weights, params["steps"])
+            check_record_target(params["out"], params["overwrite"], inputs)
+            self._claim(call, None)
+        self.fitting = job = prepare_fit(params["data"], reading, params, resources)
+        if isinstance(job, Fitting):
+            self.inputs.append(job.engine.matrix)
+            self.fitted = params["data"], reading
+        self.others += places_named(self.inputs, [*weights, params["columns"], params["rows"]])
+        return job.preview()
+
+    def apply(self, call: Call, resources: Resources) -> Preview:
+        params, preview = call.params, Preview({})
+        target = Target(params["out"], params["out_dataset"], params["overwrite"])
+        job, is_real = self._application(call)
+        if is_real or self.priced:
+            preview = job.preview(target, resources)
+        if not is_real:
+            assumed = counted(job.attrs["streampca_components"], "component")
+            rows = {"output": f"{target.label}, {preview.rows.get('output')}", "assumes": assumed}
+            preview = replace(preview, rows=preview.rows | rows)
+        check_target(target, self.inputs, self.others, job.extras)
+        self._claim(call, target.name if target.names_arrays else None)
+        shape = job.axes if not target.is_table else Axes(job.axes.flat_shape)
+        self.scores = Source(Unwritten(target.label, shape, job.dtype, target.suffix == ".zarr"))
+        return preview
+
+    def report(self, call: Call, resources: Resources) -> Preview:
+        params, model = call.params, self._model(call)
+        is_unwritten = any(map(self._writer, params["data"]))
+        check_report(params, built(reading_of, params), None if is_unwritten else schema_of(model))
+        self._claim(call, None)
+        return Preview({"output": shown(params["out"]), "time": "not estimated"})
+
+    def _application(self, call: Call) -> tuple[Application, bool]:
+        """The work, and whether all its inputs exist already. Shapes stand in for the others."""
+        params = call.params
+        data, reading, k = params["data"], built(reading_of, params), params["n_components"]
+        fit, model = self._writer(params["model"]), self._model(call)
+        projecting = next(filter(None, map(self._writer, data)), None)
+        if projecting and projecting.name == "project" and k != projecting.params["n_components"]:
+            raise InputError("`n_components=` must be the same here as in [project].")
+        if projecting:
+            data, reading = self.scores, Reading(rows=reading.rows)
+        elif fit and self.fitted == (data, reading):
+            data, reading = Source(self.fitting.engine.matrix), Reading()
+        with catch_warnings(action="ignore" if fit else None):  # the call itself gives them
+            job = application(call.name, model, reading, params | {"data": data})
+        self.inputs.insert(0, job.matrix)
+        return job, not (fit or projecting)
+
+    def _model(self, call: Call) -> Model:
+        path, k = call.params["model"], call.params["n_components"]
+        if not (fit := self._writer(path)):
+            return load_model(path, k)
+        _check_truncation(k, fit.params["n_components"])
+        return unfitted(self.fitting, checked_count(k))
+
+    def _writer(self, path: str) -> Call | None:
+        """The earlier call that writes this file, if any."""
+        return self.outputs.get(resolve(path), (None,))[0]
+
+    def _claim(self, call: Call, dataset: str | None) -> None:
+        """`dataset` is None for an output that takes a whole file."""
+        place = resolve(call.params["out"])
+        if place in self.outputs:
+            other, taken = self.outputs[place]
+            if None in (dataset, taken) or dataset == taken:
+                raise InputError(
+                    f"{shown(call.params['out'])} is the output of [{other.name}] too."
+                )
+        self.outputs[place] = call, dataset
+
+
+def _resources(call: Call, cluster: ClusterTable | None, first: Call) -> Resources:
+    """A local cluster is sized by the first call."""
+    memory, workers, checkpoint = map(call.params.get, ("memory", "workers", "checkpoint"))
+    resources = Resources(memory, workers, checkpoint=checkpoint)
+    if cluster is None:
+        return resources
+    from .._engine.dask import planned  # loads Dask
+
+    if cluster.kind and cluster.workers:
+        offer = planned.queued_capacity(cluster.kind, cluster.workers, cluster.settings, resources)
+    elif cluster.scheduler == "local":
+        sized = Resources(first.params["memory"], cluster.workers or first.params["workers"])
+        offer = planned.local_capacity(sized, resources)
+    else:
+        offer = planned.joined_capacity(resources)
+    return replace(resources, planned=offer)
+
+
+def _check_truncation(wanted: object, fitted: object) -> None:
+    wanted = checked_count(wanted)
+    if isinstance(wanted, int) and isinstance(fitted, int) and wanted > fitted:
+        raise InputError(f"`n_components={wanted}` is more than the {fitted} that [fit] keeps.")

@@ -1,0 +1,46 @@
+"""What a cluster will offer, from its settings alone, for a plan that is made before it starts."""
+
+import socket
+from collections.abc import Mapping
+from math import ceil
+from typing import Any
+
+import dask
+from dask.utils import parse_bytes
+from distributed.deploy.utils import nprocesses_nthreads
+
+from ..._errors import InputError
+from ..plan import Capacity
+from ..resources import Resources, usable_memory
+from .connect import local_workers
+from .members import Worker, capacity_of
+
+
+def local_capacity(sized: Resources, resources: Resources) -> Capacity:
+    """Of the cluster that `connect` starts for `sized`."""
+    worker = Worker("", socket.gethostname(), 1, 0, usable_memory())
+    return capacity_of([worker] * local_workers(sized), resources)
+
+
+def joined_capacity(resources: Resources) -> Capacity:
+    """Only the job's own `workers` says anything of it, so each is taken to have room enough."""
+    return Capacity(resources.budget, resources.threads, slot=resources.budget)
+
+
+def queued_capacity(
+    kind: str, workers: int, settings: Mapping[str, Any], resources: Resources
+) -> Capacity:
+    """As dask-jobqueue cuts each batch job into processes, and starts whole jobs."""
+
+    def setting(key: str) -> Any:
+        section = settings.get("config_name", kind)
+        return settings.get(key) or dask.config.get(f"jobqueue.{section}.{key}", None)
+
+    cores = setting("cores") or 1
+    processes = setting("processes") or nprocesses_nthreads(cores)[0]
+    try:
+        limit = parse_bytes(setting("memory") or 0) // processes
+    except (ValueError, AttributeError, OverflowError):
+        raise InputError(f'needs a memory such as "4GB", not {setting("memory")!r:.60}.') from None
+    worker = Worker("", "a node", max(cores // processes, 1), limit, resources.budget * workers)
+    return capacity_of([worker] * (ceil(workers / processes) * processes), resources)

@@ -1,0 +1,160 @@
+"""The tasks that run on Dask's workers."""
+
+import asyncio
+import pickle
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from time import monotonic
+from traceback import format_exception
+from typing import Any
+
+import numpy as np
+from distributed import Reschedule, get_client, get_worker
+
+from ..._axes import Axes
+from ..._blas import blas_threads
+from ..._errors import StreamPCAError
+from ..._protocols import SAMPLES, Block, Matrix
+from ..._workspace import Workspace
+from ..loop import Abandoned, Task, copy_samples, run_span
+
+# The topics of passes: one for each task that runs in this process, and those that were stopped.
+_running: list[str] = []
+_stopped: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What each task of a pass is given. It goes pickled, or Dask would search it for futures."""
+
+    task: Task[Any]
+    topic: str  # of the events that the driver hears
+    interval: float  # seconds between reports of progress
+
+
+@dataclass(frozen=True)
+class Failed:
+    """Returned in place of a result. Dask logs a task that raises, with any secrets in it."""
+
+    error: bytes
+
+
+class Given(Matrix):
+    """Replaces a matrix that workers cannot read. Each task is given the values of its span."""
+
+    def __init__(self, matrix: Matrix, axis: int) -> None:
+        self.name, self.dtype, self.axes = matrix.name, matrix.dtype, Axes(matrix.shape)
+        self.axis, self.start = axis, 0
+        self.values: Block = None
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
+        rows = (samples, features)[self.axis]
+        rows = slice(rows.start - self.start, rows.stop - self.start)
+        return self.values[rows] if self.axis == SAMPLES else self.values[:, rows]
+
+    def stamp(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Returned:
+    """Replaces a sink that workers cannot write to. Its blocks are the task's result."""
+
+    blocks: dict[int, np.ndarray] = field(default_factory=dict)  # by start
+    alignment: int = 1
+    portable: bool = True
+
+    def write(self, start: int, block: np.ndarray, workspace: Workspace) -> None:
+        self.blocks[start] = block.copy()
+
+
+class _Monitor:
+    def __init__(self, assignment: Assignment, span: range) -> None:
+        self._assignment, self._span, self._done = assignment, span, 0
+        self._next = monotonic() + assignment.interval
+
+    def advance(self, rows: int) -> None:
+        self._done += rows
+        if (due := monotonic() >= self._next) or self._done == len(self._span):
+            message = "progress", self._span.start, self._done
+            get_worker().log_event(self._assignment.topic, message)
+        if due:
+            # No checkpoint is saved: another worker may have gone further with this span.
+            if not _is_wanted() and not self.stopping():
+                raise Reschedule
+            self._next = monotonic() + self._assignment.interval
+
+    def stopping(self) -> bool:
+        return self._assignment.topic in _stopped
+
+
+def _is_wanted() -> bool:
+    """Whether the scheduler still counts on this thread's task. Dask never interrupts one.
+
+    It does not if the driver was killed, or if this worker is closing or was cut off.
+    """
+    worker = get_worker()
+    try:
+        keys = get_client().processing([worker.address])[worker.address]
+    except Exception:  # the scheduler is gone, or no longer knows this worker
+        return False
+    return worker.get_current_task() in keys
+
+
+def fold(payload: bytes, span: range, values: Block = None) -> Any:
+    """The state of one span, or its output if the driver writes that."""
+
+    def work(assignment: Assignment) -> Any:
+        task = assignment.task
+        if isinstance(task.matrix, Given):
+            task.matrix.start, task.matrix.values = span.start, values
+        state = run_span(task, span, _Monitor(assignment, span))
+        return task.sink.blocks if isinstance(task.sink, Returned) else state
+
+    return _guarded(payload, work)
+
+
+def merge(payload: bytes, left: Any, right: Any) -> Any:
+    """Two states as one. `left` is copied: Dask keeps it for retries, perhaps read-only."""
+    return _guarded(payload, lambda it: it.task.pass_.merge(deepcopy(left), right), left, right)
+
+
+def peek(payload: bytes, samples: slice) -> Block:
+    return copy_samples(pickle.loads(payload), samples)
+
+
+def _guarded(payload: bytes, work: Callable[[Assignment], Any], *states: Any) -> Any:
+    """The result of `work`, unless it fails or one of the states that it needs has."""
+    for state in states:
+        if isinstance(state, Failed):
+            return state
+    assignment: Assignment = pickle.loads(payload)
+    _running.append(assignment.topic)
+    try:
+        if assignment.topic in _stopped:
+            raise Abandoned
+        with blas_threads(1):
+            return work(assignment)
+    except Abandoned:
+        return Failed(pickle.dumps(Abandoned()))  # nobody waits for it
+    except Reschedule:
+        raise
+    except Exception as error:
+        if not isinstance(error, StreamPCAError):
+            error.add_note("On a Dask worker:\n" + "".join(format_exception(error)))
+        try:
+            pickle.loads(pickled := pickle.dumps(error))
+        except Exception:
+            pickled = pickle.dumps(StreamPCAError(f"A Dask worker failed: {error!r}"))
+        get_worker().log_event(assignment.topic, ("error", pickled))  # so that the others stop now
+        return Failed(pickled)
+    finally:
+        _running.remove(assignment.topic)
+
+
+async def stop(topic: str) -> None:
+    """Return when this worker runs no task of a pass, and will start none."""
+    _stopped.add(topic)
+    while topic in _running:
+        await asyncio.sleep(0.01)

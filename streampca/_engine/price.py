@@ -1,0 +1,148 @@
+"""What a job reads, writes and takes, from shapes and the layout of the storage. It reads no data.
+
+The rates are those of one core of a recent server, each measured on the operation that it names.
+A pass adds its own arithmetic in its `Demand`. The same model ranks the solvers.
+"""
+
+from dataclasses import astuple, dataclass
+from math import ceil, log2
+
+from .._protocols import FEATURES, SAMPLES, Demand, Matrix, View
+from .plan import Capacity, Schedule
+
+# Bytes in a second.
+_COPY = 6e9  # out of the system's cache
+_DECOMPRESS = 3e8  # as gzip does, with shuffled bytes
+_DISK = 1e9  # for all the threads of one machine
+_STREAM = 2e8  # from shared or object storage, for each thread of a cluster
+_MOVE = 1e9  # of new memory, of states that merge, and of all that passes through the driver
+_CACHED = 16e9  # bytes; smaller data is taken to be in the system's cache, and larger never
+_WRITE = 2e9  # into the system's cache
+_ENCODE = {".zarr": 3e8, ".parquet": 3e8, ".csv": 1e7}  # of numbers, into these formats
+_HEADER = 68  # bytes of a checkpoint, beside its state
+
+# Seconds.
+_SWEEP = 1e-9  # for each value in one operation of NumPy; a pass or a step makes about two
+_SPARSE = 5  # times as much for a stored value of a sparse block, with its index
+_PARSE = 1e-7  # for each cell of text
+_REQUEST, _OPENING = 1.5e-5, 1e-3  # for a read and for a file, with the GIL held
+_START, _START_ON_DASK = 0.005, 0.5  # of a pass
+
+
+@dataclass(frozen=True)
+class Price:
+    seconds: float = 0.0
+    """Of wall time."""
+    read: float = 0.0
+    """Bytes, once decompressed."""
+    written: float = 0.0
+    """Bytes, before they are compressed or put as text."""
+    checkpoint: float = 0.0
+    """The most bytes that one would hold."""
+
+    def __add__(self, other: "Price") -> "Price":
+        return Price(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Pricing:
+    """The parts of one job: `matrix` is what the steps make of `stored`."""
+
+    stored: Matrix
+    matrix: Matrix
+    capacity: Capacity
+
+    def opening(self) -> Price:
+        """The driver looks into each file before the first pass, and parses text.
+
+        What is decoded only once counts here too.
+        """
+        stored = self.stored
+        is_text = bool(stored.places) and not (stored.portable or stored.resident)
+        seconds = len(stored.places) * 2 * _OPENING + is_text * _values(stored) * _PARSE
+        return Price(seconds + stored.decodes_once * _decoding(stored) / self.capacity.workers)
+
+    def pass_(self, demand: Demand, schedule: Schedule, rows: int, spans: int) -> Price:
+        """Over so many of the matrix's rows, which are cut into so many spans."""
+        stored, workers = self.stored, min(schedule.workers, spans)
+        share = rows / max(self.matrix.shape[demand.axis], 1)
+        size, asking = share * _bytes_read(stored, schedule), share * _asking(stored, schedule)
+        reading = size / (_DECOMPRESS if stored.compressed else _COPY)
+        reading += share * (_decoding(stored) * (not stored.decodes_once) + self._steps())
+        working = share * _sweeps(self.matrix) + rows * demand.seconds / schedule.threads
+        moved: float = demand.state * (1 + ceil(log2(workers)))  # made, and merged in a tree
+        if not stored.in_memory:  # the system maps the memory of each worker's first block
+            moved += size / max(rows / schedule.block, 1)
+        if self._on_dask:
+            moved += size * (not stored.portable) + demand.held * (not demand.state)
+        seconds = _START_ON_DASK + asking / workers if self._on_dask else _START + asking
+        seconds += (reading + working) / workers + moved / _MOVE + demand.solving
+        is_remote = bool(stored.places) and "://" in stored.places[0][0]
+        if is_remote or (stored.stored_size > _CACHED and not stored.in_memory):
+            seconds += size / self._bandwidth(workers)
+        saved = 1 if self._on_dask and not stored.portable else spans  # by the driver, or each span
+        state = demand.state - (demand.per_thread or 0)
+        return Price(seconds, size, checkpoint=saved * (_HEADER + state))
+
+    def writing(self, size: float, suffix: str, workers: int) -> Price:
+        """Each worker writes its own part of Zarr. Any other format has one writer."""
+        writers = workers if suffix == ".zarr" else 1
+        seconds = size / (writers * _ENCODE.get(suffix, _WRITE))
+        if self._on_dask and suffix != ".zarr":
+            seconds += size / _MOVE
+        if size > _CACHED:
+            seconds += size / self._bandwidth(writers)
+        return Price(seconds, written=size)
+
+    @property
+    def _on_dask(self) -> bool:
+        return self.capacity.slot is not None
+
+    def _bandwidth(self, workers: int) -> float:
+        return max(_DISK, workers * _STREAM) if self._on_dask else _DISK
+
+    def _steps(self) -> float:
+        """Their core-seconds in one pass."""
+        view, seconds = self.matrix, _decoding(self.matrix) - _decoding(self.stored)
+        while view is not self.stored and isinstance(view, View):
+            view, seconds = view.matrix, seconds + _sweeps(view)
+        return seconds
+
+
+def of_merging(read: int, solving: float, written: int) -> Price:
+    """Of a fit to moments, which makes no pass."""
+    return Price((read + written) / _MOVE + solving, read, written)
+
+
+def _values(matrix: Matrix) -> int:
+    n, d = matrix.shape
+    return n * d if matrix.nonzeros is None else matrix.nonzeros
+
+
+def _decoding(matrix: Matrix) -> float:
+    return matrix.decoding * matrix.shape[SAMPLES]
+
+
+def _sweeps(matrix: Matrix) -> float:
+    return 2 * _SWEEP * _values(matrix) * (1 if matrix.nonzeros is None else _SPARSE)
+
+
+def _bytes_read(matrix: Matrix, schedule: Schedule) -> float:
+    """What is left out costs nothing only where it can be skipped. A chunk is read whole."""
+    axis, size = schedule.axis, matrix.stored_size
+    if matrix.nonzeros is None and not matrix.compressed:
+        return min(size, _values(matrix) * matrix.dtype.itemsize)
+    return size * max(ceil(min(matrix.chunks[axis], matrix.shape[axis]) / schedule.block), 1)
+
+
+def _asking(matrix: Matrix, schedule: Schedule) -> float:
+    """The seconds in which a pass opens files and asks them for pieces."""
+    axis = schedule.axis
+    blocks = requests = ceil(matrix.shape[axis] / schedule.block)
+    if matrix.nonzeros is None and not matrix.gathers and matrix.chunks[axis] > 1 and blocks > 1:
+        # A block that cuts across the order of the storage is fetched in many pieces. A range of a
+        # grid's points is a box of whole lines, and a part of a line at each end.
+        grid = matrix.axes.feature_axes if axis == FEATURES else matrix.axes.sample_axes
+        requests *= ceil(matrix.shape[1 - axis] / matrix.chunks[1 - axis]) * (3 if grid[1:] else 1)
+    openings = len(matrix.places) * (blocks if axis == FEATURES else 1)
+    return requests * _REQUEST + openings * _OPENING

@@ -1,0 +1,119 @@
+"""From a matrix and options to what a solver is given, with missing values settled."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._engine.engine import Engine
+from .._errors import InputError
+from .._numerics.blocks import dense
+from .._numerics.missing import NotFinite
+from .._numerics.problem import Problem
+from .._numerics.steps.fill import Fill, FindPresence, Presence
+from .._numerics.steps.regress import Detrend
+from .._numerics.steps.standard import is_stored_by_feature
+from .._numerics.weights import SampleWeights
+from .._options import Options, Wanted
+from .._protocols import Demand, Matrix
+from .._step import bound, stepped
+from .._storage import in_stored_order
+from .steps import with_steps
+from .weights import sample_weights_of
+
+T = TypeVar("T")
+
+
+def ready(
+    matrix: Matrix, options: Options, sample_weights: Any
+) -> tuple[Matrix, Options, Matrix | None]:
+    """The matrix to read, options whose steps know its samples, and the weights of those."""
+    options = with_steps(options)
+    if sample_weights is None and not any(isinstance(step, Detrend) for step in options.steps):
+        matrix = in_stored_order(matrix)
+    if options.steps:
+        options = replace(options, steps=bound(options.steps, matrix))
+    return matrix, options, sample_weights_of(matrix, sample_weights)
+
+
+def problem_of(matrix: Matrix, options: Options, sample_weights: Matrix | None) -> Problem:
+    """`options.steps` are those to apply, as `chain` gives them."""
+    view = stepped(matrix, options.steps)
+    weights = SampleWeights(sample_weights, options.missing == "drop" and view.dtype.kind == "f")
+    turned = is_stored_by_feature(view) and options.n_components is not None
+    return Problem(*view.shape, view.dtype, options, view.nonzeros, weights, by_features=turned)
+
+
+def check_shape(name: str, n: float, d: int, wanted: Wanted) -> None:
+    if d == 0:
+        raise InputError(f"{name} has no features. Check `dataset=` and `sample_axes=`.")
+    if n < 2:
+        raise InputError(
+            f"{name} has {n} sample{'s' * (n != 1)}, and PCA needs at least 2. "
+            "Samples lie along axis 0 unless `sample_axes=` says otherwise."
+        )
+    if isinstance(wanted, int) and wanted > min(n, d):
+        raise InputError(
+            f"`n_components={wanted}` is too many: {name} has {n} samples and {d} features, "
+            f"so it has at most {min(n, d)} components."
+        )
+
+
+def seeks_missing(problem: Problem) -> bool:
+    """Whether missing values are looked for in a pass of their own."""
+    return problem.options.missing != "error" and problem.dtype.kind == "f"
+
+
+def missing_demands(problem: Problem) -> tuple[Demand, ...]:
+    demand = FindPresence(problem.d, problem.weights).demand(problem.row_values)
+    return (demand,) if seeks_missing(problem) else ()
+
+
+def as_if_filled(problem: Problem, engine: Engine) -> Engine:
+    """For planning: it takes the memory that `with_filled` may, before any mean is known."""
+    if not seeks_missing(problem):
+        return engine
+    return engine.through(Fill.of(problem.options.missing, np.ones(problem.d)))
+
+
+def with_filled(
+    problem: Problem,
+    engine: Engine,
+    work: Callable[[Problem, Engine], T],
+    found: Presence | None = None,
+) -> T:
+    """Do work that reads by samples, on data whose missing values are filled as the options say.
+
+    Features that `problem` already has for absent are presumed to be so here too. What has
+    been `found` already is not looked for again.
+    """
+    if seeks_missing(problem):
+        found = found or _presence(problem, engine)
+        fill = found.fill(problem.options.missing)
+        filled = engine if fill.idle else engine.through(fill)
+        return work(replace(problem, absent=found.absent, filled=found.share), filled)
+    if (absent := problem.absent) is None:
+        try:
+            return work(problem, engine)
+        except NotFinite:
+            # Clean data pays for no search. An absent feature stops the first block, and shows in
+            # the first sample.
+            if not (absent := np.isnan(dense(engine.peek(0, 1)))[0]).any():
+                raise
+        if absent.all():
+            raise NotFinite(0, int(_presence(problem, engine).weight.argmax()), np.nan)
+    fill = Fill(np.where(absent, 0, np.nan), presumed=True)
+    return work(replace(problem, absent=absent), engine.through(fill))
+
+
+def _presence(problem: Problem, engine: Engine) -> Presence:
+    pass_ = FindPresence(problem.d, problem.weights)
+    found = engine.fold("Finding missing values", pass_, pass_.demand(problem.row_values))
+    check_some_present(engine.matrix.name, found.absent)
+    return found
+
+
+def check_some_present(name: str, absent: np.ndarray) -> None:
+    if absent.all():
+        raise InputError(f"Every value of {name} is missing. Check the file, and `dataset=`.")

@@ -1,0 +1,174 @@
+"""From the steps that a call names to steps that have learnt from its data."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._engine.engine import Engine
+from .._errors import InputError
+from .._model import Model, Moments, RotatedModel, load, schema_of
+from .._numerics.problem import Solution
+from .._numerics.steps import NARROW_ERROR, STEPS, Function, Keep, chain, parse_steps
+from .._numerics.steps.learning import Both, Learner
+from .._numerics.steps.samples import BySample, FindBySample
+from .._numerics.steps.values import Cast
+from .._numerics.weights import SampleWeights
+from .._options import Options
+from .._protocols import FEATURES, SAMPLES, Demand, Matrix
+from .._step import Step, restricted
+from .._storage import picked_features
+
+
+@dataclass(frozen=True)
+class Read:
+    """A pass that the steps need before a solver's own."""
+
+    title: str
+    engine: Engine
+    demand: Demand
+
+
+def with_steps(options: Options) -> Options:
+    """The options with a `Step` for each step. It may be called on its own result."""
+    steps = tuple(step for given in options.steps for step in _steps_in(given))
+    return replace(options, steps=steps) if options.steps else options
+
+
+def _steps_in(given: Any) -> Sequence[Step]:
+    if isinstance(given, Step):
+        return [given]
+    if isinstance(given, str):
+        name = given.replace(",", "=").partition("=")[0].strip()
+        if name in STEPS or not {".", "/"} & {*name}:
+            return parse_steps(given)
+    if isinstance(given, str | os.PathLike):
+        given = load(given)
+    if isinstance(given, Model | RotatedModel | Moments):
+        schema = schema_of(given)
+        learnt_on = schema.width, schema.feature_names
+        return [
+            replace(step, learnt_on=None if at else learnt_on)
+            for at, step in enumerate(schema.steps)
+        ]
+    if not callable(given):
+        raise InputError(
+            f'`steps=` takes text such as "log1p", functions, or a model; not {given!r}.'
+        )
+    return [Function.of(given)]
+
+
+@dataclass
+class Learning:
+    """Fits steps one after another. If `dry`, it reads nothing and gives stand-ins."""
+
+    engine: Engine
+    weights: SampleWeights = field(default_factory=SampleWeights)
+    dry: bool = False
+    reads: list[Read] = field(default_factory=list)
+
+    def of(self, steps: Sequence[Step]) -> tuple[Step, ...]:
+        done: list[Step] = []
+        ahead: dict[int, Any] = {}  # statistics from an earlier step's read, by the step's place
+        for at, step in enumerate(steps):
+            run = self.engine.through(
+                *chain(done, self.engine.matrix) or [Cast(np.dtype(np.float64))]
+            )
+            step = _sized(step, run.matrix)
+            if isinstance(step, Learner) and step.learns:
+                if at not in ahead:
+                    ahead = self._read(run, _sharing(steps, at))
+                state = ahead.pop(at)
+                step = step.planned(run.matrix.shape[FEATURES]) if self.dry else step.learnt(state)
+            if isinstance(step, Keep) and step.indices is not None and not self.dry:
+                ahead = {later: restricted(state, step.indices) for later, state in ahead.items()}
+            done.append(step)
+        return tuple(done)
+
+    def for_blocks_of_features(self, steps: Sequence[Step]) -> Engine:
+        """Through a chain whose steps know what they would take from whole samples."""
+        run, n = self.engine, self.engine.matrix.shape[SAMPLES]
+        for step in steps:
+            if isinstance(step, BySample) and step.known is None:
+                title, pass_ = (
+                    f"Measuring samples for {step.text}",
+                    FindBySample(n, step, SampleWeights()),
+                )
+                self.reads.append(Read(title, run, demand := FindBySample.demand(step, run.matrix)))
+                stand_in = np.broadcast_to(1.0, (n, step.numbers))
+                step = replace(
+                    step, known=stand_in if self.dry else run.fold(title, pass_, demand).taken
+                )
+            run = run.through(step)
+        return run
+
+    def _read(self, run: Engine, learners: dict[int, Learner]) -> dict[int, Any]:
+        """One pass, for as many of the learners as have room."""
+        demands = [step.demand(run.matrix) for step in learners.values()]
+        if demands[1:] and (demands[1].axis != SAMPLES or not run.fits(Both.demand(*demands))):
+            learners, demands = dict([next(iter(learners.items()))]), demands[:1]
+        title = f"Learning {' and '.join(step.text for step in learners.values())}"
+        demand = Both.demand(*demands) if demands[1:] else demands[0]
+        self.reads.append(Read(title, run, demand))
+        if self.dry:
+            run.plan(demand)  # refuses what cannot fit
+            return dict.fromkeys(learners)
+        passes = [step.statistics(run, self.weights) for step in learners.values()]
+        state = run.fold(title, Both(*passes) if passes[1:] else passes[0], demand)
+        return dict(
+            zip(learners, (state.first, state.second) if passes[1:] else [state], strict=True)
+        )
+
+
+def _sized(step: Step, matrix: Matrix) -> Step:
+    """The step for the features that reach it."""
+    d, names = matrix.shape[FEATURES], matrix.axes.feature_names
+    if step.learnt_on:
+        width, known = step.learnt_on
+        if width != d or (names and known and names != known):
+            raise step.refusal(
+                f"was fitted to {width:,} features that are not the {d:,} of {matrix.name}. Pick "
+                "the same ones with `columns=`, or name the steps themselves."
+            )
+    if isinstance(step, Function) and not step.width:
+        return step.tried(matrix)
+    if type(step) is Keep and step.indices is None:
+        try:
+            return replace(step, indices=picked_features(matrix, step.columns))
+        except InputError as error:
+            raise InputError(str(error).replace("`columns=", "`keep=")) from None
+    return step
+
+
+def _sharing(steps: Sequence[Step], at: int) -> dict[int, Any]:
+    """A learner that only chooses features shares its read with the next, if none lies between."""
+    learners = {at: steps[at]}
+    if isinstance(steps[at], Keep):
+        for later, step in enumerate(steps[at + 1 :], at + 1):
+            if isinstance(step, Learner) and step.learns and step.by_feature:
+                return learners | {later: step}
+            if not isinstance(step, Keep):
+                break
+    return learners
+
+
+def too_narrow(solution: Solution) -> bool:
+    """Whether the rounding of steps in float32 may have moved a variance by more than 3e-7."""
+    features, values = solution.features, solution.pairs.values
+    noise = NARROW_ERROR * np.linalg.norm(
+        np.hypot(features.mean, features.std) * features.scale.factor
+    )
+    share = noise / np.sqrt(values[values > 0].min(initial=np.inf))
+    return bool(2 * share / np.sqrt(features.count) + share**2 > 3e-7)
+
+
+def described(steps: Sequence[Step], reads: Sequence[Read], own: str) -> dict[str, str]:
+    """Rows of a preview. `own` names the reads that follow those for the steps."""
+    titles = [*(read.title[0].lower() + read.title[1:] for read in reads), own]
+    return (
+        {"steps": ", ".join(step.text for step in steps), "reads": "; ".join(titles)}
+        if steps
+        else {}
+    )

@@ -1,0 +1,60 @@
+"""Every use of a library's private interface: each meets a need for which it has no public one.
+
+`tests/test_internals.py` pins them, so that a new version that breaks one says which.
+"""
+
+# ruff: noqa: SLF001
+
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def on_zarr_loop(call: Coroutine[Any, Any, T]) -> T:
+    """A store has only coroutines, and its connections belong to the loop on which Zarr runs it."""
+    from zarr.core.sync import sync
+
+    return sync(call)
+
+
+def stored_objects(store: Any, key: str) -> dict[str, Any]:
+    """The size, time and tag of each object below a key of an `FsspecStore`, as they are now."""
+    store.fs.invalidate_cache()
+    return on_zarr_loop(store.fs._find(f"{store.path}/{key}".rstrip("/"), detail=True))
+
+
+def empty_chunk(array: Any) -> Any:
+    """An array of the class of a Dask array's chunks."""
+    return array._meta
+
+
+def is_loaded(variable: Any) -> bool:
+    """Whether an xarray variable's values are in memory. Asking for them would load them."""
+    return variable._in_memory
+
+
+def unloaded_values(variable: Any) -> Any:
+    """What an xarray variable reads its values from."""
+    return variable._data
+
+
+def netcdf_place(wrapper: Any) -> tuple[Any, str]:
+    """The path and dataset behind xarray's wrapper of a NetCDF variable, by any engine.
+
+    Its public way to the path opens the file, and a graph may have thousands.
+    """
+    store = wrapper.datastore
+    arguments = getattr(getattr(store, "_manager", None), "_args", ())
+    path = arguments[0] if arguments else getattr(store, "_filename", None)
+    return path, f"{getattr(store, '_group', None) or ''}/{wrapper.variable_name}"
+
+
+def pytables_place(leaf: Any) -> tuple[Any, str]:
+    """The open file and the dataset. PyTables documents these names, in spite of their form."""
+    return leaf._v_file, leaf._v_pathname
+
+
+def close_unsubmitted(job: Any) -> None:
+    """dask-jobqueue leaves open a job that the queue refused, and its cluster then cannot close."""
+    job.status = type(job.status).closed

@@ -1,0 +1,206 @@
+"""Models and results as the labelled objects of xarray, pandas and polars."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._axes import Axes, Coordinate
+from .._errors import require
+from .._protocols import Matrix, View
+from .._storage import Description, Rows, is_instance, sample_names, without_rows
+from .apply import Application
+from .parameters import Parameters
+from .schema import Schema
+
+
+def maps(model: Parameters, **variances: np.ndarray) -> Any:
+    """A Dataset of what the model has for each feature and each component, and more `variances`."""
+    xarray, schema = require("xarray", "xarray", "`to_xarray`"), model._schema
+    grid, places = _grid_of(schema)
+    dims, absent = grid.dims or (), np.isnan(model.mean)
+    stated = schema.attrs_after(schema.steps)
+    units = {"units": stated["units"]} if "units" in stated else {}
+    squared = {"units": f"({units['units']})^2"} if units and not model.standardize else {}
+    on_grid = {"components": (model.components, {"units": "1"}), "mean": (model.mean, stated)}
+    if model.standardize:
+        on_grid["scale"] = model.scale, units
+    if model.feature_weights is not None:
+        on_grid["feature_weights"] = model.feature_weights, {}
+
+    def as_map(values: np.ndarray, attrs: Mapping[str, str]) -> Any:
+        placed = _placed(np.where(absent, np.nan, values), places, grid)
+        return ("component",) * (values.ndim - 1) + dims, placed, {**attrs, **_projected(schema)}
+
+    variables = {name: as_map(*each) for name, each in on_grid.items()}
+    for name, values in {"explained_variance": model.explained_variance, **variances}.items():
+        variables[name] = "component", values.copy(), squared
+    variables["explained_variance_ratio"] = "component", model.explained_variance_ratio
+    coords = _coords(grid, schema.description) | {"component": _numbered(model.n_components)}
+    steps = {"steps": ",".join(step.text for step in schema.steps)} if schema.steps else {}
+    return xarray.Dataset(variables, coords, {"n_samples": model.n_samples, **steps})
+
+
+def labelled_result(values: Any, job: Application, data: Any, schema: Schema) -> Any:
+    """A frame for a table of samples, and a DataArray for anything with dimensions of its own."""
+    axes = job.axes
+    values = values.reshape(axes.shape)
+    if len(axes.shape) == 2 and not axes.dims and isinstance(values, np.ndarray):
+        return _frame(values.T if axes.sample_axes == (1,) else values, job, schema, data)
+    xarray = require("xarray", "xarray", "`keep_labels=True`")
+    if job.kind == "scores":
+        axes = replace(axes, dims=(*axes.sample_dims, "component"))
+        coords = _coords(axes, Description()) | {"component": _numbered(axes.shape[-1])}
+    else:
+        if schema.final.columns is not None and len(schema.final.stored.feature_dims) > 1:
+            grid, places = _grid_of(schema)
+            values = _placed(values, places, grid)
+            axes = grid.stacked(0).with_samples(axes)
+            axes = replace(axes, dims=job.axes.sample_dims + (grid.dims or ()))
+        axes = _named(axes)
+        coords = _coords(axes, schema.description)
+    if len(axes.sample_axes) == 1 and (names := sample_names(job.matrix)):
+        coords.setdefault(axes.sample_dims[0], list(names))
+    result = xarray.DataArray(values, coords, axes.dims, job.kind, dict(job.attrs))
+    result.attrs.pop("coordinates", None)  # xarray keeps those itself
+    if isinstance(data, xarray.DataArray):
+        result = _with_coords_of(data, result, job)
+    return result.squeeze(axes.sample_dims, drop=True) if job.alone else result
+
+
+def concatenated(results: list[Any], dim: str) -> Any:
+    """The labelled results of a stream's blocks. Samples that were only numbered are again."""
+    first = results[0]
+    if is_instance(first, "polars", "DataFrame"):
+        import polars
+
+        return polars.concat(results)
+    if is_instance(first, "pandas", "DataFrame"):
+        import pandas
+
+        numbered = all(each.index.equals(pandas.RangeIndex(len(each))) for each in results)
+        return pandas.concat(results, ignore_index=numbered)
+    import xarray
+
+    return xarray.concat(results, dim, coords="minimal", join="outer", compat="override")
+
+
+def _with_coords_of(data: Any, result: Any, job: Application) -> Any:
+    """The data's own objects keep all that a file cannot hold, such as an index of two levels."""
+    taken, whole = _taken(job.matrix), without_rows(job.matrix)
+    dims = set(job.axes.sample_dims)
+    if job.kind == "denoised" and set(result.dims) <= set(data.dims):
+        dims |= {dim for dim in result.dims if _same_labels(data, result, dim)}
+    if taken is not None:
+        if len(whole.axes.sample_axes) > 1 or not dims <= set(data.dims):
+            return result
+        data = data.isel({job.axes.sample_dims[0]: taken})
+    kept = data.isel(dict.fromkeys(set(data.dims) - dims, 0), drop=True).coords
+    result = result.drop_vars([name for name in kept if name in result.coords])
+    return result.assign_coords(kept).rename(data.name if job.kind == "denoised" else job.kind)
+
+
+def _same_labels(data: Any, result: Any, dim: str) -> bool:
+    if data.sizes[dim] != result.sizes[dim]:
+        return False
+    return list(map(str, data[dim].values)) == list(map(str, result[dim].values))
+
+
+def _frame(values: np.ndarray, job: Application, schema: Schema, data: Any) -> Any:
+    names, taken = job.axes.feature_names, _taken(job.matrix)
+    if is_instance(data, "polars", "DataFrame"):
+        import polars
+
+        return polars.DataFrame(values, names and list(names), orient="row")
+    pandas, index = require("pandas", "xarray", "`keep_labels=True`"), None
+    columns: Any = names or (None if job.kind == "scores" else schema.final.columns)
+    if isinstance(data, pandas.DataFrame):
+        index, features = data.axes[
+            :: 1 if without_rows(job.matrix).axes.sample_axes == (0,) else -1
+        ]
+        own = dict(zip(map(str, features), features, strict=True))  # which need not be text
+        columns = names and [own.get(name, name) for name in names]
+    elif isinstance(data, pandas.Series):
+        index = pandas.Index([data.name]) if job.alone else data.index
+    if index is not None:
+        index = index if taken is None else index[taken]
+    else:
+        index = sample_names(job.matrix) or taken
+    frame = pandas.DataFrame(values, index, columns, copy=False)
+    return frame.iloc[0] if job.alone else frame
+
+
+def _taken(matrix: Matrix) -> np.ndarray | None:
+    """The number in the data of each sample, if only some were read."""
+    if not isinstance(matrix, View):
+        return None
+    inner = _taken(matrix.matrix)
+    if isinstance(matrix, Rows):
+        return matrix.indices if inner is None else inner[matrix.indices]
+    return inner
+
+
+def _grid_of(schema: Schema) -> tuple[Axes, np.ndarray | None]:
+    """The features of one stored sample, with named axes, and the places of the model's own."""
+    if schema.feature_names and not schema.stored.coords:  # only those that were read have names
+        schema = replace(schema, stored=schema.axes, columns=None)
+    final = schema.final
+    grid = _named(final.stored.feature_grid)
+    if "component" in (dims := grid.dims or ()):  # such as those of a wind
+        new = {"component": "feature_component"}
+        coords = {new.get(dim, dim): each for dim, each in grid.coords.items()}
+        grid = replace(grid, dims=tuple(new.get(dim, dim) for dim in dims), coords=coords)
+    return grid, final.columns
+
+
+def _placed(values: Any, places: np.ndarray | None, grid: Axes) -> Any:
+    """The last axis laid out on the grid, with NaN between `places`. A Dask array stays lazy."""
+    if places is not None:
+        source = np.full(grid.flat_shape[1], -1)
+        source[places] = np.arange(len(places))
+        values = np.where(source < 0, np.float32("nan"), values[..., source])
+    return values.reshape(values.shape[:-1] + grid.shape)
+
+
+def _named(axes: Axes) -> Axes:
+    """With a name for each axis, and the features' names as a coordinate."""
+    dims, count = axes.dims, len(axes.feature_axes)
+    if not dims:
+        names = axes.sample_dims + (
+            ("feature",) if count == 1 else tuple(f"feature_{at}" for at in range(count))
+        )
+        dims = tuple(names[at] for at in np.argsort(axes.sample_axes + axes.feature_axes))
+    coords = dict(axes.coords)
+    if axes.feature_names and count == 1:
+        coords.setdefault(dims[axes.feature_axes[0]], Coordinate(np.array(axes.feature_names)))
+    return replace(axes, dims=dims, coords=coords)
+
+
+def _coords(axes: Axes, description: Description) -> dict[str, Any]:
+    own = {
+        dim: _variable((dim,), axes.coords[dim]) for dim in axes.dims or () if dim in axes.coords
+    }
+    return own | {
+        name: _variable(each.dims, each.coordinate) for name, each in description.on(axes).items()
+    }
+
+
+def _variable(dims: tuple[str, ...], coordinate: Coordinate) -> Any:
+    """Times become dates, unless their unit is one such as months, which xarray cannot decode."""
+    import xarray
+
+    variable = xarray.Variable(dims, coordinate.values.copy(), dict(coordinate.attrs))
+    with suppress(ValueError):
+        variable = xarray.coders.CFDatetimeCoder().decode(variable).load()
+    return variable
+
+
+def _projected(schema: Schema) -> dict[str, str]:
+    names = [name for name, each in schema.description.auxiliary.items() if not each.dims]
+    return {"grid_mapping": names[0]} if names else {}
+
+
+def _numbered(k: int) -> np.ndarray:
+    return np.arange(1, k + 1)

@@ -1,0 +1,214 @@
+"""What a fit found. The jobs that apply or store a model need only this, and `Model` calls them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+
+from .._numerics.blocks import origin_for
+from .._numerics.maps import Affine
+from .._numerics.steps.fill import Fill
+from .._numerics.steps.infer import LEAST_NOISE, Factors, Infer
+from .._numerics.steps.scale import Scale, reciprocal, varies
+from .._options import OPTIONS
+from .._step import Step
+from .schema import Schema
+
+Fitted = TypeVar("Fitted", bound="Parameters")
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_MOST_CACHED = 2**23  # bytes; a model with more in its components keeps nothing that it derives
+
+
+@dataclass(frozen=True)
+class Info:
+    """How a model was fitted."""
+
+    solver: str
+    reason: str
+    """Why that solver."""
+
+    kernel: str
+    passes: int
+    """The reads of the data."""
+
+    error_estimate: float
+    """The largest relative error that a kept variance is likely to have."""
+
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parameters:
+    """`Model` describes the fields. Pickles hold them by position, so a new one goes last."""
+
+    components: np.ndarray
+    explained_variance: np.ndarray
+    total_variance: float
+    mean: np.ndarray
+    std: np.ndarray
+    scale: np.ndarray
+    feature_weights: np.ndarray | None
+    n_samples: int | float
+    center: bool
+    standardize: bool
+    whiten: bool
+    missing: str
+    info: Info
+    _schema: Schema
+    _errors: np.ndarray  # (k,) the estimate for each variance
+    _spectrum: np.ndarray | None  # every variance, if the solver found them
+    _rotation: np.ndarray | None = None  # (k, k), if these are the scores of a `RotatedModel`
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), np.ndarray):
+                value.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def _cache(self) -> dict[Callable[..., Any], tuple[Any, Any]]:
+        """For each `cached` function, its last arguments and result. No pickle or file has it."""
+        return {}
+
+    @property
+    def n_components(self) -> int:
+        return len(self.components)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.mean)
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return self._schema.final.feature_shape
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        return self._schema.final.feature_names
+
+    @property
+    def steps(self) -> tuple[Any, ...]:
+        """As they were given: text, or a function."""
+        return tuple(getattr(step, "function", step.text) for step in self._schema.steps)
+
+    @property
+    def explained_variance_ratio(self) -> np.ndarray:
+        return self.explained_variance / (self.total_variance or 1)
+
+    @property
+    def singular_values(self) -> np.ndarray:
+        return np.sqrt(self.explained_variance * (self.n_samples - 1))
+
+
+def cached(
+    derive: Callable[Concatenate[Parameters, P], T],
+) -> Callable[Concatenate[Parameters, P], T]:
+    """Keep the last result with the model, since for a few samples it costs more than their map.
+
+    Calls and threads share that result, so none may write to it.
+    """
+
+    @wraps(derive)
+    def remembered(model: Parameters, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        last = model._cache.get(derive)
+        if last is None or last[0] != (args, kwargs):
+            last = (args, kwargs), derive(model, *args, **kwargs)
+            if model.components.nbytes <= _MOST_CACHED:
+                model._cache[derive] = last
+        return last[1]
+
+    return remembered
+
+
+def treating(model: Fitted, missing: str | None) -> Fitted:
+    """The model with another way to treat missing values, if one is given."""
+    if missing is None:
+        return model
+    return replace(model, missing=OPTIONS["missing"].checked("missing", missing))
+
+
+def fill_of(model: Parameters) -> Fill:
+    return Fill.of(model.missing, model.mean)
+
+
+def scale_of(model: Parameters, standardized: bool = False) -> Scale:
+    """An absent feature has the weight 0."""
+    weights = ~np.isnan(model.mean) * (
+        1.0 if model.feature_weights is None else model.feature_weights
+    )
+    return Scale(np.ones(model.n_features) if standardized else model.scale, weights)
+
+
+def count_varying(model: Parameters) -> int:
+    """The features that are not constant, absent or of weight 0."""
+    return int(np.count_nonzero(varies(model.mean, model.std) * scale_of(model).factor))
+
+
+def centre_of(model: Parameters) -> np.ndarray:
+    return np.nan_to_num(model.mean) * model.center
+
+
+@cached
+def filling(model: Parameters, dtype: np.dtype) -> tuple[Step, ...]:
+    """The step that fills missing values in data of this type, if it has anything to do."""
+    if dtype.kind != "f":
+        return ()
+    if model.missing == "em":
+        return (Infer(_factors(model)),)
+    return () if (fill := fill_of(model)).idle else (fill,)
+
+
+def _factors(model: Parameters) -> Factors:
+    """The variance that the components leave is noise. If none is left, the last one's is."""
+    varying = varies(model.mean, model.std) | (centre_of(model) != np.nan_to_num(model.mean))
+    factor, variances = scale_of(model).factor * varying, model.explained_variance
+    k, d = np.count_nonzero(variances), np.count_nonzero(factor)
+    least, n = LEAST_NOISE * variances[0] or 1, model.n_samples - model.center
+    noise = (model.total_variance - variances.sum()) / (d - k) if d > k else 0
+    if noise < least and k >= min(n, d) > 0:
+        noise = variances[k - 1] * min(n / d, 1)  # each holds the noise of d / n features
+    noise = max(noise, least)
+    signal = np.maximum(variances - noise, 0)
+    return Factors.of(centre_of(model), factor, model.components, signal, noise)
+
+
+def skips(model: Parameters) -> bool:
+    """Whether a sample that is left with NaN gives NaN, and is not refused."""
+    return model.missing in ("drop", "em")
+
+
+@cached
+def to_scores(model: Parameters, dtype: np.dtype) -> Affine:
+    """Centring, scaling, the components and whitening, as one map."""
+    loadings, centre = model.components.T, centre_of(model)
+    matrix = np.multiply(
+        loadings, scale_of(model).factor[:, None], out=np.empty(loadings.shape, dtype)
+    )
+    if model.whiten or model._rotation is not None:
+        matrix *= reciprocal(np.sqrt(model.explained_variance)).astype(dtype)
+    if (rotation := model._rotation) is not None:
+        lengths = 1 if model.whiten else np.sqrt(model.explained_variance @ rotation**2)
+        matrix = matrix @ (rotation * lengths).astype(dtype)
+    origin = origin_for(centre, model.std, dtype)
+    return Affine(origin, matrix, (origin - centre).astype(dtype) @ matrix, skips(model))
+
+
+@cached
+def from_scores(model: Parameters, dtype: np.dtype, standardized: bool = False) -> Affine:
+    """A feature of weight 0 left no trace in the scores, and comes back as its mean."""
+    inverse = scale_of(model, standardized).inverse
+    matrix = np.multiply(model.components, inverse, out=np.empty(model.components.shape, dtype))
+    if model.whiten or model._rotation is not None:
+        matrix *= np.sqrt(model.explained_variance).astype(dtype)[:, None]
+    if (rotation := model._rotation) is not None:
+        lengths = 1 if model.whiten else np.sqrt(model.explained_variance @ rotation**2)
+        matrix = (rotation / lengths).T.astype(dtype) @ matrix
+    # NaN in the mean, even times 0, is what marks an absent feature in the result.
+    bias = (model.mean * (model.center and not standardized)).astype(dtype)
+    return Affine(np.zeros(model.n_components, dtype), matrix, bias, skips(model))

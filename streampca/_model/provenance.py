@@ -1,0 +1,37 @@
+"""The attributes that say what made an output, and what they say of scores that come back."""
+
+from typing import Any
+
+from .._engine.checkpoint import digest
+from .._errors import warn
+from .._protocols import Matrix
+from .._version import __version__
+from .parameters import Parameters, cached
+
+
+def provenance(kind: str, model: Parameters, matrix: Matrix) -> dict[str, Any]:
+    return {
+        "streampca_kind": kind,
+        "streampca_version": __version__,
+        "streampca_source": matrix.name,
+        "streampca_model": _fingerprint(model),
+        "streampca_components": model.n_components,
+    }
+
+
+@cached
+def _fingerprint(model: Parameters) -> str:
+    """The same for a model and its truncations, since their scores mix."""
+    turned = () if model._rotation is None else (model._rotation,)
+    return digest(model.components[0], model.mean, model.scale, model.whiten, *turned).hex()[:16]
+
+
+def check_scores(model: Parameters, matrix: Matrix) -> None:
+    """Warn of scores from which this model does not give the samples back."""
+    if matrix.attrs.get("streampca_model", _fingerprint(model)) != _fingerprint(model):
+        warn(f"{matrix.name} was projected with another model than the one that recovers it.")
+    if matrix.attrs.get("streampca_normalized"):
+        warn(
+            f"{matrix.name} was projected with `normalize=True`, so the samples have lost their "
+            "distances from the mean. Project again without it to get them back."
+        )

@@ -1,0 +1,42 @@
+"""A model's components after a varimax rotation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.varimax import varimax
+from .parameters import Fitted, Parameters
+
+_LEAST = 1e-14  # of the first variance; below it a component is rounding
+
+
+def rotation_of(model: Parameters) -> np.ndarray:
+    """(k, k), with its columns by descending variance and each largest loading positive."""
+    variances = model.explained_variance
+    if (real := np.count_nonzero(variances > _LEAST * variances[0])) < len(variances):
+        raise InputError(
+            f"Only {real} of the {len(variances)} components have any variance, and a rotation "
+            f"would mix the others into them. Keep no more, with `n_components={real}`."
+        )
+    present = np.count_nonzero(~np.isnan(model.mean))
+    rotation = varimax(model.components.T * np.sqrt(variances), int(present))
+    rotation = rotation[:, np.argsort(-variances @ rotation**2, kind="stable")]
+    largest = [row[abs(row).argmax()] for row in _components(model, rotation)]
+    # In the order in which a file gives it back, since BLAS rounds each order in its own way.
+    return np.ascontiguousarray(rotation * np.sign(largest))
+
+
+def as_rotated(model: Fitted) -> Fitted:
+    """With the components and variances of its rotation, if any: to be shown, and not applied."""
+    if (rotation := model._rotation) is None:
+        return model
+    variances = model.explained_variance @ rotation**2
+    components = _components(model, rotation)
+    return replace(model, components=components, explained_variance=variances, _rotation=None)
+
+
+def _components(model: Parameters, rotation: np.ndarray) -> np.ndarray:
+    """Rows of unit length, which need not be orthogonal."""
+    mixing = rotation.T * np.sqrt(model.explained_variance)
+    return mixing / np.linalg.norm(mixing, axis=1, keepdims=True) @ model.components

@@ -1,0 +1,73 @@
+"""A model's steps on new data: the way to the scores, and the way back from them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._engine.loop import copy_samples
+from .._errors import warn
+from .._numerics.blocks import dense
+from .._numerics.missing import EM, filled_warnings
+from .._numerics.steps import can_be_narrow, chain, offset_of
+from .._numerics.steps.undo import Undoing, undoable
+from .._numerics.steps.values import Cast
+from .._protocols import SAMPLES, Demand, Matrix
+from .._step import Step, bound, stepped
+from .parameters import Parameters, filling
+
+_DOUBLE = np.dtype(np.float64)
+_PLACES, _LOOK = 8, 2**15  # at which so many values are looked at
+
+
+def before_scores(
+    model: Parameters, matrix: Matrix, narrow: bool = False
+) -> tuple[Parameters, tuple[Step, ...]]:
+    """What raw data goes through on its way to `to_scores`, and the model to give to that."""
+    if not (own := model._schema.steps):
+        return model, filling(model, matrix.dtype)
+    narrow = narrow and can_be_narrow(own, matrix)
+    steps = chain(bound(own, matrix), matrix, narrow=narrow, centred=model.center)
+    model = replace(model, mean=model.mean - offset_of(steps))
+    return model, steps + filling(model, _DOUBLE)
+
+
+def mean_warnings(model: Parameters, matrix: Matrix) -> tuple[str, ...]:
+    """If a look at a few samples shows many gaps to fill with means, and nothing has said so."""
+    said = any(EM in warning for warning in model.info.warnings + matrix.warnings)
+    if model.missing != "mean" or matrix.dtype.kind != "f" or said or matrix.lazy() is not None:
+        return ()
+    view = stepped(matrix, chain(bound(model._schema.steps, matrix), matrix))
+    (n, d), expected = matrix.shape, ~np.isnan(model.mean)
+    places, rows = 1 if matrix.compressed else _PLACES, max(_LOOK // d, 1)
+    gaps = samples = 0
+    for start in range(0, n, max(n // places, rows)):
+        block = copy_samples(view, slice(start, view.block_end(SAMPLES, start, rows)))
+        gaps += int(np.count_nonzero(np.isnan(dense(block)) & expected))
+        samples += block.shape[0]
+    share = gaps / max(samples * int(expected.sum()), 1)
+    return filled_warnings("mean", share, "the values" + " that were looked at" * (samples < n))
+
+
+def undoing(model: Parameters, matrix: Matrix | None) -> Undoing:
+    """From the samples in `matrix` back to them or, without it, from scores alone."""
+    steps = model._schema.steps if matrix is None else bound(model._schema.steps, matrix)
+    undone = undoable(steps, with_samples=matrix is not None)
+    if left := steps[: len(steps) - len(undone)]:
+        remedy = " `denoise`, which has the samples, goes further." * left[-1].invertible
+        warn(
+            f'The step "{left[-1].text}" cannot be undone here, so the result is in the units '
+            f"that it gives, not those of the data.{remedy}"
+        )
+    if matrix is None:
+        return Undoing((), (), undone)
+    fills = filling(model, _DOUBLE)
+    undone = tuple((at - len(fills), step) for at, step in undone)
+    return Undoing((Cast(_DOUBLE), *steps, *fills), (), undone)
+
+
+def with_undoing(demand: Demand, matrix: Matrix, view: Matrix, d: int) -> Demand:
+    """Its steps work on a slice as their views would on a block."""
+    rows = max(min(demand.rows, matrix.shape[SAMPLES]), 1)
+    least, most = (view.footprint(SAMPLES, n) - matrix.footprint(SAMPLES, n) for n in (1, rows))
+    per_row = most // rows + 2 * 8 * d  # what a step takes out, with marks
+    return replace(demand, per_row=demand.per_row + per_row, state=demand.state + least)

@@ -1,0 +1,152 @@
+"""All that a fit needs from some samples, in a form that adds up. `Moments` is its public face."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._errors import InputError, warn
+from .._labels import must_agree
+from .._numerics.dominant import Dominant, warnings_of
+from .._numerics.kernels import coarser
+from .._numerics.moments import Sums, merge
+from .schema import Schema
+
+
+@dataclass(frozen=True, order=True)
+class Shard:
+    """Which part of which data some moments cover."""
+
+    source: str  # a digest that changes with the data
+    index: int
+    count: int
+    name: str
+
+    def __str__(self) -> str:
+        return self.name if self.count == 1 else f"shard {self.index}/{self.count} of {self.name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    sums: Sums
+    absent: np.ndarray  # (d,) the features that are missing in every sample
+    schema: Schema
+    shards: tuple[Shard, ...]
+    missing: str
+    kernel: str
+    error: float = 0.0
+    """What an audit of that kernel found, relative to each variance. No file holds such sums."""
+    dominant: tuple[Dominant, ...] = ()
+    """The few samples that made nearly all the variance of their part. No file holds them."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return warnings_of(self.dominant, self.sums.squares.sum())
+
+    def copy(self) -> "Summary":
+        return replace(self, sums=self.sums.copy())
+
+    def absorb(self, other: "Summary") -> "Summary":
+        """The sum, in the memory of this one."""
+        self._check_steps(other)
+        other = self._in_order(other)
+        if self.missing != other.missing:
+            raise self._mismatch(
+                other, f'`missing="{self.missing}"` and `missing="{other.missing}"`'
+            )
+        if self.sums.count and other.sums.count and (odd := self.absent != other.absent).any():
+            raise self._mismatch(
+                other, f"feature {odd.argmax()} missing throughout one and not the other"
+            )
+        known = {(shard.source, shard.index): shard for shard in self.shards}
+        counts = {shard.source: shard for shard in self.shards}
+        for shard in other.shards:
+            if counts.get(shard.source, shard).count != shard.count:
+                raise InputError(
+                    f"Mismatched shards: {counts[shard.source]} and {shard} cut the same data in "
+                    "different ways, so they overlap. Use one count of shards."
+                )
+            if (shard.source, shard.index) in known:
+                raise InputError(f"The moments of {shard} are repeated. Give each part once.")
+        return replace(
+            self,
+            absent=self.absent if self.sums.count else other.absent,
+            sums=merge(self.sums, other.sums),
+            shards=self.shards + other.shards,
+            error=max(self.error, other.error),
+            dominant=self.dominant + other.dominant,
+            kernel=coarser(self.kernel, other.kernel),
+        )
+
+    def _check_steps(self, other: "Summary") -> None:
+        ours, theirs = self.schema.steps, other.schema.steps
+        if list(map(type, ours)) != list(map(type, theirs)):
+            texts = ([step.text for step in steps] for steps in (ours, theirs))
+            raise self._mismatch(other, "the steps {} and {}".format(*texts))
+        for step, its in zip(ours, theirs, strict=True):
+            if step.text != its.text and not step.agrees(its):
+                raise self._mismatch(other, f'the steps "{step.text}" and "{its.text}"')
+            if not step.agrees(its):
+                raise InputError(
+                    f"The moments of {self.shards[0]} and of {other.shards[0]} do not match: the "
+                    f'step "{step.text}" learnt other values in each. Accumulate one, and give its '
+                    "moments to the others as `steps=`."
+                )
+
+    def _in_order(self, other: "Summary") -> "Summary":
+        """The other with its features in the order of these."""
+        ours, theirs = self.schema.final, other.schema.final
+        if not (found := ours.match(theirs)) or len(ours.feature_shape) != len(
+            theirs.feature_shape
+        ):
+            raise self._mismatch(
+                other, f"features of shape {ours.feature_shape} and {theirs.feature_shape}"
+            )
+        named = ours.feature_names and theirs.feature_names
+        if must_agree(ours.feature_names, theirs.feature_names) and (
+            unlike := next(iter(found.unlike), None)
+        ):
+            raise self._mismatch(
+                other, f"features {unlike.wanted!r} and {unlike.found!r} in one place"
+            )
+        chosen = ours.columns is not None and theirs.columns is not None
+        if chosen and not named and found.order is None and np.any(ours.columns != theirs.columns):
+            raise self._mismatch(other, "different `columns=`")
+        for unlike in found.unlike:
+            warn(unlike.warning(str(other.shards[0]), f"{self.shards[0]}, to which it is added"))
+        if found.order is None:
+            return other
+        return replace(
+            other, sums=other.sums.reordered(found.order), absent=other.absent[found.order]
+        )
+
+    def _mismatch(self, other: "Summary", fault: str) -> InputError:
+        return InputError(
+            f"The moments of {self.shards[0]} and of {other.shards[0]} do not match: "
+            f"they have {fault}. Accumulate both in the same way."
+        )
+
+    def check_whole(self) -> None:
+        groups: dict[str, list[Shard]] = defaultdict(list)
+        for shard in self.shards:
+            groups[shard.source].append(shard)
+        partial = sorted((g for g in groups.values() if len(g) < g[0].count), key=len, reverse=True)
+        if not partial:
+            return
+        first, found = partial[0][0], {shard.index for shard in partial[0]}
+        lacking = [i for i in range(min(first.count, len(found) + 10)) if i not in found]
+        listed = ", ".join(f"{i}/{first.count}" for i in lacking)
+        more = first.count - len(found) - len(lacking)
+        stray = (
+            f" Mismatched: {partial[1][0]} is of other data, or of before a change."
+            if len(partial) > 1
+            else ""
+        )
+        raise InputError(
+            f"Missing shard{'s' * (len(lacking) > 1)} {listed}{f' and {more} more' * (more > 0)} "
+            f"of {first.name}.{stray} Accumulate what is missing and merge again."
+        )
+
+
+def whole_if_possible(weight: float) -> int | float:
+    return int(weight) if weight.is_integer() else weight

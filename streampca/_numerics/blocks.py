@@ -1,0 +1,122 @@
+"""Dense and sparse blocks handled alike, and moved to an origin near their mean.
+
+That move is what keeps sums of squares accurate. The origin need not be the mean itself. What is
+left over is small beside the standard deviation, so it can be taken out of the products afterwards
+at no cost in accuracy. That lets the origin be a float32, and lets it stay zero in the columns
+where a sparse block is mostly zeros.
+"""
+
+from copy import copy
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._protocols import Block
+from .._workspace import Workspace
+
+# The mean of every seventh row is within √7 standard deviations of the mean of all.
+_STRIDE = 7
+_LONG_ROW = 8192  # values; the size of the buffer of NumPy's element-wise functions
+
+SPARSE_SHIFT = 48
+"""The bytes for each non-zero that shifting a sparse block may take: it is held in float64 with an
+index, as is the origin's own block, and their difference has room for both."""
+
+
+def dense(block: Block) -> np.ndarray:
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def values_of(block: Block) -> np.ndarray:
+    """A dense block itself, or the stored values of a sparse one."""
+    return block if isinstance(block, np.ndarray) else block.data
+
+
+def with_values(block: Block, values: np.ndarray) -> Block:
+    """A block with other values, laid out as `values_of` gives them."""
+    if isinstance(block, np.ndarray):
+        return values
+    block = copy(block)  # the constructor would check the indices again
+    block.data = values
+    return block
+
+
+def by_feature(block: Block, vector: np.ndarray) -> np.ndarray:
+    """A number for each feature, so that it broadcasts to `values_of(block)`."""
+    return vector if isinstance(block, np.ndarray) else vector[block.indices]
+
+
+def by_sample(block: Block, vector: np.ndarray) -> np.ndarray:
+    """A number for each sample, so that it broadcasts to `values_of(block)`."""
+    if isinstance(block, np.ndarray):
+        return vector[:, None]
+    return np.repeat(vector, np.diff(block.indptr))
+
+
+def scaled(block: Block, factors: np.ndarray, workspace: Workspace) -> Block:
+    """The block times factors from `by_feature` or `by_sample`, in the type of these."""
+    out = buffer_like(block, factors.dtype, workspace)
+    return with_values(block, np.multiply(values_of(block), factors, out=out))
+
+
+def origin_of(block: Block, weights: np.ndarray | None, dtype: DTypeLike) -> np.ndarray:
+    """A point (d,) of type `dtype` near the middle of the block."""
+    if isinstance(block, np.ndarray) and weights is None:
+        return block[::_STRIDE].mean(axis=0, dtype=np.float64).astype(dtype)
+    weights = np.ones(block.shape[0]) if weights is None else weights
+    shares = weights / weights.sum()
+    if isinstance(block, np.ndarray):
+        return np.einsum("i,ij->j", shares, block, dtype=np.float64, casting="same_kind").astype(
+            dtype
+        )
+    # In a column that is at least half zeros, the mean is no larger than the standard deviation.
+    d = block.shape[1]
+    crowded = np.bincount(block.indices, by_sample(block, shares), d) > 0.5
+    return (shares @ block * crowded if crowded.any() else np.zeros(d)).astype(dtype)
+
+
+def origin_for(mean: np.ndarray, std: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """The origin for data whose statistics are known: zero wherever zero is near enough."""
+    return np.where(abs(mean) > std, mean, 0).astype(dtype)
+
+
+def shifted(block: Block, origin: np.ndarray, workspace: Workspace) -> Block:
+    """block − origin, in the origin's type. It may be the block itself: never write to it."""
+    if not isinstance(block, np.ndarray):
+        return _shifted_sparse(block.astype(origin.dtype, copy=False), origin)
+    if (
+        block.dtype == origin.dtype
+        and block.flags.forc
+        and block.flags.aligned
+        and not np.count_nonzero(origin)
+    ):
+        return block
+    z = buffer_like(block, origin.dtype, workspace)
+    if block.dtype != origin.dtype and np.can_cast(block.dtype, origin.dtype):
+        np.copyto(z, block)  # twice as fast as casting inside the subtraction
+        block = z
+    # NumPy copies short rows through a buffer, which doubles the time, so it is given long ones.
+    group, joined = _LONG_ROW // len(origin) + 1, 0
+    if 1 < group <= len(block) // 4 and block.flags.c_contiguous and z.flags.c_contiguous:
+        joined, shape = len(block) // group * group, (-1, group * len(origin))
+        rows, out = block[:joined].reshape(shape), z[:joined].reshape(shape)
+        np.subtract(rows, np.tile(origin, group), out=out, casting="same_kind")
+    np.subtract(block[joined:], origin, out=z[joined:], casting="same_kind")
+    return z
+
+
+def buffer_like(block: Block, dtype: DTypeLike, workspace: Workspace) -> np.ndarray:
+    """The worker's buffer for new values, laid out as `values_of(block)` is."""
+    if not isinstance(block, np.ndarray):
+        return workspace.buffer("shifted", block.data.shape, dtype)
+    if abs(block.strides[0]) < abs(block.strides[1]):
+        return workspace.buffer("shifted", block.shape[::-1], dtype).T
+    return workspace.buffer("shifted", block.shape, dtype)
+
+
+def _shifted_sparse(block: Block, origin: np.ndarray) -> Block:
+    moved, rows = np.flatnonzero(origin), block.shape[0]
+    if not moved.size:
+        return block
+    parts = np.tile(origin[moved], rows), np.tile(moved, rows), np.arange(rows + 1) * moved.size
+    return block - type(block)(parts, shape=block.shape)

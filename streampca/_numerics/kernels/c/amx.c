@@ -1,0 +1,145 @@
+/* AMX: one instruction multiplies 16 lines of two runs, with four int8 in a word. An int16 has its
+ * low and its high byte in alternate lines, and takes four products:
+ * (256a₁ + a₀)(256b₁ + b₀) = 65536a₁b₁ + 256(a₁b₀ + a₀b₁) + a₀b₀. */
+#include "panels.h"
+
+#if defined(__linux__) && __GNUC__ >= 11
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; /* Linux lends the registers on request */
+
+#ifndef AMX /* the tests define these two, to run this file on any processor with AVX2 */
+#define AMX __attribute__((target("avx2,fma,f16c,avx512f,amx-tile,amx-int8")))
+#define HAS_AMX \
+    (__builtin_cpu_supports("amx-int8") && !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA))
+#endif
+
+/* GCC does not know what memory AMX's instructions read and write. */
+#define FENCE(address) __asm__ volatile("" : : "r"(address) : "memory")
+
+enum { STEP = 16 }; /* lines that a register holds */
+
+typedef int32_t Sums __attribute__((vector_size(64), may_alias));
+
+static bool runs_here(void) { return HAS_AMX; }
+
+AVX2 INLINE void pack_run(Run *run, int lines, const __m256i *samples, int size) {
+    for (int line = 0; line < lines; line += size, samples += 4)
+        UNROLLED for (int byte = 0; byte < size; byte++)
+            interleave_bytes(&run->lines[line + byte], samples, byte);
+    for (int j = 0; j < WIDTH; j++) run->left_start[j] = run->right_start[j] = 0;
+}
+
+AVX2 static void pack_bytes(Run *run, int lines, const __m256i *samples) {
+    pack_run(run, lines, samples, 1);
+}
+
+AVX2 static void pack_words(Run *run, int lines, const __m256i *samples) {
+    pack_run(run, lines, samples, 2);
+}
+
+/* Registers up to 3 hold sums, 4 and 5 the left run and 6 and 7 the right. */
+AMX static void shape_registers(int samples) {
+    int lines = MIN(STEP, samples / 4);
+    struct {
+        uint8_t palette, reserved[15];
+        uint16_t bytes[16];
+        uint8_t rows[16];
+    } shapes = {.palette = 1};
+    for (int i = 0; i < 8; i++) {
+        shapes.bytes[i] = 4 * (i / 2 == 2 ? lines : WIDTH);
+        shapes.rows[i] = i / 2 == 3 ? lines : WIDTH;
+    }
+    FENCE(&shapes);
+    if (samples) _tile_loadconfig(&shapes);
+    else _tile_release();
+}
+
+/* On the left, a row holds the samples of one feature. Lines before `first` or from `end` are 0. */
+AMX INLINE void transpose(Tile *to, const Line *from, int stride, int first, int end) {
+    __m512i low = _mm512_set_epi32(23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+    __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8)), rows[STEP], next[STEP];
+    UNROLLED for (int i = 0; i < STEP; i++)
+        rows[i] = first <= i && i < end ? _mm512_load_si512(from + i * stride)
+                                        : _mm512_set1_epi32(0);
+    UNROLLED for (int bit = 0; bit < 4; bit++) { /* perfect shuffles, as in pack.c */
+        UNROLLED for (int i = 0; i < STEP; i++)
+            next[i] = _mm512_permutex2var_epi32(rows[i / 2], i % 2 ? high : low, rows[8 + i / 2]);
+        UNROLLED for (int i = 0; i < STEP; i++) rows[i] = next[i];
+    }
+    UNROLLED for (int i = 0; i < STEP; i++) _mm512_store_si512(to->sums[i], rows[i]);
+}
+
+/* Adds the products of one step to registers 0, 1 and 2, by their powers of 256. */
+AMX INLINE void add_step(const Tile *left, const Line *right, int size) {
+    _tile_loadd(4, left, sizeof(Line));
+    _tile_stream_loadd(6, right, size * sizeof(Line));
+    if (size == 1) {
+        _tile_dpbssd(0, 4, 6);
+        return;
+    }
+    _tile_dpbuud(0, 4, 6);
+    _tile_loadd(5, left + 1, sizeof(Line));
+    _tile_dpbsud(1, 5, 6);
+    _tile_stream_loadd(7, right + 1, size * sizeof(Line));
+    _tile_dpbusd(1, 4, 7);
+    _tile_dpbssd(2, 5, 7);
+}
+
+AMX INLINE void store_sums(Tile *low, Tile *high, const Run *left, const Run *right, int size) {
+    Tile middle;
+    _tile_stored(0, low, sizeof(Line));
+    if (size == 2) {
+        _tile_stored(1, &middle, sizeof(Line));
+        _tile_stored(2, high, sizeof(Line));
+    }
+    FENCE(&middle);
+    UNROLLED for (int i = 0; i < WIDTH; i++) {
+        Sums *sums = (Sums *)low->sums[i];
+        *sums += (int32_t)left->left_start[i] + *(const Sums *)right->right_start;
+        if (size == 1) continue;
+        Sums carried = *(Sums *)middle.sums[i] + (*sums >> 8), carry = (carried + 128) >> 8;
+        *sums = (*sums & 255) + (carried - carry * 256) * 256; /* small, so float32 holds it */
+        *(Sums *)high->sums[i] += carry;
+    }
+}
+
+/* The last step ends with the run. Where it overlaps the one before, the left has zeros. */
+AMX INLINE void multiply_runs(Tile *tiles, const Run *left, const Run *const *right, int count,
+                              int lines, int size) {
+    Tile transposed[LONGEST / 2 / STEP];
+    int length = lines / size, height = MIN(STEP, length), last = length - height;
+    for (int top = 0; top < length; top += STEP)
+        for (int byte = 0; byte < size; byte++)
+            transpose(&transposed[top / STEP * size + byte],
+                      &left->lines[MIN(top, last) * size + byte], size, top - last, height);
+    FENCE(transposed);
+    for (int k = 0; k < count; k++) {
+        _tile_zero(0);
+        _tile_zero(1);
+        _tile_zero(2);
+        for (int top = 0; top < length; top += STEP)
+            add_step(&transposed[top / STEP * size], &right[k]->lines[MIN(top, last) * size], size);
+        store_sums(&tiles[k], &tiles[STRIP + k], left, right[k], size);
+    }
+}
+
+AMX static void multiply_bytes(Tile *tiles, const Run *left, const Run *const *right, int count,
+                               int lines) {
+    multiply_runs(tiles, left, right, count, lines, 1);
+}
+
+AMX static void multiply_words(Tile *tiles, const Run *left, const Run *const *right, int count,
+                               int lines) {
+    multiply_runs(tiles, left, right, count, lines, 2);
+}
+
+const Variant AMX_BYTES = {"amx", 4, STRIP, runs_here, pack_bytes, multiply_bytes, shape_registers};
+const Variant AMX_WORDS = {"amx", 2, STRIP, runs_here, pack_words, multiply_words, shape_registers,
+                           .wide = true};
+
+#else /* no variant, rather than no module */
+static bool runs_here(void) { return false; }
+const Variant AMX_WORDS = {"amx", 2, STRIP, runs_here}, AMX_BYTES = {"amx", 4, STRIP, runs_here};
+#endif

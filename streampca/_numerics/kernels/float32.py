@@ -1,0 +1,165 @@
+"""Sums of products by BLAS in float32, with a forecast before the pass and an audit after it.
+
+Their rounding mostly averages out, to about 2e-9 of the largest variance. It does not where a
+column repeats a few values, as counts do, or values with a mean far above their deviation: the
+same error is then made again and again. Nor does it where one block holds much of a variance, as
+with a wild outlier. Both are measured.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from ..._protocols import Block, Run
+from ..._workspace import Workspace
+from .. import tiles
+from ..blocks import dense
+from ..moments import Sums, add_block, merge
+from ..problem import Problem, Solution
+from . import forecast
+from .float64 import blas_footprint
+from .kernel import WORTHWHILE, Audit, Kernel
+from .products import FloatProducts
+
+_TALL = 2**15  # samples; the forecast and the audit then read under a tenth of them
+_MARGIN = 1.25  # on the audit, which sees only two blocks
+_BLOCK_NOISE = 1e-7  # relative to the squares of one block
+_UNIT = 2.0**-24  # relative to each variance: one rounding, which two blocks may by chance hide
+
+
+@dataclass(frozen=True)
+class _SumsAndPeaks:
+    sums: Sums
+    peak: np.ndarray  # (d,) the most that one block added to each feature's squares
+    blocks: int
+
+
+class Float32(Kernel[_SumsAndPeaks]):
+    dtype = np.dtype(np.float32)
+    error = 2e-9
+
+    @staticmethod
+    def name() -> str:
+        return "float32"
+
+    @property
+    def speed(self) -> float:
+        return 8e10
+
+    def accepts(self) -> bool:
+        problem, options = self.problem, self.problem.options
+        return options.precision == "float32" or (
+            options.precision == options.passes == "auto"
+            and problem.promise >= 1e-6
+            and isinstance(options.n_components, int | float)
+            and problem.d >= 16
+            and (self.terms >= WORTHWHILE or (problem.n >= _TALL and self.terms >= WORTHWHILE / 8))
+        )
+
+    def products(self, width: int) -> FloatProducts | None:
+        problem = self.problem
+        enough = np.can_cast(problem.dtype, self.dtype) or problem.promise >= 1e-6
+        if problem.options.precision == "float32" or (enough and self.rounding_pays(width)):
+            return FloatProducts(problem, self.dtype)
+        return None
+
+    def footprint(self) -> tuple[int, int]:
+        return blas_footprint(self)
+
+    def empty(self) -> _SumsAndPeaks:
+        return _SumsAndPeaks(Sums.zero(self.problem.d, full=True), np.zeros(self.problem.d), 0)
+
+    @np.errstate(all="ignore")
+    def add(
+        self, state: _SumsAndPeaks, start: int, block: Block, workspace: Workspace
+    ) -> _SumsAndPeaks:
+        before = state.sums.squares
+        block, weights = self.problem.weights.weigh(start, block, workspace)
+        sums = add_block(
+            state.sums,
+            start,
+            dense(block),
+            weights,
+            workspace,
+            tiles.add_products,
+            self.dtype,
+            self.origin,
+        )
+        return _SumsAndPeaks(sums, np.maximum(state.peak, sums.squares - before), state.blocks + 1)
+
+    @np.errstate(all="ignore")
+    def merge(self, left: _SumsAndPeaks, right: _SumsAndPeaks) -> _SumsAndPeaks:
+        peak = np.maximum(left.peak, right.peak)
+        return _SumsAndPeaks(merge(left.sums, right.sums), peak, left.blocks + right.blocks)
+
+    @np.errstate(all="ignore")
+    def result(self, state: _SumsAndPeaks) -> tuple[Sums, Audit]:
+        usual = state.sums.squares / max(state.blocks, 1)
+        bursts = np.maximum(state.peak - min(4, (state.blocks + 1) / 2) * usual, 0)
+        return state.sums, partial(_audit, replace(self, origin=None), bursts)
+
+    @np.errstate(all="ignore")
+    def tuned(self, run: Run) -> Self | None:
+        """Itself, if the first samples show no bias in their squares, and no variance too small."""
+        problem, limit = self.problem, self.problem.promise / _MARGIN
+        block = forecast.first_samples(run, _rows(problem, run.memory))
+        if not abs(_bias(block)) <= limit / 2:
+            return None
+        ratio = forecast.ratio(problem, block)
+        return self if ratio is None or self.error <= limit * ratio else None
+
+    def audit_footprint(self, memory: int) -> int:
+        problem = self.problem
+        return forecast.footprint(problem, memory, _matrices(problem.d, problem.planned))
+
+
+def _bias(block: np.ndarray) -> float:
+    """The mean relative error of float32 in the squares of some features."""
+    used = np.flatnonzero(block.any(axis=0))
+    some = block[:, used[:: len(used) // 64 + 1]].astype(np.float32)
+    some -= some.mean(axis=0, dtype=np.float64).astype(np.float32)
+    exact = np.square(some, dtype=np.float64).sum(axis=0)
+    drift = np.divide((some.T @ some).diagonal(), exact, out=np.ones(len(exact)), where=exact > 0)
+    return np.sum(drift - 1) / max(len(drift), 1)
+
+
+def _audit(kernel: Float32, bursts: np.ndarray, run: Run, solution: Solution) -> np.ndarray:
+    """`bursts` is by how much each feature's largest block stands out in its squares.
+
+    Two blocks are multiplied again, and their variance along each component is compared with
+    float64's. Twice that difference is taken to recur in every block.
+    """
+    problem, features, pairs = kernel.problem, solution.features, solution.pairs
+    d, axes = problem.d, pairs.vectors * features.scale.factor
+    rows = _rows(problem, run.memory - _matrices(d, len(axes)))
+    difference, weight = np.zeros(len(axes)), 0.0
+    for start in (problem.n // 4, 3 * problem.n // 4):
+        block = run.peek(start, rows)
+        with Workspace() as workspace:
+            sums = kernel.add(kernel.empty(), start, block, workspace).sums
+            block, weights = problem.weights.weigh(start, block, workspace)
+        tiles.mirror(sums.scatter)
+        squares = ((dense(block) - sums.mean) @ axes.T) ** 2
+        exact = squares.sum(axis=0) if weights is None else weights @ squares
+        difference += ((axes @ sums.scatter) * axes).sum(axis=1) - exact
+        weight += sums.weight
+        del sums, block
+    burst = bursts @ features.scale.factor**2 / features.weight
+    noise = kernel.error * pairs.values[0]
+    absolute = 2 * abs(difference) / (weight or 1) + noise + _BLOCK_NOISE * burst
+    relative = np.divide(absolute, pairs.values, out=np.ones(len(axes)), where=pairs.values > 0)
+    return _MARGIN * (_UNIT + relative)
+
+
+def _rows(problem: Problem, memory: int) -> int:
+    """Enough for a bias to show, since BLAS sums only a few hundred rows in one register."""
+    return min(
+        max(problem.n // 64, 768, 4 * problem.planned), forecast.rows_within(problem, memory)
+    )
+
+
+def _matrices(d: int, k: int) -> int:
+    """The bytes of one block's sums, and of the components: as found, scaled, and multiplied."""
+    return 8 * d * (d + 3 * k)

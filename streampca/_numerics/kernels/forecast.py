@@ -1,0 +1,91 @@
+"""What the first samples suggest of the result, to save a pass that an audit would reject."""
+
+import numpy as np
+import scipy.linalg
+
+from ..._protocols import Run
+from ..blocks import dense
+from ..problem import Problem
+from ..rank import count_for_fraction
+from ..steps.scale import Scale
+
+_ROWS = 2048
+_PER_VALUE = 3 * 8  # bytes for a value that is looked at: as read, centred, and in float64
+
+
+def rows_within(problem: Problem, memory: int) -> int:
+    """The samples to look at."""
+    return int(np.clip(memory // (_PER_VALUE * problem.d), 16, _ROWS))
+
+
+def order(problem: Problem) -> int:
+    """Of the eigenproblem that a forecast solves."""
+    return min(_enough(problem), problem.d)
+
+
+def footprint(problem: Problem, memory: int, beside: int = 0) -> int:
+    return min(beside + _PER_VALUE * _ROWS * problem.d, memory)
+
+
+def first_samples(run: Run, rows: int) -> np.ndarray:
+    """With 0 for whatever is not finite, which the pass itself will find."""
+    block = dense(run.peek(0, rows))
+    finite = np.isfinite(block)
+    return block if finite.all() else np.where(finite, block, block.dtype.type(0))
+
+
+def ratio(problem: Problem, block: np.ndarray) -> float | None:
+    """Of the last variance that is kept to the first, if there are enough samples to tell."""
+    z, _ = _prepared(problem, block[: _enough(problem)], center=True)
+    values = scipy.linalg.eigvalsh(_smaller_product(z.astype(np.float32)), driver="ev")[::-1]
+    k = _count(problem, values)
+    if 2 * k > len(z):
+        return None
+    return values[k - 1] / values[0] if k <= len(values) else 0.0
+
+
+def last_components(problem: Problem, block: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """The last few that are kept, as weights (m, d) of the raw features, and their variance.
+
+    Components found in a few samples have too much variance in those. So it is measured in others,
+    where it is rather too small.
+    """
+    z, factor = _prepared(problem, block[: 2 * _enough(problem)], problem.options.center)
+    some, others = z[::2], z[1::2]
+    values, vectors = np.linalg.eigh(_smaller_product(some))
+    values, vectors = values[::-1], vectors.T[::-1]
+    k = _count(problem, values)
+    if 2 * k > len(some) or k > len(values) or not values[k - 1] > 0:
+        return None
+    last = vectors[k - 1 - min(k // 16, 7) : k]
+    last = last @ some if len(some) < z.shape[1] else last
+    last = last / np.linalg.norm(last, axis=1, keepdims=True)
+    return last * factor, min(np.mean((others @ last.T) ** 2), values[k - 1] / len(some))
+
+
+def _enough(problem: Problem) -> int:
+    return min(max(4 * problem.planned, 256), 1024)
+
+
+def _prepared(problem: Problem, block: np.ndarray, center: bool) -> tuple[np.ndarray, np.ndarray]:
+    """As the fit will decompose it, and the factors by which it was scaled."""
+    z = block.astype(np.float64)
+    mean, standardize = z.mean(axis=0), problem.options.standardize
+    std = z.std(axis=0) if standardize else np.ones(problem.d)
+    factor = Scale.of(mean, std, standardize, problem.feature_weights).factor
+    z -= mean * center
+    z *= factor
+    return z, factor
+
+
+def _smaller_product(z: np.ndarray) -> np.ndarray:
+    """Values whose squares overflow give zeros, from which nothing is forecast."""
+    product = z @ z.T if len(z) < z.shape[1] else z.T @ z
+    return product if np.isfinite(product).all() else np.zeros(product.shape)
+
+
+def _count(problem: Problem, values: np.ndarray) -> int:
+    wanted = problem.options.n_components
+    if isinstance(wanted, float):
+        return count_for_fraction(wanted, values, values.sum()) or len(values)
+    return problem.planned

@@ -1,0 +1,57 @@
+"""Sums about an origin that lasts from block to block, as the integer kernels keep them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import tiles
+from ..moments import Sums
+
+
+@dataclass(frozen=True)
+class RawSums:
+    """Of z = x − origin. For whole numbers all are whole, and so exact in float64 up to 2⁵³."""
+
+    count: int
+    origin: np.ndarray  # (d,)
+    sums: np.ndarray  # (d,)
+    products: np.ndarray  # (d, d), the upper triangle
+
+    @staticmethod
+    def zero(d: int, origin: float = 0.0) -> "RawSums":
+        return RawSums(0, np.full(d, origin), np.zeros(d), np.zeros((d, d)))
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.sums / max(self.count, 1)
+
+    def counting(self, count: int, sums: np.ndarray) -> "RawSums":
+        """With more samples, whose products have been added already."""
+        return RawSums(self.count + count, self.origin, self.sums + sums, self.products)
+
+    def about(self, origin: np.ndarray) -> "RawSums":
+        """The same sums about another origin, in the same memory."""
+        shift = origin - self.origin
+        rest = self.sums - self.count * shift
+        if self.count and shift.any():
+            tiles.add_outer(self.products, -np.stack([shift, rest]), np.stack([self.sums, shift]))
+        return RawSums(self.count, origin, rest, self.products)
+
+    def near(self, mean: np.ndarray) -> "RawSums":
+        """About that mean, if the origin is three deviations from it and so would cost accuracy."""
+        far = self.sums**2 > 0.9 * self.count * self.products.diagonal()
+        return self.about(np.where(far, mean, self.origin)) if far.any() else self
+
+    def merge(self, other: "RawSums") -> "RawSums":
+        """Both as one, about the origin of the one with more samples. `other` is left alone."""
+        origin = self.origin if self.count >= other.count else other.origin
+        left = self.about(origin)
+        products = np.add(left.products, other.products, out=left.products)
+        right = RawSums(other.count, other.origin, other.sums, products).about(origin)
+        return RawSums(left.count + right.count, origin, left.sums + right.sums, products)
+
+    def centred(self) -> Sums:
+        """In the same memory. The origin should be near the mean."""
+        offset = self.sums / max(self.count, 1)
+        tiles.add_outer(self.products, -offset[None], self.sums[None])
+        return Sums(self.count, float(self.count), self.origin, offset, self.products)

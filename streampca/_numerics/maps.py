@@ -1,0 +1,104 @@
+"""Projection and recovery: the affine maps between samples and scores, a block at a time."""
+
+from dataclasses import dataclass
+from operator import mul
+
+import numpy as np
+
+from .._errors import InputError
+from .._protocols import Block, Demand, Transform
+from .._workspace import Workspace
+from .blocks import shifted
+from .missing import dropped
+
+_SLICE = 2**20  # values; a slice of that size stays in cache from its cast to its product
+
+
+@dataclass(frozen=True)
+class Affine:
+    """(x − origin) @ matrix + bias, in the type of these arrays. A dropped sample gives NaN."""
+
+    origin: np.ndarray
+    matrix: np.ndarray
+    bias: np.ndarray
+    drops: bool
+
+    @np.errstate(all="ignore")
+    def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
+        z = shifted(block, self.origin, workspace)
+        if isinstance(z, np.ndarray):
+            # Two maps in a row must not share a buffer, and their matrices tell them apart.
+            shape = len(z), self.matrix.shape[1]
+            result = np.matmul(z, self.matrix, out=workspace.buffer(id(self), shape, z.dtype))
+        else:
+            result = z @ self.matrix
+        # NaN and infinity reach every output, even through a zero, so one column shows them.
+        result[dropped(start, block, result[:, 0], self.drops)] = np.nan
+        result += self.bias
+        return result
+
+
+@dataclass(frozen=True)
+class Take:
+    features: np.ndarray
+
+    def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
+        return block.take(self.features, axis=1)
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """Scales the result of another map to unit length, in place. A row of zeros stays so."""
+
+    def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
+        lengths = np.sqrt(np.einsum("ij,ij->i", block, block, dtype=np.float64))
+        block /= np.where(lengths == 0, 1, lengths).astype(block.dtype)[:, None]
+        return block
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Some maps in a row, and then the cast to the type of the output."""
+
+    maps: tuple[Transform, ...]
+    dtype: np.dtype
+
+    def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
+        for each in self.maps:
+            block = each(start, block, workspace)
+        if block.dtype == self.dtype:
+            return block
+        if self.dtype.kind != "f":
+            _round_and_clip(start, block, self.dtype)
+        result = workspace.buffer("result", block.shape, self.dtype)
+        np.copyto(result, block, casting="unsafe")
+        return result
+
+
+def _round_and_clip(start: int, values: np.ndarray, dtype: np.dtype) -> None:
+    if (skipped := np.isnan(values[:, 0])).any():
+        raise InputError(
+            f"Sample {start + skipped.argmax()} has missing values and so gives NaN, which "
+            f"{dtype} cannot hold. Give `dtype=` a floating-point type."
+        )
+    limits = np.iinfo(dtype)
+    highest = values.dtype.type(limits.max)
+    if int(highest) > limits.max:  # the limit itself rounded up, and would wrap around
+        highest = np.nextafter(highest, 0)
+    np.clip(np.rint(values, out=values), limits.min, highest, out=values)
+
+
+def demand(values: int, widths: tuple[int, ...], matrices: int, size: int) -> Demand:
+    """For rows that store so many `values`, pass through `widths`, and are `size` bytes a number.
+
+    `matrices` counts the numbers in the maps themselves.
+    """
+    centred = values * (size + 1)  # with the marks by which a NaN is found
+    per_row = centred + sum(widths) * size + widths[-1] * 8  # each map's result, and the cast
+    products = sum(map(mul, (values, *widths), widths))
+    return Demand(
+        rows=max(64, _SLICE // max(values, *widths)),
+        per_row=per_row,
+        constants=matrices * size,
+        seconds=products * size / 1.6e11,
+    )

@@ -1,0 +1,124 @@
+"""Values that are not finite: finding them, refusing them, and skipping their samples.
+
+A NaN that no step has filled reaches every sum over its sample, so clean data pays for no
+search. The sample is then refused or, under `missing="drop"`, skipped.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import numpy as np
+
+from .._errors import BadValue, InputError
+from .._protocols import Block, Matrix
+from .blocks import values_of, with_values
+
+FIT_REMEDY = (
+    'Use `missing="mean"` or `missing="em"` to fill such values, or `missing="drop"` to skip their '
+    "samples."
+)
+
+
+EM = '`missing="em"`'
+
+_MOST_FILLED = 0.1
+
+
+class NotFinite(BadValue):
+    """NaN or infinity in the data."""
+
+
+class Overflow(InputError):
+    def __str__(self) -> str:
+        return "The values are so large that their squares overflow. Scale the data down."
+
+
+def filled_warnings(missing: str, share: float, of: str = "the values") -> tuple[str, ...]:
+    """`share` is of the values that were missing, absent features aside."""
+    if missing != "mean" or round(share, 9) <= _MOST_FILLED:
+        return ()
+    return (
+        f"{share:.1%} of {of} are missing and are filled with their features' means, which "
+        f"shrinks the variances and the scores. Use {EM} to fill them from the components.",
+    )
+
+
+def refuse(start: int, block: Block) -> NoReturn:
+    """Find why a sum over the block was not finite."""
+    refuse_marked(start, block, ~np.isfinite(values_of(block)))
+    raise Overflow
+
+
+def refuse_infinity(start: int, block: Block, first_feature: int = 0) -> None:
+    refuse_marked(start, block, np.isinf(values_of(block)), first_feature=first_feature)
+
+
+def incomplete(block: Block) -> np.ndarray:
+    """Marks the samples that have a NaN."""
+    return with_values(block, np.isnan(values_of(block))).sum(axis=1, dtype=bool)
+
+
+def zeroed(values: np.ndarray, present: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """With 0 in the gaps. Through the bits, as masked assignment takes ten times as long."""
+    return np.multiply(_bits(values), present, out if out is None else _bits(out)).view(
+        values.dtype
+    )
+
+
+def replaced(values: np.ndarray, marks: np.ndarray, fills: np.ndarray) -> np.ndarray:
+    """`np.where(marks, fills, values)` for floats of one type, in the way of `zeroed`."""
+    result = _bits(fills) - _bits(values)
+    result *= marks
+    result += _bits(values)
+    return result.view(values.dtype)
+
+
+def _bits(values: np.ndarray) -> np.ndarray:
+    return values.view(f"u{values.itemsize}")
+
+
+def dropped(start: int, block: Block, sums: np.ndarray, drops: bool) -> np.ndarray:
+    """Marks the samples to skip, given a sum over each. Any other that is not finite is refused."""
+    marks = ~np.isfinite(sums)
+    if np.count_nonzero(marks):
+        if not drops:
+            refuse(start, block)
+        refuse_infinity(start, block)
+        if (marks & ~incomplete(block)).any():
+            raise Overflow
+    return marks
+
+
+def refuse_marked(
+    start: int, block: Block, marks: np.ndarray, why: str = "", first_feature: int = 0
+) -> None:
+    """The first marked value, if there is one. Without `why`, for not being finite."""
+    if not marks.any():
+        return
+    at = int(marks.argmax())
+    if isinstance(block, np.ndarray):
+        sample, feature = divmod(at, block.shape[1])
+    else:
+        sample, feature = np.searchsorted(block.indptr, at, "right") - 1, block.indices[at]
+    place = start + int(sample), first_feature + int(feature)
+    raise (BadValue if why else NotFinite)(*place, float(values_of(block).flat[at]), why)
+
+
+@contextmanager
+def locating(matrix: Matrix, remedy: str = FIT_REMEDY, offset: int = 0) -> Iterator[None]:
+    """Turn a bad value into a message with its file, sample and feature."""
+    try:
+        yield
+    except BadValue as error:
+        name, sample = matrix.locate(error.sample)
+        names = matrix.axes.feature_names
+        feature = f"{error.feature} ({names[error.feature]!r})" if names else error.feature
+        if not np.isnan(error.value):
+            remedy = "Replace it with a number, or with NaN if the value is missing."
+        what = "NaN" if np.isnan(error.value) else "infinity"
+        if error.why:
+            what, remedy = f"{error.value:g}", error.why
+        raise InputError(
+            f"{name} has {what} at sample {offset + sample}, feature {feature}. {remedy}"
+        ) from None

@@ -1,0 +1,146 @@
+"""Moments: the count, the mean, and the sums of squares or products about it.
+
+Each block is centred on its own, and blocks merge by the update of Chan, Golub and LeVeque (1983),
+so one read gives what two passes would.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._protocols import Block, Demand
+from .._workspace import Workspace
+from . import tiles
+from .blocks import SPARSE_SHIFT, by_sample, origin_of, scaled, shifted
+from .missing import refuse
+from .weights import SampleWeights
+
+AddProducts: TypeAlias = Callable[[np.ndarray, Block, int], None]
+"""Adds zᵀz, or its diagonal, to an array, on so many threads."""
+
+VECTORS = 20
+"""How many float64 vectors of d entries the sums and their update hold at once, at most."""
+
+_SLICE = 2**18  # values; a slice of that size stays in cache
+
+
+@dataclass(frozen=True)
+class Sums:
+    count: int  # of samples with a positive weight
+    weight: float
+    # The mean is origin + offset, kept apart since their sum would round the offset away.
+    origin: np.ndarray  # (d,)
+    offset: np.ndarray  # (d,)
+    scatter: np.ndarray
+    """Σ (x − mean)ᵀ(x − mean): the upper triangle of (d, d), or only its diagonal, (d,)."""
+
+    @staticmethod
+    def zero(d: int, *, full: bool) -> "Sums":
+        return Sums(0, 0.0, np.zeros(d), np.zeros(d), np.zeros((d, d) if full else d))
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.offset
+
+    @property
+    def squares(self) -> np.ndarray:
+        return np.maximum(self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter, 0)
+
+    def copy(self) -> "Sums":
+        return replace(self, scatter=self.scatter.copy())
+
+    def reordered(self, order: np.ndarray) -> "Sums":
+        tiles.mirror(self.scatter)
+        scatter = self.scatter[np.ix_(order, order)]
+        return Sums(self.count, self.weight, self.origin[order], self.offset[order], scatter)
+
+
+def merge(left: Sums, right: Sums) -> Sums:
+    """Both as one, in the memory of `left`."""
+    np.add(left.scatter, right.scatter, out=left.scatter)
+    return _absorb(left, right.count, right.weight, right.origin, right.offset, excess=0)
+
+
+def _absorb(
+    state: Sums, count: int, weight: float, origin: np.ndarray, offset: np.ndarray, excess: float
+) -> Sums:
+    """Take in samples whose products are already in `state.scatter`.
+
+    Products about `origin`, not about their own mean, are too large by weight · offsetᵀ offset:
+    `excess` is then that weight.
+    """
+    if not weight:
+        return state
+    if not state.weight:
+        state = Sums(0, 0.0, origin.astype(np.float64), offset, state.scatter)
+    total = state.weight + weight
+    step = (origin - state.origin) + (offset - state.offset)
+    vectors = np.stack([step, offset])
+    weighted = vectors * np.array([[state.weight * weight / total], [-excess]])
+    if state.scatter.ndim == 2:
+        tiles.add_outer(state.scatter, weighted, vectors)
+    else:
+        np.add(state.scatter, (weighted * vectors).sum(axis=0), out=state.scatter)
+    offset = state.offset + step * (weight / total)
+    return Sums(state.count + count, total, state.origin, offset, state.scatter)
+
+
+@np.errstate(all="ignore")
+def add_block(
+    state: Sums,
+    start: int,
+    block: Block,
+    weights: np.ndarray | None,
+    workspace: Workspace,
+    add_products: AddProducts,
+    dtype: DTypeLike = np.float64,
+    origin: np.ndarray | None = None,
+) -> Sums:
+    """Move a block to an origin in `dtype`, by default near its own mean, and take it in."""
+    count = block.shape[0] if weights is None else int(np.count_nonzero(weights))
+    if not count:
+        return state
+    origin = origin_of(block, weights, dtype) if origin is None else origin
+    z = shifted(block, origin, workspace)
+    each = np.ones(block.shape[0], z.dtype) if weights is None else weights.astype(z.dtype)
+    weight = float(count if weights is None else weights.sum())
+    offset = (each @ z).astype(np.float64) / weight
+    if not np.isfinite(offset).all():
+        refuse(start, block)
+    if weights is not None:
+        z = scaled(z, by_sample(z, np.sqrt(each)), workspace)
+    add_products(state.scatter, z, workspace.threads)
+    return _absorb(state, count, weight, origin, offset, excess=weight)
+
+
+def add_squares(squares: np.ndarray, z: Block, threads: int) -> None:
+    if isinstance(z, np.ndarray):
+        squares += np.einsum("ij,ij->j", z, z)
+    else:
+        squares += np.bincount(z.indices, z.data**2, len(squares))
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The pass that finds each feature's mean and squares, in memory that grows only with d."""
+
+    d: int
+    weights: SampleWeights
+
+    def demand(self, values: int, sparse: bool) -> Demand:
+        """For rows that store so many `values`."""
+        per_row = values * (SPARSE_SHIFT if sparse else 8) + self.weights.per_row(values)
+        return Demand(max(64, _SLICE // values), per_row, state=8 * VECTORS * self.d)
+
+    def empty(self) -> Sums:
+        return Sums.zero(self.d, full=False)
+
+    def add(self, state: Sums, start: int, block: Block, workspace: Workspace) -> Sums:
+        block, weights = self.weights.weigh(start, block, workspace)
+        return add_block(state, start, block, weights, workspace, add_squares)
+
+    def merge(self, left: Sums, right: Sums) -> Sums:
+        return merge(left, right)

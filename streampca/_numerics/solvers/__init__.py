@@ -1,0 +1,1 @@
+"""The solvers, one to a file, each with a `strategy` and a `solve`; and what they share."""

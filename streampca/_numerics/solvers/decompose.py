@@ -1,0 +1,122 @@
+"""From a scatter matrix to its eigenpairs, by the cheapest method that keeps the promise."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from ..._errors import enough
+from .. import eigen, tiles
+from ..moments import Sums
+from ..problem import Eigenpairs, Features, Problem, Solution
+from ..rank import check_count, count_components
+from . import lanczos, tridiagonal
+
+# Iterating beats LAPACK from so many features, and so many more for each row of its block.
+_ITERATE_FROM, _PER_ROW = 1000, 20
+_ALWAYS_GRADE = 2048  # features; above it the graded method is too slow to try for small gains
+
+
+def footprint(problem: Problem, memory: int) -> int:
+    """The bytes that `decompose` counts on, the matrix included."""
+    d = problem.d
+    if not iterates(problem, memory):
+        return eigen.plain_footprint(d, memory)
+    width = lanczos.block_width(problem.planned, d)
+    room = lanczos.room_within(memory - 8 * d * d, width, d)
+    return 8 * d * d + lanczos.footprint(width, room, d)
+
+
+def iterates(problem: Problem, memory: int) -> bool:
+    """Whether to look for the leading pairs alone, as is faster or as memory demands."""
+    d, width = problem.d, lanczos.block_width(problem.planned, problem.d)
+    if not isinstance(problem.options.n_components, int | float):
+        return False
+    if memory >= 8 * d * d * eigen.LEAN:
+        return d >= _ITERATE_FROM + _PER_ROW * width
+    return lanczos.footprint(width, 3 * width, d) < 8 * d * d * (eigen.LEAN - 1)
+
+
+def decompose(problem: Problem, sums: Sums, kernel: str, memory: int) -> Solution:
+    """The eigenpairs of the sums' covariance. Their scatter matrix is overwritten."""
+    options = problem.options
+    features = Features.of(sums, options.standardize, problem.feature_weights, problem.absent)
+    matrix, factor = sums.scatter, features.scale.factor * features.varying
+    matrix *= factor / (sums.weight - 1)
+    matrix *= factor[:, None]
+    tiles.mirror(matrix)
+    lift = None  # without centring, the matrix to decompose is the covariance plus liftᵀ lift
+    if not options.center:
+        lift = features.mean * features.scale.factor * np.sqrt(sums.weight / (sums.weight - 1))
+    can_grade = memory >= eigen.GRADED * matrix.nbytes
+
+    def count(values: np.ndarray) -> int:
+        values = values[: features.most_components()]
+        return count_components(options.n_components, values, sums.weight, features.count_varying())
+
+    # With room for the graded method, the first method leaves the matrix as it is.
+    pairs = _first_try(problem, features, _lifted(matrix, lift, copy=can_grade), count, memory)
+    remedy = "Keep fewer components: the features are nearly dependent."
+    if _too_coarse(problem, pairs):
+        if can_grade:
+            del pairs
+            pairs = eigen.graded(matrix, count, lift)
+        else:
+            finer = enough(eigen.GRADED * matrix.nbytes)
+            remedy = f"Allow a finer method with {finer}, or use `standardize=True`."
+    return Solution(features, pairs, kernel, remedy)
+
+
+def _lifted(matrix: np.ndarray, lift: np.ndarray | None, copy: bool) -> np.ndarray:
+    if lift is not None:
+        matrix = matrix.copy() if copy else matrix
+        tiles.add_outer(matrix, lift[None], lift[None])
+        tiles.mirror(matrix)
+    return matrix
+
+
+def _first_try(
+    problem: Problem, features: Features, matrix: np.ndarray, count: eigen.Count, memory: int
+) -> Eigenpairs:
+    """By a method whose errors are relative to the largest variance."""
+    pairs, wanted, d = None, problem.options.n_components, problem.d
+    if iterates(problem, memory):
+        pairs = _iterate(problem, matrix, features.most_components(), memory)
+    room = min(memory, eigen.plain_footprint(d, memory))
+    if not pairs and isinstance(wanted, int) and tridiagonal.suits(wanted, d, room):
+        pairs = tridiagonal.leading(matrix, count)
+    pairs = pairs or eigen.plain(matrix, count, memory / matrix.nbytes)
+    return eigen.mark_uncertain_zeros(pairs, features, problem.options.center)
+
+
+def _too_coarse(problem: Problem, pairs: Eigenpairs) -> bool:
+    """Whether the small variances matter, and may be wrong or wrongly zero."""
+    if isinstance(problem.options.n_components, str):
+        return True
+    if problem.d > _ALWAYS_GRADE:
+        return pairs.errors.max() > 1e-6
+    return pairs.errors.max() > problem.promise or not pairs.values.all()
+
+
+def _iterate(problem: Problem, matrix: np.ndarray, most: int, memory: int) -> Eigenpairs | None:
+    """The leading pairs, or None where LAPACK has room and turns out to be the cheaper way."""
+    d, wanted = problem.d, problem.options.n_components
+    assert isinstance(wanted, int | float)
+    if isinstance(wanted, int):
+        check_count(wanted, most)
+    spare, lapack_fits = memory - matrix.nbytes, memory >= matrix.nbytes * eigen.LEAN
+
+    def allows(width: int) -> bool:
+        return 8 * width <= d if lapack_fits else lanczos.footprint(width, 3 * width, d) <= spare
+
+    rng = np.random.default_rng(problem.options.seed)
+    start = rng.standard_normal((lanczos.block_width(problem.planned, d), d))
+    # A value's error is the square of its vector's, so the values are taken as far as they go.
+    search = lanczos.Search(wanted, most, matrix.trace(), 0.0, spare, allows, rng, lapack_fits)
+    if not lapack_fits:
+        return search.run(lambda rows: rows @ matrix, start, most_steps=500).pairs
+    with suppress(lanczos.TooMany):
+        affordable = max(d // (2 * len(start)), 12)  # steps; more take longer than LAPACK
+        outcome = search.run(lambda rows: rows @ matrix, start, affordable)
+        if outcome.converged:
+            return outcome.pairs
+    return None

@@ -1,1 +1,0 @@
-"""One self-contained page about a model: survey the data, draw the pictures, lay them out."""

@@ -1,0 +1,64 @@
+"""Items that are slow to decode, kept in scratch space from the first time that each is read."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from ..._axes import Region
+from ..._workspace import Workspace
+from .strided import Bytes, dense_strides
+
+_LOCKS = 61  # a prime, so that runs of any length spread over them
+
+
+def has_room(size: int) -> bool:
+    """Whether scratch space can take so many bytes, and leave as many for others."""
+    return 2 * size <= shutil.disk_usage(tempfile.gettempdir()).free
+
+
+class Cache:
+    """An array in a nameless file, written in runs of items along axis 0. Threads may share it."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._strides = dense_strides(shape, dtype.itemsize)
+        self._held = bytearray(shape[0])
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+        self._stamp: str | None = None
+        self._file = Bytes.temporary() if has_room(prod(shape) * dtype.itemsize) else None
+
+    def follow(self, stamp: str) -> None:
+        """Forget every item, unless the data still has the stamp that it had."""
+        if stamp != self._stamp:
+            self._held, self._stamp = bytearray(len(self._held)), stamp
+
+    def holds(self, run: range) -> bool:
+        return 0 not in self._held[run.start : run.stop]
+
+    def add(self, runs: list[range], decode: Callable[[range], np.ndarray]) -> None:
+        """Threads that ask for the same runs share the work, and each returns when all is done."""
+        for waits in (False, True):
+            for run in runs:
+                if self.holds(run) or not (lock := self._locks[run.start % _LOCKS]).acquire(waits):
+                    continue
+                try:
+                    if not self.holds(run) and (file := self._file):
+                        self._write(file, run, decode(run))
+                finally:
+                    lock.release()
+
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> bool:
+        """Copy a box of items that were added. False if there was no room for them."""
+        if file := self._file:
+            file.gather(0, self._strides, region, out, workspace)
+        return file is not None
+
+    def _write(self, file: Bytes, run: range, values: np.ndarray) -> None:
+        try:
+            file.write(run.start * self._strides[0], values)
+            self._held[run.start : run.stop] = b"\1" * len(run)
+        except OSError:  # the disk has filled since
+            self._file = None

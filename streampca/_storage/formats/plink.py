@@ -1,0 +1,132 @@
+"""PLINK's .bed file of genotypes, with the people of its .fam and the variants of its .bim."""
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._axes import Region
+from ..._errors import InputError, require
+from ..._workspace import Workspace
+from ..arrays.array import Array
+from ..files import File, faults
+from ..tree import Node, Tree
+from .detect import Probe
+
+# The columns of each list, by the names that bed-reader gives them.
+_LISTS = {
+    ".fam": ("fid", "iid", "father", "mother", "sex", "pheno"),
+    ".bim": ("chromosome", "sid", "cm_position", "bp_position", "allele_1", "allele_2"),
+}
+_NUMBERS = "pheno", "cm_position"
+_AHEAD, _BAND = 16, 2**26  # times as many calls as are asked for are decoded, up to so many
+
+
+class PlinkTree(Tree):
+    """`genotypes` counts allele 1, as PLINK does. Each column of the lists lies beside it."""
+
+    format = "PLINK"
+
+    def __init__(self, probe: Probe) -> None:
+        self.file, self._by_variant = probe.file, bool(probe.head[2])
+        if self.file.remote:
+            raise InputError(
+                f"{self.file.name} is PLINK, read from disk. Download it with its .bim and .fam."
+            )
+        self._columns: dict[str, np.ndarray] = {}
+        self._shape = n, d = len(self._column("iid")), len(self._column("sid"))
+        lines, calls = (d, n) if self._by_variant else (n, d)
+        if (size := probe.stream.seek(0, os.SEEK_END)) != (needed := 3 + lines * -(-calls // 4)):
+            raise InputError(
+                f"{self.file.name} has {size:,} bytes, but the {n:,} people of its .fam and the "
+                f"{d:,} variants of its .bim take {needed:,}. It is truncated, or they are of "
+                "another set."
+            )
+
+    def node(self, name: str) -> Node | None:
+        if name == "genotypes":
+            return Node(name, {}, self._shape, np.dtype(np.int8))
+        lengths = zip(_LISTS.values(), self._shape, strict=True)
+        return next(
+            (Node(name, {}, (n,), np.dtype(str)) for own, n in lengths if name in own), None
+        )
+
+    def children(self, name: str) -> list[str]:
+        return [] if name else ["genotypes"]
+
+    def values(self, node: Node) -> np.ndarray:
+        text = self._column(node.name)
+        try:
+            return (
+                np.where(text == "NA", "nan", text).astype(float) if node.name in _NUMBERS else text
+            )
+        except ValueError:  # a phenotype may be a category
+            return text
+
+    def array(self, node: Node) -> Array:
+        return _Bed(
+            name=self.file.name,
+            shape=self._shape,
+            dtype=np.dtype(np.int8),
+            file=self.file,
+            fortran=self._by_variant,
+            gathers=True,
+            decoding=1.5e-9,
+        )
+
+    def _column(self, name: str) -> np.ndarray:
+        """By NumPy: PLINK takes blanks between the columns of a .bim, and bed-reader only tabs."""
+        suffix = next(suffix for suffix, names in _LISTS.items() if name in names)
+        file = File(*(str(Path(at).with_suffix(suffix)) for at in (self.file.path, self.file.name)))
+        if not file.is_file():
+            raise InputError(f"{self.file.name} needs {file.name} beside it, which does not exist.")
+        if name not in self._columns:
+            with faults(file.name):
+                at = _LISTS[suffix].index(name)
+                self._columns[name] = np.loadtxt(file.path, str, comments=None, usecols=at, ndmin=1)
+        return self._columns[name]
+
+
+class _Band:
+    """The calls that a worker last decoded, and their file and place."""
+
+    of: "_Bed | None" = None
+    region: Region = ()
+    calls: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Bed(Array):
+    """More is decoded than is asked for, since each read visits every one of its variants."""
+
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        band = workspace.opened("PLINK band", lambda: nullcontext(_Band()))
+        sides = zip(region, band.region, strict=False)
+        if band.of is not self or any(a.start < b.start or a.stop > b.stop for a, b in sides):
+            band.of, band.calls, band.region = None, out, self._extended(region, out.size)
+            band.calls, band.of = workspace.opened(self, self._open).read(band.region, "int8"), self
+        sides = zip(region, band.region, strict=True)
+        out[...] = band.calls[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in sides)]
+
+    def _extended(self, region: Region, size: int) -> Region:
+        """With more people or, if it has them all, more variants."""
+        axis = int(region[0] == slice(0, self.shape[0]))
+        start, stop = region[axis].start, region[axis].stop
+        stop = min(start + (stop - start) * self._ahead(size) // max(size, 1), self.shape[axis])
+        return (*region[:axis], slice(start, stop), *region[axis + 1 :])
+
+    def scratch(self, size: int) -> int:
+        """The band, and bed-reader's indices of people and variants."""
+        return min(self._ahead(size), prod(self.shape)) + 48 * sum(self.shape)
+
+    def _ahead(self, size: int) -> int:
+        return max(size, min(_AHEAD * size, _BAND))
+
+    def _open(self) -> AbstractContextManager[Any]:
+        assert self.file
+        library = require("bed_reader", "genotypes", f"Reading {self.name}")
+        return library.open_bed(Path(self.file.path), *self.shape, num_threads=1)

@@ -1,0 +1,38 @@
+"""Numbers as people read them, in messages, tables and the report."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+
+VARIANCE_HEADINGS = "component", "variance", "share", "cumulative"
+
+_LEADING = 10  # components that are always listed
+_MILESTONES = 0.5, 0.8, 0.9, 0.95, 0.99  # of the variance; the component that reaches each is too
+
+
+def variance_rows(variances: Sequence[float], shares: Sequence[float]) -> list[tuple[str, ...]]:
+    """The leading components, those that reach a round share of the variance, and the last."""
+    k, totals = len(shares), list(accumulate(shares))
+    listed = {*range(_LEADING), *(bisect_left(totals, share) for share in _MILESTONES), k - 1}
+    return [
+        (f"{i + 1}", f"{variances[i]:.6g}", f"{shares[i]:.2%}", f"{totals[i]:.2%}")
+        for i in sorted(listed)
+        if i < k
+    ]
+
+
+def size_text(size: float) -> str:
+    """A count of bytes as people read it, and as `memory` accepts it: "1.5 GB"."""
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.0f} PB"
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return " × ".join(f"{length:,}" for length in shape)
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
