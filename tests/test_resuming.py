@@ -3,6 +3,7 @@
 import os
 import signal
 import struct
+import tracemalloc
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
@@ -265,8 +266,8 @@ def test_a_faulty_checkpoint_is_refused_or_passed_over(stopped):
             elif fault == "newer":
                 file.seek(20)
                 file.write(struct.pack("<I", checkpoint._VERSION + byte))
-            else:  # a terabyte of holes, which must not be read
-                file.truncate(at if fault == "cut" else len(good) + (2**40 if at % 2 else byte))
+            else:
+                file.truncate(at if fault == "cut" else len(good) + byte)
         try:
             result, _ = stopped.run()
         except StreamPCAError as error:
@@ -278,6 +279,19 @@ def test_a_faulty_checkpoint_is_refused_or_passed_over(stopped):
             assert np.array_equal(result, calm)
 
     check()
+
+
+def test_a_checkpoint_that_is_too_long_is_not_read_to_its_end(tmp_path):
+    keeper = checkpoint.Checkpoint(tmp_path / "pass", bytes(32)).keeper(range(9))
+    keeper.save(np.ones(5), 9)
+    os.truncate(tmp_path / "pass-0.checkpoint", 10**7)
+    tracemalloc.start()
+    try:
+        with pytest.raises(StreamPCAError, match="is damaged"):
+            keeper.restore(np.zeros(5))
+        assert tracemalloc.get_traced_memory()[1] < 10**6
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_folder_that_cannot_be_made_is_named(tmp_path):
