@@ -26,6 +26,7 @@ from .hdf5_array import (
     shape_and_type,
     virtual_sources,
 )
+from .hdf5_booleans import has_booleans, read
 from .hdf5_filters import filters, load_filters
 
 _FILTER_NAMES = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc"}
@@ -55,10 +56,10 @@ class Hdf5Tree(Tree):
     def values(self, node: Node) -> np.ndarray:
         return np.asarray(self.vector(node)[()])
 
-    def vector(self, node: Node) -> h5py.Dataset:
+    def vector(self, node: Node) -> Any:
         dataset = self._opened[node.name]
         load_filters(dataset, self.file.label(node.name))
-        return dataset
+        return read(dataset) if has_booleans(dataset) else dataset
 
     def array(self, node: Node) -> Array:
         dataset, name = self._item(node.name), self.file.label(node.name)

@@ -25,6 +25,7 @@ from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
 from ..files import File, changed, faults, truncated
 from ..remote_hdf5 import RemoteHdf5
+from .hdf5_booleans import read, read_into
 from .hdf5_filters import can_undo, filters, load_filters, undo_filters
 
 CACHE = 2**20
@@ -280,11 +281,11 @@ class _OpenDataset:
     def _read_into(self, out: np.ndarray, region: Region, part: Region | None = None) -> None:
         """Fill a contiguous array, or a part of it."""
         if (rank := self.dataset.ndim) < len(region):  # elements are arrays, and are read whole
-            out[part or ...] = self.dataset[region[:rank]][..., *region[rank:]]
+            out[part or ...] = read(self.dataset, region[:rank])[..., *region[rank:]]
             return
         if not self.filled:
             out[...] = 0
-        self.dataset.read_direct(out, region, part)
+        read_into(self.dataset, out, region, part)
 
     def _decode(self, index: Index, out: np.ndarray) -> None:
         region, part = chunk_region(self.array, index)

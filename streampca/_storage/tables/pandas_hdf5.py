@@ -14,6 +14,7 @@ from ..._workspace import Workspace
 from ..files import File, faults
 from ..formats.detect import Probe
 from ..formats.hdf5_array import open_hdf5
+from ..formats.hdf5_booleans import read
 from ..formats.hdf5_filters import filters, load_filters
 from ..reading import TEXT_OPTIONS, Reading
 from ..tree import Candidate
@@ -91,7 +92,7 @@ def _fill(
         step = max(1, _SLAB * len(dataset) // max(dataset.nbytes, 1))
         for row in range(0, len(block), step):
             part = block[row : row + step]
-            slab = dataset[start + row : start + row + len(part)]
+            slab = read(dataset, (slice(start + row, start + row + len(part)),))
             for field, (features, indices) in moves.items():
                 values = slab if field is None else slab[field]
                 part[:, features] = values.reshape(len(part), -1)[:, indices]
@@ -138,7 +139,7 @@ class StoredFrames(Table):
         values = np.empty((count, 1), dtype)
         _fill(values, self._root, (column,), 0, table)
         if categories := group.get(f"meta/{column.field}/meta/table"):
-            labels = categories["values"]
+            labels = read(categories, field="values")
             labels = _text(labels, group) if labels.dtype.kind == "S" else labels.astype(str)
             return np.append(labels, "")[values[:, 0]]  # the code -1 means missing
         return _text(values[:, 0], group) if dtype.kind == "S" else values[:, 0]
@@ -154,7 +155,8 @@ class StoredFrames(Table):
             labels = _index(group, "axis1")
             nested = labels and isinstance(labels[0], tuple)
             return np.array(list(map(name_of, labels)) if nested else labels) if labels else None
-        levels = [group["table"][field] for field in _attribute(group, "levels") or ["index"]]
+        fields = _attribute(group, "levels") or ["index"]
+        levels = [read(group["table"], field=field) for field in fields]
         return nested_names(
             [_text(each, group) if each.dtype.kind == "S" else each for each in levels]
         )
@@ -241,7 +243,7 @@ def _index(group: h5py.Group, key: str) -> list[Any] | None:
         return list(zip(*levels, strict=True))
     if group[key].dtype.kind == "O":
         return None
-    values = group[key][()]
+    values = read(group[key])
     return (_text(values, group) if values.dtype.kind == "S" else values).tolist()
 
 

@@ -80,8 +80,10 @@ def test_a_stray_cell_is_named_and_its_column_can_be_left_out(column):
 @FORMATS
 @pytest.mark.parametrize("complib", [None, "zlib", "blosc:lz4"])
 def test_a_stored_frame_gives_its_numbers_in_order(tmp_path, format, complib):
-    path = tmp_path / "f.h5"
-    mixed().to_hdf(path, key="a/b", format=format, complib=complib, complevel=complib and 3)
+    path, frame = tmp_path / "f.h5", mixed()
+    if complib and format == "fixed":  # pandas 2 cannot compress dates there with PyTables 3.12
+        frame["day"] = frame["day"].astype(str)
+    frame.to_hdf(path, key="a/b", format=format, complib=complib, complevel=complib and 3)
     assert info(path)["format"] == "pandas HDF5"
     check_mixed(streampca.open(path))
     assert arrays_in(path) == [("a/b", (2, 4), np.float64)]
