@@ -1,10 +1,12 @@
 """Every format and layout keeps the contract."""
 
+import io
 import shutil
 import struct
 import subprocess
 import sys
 
+import fsspec
 import h5py
 import hdf5plugin
 import numpy as np
@@ -174,19 +176,35 @@ def test_long_rows_are_read_in_both_directions(tmp_path, order):
     check_source(streampca.open(tmp_path / "a.npy"), values)
 
 
+class Vast(fsspec.AbstractFileSystem):
+    """Serves one .npy of zeros that ends in a 7, which on some disks would take 2 GB."""
+
+    protocol, rows = "vast", 2**31 + 1
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        fields = {"descr": "u1", "fortran_order": False, "shape": (self.rows, 1)}
+        np.lib.format.write_array_header_1_0(header := io.BytesIO(), fields)
+        self.header, self.end = header.getvalue(), header.tell() + self.rows
+
+    def info(self, path):
+        return {"name": path, "type": "file", "size": self.end}
+
+    def cat_file(self, path, start, end):
+        part = self.header[start:end].ljust(min(end, self.end) - start, b"\0")
+        return part if end < self.end else part[:-1] + b"\7"
+
+
 def test_rows_beyond_two_to_the_31_are_reached(tmp_path):
-    n = 2**31 + 1
-    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.uint8, (n, 1))[-1] = 7  # a sparse file
+    n = Vast.rows
+    fsspec.register_implementation(Vast.protocol, Vast)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("X", (n,), np.uint8, chunks=(2**16,), compression="gzip")[-1] = 7
-    for name in ("a.npy", "a.h5"):
-        source = streampca.open(tmp_path / name)
-        assert matrix_of(source).block_end(0, n - 2, 100) == n
+    for path in ("vast://a.npy", tmp_path / "a.h5"):
+        matrix = matrix_of(streampca.open(path))
+        assert matrix.block_end(0, n - 2, 100) == n
         with Workspace() as workspace:
-            assert matrix_of(source).read(slice(n - 2, n), slice(0, 1), workspace).tolist() == [
-                [0],
-                [7],
-            ]
+            assert matrix.read(slice(n - 2, n), slice(0, 1), workspace).tolist() == [[0], [7]]
 
 
 @pytest.mark.parametrize(
