@@ -122,7 +122,7 @@ class Options:
         "whose steps are used with what they learnt.",
         check=_checked_steps,
     )
-    """As given, until `steps_of` makes them `Step`s."""
+    """As given, until `with_steps` makes them `Step`s."""
 
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():

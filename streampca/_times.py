@@ -116,6 +116,11 @@ def times_in_text(labels: np.ndarray) -> Coordinate | None:
         )
     except ValueError:
         return None
+    return times_of(dates)
+
+
+def times_of(dates: np.ndarray) -> Coordinate:
+    """From NumPy's datetime64."""
     seconds = (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     return Coordinate(seconds, {"units": "seconds since 1970-01-01"})
 

@@ -178,7 +178,6 @@ def outliers(
     from .._model import Screening, treating
     from .._storage import shown
     from .inputs import load_model
-    from .messages import show_preview
 
     fitted = treating(load_model(model, n_components, data), missing)
     job = Screening.of(fitted, data, reading, alpha, carry=carry, shard=shard)

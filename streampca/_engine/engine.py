@@ -173,16 +173,15 @@ class Engine:
         self, title: str, pass_: Pass[State], demand: Demand, identity: Any, alignment: int = 1
     ) -> State:
         matrix, schedule, spans = self.matrix, self.plan(demand), self._spans(demand, alignment)
-        kept = None
+        rows, kept = sum(map(len, spans)), None
         if self._folder and identity is not None:
             cuts = schedule.block, schedule.rows, schedule.carried, spans
             key = checkpoint.digest(self.key, self.steps, identity, cuts)
             kept = checkpoint.Checkpoint(self._folder / f"{self._prefix}-{self.passes}", key)
             if done := kept.rows_done():
-                say_resumed(self._folder, self.passes + 1, title, done, sum(map(len, spans)))
+                say_resumed(self._folder, self.passes + 1, title, done, rows)
         row_bytes = self._stored.shape[1 - demand.axis] * self._stored.dtype.itemsize
         task, shows = Task(matrix, pass_, schedule, spans, kept), self._resources.progress
-        rows = sum(map(len, spans))
         try:
             with show_progress(title, rows, row_bytes) if shows else _UNSHOWN as advance:
                 if self._cluster:

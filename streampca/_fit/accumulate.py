@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -143,7 +143,7 @@ class Accumulation:
         with engine.running(), locating(self.matrix, offset=offset):
             steps = Learning(engine, SampleWeights(self.sample_weights)).of(steps)
             problem = self._problem(steps)
-            read = partial(self._read, replace(Schema.of(self.matrix), steps=steps), offset)
+            read = partial(self._read, replace(self._schema, steps=steps), offset)
             return with_filled(problem, engine.through(*problem.options.steps), read)
 
     def summary(
@@ -166,6 +166,10 @@ class Accumulation:
         found = find_dominant(sampler, sums.squares, sums.weight, True) if sampler.is_cheap else ()
         return replace(summary, dominant=tuple(each.after(offset) for each in found))
 
+    @cached_property
+    def _schema(self) -> Schema:
+        return Schema.of(self.matrix)
+
     def _problem(self, steps: tuple[Step, ...]) -> Problem:
         options = replace(self.options, steps=chain(steps, self.matrix, centred=True))
         return replace(problem_of(self.matrix, options, self.sample_weights), absent=self.absent)
@@ -174,8 +178,8 @@ class Accumulation:
         return as_if_filled(problem, engine.through(*problem.options.steps).over(self._samples()))
 
     def _engine(self, resources: Resources) -> Engine:
-        verb, columns = f"accumulate {self.index}/{self.count}", Schema.of(self.matrix).columns
-        job = verb, self.options, self.sample_weights, columns
+        verb = f"accumulate {self.index}/{self.count}"
+        job = verb, self.options, self.sample_weights, self._schema.columns
         return Engine(self.matrix, resources, job)
 
     def _samples(self) -> range:

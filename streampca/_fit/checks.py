@@ -151,9 +151,8 @@ def _search(
     problem, d = sampler.problem, sampler.problem.d
     fill = Fill.of(problem.options.missing, sampler.mean)
     engine = sampler.engine if fill.idle else sampler.engine.through(fill)
-    values = problem.row_values * (
-        4 if problem.sparse else 1
-    )  # centring holds a sparse row 4 times
+    # Centring holds a sparse row four times.
+    values = problem.row_values * (4 if problem.sparse else 1)
     demand = outliers.demand(values, d, 0)
     per_row = demand.per_row + problem.weights.per_row(values)
     demand = replace(demand, per_row=per_row, held=sampler.held)

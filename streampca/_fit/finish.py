@@ -10,7 +10,7 @@ from .._numerics.problem import Problem, Solution
 from .._numerics.rank import count_components
 from .._numerics.solvers import basis
 from .._options import Options, stored_options
-from .._text import size_text
+from .._text import counted, size_text
 
 
 def finish(
@@ -82,4 +82,4 @@ def _most_kept(problem: Problem) -> int:
 def model_size(problem: Problem) -> str:
     k, size = _most_kept(problem), size_text(model_bytes(problem))
     bound = "up to " * isinstance(problem.options.n_components, float | str)
-    return f"a model of {bound}{k:,} component{'s' * (k > 1)}, {bound}{size}"
+    return f"a model of {bound}{counted(k, 'component')}, {bound}{size}"

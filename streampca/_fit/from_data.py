@@ -160,9 +160,8 @@ class Fitting:
                 f"{matrix.name}, after its steps,", problem.n, problem.d, options.n_components
             )
         if options.n_components == "mle" and not self.sample_weights and matrix.dtype.kind != "f":
-            check_minka(
-                problem.n, problem.d
-            )  # else the counts are known only once the data is read
+            # Otherwise the counts are known only once the data is read.
+            check_minka(problem.n, problem.d)
         if options.passes == 1 and (self.reads or seeks_missing(problem)):
             cause = self.reads[0].title if self.reads else f'`missing="{options.missing}"`'
             raise InputError(

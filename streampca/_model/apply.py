@@ -23,11 +23,11 @@ from .._step import Step, stepped
 from .._storage import Fitted, InMemory, Reading, Reordered, with_rows
 from .._storage.description import Auxiliary
 from .._storage.output import Extras, Layout, Target, check_target, staged, written
-from .._text import size_text
+from .._text import shape_text, size_text
 from .._workspace import Workspace
 from . import lazy
 from .fields import coordinates_for, of_field
-from .parameters import Parameters, cached, from_scores, to_scores
+from .parameters import Parameters, component_names, from_scores, to_scores
 from .provenance import check_scores, provenance
 from .schema import Schema
 from .shards import sharded
@@ -77,8 +77,7 @@ class Application:
         if (job := self.into(target)) is not self:
             return job.preview(target, resources)
         engine, demand = self._prepare(target, resources)
-        shape = " × ".join(f"{length:,}" for length in self.axes.shape)
-        output = f"{shape} {self.dtype}, {size_text(self._bytes)}"
+        output = f"{shape_text(self.axes.shape)} {self.dtype}, {size_text(self._bytes)}"
         return Preview.of(engine, (demand,), output, (self._bytes, target.suffix))
 
     def run(self, target: Target, resources: Resources) -> np.ndarray | Source:
@@ -129,8 +128,8 @@ class Application:
         return (
             type(self.matrix) is InMemory
             and self.axes.sample_axes == (0,)
-            and not (self.steps or self.extras.carried or self.matrix.warnings or self.look())
             and self.matrix.stored_size + self._bytes <= _FEW
+            and not (self.steps or self.extras.carried or self.matrix.warnings or self.look())
         )
 
     def _at_once(self) -> np.ndarray:
@@ -177,7 +176,7 @@ def projection(
     shard: Any = None,
 ) -> Application:
     matrix = open_for(model, data, reading)
-    axes = matrix.axes.with_features(model.n_components, "component", _score_names(model))
+    axes = matrix.axes.with_features(model.n_components, "component", component_names(model))
     job = _application("scores", model, data, matrix, axes, dtype, shard, normalize=normalize)
     if normalize and job.dtype.kind != "f":
         raise InputError(
@@ -185,11 +184,6 @@ def projection(
             "Give `dtype=` a floating-point type."
         )
     return job if carry is None else replace(job, extras=Extras.carrying(job.matrix, carry))
-
-
-@cached
-def _score_names(model: Parameters) -> tuple[str, ...]:
-    return tuple(f"PC{i + 1}" for i in range(model.n_components))
 
 
 def recovery(
@@ -200,7 +194,7 @@ def recovery(
     standardized: bool,
     shard: Any = None,
 ) -> Application:
-    names = _score_names(model)  # a table may have labels beside them
+    names = component_names(model)  # a table may have labels beside them
     matrix = open_scores(scores, replace(reading, fitted=Fitted(names, None, len(names))))
     if matrix.axes.shape == (model.n_components,) != (1,):  # the scores of one sample
         matrix = as_matrix(Source(matrix), Reading(sample_axes=()))

@@ -14,7 +14,15 @@ from .._step import restricted
 from .._storage.output import PathLike, replacing, write_csv
 from .._storage.output.conventions import CONTENTS
 from .gaussian import noise_variance
-from .parameters import Parameters, centre_of, fill_of, from_scores, scale_of, to_scores
+from .parameters import (
+    Parameters,
+    centre_of,
+    component_names,
+    fill_of,
+    from_scores,
+    scale_of,
+    to_scores,
+)
 from .rotation import as_rotated
 
 _README = """\
@@ -77,7 +85,7 @@ def write_variance(model: Parameters, path: PathLike, overwrite: bool) -> None:
     model = as_rotated(model)
     shares = model.explained_variance_ratio
     columns = {
-        "component": _component_names(model),
+        "component": component_names(model),
         "variance": model.explained_variance,
         "share": shares,
         "cumulative": shares.cumsum(),
@@ -91,7 +99,7 @@ def write_loadings(model: Parameters, path: PathLike, overwrite: bool) -> None:
     model, columns = as_rotated(model), model._schema.final.columns
     labels = model.feature_names or (range(model.n_features) if columns is None else columns)
     rows = ([label, *row] for label, row in zip(labels, model.components.T, strict=True))
-    write_csv(path, ["feature", *_component_names(model)], rows, overwrite)
+    write_csv(path, ["feature", *component_names(model)], rows, overwrite)
 
 
 def to_sklearn(model: Parameters) -> Any:
@@ -146,10 +154,6 @@ def _pca(model: Parameters, scale: np.ndarray, used: np.ndarray) -> Any:
 def _fitted(estimator: Any, model: Parameters, **attributes: Any) -> Any:
     vars(estimator).update(attributes, n_features_in_=model.n_features)
     return estimator
-
-
-def _component_names(model: Parameters) -> list[str]:
-    return [f"PC{i + 1}" for i in range(model.n_components)]
 
 
 def _folded(model: Parameters) -> Parameters:

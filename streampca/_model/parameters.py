@@ -133,6 +133,11 @@ def treating(model: Fitted, missing: str | None) -> Fitted:
     return replace(model, missing=OPTIONS["missing"].checked("missing", missing))
 
 
+@cached
+def component_names(model: Parameters) -> tuple[str, ...]:
+    return tuple(f"PC{i + 1}" for i in range(model.n_components))
+
+
 def fill_of(model: Parameters) -> Fill:
     return Fill.of(model.missing, model.mean)
 

@@ -10,7 +10,7 @@ from .._axes import Axes, Coordinate
 from .._errors import InputError
 from .._labels import Labelled
 from .._protocols import FEATURES, SAMPLES, Matrix, View, not_in_a_file
-from .._times import is_time, times_in_text
+from .._times import is_time, times_in_text, times_of
 from .._workspace import Workspace
 from .backing import is_instance
 from .conventions import cf
@@ -199,11 +199,8 @@ def series_grid(series: Any) -> Axes:
     index, dim = series.index, series.index.name
     coords = {}
     if index.dtype.kind == "M":
-        dim, seconds = (
-            dim or "time",
-            (index.values - np.datetime64(0, "s")) / np.timedelta64(1, "s"),
-        )
-        coords[dim] = Coordinate(seconds, {"units": "seconds since 1970-01-01"})
+        dim = dim or "time"
+        coords[dim] = times_of(index.values)
     dims = (dim,) if isinstance(dim, str) else None
     return Axes((len(index),), (), dims, coords, tuple(map(name_of, index.to_numpy().tolist())))
 

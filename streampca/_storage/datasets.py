@@ -190,8 +190,8 @@ def stored_matrix(tree: Tree, node: Node, sample_axes: SampleAxes | None) -> Mat
 
 def stored_sample_names(tree: Tree, dataset: str | None) -> np.ndarray | None:
     """Of cells or people, where the file's convention gives them."""
-    if anndata.is_anndata(tree) and (obs := tree.node("obs")):
-        return anndata.column(tree, f"obs/{obs.text('_index') or 'index'}")
+    if anndata.is_anndata(tree) and tree.node("obs"):
+        return anndata.column(tree, anndata.cell_index(tree))
     node = choose(tree, dataset)
     if node.dtype is None:
         return anndata.column(tree, f"{node.name}/barcodes")

@@ -4,7 +4,6 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,7 +11,7 @@ from .._errors import InputError
 from .._text import counted
 from .files import File, faults, shown
 from .formats import tiff
-from .formats.detect import FORMATS, Probe
+from .formats.detect import is_read
 from .formats.image import HEAD, image_format
 
 _TIFF = ".tif", ".tiff"
@@ -87,9 +86,12 @@ def gather(files: list[File], own_axes: bool) -> tuple[list[File | ImageFiles], 
     items: list[File | ImageFiles] = [images]
     if _format_of(images[0]) == "TIFF":
         if (axes := tiff.page_axes(images[0])) is None:
-            stacks = [images[at] for at in range(len(images))]
-            others += [file.path for file in stacks if _format_of(file) != "TIFF"]
-            items = [_stack(file) for file in stacks if _format_of(file) == "TIFF"]
+            items = []
+            for file in (images[at] for at in range(len(images))):
+                if _format_of(file) == "TIFF":
+                    items.append(_stack(file))
+                else:
+                    others.append(file.path)
         elif len(paths) == 1 and not folders and (own_axes or axes not in ("YX", "YXS")):
             items = [images[0]]
     return items, _left_out(others, images)
@@ -140,11 +142,7 @@ def _is_plain_folder(file: File) -> bool:
     if file.remote and posixpath.splitext(file.name)[1]:  # to ask would take a request
         return False
     with faults(file.name):
-        if not file.is_folder():
-            return False
-        with ExitStack() as stack:
-            probe = Probe(file, None, stack)
-            return not any(row.recognises(probe) for row in FORMATS if not row.in_memory)
+        return file.is_folder() and not is_read(file)
 
 
 def _refuse_other_data(paths: list[str], others: list[str], given: File) -> None:

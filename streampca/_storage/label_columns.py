@@ -133,9 +133,9 @@ def _levels(opened: Tree | Table | None, part: Matrix) -> Columns:
     if isinstance(opened, Table) and isinstance(part, Opened):
         found = opened.row_names(part.reading)
         return {} if found is None else {INDEX: _of_values(found)}
-    if isinstance(opened, Tree) and anndata.is_anndata(opened) and (obs := opened.node("obs")):
+    if isinstance(opened, Tree) and anndata.is_anndata(opened) and opened.node("obs"):
         with suppress(InputError):  # the samples may be genes
-            return {INDEX: _column(opened, part, f"obs/{obs.text('_index') or INDEX}")}
+            return {INDEX: _column(opened, part, anndata.cell_index(opened))}
     return {}
 
 

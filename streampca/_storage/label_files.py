@@ -97,8 +97,7 @@ def _from_tree(matrix: Matrix, tree: Tree, name: str | None) -> tuple[np.ndarray
     file = tree.file
     if anndata.is_anndata(tree):
         title = (name or "").strip("/").removeprefix("obs/")
-        obs = tree.node("obs")
-        names = anndata.column(tree, f"obs/{(obs and obs.text('_index')) or 'index'}")
+        names = anndata.column(tree, anndata.cell_index(tree))
         if not title or (values := anndata.column(tree, f"obs/{title}")) is None:
             raise _needs_name(file.name, [c for c in tree.children("obs") if c[0] != "_"])
         parts = [np.arange(len(values)) if names is None else names, values]

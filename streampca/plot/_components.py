@@ -217,10 +217,8 @@ def _draw_bars(ax: Axes, model: Model, values: np.ndarray, names: list[str]) -> 
         for at, row in enumerate(values)
     ]
     if len(values) == 1:
-        for bar in bars[0]:
-            bar.set(
-                color=RED if bar.get_width() > 0 else BLUE, alpha=0.8, linewidth=0
-            )  # as on maps
+        for bar in bars[0]:  # coloured as on maps
+            bar.set(color=RED if bar.get_width() > 0 else BLUE, alpha=0.8, linewidth=0)
     ax.set_yticks(rows, [feature_name(at, model) for at in shown.tolist()])
     ax.set(xlabel=title, ylim=(len(shown) - 0.5, -0.5))
     ax.locator_params(axis="x", nbins=6)

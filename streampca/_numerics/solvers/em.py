@@ -16,6 +16,7 @@ from ..._errors import InputError
 from ..._options import Options
 from ..._protocols import Block, Demand, Run
 from ..._workspace import Workspace
+from ..blocks import dense
 from ..missing import refuse
 from ..moments import VECTORS, Sums
 from ..problem import Eigenpairs, Features, Problem, Solution
@@ -271,7 +272,7 @@ class _Regress:
 
     @np.errstate(all="ignore")
     def add(self, state: _Equations, start: int, block: Block, workspace: Workspace) -> _Equations:
-        block = block if isinstance(block, np.ndarray) else block.toarray()
+        block = dense(block)
         found, (k, d) = self.factors.posterior(block, workspace), self.factors.loadings.shape
         z, given = found.centred, self.weights.read(slice(start, start + len(block)), workspace)
         weights = (~found.empty * (1 if given is None else given)).astype(z.dtype)

@@ -94,9 +94,8 @@ def _products_demand(problem: Problem, kernel: Kernel, memory: int) -> Demand:
     if isinstance(kernel, Exact):  # its blocks are not widened to float64
         rows, per_row = rows * (8 if kernel.bits == 8 else 1), own.per_row
     else:
-        per_row = wide.per_feature(problem) + (
-            own.per_row if kernel.error else 0
-        )  # float64 needs no copy
+        copy = own.per_row if kernel.error else 0  # float64 needs none
+        per_row = wide.per_feature(problem) + copy
     after = eigen.plain_footprint(n, memory)
     return replace(own, rows=rows, per_row=per_row, after=after, axis=FEATURES)
 

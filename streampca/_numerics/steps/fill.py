@@ -24,9 +24,9 @@ class Fill(Step):
     one of them then shows that the first sample has a missing value, which is refused."""
 
     @staticmethod
-    def of(missing: str, mean: np.ndarray, presumed: bool = False) -> "Fill":
+    def of(missing: str, mean: np.ndarray) -> "Fill":
         """`mean` is NaN for an absent feature, which becomes 0 whatever `missing` says."""
-        return Fill(np.where(np.isnan(mean), 0, mean if missing == "mean" else np.nan), presumed)
+        return Fill(np.where(np.isnan(mean), 0, mean if missing == "mean" else np.nan))
 
     @property
     def idle(self) -> bool:

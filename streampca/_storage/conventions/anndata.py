@@ -16,6 +16,12 @@ def is_anndata(tree: Tree) -> bool:
     )
 
 
+def cell_index(tree: Tree) -> str:
+    """The path of the column that names the cells."""
+    obs = tree.node("obs")
+    return f"obs/{(obs and obs.text('_index')) or 'index'}"
+
+
 def gene_names(tree: Tree, node: Node) -> np.ndarray | None:
     """The names along the second axis of a matrix."""
     if node.dtype is None and tree.member(node.name, "barcodes"):

@@ -27,7 +27,7 @@ from .unread import other_format, unreadable
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_TIFF = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _TEXT = (".csv", ".tsv", ".txt")
 _TEXT_OR_BINARY = (".asc", ".dat", ".data", ".out", ".prn", ".psv", ".tab", ".vec", ".xyz", "")
 _MEMBERS = 200
@@ -254,7 +254,9 @@ FORMATS = (
     InputFormat("MATLAB", _is_matlab_73, "formats.hdf5:matlab_tree"),
     InputFormat("", _is_pandas_hdf5, "tables.pandas_hdf5:StoredFrames"),
     InputFormat("HDF5, AnnData", _is_hdf5, "formats.hdf5:hdf5_tree"),
-    InputFormat("images (PNG and the like), TIFF", _starts_with(*_TIFF), "formats.tiff:TiffTree"),
+    InputFormat(
+        "images (PNG and the like), TIFF", _starts_with(*TIFF_SIGNATURES), "formats.tiff:TiffTree"
+    ),
     InputFormat("Zarr", _is_zarr, "formats.zarr:zarr_tree"),
     InputFormat(".npz", _is_npz, "formats.npy:NpzTree"),
     InputFormat("Parquet", _starts_with(b"PAR1"), "tables.parquet:ParquetTable"),
@@ -291,7 +293,7 @@ def open_file(file: File, dataset: str | None = None) -> Iterator[Tree | Table]:
     with faults(file.name), ExitStack() as stack:
         probe = Probe(file, dataset, stack)
         if not (format_ := _format_of(probe)):
-            raise unreadable(probe, _listed(), _is_read)
+            raise unreadable(probe, _listed(), is_read)
         yield format_.open(probe)
 
 
@@ -311,7 +313,8 @@ def _format_of(probe: Probe) -> InputFormat | None:
     return next((row for row in FORMATS if not row.in_memory and row.recognises(probe)), None)
 
 
-def _is_read(file: File) -> bool:
+def is_read(file: File) -> bool:
+    """Whether any format recognises a file or folder."""
     with ExitStack() as stack:
         return _format_of(Probe(file, None, stack)) is not None
 

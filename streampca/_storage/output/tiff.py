@@ -14,13 +14,13 @@ from ..._protocols import Matrix
 from ..arrays.array import Folded
 from ..arrays.strided import Strided, dense_strides
 from ..files import File
+from ..formats.detect import TIFF_SIGNATURES
 from .format import Destination, Draft, Layout, check_whole_file
 from .raw import RawSink, reserve
 from .stage import check_room, publish, staging
 
 TYPES = tuple(map(np.dtype, ("float32", "uint8", "uint16", "int16")))
 
-_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _MOST_CHANNELS = 4
 # Each plane's directory takes about 200 bytes, in memory too, and no offset reaches past 4 GiB.
 _MOST_DIRECTORIES, _LARGEST = 100_000, 2**32 - 2**26
@@ -38,7 +38,7 @@ class Stack:
 
 def check(out: Destination) -> None:
     require("tifffile", "images", f"Writing {out.path}")
-    check_whole_file(out, "a TIFF file", lambda head: head.startswith(_SIGNATURES))
+    check_whole_file(out, "a TIFF file", lambda head: head.startswith(TIFF_SIGNATURES))
 
 
 @contextmanager
