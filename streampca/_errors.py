@@ -2,7 +2,7 @@
 
 A message gives the symptom, the place and the remedy. It names an option the Python way, in
 backticks, as in `missing="mean"`, `overwrite=True` or `dataset=`; the command line respells those
-as flags.
+as flags. The logins and queries of URLs are taken out of every message.
 """
 
 import warnings
@@ -10,6 +10,7 @@ from importlib import import_module
 from inspect import currentframe
 from typing import Any
 
+from ._privacy import redacted
 from ._text import size_text
 
 _OURS = __package__, "contextlib"
@@ -17,6 +18,9 @@ _OURS = __package__, "contextlib"
 
 class StreamPCAError(Exception):
     """The base of every error that streampca raises. On its own, a run that failed."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class InputError(StreamPCAError, ValueError):
@@ -48,7 +52,7 @@ def warn(message: str) -> None:
     frame = currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, StreamPCAWarning, stacklevel=level)
+    warnings.warn(redacted(message), StreamPCAWarning, stacklevel=level)
 
 
 def require(module: str, extra: str, purpose: str) -> Any:

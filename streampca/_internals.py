@@ -6,6 +6,7 @@
 # ruff: noqa: SLF001
 
 from collections.abc import Coroutine
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -22,6 +23,13 @@ def stored_objects(store: Any, key: str) -> dict[str, Any]:
     """The size, time and tag of each object below a key of an `FsspecStore`, as they are now."""
     store.fs.invalidate_cache()
     return on_zarr_loop(store.fs._find(f"{store.path}/{key}".rstrip("/"), detail=True))
+
+
+def h5py_lock() -> AbstractContextManager[Any]:
+    """Return the lock that h5py holds in each of its calls. One thread may take it again."""
+    from h5py._objects import phil
+
+    return phil
 
 
 def empty_chunk(array: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from hashlib import sha256
 from math import ceil
 from typing import Any
 
@@ -57,6 +58,9 @@ class Selected(View):
                 else:  # with the default mode, `take` fills a copy of `out` first
                     self.matrix.read(slab, cover, workspace).take(within, 1, out, "clip")
         return block
+
+    def stamp(self) -> str:
+        return f"{self.matrix.stamp()} features {sha256(self.indices.tobytes()).hexdigest()}"
 
     def block_end(self, axis: int, start: int, length: int) -> int:
         if axis == SAMPLES:

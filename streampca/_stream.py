@@ -13,6 +13,7 @@ from ._engine.resources import Resources
 from ._errors import InputError, warn
 from ._labels import LooseNames, is_transposed, match
 from ._numerics.blocks import dense
+from ._privacy import without_folders
 from ._protocols import Block, Matrix
 from ._selected import Preselected
 from ._source import Source, as_matrix
@@ -107,7 +108,8 @@ def regrouped(matrices: Iterator[Matrix], resources: Resources) -> Iterator[Matr
     Rows are copied as they come, since a generator may reuse its buffer.
     """
     first = next(matrices)
-    d, axes, warnings, attrs = first.shape[1], first.axes, first.warnings, first.attrs
+    d, axes, attrs = first.shape[1], first.axes, first.attrs
+    warnings = tuple(without_folders(warning, first.places) for warning in first.warnings)
     rows = max(min(_BATCH, resources.budget // 4) // (8 * max(d, 1)), 1)
     values, filled, chosen = np.empty((rows, d), first.dtype), 0, selection(first)
     labels: list[Coordinate | None] = []

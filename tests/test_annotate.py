@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca import StreamPCAWarning
-from streampca._storage.output import hdf5, zarr
 from tests.public import main, refused
 from tests.storage.output.outputs import snapshot
 
@@ -151,8 +150,7 @@ def test_a_failure_at_the_last_moment_leaves_the_file_as_it_was(path, suffix, mo
         cells().write_zarr(target)
     model.annotate(target)
     before = snapshot(path.parent)
-    monkeypatch.setattr(hdf5, "_copy", stop)
-    monkeypatch.setattr(zarr, "consolidated", stop)
+    monkeypatch.setattr("os.fsync", stop)
     with pytest.raises(KeyboardInterrupt):
         model.truncate(1).annotate(target, overwrite=True)
     assert snapshot(path.parent) == before

@@ -95,7 +95,7 @@ def test_scores_in_any_file_recover_alike(digits, model, name, tmp_path):
 
 
 def test_a_name_that_would_mislead_is_refused(digits, model, tmp_path):
-    with pytest.raises(ValueError, match="writes no .xlsx"):
+    with pytest.raises(ValueError, match="the format that .xlsx promises"):
         model.project(digits, out=tmp_path / "scores.xlsx")
     for write in (model.save, lambda out: model.project(digits, out=out)):
         with pytest.raises(ValueError, match="it is a folder"):

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from tests.oracle import oracle, samples
-from tests.public import main
+from tests.public import main, refused
 
 X = samples(50, 6)
 
@@ -38,7 +38,7 @@ def joined(apply, data, count, **options):
     return np.concatenate([apply(data, shard=(i, count), **options) for i in range(count)])
 
 
-@pytest.mark.parametrize("suffix", ["h5", "zarr", "parquet"])
+@pytest.mark.parametrize("suffix", ["h5", "zarr", "parquet", "npy"])
 @pytest.mark.parametrize("rows", [None, [40, 3, 17, 8, 25]], ids=["all", "some shards empty"])
 def test_shards_are_joined_in_their_own_order_whatever_their_names(model, suffix, rows):
     write(model.project, "x.npy", 12, "s{}." + suffix, rows=rows)
@@ -48,11 +48,44 @@ def test_shards_are_joined_in_their_own_order_whatever_their_names(model, suffix
     assert_allclose(streampca.open(as_a_shell_sorts), wanted)
 
 
-@pytest.mark.parametrize("suffix", ["npy", "csv"])
-def test_a_format_without_attributes_says_that_it_cannot_be_checked(model, suffix):
-    with pytest.warns(UserWarning, match="a missing one goes unnoticed"):
-        write(model.project, "x.npy", 12, "s{}." + suffix, rows=":7")
-    assert_allclose(streampca.open(f"s*.{suffix}"), model.project(X[:7]))
+@pytest.mark.parametrize("suffix", ["h5", "nc", "zarr", "parquet", "npy", "tif"])
+def test_a_missing_shard_is_noticed_in_every_format(suffix):
+    images = X.reshape(50, 2, 3)
+    model = streampca.fit(images, 3)
+    for index in (0, 2):
+        model.denoise(images, shard=(index, 3), out=f"s{index}.{suffix}")
+    with refused(match="Missing shard 1/3"):
+        streampca.open(f"s*.{suffix}")
+    model.denoise(images, shard=(1, 3), out=f"s3.{suffix}")
+    assert_allclose(np.ravel(streampca.open(f"s*.{suffix}")), model.denoise(images).ravel(), 1e-6)
+
+
+def test_numpy_reads_a_shard_as_any_other_file(model):
+    model.project(X, shard=(1, 2), out="s.npy")
+    for mode in (None, "r"):
+        assert_allclose(np.load("s.npy", mode), model.project(X[25:]))
+
+
+def test_a_folder_of_parquet_shards_is_checked_too(model):
+    Path("scores").mkdir()
+    for index in (0, 2):
+        model.project(X, shard=(index, 3), out=f"scores/{index}.parquet")
+        with refused(match="Missing shards? 1/3"):
+            streampca.open("scores")
+    model.project(X, shard=(1, 3), out="scores/3.parquet")
+    with refused(match="not in the order of their shards"):
+        streampca.open("scores")
+    Path("scores/3.parquet").rename("scores/1.parquet")
+    assert_allclose(streampca.open("scores"), model.project(X))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "tif"])
+def test_a_shard_is_not_written_where_it_could_not_be_checked(model, suffix):
+    with refused(match="cannot record which shard|can be joined again"):
+        model.project(X, shard=(0, 2), out=f"s.{suffix}")
+    model.project(X, shard=(0, 2), out="s.h5")
+    with refused(match="cannot record which shard|can be joined again"):
+        model.recover("s.h5", out=f"r.{suffix}")
 
 
 @pytest.mark.parametrize(

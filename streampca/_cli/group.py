@@ -10,6 +10,7 @@ from io import TextIOWrapper
 import click
 
 from .._errors import InputError, StreamPCAError
+from .._privacy import redacted
 from .._signals import Terminated
 from .._version import __version__
 from . import Session
@@ -102,7 +103,7 @@ def execute(args: list[str], session: Session) -> int:
             return 128 + signal.SIGPIPE
         _unwrap_stop(error)
         if session.debug:
-            traceback.print_exc()
+            print(redacted(traceback.format_exc()), end="", file=sys.stderr)
         tell(f"Error: {_explanation(error)}")
         return 2 if isinstance(error, InputError) else 1
     return 0

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .._errors import StreamPCAWarning
+from .._privacy import redacted
 from .._text import VARIANCE_HEADINGS, size_text, variance_rows
 
 if TYPE_CHECKING:
@@ -33,8 +34,8 @@ def tell(message: str) -> None:
 
 
 def plain(text: str) -> str:
-    """Text from a user's file, with all that a terminal would obey written out as in Python."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    """Return text without the secrets of URLs, and with all that a terminal would obey escaped."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], redacted(text))
 
 
 def respelt(message: str) -> str:

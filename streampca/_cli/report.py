@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -97,7 +98,7 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
             fitted, source, params["labels"], params["categorical"], **running
         )
         report = replace(report, sampled=sampled)
-    html = page(shown(model), report, respelt)
+    html = page(PurePath(shown(model)).name, report, respelt)
     with replacing(out, params["overwrite"]) as draft:
         draft.write_text(html, "utf-8", "backslashreplace")
     click.echo(plain(f"Wrote {shown(out)}."))

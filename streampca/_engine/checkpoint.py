@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from hashlib import sha256
-from pathlib import Path
+from pathlib import Path, PurePath
 from time import monotonic
 from typing import Any, BinaryIO
 
@@ -63,9 +63,11 @@ class Keeper:
         arrays = _arrays(state)
         partial = Path(f"{self._path}.{os.urandom(4).hex()}")
         try:
-            with partial.open("xb") as file:
+            with open(partial, "xb", opener=_privately) as file:
                 file.write(_HEADER.pack(_MAGIC, _VERSION, self._key, done, _crc(done, arrays)))
                 file.writelines(array.data for array in arrays)
+                file.flush()
+                os.fsync(file.fileno())
             partial.replace(self._path)
         except OSError as error:
             with suppress(OSError):
@@ -96,6 +98,10 @@ class Keeper:
         return InputError(f"The checkpoint {self._path} {fault}. Delete it and run the job again.")
 
 
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 def _header(file: BinaryIO) -> tuple[Any, ...]:
     return _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
 
@@ -110,14 +116,17 @@ def prepare(folder: Path) -> None:
         ) from error
 
 
-def files(folder: Path, prefix: str) -> list[Path]:
-    """One job's files, and none of those that other jobs keep in the same folder."""
-    return list(folder.glob(f"{prefix}-*.checkpoint*"))
-
-
 def clear(folder: Path, prefix: str) -> None:
-    for path in files(folder, prefix):
+    """Delete one job's files, and none of those that other jobs keep in the same folder."""
+    for path in list(folder.glob(f"{prefix}-*.checkpoint*")):
         path.unlink(missing_ok=True)
+
+
+def is_guessed(value: Any) -> bool:
+    """Return whether `digest` may stay the same when a matrix among some values changes."""
+    if isinstance(value, list | tuple):
+        return any(map(is_guessed, value))
+    return isinstance(value, Matrix) and value.guessed
 
 
 def digest(*values: Any) -> bytes:
@@ -130,13 +139,17 @@ def digest(*values: Any) -> bytes:
 
 def _pieces(value: Any) -> Iterator[Any]:
     if isinstance(value, Matrix):
-        yield from _pieces((value.name, value.axes, value.dtype, value.stamp()))
+        # Folders are left out, since machines may mount the same data in different places.
+        places = [(PurePath(path).name, dataset) for path, dataset in value.places]
+        yield from _pieces((places, value.axes, value.dtype, value.stamp()))
     elif isinstance(value, np.ndarray):
         yield f"{value.dtype}{value.shape}".encode()
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
     elif is_dataclass(value):
         yield type(value).__name__.encode()
-        yield from _pieces([getattr(value, field.name) for field in fields(value) if field.compare])
+        for field in fields(value):  # a step's labels and times are arrays that are not compared
+            item = getattr(value, field.name)
+            yield from _pieces(item) if field.compare or isinstance(item, np.ndarray) else ()
     elif isinstance(value, dict | list | tuple):
         for item in value.items() if isinstance(value, dict) else value:
             yield from _pieces(item)

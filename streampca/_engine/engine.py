@@ -48,6 +48,9 @@ class Engine:
         # Only stored data is watched, since the stamp of an array in memory costs a scan.
         self._stamp = matrix.stamp() if matrix.places else None
         self._folder = Path(resources.checkpoint).absolute() if resources.checkpoint else None
+        self._starts_again = bool(self._folder) and checkpoint.is_guessed((matrix, job))
+        if self._starts_again:
+            self._folder = None
         self.key: str | None = None
         """Names this job on this data, if it is one that can be resumed."""
         if self._folder:
@@ -141,14 +144,14 @@ class Engine:
     def _running(self) -> Iterator[None]:
         if self._folder:
             checkpoint.prepare(self._folder)
-            if self._stored.guessed and checkpoint.files(self._folder, self._prefix):
-                warn(
-                    f"This job may resume from {self._folder}, but streampca cannot tell whether "
-                    f"{self.matrix.name} has changed since it stopped. If it has, the result is "
-                    "wrong: run the job again with an empty `checkpoint=` folder."
-                )
+        if self._starts_again:
+            warn(
+                f"`checkpoint=` is not used, since a change to {self.matrix.name} or its weights "
+                "could not be noticed. If this job stops, it starts again. Give the data as a file "
+                "to make it resumable."
+            )
         if self._cluster:
-            self._cluster.check(self.matrix, self._stamp, self._folder)
+            self._cluster.check(self._stored, self._stamp, self._folder)
         threads = self._resources.threads
         with stop_on_sigterm(), blas_threads(threads), suited_to(min(self.matrix.shape)):
             yield
@@ -202,7 +205,7 @@ class Engine:
         return spans_of(matrix, self.plan(demand), whole, alignment)
 
     def _check_unchanged(self) -> None:
-        if self._stamp is not None and self.matrix.stamp() != self._stamp:
+        if self._stamp is not None and self._stored.stamp() != self._stamp:
             raise InputError(
                 f"{self.matrix.name} changed while it was being read. "
                 "Run the job again when nothing is writing to it."

@@ -23,6 +23,7 @@ from .._numerics.problem import Problem
 from .._numerics.steps import chain, offset_of
 from .._numerics.weights import SampleWeights
 from .._options import Options
+from .._privacy import without_folders
 from .._protocols import SAMPLES, Demand, Matrix
 from .._source import as_matrix
 from .._step import Step
@@ -150,7 +151,8 @@ class Accumulation:
         self, problem: Problem, sums: Sums, absent: np.ndarray | None, schema: Schema, kernel: str
     ) -> Summary:
         absent = np.zeros(problem.d, bool) if absent is None else absent
-        shard = Shard(self._source(), self.index, self.count, self.matrix.name)
+        name = without_folders(self.matrix.name, self.matrix.places)
+        shard = Shard(self._source(), self.index, self.count, name)
         sums = replace(sums, origin=sums.origin + offset_of(problem.options.steps))
         return Summary(
             sums, absent, schema.without_samples(), (shard,), self.options.missing, kernel
@@ -164,7 +166,8 @@ class Accumulation:
         summary = self.summary(problem, sums, problem.absent, schema, kernel.name())
         sampler = Sampler(engine, problem, sums.mean, sums.scatter.nbytes)
         found = find_dominant(sampler, sums.squares, sums.weight, True) if sampler.is_cheap else ()
-        return replace(summary, dominant=tuple(each.after(offset) for each in found))
+        dominant = tuple(each.as_kept(offset, self.matrix.places) for each in found)
+        return replace(summary, dominant=dominant)
 
     @cached_property
     def _schema(self) -> Schema:

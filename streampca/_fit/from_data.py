@@ -22,6 +22,7 @@ from .._numerics.steps import can_be_narrow, chain, offset_of
 from .._numerics.steps.fill import Presence
 from .._numerics.weights import SampleWeights
 from .._options import Options
+from .._privacy import without_folders
 from .._protocols import SAMPLES, Demand, Matrix
 from . import checks
 from .accumulate import Accumulation
@@ -208,6 +209,8 @@ class Fitting:
         info = Info(choice.solver, choice.reason, kernel, engine.passes, 0.0, matrix.warnings)
         features = replace(features, mean=features.mean + offset_of(problem.options.steps))
         model = finish(replace(solution, features=features), self.options, self.schema, info, found)
+        kept = tuple(without_folders(warning, matrix.places) for warning in model.info.warnings)
+        model = replace(model, info=replace(model.info, warnings=kept))
         if sums is None:
             return model, None
         job = Accumulation(matrix, self.options, self.sample_weights)

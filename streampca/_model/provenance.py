@@ -4,6 +4,7 @@ from typing import Any
 
 from .._engine.checkpoint import digest
 from .._errors import warn
+from .._privacy import without_folders
 from .._protocols import Matrix
 from .._version import __version__
 from .parameters import Parameters, cached
@@ -13,7 +14,7 @@ def provenance(kind: str, model: Parameters, matrix: Matrix) -> dict[str, Any]:
     return {
         "streampca_kind": kind,
         "streampca_version": __version__,
-        "streampca_source": matrix.name,
+        "streampca_source": without_folders(matrix.name, matrix.places),
         "streampca_model": _fingerprint(model),
         "streampca_components": model.n_components,
     }

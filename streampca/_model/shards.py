@@ -32,7 +32,7 @@ def sharded(
     made = {key: value for key, value in attrs.items() if key != "streampca_source"}
     if count > 1:
         samples = range(matrix.shape[SAMPLES])
-        source: Any = matrix.shape, matrix.stamp()
+        source: Any = matrix
         own = split(matrix, SAMPLES, samples, count, samples_per_index(matrix.axes))[index]
         matrix = OneShard(matrix, own)
         axes = matrix.cut(axes)

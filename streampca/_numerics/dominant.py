@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._privacy import without_folders
 from .._protocols import Block
 from .._workspace import Workspace
 from .outliers import Distances
@@ -113,9 +114,10 @@ class Dominant:
     places: tuple[tuple[str, int], ...]  # of the farthest: a stored array, and a number in it
     squares: float  # what they add to the sum of squares, in the data's units
 
-    def after(self, offset: int) -> "Dominant":
-        """As numbered in a stream in which so many samples came before theirs."""
-        return replace(self, places=tuple((name, offset + at) for name, at in self.places))
+    def as_kept(self, offset: int, files: tuple[tuple[str, str], ...]) -> "Dominant":
+        """Return them without their folders, and numbered after `offset` samples of a stream."""
+        places = ((without_folders(name, files), offset + at) for name, at in self.places)
+        return replace(self, places=tuple(places))
 
 
 def warnings_of(found: tuple[Dominant, ...], squares: float) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Files and arrays as matrices to read. Other packages import only these names, and `output`."""
 
+from .._privacy import shown
 from .._selected import Selected
 from .arranged import Padded, Reordered, arranged
 from .arrays.memory import InMemory
@@ -13,7 +14,7 @@ from .beside import (
     stored_genes,
 )
 from .description import Auxiliary, Description, describe
-from .files import File, faults, find, is_staged, shown
+from .files import File, faults, find, is_staged
 from .images import Images
 from .joined import joined_coordinate
 from .label_files import labels_for, own_names

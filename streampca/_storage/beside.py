@@ -41,6 +41,10 @@ class Opened(View):
     def is_table(self) -> bool:
         return self.group is None
 
+    def stamp(self) -> str:
+        axes = self.axes.sample_axes
+        return self.matrix.stamp() + ("" if axes == (0,) else f" samples along {axes}")
+
     def labels(self, name: str) -> np.ndarray:
         if self.origin is None:
             return Matrix.labels(self, name)

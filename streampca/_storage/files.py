@@ -9,19 +9,28 @@ import lzma
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import IO, Any
 
 from .._errors import InputError, StreamPCAError, require
+from .._privacy import safe_cause, shown
 
 _URL = re.compile(r"(\w+::)*[a-zA-Z][a-zA-Z0-9+]+://")
-_LOGIN = re.compile(r"(?<=://)([^/\s:]*:(?!\d+/)\S*|[^/\s]*)@")  # a key may hold "/"
-_QUERY = re.compile(r"(?<=\S)\?[\w%-]+=[^\s'\"]*")  # a lone "?" is a glob's
 _DIGITS = re.compile(r"(\d+)")
-_SYSTEM_FAULTS = {errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOSPC}
+_WEB = re.compile(r"https?://", re.IGNORECASE)
+# s3fs raises EBUSY for the status 503, and EREMOTEIO for 500, which macOS has no name for.
+_PASSING_CODES = {
+    *(errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EBUSY),
+    *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, getattr(errno, "EREMOTEIO", -1)),
+}
+# The errors of aiohttp and botocore for a connection that failed, which are not Python's own.
+_PASSING_CLASSES = {
+    *("ConnectionError", "TimeoutError", "ClientConnectionError", "ClientPayloadError"),
+    *("HTTPClientError", "IncompleteReadError"),
+}
 
 _ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
 
@@ -51,27 +60,49 @@ class File:
     def label(self, dataset: str) -> str:
         return f"{self.name}:/{dataset}" if dataset else self.name
 
+    def inside(self, name: str) -> "File":
+        """Return the file at a path within this folder."""
+        return self._with_path(lambda folder: f"{folder.rstrip('/')}/{name}")
+
+    def beside(self, name: str) -> "File":
+        """Return the file of this name in the same folder."""
+        return self._with_path(lambda file: file[: file.rfind("/") + 1] + name)
+
+    def _with_path(self, change: Callable[[str], str]) -> "File":
+        """Return another file. A web address keeps its query, which may be what gives access."""
+        path, *query = self.path.partition("?") if _WEB.match(self.path) else [self.path]
+        return File(change(path) + "".join(query), change(self.name))
+
     def is_file(self) -> bool:
         if not self.remote:
             return Path(self.path).is_file()
-        system, path = file_system(self.path)
-        try:
-            return system.info(path)["type"] == "file"  # `isfile` hides a refused login
-        except FileNotFoundError:
-            return False
+        return self._details().get("type") == "file"
 
     def is_folder(self) -> bool:
         if not self.remote:
             return os.path.isdir(self.path)  # noqa: PTH112
-        system, path = file_system(self.path)
-        # A web server answers for any file as if it were a folder of its links.
-        return "http" not in system.protocol and system.isdir(path)
+        return self._details().get("type") == "directory"
 
     def exists(self) -> bool:
-        if not self.remote:
-            return Path(self.path).exists()
+        return bool(self._details()) if self.remote else Path(self.path).exists()
+
+    def _details(self) -> dict[str, Any]:
+        """Return what its server says of a remote file, or nothing if there is no such file.
+
+        fsspec's `exists`, `isfile` and `isdir` would take a refused login or a fault for a no.
+        """
         system, path = file_system(self.path)
-        return system.exists(path)
+        with faults(self.name):
+            try:
+                return system.info(path)
+            except FileNotFoundError as error:
+                raise_if_passing(self.name, error)
+                return {}
+
+    @property
+    def guessed(self) -> bool:
+        """Whether `stamp` may miss a change, as it does where a web server gives only a size."""
+        return bool(_WEB.match(self.path)) and not _tag(self._details())
 
     def open(self) -> IO[bytes]:
         if not self.remote:
@@ -94,9 +125,8 @@ class File:
         """Each file at or under a path within this one, with text that changes when it does."""
         if self.remote:
             system, root = file_system(self.path)
-            found = system.find(f"{root}/{folder}".rstrip("/"), detail=True)
-            for path, details in sorted(found.items()):
-                yield path.removeprefix(root).lstrip("/"), _version(details)
+            for key, details in sorted(_objects(system, f"{root}/{folder}").items()):
+                yield key.removeprefix(root).lstrip("/"), _version(details)
             return
         for parent, folders, names in os.walk(Path(self.path, folder), followlinks=True):
             folders.sort()
@@ -104,13 +134,24 @@ class File:
                 path = Path(parent, name)
                 yield str(path.relative_to(self.path)), _local_version(path)
 
+    def subfolders(self) -> list[str]:
+        """Return the names of the folders in this one. There are none if it is not a folder."""
+        if not self.is_folder():
+            return []
+        if not self.remote:
+            with os.scandir(self.path) as entries:
+                return [entry.name for entry in entries if entry.is_dir()]
+        system, path = file_system(self.path)
+        folders = (it["name"] for it in system.ls(path, detail=True) if it["type"] == "directory")
+        return [PurePath(folder).name for folder in folders]
+
     def names(self) -> list[str]:
         """The path of each file within this folder, in natural order. None is looked at."""
         with faults(self.name):
             if not self.remote:
                 return list(_names_in(self.path, "", set()))
             system, root = file_system(self.path)
-            names = (path.removeprefix(root).lstrip("/") for path in system.find(root))
+            names = (path.removeprefix(root).lstrip("/") for path in _objects(system, root))
             return sorted((name for name in names if not is_staged(name)), key=_natural)
 
     def stamp(self, folder: str = "") -> str:
@@ -126,22 +167,22 @@ class File:
             return _version(system.info(path))
 
 
-def shown(text: object) -> str:
-    """Text for a message, without the passwords and signatures that its URLs may hold."""
-    return _QUERY.sub("", _LOGIN.sub("", str(text)))
-
-
 def file_system(url: str) -> tuple[Any, str]:
     """What serves a URL, and the path within it."""
     if url.startswith(("s3://", "s3a://")):
         require("s3fs", "s3", shown(url))
+        if re.match(r"s3a?://[^/]*:.*@", url) and not url.partition("//")[2].startswith("arn:"):
+            raise InputError(
+                f"{shown(url)} has credentials in its URL, where S3 takes none. Set "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
+            )
     import fsspec
 
     try:
         # By default fsspec remembers listings for the life of the process.
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:  # fsspec says what to install
-        raise InputError(f"{shown(url)} cannot be opened: {shown(error)}") from None
+        raise InputError(f"{shown(url)} cannot be opened: {error}") from None
 
 
 def find(path: str | os.PathLike[str]) -> list[File]:
@@ -183,22 +224,42 @@ def faults(name: str) -> Iterator[None]:
         yield
     except (StreamPCAError, MemoryError):
         raise
-    except FileNotFoundError:
-        raise InputError(f"{name} does not exist. Check the path.") from None
     except Exception as error:
-        reason = shown(error).partition("\n")[0].rstrip(".") or type(error).__name__
-        cause = error if shown(error) == str(error) else None  # a traceback would show the secret
+        raise_if_passing(name, error)
+        reason, cause = _reason(error), safe_cause(error)
+        if isinstance(error, FileNotFoundError):
+            raise InputError(f"{name} does not exist. Check the path.") from None
         if isinstance(error, PermissionError):
             raise InputError(f"{name} may not be read: {reason}. Check your access.") from cause
-        if isinstance(error, ConnectionError | TimeoutError) or (
-            getattr(error, "errno", None) in _SYSTEM_FAULTS
-        ):
-            raise StreamPCAError(f"Reading {name} failed: {reason}. Try again.") from cause
         remote = "Check the URL and your credentials. " * bool(_URL.search(name))
         raise InputError(
             f"{name} cannot be read: {reason}. {remote}If it is damaged or incomplete, copy or "
             "make it again."
         ) from cause
+
+
+def raise_if_passing(name: str, error: BaseException) -> None:
+    """Report a fault of the disk, network or server as a failed run, which may be tried again.
+
+    The causes of the error count too: fsspec reports a web server's 503 as a missing file.
+    """
+    cause: BaseException | None = error
+    while cause:
+        status = getattr(cause, "status", None) or getattr(cause, "code", None)
+        if isinstance(response := getattr(cause, "response", None), dict):  # botocore's
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if (
+            getattr(cause, "errno", None) in _PASSING_CODES
+            or any(kind.__name__ in _PASSING_CLASSES for kind in type(cause).__mro__)
+            or status in (408, 429, 500, 502, 503, 504)
+        ):
+            message = f"Reading {name} failed: {_reason(cause)}. Try again."
+            raise StreamPCAError(message) from safe_cause(error)
+        cause = cause.__cause__
+
+
+def _reason(error: BaseException) -> str:
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def truncated(name: str, size: int, needed: int) -> InputError:
@@ -247,9 +308,20 @@ def versions(folder: File, names: Iterable[str]) -> Iterator[str]:
             yield File(folder.path + name, shown(folder.name + name)).stamp()
 
 
+def _objects(system: Any, folder: str) -> dict[str, dict[str, Any]]:
+    """Return the files below a remote folder, without the empty objects that mark S3's folders."""
+    found = system.find(folder.rstrip("/"), detail=True)
+    return {path: it for path, it in found.items() if not path.endswith(("/", "_$folder$"))}
+
+
 def _version(details: dict[str, Any]) -> str:
-    keys = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "created")
-    return f"{details['size']}@{next((details[key] for key in keys if key in details), '')}"
+    return f"{details['size']}@{_tag(details)}"
+
+
+def _tag(details: dict[str, Any]) -> Any:
+    """Return the checksum or time by which a server tells one version of a file from the next."""
+    keys = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "modify", "created")
+    return next((details[key] for key in keys if key in details), "")
 
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

@@ -2,14 +2,16 @@
 
 import os
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from .._errors import InputError
+from .._privacy import shown
 from .._text import counted
-from .files import File, faults, shown
+from .files import File, faults
 from .formats import tiff
 from .formats.detect import is_read
 from .formats.image import HEAD, image_format
@@ -54,9 +56,11 @@ class ImageFiles:
 
     @property
     def places(self) -> tuple[tuple[str, str], ...]:
-        """The first file stands for all, except those of the one kind that an output can be."""
-        named = (at for at, name in enumerate(self.names) if not at or _has(name, _TIFF))
-        return tuple((self[at].place, "") for at in named)
+        """A folder's first file stands for the others, except for TIFF, which an output can be."""
+        firsts: dict[str, int] = {}
+        for at, name in enumerate(self.names):
+            firsts.setdefault(name if _has(name, _TIFF) else name.rpartition("/")[0], at)
+        return tuple((self[at].place, "") for at in firsts.values())
 
     def file_labels(self) -> list[str]:
         return list(map(shown, self.names) if self[0].remote else self.names)
@@ -139,7 +143,7 @@ def _format_of(file: File) -> str | None:
 
 def _is_plain_folder(file: File) -> bool:
     """Not a Zarr store, or any other folder that a format reads."""
-    if file.remote and posixpath.splitext(file.name)[1]:  # to ask would take a request
+    if file.remote and _has(file.name, (*_IMAGES, *_DATA)):  # to ask would take a request
         return False
     with faults(file.name):
         return file.is_folder() and not is_read(file)
@@ -159,11 +163,13 @@ def _refuse_other_data(paths: list[str], others: list[str], given: File) -> None
 
 
 def _left_out(others: list[str], images: ImageFiles) -> tuple[str, ...]:
+    """Return a warning that names no file, since a model keeps it and may be shared."""
     if not others:
         return ()
-    names = [shown(path.removeprefix(images.folder.path)) for path in others[:3]]
-    more = f" and {len(others) - 3:,} more" if others[3:] else ""
+    suffixes = (posixpath.splitext(path)[1].lower() for path in others)
+    kinds = Counter(suffix for suffix in suffixes if re.fullmatch(r"\.\w{1,7}", suffix))
+    listed = ", ".join(f"{count:,} {suffix}" for suffix, count in kinds.most_common(3))
     return (
         f"Beside {counted(len(images), 'image')}, left out {counted(len(others), 'file')} of "
-        f"other kinds, or hidden: {', '.join(names)}{more}.",
+        f"other kinds, or hidden{f' ({listed})' if listed else ''}.",
     )

@@ -45,7 +45,8 @@ def open_matrix(data: Any, reading: Reading) -> Matrix:
     columns = _with_labels(reading.columns)
     items, suspect = _gathered(data, reading)
     parts = _open_parts(items, replace(reading, columns=columns, rows=None))
-    parts = in_shard_order(parts, data)
+    is_pattern = isinstance(data, str | os.PathLike) and items != [File.at(data)]
+    parts = in_shard_order(parts, named=not is_pattern)
     suspect += variables_warning(parts)
     if reading.sample_axes is None and not Mark.of(parts[0]):
         suspect += whole_samples_warning(parts, f"{parts[0].name} and {len(parts) - 1:,} more")

@@ -1,6 +1,5 @@
 """One shard of a matrix; and the marks by which the outputs of shards are joined again."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +13,6 @@ from .._axes import Axes
 from .._errors import InputError
 from .._protocols import SAMPLES, Matrix
 from .beside import Opened
-from .files import File
 from .rows import Rows
 
 _KEYS = "streampca_shard", "streampca_shard_axis", "streampca_shard_of"
@@ -77,16 +75,21 @@ class Mark:
         return f"{name} holds only shard {self} of the samples. Give every shard to read them all."
 
 
-def in_shard_order(parts: list[Matrix], data: object) -> list[Matrix]:
-    """The parts of `data`, with each result's shards complete and in order, where the first stood.
+def is_shard(matrix: Matrix) -> bool:
+    """Return whether a matrix is one shard: cut from its data, or read from one shard's output."""
+    return isinstance(matrix, OneShard) or Mark.of(matrix) is not None
 
-    One shard may be read alone, unless it is all that a pattern matched.
+
+def in_shard_order(parts: list[Matrix], named: bool) -> list[Matrix]:
+    """Return the parts with each result's shards complete and in order, where the first stood.
+
+    One shard may be read alone if it was `named`, and not all that a pattern or a folder gave.
     """
     results: dict[object, list[tuple[Mark | None, Matrix]]] = defaultdict(list)
     for at, part in enumerate(parts):
         mark = Mark.of(part)
         results[mark.whole if mark else at].append((mark, part))
-    if len(parts) == 1 and mark and not _is_pattern(data):
+    if len(parts) == 1 and mark and named:
         if mark.warning(part.name) not in part.warnings:
             part.warnings += (mark.warning(part.name),)
         return parts
@@ -95,10 +98,6 @@ def in_shard_order(parts: list[Matrix], data: object) -> list[Matrix]:
         shards = [(mark, part) for mark, part in members if mark]
         ordered += _complete(shards, parts) if shards else [members[0][1]]
     return ordered
-
-
-def _is_pattern(data: object) -> bool:
-    return isinstance(data, str | os.PathLike) and not File.at(data).exists()
 
 
 def _complete(shards: Sequence[tuple[Mark, Matrix]], parts: Sequence[Matrix]) -> list[Matrix]:

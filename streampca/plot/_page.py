@@ -6,6 +6,7 @@ from html import escape
 
 from .._model import Model, as_rotated
 from .._model.display import cells, facts_of, summary_text, table
+from .._privacy import without_folders
 from .._source import matrix_of
 from .._text import VARIANCE_HEADINGS, variance_rows
 from .._version import __version__
@@ -48,8 +49,10 @@ table:not(.facts) { white-space: nowrap }
 def page(name: str, report: Report, spell: Callable[[str], str]) -> str:
     """The whole page. `spell` rewrites the Python options in a message as flags."""
     model, sampled = report.model, report.sampled
+    matrix = matrix_of(sampled.data) if sampled else None
+    places, of_data = (matrix.places, matrix.warnings) if matrix else ((), ())
     warnings = dict.fromkeys(
-        [*model.info.warnings, *(matrix_of(sampled.data).warnings if sampled else ())]
+        [*model.info.warnings, *(without_folders(it, places) for it in of_data)]
     )
     sections = {
         "Warnings": [_tag("p", spell(warning), "warning") for warning in warnings],
@@ -59,7 +62,8 @@ def page(name: str, report: Report, spell: Callable[[str], str]) -> str:
         "Recovery": _figures(report.recoveries()),
         "How it was fitted": [_facts_table(model, spell)],
     }
-    origin = f" The samples shown are from {sampled.data.name}." if sampled else ""
+    data = matrix and without_folders(matrix.name, places)
+    origin = f" The samples shown are from {data}." if data else ""
     lines = [_HEAD, _tag("title", name), _tag("h1", name), _tag("p", summary_text(model) + origin)]
     for heading, parts in sections.items():
         lines += [_tag("h2", heading), "<section>", *parts, "</section>"] if parts else []

@@ -82,6 +82,6 @@ def test_a_job_recovers_the_scores_that_it_wrote_whatever_their_name(cli, x):
 
 @pytest.mark.parametrize("command", ["fit", "accumulate", "project m.h5", "outliers m.h5"])
 @pytest.mark.parametrize("flag", ["", "--dry-run"])
-def test_a_name_that_would_mislead_gets_one_warning(cli, x, command, flag):
+def test_a_name_that_would_mislead_is_refused(cli, x, command, flag):
     cli("fit data.h5 -k 2 -o m.h5")
-    assert cli(f"{command} data.h5 -o out.pkl {flag}").err.count("expect .pkl") == 1
+    assert ".pkl promises" in cli(f"{command} data.h5 -o out.pkl {flag}", 2).err

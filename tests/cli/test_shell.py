@@ -122,8 +122,8 @@ def test_a_model_given_last_is_pointed_out(cli, x, name):
     assert said == "Error: data.h5 is not a model, but my model.h5 is. Give the model first.\n"
 
 
-def test_a_model_named_like_an_export_gets_a_warning(cli, x):
-    assert "streampca export" in cli("fit data.h5 -o model.csv").err
+def test_a_model_named_like_an_export_is_refused(cli, x):
+    assert "streampca export" in cli("fit data.h5 -o model.csv", 2).err
     assert cli("fit data.h5 -o model.h5").err == ""
 
 

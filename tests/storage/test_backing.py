@@ -1,7 +1,6 @@
 """Another library's lazy array knows the files behind it."""
 
 import os
-import warnings
 from contextlib import ExitStack
 
 import dask
@@ -132,14 +131,11 @@ class Opaque:
 
 
 @pytest.mark.parametrize("wrap", [lambda data: data, lambda data: da.from_array(data, name="a")])
-def test_resuming_warns_where_the_files_are_unknown(tmp_path, monkeypatch, wrap):
-    data = wrap(Opaque())
-    with monkeypatch.context() as patch, warnings.catch_warnings():
-        warnings.simplefilter("error", StreamPCAWarning)
-        patch.setattr("streampca._engine.checkpoint.clear", lambda *_: None)
-        streampca.fit(data, 2, checkpoint=tmp_path)
-    with pytest.warns(StreamPCAWarning, match="cannot tell whether"):
-        streampca.fit(data, 2, checkpoint=tmp_path)
+def test_nothing_is_kept_to_resume_where_the_files_are_unknown(tmp_path, monkeypatch, wrap):
+    monkeypatch.setattr("streampca._engine.checkpoint.clear", lambda *_: None)
+    with pytest.warns(StreamPCAWarning, match="it starts again"):
+        streampca.fit(wrap(Opaque()), 2, checkpoint=tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_checkpoint_does_not_outlive_a_change(keep, monkeypatch):

@@ -16,7 +16,6 @@ import zarr
 from scipy import sparse
 
 import streampca
-from streampca._storage import shown
 from tests.public import refused
 from tests.storage.contract import (
     Workspace,
@@ -278,19 +277,6 @@ def test_urls_are_globbed_stamped_and_missed_like_paths(tmp_path, s3):
     assert matrix_of(source).stamp() != before
     with refused(match="none.h5 does not exist"):
         streampca.open(f"{s3}/parts/none.h5")
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("s3://key:se/cr@et@bucket/a.h5", "s3://bucket/a.h5"),
-        ("404 for 'https://token@host/a.h5?sig=1&b=2' today", "404 for 'https://host/a.h5' today"),
-        ("http://host:8000/a@2x.h5", "http://host:8000/a@2x.h5"),
-        ("s3://bucket/me@lab/part-?.h5", "s3://bucket/me@lab/part-?.h5"),
-    ],
-)
-def test_only_the_secrets_of_a_url_are_hidden(text, expected):
-    assert shown(text) == expected
 
 
 def test_credentials_in_a_url_are_never_shown(tmp_path):

@@ -167,7 +167,7 @@ def test_other_files_are_left_out_with_one_warning(people, data):
     (people / "s2/labels.csv").write_text("BMI,age,height,weight\n1,2,3,4\n")
     save(people / "s2/.ipynb_checkpoints", GREY[:1])
     (people / "s2/loop").symlink_to(people / "s2")
-    with pytest.warns(streampca.StreamPCAWarning, match="left out 5 files.*README") as caught:
+    with pytest.warns(streampca.StreamPCAWarning, match="left out 5 files.*1 .csv") as caught:
         assert streampca.fit(data, 2).n_samples == 12
     assert len(caught) == 1
 

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import logging
+import os
 import signal
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..._errors import InputError, StreamPCAError, require
@@ -28,7 +30,7 @@ _ANSWER = 5.0  # seconds in which a scheduler must answer
 _QUEUE = 6 * 3600.0  # seconds for which workers may be queued
 _WORKER = 250_000_000  # bytes of the budget that make another local process worth starting
 _PROCESS = 100_000_000  # bytes that a worker takes before it has any work
-_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+_STATUS = "127.0.0.1:0"  # where status pages are served: a free port, for this machine alone
 
 
 @contextmanager
@@ -61,14 +63,10 @@ def launch(
         raise InputError(f"There is no cluster of the kind {kind!r}. Use {', '.join(KINDS)}.")
     count = Resources(workers=workers).threads
     cluster_type = cluster_class(kind)
-    # Dask's own default would serve its status pages to the whole network.
-    options = {"dashboard_address": "127.0.0.1:0", **settings.get("scheduler_options", {})}
     with stop_on_sigterm(), _quiet(), ExitStack() as stack:
         try:
-            cluster = cluster_type(
-                **{"silence_logs": logging.CRITICAL, **settings, "scheduler_options": options}
-            )
-        except (TypeError, ValueError) as error:
+            cluster = cluster_type(**_private(kind, settings, stack))
+        except (TypeError, ValueError, RuntimeError, OSError) as error:
             reason = str(error).partition("\n")[0]  # the next lines repeat every setting
             raise InputError(f"The {kind} cluster's settings are wrong: {reason}") from None
         stack.callback(cluster.close)
@@ -83,6 +81,45 @@ def launch(
             reason = str(error).rpartition("stderr:")[2].strip()
             raise StreamPCAError(f"The {kind} workers could not be submitted: {reason}") from None
         yield client
+
+
+def setting_of(kind: str, settings: Mapping[str, Any], key: str) -> Any:
+    """Return a job file's setting of a batch cluster or, failing that, the one of Dask's files."""
+    import dask
+
+    section = settings.get("config_name", kind)
+    return settings.get(key) or dask.config.get(f"jobqueue.{section}.{key}", None)
+
+
+def _private(kind: str, settings: Mapping[str, Any], stack: ExitStack) -> dict[str, Any]:
+    """Return the settings of a batch cluster that nobody else can use or watch.
+
+    A scheduler and its workers run any code that they are sent, so they ask for a certificate. It
+    is made for this cluster, and lies in a private folder that goes when `stack` closes.
+    """
+    if not isinstance(secure := settings.get("security", True), bool):
+        raise InputError(f"security takes true or false, not {secure!r:.60}.")
+    of_site = setting_of(kind, {**settings, "scheduler_options": None}, "scheduler_options")
+    private = {
+        "silence_logs": logging.CRITICAL,
+        **settings,
+        "security": secure or None,  # dask-jobqueue takes False for a request
+        # Dask's own defaults would serve the status pages and the logs to the whole network.
+        "scheduler_options": {
+            "dashboard_address": _STATUS,
+            **(of_site or {}),
+            **settings.get("scheduler_options", {}),
+        },
+        "worker_extra_args": [
+            *("--dashboard-address", _STATUS),
+            *(setting_of(kind, settings, "worker_extra_args") or ()),
+        ],
+    }
+    if secure:
+        shared = os.path.expandvars(setting_of(kind, settings, "shared_temp_directory") or ".")
+        folder = TemporaryDirectory(prefix=".streampca-", dir=Path(shared).expanduser().absolute())
+        private["shared_temp_directory"] = stack.enter_context(folder)
+    return private
 
 
 def cluster_class(kind: str) -> Any:
@@ -127,7 +164,10 @@ def _local(resources: Resources) -> Iterator[Any]:
             silence_logs=logging.CRITICAL,
             preload=[__name__],
             scheduler_kwargs={"dashboard": False},
-            **_LOOPBACK,
+            host="127.0.0.1",
+            dashboard_address=_STATUS,
+            protocol="tls://",
+            security=True,  # the other users of this machine can reach loopback too
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

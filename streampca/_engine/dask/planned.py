@@ -2,17 +2,17 @@
 
 import socket
 from collections.abc import Mapping
+from functools import partial
 from math import ceil
 from typing import Any
 
-import dask
 from dask.utils import parse_bytes
 from distributed.deploy.utils import nprocesses_nthreads
 
 from ..._errors import InputError
 from ..plan import Capacity
 from ..resources import Resources, usable_memory
-from .connect import local_workers
+from .connect import local_workers, setting_of
 from .members import Worker, capacity_of
 
 
@@ -31,11 +31,7 @@ def queued_capacity(
     kind: str, workers: int, settings: Mapping[str, Any], resources: Resources
 ) -> Capacity:
     """As dask-jobqueue cuts each batch job into processes, and starts whole jobs."""
-
-    def setting(key: str) -> Any:
-        section = settings.get("config_name", kind)
-        return settings.get(key) or dask.config.get(f"jobqueue.{section}.{key}", None)
-
+    setting = partial(setting_of, kind, settings)
     cores = setting("cores") or 1
     processes = setting("processes") or nprocesses_nthreads(cores)[0]
     try:

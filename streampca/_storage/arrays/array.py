@@ -57,7 +57,7 @@ class Array(ABC):
     @property
     def guessed(self) -> bool:
         """Whether `stamp` is only a guess, as it is where no file is known."""
-        return self.file is None
+        return self.file is None or self.file.guessed
 
     @property
     def places(self) -> tuple[tuple[str, str], ...]:

@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from pkgutil import resolve_name
 from typing import IO, Any
 
 import numpy as np
 
+from ..._errors import InputError
 from ..backing import is_instance
 from ..files import File, faults, suffixes, unpacked
 from ..tables.table import Table
@@ -31,6 +32,7 @@ TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _TEXT = (".csv", ".tsv", ".txt")
 _TEXT_OR_BINARY = (".asc", ".dat", ".data", ".out", ".prn", ".psv", ".tab", ".vec", ".xyz", "")
 _MEMBERS = 200
+_GROUPS = 4  # of a remote folder that are looked into, since each takes requests
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Probe:
     @cached_property
     def content(self) -> bytes:
         """The first bytes of what a file holds, which may be compressed."""
-        with suppress(Exception):  # codecs raise all sorts
+        with suppress(InputError), faults(self.file.name):
             if self.head.startswith(b"\x1f\x8b"):
                 self.stream.seek(0)
                 return gzip.GzipFile(fileobj=self.stream).read(512)
@@ -85,7 +87,7 @@ class Probe:
         return [name for name in self.members if suffixes(File(name, name))[0] == ".mtx"]
 
     def inside(self, name: str) -> File:
-        return File(*(f"{at.rstrip('/')}/{name}" for at in (self.file.path, self.file.name)))
+        return self.file.inside(name)
 
     @cached_property
     def zipped(self) -> list[PurePosixPath] | None:
@@ -190,13 +192,12 @@ def _is_zarr(probe: Probe) -> bool:
     file = probe.file
     if probe.is_file:
         return any(name.name in ZARR_METADATA for name in probe.zipped or ())
-    if file.remote:
-        return any(File.at(f"{file.path.rstrip('/')}/{name}").is_file() for name in ZARR_METADATA)
-    if any(Path(file.path, name).is_file() for name in ZARR_METADATA):
+    if any(file.inside(name).is_file() for name in ZARR_METADATA):
         return True
     # A root may have no metadata; a folder of stores, each named .zarr, is not one.
-    inner = (path for name in ZARR_METADATA for path in Path(file.path).glob(f"*/{name}"))
-    return any(path.parent.suffix != ".zarr" for path in inner)
+    names = [name for name in file.subfolders() if not name.endswith(".zarr")]
+    groups = map(file.inside, names[:_GROUPS] if file.remote else names)
+    return any(group.inside(name).is_file() for group in groups for name in ZARR_METADATA)
 
 
 def _is_npz(probe: Probe) -> bool:

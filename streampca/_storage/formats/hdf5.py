@@ -20,6 +20,7 @@ from ..tree import Node, Tree
 from .detect import Probe
 from .hdf5_array import (
     Hdf5Array,
+    Linked,
     Shortcut,
     external_files,
     is_filled,
@@ -77,14 +78,14 @@ class Hdf5Tree(Tree):
             live=self._opened if self._live else None,
             ours=self._live,
         )
+        if dataset.external or dataset.id.fileno != self._opened.id.fileno:
+            array = replace(array, linked=tuple(Linked.holding(dataset, name)))
         if dataset.is_virtual:
             return self._virtual(array, dataset)
         if dataset.external:
-            folder, paths = external_files(dataset, name)
-            return replace(array, external_folder=folder, linked=tuple(map(_sized, paths)))
-        if dataset.id.fileno != self._opened.id.fileno:
-            array = replace(array, linked=(_sized(dataset.file.filename),))
-        elif not (self._live or self.file.remote) and (short := Shortcut.to(dataset, self._opened)):
+            return replace(array, external_folder=external_files(dataset, name)[0])
+        is_local = not (self._live or self.file.remote or array.linked)
+        if is_local and (short := Shortcut.to(dataset, self._opened)):
             return replace(array, shortcut=short)
         return replace(array, warnings=_unwritten(dataset, name))
 
@@ -103,10 +104,10 @@ class Hdf5Tree(Tree):
     def _virtual(self, array: Hdf5Array, dataset: h5py.Dataset) -> Array:
         if self.file.remote:
             raise InputError(f"{array.name} is a virtual dataset. Download it with its sources.")
-        linked = []
+        linked = list(array.linked)
         warnings: list[str] = []
         for source in virtual_sources(dataset, array.name):
-            linked += [_sized(source.file.filename)] * (source.file != self._opened)
+            linked += Linked.holding(source, array.name)
             warnings += _unwritten(source, f"{source.file.filename}:{source.name}")
             if source.chunks and filters(source) and source.ndim <= dataset.ndim:
                 chunks = (1,) * (dataset.ndim - source.ndim) + source.chunks
@@ -190,10 +191,6 @@ def _has_path(opened: h5py.File) -> bool:
 
 def _encoded(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
-
-
-def _sized(path: str | Path) -> tuple[File, int]:
-    return File.at(path), Path(path).stat().st_size
 
 
 def _attrs(item: h5py.HLObject) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import count
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ _NO_LOCKS = {errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS, 524}  # network file 
 _SMALL_CHUNK = 2**14  # below it, one iteration of a Python loop costs more than the lock does
 _SMALL_DATASET = 2**22  # below it, opening the file again is much of the cost of reading it
 _CHUNKS_AT_ONCE = 256
+_DEEPEST = 16  # virtual datasets, each the source of the one before
 _LIBRARY = 5 * CACHE  # its caches, and its records of the chunks in one request
 
 
@@ -91,33 +93,71 @@ def is_filled(dataset: h5py.Dataset) -> bool:
     )
 
 
-def virtual_sources(dataset: h5py.Dataset, name: str) -> Iterator[h5py.Dataset]:
-    """Each dataset that a virtual one maps, open until the next is asked for."""
-    here = Path(dataset.file.filename)
+@dataclass(frozen=True)
+class Linked:
+    """A dataset or a raw file from which another dataset takes its values."""
+
+    file: File
+    dataset: str  # empty for a raw file
+    size: int  # of the file, when it was opened
+
+    @staticmethod
+    def at(path: str | Path, dataset: str = "") -> "Linked":
+        return Linked(File.at(path), dataset.strip("/"), Path(path).stat().st_size)
+
+    @staticmethod
+    def holding(dataset: h5py.Dataset, name: str) -> list["Linked"]:
+        """Return the dataset itself, if its file has a path, and any raw files that it uses."""
+        raw = external_files(dataset, name)[1] if dataset.external else []
+        path = dataset.file.filename
+        own = [Linked.at(path, dataset.name)] if Path(path).is_file() else []
+        return [*own, *map(Linked.at, raw)]
+
+
+def virtual_sources(dataset: h5py.Dataset, name: str, depth: int = 0) -> Iterator[h5py.Dataset]:
+    """Yield each dataset that a virtual one maps, however indirectly. It is open until the next."""
+    if depth > _DEEPEST:
+        raise InputError(f"{name} is a virtual dataset that is among its own sources.")
     for path, inner in dict.fromkeys(s[1:3] for s in dataset.virtual_sources()):
-        if "%b" in path + inner:  # a pattern: the dataset ends where its matches do
-            continue
-        base = Path(path).name if Path(path).is_absolute() else path
-        prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here.parent))
-        folders = [*map(Path, filter(None, prefixes.split(":"))), here.parent, Path()]
-        tried = [Path(path)] * (base != path) + [Path(folder, base) for folder in folders]
-        found = next((each for each in tried if each.is_file()), None)
-        with ExitStack() as stack:
-            if path == ".":
-                holder = dataset.file
-            else:
-                holder = stack.enter_context(open_hdf5(File.at(found))) if found else {}
-            source = holder.get(inner)
-            if not isinstance(source, h5py.Dataset):
-                link = holder.get(inner, getlink=True) if holder else None
-                if isinstance(link, h5py.ExternalLink):
-                    path, inner = link.filename, link.path
-                raise InputError(
-                    f"{name} is a virtual dataset whose source {path}:{inner} is missing, so it "
-                    f"would read as fill values. Put its source files beside {here.name}."
-                )
-            load_filters(source, name)
+        # A pattern stands for the sources numbered 0, 1, …, and the dataset ends where they do.
+        is_pattern = "%b" in path + inner
+        for number in count() if is_pattern else [0]:
+            place = (text.replace("%b", str(number)).replace("%%", "%") for text in (path, inner))
+            with _source(dataset, *place) as source:
+                if isinstance(source, str) and is_pattern:
+                    break
+                if isinstance(source, str):
+                    raise InputError(
+                        f"{name} is a virtual dataset whose source {source} is missing, so it "
+                        "would read as fill values. Put its source files beside "
+                        f"{Path(dataset.file.filename).name}."
+                    )
+                load_filters(source, name)
+                yield source
+                if source.is_virtual:
+                    yield from virtual_sources(source, name, depth + 1)
+
+
+@contextmanager
+def _source(dataset: h5py.Dataset, path: str, inner: str) -> Iterator[h5py.Dataset | str]:
+    """Open a virtual dataset's source where the library looks for it, or say what is missing."""
+    here = Path(dataset.file.filename)
+    base = Path(path).name if Path(path).is_absolute() else path
+    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here.parent))
+    folders = [*map(Path, filter(None, prefixes.split(":"))), here.parent, Path()]
+    tried = [Path(path)] * (base != path) + [Path(folder, base) for folder in folders]
+    found = next((each for each in tried if each.is_file()), None)
+    with ExitStack() as stack:
+        if path == ".":
+            holder = dataset.file
+        else:
+            holder = stack.enter_context(open_hdf5(File.at(found))) if found else {}
+        if isinstance(source := holder.get(inner), h5py.Dataset):
             yield source
+        elif holder and isinstance(link := holder.get(inner, getlink=True), h5py.ExternalLink):
+            yield f"{link.filename}:{link.path}"
+        else:
+            yield f"{path}:{inner}"
 
 
 def external_files(dataset: h5py.Dataset, name: str) -> tuple[str, list[Path]]:
@@ -163,7 +203,7 @@ def _version(descriptor: int) -> tuple[int, ...]:
 class Hdf5Array(Array):
     live: h5py.File | None = None  # the caller's own open file
     ours: bool = False  # whether the caller opened the file, and so may hold it for writing
-    linked: tuple[tuple[File, int], ...] = ()  # other files that hold its values, with their sizes
+    linked: tuple[Linked, ...] = ()
     external_folder: str = ""
     shortcut: Shortcut | None = None
 
@@ -202,7 +242,13 @@ class Hdf5Array(Array):
             return sampled_stamp(self)
         if self.live and self.live.mode != "r":
             self.live.flush()
-        return "+".join(file.stamp() for file in (self.file, *(file for file, _ in self.linked)))
+        files = {file.path: file for file in (self.file, *(each.file for each in self.linked))}
+        return "+".join(file.stamp() for file in files.values())
+
+    @property
+    def places(self) -> tuple[tuple[str, str], ...]:
+        linked = ((each.file.place, each.dataset) for each in self.linked)
+        return tuple(dict.fromkeys((*super().places, *linked)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "live": None}
@@ -265,10 +311,10 @@ class _OpenDataset:
         """The library reads zeros past the end of a file, and fill for a source that is gone."""
         if self.bytes and (size := self.bytes.size()) < self.size:
             raise truncated(self.array.name, size, self.size)
-        for file, needed in self.array.linked:
-            with faults(name := f"{file.name}, which holds {self.array.name},"):
-                if (size := Path(file.path).stat().st_size) < needed:
-                    raise truncated(name, size, needed)
+        for linked in self.array.linked:
+            with faults(name := f"{linked.file.name}, which holds {self.array.name},"):
+                if (size := Path(linked.file.path).stat().st_size) < linked.size:
+                    raise truncated(name, size, linked.size)
 
     def _library_read(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         if out.flags.c_contiguous:

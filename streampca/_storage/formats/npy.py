@@ -1,5 +1,6 @@
 """NumPy's .npy, and its .npz archive of them."""
 
+import json
 import os
 import struct
 import zipfile
@@ -18,6 +19,10 @@ from ..files import File, truncated
 from ..tree import Node, Tree, decoded
 from .detect import Probe
 
+NPY_ATTRS = b"streampca attributes "
+"""In a shard that streampca wrote, this follows the values, and then its attributes as JSON."""
+
+_MOST_ATTRS = 2**16  # bytes
 _INFLATING = 2**21  # NumPy reads 256 kB at a time, which zipfile and zlib each copy and join
 
 
@@ -32,7 +37,9 @@ class NpyTree(Tree):
             return None
         self._stream.seek(0)
         shape, _, dtype = _header(self._stream)
-        return Node("", {}, shape, dtype)
+        self._stream.seek(prod(shape) * dtype.itemsize, os.SEEK_CUR)
+        before, _, attrs = self._stream.read(_MOST_ATTRS).partition(NPY_ATTRS)
+        return Node("", json.loads(attrs) if attrs and not before else {}, shape, dtype)
 
     def children(self, name: str) -> list[str]:
         return []

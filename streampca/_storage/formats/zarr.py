@@ -86,8 +86,9 @@ class ZarrTree(Tree):
             key=item.path,
             live=item if self._live else None,
             local=local_chunks(item) is not None,
+            whole="streampca_kind" in node.attrs and not item.shards,
         )
-        if "streampca_kind" in node.attrs or not self._store.supports_listing:
+        if array.whole or not self._store.supports_listing:
             return array
         # Chunks that hold only the fill value are not stored either, so this is no error.
         total = chunk_count(item.shape, item.shards or item.chunks)

@@ -40,6 +40,10 @@ _COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
 _PLAIN_BYTES = ({"name": "bytes"}, {"name": "bytes", "configuration": {"endian": "little"}})
 _REMEMBERED = 2**10  # the shards whose index a worker knows to be sound
 _ABSENT = 2**64 - 1
+_LOST = (
+    "a chunk is missing, though streampca stores them all (if another program has saved it again "
+    "without its empty chunks, delete its attribute streampca_kind)"
+)
 _UNTOUCHED = np.frombuffer(b"\xa5streampca\x5a", np.uint8)
 
 
@@ -102,13 +106,14 @@ class ZarrArray(Array):
     key: str  # its path in the store
     compression: str | None
     local: bool  # whether `local_chunks` decodes it
+    whole: bool = False  # whether its writer stored every chunk, as streampca does
     live: Any = None  # the caller's own array, if its store is not a folder
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         store, arrays = workspace.opened(("zarr", self.file, self.live is None), self._open)
         if self not in arrays:
             item = self._reopen(store) if self.live is None else self.live
-            arrays[self] = _with_blosc_checked(item), local_chunks(item)
+            arrays[self] = _with_chunks_checked(item, self.whole), local_chunks(item)
         item, local = arrays[self]
         if local:
             fill_from_chunks(self, partial(self._decode, local, workspace), region, out, workspace)
@@ -167,6 +172,8 @@ class ZarrArray(Array):
                 assert self.file
                 if not self.file.exists():  # a store that is gone is not one full of fill
                     raise FileNotFoundError
+                if self.whole:
+                    raise ValueError(_LOST)
                 out[...] = fill_of(local.item)
 
 
@@ -273,18 +280,24 @@ def _check_blosc(raw: np.ndarray) -> None:
         raise ValueError(f"a Blosc chunk is truncated to {raw.size:,} of its {needed:,} bytes")
 
 
-class _BloscStore(WrapperStore):
-    """A store of Blosc chunks, which checks them on their way to the library."""
+class _CheckedStore(WrapperStore):
+    """A store that checks each chunk on its way to the library."""
+
+    whole = blosc = False
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         chunk = await super().get(key, prototype, byte_range)
-        if chunk is not None:
+        if chunk is None and self.whole:
+            raise ValueError(_LOST)
+        if chunk is not None and self.blosc:
             _check_blosc(chunk.as_numpy_array())
         return chunk
 
 
-def _with_blosc_checked(item: Any) -> Any:
-    if item.shards or compressor_names(item)[-1:] not in (["blosc"], ["numcodecs.blosc"]):
+def _with_chunks_checked(item: Any, whole: bool) -> Any:
+    store = _CheckedStore(item.store)
+    is_blosc = compressor_names(item)[-1:] in (["blosc"], ["numcodecs.blosc"])
+    store.whole, store.blosc = whole, is_blosc and not item.shards
+    if not (store.whole or store.blosc):
         return item
-    place = StorePath(_BloscStore(item.store), item.path)
-    return zarr.Array(zarr.AsyncArray(item.metadata, place))
+    return zarr.Array(zarr.AsyncArray(item.metadata, StorePath(store, item.path)))

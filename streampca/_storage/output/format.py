@@ -13,10 +13,11 @@ import numpy as np
 
 from ..._axes import Axes
 from ..._errors import InputError
+from ..._privacy import shown
 from ..._protocols import Matrix, Sink
 from ..carried import Carried
 from ..description import Auxiliary
-from ..files import File, shown
+from ..files import File
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Places: TypeAlias = Sequence[tuple[str, str]]  # each a file or store, and a dataset in it
@@ -139,8 +140,8 @@ class OutputFormat:
     types: tuple[np.dtype, ...] = ()
     """All that it can hold, if not every type. The first serves where the user names none."""
 
-    keeps_attrs: bool = False
-    """Whether an array's attributes come back when it is read."""
+    keeps_shard: bool = True
+    """Whether a file can say which shard it holds."""
 
 
 def resolve(path: PathLike) -> Path | str:

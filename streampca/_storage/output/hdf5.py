@@ -1,10 +1,14 @@
-"""HDF5 as an output: a new file, or a new dataset in a file of the user's."""
+"""HDF5 as an output: a new file, or a new dataset in a file of the user's.
 
+libhdf5 updates a file in no safe order, so a kill can cost all that the file holds. It therefore
+gets a copy in the stage, which is renamed over the file when it is whole.
+"""
+
+import io
 import os
 import posixpath
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +26,7 @@ from ..description import Auxiliary
 from ..files import write_at
 from . import h5ad
 from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above, is_loom, is_loom_layer
+from .copying import check_room_for_copy, copy_file
 from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
 from .elements import write_element
 from .format import Destination, Draft, Layout, groups_above, is_vacant
@@ -34,12 +39,14 @@ from .hdf5_check import (
     shared_handle,
     wait_for,
 )
-from .overlay import Overlay, apply
-from .raw import RawSink, raw_files, reserve
-from .stage import check_room, publish, staging, try_lock
+from .publish import publish
+from .raw import RawSink, hide_signature, raw_files, reserve
+from .stage import check_room, staging, try_lock
 
 _DIMENSION_ID = "_Netcdf4Dimid"
-_PIECE = 4 * 2**20  # bytes in one copy from the stage
+_PIECE = 2**20  # bytes in one copy from the stage
+_METADATA = 2**17  # bytes that are reserved for libhdf5's own structures
+_PER_STRING = 48  # bytes that libhdf5 stores for a string of variable length, beside its letters
 
 
 @contextmanager
@@ -51,44 +58,78 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
             sinks, commit = _new_file(out, stage, layouts)
         else:
             layouts = _as_stored(path, layouts)
-            # The arrays take their room twice: in the stage, and then in the file.
-            check_room(path, 2 * sum(layout.nbytes for layout in layouts.values()))
+            # The arrays take their room twice: as the sinks write them, and then in the file.
+            size = 2 * sum(layout.nbytes for layout in layouts.values())
+            (check_room if shared_handle(path) else check_room_for_copy)(path, size)
             sinks = raw_files(stage, list(layouts.values()), path)
-            commit = partial(_add, out, layouts, sinks)
+            commit = partial(_add, out, stage, layouts, sinks)
         yield Draft(sinks, commit, partial(wait_for, path))
+
+
+@contextmanager
+def open_draft(
+    file: Path, room: int, path: Path, libver: Any = None, **options: Any
+) -> Iterator[h5py.File]:
+    """Open a draft of the output `path` for libhdf5, with space reserved for `room` more bytes.
+
+    libhdf5 may crash if it meets a full disk. It gives back the unused space as it closes the
+    file. A draft that does not exist is first made with the `options` of `h5py.File`.
+    """
+    if not file.exists():
+        h5py.File(empty := io.BytesIO(), "w", libver=libver, **options).close()
+        file.write_bytes(empty.getvalue())
+    reserve(file, file.stat().st_size + room + _METADATA, path)
+    with h5py.File(file, "r+", libver=libver, locking=False) as opened:
+        yield opened
 
 
 def _new_file(
     out: Destination, stage: Path, layouts: Mapping[str, Layout]
 ) -> tuple[list[RawSink], Callable[[], None]]:
-    """Sinks that write straight into a new HDF5 file in the stage, and their commit."""
-    path, overlay, file = out.path, Overlay(), stage / "draft"
-    frames = h5ad.frames(out, layouts) if h5ad.is_made(out) else None
+    """Return sinks that write straight into a new HDF5 file in the stage, and their commit."""
+    path, file = out.path, stage / "draft"
+    frames = h5ad.frames(out, layouts) if h5ad.is_made(out) else {}
     # netCDF-C adds only to files that track the order of creation.
-    offsets = _lay_out(overlay, layouts, {}, "w", frames, track_order=True)
-    reserve(file, overlay.size, path)
-    sinks = [
-        RawSink(layout.axes, file, at, path)
-        for layout, at in zip(layouts.values(), offsets, strict=True)
-    ]
+    with open_draft(file, _room(layouts, frames), path, track_order=True) as opened:
+        if frames:
+            h5ad.write_frames(opened, frames)
+        arrays = _allocate_all(opened, layouts)
+        _link(opened, arrays, layouts, {})
+        sinks = [RawSink(layouts[name].axes, file, offset(it), path) for name, it in arrays.items()]
+    sign = hide_signature(file)
 
     def commit() -> None:
-        if not _is_replaced_whole(path, layouts):  # another program has made the file meanwhile
-            _add(out, layouts, sinks)
-            return
-        # The metadata comes last, so that what a killed job leaves does not open.
-        with file.open("r+b") as handle:
-            apply(handle.fileno(), overlay.changes())
-        publish(file, path, stage)
+        if _is_replaced_whole(path, layouts):
+            sign()
+            publish(file, path)
+        else:  # another program has made the file meanwhile
+            _add(out, stage, layouts, sinks)
 
     return sinks, commit
+
+
+def _room(layouts: Mapping[str, Layout], elements: Mapping[str, Any]) -> int:
+    """Return about the bytes that some arrays take in a file, with all that goes beside them."""
+
+    def size(value: Any) -> int:
+        if isinstance(value, Mapping):
+            return sum(map(size, value.values()))
+        values = np.asarray(value)
+        return values.nbytes + (_PER_STRING * values.size if values.dtype.kind in "UT" else 0)
+
+    total = size(elements)
+    for layout in layouts.values():
+        auxiliary = (each.coordinate for each in layout.auxiliary.values())
+        total += sum(size(each.values) for each in (*layout.axes.coords.values(), *auxiliary))
+        total += layout.nbytes + size(layout.axes.feature_names or ())
+    return total
 
 
 def _is_replaced_whole(path: Path, layouts: Mapping[str, Layout]) -> bool:
     if is_vacant(path):
         return True
     with inspected(path) as file:
-        return is_replaced_whole(file, path, layouts)
+        return is_replaced_whole(file, layouts)
 
 
 def _as_stored(path: Path, layouts: Mapping[str, Layout]) -> dict[str, Layout]:
@@ -102,61 +143,36 @@ def _as_stored(path: Path, layouts: Mapping[str, Layout]) -> dict[str, Layout]:
     return stored
 
 
-def _lay_out(
-    overlay: Overlay,
-    layouts: Mapping[str, Layout],
-    elements: Mapping[str, Any],
-    mode: str,
-    frames: h5ad.Frames | None = None,
-    **options: Any,
-) -> list[int]:
-    """Add the arrays to a file's metadata, and give the offset at which each one's bytes belong."""
-    with uninterrupted(), h5py.File(overlay, mode, **options) as file:
-        if frames:
-            h5ad.write_frames(file, frames)
-        arrays = {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
-        _link(file, arrays, layouts, elements)
-        return [offset(array) for array in arrays.values()]
-
-
-def _add(out: Destination, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]) -> None:
-    """Append the staged arrays to a file, then patch the few bytes that make them part of it."""
-    path, elements = out.path, out.extras.elements
-    check_room(path, sum(layout.nbytes for layout in layouts.values()))
-    if file := shared_handle(path):
+def _add(
+    out: Destination, stage: Path, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]
+) -> None:
+    """Add the staged arrays to a copy of the user's file, and rename the copy over that file."""
+    path, elements, copy = out.path, out.extras.elements, stage / "copy"
+    room = _room(layouts, elements)
+    if file := shared_handle(path):  # what the caller writes to it later must not be lost
+        check_room(path, room)
         _add_to_open(file, layouts, elements, sinks)
         return
-    with ExitStack() as files, ExitStack() as undo:
-        buffered, flushed = (_open(files, path, flag) for flag in (0, os.O_DSYNC))
-        if not try_lock(buffered):  # the lock that libhdf5 itself takes
+    with path.open("r+b") as original:
+        if try_lock(original.fileno()) is False:  # the lock that libhdf5 itself takes
             raise StreamPCAError(open_elsewhere(path))
-        before, overlay = os.fstat(buffered), Overlay(buffered)
-        offsets = _lay_out(overlay, layouts, elements, "r+")
-        patches = overlay.changes(stop=before.st_size)
-        originals = [(at, os.pread(buffered, len(content), at)) for at, content in patches]
+        before = _version(os.fstat(original.fileno()))
+        copy_file(path, copy)
+        with open_draft(copy, room, path) as file:
+            _add_to_open(file, layouts, elements, sinks)
 
-        @undo.callback
-        def restore() -> None:
-            with uninterrupted():
-                apply(buffered, originals)
-                os.ftruncate(buffered, before.st_size)
-                with suppress(PermissionError):  # only a file's owner may set its times
-                    os.utime(buffered, ns=(before.st_atime_ns, before.st_mtime_ns))
+        def check_unchanged() -> None:
+            if _version(path.stat()) != before:  # by a program that takes no lock
+                raise StreamPCAError(
+                    f"Another program changed {path} while the result was being added, so it is "
+                    "left as that program made it. Run the job again when nothing writes to it."
+                )
 
-        if overlay.size > before.st_size:
-            reserve(path, overlay.size, path)
-            # The new length and metadata reach the disk before anything points to them.
-            apply(flushed, [(overlay.size - 1, b"\0"), *overlay.changes(start=before.st_size)])
-        for sink, layout, at in zip(sinks, layouts.values(), offsets, strict=True):
-            _copy(sink, layout.nbytes, buffered, at)
-        with uninterrupted():
-            # A kill between two patches would damage the file, so they are all written without
-            # waiting for the disk, and then again to flush them. The superblock is the first, so
-            # that no address lies past the end of file that it records.
-            apply(buffered, patches)
-            apply(flushed, patches)
-            undo.pop_all()
-            os.ftruncate(buffered, overlay.size)  # drops whatever a killed job had appended
+        publish(copy, path, check_unchanged)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _add_to_open(
@@ -165,32 +181,21 @@ def _add_to_open(
     elements: Mapping[str, Any],
     sinks: Sequence[RawSink],
 ) -> None:
-    """libhdf5 caches the metadata of an open file, so it must make the changes itself."""
-    arrays = {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
+    """Copy the staged arrays into a file, and name them only when they are whole."""
+    arrays = _allocate_all(file, layouts)
     for sink, array in zip(sinks, arrays.values(), strict=True):
-        _copy(sink, array.nbytes, file.id.get_vfd_handle(), offset(array))
+        with sink.file.open("rb") as staged:
+            staged.seek(sink.offset)
+            for at in range(0, array.nbytes, _PIECE):
+                piece = staged.read(min(_PIECE, array.nbytes - at))
+                write_at(file.id.get_vfd_handle(), piece, offset(array) + at)
     with uninterrupted():
         _link(file, arrays, layouts, elements)
         file.flush()
 
 
-def _open(stack: ExitStack, path: Path, flag: int) -> int:
-    descriptor = os.open(path, os.O_RDWR | flag)
-    stack.callback(os.close, descriptor)
-    return descriptor
-
-
-def _copy(sink: RawSink, size: int, descriptor: int, start: int) -> None:
-    with sink.file.open("rb") as file:
-        for at in range(0, size, _PIECE):
-            count, source = min(_PIECE, size - at), sink.offset + at
-            done = 0
-            if sys.platform == "linux":
-                # Some file systems lack this call. Any other error is raised again by the write.
-                with suppress(OSError):
-                    done = os.copy_file_range(file.fileno(), descriptor, count, source, start + at)
-            rest = os.pread(file.fileno(), count - done, source + done)
-            write_at(descriptor, rest, start + at + done)
+def _allocate_all(file: h5py.File, layouts: Mapping[str, Layout]) -> dict[str, h5py.Dataset]:
+    return {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
 
 
 def allocate(file: h5py.File, shape: tuple[int, ...], dtype: DTypeLike) -> h5py.Dataset:

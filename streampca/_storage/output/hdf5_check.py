@@ -1,8 +1,9 @@
 """Whether an existing HDF5 file can take an output."""
 
+import os
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import h5py
 import numpy as np
 
 from ..._errors import InputError, warn
+from ..._internals import h5py_lock
 from . import h5ad
 from .conventions import Outline, check_conventions
+from .copying import check_room_for_copy
 from .format import (
     Destination,
     Places,
@@ -23,7 +26,8 @@ from .format import (
     not_replaceable,
     suffix_of,
 )
-from .stage import try_lock
+from .names import NETCDF_SUFFIXES
+from .stage import stage_of, try_lock
 
 _OTHER_SIGNATURES = {
     b"MATLAB": "a MATLAB file",
@@ -47,27 +51,30 @@ def check(out: Destination) -> None:
     if not h5py.is_hdf5(path):
         raise not_replaceable(path, "not an HDF5 file")
     with inspected(path) as file:
+        is_added = not is_replaced_whole(file, out.shapes)
+        is_copied = is_added and file.mode == "r"
         for name, shape in out.nodes.items():
             _check_name(file, path, name, out.inputs, name in out.extras.elements)
-            if not is_replaced_whole(file, path, out.shapes):
+            if is_added:
                 check_conventions(outline(file, path), name, shape)
             if not out.overwrite and file.get(name, getlink=True) is not None:
                 raise out.exists(f"{path}:/{name}")
+    if is_copied and not stage_of(path).exists():  # clearing a killed job's stage may make room
+        check_room_for_copy(path)
 
 
 def check_types(path: Path, dtypes: Collection[np.dtype]) -> None:
     """netCDF-C crashes as it opens a file that has an array of float16."""
     if np.dtype(np.float16) not in dtypes:
         return
-    fault = f'NetCDF has no float16, so its library could not open {path}. Use `dtype="float32"`.'
-    is_named = suffix_of(path) in (".nc", ".nc4")
-    if is_vacant(path):
-        if is_named:
-            warn(fault)
-        return
-    with inspected(path) as file:
-        if is_named or "_NCProperties" in file.attrs:
-            raise InputError(fault)
+    is_netcdf = suffix_of(path) in NETCDF_SUFFIXES
+    if not is_netcdf and not is_vacant(path):
+        with inspected(path) as file:
+            is_netcdf = "_NCProperties" in file.attrs
+    if is_netcdf:
+        raise InputError(
+            f'NetCDF has no float16, so its library could not open {path}. Use `dtype="float32"`.'
+        )
 
 
 def outline(file: h5py.File, path: Path) -> Outline:
@@ -82,9 +89,9 @@ def outline(file: h5py.File, path: Path) -> Outline:
     )
 
 
-def is_replaced_whole(file: h5py.File, path: Path, names: Collection[str]) -> bool:
+def is_replaced_whole(file: h5py.File, names: Collection[str]) -> bool:
     """Whether a file holds only what is being replaced, so that a new file can take its place."""
-    if path.stat().st_nlink > 1 or file.mode != "r" or file.userblock_size:
+    if file.mode != "r" or file.userblock_size:
         return False
     return (set(file) <= set(names) and not file.attrs) or h5ad.holds_only(file, names)
 
@@ -98,22 +105,31 @@ def open_elsewhere(path: Path) -> str:
 
 def shared_handle(path: Path) -> h5py.File | None:
     """The file, if this process has it open for writing: then only that handle may change it."""
+    with h5py_lock():  # or other threads would close their files while those are looked at
+        file = next((it for it in _open_files() if _is_handle_of(it, path)), None)
+        if file and file.mode == "r":
+            del file  # the traceback must not keep it open
+            raise InputError(
+                f"{path} is open for reading in this program, so it cannot be written. "
+                'Close it and pass its path, open it with mode "r+", or write to another file.'
+            )
+        return file
+
+
+def _open_files() -> list[h5py.File]:
     kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
-    for node in h5py.h5f.get_obj_ids(types=kinds):
-        file = h5py.File(h5py.h5i.get_file_id(node))
-        if file.driver == "sec2" and is_same_file(path, f"/dev/fd/{file.id.get_vfd_handle()}"):
-            if file.mode == "r":
-                raise InputError(
-                    f"{path} is open for reading in this program, so it cannot be written. "
-                    'Close it and pass its path, open it with mode "r+", or write to another file.'
-                )
-            return file
-    return None
+    return [h5py.File(h5py.h5i.get_file_id(node)) for node in h5py.h5f.get_obj_ids(types=kinds)]
+
+
+def _is_handle_of(file: h5py.File, path: Path) -> bool:
+    return file.driver == "sec2" and os.path.samestat(
+        path.stat(), os.fstat(file.id.get_vfd_handle())
+    )
 
 
 def _is_locked(path: Path) -> bool:
     with path.open("r+b") as handle:
-        return shared_handle(path) is None and not try_lock(handle.fileno())
+        return shared_handle(path) is None and try_lock(handle.fileno()) is False
 
 
 def wait_for(path: Path) -> None:
@@ -169,27 +185,3 @@ def _check_name(file: h5py.File, path: Path, name: str, places: Places, is_eleme
         raise not_replaceable(where, "a group, not an array")
     if node is not None and node.is_scale:
         raise not_replaceable(where, "a dimension of other arrays")
-    if node is not None and any(_reaches(Path(place), dataset, node) for place, dataset in places):
-        raise is_input(where)
-
-
-def _reaches(path: Path, dataset: str, node: h5py.Dataset, depth: int = 8) -> bool:
-    """Whether an input reads `node`, through an external link or as a virtual dataset."""
-    with suppress(OSError, KeyError, ValueError), h5py.File(path, "r", locking=False) as file:
-        found = file[dataset]
-        if not isinstance(found, h5py.Dataset):
-            return False
-        home = Path(found.file.filename)
-        if found.name == node.name and is_same_file(home, node.file.filename):
-            return True
-        return (
-            depth > 0
-            and found.is_virtual
-            and any(
-                _reaches(home if at == "." else home.parent / at, name, node, depth - 1)
-                for at, name in {
-                    (part.file_name, part.dset_name) for part in found.virtual_sources()
-                }
-            )
-        )
-    return False

@@ -13,8 +13,9 @@ import numpy as np
 from ..._axes import Axes
 from ..._errors import InputError, enough, require
 from .format import Destination, Draft, Layout, check_whole_file
+from .publish import publish
 from .raw import raw_files
-from .stage import check_room, publish, staging
+from .stage import check_room, staging
 
 _GROUP = 2**18, 2**26  # the fewest and the most bytes in a row group
 _COPIES = 8  # of a row group's bytes in memory: as read, by column, with levels, and encoded
@@ -62,7 +63,7 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
                         columns += _columns(values, length, wanted)
                     writer.write_table(pyarrow.Table.from_arrays(columns, schema=schema), length)
                     columns.clear()
-            publish(stage / "draft", path, stage)
+            publish(stage / "draft", path)
 
         yield Draft(sinks, commit)
 

@@ -2,11 +2,13 @@
 
 import errno
 import io
+import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import ClassVar
@@ -17,8 +19,10 @@ from numpy.lib import format as npy_format
 from ..._axes import Axes, Region
 from ..._workspace import Workspace
 from ..files import write_at
+from ..formats.npy import NPY_ATTRS
 from .format import Destination, Draft, Layout, check_whole_file
-from .stage import check_room, new_token, publish, staging, writing
+from .publish import publish
+from .stage import check_room, new_token, staging, writing
 
 _NO_FALLOCATE = {errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 
@@ -95,6 +99,22 @@ def reserve(file: Path, size: int, path: Path, start: int | None = None) -> None
         handle.truncate(size)
 
 
+def hide_signature(file: Path) -> Callable[[], None]:
+    """Blank the first bytes of a draft, and return the function that puts them back.
+
+    No program then takes what a killed job leaves for a whole file.
+    """
+
+    def write(content: bytes) -> None:
+        with file.open("r+b") as handle:
+            handle.write(content)
+
+    with file.open("rb") as handle:
+        signature = handle.read(4)
+    write(bytes(len(signature)))
+    return partial(write, signature)
+
+
 def raw_files(stage: Path, layouts: list[Layout], path: Path) -> list[RawSink]:
     """A file of bare values for each array, for a format whose commit copies or converts them."""
     sinks = []
@@ -124,12 +144,15 @@ def draft_npy(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft
     )
     with staging(path) as stage:
         file = stage / "draft"
+        file.write_bytes(header.getvalue())
         reserve(file, header.tell() + layout.nbytes, path)
+        if "streampca_shard" in layout.attrs:
+            with file.open("ab") as handle:  # NumPy ignores what follows the values
+                handle.write(NPY_ATTRS + json.dumps(dict(layout.attrs)).encode())
+        sign = hide_signature(file)
 
         def commit() -> None:
-            # The header comes last, so that what a killed job leaves does not load.
-            with file.open("r+b") as handle:
-                handle.write(header.getvalue())
-            publish(file, path, stage)
+            sign()
+            publish(file, path)
 
         yield Draft([RawSink(layout.axes, file, header.tell(), path)], commit)

@@ -15,10 +15,10 @@ import h5py
 import numpy as np
 
 from ..._errors import InputError, StreamPCAError
-from ..._signals import uninterrupted
+from ..._privacy import shown
 from ..arrays.chunks import overlaps
-from ..checksums import PIECE, crc32, pieces
-from ..files import File, shown, write_at
+from ..checksums import crc32, pieces
+from ..files import File, raise_if_passing, write_at
 from ..remote_hdf5 import RemoteHdf5
 from .conventions import CONTENTS, listed_arrays
 from .format import (
@@ -30,21 +30,18 @@ from .format import (
     not_replaceable,
     resolve,
 )
-from .hdf5 import allocate, offset
-from .overlay import Overlay, apply
-from .raw import reserve
-from .stage import check_writable, publish, staging, writing
-from .target import HDF5, ZARR, warn_if_misnamed
+from .hdf5 import allocate, offset, open_draft
+from .names import check_record_name
+from .publish import publish
+from .stage import check_writable, staging, writing
 from .zarr_array import CHUNK_BYTES, box
 from .zarr_folder import Folder, is_zarr
 
 _KIND = "streampca_kind"
-_NAMING = 'End the name in ".h5" or ".zarr". `streampca export` writes tables and .npz files.'
 _MOST_ATTRS = 256
 _MOST_TEXT = 16 * 2**20  # bytes in one attribute or metadata file
 _UNFINISHED = "unfinished"  # the kind of a store while it is uploaded
 _ARRAY_CHECKSUM = "crc32"
-_PIECES_IN_FLUSH = 2**26 // PIECE  # Ctrl-C cannot cut a flush short, so none is long
 _ATTRS_CHECKSUM = "streampca_crc32"  # of the attributes, which Zarr leaves unguarded
 _CODECS = {"bytes", "vlen-utf8", "crc32c"}
 _MOST_PADDING = 1024  # times the stored size, once text is padded to its longest string
@@ -72,7 +69,7 @@ def write_record(path: PathLike, record: Record, overwrite: bool) -> None:
             _write_hdf5(draft, record, place if isinstance(place, Path) else draft)
         _check_replaceable(place, overwrite)
         if isinstance(place, Path):
-            publish(draft, place, Path(stage))
+            publish(draft, place)
         else:
             _upload(draft, Folder(place))
 
@@ -91,10 +88,11 @@ def _upload(draft: Path, folder: Folder) -> None:
 
 
 def check_record_target(path: PathLike, overwrite: bool, inputs: Places = ()) -> None:
-    """Make every refusal that needs no writing, and warn of a name that would mislead."""
+    """Make every refusal that needs no writing."""
     place = resolve(path)
     _check_replaceable(place, overwrite, inputs)
-    warn_if_misnamed(path, ZARR if is_zarr(place) else HDF5, _NAMING)
+    if Folder(place).is_vacant():
+        check_record_name(path)
 
 
 def _check_replaceable(place: Path | str, overwrite: bool, inputs: Places = ()) -> None:
@@ -122,7 +120,7 @@ def _check_replaceable(place: Path | str, overwrite: bool, inputs: Places = ()) 
 
 def record_kind(path: PathLike) -> str | None:
     """What a file says it is, such as "model"; None if it is not a record or cannot be read."""
-    with suppress(StreamPCAError), _reading(resolve(path)) as reader:
+    with suppress(InputError), _reading(resolve(path)) as reader:
         kind = reader.attr(_KIND)
         return kind if isinstance(kind, str) else None
     return None
@@ -161,10 +159,11 @@ def _reading(place: Path | str) -> Iterator["_Hdf5Record | _ZarrRecord"]:
     except StreamPCAError:
         raise
     except Exception as error:  # damage surfaces as any kind of error from h5py, Zarr or NumPy
+        raise_if_passing(file.name, error)
         if isinstance(error, PermissionError):
             raise InputError(f"{file.name} may not be read. Check your access.") from None
         raise InputError(
-            f"{file.name} is not a model or moments file, or is a damaged one: {shown(error)}. "
+            f"{file.name} is not a model or moments file, or is a damaged one: {error}. "
             "Check the path, or get another copy."
         ) from None
 
@@ -183,26 +182,20 @@ def _write_hdf5(draft: Path, record: Record, path: Path) -> None:
     Those are the format of version 1.10, and strings of fixed length, which avoid the global heap.
     """
     arrays = {name: _encoded(array) for name, array in record.arrays.items()}
-    checksums = {name: crc32(array) for name, array in arrays.items()}
-    overlay, offsets = Overlay(), {}
-    with uninterrupted(), h5py.File(overlay, "w", libver=("v110", "v110")) as file:
-        for key, value in record.attrs.items():
-            file.attrs[key] = h5py.Empty("f4") if value is None else _encoded(np.array(value))
+    attrs = {
+        key: _encoded(np.array(value)) for key, value in record.attrs.items() if value is not None
+    }
+    room = sum(it.nbytes for it in (*arrays.values(), *attrs.values()))
+    with open_draft(draft, room, path, libver=("v110", "v110")) as file:
+        for key in record.attrs:
+            file.attrs[key] = attrs.get(key, h5py.Empty("f4"))
         for name, array in arrays.items():
             file[name] = dataset = allocate(file, array.shape, array.dtype)
-            dataset.attrs[_ARRAY_CHECKSUM] = np.uint32(checksums[name])
-            offsets[name] = offset(dataset)
-    reserve(draft, overlay.size, path)
-    with draft.open("r+b") as handle:
-        for name, array in arrays.items():
-            at = offsets[name]
-            for count, piece in enumerate(pieces(array), 1):
-                write_at(handle.fileno(), piece, at)
+            dataset.attrs[_ARRAY_CHECKSUM] = np.uint32(crc32(array))
+            at = offset(dataset)
+            for piece in pieces(array):  # h5py would copy the whole of an array that has strides
+                write_at(file.id.get_vfd_handle(), piece, at)
                 at += len(piece)
-                if count % _PIECES_IN_FLUSH == 0:
-                    os.fsync(handle.fileno())
-        apply(handle.fileno(), overlay.changes())
-        os.fsync(handle.fileno())
 
 
 class _Hdf5Record:

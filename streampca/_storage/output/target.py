@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from ..._axes import Axes
-from ..._errors import InputError, warn
+from ..._errors import InputError
+from ..._privacy import shown
 from ..._protocols import Matrix
 from ..._text import size_text
-from ..files import File, shown
+from ..files import File
 from ..opening import open_matrix
 from ..reading import Reading
+from ..shards import is_shard
 from . import h5ad, hdf5, hdf5_check, parquet, raw, text, tiff, zarr
 from .format import (
     NO_EXTRAS,
@@ -29,32 +31,21 @@ from .format import (
     resolve,
     suffix_of,
 )
+from .names import HDF5_SUFFIXES, check_not_folder_name
 from .stage import check_writable, writing
 from .zarr_folder import has_metadata, is_zarr
 
-HDF5 = OutputFormat((".h5",), "named arrays", hdf5_check.check, hdf5.draft, keeps_attrs=True)
-ZARR = OutputFormat((".zarr",), "named arrays", zarr.check, zarr.draft, keeps_attrs=True)
-TEXT = OutputFormat((".csv", ".tsv"), "columns", text.check, text.draft)
+HDF5 = OutputFormat(HDF5_SUFFIXES, "named arrays", hdf5_check.check, hdf5.draft)
+ZARR = OutputFormat((".zarr",), "named arrays", zarr.check, zarr.draft)
+TEXT = OutputFormat((".csv", ".tsv"), "columns", text.check, text.draft, keeps_shard=False)
 TIFF = OutputFormat((".tif", ".tiff"), "one array", tiff.check, tiff.draft, tiff.TYPES)
 FORMATS = (
-    HDF5,  # also for any suffix that no row has
+    HDF5,  # also for an existing HDF5 file whose suffix no row has
     ZARR,  # also for an existing store of any name
     OutputFormat((".npy",), "one array", raw.check_npy, raw.draft_npy),
     TEXT,
-    OutputFormat((".parquet", ".pq"), "columns", parquet.check, parquet.draft, keeps_attrs=True),
+    OutputFormat((".parquet", ".pq"), "columns", parquet.check, parquet.draft),
     TIFF,
-)
-# The suffixes of formats that have no row. An array under one of the first few is refused.
-_REFUSED = (".mat", ".npz", ".xlsx", ".zip")
-_UNWRITTEN = (
-    *_REFUSED,
-    *(".gz", ".bz2", ".xz", ".zst", ".lz4", ".tar", ".tgz", ".7z"),
-    *(".txt", ".tab", ".psv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".html", ".mtx"),
-    *(".xls", ".ods", ".feather", ".arrow", ".orc", ".avro", ".db", ".sqlite", ".duckdb"),
-    *(".pkl", ".pickle", ".joblib", ".pt", ".pth", ".onnx", ".safetensors", ".rds", ".rdata"),
-    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".svg", ".pdf", ".mp4", ".avi"),
-    *(".fits", ".nii", ".mrc", ".dcm", ".grib", ".grib2", ".raw", ".fvecs", ".bed", ".n5"),
-    *(".h5ad", ".h5mu", ".h5seurat", ".loom", ".hspy", ".zspy", ".nxs", ".nwb", ".emd"),
 )
 
 
@@ -115,7 +106,7 @@ def _dataset_name(dataset: str) -> str:
 def check_target(
     target: Target, inputs: Sequence[Matrix], others: Places = (), extras: Extras = NO_EXTRAS
 ) -> None:
-    """Make every refusal that needs no writing, and warn of a name that would mislead.
+    """Make every refusal that needs no writing.
 
     The output has the first input's samples. `others` is whatever else the job reads.
     """
@@ -142,20 +133,27 @@ def check_targets(
     format_, out = _locate(targets, [shape] * len(targets), inputs, extras)
     _check(format_, replace(out, inputs=[*out.inputs, *others]))
     out.check_columns(out.shapes if targets[1:] else ())  # several datasets are a column each
-    if isinstance(out.place, Path) and is_vacant(out.place) and not h5ad.is_made(out):
-        remedy = h5ad.REMEDY if suffix_of(path) == h5ad.SUFFIX else _advice(FORMATS)
-        warn_if_misnamed(path, format_, remedy)
-
-
-def warn_if_misnamed(path: PathLike, format_: OutputFormat, remedy: str) -> None:
-    """Warn if a new file's name promises another format than the one that it gets."""
-    suffix = suffix_of(path)
-    known = (*_UNWRITTEN, *(each for row in FORMATS for each in row.suffixes))
-    if suffix in known and suffix not in format_.suffixes:
-        warn(
-            f"{shown(path)} is written in the format of a plain {format_.suffixes[0]} file, so "
-            f"programs that expect {suffix} will not open it. {remedy}"
+    if format_ is not ZARR and is_vacant(out.path):
+        _check_new_name(path, format_, out)
+    if inputs and is_shard(inputs[0]) and not format_.keeps_shard:
+        raise InputError(
+            f"{targets[0].label} cannot record which shard it holds, so a missing shard would go "
+            f"unnoticed. {_advice([row for row in FORMATS if row.keeps_shard])}"
         )
+
+
+def _check_new_name(path: PathLike, format_: OutputFormat, out: Destination) -> None:
+    """Refuse a new file whose name, or that of a link to it, promises another format."""
+    check_not_folder_name(path)
+    allowed = (*format_.suffixes, "", *[h5ad.SUFFIX] * h5ad.is_made(out))
+    for suffix in (suffix_of(path), suffix_of(out.path)):
+        if suffix == h5ad.SUFFIX and suffix not in allowed:
+            raise InputError(f"Cannot write {path}: AnnData has no place for it. {h5ad.REMEDY}")
+        if suffix not in allowed:
+            raise InputError(
+                f"Cannot write {path}: the file would not be in the format that {suffix} "
+                f"promises. {_advice(FORMATS)}"
+            )
 
 
 @contextmanager
@@ -190,11 +188,6 @@ def staged_together(
     shapes = [layout.axes.shape for layout in layouts]
     format_, out = _locate(targets, shapes, inputs, extras, resume)
     _check(format_, out)
-    if "streampca_shard" in layouts[0].attrs and not format_.keeps_attrs:
-        warn(
-            f"{targets[0].label} cannot record which shard it holds, so such files are joined in "
-            "the order given, and a missing one goes unnoticed. HDF5, Zarr and Parquet are checked."
-        )
     by_name = dict(zip(out.shapes, layouts, strict=True))
     with ExitStack() as stack:
         with writing(out.place):
@@ -255,11 +248,6 @@ def _locate(
         while format_ is ZARR and has_metadata(place.parent) and place != place.parent:
             place, group = place.parent, f"{place.name}/{group}"
             check_writable(place)
-        if format_ is HDF5 and suffix_of(place) in _REFUSED and is_vacant(place):
-            raise InputError(
-                f"Cannot write {place}: streampca writes no {place.suffix} files. "
-                + _advice(FORMATS)
-            )
     datasets = [group + target.name for target in targets]
     by_name = dict(zip(datasets, shapes, strict=True))
     read = [at for matrix in inputs for at in matrix.places]

@@ -19,8 +19,9 @@ from ..files import File
 from ..label_spool import LabelSpool
 from ..spool import spool
 from .format import Destination, Draft, Layout, PathLike, check_whole_file
+from .publish import publish
 from .raw import RawSink, raw_files
-from .stage import publish, replacing, staging
+from .stage import replacing, staging
 
 _CELLS_AT_ONCE = 20_000  # each takes about 200 bytes while it is formatted
 _LONGEST_LINE = 2**22  # bytes, of one that has labels and is read back
@@ -51,7 +52,7 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
                 file.writelines(_header(layouts, labels, delimiter.encode()))
                 starts = _starts(labels, delimiter) if labels else repeat(b"")
                 file.writelines(_lines(starts, sinks, tables, delimiter.encode()))
-            publish(stage / "draft", path, stage)
+            publish(stage / "draft", path)
 
         yield Draft(sinks, commit)
 

@@ -16,8 +16,9 @@ from ..arrays.strided import Strided, dense_strides
 from ..files import File
 from ..formats.detect import TIFF_SIGNATURES
 from .format import Destination, Draft, Layout, check_whole_file
-from .raw import RawSink, reserve
-from .stage import check_room, publish, staging
+from .publish import publish
+from .raw import RawSink, hide_signature, reserve
+from .stage import check_room, staging
 
 TYPES = tuple(map(np.dtype, ("float32", "uint8", "uint16", "int16")))
 
@@ -50,12 +51,18 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     axes, stack = layout.axes, _stack(layout.axes, layout.dtype)
     if not layout.nbytes:
         raise InputError(f"There are no samples, and {path} cannot be empty. Check the data.")
+    planes = prod(stack.shape[: stack.letters.index("Y")])
+    is_stack = stack.order[0] == axes.sample_axes[0] and min(planes, axes.sample_shape[0]) > 1
+    if "streampca_shard" in layout.attrs and not is_stack:
+        raise InputError(
+            f"{path} would not be a stack of several samples, and only such shards of TIFF can be "
+            'joined again. End the name in ".h5" or ".zarr".'
+        )
     if len(axes.sample_axes) == 1 and len(axes.feature_axes) == 1:
         warn(
             f"Neither the samples nor the features of {path} lie on a grid, so it is one picture "
             "of the matrix. For a stack, give images their shape, or maps their `sample_axes=`."
         )
-    planes = prod(stack.shape[: stack.letters.index("Y")])
     resolution, unit = _calibration(axes, stack.plane)
     metadata: dict[str, Any] = {"axes": stack.letters, "Info": _info(layout.attrs), **unit}
     if axes.feature_names and planes == len(axes.feature_names):
@@ -75,16 +82,12 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
             truncate=planes > _MOST_DIRECTORIES or layout.nbytes > _LARGEST,
             returnoffset=True,
         )
-        with file.open("r+b") as handle:  # so that what a killed job leaves does not open
-            signature = handle.read(4)
-            handle.seek(0)
-            handle.write(bytes(4))
+        sign = hide_signature(file)
         reserve(file, file.stat().st_size, path, start=gap[0])
 
         def commit() -> None:
-            with file.open("r+b") as handle:
-                handle.write(signature)
-            publish(file, path, stage)
+            sign()
+            publish(file, path)
 
         yield Draft([RawSink(axes, file, gap[0], path, order=stack.order)], commit)
 

@@ -1,16 +1,15 @@
-"""Zarr as an output: the check of a store, a draft that a job can resume, and publishing it."""
+"""Zarr as an output: the check of a store, and a draft that a job can resume."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
 from ..._errors import InputError, StreamPCAError
-from ..._signals import uninterrupted
+from ..._privacy import shown
 from ..arrays.chunks import chunk_count
-from ..files import shown
 from ..formats.detect import ZARR_METADATA
 from .conventions import check_conventions
 from .format import (
@@ -19,17 +18,16 @@ from .format import (
     Layout,
     groups_above,
     is_input,
-    is_vacant,
     not_replaceable,
     resolve,
 )
-from .stage import STAGE_SUFFIX, clear, new_token, publish, set_aside, staging
-from .zarr_array import Files, ZarrSink, chunking, consolidated, describe
+from .stage import STAGE_SUFFIX, clear, new_token, staging
+from .zarr_array import ZarrSink, chunking, describe
 from .zarr_folder import Folder
+from .zarr_publish import publish_nodes
 
 _CHUNK_KEY = re.compile(r"c(/\d+)*|\d+(\.\d+)*")
 _CLAIM = "claim.json"  # in a stage: the job that holds it, and the token of that job's draft
-_COPIES_AT_ONCE = 64
 
 
 def check(out: Destination) -> None:
@@ -84,7 +82,7 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     # A run resumes an earlier one only if it would write the same chunks.
     grids = [(name, it.axes.shape, it.dtype, chunking(it)) for name, it in layouts.items()]
     job = out.resume and sha256(repr((out.resume, zarr_format, grids)).encode()).hexdigest()
-    with _claimed_stage(store.place, job) as (stage, token):
+    with _claimed_stage(store.place, job, layouts) as (stage, token):
         # Named by the token, so that workers left over from an earlier job write somewhere else.
         folder = stage / token
         sinks = [
@@ -97,27 +95,32 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
                 raise InputError(
                     f"Another job is writing {shown(store.place)}, and has taken over."
                 )
-            _write_claim(stage, None, token)  # from here on there is nothing to resume
-            chunks = {name: _chunks(folder / name, it, store) for name, it in layouts.items()}
+            for name, layout in layouts.items():
+                found = _count_chunks(folder / name)
+                if found != (wanted := chunk_count(layout.axes.shape, chunking(layout)[0])):
+                    _write_claim(stage, None, token)  # resuming would not bring them back
+                    raise StreamPCAError(
+                        f"Only {found:,} of the {wanted:,} chunks of {store.place} reached it. "
+                        "Check that every worker sees the same file system, and run the job again."
+                    )
             groups, arrays = describe(store, zarr_format, layouts, out.extras.elements)
-            if isinstance(store.place, Path):
-                _publish_by_renaming(store, folder, groups, arrays)
-            else:
-                _publish_by_copying(store, folder, groups, arrays, chunks)
+            publish_nodes(store, folder, stage / new_token(), groups, arrays)
 
         yield Draft(sinks, commit)
 
 
 @contextmanager
-def _claimed_stage(place: Path | str, job: str | None) -> Iterator[tuple[Folder, str]]:
+def _claimed_stage(
+    place: Path | str, job: str | None, names: Collection[str]
+) -> Iterator[tuple[Folder, str]]:
     """The stage and the draft's token. Object storage has no locks: a later job takes over."""
     if isinstance(place, Path):
         with staging(place, resumable=job is not None) as path:
-            yield Folder(path), _claim(Folder(path), job)
+            yield Folder(path), _claim(Folder(path), job, names)
         return
     parent, _, name = place.rpartition("/")
     stage = Folder(f"{parent}/.{name}{STAGE_SUFFIX}")
-    token, keep = _claim(stage, job), job is not None
+    token, keep = _claim(stage, job, names), job is not None
     try:
         yield stage, token
         keep = False
@@ -131,11 +134,16 @@ def _claimed_stage(place: Path | str, job: str | None) -> Iterator[tuple[Folder,
                 (stage / token if taken_over else stage).remove()
 
 
-def _claim(stage: Folder, job: str | None) -> str:
-    """The token of the interrupted run of this job, or a new one on an emptied stage."""
+def _claim(stage: Folder, job: str | None, names: Collection[str]) -> str:
+    """Return the token of the interrupted run of this job, or a new one on an emptied stage.
+
+    A run is not resumed if one of its arrays has left the stage, or was never begun.
+    """
     claim = _read_claim(stage)
-    if job and claim.get("job") == job and str(claim.get("token")).isalnum():
-        return str(claim["token"])
+    token = str(claim.get("token"))
+    is_ours = job and claim.get("job") == job and token.isalnum()
+    if is_ours and not any((stage / token / name).is_vacant() for name in names):
+        return token
     if isinstance(stage.place, Path):
         clear(stage.place)
     else:
@@ -155,73 +163,12 @@ def _read_claim(stage: Folder) -> dict[str, str]:
     return {}
 
 
-def _chunks(folder: Folder, layout: Layout, store: Folder) -> list[str]:
-    """The keys of the staged chunks. One that is missing would silently read as fill."""
-    keys = []
+def _count_chunks(folder: Folder) -> int:
+    """Count the staged chunks of an array, and delete any other file that is among them."""
+    count = 0
     for key, size in folder.files().items():
         if size and _CHUNK_KEY.fullmatch(key):
-            keys.append(key)
-        else:  # half a chunk, from a writer that was killed
+            count += 1
+        else:  # half a chunk from a writer that was killed, or the metadata of a failed commit
             folder.fs.rm_file(folder.path(key))
-    wanted = chunk_count(layout.axes.shape, chunking(layout)[0])
-    if len(keys) != wanted:
-        raise StreamPCAError(
-            f"Only {len(keys):,} of the {wanted:,} chunks of {shown(store.place)} reached it. "
-            "Check that every worker sees the same file system, and run the job again."
-        )
-    return keys
-
-
-def _publish_by_renaming(
-    store: Folder, draft: Folder, groups: dict[str, Files], arrays: dict[str, Files]
-) -> None:
-    """Finish the new groups and arrays in the draft, then move the outermost into the store."""
-    nodes, source, path = groups | arrays, Path(draft.place), Path(store.place)
-    for name, files in nodes.items():
-        (draft / name).write_all(files)
-    draft.write_all(consolidated(draft, nodes))
-    moves: list[str] = []
-    for name, files in nodes.items():
-        if not any(name.startswith(f"{moved}/") or not moved for moved in moves):
-            # A folder that already holds something becomes a group by getting the metadata alone.
-            whole = name in arrays or is_vacant(path / name)
-            moves += [name] if whole else [f"{name}/{key}" for key in files]
-    inside = tuple(f"{name}/" for name in arrays)  # a group that is replaced takes its index along
-    indexes = {
-        key: it for key, it in consolidated(store, nodes).items() if not key.startswith(inside)
-    }
-    draft.write_all(indexes)
-    with uninterrupted():
-        for key in (*moves, *indexes):
-            if (source / key).exists():
-                publish(source / key, path / key, source.parent)
-            else:  # the coordinate of a dimension that now has no labels
-                set_aside(path / key, source.parent)
-
-
-def _publish_by_copying(
-    store: Folder,
-    draft: Folder,
-    groups: dict[str, Files],
-    arrays: dict[str, Files],
-    chunks: dict[str, list[str]],
-) -> None:
-    """Object storage cannot rename: the server copies the chunks, and the metadata comes last."""
-    for name, files in groups.items():
-        (store / name).write_all(files)
-    # The old arrays leave the consolidated metadata before they are deleted.
-    store.write_all(consolidated(store, groups | {name: {} for name in arrays}))
-    with ExitStack() as undo:
-        for name in arrays:
-            (store / name).remove()
-            undo.callback((store / name).remove)
-            keys = chunks.get(name, [])
-            for at in range(0, len(keys), _COPIES_AT_ONCE):
-                batch = [f"{name}/{key}" for key in keys[at : at + _COPIES_AT_ONCE]]
-                # Given two lists, fsspec reads no path as a glob.
-                store.fs.copy(list(map(draft.path, batch)), list(map(store.path, batch)))
-        with uninterrupted():
-            for name, files in arrays.items():
-                (store / name).write_all(files)
-            store.write_all(consolidated(store, arrays))
-            undo.pop_all()
+    return count

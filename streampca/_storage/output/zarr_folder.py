@@ -3,7 +3,7 @@
 import json
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import InputError
-from ..files import file_system, shown
+from ..._privacy import shown
+from ..files import file_system
 from ..formats.detect import ZARR_METADATA
 from .conventions import Outline
 from .format import is_vacant, suffix_of
 from .stage import new_token
 
-_REMOVALS_AT_ONCE = 32
+_COPIES_AT_ONCE, _REMOVALS_AT_ONCE = 64, 32
 
 
 def is_zarr(place: Path | str) -> bool:
@@ -106,13 +107,20 @@ class Folder:
         for key in sorted(files, key=ZARR_METADATA.__contains__):
             self.write(key, files[key])
 
-    def remove(self) -> None:
-        """Delete the objects below a URL, metadata first so that a partial array never opens."""
-        keys = list(self.files())
-        first = [key for key in keys if key in ZARR_METADATA]
+    def copy_to(self, target: "Folder") -> None:
+        """Have the server copy the objects below a URL. The metadata comes last."""
+        for keys in _metadata_and_rest(self.files())[::-1]:
+            for at in range(0, len(keys), _COPIES_AT_ONCE):
+                batch = keys[at : at + _COPIES_AT_ONCE]
+                # Given two lists, fsspec reads no path as a glob.
+                self.fs.copy(list(map(self.path, batch)), list(map(target.path, batch)))
+
+    def remove(self, keys: Collection[str] | None = None) -> None:
+        """Delete the objects below a URL, or some of them. The metadata goes first."""
+        present = [key for key in self.files() if keys is None or key in keys]
         # fsspec's `rm` takes many paths, but reads each as a glob.
         with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as threads:
-            for batch in (first, [key for key in keys if key not in ZARR_METADATA]):
+            for batch in _metadata_and_rest(present):
                 list(threads.map(self.fs.rm_file, map(self.path, batch)))
 
     def document(self, key: str) -> Any:
@@ -151,3 +159,9 @@ class Folder:
         import zarr
 
         return zarr.open_array(self.place, mode="r")
+
+
+def _metadata_and_rest(keys: Collection[str]) -> tuple[list[str], list[str]]:
+    """Part the files that make an array open from the others, so that half an array never does."""
+    metadata = {key for key in keys if posixpath.basename(key) in ZARR_METADATA}
+    return sorted(metadata), [key for key in keys if key not in metadata]

@@ -7,9 +7,12 @@ from typing import Any
 from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._text import counted
+from ..beside import Opened
 from ..files import File, suffixes
 from ..formats.detect import Probe, is_shown, open_file
 from ..joined import join
+from ..reading import Reading
+from ..shards import in_shard_order
 from .arrow import ArrowTable
 from .table import ChosenColumns, listed
 
@@ -36,7 +39,14 @@ class Shards(ArrowTable):
         super().__init__(folder.name, schema, count)
 
     def dense(self, chosen: ChosenColumns) -> Matrix:
-        whole = join([shard.dense(chosen) for shard in self._shards()])
+        parts = [shard.dense(chosen) for shard in self._shards()]
+        tables: list[Matrix] = [Opened(part, None, Reading(), None) for part in parts]
+        if in_shard_order(tables, named=False) != tables:
+            raise InputError(
+                f"The names of the files in {self.name} are not in the order of their shards. Give "
+                f"{self.name.rstrip('/')}/**/*.parquet, which puts them in order."
+            )
+        whole = join(parts)
         whole.name = self.name
         return whole
 

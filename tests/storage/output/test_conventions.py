@@ -101,7 +101,7 @@ def test_float16_is_kept_out_of_netcdf(tmp_path):
     NAMED.to_netcdf(tmp_path / "data.cdf", engine="netcdf4")
     with refused(match="NetCDF has no float16"):
         store(tmp_path / "data.cdf", DATA.astype("f2"))
-    with pytest.warns(streampca.StreamPCAWarning, match="NetCDF has no float16"):
+    with refused(match="NetCDF has no float16"):
         store(tmp_path / "new.nc", DATA.astype("f2"))
 
 

@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca._storage.output.stage import staging
-from tests.storage.output.outputs import DATA, load, store
+from streampca._storage.output.stage import stage_of, staging
+from tests.engine.clusters import PROCESSES
+from tests.public import refused
+from tests.storage.output.outputs import DATA, Watched, load, store
 
 linux = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux")
 
@@ -58,10 +60,11 @@ def test_a_stage_that_the_next_job_has_taken_is_not_removed(tmp_path, monkeypatc
     path, rmdir = tmp_path / "out.npy", os.rmdir
     second = staging(path)
 
-    def late(folder):
-        monkeypatch.undo()
-        second.__enter__()
-        rmdir(folder)
+    def late(folder, **options):
+        if folder == stage_of(path):
+            monkeypatch.undo()
+            second.__enter__()
+        rmdir(folder, **options)
 
     with staging(path):
         monkeypatch.setattr(os, "rmdir", late)
@@ -69,6 +72,52 @@ def test_a_stage_that_the_next_job_has_taken_is_not_removed(tmp_path, monkeypatc
         store(path)
     second.__exit__(None, None, None)
     assert not list(tmp_path.iterdir())
+
+
+def lacking(code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    return flock
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_two_jobs_stay_apart_without_flock(kind, tmp_path, monkeypatch, code):
+    def second_job():
+        with refused(match="Another job is writing"):
+            store(path, -DATA, dataset="other")
+
+    path = kind.path(tmp_path)
+    monkeypatch.setattr(fcntl, "flock", lacking(code))
+    store(path, data := Watched(second_job))
+    assert not data.actions
+    np.testing.assert_array_equal(load(path), DATA)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def die_in_the_stage(path):
+    fcntl.flock = lacking(errno.ENOSYS)
+    with staging(path):
+        os._exit(9)
+
+
+def test_a_job_that_was_killed_without_flock_keeps_no_other_out(tmp_path, monkeypatch):
+    process = PROCESSES.Process(target=die_in_the_stage, args=(tmp_path / "out.h5",))
+    process.start()
+    process.join(60)
+    assert (stage_of(tmp_path / "out.h5") / "owner").exists()
+    monkeypatch.setattr(fcntl, "flock", lacking(errno.ENOSYS))
+    np.testing.assert_array_equal(store(tmp_path / "out.h5"), DATA)
+    assert list(tmp_path.iterdir()) == [tmp_path / "out.h5"]
+
+
+@pytest.mark.parametrize("name", ["out.h5", "out.npy", "out.zarr"])
+def test_where_locks_do_not_reach_other_machines_two_jobs_never_mix(tmp_path, monkeypatch, name):
+    """Every lock is granted, as with Lustre's localflock, so the second job takes the stage."""
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+    with pytest.raises(streampca.StreamPCAError):
+        store(tmp_path / name, Watched(lambda: store(tmp_path / name, -DATA)), overwrite=True)
+    np.testing.assert_array_equal(load(tmp_path / name), -DATA)
 
 
 def test_a_folder_that_is_only_a_marker_is_empty(s3, tmp_path):

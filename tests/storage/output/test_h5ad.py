@@ -7,9 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca import StreamPCAWarning
 from tests.public import refused
-from tests.storage.output.outputs import DATA, load, store
+from tests.storage.output.outputs import DATA, store
 
 pytestmark = pytest.mark.filterwarnings("error:.*(encoding metadata|Transforming to str)")
 
@@ -61,12 +60,12 @@ def test_what_was_added_to_the_file_outlives_its_first_array(new):
     assert_allclose(table.X, MODEL.project(-DATA))
 
 
-def test_what_anndata_cannot_hold_is_refused_or_warned_of(new):
+def test_what_anndata_cannot_hold_is_refused(new):
     with refused(match="cannot have the shape"):
         store(new, DATA.reshape(50, 2, 3))
-    with pytest.warns(StreamPCAWarning, match='plain .h5 file.*`out_dataset="X"`'):
+    with refused(match='no place for it.*`out_dataset="X"`'):
         store(new, dataset="mine")
-    assert_array_equal(load(new, "mine"), DATA)
+    assert not new.exists()
 
 
 @pytest.mark.filterwarnings("ignore:Variable names", "ignore:Writing zarr v2")

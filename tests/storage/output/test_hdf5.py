@@ -34,7 +34,7 @@ def test_the_array_is_contiguous_and_says_what_made_it(path):
         array = file["pca/run 1/scores"]
         assert array.chunks is None
         assert (array.attrs["streampca_kind"], array.attrs["streampca_components"]) == ("scores", 3)
-        assert array.attrs["streampca_source"] == f"{path}:/X"
+        assert array.attrs["streampca_source"] == "data.h5:/X"
         assert list(file) == ["X", "pca"]
 
 
@@ -120,11 +120,11 @@ def test_formats_that_cannot_be_added_to_are_named(real, tmp_path, name, cause):
         store(shutil.copyfile(real / name, tmp_path / name), overwrite=True)
 
 
-@pytest.mark.parametrize("name", ["new.mat", "new.zarr.zip", "pipe", "memory://new.h5"])
-def test_a_name_that_promises_something_else_is_refused(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("name", ["pipe", "memory://new.h5"])
+def test_a_place_that_cannot_hold_hdf5_is_refused(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     os.mkfifo("pipe")
-    with refused(match="writes no|not a regular|only Zarr"):
+    with refused(match="not a regular|only Zarr"):
         store(name, overwrite=True)
 
 

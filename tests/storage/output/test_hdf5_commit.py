@@ -1,17 +1,19 @@
-"""Faults at each step of adding to an HDF5 file, which only a patch can bring about."""
+"""Adding to an HDF5 file changes a copy of it, which needs room and must not be out of date."""
 
 import fcntl
+import os
 import shutil
-import signal
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
 
 from streampca import StreamPCAError
-from streampca._storage.output import hdf5, hdf5_check
-from tests.public import refused
-from tests.storage.output.outputs import DATA, Watched, load, store, user_file
+from streampca._storage.output import copying, hdf5_check
+from tests.public import main, refused
+from tests.storage.output.outputs import DATA, Watched, identity, load, snapshot, store, user_file
 
 
 @pytest.fixture
@@ -25,51 +27,95 @@ def test_a_reader_that_stays_is_given_up_on(path, monkeypatch):
         store(path, Watched(lambda: fcntl.flock(reader, fcntl.LOCK_SH)))
 
 
-@pytest.mark.parametrize("libver", ["earliest", "latest"])
-@pytest.mark.parametrize("failing", [1, 2, 3])
-def test_a_failure_at_any_step_of_the_commit_is_undone(tmp_path, monkeypatch, libver, failing):
-    path = user_file(tmp_path / "data.h5", libver=libver)
-    before, real_apply, steps = (path.read_bytes(), path.stat().st_mtime_ns), hdf5.apply, []
-
-    def apply(descriptor, changes):
-        steps.append(real_apply(descriptor, changes))
-        if len(steps) == failing:
-            raise OSError(5, "Input/output error")
-
-    monkeypatch.setattr(hdf5, "apply", apply)
-    with pytest.raises(StreamPCAError, match="Cannot write .*data.h5: Input/output error"):
-        store(path)
-    assert (path.read_bytes(), path.stat().st_mtime_ns) == before
-
-
-@pytest.mark.parametrize("libver", ["earliest", "latest"])
-def test_a_kill_while_the_array_is_copied_in_harms_nothing(tmp_path, monkeypatch, libver):
-    path, killed = user_file(tmp_path / "data.h5", libver=libver), tmp_path / "killed.h5"
-    clean, real_copy = shutil.copyfile(path, tmp_path / "clean.h5"), hdf5._copy
-    with monkeypatch.context() as patch:
-        patch.setattr(hdf5, "_copy", lambda *call: (real_copy(*call), shutil.copy(path, killed)))
-        store(path, np.ones((5000, 6)))
-    with h5py.File(killed) as file:
-        assert list(file) == ["X"]
-        np.testing.assert_array_equal(file["X"], DATA + 1)
-    store(killed)
-    store(clean)
-    np.testing.assert_array_equal(load(killed), DATA)
-    assert killed.stat().st_size == clean.stat().st_size
-
-
-def test_ctrl_c_waits_for_the_last_patch(path, monkeypatch, request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in the background
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    real_apply, steps = hdf5.apply, []
-
-    def apply(descriptor, changes):
-        steps.append(changes)
-        if len(steps) == 2:
-            signal.raise_signal(signal.SIGINT)
-        real_apply(descriptor, changes)
-
-    monkeypatch.setattr(hdf5, "apply", apply)
-    with pytest.raises(KeyboardInterrupt):
-        store(path)
+def test_not_a_byte_of_the_file_itself_is_written(path):
+    os.link(path, backup := path.with_name("backup.h5"))
+    before = backup.read_bytes()
+    store(path)
+    assert backup.read_bytes() == before
     np.testing.assert_array_equal(load(path), DATA)
+    np.testing.assert_array_equal(load(path, "X"), DATA + 1)
+
+
+def test_links_to_other_files_outlive_the_copy(path):
+    user_file(path.with_name("other.h5"))
+    with h5py.File(path, "r+") as file:
+        file["linked"] = h5py.ExternalLink("other.h5", "X")
+        layout = h5py.VirtualLayout(DATA.shape, DATA.dtype)
+        layout[...] = h5py.VirtualSource("other.h5", "X", DATA.shape)
+        file.create_virtual_dataset("virtual", layout)
+    store(path)
+    for name in ("linked", "virtual"):
+        np.testing.assert_array_equal(load(path, name), DATA + 1)
+
+
+def add_a_note(path):
+    with h5py.File(path, "r+", locking=False) as file:
+        file["note"] = [7]
+
+
+def test_what_another_program_adds_during_the_job_is_kept(path):
+    store(path, Watched(lambda: add_a_note(path)))
+    assert load(path, "note") == 7
+    np.testing.assert_array_equal(load(path), DATA)
+
+
+def test_a_copy_that_has_gone_out_of_date_is_not_published(path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: add_a_note(path))
+    with pytest.raises(StreamPCAError, match="Another program changed"):
+        store(path)
+    with h5py.File(path) as file:
+        assert list(file) == ["X", "note"]
+
+
+def test_the_file_is_locked_until_its_copy_has_its_name(path, monkeypatch):
+    replace = os.replace
+
+    def checked(source, target):
+        with path.open("rb") as reader, pytest.raises(BlockingIOError):
+            fcntl.flock(reader, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", spy := mock.Mock(side_effect=checked))
+    store(path)
+    spy.assert_called_once()
+
+
+@pytest.fixture
+def large(path, monkeypatch):
+    """A file of 1 MB on a disk that has room for small outputs, but not for a copy of it."""
+    with h5py.File(path, "r+") as file:
+        file["large"] = np.ones(10**6, "u1")
+    usage = shutil.disk_usage(path)._replace(free=500_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    return path
+
+
+def test_without_room_for_the_copy_the_job_does_not_start(large, monkeypatch, capsys):
+    monkeypatch.setattr(copying, "_reflink", lambda *_: False)
+    before = snapshot(large.parent)
+    with pytest.raises(StreamPCAError, match="added to a copy.*a file of its own"):
+        store(large, Watched(lambda: pytest.fail("the work began")))
+    assert snapshot(large.parent) == before
+    identity((6,)).save(model := large.with_name("model.h5"))
+    assert main(["project", str(model), str(large), "-d", "X", "-o", str(large), "--dry-run"]) == 1
+    assert "a file of its own" in capsys.readouterr().err
+
+
+def test_a_reflink_needs_no_room(large, monkeypatch):
+    monkeypatch.setattr(copying, "_reflink", lambda path, to: to.write(path.read_bytes()))
+    monkeypatch.delattr(shutil, "copyfile")
+    np.testing.assert_array_equal(store(large), DATA)
+
+
+def test_threads_may_write_to_different_files(tmp_path):
+    paths = [user_file(tmp_path / f"{number}.h5") for number in range(8)]
+    identity((6,))
+
+    def write(number):
+        for times in range(4):
+            store(paths[number], DATA * number * times, overwrite=True)
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(write, range(8)))
+    for number, path in enumerate(paths):
+        np.testing.assert_array_equal(load(path), DATA * number * 3)

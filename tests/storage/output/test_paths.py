@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca import StreamPCAWarning
-from tests.storage.output.outputs import DATA, files_near, load, store
+from tests.public import refused
+from tests.storage.output.outputs import DATA, files_near, load, store, user_file
 
 MODEL = streampca.fit(DATA, 2)
 STEMS = ["run[1]", "run*", "run?"]
@@ -68,31 +68,52 @@ def test_a_file_and_its_checkpoints_may_look_like_globs(tmp_path, stem, suffix):
     assert not list((tmp_path / stem).iterdir())
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.csv.gz", "a.PKL", "a.txt", "a.loom", "a.h5.gz"])
-def test_an_array_under_another_formats_name_gets_a_warning(tmp_path, name):
-    with pytest.warns(StreamPCAWarning, match=r"plain \.h5 file.*End the name in") as caught:
-        store(tmp_path / name)
-    assert len(caught) == 1
-    np.testing.assert_array_equal(load(tmp_path / name), DATA)
+MISLEADING = "a.png a.csv.gz a.PKL a.txt a.loom a.h5.gz a.mat a.zarr.zip a.v2 a/ a.h5/ a.csv/"
 
 
-@pytest.mark.parametrize("name", ["a.pkl", "a.joblib", "a.npz", "a.npy", "a.csv", "a.h5ad"])
+@pytest.mark.parametrize("name", MISLEADING.split())
+@pytest.mark.parametrize("call", [MODEL.project, MODEL.denoise, MODEL.outliers])
+def test_a_name_that_promises_another_format_is_refused(tmp_path, call, name):
+    with refused(match="would not be in the format|names a folder"):
+        call(DATA, out=f"{tmp_path}/{name}")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["a.pkl", "a.joblib", "a.npz", "a.npy", "a.csv", "a.h5ad", "a/"])
 @pytest.mark.parametrize("saved", [MODEL, streampca.accumulate(DATA)], ids=["model", "moments"])
-def test_a_model_under_another_formats_name_gets_a_warning(tmp_path, saved, name):
-    with pytest.warns(StreamPCAWarning, match=f"expect \\{name[1:]} will not") as caught:
-        saved.save(tmp_path / name)
-    assert len(caught) == 1
-    np.testing.assert_array_equal(streampca.load(tmp_path / name).mean, saved.mean)
+def test_a_model_is_not_saved_under_another_formats_name(tmp_path, saved, name):
+    with refused(match="would not be in the format|names a folder"):
+        saved.save(f"{tmp_path}/{name}")
+    assert not list(tmp_path.iterdir())
 
 
-def test_a_link_promises_what_its_own_name_says(tmp_path):
-    (tmp_path / "scores.csv").symlink_to(tmp_path / "blob")
-    with pytest.warns(StreamPCAWarning, match=r"expect \.csv"):
-        store(tmp_path / "scores.csv")
+@pytest.mark.parametrize(("link", "target"), [("scores.csv", "blob"), ("scores.h5", "blob.txt")])
+def test_a_link_and_its_target_both_promise_a_format(tmp_path, link, target):
+    (tmp_path / link).symlink_to(tmp_path / target)
+    with refused(match="would not be in the format"):
+        store(tmp_path / link)
 
 
-@pytest.mark.parametrize("name", ["a", "a.hdf5", "a.nc", "a.pca", "a.v2"])
-def test_a_name_that_promises_nothing_else_is_hdf5_without_a_word(tmp_path, name):
+@pytest.mark.parametrize("name", ["a", "a.H5", "a.hdf5", "a.he5", "a.nc"])
+def test_hdf5_is_written_under_its_own_suffixes_or_none(tmp_path, name):
     store(tmp_path / name)
-    MODEL.save(tmp_path / f"model-{name}")
-    assert h5py.is_hdf5(tmp_path / name) and h5py.is_hdf5(tmp_path / f"model-{name}")
+    assert h5py.is_hdf5(tmp_path / name)
+
+
+def test_a_model_may_have_a_suffix_that_promises_nothing(tmp_path):
+    MODEL.save(tmp_path / "faces.model")
+    assert h5py.is_hdf5(tmp_path / "faces.model")
+
+
+def test_an_existing_hdf5_file_may_have_any_name(tmp_path):
+    store(user_file(tmp_path / "data.dat"))
+    np.testing.assert_array_equal(load(tmp_path / "data.dat"), DATA)
+    MODEL.save(tmp_path / "model.h5")
+    MODEL.truncate(1).save((tmp_path / "model.h5").rename(tmp_path / "a.pkl"), overwrite=True)
+    assert streampca.load(tmp_path / "a.pkl").n_components == 1
+
+
+def test_a_store_may_be_named_as_a_folder(tmp_path):
+    np.testing.assert_array_equal(store(f"{tmp_path}/out.zarr/"), DATA)
+    MODEL.save(f"{tmp_path}/model.zarr/")
+    assert streampca.load(tmp_path / "model.zarr").n_components == 2
