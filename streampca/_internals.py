@@ -7,7 +7,7 @@
 
 from collections.abc import Coroutine
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 T = TypeVar("T")
 
@@ -17,6 +17,16 @@ def on_zarr_loop(call: Coroutine[Any, Any, T]) -> T:
     from zarr.core.sync import sync
 
     return sync(call)
+
+
+def zip_store(stream: IO[bytes]) -> Any:
+    """Return a store that reads an open zip file. Zarr 3.1 takes only a path for one."""
+    from zarr.storage import ZipStore
+
+    store: Any = ZipStore("archive", mode="r")
+    store.path = stream  # it is handed to `zipfile`, which takes either
+    on_zarr_loop(store._open())
+    return store
 
 
 def stored_objects(store: Any, key: str) -> dict[str, Any]:

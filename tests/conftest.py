@@ -36,21 +36,15 @@ def real():
 
 
 @pytest.fixture(scope="session")
-def s3():
-    """The URL of a bucket on a local S3 server, which child processes reach too."""
-    import s3fs
-    from moto.server import ThreadedMotoServer
+def s3_service():
+    """A local S3 server, which child processes reach too."""
+    from tests.storage.servers import s3_server
 
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "dummy-key")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        s3fs.S3FileSystem(skip_instance_cache=True).mkdir("bucket")
-        yield "s3://bucket"
-    server.stop()
+    with s3_server("bucket") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3(s3_service):
+    """The URL of its bucket."""
+    return "s3://bucket"

@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import threading
 
 import dask.array as da
+import h5py
 import numpy as np
 import pytest
 import tables
@@ -67,3 +69,20 @@ def test_a_lazy_variable_leads_to_its_file_and_stays_lazy(tmp_path, engine, grou
 def test_a_pytables_array_leads_to_its_file(tmp_path):
     with tables.open_file(tmp_path / "x.h5", "w") as file:
         assert internals.pytables_place(file.create_array("/", "x", X)) == (file, "/x")
+
+
+def test_a_zip_store_reads_an_open_file(tmp_path):
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        zarr.create_array(store, data=X)
+    with (tmp_path / "a.zip").open("rb") as stream:
+        np.testing.assert_array_equal(zarr.open_array(internals.zip_store(stream), mode="r"), X)
+
+
+def test_h5py_waits_for_its_lock(tmp_path):
+    thread = threading.Thread(target=lambda: h5py.File(tmp_path / "a.h5", "w").close())
+    with internals.h5py_lock():
+        thread.start()
+        thread.join(0.05)
+        assert not (tmp_path / "a.h5").exists()
+    thread.join()
+    assert h5py.is_hdf5(tmp_path / "a.h5")

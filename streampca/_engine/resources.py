@@ -40,8 +40,9 @@ class Resources:
             isinstance(self.workers, Integral) and self.workers >= 1
         ):
             raise InputError(f"`workers=` must be a count of 1 or more, not {self.workers!r}.")
-        if not isinstance(self.checkpoint, str | os.PathLike | None):
-            raise InputError(f"`checkpoint=` must be a folder's path, not {self.checkpoint!r}.")
+        folder = self.checkpoint
+        if not isinstance(folder, str | os.PathLike | None) or "://" in str(folder):
+            raise InputError(f"`checkpoint=` must be a local folder's path, not {folder!r}.")
 
     @property
     def budget(self) -> int:

@@ -10,8 +10,9 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ from .._errors import InputError, StreamPCAError, require
 from .._privacy import safe_cause, shown
 
 _URL = re.compile(r"(\w+::)*[a-zA-Z][a-zA-Z0-9+]+://")
+_WILDCARD = re.compile(r"[*?[]")
 _DIGITS = re.compile(r"(\d+)")
 _WEB = re.compile(r"https?://", re.IGNORECASE)
 # s3fs raises EBUSY for the status 503, and EREMOTEIO for 500, which macOS has no name for.
@@ -189,17 +191,33 @@ def find(path: str | os.PathLike[str]) -> list[File]:
     """The file of this name or, failing that, the matches of a glob in natural order."""
     file = File.at(path)
     with faults(file.name):
-        if not re.search(r"[*?[]", file.name) or file.exists():
+        if not _WILDCARD.search(file.name) or file.exists():
             return [file]
         if file.remote:
             system, pattern = file_system(file.path)
-            matches = [system.unstrip_protocol(match) for match in system.glob(pattern)]
+            matches = [system.unstrip_protocol(match) for match in _glob(system, pattern)]
         else:
             matches = glob.glob(str(Path(file.name).expanduser()), recursive=True)  # noqa: PTH207
     matches = [match for match in matches if not is_staged(match)]
     if not matches:
         raise InputError(f"No file matches {file.name}. Check the pattern and the folder.")
     return [File.at(match) for match in sorted(matches, key=_natural)]
+
+
+def _glob(system: Any, pattern: str) -> list[str]:
+    """Match a remote pattern, folder by folder. fsspec would skip one that it fails to list."""
+    if "**" in pattern:  # object storage answers this with one listing, whose failure is raised
+        return system.glob(pattern)
+    parts = pattern.rstrip("/").split("/")
+    first = next((at for at, part in enumerate(parts) if _WILDCARD.search(part)), len(parts) - 1)
+    found = ["/".join(parts[:first])]
+    for part in parts[first:]:
+        folders, found = found, []
+        for folder in folders:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                members = {path.rstrip("/") for path in system.ls(f"{folder}/", detail=False)}
+                found += [it for it in members - {folder} if fnmatchcase(PurePath(it).name, part)]
+    return found
 
 
 def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
@@ -255,7 +273,8 @@ def raise_if_passing(name: str, error: BaseException) -> None:
         ):
             message = f"Reading {name} failed: {_reason(cause)}. Try again."
             raise StreamPCAError(message) from safe_cause(error)
-        cause = cause.__cause__
+        # zipfile blames the file for a read that failed.
+        cause = cause.__context__ if isinstance(cause, zipfile.BadZipFile) else cause.__cause__
 
 
 def _reason(error: BaseException) -> str:

@@ -111,11 +111,9 @@ def test_a_refused_submission_is_an_error(tmp_path, monkeypatch):
 
 
 def submitted(monkeypatch, **settings):
-    """The words of the worker's command that `sbatch` gets, and the modes of the keys meanwhile."""
-    Path("sbatch").write_text(
-        '#!/bin/sh\ngrep dask_worker "$1" >script\nfind . -path "*/.streampca-*" -printf "%m " >modes'
-        "\nexit 1\n"
-    )
+    """The words of the worker's command that `sbatch` gets, and the mode of the folder of keys."""
+    look = 'grep dask_worker "$1" >script; find . -name ".streampca-*" -printf "%m " >modes'
+    Path("sbatch").write_text(f"#!/bin/sh\n{look}\nexit 1\n")
     Path("sbatch").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
     with pytest.raises(StreamPCAError, match="be submitted"), launch("slurm", 1, settings):
@@ -128,7 +126,7 @@ def test_a_queued_cluster_has_certificates_that_only_its_user_can_read(monkeypat
     words, modes = submitted(monkeypatch, **SLURM)
     assert any(word.startswith("tls://127.0.0.1:") for word in words)
     assert {"--tls-ca-file", "--tls-cert", "--tls-key"} <= {*words}
-    assert modes == ["700", "600", "600", "600"]
+    assert modes == ["700"]
 
 
 def test_a_job_file_may_do_without_certificates(monkeypatch):

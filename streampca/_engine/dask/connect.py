@@ -95,15 +95,16 @@ def _private(kind: str, settings: Mapping[str, Any], stack: ExitStack) -> dict[s
     """Return the settings of a batch cluster that nobody else can use or watch.
 
     A scheduler and its workers run any code that they are sent, so they ask for a certificate. It
-    is made for this cluster, and lies in a private folder that goes when `stack` closes.
+    is made for this cluster, and deleted when `stack` closes.
     """
     if not isinstance(secure := settings.get("security", True), bool):
         raise InputError(f"security takes true or false, not {secure!r:.60}.")
     of_site = setting_of(kind, {**settings, "scheduler_options": None}, "scheduler_options")
-    private = {
+    shared = setting_of(kind, settings, "shared_temp_directory") or "."
+    return {
         "silence_logs": logging.CRITICAL,
         **settings,
-        "security": secure or None,  # dask-jobqueue takes False for a request
+        "security": stack.enter_context(_certificate(shared)) if secure else None,
         # Dask's own defaults would serve the status pages and the logs to the whole network.
         "scheduler_options": {
             "dashboard_address": _STATUS,
@@ -115,11 +116,24 @@ def _private(kind: str, settings: Mapping[str, Any], stack: ExitStack) -> dict[s
             *(setting_of(kind, settings, "worker_extra_args") or ()),
         ],
     }
-    if secure:
-        shared = os.path.expandvars(setting_of(kind, settings, "shared_temp_directory") or ".")
-        folder = TemporaryDirectory(prefix=".streampca-", dir=Path(shared).expanduser().absolute())
-        private["shared_temp_directory"] = stack.enter_context(folder)
-    return private
+
+
+@contextmanager
+def _certificate(shared: str) -> Iterator[Any]:
+    """Yield Dask's `Security` for a new certificate, kept in a private folder within `shared`."""
+    from distributed import Security
+
+    made, parent = Security.temporary(), Path(os.path.expandvars(shared)).expanduser().absolute()
+    with TemporaryDirectory(prefix=".streampca-", dir=parent) as folder:
+        certificate, key = Path(folder, "certificate.pem"), Path(folder, "key.pem")
+        certificate.write_text(made.tls_ca_file)
+        key.write_text(made.tls_worker_key)
+        files = {
+            f"tls_{role}_{kind}": str(path)
+            for role in ("client", "scheduler", "worker")
+            for kind, path in (("cert", certificate), ("key", key))
+        }
+        yield Security(require_encryption=True, tls_ca_file=str(certificate), **files)
 
 
 def cluster_class(kind: str) -> Any:

@@ -45,9 +45,7 @@ class Probe:
 
     @cached_property
     def is_file(self) -> bool:
-        # A web server answers for a folder with a page.
-        file = self.file
-        return file.is_file() and not (file.remote and file.name.rstrip("/").endswith(".zarr"))
+        return is_one_file(self.file)
 
     @cached_property
     def stream(self) -> IO[bytes]:
@@ -92,8 +90,9 @@ class Probe:
     @cached_property
     def zipped(self) -> list[PurePosixPath] | None:
         """The names in it, if it is a zip archive."""
-        if self.head.startswith(b"PK") and zipfile.is_zipfile(self.stream):
-            return list(map(PurePosixPath, zipfile.ZipFile(self.stream).namelist()))
+        with suppress(InputError), faults(self.file.name):
+            if self.head.startswith(b"PK"):
+                return list(map(PurePosixPath, zipfile.ZipFile(self.stream).namelist()))
         return None
 
     @cached_property
@@ -122,6 +121,11 @@ class InputFormat:
 
     def open(self, item: Any) -> Tree | Table:
         return resolve_name(f"streampca._storage.{self.opener}")(item)
+
+
+def is_one_file(file: File) -> bool:
+    """Return whether a path is a file, and not a store for which a web server gives a page."""
+    return not (file.remote and file.name.rstrip("/").endswith(".zarr")) and file.is_file()
 
 
 def is_shown(name: str) -> bool:

@@ -78,7 +78,10 @@ class Hdf5Tree(Tree):
             live=self._opened if self._live else None,
             ours=self._live,
         )
-        if dataset.external or dataset.id.fileno != self._opened.id.fileno:
+        is_linked = dataset.external or dataset.id.fileno != self._opened.id.fileno
+        if self.file.remote and (is_linked or dataset.is_virtual):
+            raise InputError(f"{name} keeps its values in other files. Download it with them.")
+        if is_linked:
             array = replace(array, linked=tuple(Linked.holding(dataset, name)))
         if dataset.is_virtual:
             return self._virtual(array, dataset)
@@ -102,8 +105,6 @@ class Hdf5Tree(Tree):
         return self._last[1]
 
     def _virtual(self, array: Hdf5Array, dataset: h5py.Dataset) -> Array:
-        if self.file.remote:
-            raise InputError(f"{array.name} is a virtual dataset. Download it with its sources.")
         linked = list(array.linked)
         warnings: list[str] = []
         for source in virtual_sources(dataset, array.name):

@@ -4,16 +4,14 @@ import base64
 import json
 import os
 import posixpath
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore
 
-from ..._errors import InputError
 from ..._internals import on_zarr_loop
 from ..arrays.array import Array
 from ..arrays.chunks import chunk_count
@@ -151,11 +149,10 @@ class ZarrTree(Tree):
 
 
 def zarr_tree(probe: Probe) -> Tree:
-    file = probe.file
-    if file.remote and probe.is_file:
-        raise InputError(f"{file.name} is zipped Zarr, read from disk. Download it.")
-    store = probe.stack.enter_context(open_store(file))
-    return ZarrTree(file, store, _zipped_folder(file) if isinstance(store, ZipStore) else "")
+    store = probe.stack.enter_context(open_store(probe.file))
+    # `zip -r data.zip data.zarr` puts the store one folder down.
+    folders = [name.parent for name in probe.zipped or () if name.name in _METADATA]
+    return ZarrTree(probe.file, store, os.path.commonpath(folders) if folders else "")
 
 
 def live_tree(item: Any) -> Tree:
@@ -168,13 +165,6 @@ def live_tree(item: Any) -> Tree:
     else:
         file = File.at(os.fspath(getattr(store, "path", type(store).__name__)))
     return ZarrTree(file, store, start=item.path, live=True)
-
-
-def _zipped_folder(file: File) -> str:
-    """`zip -r data.zip data.zarr` puts the store one folder down."""
-    with zipfile.ZipFile(file.path) as archive:
-        folders = [Path(name).parent for name in archive.namelist() if Path(name).name in _METADATA]
-    return os.path.commonpath(folders)
 
 
 def _collected(names: Any) -> list[str]:

@@ -22,16 +22,17 @@ import numcodecs
 import numpy as np
 import zarr
 from numcodecs.checksum32 import CRC32C
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from ..._axes import Region
-from ..._internals import on_zarr_loop, stored_objects
+from ..._internals import on_zarr_loop, stored_objects, zip_store
 from ..._workspace import Workspace
 from ..arrays.array import Array
 from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
 from ..arrays.strided import Bytes
 from ..files import File, changed, faults
+from .detect import is_one_file
 
 _DECODER = 2**20  # a decompressor's own tables and buffers
 _REQUEST = 2**23  # the bytes asked of zarr-python at once, which fetches them concurrently
@@ -49,11 +50,11 @@ _UNTOUCHED = np.frombuffer(b"\xa5streampca\x5a", np.uint8)
 
 @contextmanager
 def open_store(file: File) -> Iterator[Any]:
-    if file.remote:
-        yield FsspecStore.from_url(file.path, read_only=True)
-    elif file.is_file():
-        with closing(on_zarr_loop(ZipStore.open(file.path, mode="r"))) as store:
+    if is_one_file(file):
+        with file.open() as stream, closing(zip_store(stream)) as store:
             yield store
+    elif file.remote:
+        yield FsspecStore.from_url(file.path, read_only=True)
     else:
         yield LocalStore(file.path, read_only=True)
 
