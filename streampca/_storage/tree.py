@@ -2,14 +2,20 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._text import shape_text
+from .._workspace import Workspace
 from .arrays.array import Array
+from .declared import check_declared, check_texts, held_bytes
 from .files import File, is_staged
+
+Linked: TypeAlias = Callable[[], Iterable[File]]
+"""Finds the other files that an array's values lie in. It is called only for a large array."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +76,41 @@ class Tree(ABC):
     def array(self, node: Node) -> Array:
         """An array of real numbers, which outlives the tree."""
 
-    @abstractmethod
     def values(self, node: Node) -> np.ndarray:
-        """The whole of a small array of any type."""
+        """The whole of a small array of any type. A format's own way goes through `read_whole`."""
+
+        def read() -> np.ndarray:
+            values = np.empty(node.shape, node.dtype)
+            with Workspace() as workspace:
+                self.array(node).fill(tuple(slice(0, n) for n in node.shape), values, workspace)
+            return values
+
+        return self.read_whole(node, read)
+
+    def read_whole(
+        self, node: Node, read: Callable[[], np.ndarray], linked: Linked = tuple
+    ) -> np.ndarray:
+        """Call `read`, unless the array is far larger than the files that hold it."""
+        self.check_held(node, "an array", node.shape, linked)
+        self.check_held(node, "chunks", node.chunks or (), linked)
+        values = read()
+        if values.dtype.kind in "OT":  # only now are the lengths of its texts known
+            lengths = (len(each) for each in values.flat if isinstance(each, str | bytes))
+            name = self.file.label(node.name)
+            check_texts(name, values.size, max(lengths, default=0), self._files(linked))
+        return values
+
+    def check_held(
+        self, node: Node, what: str, shape: tuple[int, ...], linked: Linked = tuple
+    ) -> None:
+        """Refuse to hold a box of this shape from an array, if its files are too small for that."""
+        assert node.dtype is not None
+        name, what = self.file.label(node.name), f"{what} of {shape_text(shape) or 1} values"
+        check_declared(name, what, held_bytes(shape, node.dtype), self._files(linked))
+
+    def _files(self, linked: Linked) -> Iterator[File]:
+        yield self.file
+        yield from linked()
 
     def vector(self, node: Node) -> Any:
         """A one-dimensional array of any type, to be sliced. It is held whole if it must be."""

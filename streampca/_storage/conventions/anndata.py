@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..declared import check_texts
 from ..tree import Node, Tree, decoded
 
 _MISSING: dict[str, Any] = {"b": False, "U": "NA"}
@@ -71,6 +72,8 @@ def column(tree: Tree, name: str) -> np.ndarray | None:
 
 def _with_categories(tree: Tree, codes: np.ndarray, categories: Node | None) -> np.ndarray:
     names = column(tree, categories.name) if categories and codes.dtype.kind in "iu" else None
-    if names is None:
+    if names is None or not categories:
         return decoded(codes)
-    return np.append(names.astype(str), "NA")[codes]  # a missing value has the code -1
+    names = np.append(names.astype(str), "NA")  # a missing value has the code -1
+    check_texts(tree.file.label(categories.name), codes.size, names.itemsize // 4, [tree.file])
+    return names[codes]

@@ -29,7 +29,7 @@ def sparse_group(tree: Tree, group: Node) -> SparseGroup | None:
     shape = plain(group.attrs.get("shape", group.attrs.get("h5sparse_shape")))
     if matlab:
         layout, shape = "csc", [plain(group.attrs["MATLAB_sparse"]), indptr.shape[0] - 1]
-    elif shape is None and (stored := tree.member(group.name, "shape")):
+    elif shape is None and (stored := tree.member(group.name, "shape")) and stored.shape == (2,):
         shape = tree.values(stored).tolist()
         if named := tree.member(group.name, "format"):  # scipy.sparse.save_npz
             layout = str(decoded(tree.values(named)))

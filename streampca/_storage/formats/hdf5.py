@@ -15,6 +15,7 @@ from ..._errors import InputError
 from ..arrays.array import Array, reverse
 from ..arrays.chunks import chunk_count
 from ..arrays.strided import Strided
+from ..declared import text_array
 from ..files import File
 from ..tree import Node, Tree
 from .detect import Probe
@@ -54,12 +55,20 @@ class Hdf5Tree(Tree):
         return [child for child in self._item(name) if isinstance(child, str)]
 
     def values(self, node: Node) -> np.ndarray:
-        return np.asarray(self.vector(node)[()])
+        def whole() -> np.ndarray:
+            load_filters(dataset := self._opened[node.name], self.file.label(node.name))
+            return np.asarray(read(dataset))
+
+        def linked() -> list[File]:
+            return [file for file, _ in getattr(Hdf5Tree.array(self, node), "linked", ())]
+
+        return self.read_whole(node, whole, linked)
 
     def vector(self, node: Node) -> Any:
+        self.check_held(node, "chunks", node.chunks or ())
         dataset = self._opened[node.name]
         load_filters(dataset, self.file.label(node.name))
-        return read(dataset) if has_booleans(dataset) else dataset
+        return Hdf5Tree.values(self, node) if has_booleans(dataset) else dataset
 
     def array(self, node: Node) -> Array:
         dataset, name = self._item(node.name), self.file.label(node.name)
@@ -272,9 +281,13 @@ class MatlabHdf5Tree(Hdf5Tree):
     def values(self, node: Node) -> np.ndarray:
         values = super().values(node).T
         if node.text("MATLAB_class") == "cell":
-            return np.array(
-                [_matlab_text(self._opened[reference][()]) for reference in values.flat]
-            )
+
+            def text(cell: h5py.Dataset) -> str:
+                stored = Node(node.name, {}, cell.shape, cell.dtype, cell.chunks)
+                return _matlab_text(self.read_whole(stored, lambda: cell[()]))
+
+            texts = (text(self._opened[reference]) for reference in values.flat)
+            return text_array(texts, self.file.label(node.name), [self.file])
         if node.text("MATLAB_class") == "char":
             return np.array([_matlab_text(row).rstrip() for row in values])
         return values

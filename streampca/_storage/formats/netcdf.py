@@ -12,9 +12,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..._workspace import Workspace
+from ..._errors import InputError
+from ..._text import size_text
 from ..arrays.array import Array
 from ..arrays.strided import Strided, dense_strides, extent
+from ..declared import FREE
 from ..files import File, truncated
 from ..tree import Node, Tree
 from .detect import Probe
@@ -59,12 +61,6 @@ class NetcdfTree(Tree):
     def array(self, node: Node) -> Array:
         return self._arrays[node.name]
 
-    def values(self, node: Node) -> np.ndarray:
-        values = np.empty(node.shape, node.dtype)
-        with Workspace() as workspace:
-            self.array(node).fill(tuple(slice(0, n) for n in node.shape), values, workspace)
-        return values
-
 
 class _Header:
     def __init__(self, stream: IO[bytes], name: str) -> None:
@@ -75,6 +71,11 @@ class _Header:
     def take(self, count: int) -> bytes:
         if (end := self.stream.tell() + count) > self.size:
             raise truncated(self.name, self.size, end)
+        if end > FREE:
+            raise InputError(
+                f"{self.name} declares a header of over {size_text(FREE)}. If it is damaged, copy "
+                "or make it again. If not, convert it to NetCDF-4."
+            )
         return self.stream.read(count + -count % 4)[:count]
 
     def number(self, width: int = 0) -> int:

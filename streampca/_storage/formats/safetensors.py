@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from ..._errors import require
-from ..._workspace import Workspace
 from ..arrays.array import BFLOAT16, Array
 from ..arrays.strided import Strided, dense_strides
 from ..tree import Node, Tree
 from .detect import Probe
 
+_LONGEST_HEADER = 10**8  # bytes; the library refuses a longer one
 _SMALL_FLOATS = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
 
 
@@ -48,12 +48,6 @@ class SafetensorsTree(Tree):
 
     def children(self, name: str) -> list[str]:
         return [] if name else sorted(self._nodes)
-
-    def values(self, node: Node) -> np.ndarray:
-        values = np.empty(node.shape, node.dtype)
-        with Workspace() as workspace:
-            self.array(node).fill(tuple(slice(0, n) for n in node.shape), values, workspace)
-        return values
 
     def array(self, node: Node) -> Array:
         assert node.dtype
@@ -91,6 +85,8 @@ def _stand_in(probe: Probe, size: int) -> str:
     """For the library, which opens only paths: a file of that size, with nothing but the header."""
     copy = probe.stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
     probe.stream.seek(0)
-    copy.write(probe.stream.read(8 + int.from_bytes(probe.head[:8], "little")))
+    copy.write(
+        probe.stream.read(8 + min(int.from_bytes(probe.head[:8], "little"), _LONGEST_HEADER))
+    )
     copy.truncate(size)
     return copy.name

@@ -67,9 +67,10 @@ class ZarrTree(Tree):
         return sorted({each for each in names if each not in (*_METADATA, "") and each[0] != "."})
 
     def values(self, node: Node) -> np.ndarray:
-        return np.asarray(self._item(node.name)[...])
+        return self.read_whole(node, lambda: np.asarray(self._item(node.name)[...]))
 
     def vector(self, node: Node) -> Any:
+        self.check_held(node, "chunks", node.chunks or ())
         return self._item(node.name)
 
     def array(self, node: Node) -> Array:

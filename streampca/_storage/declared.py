@@ -1,0 +1,90 @@
+"""Judging a size that a file declares, before any memory is taken for it.
+
+A matrix is read in blocks, which the planner fits to the budget. Its names, labels, offsets and
+headers are held whole, and most of them before any budget is known. One rule bounds all of those:
+each may take `FREE` bytes, and `_TIMES` as many as its files have. The data counts among the
+files, so only a file that is tiny beside what it declares is refused.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from math import inf, prod
+from os import SEEK_END
+
+import numpy as np
+
+from .._errors import InputError
+from .._text import size_text
+from .files import File
+
+FREE = 2**26
+OBJECT = 64
+"""The bytes of a short text or a number as a Python object, with the pointer to it."""
+
+_TIMES = 200
+_TEXTS = 2**14  # that are Python objects at one time
+
+
+def check_declared(name: str, what: str, size: int, files: Iterable[File]) -> None:
+    """Refuse to hold `size` bytes for `what`, if `files` are too small to account for them."""
+    stored, sizes = 0.0, (each for file in files for each in _sizes(file))
+    while size > FREE + _TIMES * stored:
+        if (more := next(sizes, None)) is None:
+            raise InputError(
+                f"{name} has {what}, which would take {size_text(size)} of memory, but only "
+                f"{size_text(stored)} is stored. If it is damaged, copy or make it again. If not, "
+                "save it with less compression or in another format."
+            )
+        stored += more
+
+
+def held_bytes(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    """Return the memory that an array takes when it is read whole and its text is decoded."""
+    is_text = dtype.kind in "OSTU" or dtype.hasobject
+    return prod(max(length, 1) for length in shape) * max(dtype.itemsize, OBJECT if is_text else 1)
+
+
+def check_texts(name: str, count: int, longest: int, files: Iterable[File]) -> None:
+    """Judge an array of text. NumPy gives each item four bytes for each letter of the longest."""
+    what = f"{count:,} texts of up to {longest:,} characters"
+    check_declared(name, what, 4 * count * longest, files)
+
+
+def text_array(texts: Iterable[str], name: str, files: list[File]) -> np.ndarray:
+    """Gather texts into an array, which is judged as it grows."""
+    pieces, rest, count, longest = [np.empty(0, str)], iter(texts), 0, OBJECT // 4
+    while piece := list(islice(rest, _TEXTS)):
+        count, longest = count + len(piece), max(longest, *map(len, piece))
+        check_texts(name, count, longest, files)
+        pieces.append(np.array(piece, str))
+    return np.concatenate(pieces)
+
+
+@contextmanager
+def allocating(name: str) -> Iterator[None]:
+    """Blame the file if a library cannot reserve the memory that the file asks for.
+
+    This is for sizes that only the library sees. It finds a false one before it fills the memory,
+    unless the system has already refused to reserve so much.
+    """
+    try:
+        yield
+    except MemoryError:
+        raise InputError(
+            f"{name} declares a part that is larger than the memory that is left. If it is "
+            "damaged, copy or make it again. If not, save it in smaller parts."
+        ) from None
+
+
+def _sizes(file: File) -> Iterator[float]:
+    """Yield the size of a file, or of each file in a folder. A size that is unknown is infinite."""
+    if file.is_folder():
+        for name in file.names():
+            yield from _sizes(File(f"{file.path.rstrip('/')}/{name}", name))
+    # A web server answers for a folder with a page, whose size says nothing.
+    elif file.is_file() and not (file.remote and file.name.rstrip("/").endswith(".zarr")):
+        with file.open() as stream:
+            yield stream.seek(0, SEEK_END)
+    else:
+        yield inf
