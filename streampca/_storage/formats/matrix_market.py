@@ -8,7 +8,9 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import product
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -16,14 +18,19 @@ import numpy as np
 import scipy.io
 
 from ..._errors import InputError
+from ..._text import size_text
 from ..arrays.array import Array
 from ..arrays.entries import spool_entries
 from ..arrays.sparse import Entries, Lines
+from ..declared import check_declared, text_array
 from ..files import File, faults, file_system, suffixes, unpacked
+from ..tables.text_cells import bounded_lines
 from ..tree import Node, Tree
 from .detect import Probe, is_shown
 
 _PIECE = 2**21  # bytes of text
+_LONGEST_HEADER = 2**22  # bytes, with its comments
+_LONGEST_LINE = 2**12  # characters. The format allows 1024.
 _TYPES = {
     "integer": np.int32,
     "unsigned-integer": np.int32,
@@ -41,7 +48,7 @@ class MatrixMarketTree(Tree):
 
     def __init__(self, probe: Probe) -> None:
         self.file = probe.file if probe.is_file else probe.inside(probe.matrices[0])
-        with unpacked(self.file) as stream:
+        with _buffered(self.file) as stream:
             header = _header(stream)
         rows, columns, self._count, layout, self._field, symmetry = scipy.io.mminfo(
             io.BytesIO(header)
@@ -52,10 +59,12 @@ class MatrixMarketTree(Tree):
                 "which cannot be read in parts. Load it with scipy.io.mmread, and give that."
             )
         self._size, self._lists = (rows, columns), _lists_beside(self.file)
+        self._with_lists = [self.file, *self._lists.values()]
+        self._lengths = {kind: sum(1 for _ in _rows(file)) for kind, file in self._lists.items()}
         self._turned = self._has_cells_in_columns(header)
         self._shape = self._size[::-1] if self._turned else self._size
-        if "genes" in self._lists and len(self._genes) != self._shape[1]:
-            raise self._unlike("genes", len(self._genes))
+        if "genes" in self._lists and self._lengths["genes"] != self._shape[1]:
+            raise self._unlike("genes")
 
     def node(self, name: str) -> Node | None:
         (n, d), part = self._shape, name.removeprefix("matrix/")
@@ -75,43 +84,47 @@ class MatrixMarketTree(Tree):
 
     def values(self, node: Node) -> np.ndarray:
         if node.base == "barcodes":
-            return np.array([cells[0] for cells in _rows(self._lists["barcodes"])])
-        at = _GENES[node.name.removeprefix("matrix/")]  # a list may have only names
-        return np.array([cells[min(at, len(cells) - 1)] for cells in self._genes])
+            return self._column("barcodes", 0)
+        return self._column("genes", _GENES[node.name.removeprefix("matrix/")])
 
     def array(self, node: Node) -> Array:
         return getattr(self._lines, node.base)
 
     @cached_property
     def _lines(self) -> Lines:
+        samples = self._shape[0]  # each has an offset of eight bytes
+        check_declared(self.file.name, f"{samples:,} samples", 8 * samples, self._with_lists)
         return spool_entries(self._entries(), self._shape, self.file.name, ((self.file.place, ""),))
 
-    @cached_property
-    def _genes(self) -> list[list[str]]:
-        return list(_rows(self._lists["genes"]))
+    def _column(self, kind: str, at: int) -> np.ndarray:
+        file = self._lists[kind]
+        cells = (row[min(at, len(row) - 1)] for row in _rows(file))  # a list may have only names
+        return text_array(cells, file.name, self._with_lists)
 
     def _has_cells_in_columns(self, header: bytes) -> bool:
         """Cell Ranger's has, and kallisto's has them in rows. The lists tell which."""
         rows, columns = self._size
         if "barcodes" in self._lists:
-            if (cells := sum(1 for _ in _rows(self._lists["barcodes"]))) not in self._size:
-                raise self._unlike("barcodes", cells)
-            return cells == columns
-        return len(self._genes) == rows if self._lists else b"%metadata_json" in header
+            if self._lengths["barcodes"] not in self._size:
+                raise self._unlike("barcodes")
+            return self._lengths["barcodes"] == columns
+        return self._lengths["genes"] == rows if self._lists else b"%metadata_json" in header
 
-    def _unlike(self, kind: str, count: int) -> InputError:
+    def _unlike(self, kind: str) -> InputError:
         return InputError(
-            f"{self._lists[kind].name} lists {count:,} {kind}, but {self.file.name} has "
-            f"{self._size[0]:,} rows and {self._size[1]:,} columns. The files must be of one run, "
-            "with no line of headings."
+            f"{self._lists[kind].name} lists {self._lengths[kind]:,} {kind}, but {self.file.name} "
+            f"has {self._size[0]:,} rows and {self._size[1]:,} columns. The files must be of one "
+            "run, with no line of headings."
         )
 
     def _entries(self) -> Iterator[Entries]:
         seen = 0
-        with faults(self.file.name), unpacked(self.file) as stream:
+        with faults(self.file.name), _buffered(self.file) as stream:
             _header(stream)
-            while text := stream.read(_PIECE) + stream.readline():
-                piece = self._parsed(text, seen)
+            while text := stream.read(_PIECE):
+                if len(rest := stream.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+                    raise ValueError(f"it has a line of over {_LONGEST_LINE:,} characters")
+                piece = self._parsed(text + rest, seen)
                 seen += piece.nnz
                 samples, features = piece.coords[::-1] if self._turned else piece.coords
                 yield samples, features, piece.data
@@ -135,17 +148,27 @@ class MatrixMarketTree(Tree):
             raise ValueError(found) from None
 
 
+@contextmanager
+def _buffered(file: File) -> Iterator[IO[bytes]]:
+    """Open a file's content with a `readline` that takes a limit, which not every stream has."""
+    with unpacked(file) as stream:
+        yield io.BufferedReader(stream)  # type: ignore[type-var]
+
+
 def _header(stream: IO[bytes]) -> bytes:
     """The banner, the comments and the line of sizes."""
-    lines = [stream.readline()]
-    while lines[-1].startswith(b"%") or lines[-1].isspace():
-        lines.append(stream.readline())
-    return b"".join(lines)
+    header, line = bytearray(), b"%"
+    while line.startswith(b"%") or line.isspace():
+        header += (line := stream.readline(_LONGEST_HEADER - len(header)))
+    if len(header) == _LONGEST_HEADER:
+        raise ValueError(f"its header is longer than {size_text(_LONGEST_HEADER)}")
+    return bytes(header)
 
 
 def _rows(file: File) -> Iterator[list[str]]:
     with faults(file.name), unpacked(file) as stream:
-        for line in io.TextIOWrapper(stream, "utf-8-sig", "replace"):
+        text = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+        for line in bounded_lines(text, file.name, _LONGEST_LINE):
             if not line.isspace():
                 yield [cell.strip('"') for cell in line.rstrip("\n").split("\t")]
 
@@ -166,16 +189,32 @@ def _lists_beside(matrix: File) -> dict[str, File]:
     return found
 
 
-def _neighbours(file: File) -> list[File]:
-    folder = posixpath.dirname(file.path)
-    if file.remote:
-        system, path = file_system(folder)
-        names = list(map(posixpath.basename, system.ls(path, detail=False)))
-    else:
-        names = os.listdir(folder)  # noqa: PTH208
-    shown = posixpath.dirname(file.name)
-    return [
-        File(f"{folder}/{name}", posixpath.join(shown, name))
-        for name in sorted(names)
-        if is_shown(name)
-    ]
+def _neighbours(matrix: File) -> list[File]:
+    """Return the files in a matrix's folder or, if that cannot be listed, its usual lists."""
+    folder = posixpath.dirname(matrix.path)
+    names: list[str] = []
+    # A web server need not list its folders, and access may be granted to single files.
+    with suppress(Exception):  # each kind of store raises its own errors
+        if matrix.remote:
+            system, path = file_system(folder)
+            names = list(map(posixpath.basename, system.ls(path, detail=False)))
+        else:
+            names = os.listdir(folder)  # noqa: PTH208
+    if posixpath.basename(matrix.path) in names:
+        return [_sibling(matrix, name) for name in sorted(names) if is_shown(name)]
+    return [file for name in _usual_lists(matrix) if (file := _sibling(matrix, name)).is_file()]
+
+
+def _usual_lists(matrix: File) -> Iterator[str]:
+    """Yield the names that Cell Ranger and GEO give the lists, and then those of kallisto."""
+    name = posixpath.basename(matrix.name)
+    stem = name[: len(name) - len("".join(suffixes(matrix)))]
+    before, word, after = stem.rpartition("matrix")
+    for kind, packed in product(("barcodes", "features", "genes"), ("", ".gz")):
+        yield f"{before}{kind}{after}.tsv{packed}" if word else f"{stem}.{kind}.txt{packed}"
+
+
+def _sibling(file: File, name: str) -> File:
+    """Return the file of this name in the folder of another."""
+    path, shown = (posixpath.join(posixpath.dirname(at), name) for at in (file.path, file.name))
+    return File(path, shown)

@@ -1,6 +1,7 @@
 """PLINK's .bed file of genotypes, with the people of its .fam and the variants of its .bim."""
 
 import os
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from math import prod
@@ -13,7 +14,9 @@ from ..._axes import Region
 from ..._errors import InputError, require
 from ..._workspace import Workspace
 from ..arrays.array import Array
-from ..files import File, faults
+from ..declared import text_array
+from ..files import File
+from ..tables.text_cells import lines_of
 from ..tree import Node, Tree
 from .detect import Probe
 
@@ -79,16 +82,25 @@ class PlinkTree(Tree):
         )
 
     def _column(self, name: str) -> np.ndarray:
-        """By NumPy: PLINK takes blanks between the columns of a .bim, and bed-reader only tabs."""
+        """Read a column here, since PLINK takes blanks between them and bed-reader only tabs."""
         suffix = next(suffix for suffix, names in _LISTS.items() if name in names)
         file = File(*(str(Path(at).with_suffix(suffix)) for at in (self.file.path, self.file.name)))
         if not file.is_file():
             raise InputError(f"{self.file.name} needs {file.name} beside it, which does not exist.")
         if name not in self._columns:
-            with faults(file.name):
-                at = _LISTS[suffix].index(name)
-                self._columns[name] = np.loadtxt(file.path, str, comments=None, usecols=at, ndmin=1)
+            at = _LISTS[suffix].index(name)
+            self._columns[name] = text_array(_cells(file, at), file.name, [self.file, file])
         return self._columns[name]
+
+
+def _cells(file: File, at: int) -> Iterator[str]:
+    """Yield one column of a .fam or a .bim."""
+    with lines_of(file, "utf-8", 1) as lines:
+        for number, line in enumerate(lines, 1):
+            if len(cells := line.split(None, at + 1)) > at:
+                yield cells[at]
+            elif cells:
+                raise ValueError(f"line {number:,} has only {len(cells)} of its 6 columns")
 
 
 class _Band:

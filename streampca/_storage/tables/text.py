@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
-from itertools import chain, count, repeat
+from itertools import chain, count
 
 import numpy as np
 
@@ -173,7 +173,7 @@ class Parser:
                     break
                 is_quick = arrow and done >= _SLOW_BATCHES and not self._gaps
                 block = self._parse_with_arrow(batch) if is_quick else None
-                yield self._parse_rows(batch, lines) if block is None else block
+                yield from self._parse_rows(batch, lines) if block is None else [block]
         for place, excess in self._numbers_less_texts.items():
             if excess > 0:
                 self._cell(
@@ -198,13 +198,16 @@ class Parser:
         if _TOTALS & {cell.strip().lower() for cell in last.cells}:
             yield f"{name}: line {last.line} looks like totals, but was read as a sample."
 
-    def _parse_rows(self, batch: list[str], later: Iterator[str]) -> np.ndarray:
+    def _parse_rows(self, batch: list[str], later: Iterator[str]) -> Iterator[np.ndarray]:
         """Parse row by row. A quoted label may run past the batch, into `later`."""
         layout, values, end = self._layout, array("d"), self._line + len(batch)
         for row in layout.rows(chain(batch, later), self._line):
             if not is_blank(row.cells):
                 layout.check_width(row)
-                values.extend(repeat(np.nan, self._gaps * len(self._places)))
+                if self._gaps:  # there may be any number, so they are a view of one value
+                    yield np.frombuffer(values).reshape(-1, len(self._places))
+                    yield np.broadcast_to(np.nan, (self._gaps, len(self._places)))
+                    values = array("d")
                 values.fromlist(self._row(row))
                 self._note(row, 1)
                 self._gaps = 0
@@ -219,7 +222,7 @@ class Parser:
             self._line = row.last_line + 1
             if self._line >= end:
                 break
-        return np.frombuffer(values).reshape(-1, len(self._places))
+        yield np.frombuffer(values).reshape(-1, len(self._places))
 
     def _parse_with_arrow(self, batch: list[str]) -> np.ndarray | None:
         """Parse with pyarrow, five times as fast, if each line is an ordinary sample."""

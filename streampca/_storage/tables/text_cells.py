@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from math import nan
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from ..._errors import InputError
-from ..._text import size_text
+from ..declared import FREE, OBJECT, check_declared
 from ..files import File, faults, unpacked
 
 _SPELLED = dict.fromkeys(("", "na", "nan", "n/a", "#n/a", "<na>", "null", "none", "\\n"), nan)
@@ -26,6 +26,7 @@ _PLAIN = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
 _DRESSED = re.compile(r"[-+(<>≤≥$€£¥₹'\s]*[.,]?\d+([.,]\d{3})*([.,]\d*)?[)%$€£;,\s-]*")
 
 LONGEST_LINE = 1 << 26  # characters: millions of columns
+_LONGEST_OPEN_ROW = 1 << 22  # characters of a row before its last line
 REMARKS = ("# ", "## ", "#\n", "```", "sep=")  # the last is for Excel
 # A comma may be a decimal mark and a space part of a label, so they come last.
 _DELIMITERS = "\t;|, "
@@ -92,7 +93,7 @@ def lines_of(file: File, encoding: str, first: int) -> Iterator[Iterator[str]]:
     """The lines from number `first` on, counted from 1."""
     with faults(file.name), unpacked(file) as stream, io.TextIOWrapper(stream, encoding) as text:
         try:
-            yield islice(_bounded(text, file.name), first - 1, None)
+            yield islice(_judged_lines(text, file), first - 1, None)
         except UnicodeError as error:
             raise InputError(
                 f"{file.name} is not {encoding.removesuffix('-sig').upper()} text. "
@@ -101,11 +102,34 @@ def lines_of(file: File, encoding: str, first: int) -> Iterator[Iterator[str]]:
             ) from error
 
 
-def _bounded(text: io.TextIOWrapper, name: str) -> Iterator[str]:
-    while line := text.readline(LONGEST_LINE):
-        if len(line) == LONGEST_LINE:
-            raise InputError(f"{name} has a line over {size_text(LONGEST_LINE)}: it is no table.")
+def bounded_lines(text: IO[str], name: str, longest: int) -> Iterator[str]:
+    """Yield the lines of a list. One that is too long is refused without being held."""
+    while line := text.readline(longest):
+        if len(line) == longest:
+            raise _overlong(name, longest)
         yield line
+
+
+def _judged_lines(text: IO[str], file: File) -> Iterator[str]:
+    """Yield the lines of a table. A long one is read in parts, and judged after each."""
+    per_character = OBJECT // 2  # a cell becomes an object, and takes two characters or more
+    step = FREE // per_character
+    while line := text.readline(step):
+        parts = [line]
+        while len(parts[-1]) == step and not parts[-1].endswith("\n"):
+            if (length := step * len(parts)) >= LONGEST_LINE:
+                raise _overlong(file.name, LONGEST_LINE)
+            what = f"a line of over {length:,} characters"
+            check_declared(file.name, what, per_character * length, [file])
+            parts.append(text.readline(step))
+        yield "".join(parts)
+
+
+def _overlong(name: str, longest: int) -> InputError:
+    return InputError(
+        f"{name} has a line of over {longest:,} characters, so it is no table. If it is damaged, "
+        "copy or make it again."
+    )
 
 
 def take(lines: Iterator[str], size: int, fewest: int, most: int) -> list[str]:
@@ -127,8 +151,12 @@ def split_rows(
 
     def prepared() -> Iterator[str]:
         nonlocal remark
+        held = 0
         for at, text in enumerate(lines, first):
             starts_row = at == line  # or else it goes on with a quoted cell
+            if not starts_row and held > _LONGEST_OPEN_ROW:
+                raise csv.Error(f"a row runs on for over {_LONGEST_OPEN_ROW:,} characters")
+            held = len(text) + (0 if starts_row else held)
             if starts_row and text.startswith(REMARKS):
                 remark, text = text, "\n"
             if delimiter == " ":  # a word may be a no-break space
