@@ -12,6 +12,8 @@ import numpy as np
 from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._selected import Selected
+from ..declared import check_declared
+from ..files import File
 from ..reading import TEXT_OPTIONS, Reading
 from ..tree import Candidate
 from . import spark
@@ -37,6 +39,7 @@ class ArrowTable(Table):
     """
 
     places: tuple[tuple[str, str], ...] = ()
+    files: tuple[File, ...] = ()  # none for a table in memory, whose sizes are true
 
     def __init__(self, name: str, schema: Any, count: int) -> None:
         self.name, self.schema, self.count = name, schema, count
@@ -77,6 +80,16 @@ class ArrowTable(Table):
             at for at, kind in zip(self.fields, kinds, strict=True) if re.match("u?int|bool", kind)
         ]
 
+    @property
+    def vector_fields(self) -> list[int]:
+        """The fields of lists of numbers, and of Spark's vectors."""
+        return [
+            at
+            for at, stored in zip(self.fields, self._types, strict=True)
+            for values, depth in [_innermost(stored)]
+            if spark.is_vector(stored) or (depth and _is_number(values))
+        ]
+
     def rows(self, reading: Reading) -> Matrix:
         chosen = self.choose(reading)
         return chosen.with_positions(self._sparse(chosen) or self.dense(chosen))
@@ -104,6 +117,7 @@ class ArrowTable(Table):
 
     def column(self, name: str, reading: Reading) -> np.ndarray:
         field = find_column(self.name, self.field_names, name)
+        self._check_held(f"{self.count:,} rows", self.count)
         return np.concatenate([*map(_labels, self.pieces(field, _LABELS))] or [np.empty(0)])
 
     def holds(self, dataset: str) -> bool:
@@ -116,7 +130,10 @@ class ArrowTable(Table):
             if level in self.field_names:
                 levels.append(self.column(level, reading))
             elif isinstance(level, dict):  # of a range, pandas keeps only the ends and the step
-                levels.append(np.arange(level["start"], level["stop"], level["step"]))
+                ends = level["start"], level["stop"], level["step"]
+                if len(range(*ends)) == self.count:
+                    self._check_held(f"{self.count:,} rows", self.count)
+                    levels.append(np.arange(*ends))
         # Arrow keeps what pandas wrote even when rows are taken out.
         return nested_names([level for level in levels if len(level) == self.count])
 
@@ -124,13 +141,23 @@ class ArrowTable(Table):
         from pyarrow import types
 
         values = (each.value_type if types.is_dictionary(each) else each for each in self._types)
-        return [name for name, stored in zip(self.names, values, strict=True) if _is_text(stored)]
+        return [name for name, stored in zip(self.names, values, strict=True) if is_string(stored)]
 
     def kind_of(self, column: int) -> NumberType | None:
+        if kind := self._declared_kind(column):  # each entry of a vector gets an index
+            self._check_held(f"vectors of {kind.length:,} numbers", kind.length)
+        return kind
+
+    def _check_held(self, what: str, count: int) -> None:
+        """Refuse to hold `count` numbers, if the table's files are too small for that."""
+        if self.files:
+            check_declared(self.name, what, 8 * count, self.files)
+
+    def _declared_kind(self, column: int) -> NumberType | None:
         field, name, stored = self.fields[column], self.names[column], self._types[column]
         if name in self._categories:
             return None
-        if _is_text(stored):
+        if is_string(stored):
             cells = (cell or "" for cell in self._cells(field, JUDGED_ROWS))
             refuse_stray_text(self.name, name, cells)
             return None
@@ -169,6 +196,7 @@ class ArrowTable(Table):
         field, (length,) = self.fields[chosen.vector], chosen.shape
         if _SPARSE * (stored := len(self._first(field)["values"])) > length:
             return None
+        self._check_held(f"{self.count:,} rows", self.count)  # each gets an offset
         pieces = self.pieces(field, _LABELS // max(stored, 64) + 1)
         matrix = spark.sparse_matrix(pieces, (self.count, length), self.name, self.places)
         matrix.warnings = chosen.warnings
@@ -183,10 +211,17 @@ class ArrowTable(Table):
             yield from piece.to_pylist()
 
 
-def _is_text(stored: Any) -> bool:
+def is_string(stored: Any) -> bool:
     import pyarrow
 
     return stored in (pyarrow.string(), pyarrow.large_string(), pyarrow.string_view())
+
+
+def _is_number(stored: Any) -> bool:
+    from pyarrow import types
+
+    kinds = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal
+    return any(is_kind(stored) for is_kind in kinds)
 
 
 def _innermost(stored: Any) -> tuple[Any, int]:
@@ -205,10 +240,10 @@ def _labels(array: Any) -> np.ndarray:
 
     if types.is_dictionary(array.type):
         values = array.dictionary  # Arrow cannot yet take from the views of text that polars has
-        array = (values.cast("large_string") if _is_text(values.type) else values).take(
+        array = (values.cast("large_string") if is_string(values.type) else values).take(
             array.indices
         )
-    if not _is_text(array.type) and (values := np.asarray(array)).dtype.kind in "biuf":
+    if not is_string(array.type) and (values := np.asarray(array)).dtype.kind in "biuf":
         return values
     return np.array(["" if cell is None else str(cell) for cell in array.to_pylist()], str)
 

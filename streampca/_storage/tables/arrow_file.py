@@ -15,9 +15,10 @@ import numpy as np
 from ..._errors import require
 from ..._protocols import Matrix
 from ..._workspace import Workspace
+from ..declared import allocating
 from ..files import File, changed, faults
 from ..formats.detect import Probe
-from .arrow import ArrowTable, has_nulls
+from .arrow import ArrowTable, has_nulls, is_string
 from .arrow_memory import ArrowColumns
 from .table import ChosenColumns
 
@@ -25,7 +26,11 @@ _MAPPED = 2**24  # bytes: the kernel maps whole runs of pages around each that i
 
 
 class _Batches:
-    """The batches of an open file by number. The last is kept, and a stream is read on from it."""
+    """The batches of an open file by number. The last is kept, and a stream is read on from it.
+
+    Arrow trusts the lengths, offsets and indices in a file, and crashes on false ones. The lengths
+    are checked here. The offsets and indices must be read to be checked, which the table does.
+    """
 
     _at: int
     _batch: Any
@@ -49,11 +54,16 @@ class _Batches:
         while self._at != number:
             self.release()
             self._batch = None  # two need not fit in memory
-            if not self._indexed:
-                self._at, self._batch = self._at + 1, next(self._reader, None)
-            else:
-                stored = number < self._reader.num_record_batches
-                self._at, self._batch = number, self._reader.get_batch(number) if stored else None
+            with allocating(self._file.name):
+                if not self._indexed:
+                    at, batch = self._at + 1, next(self._reader, None)
+                else:
+                    stored = number < self._reader.num_record_batches
+                    at, batch = number, self._reader.get_batch(number) if stored else None
+            if batch is not None:
+                batch.validate()
+            self._at, self._batch = at, batch
+            del batch
         return self._batch
 
     def release(self) -> None:
@@ -84,8 +94,10 @@ class ArrowFileTable(ArrowTable):
         self.places, self.edges, self.copied = ((self.file.place, ""),), [0], 0
         super().__init__(self.file.name, self._batches.schema, 0)
         self._with_nulls: set[int] = set()
-        fields = self.whole_fields
+        self.files, fields, vectors = (self.file,), self.whole_fields, self.vector_fields
         while (batch := self._batches.get(len(self.edges) - 1)) is not None:
+            for at in vectors:
+                batch.column(at).validate(full=True)
             self.count += len(batch)
             self.edges.append(self.count)
             self.copied = max(self.copied, self._batches.copied(batch))
@@ -96,9 +108,17 @@ class ArrowFileTable(ArrowTable):
         return _ArrowFile(self, chosen)
 
     def pieces(self, field: int, rows: int) -> Iterator[Any]:
+        # Text is checked piece by piece. Any other piece would be checked with all that it refers
+        # to, such as a whole dictionary, so its column is checked once for each batch.
+        by_piece = is_string(self.schema.field(field).type)
         for number, count in enumerate(np.diff(self.edges)):
             for start in range(0, count, rows):
-                yield self._batches.get(number).column(field)[start : start + rows]
+                column = self._batches.get(number).column(field)
+                piece = column[start : start + rows]
+                if by_piece or not start:
+                    (piece if by_piece else column).validate(full=True)
+                yield piece
+                del column, piece
                 self._batches.release()
 
     def may_have_nulls(self, field: int) -> bool:

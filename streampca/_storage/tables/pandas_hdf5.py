@@ -3,6 +3,7 @@
 import pickletools
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import h5py
@@ -10,7 +11,9 @@ import numpy as np
 
 from ..._errors import InputError
 from ..._protocols import Matrix
+from ..._text import size_text
 from ..._workspace import Workspace
+from ..declared import OBJECT, check_declared
 from ..files import File, faults
 from ..formats.detect import Probe
 from ..formats.hdf5_array import open_hdf5
@@ -30,6 +33,7 @@ from .table import (
 )
 
 _SLAB = 1 << 20  # bytes of stored rows read at a time
+_PER_COLUMN = 4 * OBJECT  # bytes of a column's name and place
 
 _FRAMES = (b"frame", b"frame_table")
 _LITERALS = {"INT", "LONG", "FLOAT", "UNICODE", "STRING", "NONE"}
@@ -48,7 +52,7 @@ class StoredColumn:
 class StoredFrame(TableMatrix):
     def __init__(self, file: File, group: h5py.Group, reading: Reading) -> None:
         name = file.label(key := group.name.strip("/"))
-        count, names, stored = _frame_layout(group, name)
+        count, names, stored = _frame_layout(group, file)
         labels = names or [str(column) for column in range(len(stored))]
         chosen = choose_features(
             name, labels, lambda at: stored[at].kind, reading, named=bool(names)
@@ -58,6 +62,7 @@ class StoredFrame(TableMatrix):
         self.columns = tuple(stored[column] for column in chosen.indices)
         datasets = {column.dataset for column in self.columns}
         self.compressed = any(filters(group[dataset]) for dataset in datasets)
+        self._chunk = max(_chunk_bytes(group[dataset]) for dataset in datasets)
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         columns = self.columns[features]
@@ -70,11 +75,31 @@ class StoredFrame(TableMatrix):
         return block
 
     def footprint(self, axis: int, length: int) -> int:
-        # A slab, the one before it, the columns picked from it, and HDF5's cache of chunks.
-        return super().footprint(axis, length) + 4 * _SLAB
+        # A slab, the one before it, the columns picked from it, and HDF5's cache of chunks. A slab
+        # has one row at least, and a chunk is decoded whole.
+        return super().footprint(axis, length) + 4 * max(_SLAB, self._chunk)
 
     def stamp(self) -> str:
         return self.file.stamp()
+
+
+def _chunk_bytes(dataset: h5py.Dataset) -> int:
+    """Return the bytes of a chunk or of a row, whichever is larger."""
+    return max(prod(dataset.chunks or ()), prod(dataset.shape[1:])) * dataset.dtype.itemsize
+
+
+def _check_held(file: File, dataset: h5py.Dataset, count: int, each: int = OBJECT) -> None:
+    """Refuse to hold `count` values of a dataset, if the file is too small for that."""
+    size = max(count * each, _chunk_bytes(dataset))
+    what = f"{count:,} values in chunks of {size_text(_chunk_bytes(dataset))}"
+    check_declared(file.label(dataset.name.strip("/")), what, size, [file])
+
+
+def _whole(file: File, dataset: h5py.Dataset, field: str | None = None) -> np.ndarray:
+    """Read all of an index, or of one field of a table. Its values may become objects."""
+    dtype = dataset.dtype[field] if field else dataset.dtype
+    _check_held(file, dataset, dataset.size, max(dtype.itemsize, OBJECT))
+    return read(dataset, field=field)
 
 
 def _fill(
@@ -127,7 +152,7 @@ class StoredFrames(Table):
 
     def column(self, name: str, reading: Reading) -> np.ndarray:
         table = self.file.label(key := self._key(reading.dataset))
-        count, names, stored = _frame_layout(group := self._root[key], table)
+        count, names, stored = _frame_layout(group := self._root[key], self.file)
         column = stored[find_column(table, names or [], name)]
         dataset = self._root[column.dataset]
         dtype = (dataset.dtype[column.field] if column.field else dataset.dtype).base
@@ -136,10 +161,11 @@ class StoredFrames(Table):
                 f'Column "{name}" of {table} is pickled, and streampca never loads a pickle. '
                 'Save the frame with format="table", or as Parquet.'
             )
+        _check_held(self.file, dataset, count, dtype.itemsize)
         values = np.empty((count, 1), dtype)
         _fill(values, self._root, (column,), 0, table)
         if categories := group.get(f"meta/{column.field}/meta/table"):
-            labels = read(categories, field="values")
+            labels = _whole(self.file, categories, "values")
             labels = _text(labels, group) if labels.dtype.kind == "S" else labels.astype(str)
             return np.append(labels, "")[values[:, 0]]  # the code -1 means missing
         return _text(values[:, 0], group) if dtype.kind == "S" else values[:, 0]
@@ -152,11 +178,11 @@ class StoredFrames(Table):
         if _has_dates(group):  # stored as counts, which would not match a frame's own dates
             return None
         if "table" not in group:
-            labels = _index(group, "axis1")
+            labels = _index(self.file, group, "axis1")
             nested = labels and isinstance(labels[0], tuple)
             return np.array(list(map(name_of, labels)) if nested else labels) if labels else None
         fields = _attribute(group, "levels") or ["index"]
-        levels = [read(group["table"], field=field) for field in fields]
+        levels = [_whole(self.file, group["table"], field) for field in fields]
         return nested_names(
             [_text(each, group) if each.dtype.kind == "S" else each for each in levels]
         )
@@ -164,7 +190,7 @@ class StoredFrames(Table):
     def candidates(self) -> list[Candidate]:
         found = []
         for key in self._keys:
-            count, _, stored = _frame_layout(self._root[key], self.file.label(key))
+            count, _, stored = _frame_layout(self._root[key], self.file)
             if dtypes := [column.kind.dtype for column in stored if column.kind]:
                 found.append(Candidate(key, (count, len(dtypes)), np.result_type(*set(dtypes))))
         return found
@@ -192,13 +218,18 @@ def _has_dates(group: h5py.Group) -> bool:
     return kind.startswith((b"date", b"timedelta"))
 
 
-def _frame_layout(group: h5py.Group, name: str) -> tuple[int, list[str] | None, list[StoredColumn]]:
+def _frame_layout(
+    group: h5py.Group, file: File
+) -> tuple[int, list[str] | None, list[StoredColumn]]:
     """The count of rows, then the columns' names (None if they are objects) and places."""
+    name = file.label(group.name.strip("/"))
     for item in group.values():
         if isinstance(item, h5py.Dataset):
             load_filters(item, name)
     try:
-        count, labels, blocks = _table(group) if "table" in group else _fixed(group)
+        count, labels, blocks = (_table if "table" in group else _fixed)(file, group)
+    except InputError:
+        raise
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{name} is not laid out as pandas writes a frame: {error}") from error
     if labels is None or any(items is None for items, _ in blocks):
@@ -218,45 +249,45 @@ def _frame_layout(group: h5py.Group, name: str) -> tuple[int, list[str] | None, 
 _Blocks = tuple[int, list[Any] | None, list[tuple[Any, list[StoredColumn]]]]
 
 
-def _fixed(group: h5py.Group) -> _Blocks:
+def _fixed(file: File, group: h5py.Group) -> _Blocks:
     rows = group["axis1"] if "axis1" in group else group["axis1_label0"]
     count = 0 if "shape" in rows.attrs else None  # an empty array is stored as one value
     blocks = []
     for block in range(group.attrs["nblocks"]):
-        values, items = group[f"block{block}_values"], _index(group, f"block{block}_items")
+        values, items = group[f"block{block}_values"], _index(file, group, f"block{block}_items")
         plain = values.dtype.kind in "biuf" and ("value_type" not in values.attrs or count == 0)
         kind = NumberType(values.dtype.newbyteorder("=")) if plain else None
         width = values.shape[-1] if items is None else len(items)
+        _check_held(file, values, width, _PER_COLUMN)
         blocks.append((items, [StoredColumn(values.name, None, i, kind) for i in range(width)]))
         if plain and count is None:
             count = len(values)
-    return len(rows) if count is None else count, _index(group, "axis0"), blocks
+    return len(rows) if count is None else count, _index(file, group, "axis0"), blocks
 
 
-def _index(group: h5py.Group, key: str) -> list[Any] | None:
+def _index(file: File, group: h5py.Group, key: str) -> list[Any] | None:
     if group.attrs.get(f"{key}_variety") == b"multi":
         levels = []
         for level in range(group.attrs[f"{key}_nlevels"]):
-            if (labels := _index(group, f"{key}_level{level}")) is None:
+            if (labels := _index(file, group, f"{key}_level{level}")) is None:
                 return None
-            levels.append([labels[code] for code in group[f"{key}_label{level}"][()]])
+            levels.append([labels[code] for code in _whole(file, group[f"{key}_label{level}"])])
         return list(zip(*levels, strict=True))
     if group[key].dtype.kind == "O":
         return None
-    values = read(group[key])
+    values = _whole(file, group[key])
     return (_text(values, group) if values.dtype.kind == "S" else values).tolist()
 
 
-def _table(group: h5py.Group) -> _Blocks:
+def _table(file: File, group: h5py.Group) -> _Blocks:
     table, blocks = group["table"], []
     for field in _attribute(group, "values_cols"):
         dtype = table.dtype[field]
         plain = table.attrs[f"{field}_dtype"].startswith((b"bool", b"int", b"uint", b"float"))
         plain &= table.attrs.get(f"{field}_meta") != b"category"
         kind = NumberType(dtype.base.newbyteorder("=")) if plain else None
-        columns = [
-            StoredColumn(table.name, field, i, kind) for i in range(max(dtype.shape, default=1))
-        ]
+        _check_held(file, table, width := max(dtype.shape, default=1), _PER_COLUMN)
+        columns = [StoredColumn(table.name, field, i, kind) for i in range(width)]
         blocks.append((_attribute(table, f"{field}_kind"), columns))
     axes = _attribute(group, "non_index_axes")
     row_names = _attribute(group, "levels") or ()  # a nested index is stored as columns

@@ -15,6 +15,7 @@ import numpy as np
 from ..._errors import InputError, require
 from ..._protocols import Matrix
 from ..._workspace import Workspace
+from ..declared import allocating
 from ..files import File, faults
 from ..formats.detect import Probe
 from ..spool import spool
@@ -90,7 +91,7 @@ class Parquet(TableMatrix):
         if features != cursor.features or at < cursor.start or cursor.stop < self.edges[group]:
             cursor.batches = self._batches(cursor.reader, group, features)
             cursor.features, cursor.start, cursor.batch = features, self.edges[group], block[:0]
-        with faults(self.name):
+        with faults(self.name), allocating(self.name):
             while at < samples.stop:
                 while cursor.stop <= at:
                     cursor.start, cursor.batch = cursor.stop, next(cursor.batches)
@@ -105,7 +106,10 @@ class Parquet(TableMatrix):
         for group in range(first_group, reader.num_row_groups):
             if self.edges[group] < self.edges[group + 1]:
                 yield from (self._decoded if whole else self._banded)(reader, group, features)
-        raise InputError(f"{self.name} has fewer rows than when it was opened.")
+        raise InputError(
+            f"{self.name} has fewer rows than its footer gave when it was opened. If it has not "
+            "changed since, it is damaged: copy or make it again."
+        )
 
     def _decoded(self, reader: Any, group: int, features: slice) -> Iterator[np.ndarray]:
         length, start = self._length, self.edges[group]
@@ -166,7 +170,7 @@ class ParquetTable(ArrowTable):
         self._reader = _reader(probe.stream, probe.file)
         metadata = self._reader.metadata
         super().__init__(self.file.name, self._reader.schema_arrow, metadata.num_rows)
-        self.places = ((self.file.place, ""),)
+        self.places, self.files = ((self.file.place, ""),), (self.file,)
         self._uses = Counter(self.names)
         self._leaves: dict[str, list[int]] = defaultdict(list)
         for leaf in range(metadata.num_columns):
@@ -187,8 +191,10 @@ class ParquetTable(ArrowTable):
 
     def pieces(self, field: int, rows: int) -> Iterator[Any]:
         columns = [self.field_names[field]]
-        for batch in self._reader.iter_batches(rows, columns=columns, use_threads=False):
-            yield batch.column(0)
+        with allocating(self.name):
+            for batch in self._reader.iter_batches(rows, columns=columns, use_threads=False):
+                batch.validate(full=True)  # the reader does not check a dictionary's indices
+                yield batch.column(0)
 
     def may_have_nulls(self, field: int) -> bool:
         leaves = self._leaves[self.field_names[field]]
