@@ -6,6 +6,8 @@ an array throughout. TIFF is in `tiff.py`.
 
 import re
 from functools import cache
+from math import inf
+from os import SEEK_END
 from typing import IO, Any
 
 import numpy as np
@@ -23,6 +25,9 @@ _SIGNATURES = re.compile(
     rb"|(?P<AVIF>.{4}ftypavi[fs])|(?P<JPEG2000>\0\0\0\x0cjP  |\xffO\xffQ)",
     re.DOTALL,
 )
+_FEW_PIXELS = 2**22  # which take little memory, whatever a header says
+# The most pixels that a byte can encode, in formats whose decoders make up what a file lacks.
+_DENSEST = {"JPEG": 512, "GIF": 4096}
 _ORIENTATION = 0x0112  # the EXIF tag
 _LUMA = np.array([0.299, 0.587, 0.114])  # as in Pillow's `convert("L")`
 
@@ -46,7 +51,9 @@ def open_image(stream: IO[bytes], format_: str, name: str) -> Any:
         raise _oversized(name) from None
     except library.UnidentifiedImageError:
         raise ValueError(f"its {format_} header is cut short or not valid") from None
-    check_pixels(name, image.width * image.height)
+    check_pixels(name, pixels := image.width * image.height)
+    if pixels > _FEW_PIXELS + _DENSEST.get(format_, inf) * stream.seek(0, SEEK_END):
+        raise ValueError(f"it is too short for {image.height:,} × {image.width:,} pixels")
     return image
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from math import prod
 from typing import IO, Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from .detect import Probe
 
 # Without these kinds of metadata, which may refer to other files, a file is just its own pages.
 _OWN_PAGES = {"is_ome": False, "is_mmstack": False, "is_ndtiff": False}
+_FEW_PLANES = 2**18  # tifffile lists so many missing planes in a moment
 _GREY, _RGB, _PALETTE = 1, 2, 3  # photometric interpretations
 _YCBCR, _JPEG = 6, 7  # such a page is decoded to RGB
 
@@ -45,8 +47,12 @@ def _series_in(tiff: Any, name: str) -> list[Any]:
     planes = sum(each.size // prod(each.keyframe.shaped[1:]) for each in series)
     stated = tiff.imagej_metadata.get("images", 1) if tiff.is_imagej else 1
     if not ends or (planes < stated and series[0].kind != "imagej") or not series:
-        raise InputError(f"{name} is truncated: it lacks some of its pages. Copy or make it again.")
+        raise _lacking_pages(name)
     return series
+
+
+def _lacking_pages(name: str) -> InputError:
+    return InputError(f"{name} is truncated: it lacks some of its pages. Copy or make it again.")
 
 
 def _is_one_page(series: list[Any]) -> bool:
@@ -76,7 +82,7 @@ def decode(stream: IO[bytes], name: str, conversion: Conversion) -> np.ndarray:
             f"{name} is a stack of pages, among files of one image each. Read it on its own."
         )
     page = series[0].keyframe
-    image.check_pixels(name, page.imagelength * page.imagewidth * page.imagedepth)
+    _check_page(page, name)
     _check_size(name, tiff, _spans([page]))
     # ImageJ's palette only tints the values for display.
     plain = page.photometric in (_GREY, _RGB) or (page.photometric == _PALETTE and tiff.is_imagej)
@@ -85,6 +91,15 @@ def decode(stream: IO[bytes], name: str, conversion: Conversion) -> np.ndarray:
         return image.decode(stream, "TIFF", name, conversion)
     pixels = _without_alpha(_channels_last(page, page.asarray(maxworkers=1)), page)
     return image.convert(image.upright(pixels, page.tags.valueof("Orientation")), conversion)
+
+
+def _check_page(page: Any, name: str) -> None:
+    """Refuse a page that is too large to decode before the budget is known.
+
+    Four channels count as one pixel, as they do in Pillow. A tile may be larger than its page.
+    """
+    pixels = page.imagelength * page.imagewidth * page.imagedepth
+    image.check_pixels(name, max(pixels, page.size // 4, prod(page.chunks) // 4))
 
 
 def _channels_last(page: Any, pixels: np.ndarray) -> np.ndarray:
@@ -102,7 +117,7 @@ def _is_colour(page: Any) -> bool:
 
 
 def _decoding_bytes(page: Any) -> int:
-    pixels = page.size // page.samplesperpixel
+    pixels = max(page.size, prod(page.chunks)) // page.samplesperpixel  # a tile may be the larger
     return image.decoding_bytes(pixels, page.samplesperpixel, page.dtype.itemsize)
 
 
@@ -127,8 +142,8 @@ class TiffTree(Tree):
         self.conversion = AS_STORED
         """What is done to each page."""
         self._tiff = _open(probe.stream, name)
-        series = _series_in(self._tiff, name)
-        if any(each.is_multifile or _lacks_pages(each) for each in series):
+        series = [] if _overstates_planes(self._tiff) else _series_in(self._tiff, name)
+        if not series or any(each.is_multifile or _lacks_pages(each) for each in series):
             self._warnings = (
                 f"{name} holds only some of the pages that its metadata describes, and they are "
                 "read as a plain stack. If the rest are in other files, give those too.",
@@ -149,7 +164,7 @@ class TiffTree(Tree):
         page, shape, axes = series.keyframe, series.shape, series.axes
         stored, outer = page.compression, _outer_axes(series)
         if self.conversion:
-            plane = _converted(page, np.zeros(page.shape, page.dtype), self.conversion).shape
+            plane = _converted_shape(page, self.conversion)
             shape, axes = shape[:outer] + plane, axes[:outer] + "YXS"[: len(plane)]
         chunks = None if self._offset(series) else (1,) * outer + shape[outer:]
         codec = getattr(stored, "name", str(stored)).lower() if stored != 1 else None
@@ -161,7 +176,7 @@ class TiffTree(Tree):
         return [] if name or "" in self._series else list(self._series)
 
     def values(self, node: Node) -> np.ndarray:
-        return self._series[node.name].asarray()
+        return self.read_whole(node, self._series[node.name].asarray)
 
     def array(self, node: Node) -> Array:
         series, name = self._series[node.name], self.file.label(node.name)
@@ -176,10 +191,13 @@ class TiffTree(Tree):
             return Strided(**common, dtype=dtype, offset=offset, strides=strides, header=header)
         page, count = series.keyframe, series.size // series.keyframe.size
         if series.dataoffset:  # the pages after the first may have no header of their own
+            _check_size(name, self._tiff, np.array([[series.dataoffset, series.nbytes]]))
             first = _spans([page])
             spans = first + np.multiply.outer(page.nbytes * np.arange(count), [[1], [0]])
         else:
             spans = _spans(list(series))
+        if len(spans) < count:
+            raise _lacking_pages(name)
         _check_size(name, self._tiff, spans)
         return Pages(
             **common,
@@ -203,6 +221,31 @@ class TiffTree(Tree):
         return None if self.conversion else series.dataoffset
 
 
+def _overstates_planes(tiff: Any) -> bool:
+    """Whether OME metadata describes far more than the pages of the file hold.
+
+    This is asked first, because tifffile makes a list with a place for each page that it misses.
+    """
+    try:
+        elements = list(ElementTree.fromstring(tiff.ome_metadata or "").iter())
+    except ElementTree.ParseError:  # there is none, or tifffile will pass it over too
+        return False
+    images = [
+        [abs(int(each.get(f"Size{axis}", 1))) for axis in "TZCYX"]
+        for each in elements
+        if each.tag.endswith("Pixels")
+    ]
+    counted = sum(abs(int(each.get("PlaneCount", each.get("NumPlanes", 0)))) for each in elements)
+
+    def misses_many(page: Any) -> bool:
+        """Whether too many pages like this one would be needed."""
+        planes = sum(t * z * c * max(1, y * x // page.size) for t, z, c, y, x in images)
+        excess = max(planes // page.samplesperpixel, counted) - _FEW_PLANES
+        return excess > 0 and excess > len(tiff.pages)
+
+    return all(misses_many(page.keyframe) for page in tiff.pages)  # the first may be a thumbnail
+
+
 def _lacks_pages(series: Any) -> bool:
     return series.kind == "ome" and any(page is None for page in series)
 
@@ -222,6 +265,14 @@ def _outer_axes(series: Any) -> int:
     sizes = accumulate(reversed(series.shape), int.__mul__)
     inner = next(count for count, size in enumerate(sizes, 1) if size >= series.keyframe.size)
     return len(series.shape) - inner
+
+
+def _converted_shape(page: Any, conversion: Conversion) -> tuple[int, ...]:
+    """Return the shape of a page after conversion. One pixel shows which channels are left."""
+    sides = zip(page.axes, page.shape, strict=True)
+    pixel = np.zeros([length if axis == "S" else 1 for axis, length in sides], page.dtype)
+    channels = _converted(page, pixel, conversion).shape[2:]
+    return *(conversion.size or (page.imagelength, page.imagewidth)), *channels
 
 
 def _converted(page: Any, pixels: np.ndarray, conversion: Conversion) -> np.ndarray:
