@@ -157,9 +157,7 @@ def test_no_folder_reaches_a_file(tmp_path, monkeypatch, write, spelling):
     monkeypatch.setenv("HOME", str(home))
     model = everything_from(spelling.format(home) + write(home))
     assert len(model.info.warnings) >= 2  # one about the data, and one that names a sample
-    # A report labels images by their subfolders, which is what it is for.
-    assert files_that_hold("PRIVATE") == [Path("report.html")] * (write is as_images)
-    assert not files_that_hold("PRIVATE home")
+    assert not files_that_hold("PRIVATE")
 
 
 def test_no_folder_reaches_the_model_of_an_iterable(tmp_path):

@@ -5,20 +5,25 @@ only while all of them are as the job left them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from .._engine.checkpoint import digest, prepare
 from .._errors import InputError
-from .._storage import File, faults, find, is_staged
+from .._storage import File, faults, files_behind, find, is_staged
+from .._storage.output import resolve
 from .inputs import files_among
 from .job_file import OF_RUNNING, Call
 
+Stamps: TypeAlias = dict[str, object]  # by place
 
-@dataclass(frozen=True)
+
+@dataclass
 class Journal:
     path: Path | None  # None for a job that keeps no checkpoints
+    _finished: list[tuple[Call, Stamps]] = field(default_factory=list)
 
     @staticmethod
     def of(name: str, calls: Sequence[Call]) -> "Journal":
@@ -27,7 +32,7 @@ class Journal:
         return Journal(folder and Path(folder, f"streampca-{key}.steps"))
 
     def finished(self, calls: Sequence[Call]) -> int:
-        """How many of the first calls need not be done again."""
+        """Return how many of the first calls need not be done again."""
         if not self.path:
             return 0
         with faults(str(self.path.parent)):
@@ -35,43 +40,60 @@ class Journal:
                 return 0
             with self.path.open("rb") as file:
                 noted = file.read(2**12)
-        return len(list(takewhile(lambda call: _is_noted(call, noted), calls)))
+        for call in calls:
+            if (stamps := _stamps(call)) is None or _line(call, stamps) not in noted:
+                break
+            self._finished.append((call, stamps))
+        return len(self._finished)
 
-    def note(self, calls: Sequence[Call]) -> None:
-        """All are noted anew, since the last may have written into a file of an earlier one."""
-        if self.path:
-            prepare(self.path.parent)
-            draft = self.path.with_suffix(".draft")
-            draft.write_bytes(b"".join(map(_line, calls)))
-            draft.replace(self.path)
+    def note(self, call: Call) -> None:
+        """Record that a call has finished.
+
+        It may have written into a file of an earlier call, which stays finished. Any other file
+        keeps the stamp that it had when that call ended.
+        """
+        if not self.path or (stamps := _stamps(call)) is None:
+            return
+        out = _place(File.at(call.params["out"])) if call.params["out"] else ""
+        for _, earlier in self._finished:
+            if out in earlier:
+                earlier[out] = stamps[out]
+        self._finished.append((call, stamps))
+        prepare(self.path.parent)
+        draft = self.path.with_suffix(".draft")
+        draft.write_bytes(b"".join(_line(*each) for each in self._finished))
+        draft.replace(self.path)
 
     def clear(self) -> None:
         if self.path:
             self.path.unlink(missing_ok=True)
 
 
-def _is_noted(call: Call, noted: bytes) -> bool:
-    try:
-        return _line(call) in noted
-    except InputError:  # one of its files is gone
-        return False
+def _line(call: Call, stamps: Stamps) -> bytes:
+    options = sorted((key, repr(it)) for key, it in call.params.items() if key not in OF_RUNNING)
+    return f"{call.name} {digest(options, list(stamps.values())).hex()}\n".encode()
 
 
-def _line(call: Call) -> bytes:
+def _stamps(call: Call) -> Stamps | None:
+    """Return the stamps of all that a call reads and writes, or None if one cannot be had."""
     params = call.params
-    options = sorted((key, repr(value)) for key, value in params.items() if key not in OF_RUNNING)
-    weights = filter(None, map(params.get, ("sample_weights", "feature_weights")))
-    files = [file for path in call.inputs for file in find(path)]
-    files += [
-        File.at(path)
-        for path in (*weights, *files_among([params.get("steps")]), params["out"])
-        if path
-    ]
-    return f"{call.name} {digest(options, list(map(_stamp, files))).hex()}\n".encode()
+    others = files_among(params.get(key) for key in ("sample_weights", "feature_weights", "steps"))
+    with suppress(InputError):  # a file is gone
+        named = (file for path in (*call.inputs, *others) for file in find(path))
+        files = [each for file in named for each in files_behind(file)]
+        files += [File.at(params["out"])] if params["out"] else []
+        if not any(file.guessed for file in files):
+            return {_place(file): _stamp(file) for file in files}
+    return None
+
+
+def _place(file: File) -> str:
+    return str(resolve(file.path))
 
 
 def _stamp(file: File) -> object:
-    """Leaves out the unfinished output that a later call keeps in the same store."""
+    """Return a file's stamp, leaving out the unfinished output that a store may hold."""
     if file.is_file():
         return file.stamp()
-    return [entry for entry in file.listing() if not is_staged(entry[0])]
+    with faults(file.name):
+        return [entry for entry in file.listing() if not is_staged(entry[0])]

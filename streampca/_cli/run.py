@@ -74,7 +74,7 @@ def run(
     if job.cluster and calls:
         size = calls[0].params["workers"], calls[0].params["memory"]
         session.client = context.with_resource(job.cluster.open(*size))
-    for count, call in enumerate(calls, finished + 1):
+    for call in calls:
         context.invoke(COMMANDS[call.name], **call.params)
-        journal.note(job.calls[:count])
+        journal.note(call)
     journal.clear()

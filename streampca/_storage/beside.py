@@ -16,6 +16,7 @@ from .backing import is_instance
 from .conventions import cf
 from .conventions.anndata import column, gene_names
 from .datasets import choose, stored_matrix, stored_sample_names
+from .declared import check_declared
 from .files import File
 from .formats.detect import open_file, open_item
 from .images import Images
@@ -181,6 +182,8 @@ def labelled(given: Any) -> Labelled:
         values = np.ma.filled(given.astype(float), np.nan) if np.ma.is_masked(given) else given
         return Labelled(np.asarray(values), Axes(np.shape(values), ()))
     axes, (n, d) = given.axes, given.shape
+    if files := [File.at(path) for path, _ in given.places]:
+        check_declared(given.name, f"{n * d:,} values", 8 * n * d, files)
     with Workspace() as workspace:
         block = given.read(slice(0, n), slice(0, d), workspace)
         values = np.array(block if given.nonzeros is None else block.toarray())

@@ -80,6 +80,10 @@ class File:
             return Path(self.path).is_file()
         return self._details().get("type") == "file"
 
+    def is_one_file(self) -> bool:
+        """Return whether it is a file, and not a store for which a web server gives a page."""
+        return not (self.remote and self.name.rstrip("/").endswith(".zarr")) and self.is_file()
+
     def is_folder(self) -> bool:
         if not self.remote:
             return os.path.isdir(self.path)  # noqa: PTH112

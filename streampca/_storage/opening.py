@@ -22,8 +22,8 @@ from .backing import is_instance
 from .beside import Opened, first_part, labelled, sample_names, series_grid, stored_mask, whole_grid
 from .conventions.anndata import gene_names, is_anndata
 from .datasets import choose, format_name, list_candidates, stored_matrix, with_names
-from .files import File, find
-from .formats.detect import open_file, open_item
+from .files import File, faults, find
+from .formats.detect import is_read, open_file, open_item
 from .formats.tiff import TiffTree
 from .image_files import ImageFiles, gather
 from .images import Images
@@ -155,6 +155,16 @@ def contents(file: File) -> tuple[str, list[Candidate]]:
         return opened.format, [
             replace(each, chosen=each.chosen or len(found) == 1) for each in found
         ]
+
+
+def files_behind(file: File) -> list[File]:
+    """Return a file or folder, and every other file that reading it may read."""
+    with faults(file.name):
+        if not file.is_one_file() or not is_read(file):
+            return [file]
+    with open_file(file) as opened:
+        others = opened.other_files() if isinstance(opened, Tree) else ()
+        return list({each.path: each for each in (file, *others)}.values())
 
 
 def _with_labels(picked: Any) -> Any:

@@ -4,8 +4,12 @@ import os
 import signal
 from pathlib import Path
 
+import bed_reader
+import h5py
 import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import streampca
@@ -149,12 +153,13 @@ def stopped(cli, x, monkeypatch):
     """Runs a job until SIGTERM comes at the end of the pass that recovers."""
     write = Engine.write
 
-    def write_and_stop(engine, title, *args):
-        write(engine, title, *args)
-        if title == "Recovering":
-            signal.raise_signal(signal.SIGTERM)
+    def stop(job, meanwhile=lambda: None):
+        def write_and_stop(engine, title, *args):
+            write(engine, title, *args)
+            meanwhile()
+            if title == "Recovering":
+                signal.raise_signal(signal.SIGTERM)
 
-    def stop(job):
         with monkeypatch.context() as patch:
             patch.setattr(Engine, "write", write_and_stop)
             assert "same command again" in run(cli, job, status=143).err
@@ -187,6 +192,50 @@ def test_a_finished_step_does_not_count_after_a_change(cli, x, stopped, change):
     assert "model.h5 already exists" in run(cli, job, status=2).err
     assert "earlier run" not in run(cli, job, "--overwrite").out
     assert_allclose(read("r.zarr"), recovered(x, 2 if change == "option" else 3))
+
+
+def virtual_data(x):
+    Path("data.h5").rename("source.h5")
+    with h5py.File("data.h5", "w") as file, h5py.File("source.h5") as source:
+        layout = h5py.VirtualLayout(x.shape, x.dtype)
+        layout[:] = h5py.VirtualSource(source["X"])
+        file.create_virtual_dataset("X", layout)
+    return "data.h5", "source.h5"
+
+
+def linked_data(x):
+    Path("data.h5").rename("source.h5")
+    with h5py.File("data.h5", "w") as file:
+        file["group"] = h5py.ExternalLink("source.h5", "/")
+    return "data.h5", "source.h5"
+
+
+def plink_data(x):
+    bed_reader.to_bed("data.bed", (x > x.mean(0)).astype("f4"))
+    return "data.bed", "data.bim"
+
+
+def matrix_market_data(x):
+    scipy.io.mmwrite("matrix.mtx", scipy.sparse.coo_array(x.T))
+    Path("barcodes.tsv").write_text("".join(f"cell{at}\n" for at in range(len(x))))
+    return "matrix.mtx", "barcodes.tsv"
+
+
+@pytest.mark.parametrize("write", [virtual_data, linked_data, plink_data, matrix_market_data])
+def test_a_finished_step_depends_on_every_file_behind_its_data(cli, x, stopped, write):
+    data, behind = write(x)
+    job = 'checkpoint = "kept"\n' + WHOLE.replace("data.h5", data)
+    stopped(job)
+    assert "[fit] finished" in run(cli, job, "--dry-run").out
+    os.utime(behind, (0, 0))
+    assert "model.h5 already exists" in run(cli, job, status=2).err
+
+
+def test_data_that_changes_during_a_later_step_outdates_the_fit(cli, x, stopped):
+    np.save("new.npy", x)
+    job = 'checkpoint = "kept"\n' + WHOLE.replace("[project]", '[project]\ndata = "new.npy"')
+    stopped(job, meanwhile=lambda: os.utime("data.h5", (0, 0)))
+    assert "model.h5 already exists" in run(cli, job, status=2).err
 
 
 def test_one_local_cluster_serves_every_step(cli, x, monkeypatch):

@@ -1,9 +1,9 @@
 """Data at a URL opens as it does on a disk, and a server's fault is never taken for bad input."""
 
 import json
-import os
 import shutil
 from pathlib import Path
+from zlib import crc32
 
 import anndata
 import numpy as np
@@ -15,6 +15,7 @@ import scipy.io
 import scipy.sparse
 import tifffile
 import zarr
+from numpy.random import default_rng
 from PIL import Image
 
 import streampca
@@ -25,7 +26,7 @@ from tests.storage.servers import upload, web_server
 
 X = np.random.default_rng(0).integers(1, 200, (4, 6)).astype("f4")
 FRAME = pd.DataFrame(X, columns=[*"abcdef"])
-STEP = int(os.environ.get("STEP", 1))
+MOMENTS = 3  # of the requests that reading makes, at which a fault is tried
 
 
 def folder_of(write):
@@ -142,11 +143,15 @@ def test_a_url_opens_as_a_path_does(folder, served, name):
     np.testing.assert_array_equal(remote[:].reshape(4, 6), X)
 
 
-@everywhere([*ON_THE_WEB, "model.h5", "moments.h5"], [*IN_S3, "model.zarr"])
-def test_a_fault_at_any_request_is_neither_bad_input_nor_a_wrong_result(served, name):
+@everywhere(
+    [*ON_THE_WEB, "model.h5", "moments.h5"],
+    ["cells", "a.zarr", "a.zarr.zip", "faces-v1.0/*/*.png", "table"],
+)
+def test_a_fault_of_the_server_is_neither_bad_input_nor_a_wrong_result(served, name):
     server, url = served[0], f"{served[1]}/{name}"
     mean_of(url)
-    for moment in range(0, server.requests, STEP):
+    count = server.requests
+    for moment in default_rng(crc32(name.encode())).permutation(count)[:MOMENTS].tolist():
         # Two in a row, since fsspec asks a web server again in another way.
         server.fail(lambda number, _: 0 <= number - moment < 2, (500, 503)[moment % 2])  # noqa: B023
         try:

@@ -45,7 +45,7 @@ class Probe:
 
     @cached_property
     def is_file(self) -> bool:
-        return is_one_file(self.file)
+        return self.file.is_one_file()
 
     @cached_property
     def stream(self) -> IO[bytes]:
@@ -121,11 +121,6 @@ class InputFormat:
 
     def open(self, item: Any) -> Tree | Table:
         return resolve_name(f"streampca._storage.{self.opener}")(item)
-
-
-def is_one_file(file: File) -> bool:
-    """Return whether a path is a file, and not a store for which a web server gives a page."""
-    return not (file.remote and file.name.rstrip("/").endswith(".zarr")) and file.is_file()
 
 
 def is_shown(name: str) -> bool:

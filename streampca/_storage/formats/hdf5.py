@@ -2,8 +2,10 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from ..._errors import InputError
 from ..arrays.array import Array, reverse
 from ..arrays.chunks import chunk_count
 from ..arrays.strided import Strided
+from ..declared import text_array
 from ..files import File
 from ..tree import Node, Tree
 from .detect import Probe
@@ -55,12 +58,20 @@ class Hdf5Tree(Tree):
         return [child for child in self._item(name) if isinstance(child, str)]
 
     def values(self, node: Node) -> np.ndarray:
-        return np.asarray(self.vector(node)[()])
+        def whole() -> np.ndarray:
+            load_filters(dataset := self._opened[node.name], self.file.label(node.name))
+            return np.asarray(read(dataset))
+
+        def linked() -> list[File]:
+            return [each.file for each in getattr(Hdf5Tree.array(self, node), "linked", ())]
+
+        return self.read_whole(node, whole, linked)
 
     def vector(self, node: Node) -> Any:
+        self.check_held(node, "chunks", node.chunks or ())
         dataset = self._opened[node.name]
         load_filters(dataset, self.file.label(node.name))
-        return read(dataset) if has_booleans(dataset) else dataset
+        return Hdf5Tree.values(self, node) if has_booleans(dataset) else dataset
 
     def array(self, node: Node) -> Array:
         dataset, name = self._item(node.name), self.file.label(node.name)
@@ -91,6 +102,19 @@ class Hdf5Tree(Tree):
         if is_local and (short := Shortcut.to(dataset, self._opened)):
             return replace(array, shortcut=short)
         return replace(array, warnings=_unwritten(dataset, name))
+
+    def other_files(self) -> Iterator[File]:
+        groups, seen = [self._root], set()
+        while groups and not self.file.remote:
+            seen.add(group := groups.pop())
+            for item in map(group.get, group):
+                if isinstance(item, h5py.Group) and item not in seen:
+                    groups.append(item)
+                elif isinstance(item, h5py.Dataset):
+                    name = self.file.label(item.name.strip("/"))
+                    sources = virtual_sources(item, name) if item.is_virtual else ()
+                    for each in chain([item], sources):
+                        yield from (linked.file for linked in Linked.holding(each, name))
 
     def _item(self, name: str) -> Any:
         """As h5py gives it, at less cost: opening thousands of files is mostly this."""
@@ -270,9 +294,13 @@ class MatlabHdf5Tree(Hdf5Tree):
     def values(self, node: Node) -> np.ndarray:
         values = super().values(node).T
         if node.text("MATLAB_class") == "cell":
-            return np.array(
-                [_matlab_text(self._opened[reference][()]) for reference in values.flat]
-            )
+
+            def text(cell: h5py.Dataset) -> str:
+                stored = Node(node.name, {}, cell.shape, cell.dtype, cell.chunks)
+                return _matlab_text(self.read_whole(stored, lambda: cell[()]))
+
+            texts = (text(self._opened[reference]) for reference in values.flat)
+            return text_array(texts, self.file.label(node.name), [self.file])
         if node.text("MATLAB_class") == "char":
             return np.array([_matlab_text(row).rstrip() for row in values])
         return values

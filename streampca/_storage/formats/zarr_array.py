@@ -32,7 +32,6 @@ from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
 from ..arrays.strided import Bytes
 from ..files import File, changed, faults
-from .detect import is_one_file
 
 _DECODER = 2**20  # a decompressor's own tables and buffers
 _REQUEST = 2**23  # the bytes asked of zarr-python at once, which fetches them concurrently
@@ -50,7 +49,7 @@ _UNTOUCHED = np.frombuffer(b"\xa5streampca\x5a", np.uint8)
 
 @contextmanager
 def open_store(file: File) -> Iterator[Any]:
-    if is_one_file(file):
+    if file.is_one_file():
         with file.open() as stream, closing(zip_store(stream)) as store:
             yield store
     elif file.remote:

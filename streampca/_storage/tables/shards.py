@@ -21,7 +21,7 @@ class Shards(ArrowTable):
     """The rows of each file in turn. Only one is open at a time."""
 
     def __init__(self, folder: File, files: list[File]) -> None:
-        self._files, self.places = files, tuple((file.place, "") for file in files)
+        self.files, self.places = tuple(files), tuple((file.place, "") for file in files)
         self._with_nulls: set[int] = set()
         schema, count = None, 0
         for shard in self._shards():
@@ -58,7 +58,7 @@ class Shards(ArrowTable):
         return field in self._with_nulls
 
     def _shards(self) -> Iterator[ArrowTable]:
-        for file in self._files:
+        for file in self.files:
             with open_file(file) as shard:
                 if not isinstance(shard, ArrowTable):
                     raise InputError(f"{file.name} is {shard.format}, not Parquet or Arrow.")

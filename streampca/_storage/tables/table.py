@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import chain, islice
 from math import prod
 
@@ -16,6 +17,7 @@ from ..._labels import LooseNames
 from ..._protocols import SAMPLES, Block, Matrix, View
 from ..._workspace import Workspace
 from ..checksums import crc32
+from ..files import File
 from ..picking import resolve_columns
 from ..reading import Columns, Fitted, Reading, fold
 from ..tree import Candidate
@@ -153,6 +155,19 @@ class TableMatrix(Matrix):
         shape = chosen.shape if chosen.shape and not chosen.among else (len(chosen.indices),)
         self.name, self.axes = name, Axes((count, *shape), feature_names=chosen.names)
         self.chosen, self.dtype, self.warnings = chosen, chosen.dtype, chosen.warnings
+
+
+class StoredTable(TableMatrix):
+    """The chosen columns of a table in a file."""
+
+    file: File
+
+    @cached_property
+    def guessed(self) -> bool:  # type: ignore[override]
+        return self.file.guessed
+
+    def stamp(self) -> str:
+        return f"{self.file.stamp()} columns {self.chosen.vector} {crc32(self.chosen.indices):08x}"
 
 
 class HeldTable(TableMatrix):
