@@ -16,7 +16,7 @@ from .._workspace import Workspace
 def unfitted(job: Fitting | MomentsFitting, k: object) -> Model:
     """`k` is what a later call truncates the model to."""
     if isinstance(job, Fitting):
-        schema, n = job.schema, job.problem.n
+        schema, n = job.schema.without_samples(), job.problem.n
     else:
         first = job.parts[0] if isinstance(job.parts[0], Moments) else load(job.parts[0].path)
         schema = schema_of(first)

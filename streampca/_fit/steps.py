@@ -12,7 +12,7 @@ from .._errors import InputError
 from .._model import Model, Moments, RotatedModel, load, schema_of
 from .._numerics.problem import Solution
 from .._numerics.steps import NARROW_ERROR, STEPS, Function, Keep, chain, parse_steps
-from .._numerics.steps.learning import Both, Learner
+from .._numerics.steps.learning import Both, Learner, ones
 from .._numerics.steps.samples import BySample, FindBySample
 from .._numerics.steps.values import Cast
 from .._numerics.weights import SampleWeights
@@ -81,7 +81,7 @@ class Learning:
                 if at not in ahead:
                     ahead = self._read(run, _sharing(steps, at))
                 state = ahead.pop(at)
-                step = step.planned(run.matrix.shape[FEATURES]) if self.dry else step.learnt(state)
+                step = step.planned(*run.matrix.shape) if self.dry else step.learnt(state)
             if isinstance(step, Keep) and step.indices is not None and not self.dry:
                 ahead = {later: restricted(state, step.indices) for later, state in ahead.items()}
             done.append(step)
@@ -97,10 +97,8 @@ class Learning:
                     FindBySample(n, step, SampleWeights()),
                 )
                 self.reads.append(Read(title, run, demand := FindBySample.demand(step, run.matrix)))
-                stand_in = np.broadcast_to(1.0, (n, step.numbers))
-                step = replace(
-                    step, known=stand_in if self.dry else run.fold(title, pass_, demand).taken
-                )
+                known = ones(n, step.numbers) if self.dry else run.fold(title, pass_, demand).taken
+                step = replace(step, known=known)
             run = run.through(step)
         return run
 

@@ -83,7 +83,7 @@ class Variable(Keep, Learner):
     def statistics(self, run: Run, weights: SampleWeights) -> Pass[Any]:
         return FindFeatureSums(run.matrix.shape[FEATURES], weights, exponential=True)
 
-    def planned(self, d: int) -> Self:
+    def planned(self, n: int, d: int) -> Self:
         return replace(self, indices=np.linspace(0, d - 1, min(self.count, d)).astype(np.intp))
 
     @np.errstate(all="ignore")

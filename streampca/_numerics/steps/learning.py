@@ -36,9 +36,17 @@ class Learner(Step):
     @abstractmethod
     def learnt(self, state: Any) -> Self: ...
 
-    def planned(self, d: int) -> Self:
-        """A stand-in that takes the memory and gives the width that the fitted step will."""
-        return self
+    @abstractmethod
+    def planned(self, n: int, d: int) -> Self:
+        """Return the step as if it had learnt from n samples of d features, with made-up values.
+
+        Plans are made with this stand-in, so it has every field that the fitted step will have.
+        """
+
+
+def ones(*shape: int) -> np.ndarray:
+    """Return an array for a stand-in. Its `nbytes` count in a plan, but it takes no memory."""
+    return np.broadcast_to(1.0, shape)
 
 
 def slice_demand(matrix: Matrix, per_value: int, state: int, per_row: int = 0) -> Demand:

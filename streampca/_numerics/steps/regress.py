@@ -13,7 +13,7 @@ from ..._workspace import Workspace
 from ..blocks import dense
 from ..missing import refuse_infinity
 from ..weights import SampleWeights
-from .learning import Learner, slice_demand
+from .learning import Learner, ones, slice_demand
 from .scale import reciprocal
 
 
@@ -157,6 +157,9 @@ class Anomaly(Regress):
         counted[~state.terms.any(axis=1)] = 1  # its samples have no weight, but must stay finite
         return replace(self, means=state.origin + state.products / counted)
 
+    def planned(self, n: int, d: int) -> Self:
+        return replace(self, means=ones(self.term_count, d))
+
     def explained(self, samples: slice, features: slice) -> np.ndarray:
         assert self.means is not None and self.members is not None
         return self.means[self.members[samples], features]
@@ -204,6 +207,9 @@ class Detrend(Regress):
         spread = tt - t * t_mean
         slope = (tx - t * x_mean) * reciprocal(np.where(spread > 1e-12 * tt, spread, 0))
         return replace(self, level=state.origin + (x_mean - slope * t_mean), slope=slope)
+
+    def planned(self, n: int, d: int) -> Self:
+        return replace(self, level=ones(d), slope=ones(d))
 
     def explained(self, samples: slice, features: slice) -> np.ndarray:
         assert self.times is not None and self.slope is not None and self.level is not None

@@ -12,7 +12,7 @@ from ..._workspace import Workspace
 from ..blocks import by_feature, by_sample, dense, scaled, values_of, with_values
 from ..missing import refuse_infinity
 from ..weights import SampleWeights
-from .learning import FeatureSums, Learner, positive, slice_demand
+from .learning import FeatureSums, Learner, ones, positive, slice_demand
 from .scale import reciprocal, varies
 from .values import refuse_negative
 
@@ -91,8 +91,8 @@ class Total(DivideSamples, Learner):
         middle = [reached.searchsorted(reached[-1] / 2, side) for side in ("left", "right")]
         return replace(self, total=float(sums[order[middle]].mean()), known=state.taken)
 
-    def planned(self, d: int) -> Self:
-        return replace(self, total=1.0, known=np.zeros((0, 1)))
+    def planned(self, n: int, d: int) -> Self:
+        return replace(self, total=1.0, known=ones(n, 1))
 
     def of_samples(self, start: int, block: Block) -> np.ndarray:
         return _row_sums(start, block, 1)[:, None]
@@ -121,6 +121,9 @@ class Poisson(DivideSamples, Learner):
 
     def learnt(self, state: FeatureSums) -> Self:
         return replace(self, roots=np.sqrt(np.maximum(state.weight * state.mean, 0)))
+
+    def planned(self, n: int, d: int) -> Self:
+        return replace(self, roots=ones(d))
 
     def of_samples(self, start: int, block: Block) -> np.ndarray:
         refuse_negative(self, block, slice(start, None), slice(0, None))

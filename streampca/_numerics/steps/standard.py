@@ -10,7 +10,7 @@ from ..._workspace import Workspace
 from ..blocks import buffer_like, by_feature, values_of, with_values
 from ..missing import refuse_infinity, refuse_marked
 from ..weights import SampleWeights
-from .learning import FeatureSums, Learner, positive
+from .learning import FeatureSums, Learner, ones, positive
 from .scale import reciprocal, varies
 
 _SLICE = 2**20  # values
@@ -40,6 +40,9 @@ class Standardize(Learner):
         assert self.mean is not None and self.deviation is not None
         limit = self.clip or np.inf
         return np.clip(-self.mean * reciprocal(self.deviation), -limit, limit)
+
+    def planned(self, n: int, d: int) -> Self:
+        return replace(self, mean=ones(d), deviation=ones(d))
 
     def per_value(self, given: np.dtype) -> int:
         return 2 * 8 + 1  # the result; a sparse value's own mean or deviation; and a mark
