@@ -78,6 +78,11 @@ class Learning:
             )
             step = _sized(step, run.matrix)
             if isinstance(step, Learner) and step.learns:
+                if not run.matrix.shape[SAMPLES]:
+                    raise step.refusal(
+                        f"learns from the data, but {run.matrix.name} has no samples. Accumulate "
+                        "other samples first, and give their moments as `steps=`."
+                    )
                 if at not in ahead:
                     ahead = self._read(run, _sharing(steps, at))
                 state = ahead.pop(at)

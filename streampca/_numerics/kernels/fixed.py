@@ -65,8 +65,6 @@ class FixedPoint(Kernel[_RoundedSums]):
 
     def accepts(self) -> bool:
         problem, options = self.problem, self.problem.options
-        # The last variance that is kept is seldom above a quarter of its share of the total.
-        at_best = _relative(_FINEST**2, problem.d / (4 * problem.planned), problem.n)
         # The work must repay the forecast, whose cost grows with its eigenproblem.
         forecasting = max(1, (forecast.order(problem) / 200) ** 3)
         return (
@@ -76,8 +74,14 @@ class FixedPoint(Kernel[_RoundedSums]):
             and not (problem.sparse or problem.weights.drops or problem.weights.given is not None)
             and problem.d >= 16
             and self.terms >= WORTHWHILE * forecasting
-            and problem.promise >= max(1e-6, _DEVIATIONS * at_best)
+            and problem.promise >= max(1e-6, _DEVIATIONS * self._error_at_best)
         )
+
+    @property
+    def _error_at_best(self) -> np.ndarray:
+        """The last variance that is kept is seldom above a quarter of its share of the total."""
+        problem = self.problem
+        return _relative(_FINEST**2, problem.d / (4 * problem.planned), problem.n)
 
     def footprint(self) -> tuple[int, int]:
         d, shortest = self.problem.d, _SETTINGS[-1][1]

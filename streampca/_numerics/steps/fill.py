@@ -72,7 +72,8 @@ class Presence:
 
     @property
     def absent(self) -> np.ndarray:
-        return self.weight == 0
+        """Marks the features that every sample lacks. Without samples, none is known to be so."""
+        return (self.weight == 0) & (self.samples > 0)
 
     @property
     def share(self) -> float:
