@@ -71,7 +71,7 @@ class Selected(View):
         if self.nonzeros is not None:  # the pieces, the block made of them, and one slab as read
             rows = length if axis == SAMPLES else self.shape[SAMPLES]
             slab = self.matrix.footprint(SAMPLES, min(self._slab, rows))
-            block = self.most_values(axis, length) * (self.dtype.itemsize + 8) + 8 * rows
+            block = sparse_size(self, axis, length)
             return 2 * block + slab + 8 * self.matrix.shape[FEATURES]  # SciPy counts each feature
         # A run of some samples takes no more than those samples whole, nor than the run whole.
         run = self.matrix.footprint(FEATURES, self._widest)
@@ -140,6 +140,13 @@ class Preselected(View):
     def __init__(self, matrix: Matrix, among: Axes, indices: np.ndarray) -> None:
         super().__init__(matrix)
         self.among, self.indices = among, indices
+
+
+def sparse_size(matrix: Matrix, axis: int, length: int) -> int:
+    """Return the most bytes in one copy of a sparse block, without what reading it takes."""
+    n = matrix.shape[SAMPLES]
+    rows = min(length, n) if axis == SAMPLES else n
+    return matrix.most_values(axis, length) * (matrix.dtype.itemsize + 8) + 8 * rows
 
 
 def _cover(indices: np.ndarray) -> slice:

@@ -48,7 +48,8 @@ from .steps import before_scores, mean_warnings
 
 _NAMES = "t2", "q"
 _PIECE = 2**15  # samples
-_AFTER = 3 * 2**20  # bytes, to find quantiles in such pieces
+_COUNTS = 3 * 2**19  # bytes of the tables in which quantiles are found
+_PER_SAMPLE = 48  # bytes that finding them takes for each sample of a piece
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,7 +212,7 @@ def _distances(model: Parameters, data: Any, reading: Reading, shard: Any) -> Ap
         matrix,
         steps,
         transform,
-        replace(demand, after=_AFTER),
+        replace(demand, after=_COUNTS + _PER_SAMPLE * min(matrix.shape[0], _PIECE)),
         axes,
         np.dtype(np.float64),
         attrs,

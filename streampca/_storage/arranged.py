@@ -54,11 +54,14 @@ class Padded(View):
 
     def most_values(self, axis: int, length: int) -> int:
         more = self.shape[FEATURES] - self.matrix.shape[FEATURES]
-        padding = more * (length if axis == SAMPLES else self.shape[SAMPLES])
+        n = self.shape[SAMPLES]
+        padding = more * (min(length, n) if axis == SAMPLES else n)
         return self.matrix.most_values(axis, length) + padding
 
     def footprint(self, axis: int, length: int) -> int:
-        dense = 2 * Matrix.footprint(self, axis, length)  # the padding, and the whole
+        dense = 2 * Matrix.footprint(
+            self, axis, min(length, self.shape[axis])
+        )  # padding, and whole
         own = dense if self.nonzeros is None else 48 * self.most_values(axis, length)
         return self.matrix.footprint(axis, length) + own
 

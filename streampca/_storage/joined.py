@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from .._axes import Axes, Coordinate
 from .._errors import InputError
 from .._labels import match, must_agree
 from .._protocols import FEATURES, SAMPLES, Block, Matrix
+from .._selected import sparse_size
 from .._times import calendar_of, in_common_units
 from .._workspace import Workspace
 from .arranged import arranged
@@ -84,21 +84,13 @@ class Joined(Matrix):
         return self.starts[bisect_right(self.starts, start + length) - 1]
 
     def footprint(self, axis: int, length: int) -> int:
-        if self.nonzeros is not None:
-            # What a part reads, and a copy in the common type. An index takes 4 bytes.
-            sizes = [
-                ceil(
-                    part.footprint(axis, length)
-                    * (1 + (self.dtype.itemsize + 4) / (part.dtype.itemsize + 4))
-                )
-                for part in self.parts
-            ]
-            return max(sizes) if axis == SAMPLES else sum(sizes)
         # Parts that are stored alike use the same buffers in turn; the others each keep their own.
         buffers: dict[tuple[int, bool, bool], int] = defaultdict(int)
         for part in self.parts:
             storage = part.depth, part.compressed, part.nonzeros is None
             buffers[storage] = max(buffers[storage], part.footprint(axis, length))
+        if self.nonzeros is not None:  # the pieces in the common type, and their join
+            return sum(buffers.values()) + 2 * sparse_size(self, axis, length)
         block = super().footprint(axis, min(length, self.shape[axis]))
         densified = block if any(part.nonzeros is not None for part in self.parts) else 0
         return sum(buffers.values()) + densified + block + self.footer  # of the worker's own file

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._axes import Axes, Coordinate
 from .._protocols import FEATURES, SAMPLES, Block, Matrix, View
+from .._selected import sparse_size
 from .._workspace import Workspace
 
 _SLAB = 2**22  # bytes read at once, from which the wanted samples are then taken
@@ -94,10 +95,11 @@ class Rows(View):
         if self._range:
             return self.matrix.footprint(axis, length)
         if self.nonzeros is not None:
-            # No more than the matrix's block is held four times: as read, as the samples taken
-            # from it, as their copies, and joined. A block of features is read in whole slabs.
+            # Beside what the matrix reads, the values are held three times: as the samples that
+            # are taken, as their copies, and joined. A block of features is read in whole slabs.
             slab = self.matrix.footprint(SAMPLES, self._slab) if axis == FEATURES else 0
-            return 4 * self.matrix.footprint(axis, length) + slab
+            block = sparse_size(self.matrix, axis, length)
+            return self.matrix.footprint(axis, length) + 3 * block + slab
         # The block, one slab of the matrix, and the samples taken from that, with their indices.
         block = Matrix.footprint(self, axis, min(length, self.shape[axis]))
         taken = min(self._slab, length if axis == SAMPLES else len(self.indices))
@@ -180,7 +182,11 @@ class _Shuffled(Rows):
         return Matrix.block_end(self, axis, start, length)
 
     def footprint(self, axis: int, length: int) -> int:
-        return 2 * super().footprint(axis, length)
+        if self.nonzeros is None:
+            return 2 * super().footprint(axis, length)
+        # The samples lie all over the matrix, so it is read in whole slabs. They are then sorted.
+        slab = super().footprint(SAMPLES, self._slab) if axis == SAMPLES else 0
+        return max(slab, super().footprint(axis, length)) + 2 * sparse_size(self, axis, length)
 
 
 def rows_at(matrix: Matrix, indices: np.ndarray) -> Rows:

@@ -146,6 +146,10 @@ OBJECTS = {
     "selected, sparse": lambda: (COUNTS, {"columns": "::-2"}),
     "joined": lambda: ([SMALL.astype("u1"), SMALL.astype(">f4"), SMALL], {}),
     "joined, sparse": lambda: ([COUNTS, COUNTS[:50].astype("f8"), COUNTS], {}),
+    "joined, sparse both ways": lambda: ([COUNTS.tocsc(), COUNTS.astype("f8"), COUNTS], {}),
+    "rows, sparse": lambda: (COUNTS, {"rows": "::2"}),
+    "rows, sparse by columns": lambda: (COUNTS.tocsc(), {"rows": "::2"}),
+    "few shuffled rows, sparse": lambda: (COUNTS, {"rows": list(range(399, 0, -20))}),
     "joined, partly sparse": lambda: ([SMALL, COUNTS.astype("f8")], {}),
 }
 

@@ -47,6 +47,7 @@ def demand(problem: Problem) -> Demand:
     per_row, fixed = infer.footprint(k, d, 8)
     per_row += problem.sparse * d * problem.dtype.itemsize + problem.weights.per_row(d)
     sums, model = 8 * d * (_count_pairs(k) + k + 2), 8 * d * (3 * k + 2 * VECTORS)
+    strip = min(max(2**18, 256 * (k + 1) ** 2), d * (k + 1) ** 2)  # of the normal equations
     return Demand(
         rows=infer.slice_rows(k, d),
         per_row=per_row,
@@ -55,7 +56,7 @@ def demand(problem: Problem) -> Demand:
         held=model,
         seconds=2 * infer.seconds(k, d),
         solving=d * 2e-9 * (k + 2) ** 3,
-        after=sums + model + 2 * 8 * d * k + 6 * 8 * max(2**18, 256 * (k + 1) ** 2),
+        after=sums + model + 2 * 8 * d * k + 6 * 8 * strip,
     )
 
 

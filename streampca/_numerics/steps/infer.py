@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from ..._protocols import FEATURES, Block, Matrix
+from ..._protocols import FEATURES, SAMPLES, Block, Matrix
 from ..._step import Step, Stepped
 from ..._workspace import Workspace
 from ..missing import replaced, zeroed
@@ -184,4 +184,5 @@ class _Inferred(Stepped):
         k, d = self.size
         per_row, fixed = footprint(k, d, 8)
         per_row += d * (2 * 8 + 1)  # a slice before and after it is filled, and its marks
-        return super().footprint(axis, length) + fixed + min(length, slice_rows(k, d)) * per_row
+        rows = min(length, slice_rows(k, d), self.shape[SAMPLES])
+        return super().footprint(axis, length) + fixed + rows * per_row

@@ -250,7 +250,7 @@ class Scratch(Array):
         self.stored.write(start * self.dtype.itemsize, values.astype(self.dtype, copy=False))
 
     def scratch(self, size: int) -> int:
-        return STAGE * (self.step > 1)
+        return min(STAGE, size * self.step) if self.step > 1 else 0
 
     def stamp(self) -> str:
         return self.checksum

@@ -45,12 +45,17 @@ class Strided(Array):
             yield Bytes(stream, self.name, local=not self.file.remote)
 
     def scratch(self, size: int) -> int:
-        return scratch(remote=bool(self.file and self.file.remote), size=size)
+        whole = extent(self.shape, self.strides, self.dtype.itemsize)
+        return scratch(remote=bool(self.file and self.file.remote), size=size, whole=whole)
 
 
-def scratch(*, remote: bool, size: int) -> int:
-    """The stage and, for a URL, the response in pieces, joined, and in fsspec's cache."""
-    return STAGE + (3 * (size + STAGE) if remote else 0)
+def scratch(*, remote: bool, size: int, whole: int) -> int:
+    """The stage and, for a URL, the response in pieces, joined, and in fsspec's cache.
+
+    The stage is no larger than the `whole` array.
+    """
+    stage = min(STAGE, whole)
+    return stage + (3 * (size + stage) if remote else 0)
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int, fortran: bool = False) -> tuple[int, ...]:

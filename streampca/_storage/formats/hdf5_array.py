@@ -21,7 +21,7 @@ from ..._errors import InputError
 from ..._workspace import Workspace
 from ..arrays import strided
 from ..arrays.array import Array
-from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
+from ..arrays.chunks import Index, chunk_count, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
 from ..files import File, changed, faults, truncated
 from ..remote_hdf5 import RemoteHdf5
@@ -184,18 +184,22 @@ class Hdf5Array(Array):
         """The library's caches, a buffer for a box that is not contiguous, and any decoding."""
         remote = bool(self.file and self.file.remote)
         chunk = prod(self.chunks or (0,)) * self.dtype.itemsize
+        # The caches hold no more than the dataset, with a record of some kilobytes for each chunk.
+        count = chunk_count(self.shape, self.chunks) if self.chunks else 0
+        whole = count * (chunk + 2**14) or prod(self.shape) * self.dtype.itemsize
+        library = _LIBRARY if self.linked else min(_LIBRARY, CACHE // 2 + 2 * whole)
         # The library fills only contiguous memory, as a part of a vector always is.
         staged = size if len(self.shape) > 1 else 0
         if self.compressed:
             # The kept chunk, its stored bytes, and one filter's result. A URL adds the response
             # in pieces, joined, and in fsspec's cache. Small chunks are read many at a time.
             decoding = (6 if remote else 3) * chunk
-            return _LIBRARY + decoding + min(staged, _CHUNKS_AT_ONCE * _SMALL_CHUNK)
+            return library + decoding + min(staged, _CHUNKS_AT_ONCE * _SMALL_CHUNK)
         if self.chunks:
             staged = min(staged, _CHUNKS_AT_ONCE * chunk)
         elif self.file and not self.linked:
             staged = 0
-        return _LIBRARY + staged + strided.scratch(remote=remote, size=size)
+        return library + staged + strided.scratch(remote=remote, size=size, whole=whole)
 
     def stamp(self) -> str:
         if not self.file:

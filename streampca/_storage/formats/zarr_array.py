@@ -28,7 +28,7 @@ from ..._axes import Region
 from ..._internals import on_zarr_loop, stored_objects
 from ..._workspace import Workspace
 from ..arrays.array import Array
-from ..arrays.chunks import Index, chunk_region, fill_from_chunks, slabs
+from ..arrays.chunks import Index, chunk_count, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
 from ..arrays.strided import Bytes
 from ..files import File, changed, faults
@@ -123,7 +123,8 @@ class ZarrArray(Array):
         if not self.local:
             # Each chunk in flight as stored, decoded, copied by codecs twice, and kept; and the
             # array that the library returns.
-            return 5 * self._chunks_at_once * chunk + _REQUEST
+            request = min(self._chunks_at_once, chunk_count(self.shape, self.chunks)) * chunk
+            return 5 * request + min(_REQUEST, request + _DECODER)
         # The kept chunk, its stored bytes, and a decoder's result. gzip also copies its input.
         return (3 + (self.compression == "gzip")) * chunk + _DECODER
 
