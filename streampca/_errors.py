@@ -62,6 +62,11 @@ def require(module: str, extra: str, purpose: str) -> Any:
         ) from error
 
 
+def budget_for(size: float) -> str:
+    """Return a value for `memory` that serves a job of this size, with a little to spare."""
+    return size_text(1.05 * size).replace(" ", "")
+
+
 def enough(size: float) -> str:
-    """The `memory` option that serves a job of this size, with a little to spare."""
-    return f'`memory="{size_text(1.05 * size).replace(" ", "")}"`'
+    """Return the `memory` option for a job of this size, as a message names it."""
+    return f'`memory="{budget_for(size)}"`'

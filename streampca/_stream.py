@@ -108,7 +108,7 @@ def regrouped(matrices: Iterator[Matrix], resources: Resources) -> Iterator[Matr
     """
     first = next(matrices)
     d, axes, warnings, attrs = first.shape[1], first.axes, first.warnings, first.attrs
-    rows = max(min(_BATCH, resources.budget // 4) // (8 * max(d, 1)), 1)
+    rows = _batch_rows(d, resources)
     values, filled, chosen = np.empty((rows, d), first.dtype), 0, selection(first)
     labels: list[Coordinate | None] = []
 
@@ -134,6 +134,17 @@ def regrouped(matrices: Iterator[Matrix], resources: Resources) -> Iterator[Matr
                 labels.append(_labels_of(matrix.axes, slice(start, stop)))
                 start, filled = stop, filled + stop - start
     yield batch()
+
+
+def full_batch(like: Matrix, resources: Resources) -> Matrix:
+    """Return a stand-in for the longest batch that `regrouped` gives under this budget."""
+    shape = _batch_rows(like.shape[1], resources), like.shape[1]
+    values = np.broadcast_to(np.zeros((), like.dtype), shape)
+    return _Batch(values, _stacked(like.axes, len(values), []), like.dtype)
+
+
+def _batch_rows(d: int, resources: Resources) -> int:
+    return max(min(_BATCH, resources.budget // 4) // (8 * max(d, 1)), 1)
 
 
 def spooled(matrices: Iterator[Matrix]) -> Matrix:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
 
 from .._axes import Axes
 from .._engine.engine import Preview
+from .._engine.plan import suggesting_enough
 from .._engine.resources import Resources
 from .._errors import InputError
 from .._fit import Fitting
@@ -27,22 +29,34 @@ from .options import built, reading_of
 from .report import check_report
 from .stand_ins import Unwritten, unfitted
 
+_UNLIMITED = "1000PB"
+
 
 def preflight(
     calls: Sequence[Call], cluster: ClusterTable | None, path: str, priced: bool
 ) -> list[Preview]:
     """`path` is the job file, whose folder is the current one.
 
-    Calls that wait for an earlier one's result are planned only if they must be `priced`.
+    A call whose count of components only [fit] can tell is planned only if it must be `priced`.
     """
     with _errors_at(f"{path}: [cluster]"):
         resources = [_resources(call, cluster, calls[0]) for call in calls]
     checks, previews = _Preflight(priced, others=[*files_of([Path(path).name])]), []
     for call, own in zip(calls, resources, strict=True):
-        with _errors_at(f"{path}: [{call.name}]"):
-            check = {"fit": checks.fit, "report": checks.report}.get(call.name, checks.apply)
-            previews.append(check(call, own))
+        replan = partial(_plan_again, calls, resources, own.memory)
+        with _errors_at(f"{path}: [{call.name}]"), suggesting_enough(replan):
+            previews.append(checks.check(call, own))
     return previews
+
+
+def _plan_again(
+    calls: Sequence[Call], resources: Sequence[Resources], refused: object, memory: str
+) -> None:
+    """Plan the whole job, with `memory` in place of the budget that was refused."""
+    checks = _Preflight(priced=True)
+    for call, own in zip(calls, resources, strict=True):
+        # A call that has a budget of its own cannot be helped by this one.
+        checks.check(call, replace(own, memory=memory if own.memory == refused else _UNLIMITED))
 
 
 @contextmanager
@@ -65,6 +79,10 @@ class _Preflight:
     fitted: object = None  # the data and reading of the fit; opening a text table parses it
     scores: Source | None = None
 
+    def check(self, call: Call, resources: Resources) -> Preview:
+        check = {"fit": self.fit, "report": self.report}.get(call.name, self.apply)
+        return check(call, resources)
+
     def fit(self, call: Call, resources: Resources) -> Preview:
         params, reading = call.params, built(reading_of, call.params)
         weights = params["sample_weights"], params["feature_weights"]
@@ -83,7 +101,7 @@ class _Preflight:
         params, preview = call.params, Preview({})
         target = Target(params["out"], params["out_dataset"], params["overwrite"])
         job, is_real = self._application(call)
-        if is_real or self.priced:
+        if is_real or self.priced or self._knows_count(call):
             preview = job.preview(target, resources)
         if not is_real:
             assumed = counted(job.attrs["streampca_components"], "component")
@@ -125,6 +143,11 @@ class _Preflight:
             return load_model(path, k)
         _check_truncation(k, fit.params["n_components"])
         return unfitted(self.fitting, checked_count(k))
+
+    def _knows_count(self, call: Call) -> bool:
+        """Return whether the count of the call's components is known before [fit] has run."""
+        fit = self._writer(call.params["model"])
+        return not fit or isinstance(call.params["n_components"] or fit.params["n_components"], int)
 
     def _writer(self, path: str) -> Call | None:
         """The earlier call that writes this file, if any."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 from pathlib import Path
@@ -85,6 +85,10 @@ class Engine:
         engine.samples = samples
         return engine
 
+    def with_memory(self, memory: str) -> "Engine":
+        """Return an engine for the stored matrix under another budget, to plan with."""
+        return Engine(self._stored, replace(self._resources, memory=memory, checkpoint=None), ())
+
     @property
     def passes(self) -> int:
         return len(self._finished)
@@ -98,7 +102,9 @@ class Engine:
         if self._cluster:
             return self._cluster.capacity
         resources = self._resources
-        return resources.planned or Capacity(resources.budget, resources.threads)
+        if resources.planned:
+            return replace(resources.planned, memory=resources.budget)
+        return Capacity(resources.budget, resources.threads)
 
     @property
     def memory(self) -> int:

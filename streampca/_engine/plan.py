@@ -1,17 +1,18 @@
 """From shapes and a budget to blocks and spans. Nothing here reads data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from math import ceil
 
-from .._errors import InputError, enough
+from .._errors import InputError, budget_for, enough
 from .._protocols import Demand, Matrix
 from .._text import size_text
 
 # With a slice this many times shorter than it prefers, a pass slows more than another worker gains.
 _SHORTEST = 8
-_FEWEST_ROWS = 16
+_FEWEST_ROWS = 8  # in a slice that is worth its sweep over a pass's state
 _SLOW_DECODING = 1e-3  # seconds for a sample
 # So much of one reader's fixed buffers counts as the interpreter's, like the libraries themselves.
 LIBRARY_BUFFERS = 8 * 10**6
@@ -64,13 +65,55 @@ class Schedule:
 
 
 class OverBudget(InputError):
-    def __init__(self, needed: int, allowed: int, message: str = "") -> None:
-        self.needed = needed
-        super().__init__(
-            message
-            or f"This job needs {size_text(needed)} of memory and the budget is "
-            f"{size_text(allowed)}. Use {enough(needed)} or more."
+    """A pass does not fit the memory of this process. `advice` gives other remedies."""
+
+    def __init__(self, needed: int, allowed: int, advice: str = "") -> None:
+        super().__init__(needed, allowed, advice)
+        self.needed, self.allowed, self.advice = needed, allowed, advice
+
+    def __str__(self) -> str:
+        return f"{self._shortage()} {self.advice}".rstrip()
+
+    def _shortage(self) -> str:
+        return (
+            f"This job needs {size_text(self.needed)} of memory and the budget is "
+            f"{size_text(self.allowed)}. Use {enough(self.needed)} or more."
         )
+
+
+class OverSlot(OverBudget):
+    """A pass does not fit the memory of a cluster's workers."""
+
+    def _shortage(self) -> str:
+        return (
+            f"This job needs {size_text(self.needed)} for each thread of a Dask worker, and has "
+            f"{size_text(self.allowed)}. Give the workers more memory or fewer threads."
+        )
+
+
+@contextmanager
+def suggesting_enough(replan: Callable[[str], object]) -> Iterator[None]:
+    """Make a refusal suggest a budget that is enough for the whole job.
+
+    A refusal knows only the first pass that does not fit, and which passes a job has depends on
+    its budget. So `replan`, which plans the whole job with another `memory` and runs no pass, is
+    called with each suggestion until one is accepted.
+    """
+    try:
+        yield
+    except OverBudget as first:
+        last = first
+        while not isinstance(last, OverSlot):
+            try:
+                replan(budget_for(last.needed))
+            except OverBudget as refusal:
+                last = refusal
+                continue
+            except InputError:
+                pass  # a fault that is not about memory, which the next run reports
+            last = OverBudget(last.needed, first.allowed, last.advice)
+            break
+        raise last from None
 
 
 def in_one_block(matrix: Matrix, demand: Demand) -> Schedule | None:
@@ -111,13 +154,11 @@ def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
             return replace(schedule, memory=sizes(schedule)[0])
     here, there = sizes(schedule)
     if there > slot:
-        raise OverBudget(
-            there,
-            slot,
-            f"This job needs {size_text(there)} for each thread of a Dask worker, and has "
-            f"{size_text(slot)}. Give the workers more memory or fewer threads.",
-        )
-    raise OverBudget(here, capacity.memory)
+        raise OverSlot(there, slot)
+    # The need is given for a slice of the usual least length, even if a shorter one would do: a
+    # stream's next block may be longer, and single rows are slow.
+    usual, _ = sizes(replace(schedule, block=_FEWEST_ROWS, rows=_FEWEST_ROWS))
+    raise OverBudget(max(here, usual), capacity.memory)
 
 
 def _on_cluster(
@@ -167,9 +208,10 @@ def _options(matrix: Matrix, demand: Demand, cores: int) -> Iterator[tuple[int, 
     # If decoding is slow, as for photographs, each core has a part however short.
     least = 1 if matrix.decoding > _SLOW_DECODING else ceil(demand.rows / 2)
     best = min(demand.rows, length, max(ceil(length / cores), least))
-    slices = [best]
-    while slices[-1] > (_FEWEST_ROWS if best > _FEWEST_ROWS else 1):
-        slices.append(ceil(slices[-1] / 2))
+    # A pass without a state may take single rows, and so may data of only a few.
+    slices, fewest = [best], _FEWEST_ROWS if demand.state and best > 2 * _FEWEST_ROWS else 1
+    while slices[-1] > fewest:
+        slices.append(max(ceil(slices[-1] / 2), fewest))
     fast = [rows for rows in slices if rows * _SHORTEST >= best]
 
     def teams(block: int) -> Iterator[tuple[int, int]]:

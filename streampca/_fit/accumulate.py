@@ -1,7 +1,8 @@
 """From data, or a shard of it, or a stream of blocks, to `Moments`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from .._engine.checkpoint import digest
 from .._engine.engine import Engine, Preview
-from .._engine.plan import OverBudget, split
+from .._engine.plan import OverBudget, OverSlot, split, suggesting_enough
 from .._engine.resources import Resources
 from .._errors import warn
 from .._model import Moments, Schema, Shard, Summary
@@ -27,13 +28,14 @@ from .._protocols import SAMPLES, Demand, Matrix
 from .._source import as_matrix
 from .._step import Step
 from .._storage import Columns, Reading, SampleAxes
-from .._stream import batches, is_stream, refuse_checkpoint, spooled
+from .._stream import batches, full_batch, is_stream, refuse_checkpoint, spooled
 from .._text import size_text
 from .checks import Sampler, find_dominant
 from .from_gaps import refuse_em
 from .from_moments import adds_up
 from .preprocess import (
     as_if_filled,
+    at_fullest,
     check_shape,
     missing_demands,
     problem_of,
@@ -134,17 +136,28 @@ class Accumulation:
     def summarize(self, resources: Resources, offset: int = 0) -> Summary:
         """`offset` counts the samples of a stream that came before this matrix."""
         engine, steps = self._engine(resources), self.options.steps
-        planned = self._problem(Learning(engine, dry=True).of(steps))
-        for demand in _demands(planned):
-            self._planned(planned, engine).plan(demand)  # refuses what cannot fit, before any pass
         for warning in self.matrix.warnings if not offset else ():
             warn(warning)
         # Steps and means are found over all the data, so that every shard is treated alike.
         with engine.running(), locating(self.matrix, offset=offset):
             steps = Learning(engine, SampleWeights(self.sample_weights)).of(steps)
+            if any(step.learns for step in self.options.steps):  # they may keep more than planned
+                replace(self, options=replace(self.options, steps=steps)).check_enough(engine)
             problem = self._problem(steps)
             read = partial(self._read, replace(self._schema, steps=steps), offset)
             return with_filled(problem, engine.through(*problem.options.steps), read)
+
+    def check_enough(self, engine: Engine) -> None:
+        """Check the budget. A refusal suggests one that is enough for every pass."""
+        with suggesting_enough(lambda memory: self.check_budget(engine.with_memory(memory))):
+            self.check_budget(engine)
+
+    def check_budget(self, engine: Engine) -> None:
+        """Refuse the job if one of its passes does not fit the engine's budget."""
+        problem = self._problem(Learning(engine, dry=True).of(self.options.steps))
+        fullest = at_fullest(problem, engine.through(*problem.options.steps))
+        for demand in _demands(problem):
+            fullest.plan(demand)
 
     def summary(
         self, problem: Problem, sums: Sums, absent: np.ndarray | None, schema: Schema, kernel: str
@@ -178,9 +191,12 @@ class Accumulation:
         return as_if_filled(problem, engine.through(*problem.options.steps).over(self._samples()))
 
     def _engine(self, resources: Resources) -> Engine:
+        """Return the job's engine, once every pass is known to fit its budget."""
         verb = f"accumulate {self.index}/{self.count}"
         job = verb, self.options, self.sample_weights, self._schema.columns
-        return Engine(self.matrix, resources, job)
+        engine = Engine(self.matrix, resources, job)
+        self.check_enough(engine)
+        return engine
 
     def _samples(self) -> range:
         whole = range(self.matrix.shape[SAMPLES])
@@ -222,15 +238,34 @@ def accumulate_stream(
         job = Accumulation.of(matrix, options)
         if total is not None and total.absent.any():
             job = replace(job, absent=total.absent)
-        # A quarter of the budget is the batch's, and the sum so far is held meanwhile.
-        held = 8 * matrix.shape[1] ** 2
-        try:
-            left = replace(resources, memory=max(resources.budget * 3 // 4 - held, 1))
+        with (
+            suggesting_enough(partial(_check_batches, job, resources)),
+            _for_one_batch(matrix, resources) as left,
+        ):
             part = job.summarize(left, seen)
-        except OverBudget as refusal:
-            raise OverBudget((refusal.needed + held) * 4 // 3, resources.budget) from None
         total = part if total is None else replace(total.absorb(part), shards=total.shards)
         seen += matrix.shape[0]
         del part
     assert total is not None
     return total
+
+
+@contextmanager
+def _for_one_batch(batch: Matrix, resources: Resources) -> Iterator[Resources]:
+    """Yield what is left for the pass over a batch. A refusal is restated for the whole budget."""
+    # A quarter of the budget is the batch's, and the sum so far is held meanwhile.
+    held = 8 * batch.shape[1] ** 2
+    try:
+        yield replace(resources, memory=max(resources.budget * 3 // 4 - held, 1))
+    except OverSlot:
+        raise
+    except OverBudget as refusal:
+        raise OverBudget((refusal.needed + held) * 4 // 3, resources.budget) from None
+
+
+def _check_batches(job: Accumulation, resources: Resources, memory: str) -> None:
+    """Refuse a budget that is too small for the job's batch, or for the batches that it gives."""
+    resources = replace(resources, memory=memory)
+    with _for_one_batch(job.matrix, resources) as left:
+        for batch in (job.matrix, full_batch(job.matrix, resources)):
+            replace(job, matrix=batch).check_budget(Engine(batch, left, ()))

@@ -1,5 +1,6 @@
 """A fit to data: choose a solver that fits the budget, and run it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.engine import Engine, Preview
-from .._engine.plan import OverBudget
+from .._engine.plan import LIBRARY_BUFFERS, OverBudget, suggesting_enough
 from .._engine.resources import Resources
 from .._errors import InputError, warn
 from .._model import Info, Model, Moments, Schema
@@ -30,6 +31,7 @@ from .finish import error_limit, finish, model_bytes, model_size
 from .from_gaps import counted, em_demands, for_start
 from .preprocess import (
     as_if_filled,
+    at_fullest,
     check_shape,
     check_some_present,
     missing_demands,
@@ -71,14 +73,25 @@ class Fitting:
         matrix, options, weights = ready(matrix, options, sample_weights)
         schema = Schema.of(matrix)
         engine = Engine(matrix, resources, ("fit", options, weights, schema.columns))
-        plan = Learning(engine, dry=True)
+        job = Fitting(engine, options, weights, feature_weights, schema)
+        with suggesting_enough(lambda memory: job.with_memory(memory).with_stand_ins()):
+            return job.with_stand_ins()
+
+    def with_stand_ins(self) -> "Fitting":
+        """Return the job with stand-ins for its steps, once it has passed its check."""
+        job, options = self, self.options
         if options.steps:
-            schema = replace(schema, steps=plan.of(options.steps))
-        free = options.precision != "float64" and options.passes == "auto"
-        narrow = free and can_be_narrow(schema.steps, matrix)
-        job = Fitting(engine, options, weights, feature_weights, schema, tuple(plan.reads), narrow)
+            plan = Learning(self.engine, dry=True)
+            steps = plan.of(options.steps)
+            free = options.precision != "float64" and options.passes == "auto"
+            narrow = free and can_be_narrow(steps, self.engine.matrix)
+            schema = replace(self.schema, steps=steps)
+            job = replace(self, schema=schema, reads=tuple(plan.reads), narrow=narrow)
         job.check()
         return job
+
+    def with_memory(self, memory: str) -> "Fitting":
+        return replace(self, engine=self.engine.with_memory(memory))
 
     @cached_property
     def given_weights(self) -> np.ndarray | None:
@@ -99,7 +112,8 @@ class Fitting:
 
     @cached_property
     def choice(self) -> Choice:
-        return _choice(self.problem, self.engine, self.em_demands)
+        later = self.em_demands and missing_demands(self.problem) + self.em_demands
+        return _choice(self.problem, self.engine, later)
 
     @cached_property
     def em_demands(self) -> tuple[Demand, ...]:
@@ -149,8 +163,12 @@ class Fitting:
                     self.options.steps
                 )
                 job = replace(self, schema=replace(self.schema, steps=steps))
-                job.check()
-            return job.solved(keep)
+            # What the steps have learnt, or how many components a fraction takes, may need more
+            # memory than was planned.
+            with suggesting_enough(lambda memory: job.with_memory(memory).check()):
+                if self.reads:
+                    job.check()
+                return job.solved(keep)
 
     def check(self) -> None:
         """Refuses, before any read, what cannot be done."""
@@ -168,6 +186,8 @@ class Fitting:
                 f"{cause} takes a read of its own, so it cannot keep to `passes=1`. Change either."
             )
         assert self.choice
+        if self.narrow:  # the fit is made again in float64 if float32 proves too coarse
+            assert replace(self, narrow=False).choice
 
     def solved(self, keep: bool) -> tuple[Model, Moments | None]:
         """Once the steps have learnt."""
@@ -229,7 +249,7 @@ class Fitting:
         engine = _planned(self.problem, self.engine, "covariance")
         strategy = covariance.strategy(self.problem, engine.memory)
         affordable = strategy.seconds <= _QUICK + 2 * self.choice.strategy.seconds
-        if not affordable or not all(map(engine.fits, strategy.demands)):
+        if not affordable or _refusal(self.problem, self.engine, "covariance"):
             return None
         return Choice(
             "covariance", strategy, f"the {self.choice.solver} solver was not accurate enough"
@@ -262,9 +282,8 @@ def _underflows(solution: Solution, problem: Problem, engine: Engine, choice: Ch
 def _in_float64(problem: Problem, engine: Engine, solver: str) -> Problem | None:
     """The same problem with float64 products, if that is allowed and fits."""
     wider = replace(problem, options=replace(problem.options, precision="float64"))
-    run = _planned(problem, engine, solver)
-    demands = SOLVERS[solver].strategy(wider, run.memory).demands
-    return wider if problem.options.precision == "auto" and all(map(run.fits, demands)) else None
+    free = problem.options.precision == "auto"
+    return wider if free and not _refusal(wider, engine, solver) else None
 
 
 def _through_steps(problem: Problem, learning: Learning, solver: str) -> Engine:
@@ -282,31 +301,60 @@ def _planned(problem: Problem, engine: Engine, solver: str) -> Engine:
     return engine if _fills(problem, solver) else as_if_filled(problem, engine)
 
 
+def _refusal(
+    problem: Problem,
+    engine: Engine,
+    solver: str,
+    later: tuple[Demand, ...] = (),
+    filled: Callable[[Problem, Engine], Engine] = at_fullest,
+) -> OverBudget | None:
+    """Return the refusal of the largest pass that does not fit, if there is one.
+
+    The passes are the solver's own, those that prepare the data for it, and the `later` ones.
+    """
+    plan = Learning(engine, dry=True)
+    run = _through_steps(problem, plan, solver)
+    passes = [(read.engine, read.demand) for read in plan.reads]
+    if not _fills(problem, solver):
+        passes += [(run, demand) for demand in missing_demands(problem)]
+        run = filled(problem, run)
+    demands = SOLVERS[solver].strategy(problem, run.memory).demands + later
+    passes += [(run, demand) for demand in dict.fromkeys(demands)]
+    refusals = []
+    for reader, demand in passes:
+        try:
+            reader.plan(demand)
+        except OverBudget as refusal:
+            refusals.append(refusal)
+    return max(refusals, key=lambda refusal: refusal.needed, default=None)
+
+
 def _choice(problem: Problem, engine: Engine, later: tuple[Demand, ...]) -> Choice:
-    """`later` are of passes that will follow the solver's own."""
+    """`later` are of the passes that will run beside the solver's own."""
     runs = {solver: _planned(problem, engine, solver) for solver in allowed(problem)}
-    roomy = {solver: run for solver, run in runs.items() if all(map(run.fits, later))}
-    if choice := choose(problem, roomy):
-        return choice
-    # Solvers take more when they are offered more, so the least is found by offering little.
-    refusals: dict[str, list[OverBudget]] = {solver: [] for solver in runs}
-    for solver, found in refusals.items():
-        for demand in {*SOLVERS[solver].strategy(problem, 0).demands, *later}:
-            try:
-                runs[solver].plan(demand)
-            except OverBudget as error:
-                found.append(error)
-    worst = {solver: max(found, key=lambda r: r.needed) for solver, found in refusals.items()}
-    solver, refusal = min(worst.items(), key=lambda item: item[1].needed)
+    while choice := choose(problem, runs):
+        if not _refusal(problem, engine, choice.solver, later):
+            return choice
+        del runs[choice.solver]
+    # A solver is refused if it does not fit either as it is expected to read, or at worst.
+    refusals = {
+        solver: refusal
+        for solver in allowed(problem)
+        for filled in (as_if_filled, at_fullest)
+        if (refusal := _refusal(problem, engine, solver, later, filled))
+    }
+    solver, refusal = min(refusals.items(), key=lambda item: item[1].needed)
     hint = " Or leave out `solver=`." if problem.options.solver != "auto" else ""
     if problem.options.n_components is None and problem.planned > 100:
         hint = f" Or keep fewer than all {problem.planned:,} components, with `n_components=`."
     if later:
         hint = ' Or keep fewer components: `missing="em"` takes memory as their square.'
-    if engine.matrix.footer > max(engine.budget / 2, engine.matrix.footprint(SAMPLES, 1)):
+    reading = engine.matrix.footprint(SAMPLES, 1)
+    if engine.matrix.footer > max(engine.budget / 2, reading):
         hint = " Or save the table in fewer row groups: its footer describes each."
-    elif engine.matrix.footprint(SAMPLES, 1) > engine.budget / 2 and engine.matrix.compressed:
+    elif reading - LIBRARY_BUFFERS > engine.budget / 2 and engine.matrix.compressed:
         hint = " Or store the data in smaller chunks: each is decoded whole."
     elif engine.matrix.resident > engine.budget / 2:
         hint = " Or save the data as HDF5: a file of this kind can only be loaded whole."
-    raise InputError(f"{refusal} That is with the {solver} solver.{hint}")
+    refusal.advice = f"That is with the {solver} solver.{hint}"
+    raise refusal

@@ -71,8 +71,16 @@ def missing_demands(problem: Problem) -> tuple[Demand, ...]:
 
 
 def as_if_filled(problem: Problem, engine: Engine) -> Engine:
-    """For planning: it takes the memory that `with_filled` may, before any mean is known."""
-    if not seeks_missing(problem):
+    """For planning: it reads as `with_filled` is expected to, before any mean is known."""
+    return at_fullest(problem, engine) if seeks_missing(problem) else engine
+
+
+def at_fullest(problem: Problem, engine: Engine) -> Engine:
+    """For checking a budget: it takes the most memory that `with_filled` can.
+
+    Even under `missing="error"`, floats may turn out to have an absent feature, which is filled.
+    """
+    if problem.dtype.kind != "f":
         return engine
     return engine.through(Fill.of(problem.options.missing, np.ones(problem.d)))
 

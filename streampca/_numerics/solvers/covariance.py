@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..._blas import blas_threads
-from ..._protocols import Run
+from ..._protocols import SAMPLES, Run
 from ..kernels import accumulate, demands, kernels_for
 from ..kernels.kernel import Kernel
 from ..missing import Overflow
@@ -50,8 +50,9 @@ def _kernels(problem: Problem, memory: int) -> list[Kernel]:
 def _solve_with(kernel: Kernel, run: Run) -> Solution:
     sums, audit = accumulate(kernel, run, _after(kernel, run.memory))
     memory = run.memory - kernel.audit_size
+    taken = kernel.audit_size + run.matrix.resident + run.matrix.footprint(SAMPLES, 1)
     kept = sums.copy() if kernel.problem.keeps_sums else None
-    solution = replace(decompose(kernel.problem, sums, kernel.name(), memory), sums=kept)
+    solution = replace(decompose(kernel.problem, sums, kernel.name(), memory, taken), sums=kept)
     del sums
     if audit is None:
         return solution

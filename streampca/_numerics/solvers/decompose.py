@@ -36,8 +36,11 @@ def iterates(problem: Problem, memory: int) -> bool:
     return lanczos.footprint(width, 3 * width, d) < 8 * d * d * (eigen.LEAN - 1)
 
 
-def decompose(problem: Problem, sums: Sums, kernel: str, memory: int) -> Solution:
-    """The eigenpairs of the sums' covariance. Their scatter matrix is overwritten."""
+def decompose(problem: Problem, sums: Sums, kernel: str, memory: int, taken: int = 0) -> Solution:
+    """The eigenpairs of the sums' covariance. Their scatter matrix is overwritten.
+
+    `taken` is the part of the job's budget that is not in `memory`. A suggested budget includes it.
+    """
     options = problem.options
     features = Features.of(sums, options.standardize, problem.feature_weights, problem.absent)
     matrix, factor = sums.scatter, features.scale.factor * features.varying
@@ -61,7 +64,7 @@ def decompose(problem: Problem, sums: Sums, kernel: str, memory: int) -> Solutio
             del pairs
             pairs = eigen.graded(matrix, count, lift)
         else:
-            finer = enough(eigen.GRADED * matrix.nbytes)
+            finer = enough(taken + eigen.GRADED * matrix.nbytes)
             remedy = f"Allow a finer method with {finer}, or use `standardize=True`."
     return Solution(features, pairs, kernel, remedy)
 

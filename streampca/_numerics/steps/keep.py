@@ -59,6 +59,14 @@ class _Kept(Selected):
         return len(self.indices) / self.matrix.shape[FEATURES]
 
 
+class _Chosen(_Kept):
+    """Features that a plan cannot know in advance. They are copied even if they lie together."""
+
+    def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
+        super().__init__(matrix, indices)
+        self._adjacent = False
+
+
 @dataclass(frozen=True, eq=False)
 class Variable(Keep, Learner):
     """The most variable features of log1p data (Satija and others, 2015), as scanpy finds them.
@@ -82,6 +90,10 @@ class Variable(Keep, Learner):
 
     def statistics(self, run: Run, weights: SampleWeights) -> Pass[Any]:
         return FindFeatureSums(run.matrix.shape[FEATURES], weights, exponential=True)
+
+    def view(self, matrix: Matrix) -> Matrix:
+        assert self.indices is not None
+        return _Chosen(matrix, self.indices)
 
     def planned(self, n: int, d: int) -> Self:
         return replace(self, indices=np.linspace(0, d - 1, min(self.count, d)).astype(np.intp))
