@@ -100,7 +100,7 @@ def test_features_that_tie_may_take_a_second_suggestion_which_is_enough(call):
     x, options = np.tile(counts(60)[:, :3], 150), {"steps": "log1p,variable=1", "missing": "mean"}
     with refused("the budget is") as refusal:
         with_suggested_budget(call, lambda: x, **options)
-    assert call(x, memory=suggested(refusal.value), **options).n_features >= 100
+    assert call(x, memory=suggested(refusal.value), **options).n_features == 450
 
 
 @pytest.mark.parametrize("steps", [(), "l2,log1p"])

@@ -13,6 +13,7 @@ from ..weights import SampleWeights
 from .learning import FeatureSums, FindFeatureSums, Learner
 
 _BINS = 20
+_ALIKE = 1e-9  # dispersions or scores that lie so close differ only by rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +111,12 @@ class Variable(Keep, Learner):
         for each in np.unique(bins[varying]):
             members = varying & (bins == each)
             values = dispersion[members]
-            # A feature that is alone in its bin gets 1.
-            score[members] = (values - values.mean()) / values.std(ddof=1) if values[1:].size else 1
-        score[varying & np.isnan(score)] = 0
+            if len(values) == 1:
+                score[members] = 1
+            elif np.ptp(values) <= _ALIKE:
+                score[members] = 0
+            else:
+                score[members] = (values - values.mean()) / values.std(ddof=1)
         least = np.sort(score[varying])[-min(self.count, varying.sum())]
         # All that tie for the last place are kept, so that rounding chooses none of them.
-        return replace(self, indices=np.flatnonzero(score >= least - 1e-9))
+        return replace(self, indices=np.flatnonzero(score >= least - _ALIKE))
