@@ -138,3 +138,14 @@ def test_a_bad_block_is_named_and_nothing_is_written(tmp_path):
     with refused("cannot resume"):
         MODEL.project(blocks(), out=tmp_path / "scores.zarr", checkpoint=tmp_path / "progress")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("steps", "options"), [("detrend", {}), ((), {"rows": "3:20"}), ((), {"shard": (1, 2)})]
+)
+def test_scores_that_must_all_be_gathered_first_are_recovered(steps, options):
+    x = np.random.default_rng(0).normal(size=(30, 8))
+    model = streampca.fit(x, 2, steps=steps)
+    scores = model.project(x)
+    found = model.recover(iter([scores[:9], scores[9:]]), **options)
+    np.testing.assert_allclose(found, model.recover(scores, **options))

@@ -134,7 +134,7 @@ def application(
 @click.command("outliers")
 @options.model
 @options.data
-@options.out("The file that gets t2 and q: .zarr, .csv, .tsv, .parquet, and otherwise HDF5.")
+@options.out("The file that gets t2 and q: .h5, .nc, .zarr, .csv, .tsv or .parquet.")
 @_carry
 @click.option(
     "--alpha",

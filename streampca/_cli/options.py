@@ -254,7 +254,7 @@ def target_of(out: str | None, out_dataset: str, overwrite: bool) -> "Target":
 def output(dataset: str) -> Decorator:
     """Gives the command `target`, and `dtype` and `dry_run` beside it."""
     return together(
-        out("The file to write or add to: .zarr, .npy, .csv, .tsv, .parquet, .tif, or else HDF5."),
+        out("The file to write or add to: .h5, .nc, .h5ad, .zarr, .npy, .csv, .parquet or .tif."),
         click.option(
             "--out-dataset",
             metavar="NAME",

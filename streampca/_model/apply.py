@@ -147,7 +147,9 @@ class Application:
         check_target(target, [self.matrix], extras=self.extras)
         job = f"{self.kind} {target.path} {target.dataset}", self.attrs, self.dtype
         engine = Engine(self.matrix, resources, job, target.path is not None).through(*self.steps)
-        return engine, with_output(engine, self.demand, target, self._bytes, self.axes)
+        commit = target.commit_memory(Layout(self.axes, self.dtype, self.attrs, 0))
+        demand = replace(self.demand, after=max(self.demand.after, commit))
+        return engine, with_output(engine, demand, target, self._bytes, self.axes)
 
 
 def with_output(engine: Engine, demand: Demand, target: Target, size: int, axes: Axes) -> Demand:

@@ -212,7 +212,7 @@ class Model(Parameters):
         model, reading = treating(self, missing), Reading.of(locals())
         resources = Resources(memory, workers, client, checkpoint, progress)
         if is_stream(data):
-            data, reading = whole_stream(model, data, reading, resources)
+            data, reading = whole_stream(partial(apply.open_for, model), data, reading, resources)
         job = Screening.of(model, data, reading, alpha, carry=carry, shard=shard)
         return job.run(out, overwrite, resources)
 

@@ -16,7 +16,7 @@ from .._source import Source
 from .._storage import InMemory, Reading
 from .._storage.output import Extras, Target
 from .._stream import blocks_of, is_stream, refuse_checkpoint, regrouped, spooled
-from .apply import Application, open_for
+from .apply import Application
 from .labelled import concatenated, labelled_result
 from .parameters import Parameters
 
@@ -41,10 +41,14 @@ class Call:
         if is_stream(data):
             if not self._needs_whole_stream:
                 return self._of_stream(data, target, keep_labels)
-            data, reading = whole_stream(self.model, data, reading, self.resources)
+            data, reading = whole_stream(self._open, data, reading, self.resources)
         job = self.make(self.model, data, reading, shard=self.shard)
         values = job.run(target, self.resources)
         return labelled_result(values, job, data, self.model._schema) if keep_labels else values
+
+    def _open(self, block: Any, reading: Reading) -> Matrix:
+        """Open a block of a stream as this call does, be it of samples or of scores."""
+        return self.make(self.model, block, reading).matrix
 
     @property
     def _needs_whole_stream(self) -> bool:
@@ -96,12 +100,12 @@ class Call:
 
 
 def whole_stream(
-    model: Parameters, stream: Any, reading: Reading, resources: Resources
+    opener: Callable[[Any, Reading], Matrix], stream: Any, reading: Reading, resources: Resources
 ) -> tuple[Source, Reading]:
-    """The model's features of a stream, in scratch space, and what is left of how to read it."""
+    """Return a stream's opened blocks in scratch space, and what is left of how to read them."""
     refuse_checkpoint(resources)
     each = replace(reading, rows=None)
-    opened = (open_for(model, block, each) for block in blocks_of(stream))
+    opened = (opener(block, each) for block in blocks_of(stream))
     return Source(spooled(regrouped(opened, resources))), Reading(rows=reading.rows)
 
 

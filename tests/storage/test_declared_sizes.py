@@ -35,7 +35,7 @@ from streampca._storage.formats import npy
 X = np.random.default_rng(0).poisson(3, (77, 5)).astype(float)
 HUGE = 2_000_000_000
 MTX = b"%%MatrixMarket matrix coordinate integer general\n"
-COVARIANCE = "--solver covariance"  # the other solvers reserve a number for each sample
+
 BUDGET, ALLOWANCE = 50, 100  # MB; the allowance is beside the interpreter and its libraries
 
 
@@ -146,7 +146,7 @@ def sparse_parts(layout="csr"):
 def sparse_tree(suffix, layout, shape, **parts):
     parts = sparse_parts(layout) | {f"X/{key}": value for key, value in parts.items()}
     attrs = {"X": {"encoding-type": f"{layout}_matrix", "shape": shape}}
-    return tree(suffix, parts, attrs, COVARIANCE)
+    return tree(suffix, parts, attrs)
 
 
 def genes(suffix, names):
@@ -355,7 +355,7 @@ REFUSED = {
         "Matrix Market": (lambda: mtx(rows=HUGE), DECLARED),
         "HDF5 CSC": (lambda: sparse_tree("h5", "csc", [HUGE, 5]), BUDGETED),
         "Zarr CSC": (lambda: sparse_tree("zarr", "csc", [HUGE, 5]), BUDGETED),
-        "MATLAB": (lambda: matlab({"X": SPARSE}, (77, 5), (HUGE, 5), flags=COVARIANCE), BUDGETED),
+        "MATLAB": (lambda: matlab({"X": SPARSE}, (77, 5), (HUGE, 5)), BUDGETED),
         "MATLAB 4": (lambda: matlab({"X": SPARSE}, [77], [HUGE], "<d", version="4"), DECLARED),
         "Spark": (lambda: parquet(spark(100), ROWS_77, ROWS_HUGE), DECLARED),
     },

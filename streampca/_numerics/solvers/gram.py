@@ -84,7 +84,10 @@ def _kernels(problem: Problem) -> list[Kernel]:
         return [last]
     rounds = problem.promise >= 1e-6 and 2 * problem.planned <= n
     prepared = Problem(d, n, np.dtype(np.float64), replace(options, tol=_ROUGH if rounds else 1e-6))
-    return [replace(each, origin=np.zeros(n, each.dtype)) for each in kernels_for(prepared)]
+    return [  # these are made for a plan too, which must take no memory for the samples
+        replace(each, origin=np.broadcast_to(np.zeros((), each.dtype), n))
+        for each in kernels_for(prepared)
+    ]
 
 
 def _products_demand(problem: Problem, kernel: Kernel, memory: int) -> Demand:

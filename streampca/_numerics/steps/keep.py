@@ -13,6 +13,7 @@ from ..weights import SampleWeights
 from .learning import FeatureSums, FindFeatureSums, Learner
 
 _BINS = 20
+_ALIKE = 1e-9  # dispersions or scores that lie so close differ only by rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,14 @@ class _Kept(Selected):
         return len(self.indices) / self.matrix.shape[FEATURES]
 
 
+class _Chosen(_Kept):
+    """Features that a plan cannot know in advance. They are copied even if they lie together."""
+
+    def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
+        super().__init__(matrix, indices)
+        self._adjacent = False
+
+
 @dataclass(frozen=True, eq=False)
 class Variable(Keep, Learner):
     """The most variable features of log1p data (Satija and others, 2015), as scanpy finds them.
@@ -83,7 +92,11 @@ class Variable(Keep, Learner):
     def statistics(self, run: Run, weights: SampleWeights) -> Pass[Any]:
         return FindFeatureSums(run.matrix.shape[FEATURES], weights, exponential=True)
 
-    def planned(self, d: int) -> Self:
+    def view(self, matrix: Matrix) -> Matrix:
+        assert self.indices is not None
+        return _Chosen(matrix, self.indices)
+
+    def planned(self, n: int, d: int) -> Self:
         return replace(self, indices=np.linspace(0, d - 1, min(self.count, d)).astype(np.intp))
 
     @np.errstate(all="ignore")
@@ -98,9 +111,12 @@ class Variable(Keep, Learner):
         for each in np.unique(bins[varying]):
             members = varying & (bins == each)
             values = dispersion[members]
-            # A feature that is alone in its bin gets 1.
-            score[members] = (values - values.mean()) / values.std(ddof=1) if values[1:].size else 1
-        score[varying & np.isnan(score)] = 0
+            if len(values) == 1:
+                score[members] = 1
+            elif np.ptp(values) <= _ALIKE:
+                score[members] = 0
+            else:
+                score[members] = (values - values.mean()) / values.std(ddof=1)
         least = np.sort(score[varying])[-min(self.count, varying.sum())]
         # All that tie for the last place are kept, so that rounding chooses none of them.
-        return replace(self, indices=np.flatnonzero(score >= least - 1e-9))
+        return replace(self, indices=np.flatnonzero(score >= least - _ALIKE))

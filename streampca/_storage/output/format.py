@@ -140,6 +140,9 @@ class OutputFormat:
     types: tuple[np.dtype, ...] = ()
     """All that it can hold, if not every type. The first serves where the user names none."""
 
+    commit_memory: Callable[[Layout], int] = lambda layout: 0
+    """Gives the least memory in which an array can be committed, if that grows with the array."""
+
     keeps_shard: bool = True
     """Whether a file can say which shard it holds."""
 

@@ -1,7 +1,6 @@
 """Parquet as an output: a row for each sample, with its scores as one list."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._axes import Axes
-from ..._errors import InputError, enough, require
+from ..._errors import require
 from .format import Destination, Draft, Layout, check_whole_file
 from .publish import publish
 from .raw import raw_files
@@ -39,7 +38,7 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     own = [field for each in fields for field in each]
     out.check_columns(field.name for field in own)
     count, size = first.axes.flat_shape[0], sum(layout.nbytes for layout in flat)
-    group = _group_size(out, size, len(own), first.memory)
+    group = _group_size(first.memory)
     rows = max(group * count // max(size, 1), 1)
     labels = out.extras.carried.read() if out.extras.carried else None
     carried = list(labels.schema) if labels else []
@@ -75,10 +74,16 @@ def _fields(name: str, layout: Layout) -> list[Any]:
     axes, number = layout.axes, pyarrow.from_numpy_dtype(layout.dtype)
     if not axes.feature_axes:
         return [pyarrow.field(name, number)]
-    names = () if layout.attrs.get("streampca_kind") == "scores" else axes.feature_names or ()
-    if names and max(Counter(names).values()) == 1:
+    if names := _column_names(layout):
         return [pyarrow.field(each, number) for each in names]
     return [pyarrow.field(name, pyarrow.list_(number, axes.flat_shape[1]))]
+
+
+def _column_names(layout: Layout) -> tuple[str, ...]:
+    """Return the names of the features if each gets a column, or none if they share one."""
+    is_scores = layout.attrs.get("streampca_kind") == "scores"
+    names = () if is_scores else layout.axes.feature_names or ()
+    return names if len(set(names)) == len(names) else ()
 
 
 def _columns(values: np.ndarray, rows: int, fields: list[Any]) -> list[Any]:
@@ -95,21 +100,20 @@ def _columns(values: np.ndarray, rows: int, fields: list[Any]) -> list[Any]:
     return list(map(array, values.reshape(rows, -1).T))
 
 
-def _group_size(out: Destination, size: int, columns: int, memory: int) -> int:
-    """The bytes of a row group. Half of the memory is for one of them, and half for the footer."""
+def commit_memory(layout: Layout) -> int:
+    """Return the least memory for a commit, of which the footer may take half.
 
-    def group(memory: int) -> int:
-        return min(max(memory // (2 * _COPIES), _GROUP[0]), _GROUP[1])
-
-    needed = max(memory, _GROUP[0])
-    while _PER_CHUNK * columns * ceil(size / group(needed)) > needed // 2:
+    The footer describes each column of each row group, and more memory makes fewer row groups.
+    """
+    columns, needed = len(_column_names(layout)) or 1, _GROUP[0]
+    while _PER_CHUNK * columns * ceil(layout.nbytes / _group_size(needed)) > needed // 2:
         needed *= 2
-    if needed > max(memory, _GROUP[0]):
-        raise InputError(
-            f"{out.path} would have {columns:,} columns, whose index is too large for the budget. "
-            f'End the name in ".zarr", or use {enough(needed)}.'
-        )
-    return group(memory)
+    return needed if needed > _GROUP[0] else 0
+
+
+def _group_size(memory: int) -> int:
+    """Return the bytes of a row group, whose copies may take half of the memory."""
+    return min(max(memory // (2 * _COPIES), _GROUP[0]), _GROUP[1])
 
 
 def _unlabelled(count: int, rows: int) -> Iterator[tuple[int, list[Any]]]:

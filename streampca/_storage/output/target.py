@@ -44,7 +44,13 @@ FORMATS = (
     ZARR,  # also for an existing store of any name
     OutputFormat((".npy",), "one array", raw.check_npy, raw.draft_npy),
     TEXT,
-    OutputFormat((".parquet", ".pq"), "columns", parquet.check, parquet.draft),
+    OutputFormat(
+        (".parquet", ".pq"),
+        "columns",
+        parquet.check,
+        parquet.draft,
+        commit_memory=parquet.commit_memory,
+    ),
     TIFF,
 )
 
@@ -83,6 +89,10 @@ class Target:
                 f"{', '.join(map(str, types))}, or write another format."
             )
         return types[0]
+
+    def commit_memory(self, layout: Layout) -> int:
+        """Return the least memory in which its format can finish an array."""
+        return 0 if self.path is None else _format_of(resolve(self.path)).commit_memory(layout)
 
     @property
     def name(self) -> str:
