@@ -5,7 +5,6 @@ import re
 
 import anndata
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.io
 from scipy import sparse
@@ -144,16 +143,6 @@ def test_a_suggestion_holds_even_if_it_changes_how_a_stream_is_read(d, dtype):
     assert (
         with_suggested_budget(streampca.fit, stored(x, "iterable"), n_components=2).n_samples == 300
     )
-
-
-def test_a_suggestion_allows_for_the_footer_of_a_wide_parquet_file(monkeypatch):
-    monkeypatch.setattr("streampca._storage.output.parquet._PER_CHUNK", 10**6)
-    table = pd.DataFrame(samples(50, 20)).add_prefix("gene")
-    model = streampca.fit(table, 2)
-    with refused("the budget is 10 MB") as refusal:
-        model.denoise(table, out="wide.parquet", memory="10MB")
-    found = model.denoise(table, out="wide.parquet", memory=suggested(refusal.value))
-    np.testing.assert_allclose(found, model.denoise(table))
 
 
 def test_the_budget_that_a_warning_suggests_buys_the_finer_method():

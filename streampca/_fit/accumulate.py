@@ -231,6 +231,15 @@ def _kernel(problem: Problem) -> Kernel:
     return kernels.kernels_for(problem)[-1]
 
 
+def can_stream(batch: Matrix, options: Options, resources: Resources) -> bool:
+    """Return whether `accumulate_stream` has the memory for batches like this one."""
+    try:
+        _check_batches(Accumulation.of(batch, options), resources, resources.budget)
+    except OverBudget:
+        return False
+    return True
+
+
 def accumulate_stream(
     matrices: Iterable[Matrix], options: Options, resources: Resources
 ) -> Summary:
@@ -266,7 +275,7 @@ def _for_one_batch(batch: Matrix, resources: Resources) -> Iterator[Resources]:
         raise OverBudget((refusal.needed + held) * 4 // 3, resources.budget) from None
 
 
-def _check_batches(job: Accumulation, resources: Resources, memory: str) -> None:
+def _check_batches(job: Accumulation, resources: Resources, memory: str | int) -> None:
     """Refuse a budget that is too small for the job's batch, or for the batches that it gives."""
     resources = replace(resources, memory=memory)
     with _for_one_batch(job.matrix, resources) as left:

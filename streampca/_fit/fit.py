@@ -13,7 +13,7 @@ from .._source import as_matrix
 from .._storage import Columns, File, Reading, SampleAxes, find
 from .._storage.output import record_kind
 from .._stream import batches, is_stream, spooled
-from .accumulate import accumulate_stream
+from .accumulate import accumulate_stream, can_stream
 from .checks import rows_to_peek
 from .from_data import Fitting
 from .from_gaps import check_em, refuse_em
@@ -120,7 +120,8 @@ def prepare(
         matrices = chain([first], matrices)
         n, d = first.shape
         whole = sample_weights is None and reading.rows is None
-        if whole and moments_suffice(options, d, resources.budget, n):
+        summed = whole and moments_suffice(options, d, resources.budget, n)
+        if summed and (options.passes == 1 or can_stream(first, options, resources)):
             peeked = (
                 None if options.steps else copy_samples(first, slice(0, min(n, rows_to_peek(d))))
             )

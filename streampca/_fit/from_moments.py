@@ -29,7 +29,6 @@ from .steps import with_steps
 from .weights import check_absent, feature_weights_of
 
 _NARROW = 1024  # features; up to here the covariance is cheap however few the samples
-_BUFFERS = 2 * 10**6  # bytes that a kernel may take, however few the features
 _MATRICES = 6  # of d × d: the sum, a batch's part of it, and a fast eigendecomposition
 
 
@@ -54,7 +53,7 @@ def moments_suffice(options: Options, d: int, budget: int, rows: int = 0) -> boo
     may suit another solver better, but under `passes=1` a stream has no other.
     """
     asked_for = options.solver == "covariance" or (options.passes == 1 and rows > 0)
-    cheap = d <= max(_NARROW, 2 * rows) and _MATRICES * 8 * d**2 + _BUFFERS <= budget
+    cheap = d <= max(_NARROW, 2 * rows) and _MATRICES * 8 * d**2 <= budget
     return adds_up(options) and (asked_for or cheap)
 
 

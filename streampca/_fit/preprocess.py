@@ -82,7 +82,10 @@ def at_fullest(problem: Problem, engine: Engine) -> Engine:
     """
     if problem.dtype.kind != "f":
         return engine
-    return engine.through(Fill.of(problem.options.missing, np.ones(problem.d)))
+    # One value stands for those of all the features, since a file may declare billions.
+    filled = engine.through(Fill.of(problem.options.missing, np.ones(1)))
+    filled.matrix.resident += 8 * (problem.d - 1)
+    return filled
 
 
 def with_filled(

@@ -1,5 +1,7 @@
 """Parquet outputs, as pyarrow, pandas and polars read them; and scores of unit length."""
 
+import re
+
 import numpy as np
 import pandas
 import polars
@@ -60,9 +62,12 @@ def test_row_groups_fit_the_budget(out):
 def test_too_many_columns_for_the_budget_are_refused_before_the_work(out):
     names = {"gene": list(map(str, range(9000)))}
     wide = xarray.DataArray(np.tile(DATA[:5], 1500), names, ("cell", "gene"))
-    with refused(match=r'9,000 columns.*"\.zarr", or use `memory="'):
-        streampca.fit(wide, 2).denoise(wide, out=out, memory="16MB")
+    model = streampca.fit(wide, 2)
+    with refused(match="the budget is 16 MB") as refusal:
+        model.denoise(wide, out=out, memory="16MB")
     assert not snapshot(out.parent)
+    suggested = re.search('memory="(.*?)"', str(refusal.value))[1]
+    assert model.denoise(wide, out=out, memory=suggested).shape == (5, 9000)
 
 
 def test_normalized_scores_have_unit_length(out):

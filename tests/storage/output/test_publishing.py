@@ -19,7 +19,9 @@ from streampca import StreamPCAError
 from streampca._storage.output.stage import stage_of
 from tests.storage.output.outputs import DATA, Watched, files_near, snapshot, store
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:Writing zarr v2")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Consolidated metadata", "ignore:Writing zarr v2", "ignore:zarr v3 auto"
+)
 
 OLD, NEW = streampca.fit(DATA, 2), streampca.fit(DATA, 3)
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root may give files away")
