@@ -90,8 +90,7 @@ class Pricing:
         seconds = size / (writers * _ENCODE.get(suffix, _WRITE))
         if self._on_dask and suffix != ".zarr":
             seconds += size / _MOVE
-        if size > _CACHED:
-            seconds += size / self._bandwidth(writers)
+        seconds += size / self._bandwidth(writers)  # an output is flushed before it is named
         return Price(seconds, written=size)
 
     @property
