@@ -4,39 +4,27 @@ import re
 from collections.abc import Iterable
 from traceback import format_exception
 
-_WORD_END = r"""(?=['")\],.:]*(?:\s|$))"""
-
-
-def _secrets(letter: str, end: str) -> tuple[re.Pattern[str], ...]:
-    """Return patterns for the secrets in a URL that is made of `letter` and stops at `end`."""
-    return (
-        # A login. Its password may hold "/", "?" or "@", but digits after the colon are a port.
-        re.compile(rf"(://)(?:[^/\s:?]*:(?!\d+[/?])(?:(?!@){letter})*@)?(?:[^/\s?]*@)?"),
-        # The query and fragment of a web address.
-        re.compile(rf"(?i)(https?://(?:(?![?#]){letter})*)[?#]{letter}*?{end}"),
-        # Any other query. Outside the web, a "?" that no "=" or "&" follows belongs to a glob.
-        re.compile(rf"(\S)\?[^\s/=&]*[=&]{letter}*?{end}"),
-    )
-
-
-_IN_TEXT, _IN_URL = _secrets(r"\S", _WORD_END), _secrets(r"[\s\S]", r"\Z")
-
-
-def redacted(text: object) -> str:
-    """Return a message without the logins and queries of the URLs in it."""
-    return _without(_IN_TEXT, str(text))
+# A password may hold "/", "?" or "@", but digits after the colon are a port.
+_LOGIN = re.compile(r"\A(?:[^/\s:?]*:(?!\d+[/?])[^@]*@)?(?:[^/\s?]*@)?")
+_WEB_QUERY = re.compile(r"[?#]")
+_OTHER_QUERY = re.compile(r"\?[^\s/=&?]*[=&]")  # any other "?" belongs to a glob
 
 
 def shown(place: object) -> str:
     """Return a path as it is, or a URL without its login and query."""
-    text = str(place)
-    return _without(_IN_URL, text) if "://" in text else text
-
-
-def _without(patterns: Iterable[re.Pattern[str]], text: str) -> str:
-    for pattern in patterns:
-        text = pattern.sub(r"\1", text)
+    text, *parts = str(place).split("://")
+    for part in parts:  # fsspec chains several URLs, as in zip://a.npy::https://host/a.zip
+        is_web = text[-5:].lower().endswith(("http", "https"))
+        address, *query = (_WEB_QUERY if is_web else _OTHER_QUERY).split(_LOGIN.sub("", part), 1)
+        text += f"://{address}"
+        if query:
+            break
     return text
+
+
+def redacted(text: object) -> str:
+    """Return a message without the logins and queries of the URLs in it."""
+    return re.sub(r"""\S*[^\s'")\],.:]|\S+""", lambda word: shown(word[0]), str(text))
 
 
 def safe_cause(error: BaseException) -> BaseException | None:

@@ -54,6 +54,11 @@ def test_only_the_secrets_of_a_url_are_hidden(url, expected):
     assert redacted(f"404 for '{url}'. Why?") == f"404 for '{expected}'. Why?"
 
 
+@pytest.mark.parametrize("text", ["run?_lr=0.1.npy", "column 'Smoker?=Yes'.", "?" * 10**6], ids=len)
+def test_text_that_is_no_url_stays_as_it_is(text):
+    assert redacted(text) == shown(text) == text
+
+
 def everything_from(data, **options):
     """Write a model, moments and each kind of output into the current folder."""
     with warnings.catch_warnings(action="ignore"):

@@ -4,8 +4,8 @@ A call is known by a hash of its options and of the state of its files, so it co
 only while all of them are as the job left them.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -46,19 +46,23 @@ class Journal:
             self._finished.append((call, stamps))
         return len(self._finished)
 
-    def note(self, call: Call) -> None:
-        """Record that a call has finished.
+    @contextmanager
+    def noting(self, call: Call) -> Iterator[None]:
+        """Record a call once it has finished, with its inputs as they were when it began.
 
-        It may have written into a file of an earlier call, which stays finished. Any other file
-        keeps the stamp that it had when that call ended.
+        It may have written into a file of an earlier call, which stays finished.
         """
-        if not self.path or (stamps := _stamps(call)) is None:
+        stamps = _stamps(call) if self.path else None
+        yield
+        if not self.path or stamps is None:
             return
-        out = _place(File.at(call.params["out"])) if call.params["out"] else ""
-        for _, earlier in self._finished:
-            if out in earlier:
-                earlier[out] = stamps[out]
         self._finished.append((call, stamps))
+        if call.params["out"]:
+            out = File.at(call.params["out"])
+            place, stamp = _place(out), _stamp(out)
+            for _, each in self._finished:
+                if place in each:
+                    each[place] = stamp
         prepare(self.path.parent)
         draft = self.path.with_suffix(".draft")
         draft.write_bytes(b"".join(_line(*each) for each in self._finished))

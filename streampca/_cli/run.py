@@ -75,6 +75,6 @@ def run(
         size = calls[0].params["workers"], calls[0].params["memory"]
         session.client = context.with_resource(job.cluster.open(*size))
     for call in calls:
-        context.invoke(COMMANDS[call.name], **call.params)
-        journal.note(call)
+        with journal.noting(call):
+            context.invoke(COMMANDS[call.name], **call.params)
     journal.clear()

@@ -14,7 +14,7 @@ from .beside import (
     stored_genes,
 )
 from .description import Auxiliary, Description, describe
-from .files import File, faults, find, is_staged
+from .files import File, find, is_staged
 from .images import Images
 from .joined import joined_coordinate
 from .label_files import labels_for, own_names
@@ -29,6 +29,7 @@ from .opening import (
     selection,
     with_rows,
 )
+from .read_errors import faults
 from .reading import AS_STORED, Columns, Conversion, Fitted, Reading, SampleAxes
 from .rows import Rows, in_stored_order, rows_at, without_rows
 from .spool import spool

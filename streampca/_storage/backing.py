@@ -20,7 +20,8 @@ from .._errors import StreamPCAError
 from .._internals import netcdf_place, pytables_place, unloaded_values
 from .._protocols import Matrix, View
 from .arrays.memory import checksum
-from .files import File, faults
+from .files import File
+from .read_errors import faults
 
 # These libraries are trusted to read only the files that they are given. Any other function or
 # object may read one that cannot be seen from outside. Only the first kind hold others' arrays.

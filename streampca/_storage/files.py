@@ -1,7 +1,6 @@
 """Files by path or URL: finding them, opening them, and naming them without their secrets."""
 
 import bz2
-import errno
 import glob
 import gzip
 import hashlib
@@ -16,24 +15,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from .._errors import InputError, StreamPCAError, require
-from .._privacy import safe_cause, shown
+from .._errors import InputError, require
+from .._privacy import shown
+from .read_errors import faults, raise_if_passing
 
 _URL = re.compile(r"(\w+::)*[a-zA-Z][a-zA-Z0-9+]+://")
 _WILDCARD = re.compile(r"[*?[]")
 _DIGITS = re.compile(r"(\d+)")
 _WEB = re.compile(r"https?://", re.IGNORECASE)
-# s3fs raises EBUSY for the status 503, and EREMOTEIO for 500, which macOS has no name for.
-_PASSING_CODES = {
-    *(errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EBUSY),
-    *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, getattr(errno, "EREMOTEIO", -1)),
-}
-# The errors of aiohttp and botocore for a connection that failed, which are not Python's own.
-_PASSING_CLASSES = {
-    *("ConnectionError", "TimeoutError", "ClientConnectionError", "ClientPayloadError"),
-    *("HTTPClientError", "IncompleteReadError"),
-}
-
 _ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
 
 
@@ -72,8 +61,13 @@ class File:
 
     def _with_path(self, change: Callable[[str], str]) -> "File":
         """Return another file. A web address keeps its query, which may be what gives access."""
-        path, *query = self.path.partition("?") if _WEB.match(self.path) else [self.path]
-        return File(change(path) + "".join(query), change(self.name))
+        path, query = self.split_query()
+        return File(change(path) + f"?{query}" * bool(query), change(self.name))
+
+    def split_query(self) -> tuple[str, str]:
+        """Return the path and the query apart. Only a web address has a query."""
+        path, _, query = self.path.partition("?") if _WEB.match(self.path) else (self.path, "", "")
+        return path, query
 
     def is_file(self) -> bool:
         if not self.remote:
@@ -195,7 +189,9 @@ def find(path: str | os.PathLike[str]) -> list[File]:
     """The file of this name or, failing that, the matches of a glob in natural order."""
     file = File.at(path)
     with faults(file.name):
-        if not _WILDCARD.search(file.name) or file.exists():
+        # The name of a remote file has lost whatever looks like a query.
+        given = file.path if file.remote and not _WEB.match(file.path) else file.name
+        if not _WILDCARD.search(given) or file.exists():
             return [file]
         if file.remote:
             system, pattern = file_system(file.path)
@@ -237,63 +233,6 @@ def is_staged(path: str) -> bool:
         part.startswith(".streampca") or part.endswith(".streampca-partial")
         for part in path.split("/")
     )
-
-
-@contextmanager
-def faults(name: str) -> Iterator[None]:
-    """Name the place of whatever a library raises in reading; codecs raise all sorts."""
-    try:
-        yield
-    except (StreamPCAError, MemoryError):
-        raise
-    except Exception as error:
-        raise_if_passing(name, error)
-        reason, cause = _reason(error), safe_cause(error)
-        if isinstance(error, FileNotFoundError):
-            raise InputError(f"{name} does not exist. Check the path.") from None
-        if isinstance(error, PermissionError):
-            raise InputError(f"{name} may not be read: {reason}. Check your access.") from cause
-        remote = "Check the URL and your credentials. " * bool(_URL.search(name))
-        raise InputError(
-            f"{name} cannot be read: {reason}. {remote}If it is damaged or incomplete, copy or "
-            "make it again."
-        ) from cause
-
-
-def raise_if_passing(name: str, error: BaseException) -> None:
-    """Report a fault of the disk, network or server as a failed run, which may be tried again.
-
-    The causes of the error count too: fsspec reports a web server's 503 as a missing file.
-    """
-    cause: BaseException | None = error
-    while cause:
-        status = getattr(cause, "status", None) or getattr(cause, "code", None)
-        if isinstance(response := getattr(cause, "response", None), dict):  # botocore's
-            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        if (
-            getattr(cause, "errno", None) in _PASSING_CODES
-            or any(kind.__name__ in _PASSING_CLASSES for kind in type(cause).__mro__)
-            or status in (408, 429, 500, 502, 503, 504)
-        ):
-            message = f"Reading {name} failed: {_reason(cause)}. Try again."
-            raise StreamPCAError(message) from safe_cause(error)
-        # zipfile blames the file for a read that failed.
-        cause = cause.__context__ if isinstance(cause, zipfile.BadZipFile) else cause.__cause__
-
-
-def _reason(error: BaseException) -> str:
-    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-
-
-def truncated(name: str, size: int, needed: int) -> InputError:
-    return InputError(
-        f"{name} is truncated: the file has {size:,} bytes and needs {needed:,}. "
-        "Copy or make it again."
-    )
-
-
-def changed(name: str) -> InputError:
-    return InputError(f"{name} has changed since it was opened. Open it again.")
 
 
 def _names_in(folder: str, within: str, above: set[str]) -> Iterator[str]:

@@ -11,10 +11,11 @@ from itertools import islice
 from .._errors import InputError
 from .._privacy import shown
 from .._text import counted
-from .files import File, faults
+from .files import File
 from .formats import tiff
 from .formats.detect import is_read
 from .formats.image import HEAD, image_format
+from .read_errors import faults
 
 _TIFF = ".tif", ".tiff"
 _IMAGES = (

@@ -22,9 +22,10 @@ from .arrays.array import Array, Folded
 from .arrays.cache import Cache, has_room
 from .arrays.memory import Once
 from .arrays.strided import STAGE
-from .files import File, faults, versions
+from .files import File, versions
 from .formats import image, jpeg, tiff
 from .image_files import ImageFiles
+from .read_errors import faults
 from .reading import Conversion, SampleAxes, fold
 
 _DIMS = "image", "y", "x", "channel"

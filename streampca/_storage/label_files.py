@@ -17,9 +17,10 @@ from .backing import is_instance
 from .beside import labelled, sample_names
 from .conventions import anndata
 from .datasets import choose, stored_matrix
-from .files import File, faults
+from .files import File
 from .formats.detect import open_file
 from .label_text import as_numbers, starts_with_title, text_columns
+from .read_errors import faults
 from .reading import Reading
 from .rows import Rows
 from .tables.frames import labels_of

@@ -22,7 +22,7 @@ from .backing import is_instance
 from .beside import Opened, first_part, labelled, sample_names, series_grid, stored_mask, whole_grid
 from .conventions.anndata import gene_names, is_anndata
 from .datasets import choose, format_name, list_candidates, stored_matrix, with_names
-from .files import File, faults, find
+from .files import File, find
 from .formats.detect import is_read, open_file, open_item
 from .formats.tiff import TiffTree
 from .image_files import ImageFiles, gather
@@ -30,6 +30,7 @@ from .images import Images
 from .joined import Joined, join
 from .objects import object_matrix, open_array
 from .picking import Picking, has_names, resolve_columns
+from .read_errors import faults
 from .reading import AS_STORED, IMAGE_OPTIONS, TEXT_OPTIONS, Columns, Conversion, Reading
 from .rows import rows_at, without_rows
 from .shards import Mark, in_shard_order

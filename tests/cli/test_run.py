@@ -238,6 +238,28 @@ def test_data_that_changes_during_a_later_step_outdates_the_fit(cli, x, stopped)
     assert "model.h5 already exists" in run(cli, job, status=2).err
 
 
+def test_a_file_that_joins_the_data_during_a_step_outdates_it(cli, x, stopped, monkeypatch):
+    def save_and_add_a_file(*args, **options):
+        np.save("part1.npy", x)
+        return save(*args, **options)
+
+    save = streampca.Model.save
+    np.save("part0.npy", x)
+    job = 'checkpoint = "kept"\n' + WHOLE.replace("data.h5", "part*.npy")
+    monkeypatch.setattr(streampca.Model, "save", save_and_add_a_file)
+    stopped(job)
+    assert "model.h5 already exists" in run(cli, job, status=2).err
+
+
+def test_a_broken_dataset_that_is_never_read_does_not_undo_a_finished_step(cli, x, stopped):
+    with h5py.File("data.h5", "a") as file:
+        layout = h5py.VirtualLayout((3,), "f4")
+        layout[:] = h5py.VirtualSource("gone.h5", "X", (3,))
+        file.create_virtual_dataset("monitor", layout)
+    stopped(job := 'checkpoint = "kept"\n' + WHOLE)
+    assert "[fit] finished" in run(cli, job).out
+
+
 def test_one_local_cluster_serves_every_step(cli, x, monkeypatch):
     from distributed import Client
 

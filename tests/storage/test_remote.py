@@ -6,6 +6,7 @@ from pathlib import Path
 from zlib import crc32
 
 import anndata
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -230,3 +231,16 @@ def test_a_lost_chunk_of_an_output_is_noticed_anywhere(tmp_path, dtype):
         for place in (tmp_path / "out.zarr", zipped, f"{server.address}/out.zarr"):
             with refused(match="a chunk is missing"):
                 streampca.fit(place, 1, dataset="denoised", missing="mean")
+
+
+def test_a_store_on_the_web_is_read_with_its_query(folder):
+    with web_server(folder) as server:
+        server.fail(lambda _, request: request.args.get("sig") != "a/b+c=", 403)
+        np.testing.assert_array_equal(read(f"{server.address}/a.zarr?sv=1&sig=a%2Fb%2Bc%3D"), X)
+
+
+def test_a_remote_glob_may_look_like_a_query(tmp_path):
+    for at, half in enumerate(np.split(X, 2)):
+        with fsspec.open(f"memory://{tmp_path.name}/run{at}_lr=0.1.npy", "wb") as file:
+            np.save(file, half)
+    np.testing.assert_array_equal(read(f"memory://{tmp_path.name}/run?_lr=0.1.npy"), X)

@@ -12,7 +12,8 @@ from ..._axes import Axes, Region
 from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._workspace import Workspace
-from ..files import File, faults
+from ..files import File
+from ..read_errors import faults
 
 PAGE = 4096
 BFLOAT16 = np.dtype("V2")

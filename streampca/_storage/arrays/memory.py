@@ -14,7 +14,7 @@ from ..._axes import Axes, Region
 from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..checksums import crc32
-from ..files import changed, faults
+from ..read_errors import changed, faults
 from .array import Array, convert
 
 T = TypeVar("T")

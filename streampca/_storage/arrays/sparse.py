@@ -19,7 +19,7 @@ from ..._errors import InputError, StreamPCAError
 from ..._protocols import FEATURES, SAMPLES, Matrix
 from ..._text import size_text
 from ..._workspace import Workspace
-from ..files import faults
+from ..read_errors import faults
 from .array import Array, block_dtype, convert
 from .memory import Copied, Once
 from .strided import STAGE, Bytes

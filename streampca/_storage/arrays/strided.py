@@ -17,7 +17,8 @@ import numpy as np
 
 from ..._axes import Region
 from ..._workspace import Workspace
-from ..files import changed, truncated, write_at
+from ..files import write_at
+from ..read_errors import changed, truncated
 from .array import PAGE, Array
 
 STAGE = 2**20  # the buffer through which scattered values are gathered

@@ -21,7 +21,8 @@ import numpy as np
 
 from ..._errors import InputError
 from ..backing import is_instance
-from ..files import File, faults, suffixes, unpacked
+from ..files import File, suffixes, unpacked
+from ..read_errors import faults
 from ..tables.table import Table
 from ..tree import Tree
 from .unread import other_format, unreadable
@@ -98,7 +99,7 @@ class Probe:
     @cached_property
     def hdf5(self) -> Any:
         """The file as h5py opens it, for the formats that are built on HDF5."""
-        from .hdf5_array import open_hdf5
+        from .hdf5_files import open_hdf5
 
         return self.stack.enter_context(open_hdf5(self.file))
 

@@ -21,16 +21,9 @@ from ..declared import text_array
 from ..files import File
 from ..tree import Node, Tree
 from .detect import Probe
-from .hdf5_array import (
-    Hdf5Array,
-    Linked,
-    Shortcut,
-    external_files,
-    is_filled,
-    shape_and_type,
-    virtual_sources,
-)
+from .hdf5_array import Hdf5Array, Shortcut, is_filled, shape_and_type
 from .hdf5_booleans import has_booleans, read
+from .hdf5_files import Linked, external_files, virtual_sources
 from .hdf5_filters import filters, load_filters
 
 _FILTER_NAMES = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc"}
@@ -113,8 +106,9 @@ class Hdf5Tree(Tree):
                 elif isinstance(item, h5py.Dataset):
                     name = self.file.label(item.name.strip("/"))
                     sources = virtual_sources(item, name) if item.is_virtual else ()
-                    for each in chain([item], sources):
-                        yield from (linked.file for linked in Linked.holding(each, name))
+                    with suppress(InputError):  # it is refused if it is ever read
+                        for each in chain([item], sources):
+                            yield from (linked.file for linked in Linked.holding(each, name))
 
     def _item(self, name: str) -> Any:
         """As h5py gives it, at less cost: opening thousands of files is mostly this."""

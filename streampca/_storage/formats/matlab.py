@@ -19,7 +19,8 @@ from scipy import io, sparse
 from ..arrays.array import Array
 from ..arrays.memory import Once, Whole
 from ..declared import OBJECT, allocating, check_declared, text_array
-from ..files import File, truncated
+from ..files import File
+from ..read_errors import truncated
 from ..tree import Node, Tree
 from .detect import Probe
 

@@ -23,7 +23,8 @@ from ..arrays.array import Array
 from ..arrays.entries import spool_entries
 from ..arrays.sparse import Entries, Lines
 from ..declared import check_declared, text_array
-from ..files import File, faults, file_system, suffixes, unpacked
+from ..files import File, file_system, suffixes, unpacked
+from ..read_errors import faults
 from ..tables.text_cells import bounded_lines
 from ..tree import Node, Tree
 from .detect import Probe, is_shown

@@ -17,7 +17,8 @@ from ..._text import size_text
 from ..arrays.array import Array
 from ..arrays.strided import Strided, dense_strides, extent
 from ..declared import FREE
-from ..files import File, truncated
+from ..files import File
+from ..read_errors import truncated
 from ..tree import Node, Tree
 from .detect import Probe
 

@@ -21,7 +21,8 @@ from ..arrays.array import Array
 from ..arrays.memory import Once, Whole
 from ..arrays.strided import Strided, dense_strides
 from ..checksums import PIECE
-from ..files import File, faults, truncated
+from ..files import File
+from ..read_errors import faults, truncated
 from ..tree import Node, Tree, decoded
 from .detect import Probe
 

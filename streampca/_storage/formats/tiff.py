@@ -18,7 +18,8 @@ from ..._workspace import Workspace
 from ..arrays.array import Array
 from ..arrays.chunks import Index, fill_from_chunks
 from ..arrays.strided import Strided, dense_strides
-from ..files import File, changed, faults, truncated
+from ..files import File
+from ..read_errors import changed, faults, truncated
 from ..reading import AS_STORED, Conversion
 from ..tree import Node, Tree
 from . import image

@@ -17,6 +17,7 @@ from hashlib import sha256
 from math import prod
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
 import numcodecs
 import numpy as np
@@ -31,7 +32,8 @@ from ..arrays.array import Array
 from ..arrays.chunks import Index, chunk_count, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
 from ..arrays.strided import Bytes
-from ..files import File, changed, faults
+from ..files import File
+from ..read_errors import changed, faults
 
 _DECODER = 2**20  # a decompressor's own tables and buffers
 _REQUEST = 2**23  # the bytes asked of zarr-python at once, which fetches them concurrently
@@ -53,7 +55,9 @@ def open_store(file: File) -> Iterator[Any]:
         with file.open() as stream, closing(zip_store(stream)) as store:
             yield store
     elif file.remote:
-        yield FsspecStore.from_url(file.path, read_only=True)
+        url, query = file.split_query()  # which goes with the request for each key
+        options = {"params": parse_qsl(query, keep_blank_values=True)} if query else None
+        yield FsspecStore.from_url(url, options, read_only=True)
     else:
         yield LocalStore(file.path, read_only=True)
 

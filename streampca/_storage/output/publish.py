@@ -12,7 +12,7 @@ from tempfile import mkdtemp
 from ..._signals import uninterrupted
 
 
-def publish(draft: Path, path: Path, check: Callable[[], None] = lambda: None) -> None:
+def publish(draft: Path, path: Path, check: Callable[[], None] | None = None) -> None:
     """Rename a finished draft to `path`. `check` may raise after the flush, which can be long."""
     publish_together([(draft, path)], draft.parent, check)
 
@@ -20,7 +20,7 @@ def publish(draft: Path, path: Path, check: Callable[[], None] = lambda: None) -
 def publish_together(
     changes: Sequence[tuple[Path | None, Path]],
     stage: Path,
-    check: Callable[[], None] = lambda: None,
+    check: Callable[[], None] | None = None,
 ) -> None:
     """Rename each draft to its path in turn, and undo all of it if one rename fails.
 
@@ -29,7 +29,8 @@ def publish_together(
     for draft, path in changes:
         if draft:
             _prepare(draft, path)
-    check()
+    if check:
+        check()
     with uninterrupted(), ExitStack() as undo:
         for number, (draft, path) in enumerate(changes, 1):
             if draft and draft.is_file() and path.is_file():
@@ -55,7 +56,7 @@ def _aside(stage: Path) -> Path:
 def _prepare(draft: Path, path: Path) -> None:
     """Write a draft through to the disk, and give it the owner and mode of what it replaces.
 
-    In a Zarr store or array, the new files take after one of the old metadata files.
+    Where a folder is replaced, every new file takes after the first file in the old folder.
     """
     old_folder = path if path.is_dir() else None
     old_file = next(filter(Path.is_file, path.iterdir() if old_folder else [path]), None)

@@ -18,7 +18,8 @@ from ..._errors import InputError, StreamPCAError
 from ..._privacy import shown
 from ..arrays.chunks import overlaps
 from ..checksums import crc32, pieces
-from ..files import File, raise_if_passing, write_at
+from ..files import File, write_at
+from ..read_errors import raise_if_passing
 from ..remote_hdf5 import RemoteHdf5
 from .conventions import CONTENTS, listed_arrays
 from .format import (
@@ -91,8 +92,9 @@ def check_record_target(path: PathLike, overwrite: bool, inputs: Places = ()) ->
     """Make every refusal that needs no writing."""
     place = resolve(path)
     _check_replaceable(place, overwrite, inputs)
-    if Folder(place).is_vacant():
-        check_record_name(path)
+    with writing(place):
+        if Folder(place).is_vacant():
+            check_record_name(path)
 
 
 def _check_replaceable(place: Path | str, overwrite: bool, inputs: Places = ()) -> None:

@@ -151,6 +151,9 @@ def clear(stage: Path) -> None:
     for entry in set(stage.glob("*")) - {stage / _LOCK, stage / _OWNER}:
         with suppress(OSError):
             if entry.is_dir() and not entry.is_symlink():
+                for folder, _, _ in os.walk(entry):  # a draft may have taken a read-only mode
+                    with suppress(OSError):
+                        Path(folder).chmod(stat.S_IRWXU)
                 shutil.rmtree(entry, ignore_errors=True)
             else:
                 entry.unlink()

@@ -1,6 +1,7 @@
 """Zarr as an output: the check of a store, and a draft that a job can resume."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -68,6 +69,8 @@ def _check_name(folder: Folder, read: set[str], is_read_whole: bool) -> None:
         raise not_replaceable(folder.place, "a group, not an array")
     elif node.dims == (Path(folder.place).name,):
         raise not_replaceable(folder.place, "a dimension of other arrays")
+    elif isinstance(folder.place, Path) and not os.access(folder.place, os.W_OK):
+        raise InputError(f"Cannot write {folder.place}: it is read-only. Write elsewhere.")
 
 
 def _identity(folder: Folder) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -203,48 +203,6 @@ def describe(
         meta = json.loads(groups[""]["zarr.json"]) | {"consolidated_metadata": _NO_INDEX}
         groups[""]["zarr.json"] = _json(meta)
     return groups, arrays
-
-
-def consolidated(store: Folder, nodes: Mapping[str, Files]) -> Files:
-    """Each file of consolidated metadata above some new groups and arrays, updated to list them.
-
-    One with no files is taken off the list. Zarr's own function would open every array in the
-    store, and fail on any that it cannot read.
-    """
-    updates = {}
-    for group in {group for name in nodes for group in ("", *groups_above(name))}:
-        prefix = f"{group}/" if group else ""
-        below = {
-            name.removeprefix(prefix): files
-            for name, files in nodes.items()
-            if name.startswith(prefix) and name
-        }
-        meta = store.document(prefix + "zarr.json") or {}
-        if index := meta.get("consolidated_metadata"):
-            entries = {name: json.loads(it["zarr.json"]) for name, it in below.items() if it}
-            index["metadata"] = _by_group(_without(index["metadata"], below) | entries)
-            updates[prefix + "zarr.json"] = _json(meta)
-        if index := store.document(prefix + ".zmetadata"):
-            index["metadata"] = _without(index["metadata"], below)
-            for name, files in below.items():
-                for key in (".zgroup", ".zarray", ".zattrs"):
-                    if key in files:
-                        index["metadata"][f"{name}/{key}"] = json.loads(files[key])
-            updates[prefix + ".zmetadata"] = _json(
-                index | {"metadata": _by_group(index["metadata"])}
-            )
-    return updates
-
-
-def _without(entries: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """Without those of some nodes, and of all that they held."""
-    gone = tuple(f"{name}/" for name in names)
-    return {key: it for key, it in entries.items() if not f"{key}/".startswith(gone)}
-
-
-def _by_group(entries: dict[str, Any]) -> dict[str, Any]:
-    """Zarr's reader loses the members of a group unless they are listed together."""
-    return dict(sorted(entries.items(), key=lambda it: (it[0].count("/"), it[0].split("/"))))
 
 
 def _group(zarr_format: int, attrs: Mapping[str, str]) -> Files:

@@ -16,8 +16,9 @@ from ..._errors import require
 from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..declared import allocating
-from ..files import File, changed, faults
+from ..files import File
 from ..formats.detect import Probe
+from ..read_errors import changed, faults
 from .arrow import ArrowTable, has_nulls, is_string
 from .arrow_memory import ArrowColumns
 from .table import ChosenColumns, StoredTable

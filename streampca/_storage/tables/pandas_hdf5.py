@@ -14,11 +14,12 @@ from ..._protocols import Matrix
 from ..._text import size_text
 from ..._workspace import Workspace
 from ..declared import OBJECT, check_declared
-from ..files import File, faults
+from ..files import File
 from ..formats.detect import Probe
-from ..formats.hdf5_array import open_hdf5
 from ..formats.hdf5_booleans import read
+from ..formats.hdf5_files import open_hdf5
 from ..formats.hdf5_filters import filters, load_filters
+from ..read_errors import faults
 from ..reading import TEXT_OPTIONS, Reading
 from ..tree import Candidate
 from .table import (

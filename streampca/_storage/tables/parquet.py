@@ -16,8 +16,9 @@ from ..._errors import InputError, require
 from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..declared import allocating
-from ..files import File, faults
+from ..files import File
 from ..formats.detect import Probe
+from ..read_errors import faults
 from ..spool import spool
 from ..tree import plain_attrs
 from .arrow import ArrowTable, numbers, vectors

@@ -12,7 +12,8 @@ from typing import IO, NamedTuple
 
 from ..._errors import InputError
 from ..declared import FREE, OBJECT, check_declared
-from ..files import File, faults, unpacked
+from ..files import File, unpacked
+from ..read_errors import faults
 
 _SPELLED = dict.fromkeys(("", "na", "nan", "n/a", "#n/a", "<na>", "null", "none", "\\n"), nan)
 _SPELLED |= {"true": 1.0, "false": 0.0}

@@ -134,6 +134,54 @@ def test_an_error_in_object_storage_brings_the_old_results_back(tmp_path):
     assert components_in(url) == [3, 3, 3]
 
 
+def test_an_array_that_cannot_be_put_back_is_not_listed(tmp_path):
+    def refuse_copies(_, source, target):
+        if "/out.zarr/" in target:
+            raise OSError(errno.EIO, "Input/output error")
+
+    url = f"memory://{tmp_path.name}/out.zarr"
+    xarray.Dataset({"other": ("z", [1, 2])}).to_zarr(url)
+    OLD.project(DATA, out=url)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(StreamPCAError):
+        before_each(patch, type(fsspec.filesystem("memory")), ["cp_file"], refuse_copies)
+        NEW.project(DATA, out=url, overwrite=True)
+    assert list(zarr.open_consolidated(url, mode="r")) == ["other"]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("dataset", ["scores", "pca/scores"])
+def test_the_job_after_a_kill_lists_all_that_its_result_needs(tmp_path, zarr_format, dataset):
+    def result(path, consolidated):
+        group = dataset.rpartition("/")[0] or None
+        return xarray.open_zarr(path, group=group, consolidated=consolidated, chunks=None).scores
+
+    def keep_a_copy(_, target):
+        if Path(target).is_relative_to(path):
+            killed.append(shutil.copytree(path, tmp_path / f"{len(killed)}.zarr"))
+
+    times = 100 + np.arange(50)
+    series = xarray.DataArray(DATA, {"time": times, "day": ("time", times % 7)}, ("time", "site"))
+    model, path, killed = streampca.fit(series, 2), tmp_path / "out.zarr", []
+    xarray.Dataset({"other": ("z", [1, 2])}).to_zarr(path, zarr_format=zarr_format)
+    with pytest.MonkeyPatch.context() as patch:
+        before_each(patch, os, ["replace"], keep_a_copy)
+        model.project(series, out=path, out_dataset=dataset)
+    assert len(killed) > 2
+    for each in killed:
+        model.project(series, out=each, out_dataset=dataset, overwrite=True)
+        listed = result(each, consolidated=True)
+        np.testing.assert_array_equal(listed[listed.dims[0]], times)
+        np.testing.assert_array_equal(listed, result(path, consolidated=False))
+        assert any(name.startswith("day") for name in listed.coords)
+
+
+def test_a_read_only_array_is_refused_before_the_work(tmp_path, monkeypatch):
+    store(path := tmp_path / "out.zarr", dataset="kept")
+    monkeypatch.setattr(os, "access", lambda at, _: Path(at) != path / "kept")
+    with pytest.raises(ValueError, match="kept: it is read-only"):
+        store(path, dataset="kept", overwrite=True)
+
+
 def test_scores_never_stand_beside_the_times_of_other_scores(tmp_path):
     def series(start):
         return xarray.DataArray(DATA + start, {"time": start + np.arange(50)}, ("time", "site"))
