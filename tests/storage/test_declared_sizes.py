@@ -277,7 +277,8 @@ def parquet_pages(columns, true, false, flags=""):
 
 def spark(size):
     cell = {"type": 0, "size": size, "indices": [1], "values": [2.0]}
-    return {"v": [cell] * 77}
+    fields = [pa.array([value] * 77) for value in cell.values()]
+    return {"v": pa.StructArray.from_arrays(fields, list(cell))}
 
 
 def range_index(stop):

@@ -40,7 +40,8 @@ def components_in(path):
 def annotated(path, zarr_format=None):
     if zarr_format:
         root = zarr.open_group(str(path), mode="w", zarr_format=zarr_format)
-        anndata.io.write_elem(root, "/", anndata.AnnData(DATA))
+        with anndata.settings.override(zarr_write_format=zarr_format):
+            anndata.io.write_elem(root, "/", anndata.AnnData(DATA))
         zarr.consolidate_metadata(str(path))
     else:
         anndata.AnnData(DATA).write_h5ad(path)
