@@ -1,6 +1,5 @@
-"""A fit to data: choose a solver that fits the budget, and run it."""
+"""A fit to data: plan it, run its solver, and check the result."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.engine import Engine, Preview
-from .._engine.plan import LIBRARY_BUFFERS, OverBudget, suggesting_enough
+from .._engine.plan import suggesting_enough
 from .._engine.resources import Resources
 from .._errors import InputError, warn
 from .._model import Info, Model, Moments, Schema
@@ -18,21 +17,20 @@ from .._numerics.missing import filled_warnings, locating
 from .._numerics.problem import Problem, Solution
 from .._numerics.rank import check_minka
 from .._numerics.solvers import covariance, em
-from .._numerics.solvers.auto import SOLVERS, Choice, allowed, choose
+from .._numerics.solvers.auto import Choice
 from .._numerics.steps import can_be_narrow, chain, offset_of
 from .._numerics.steps.fill import Presence
 from .._numerics.weights import SampleWeights
 from .._options import Options
 from .._privacy import without_folders
-from .._protocols import SAMPLES, Demand, Matrix
+from .._protocols import Demand, Matrix
 from . import checks
 from .accumulate import Accumulation
 from .checks import Sampler
+from .choice import choice_within_budget, fills, planned_engine, refusal_of, through_steps
 from .finish import error_limit, finish, model_bytes, model_size
 from .from_gaps import counted, em_demands, for_start
 from .preprocess import (
-    as_if_filled,
-    at_fullest,
     check_shape,
     check_some_present,
     missing_demands,
@@ -114,7 +112,7 @@ class Fitting:
     @cached_property
     def choice(self) -> Choice:
         later = self.em_demands and missing_demands(self.problem) + self.em_demands
-        return _choice(self.problem, self.engine, later)
+        return choice_within_budget(self.problem, self.engine, later)
 
     @cached_property
     def em_demands(self) -> tuple[Demand, ...]:
@@ -129,17 +127,17 @@ class Fitting:
             Learning(self.engine, dry=True, reads=[*self.reads]),
         )
         own = f"{len(demands)} for the {choice.solver} solver"
-        _through_steps(problem, plan, choice.solver)
+        through_steps(problem, plan, choice.solver)
         solver = f"{choice.solver} ({choice.reason})"
         end = "converges" if choice.solver == "krylov" else None
         if later := self.em_demands:
             demands, own = demands + later, f"{own}; about {len(later)} to fill gaps"
             solver, end = f"em, started by {solver}", "settles"
-        if seeks_missing(problem) and (later or not _fills(problem, choice.solver)):
+        if seeks_missing(problem) and (later or not fills(problem, choice.solver)):
             demands, own = missing_demands(problem) + demands, f"finding missing values; {own}"
         count = len(plan.reads) + len(demands)
         return Preview.of(
-            _planned(problem, self.engine, choice.solver),
+            planned_engine(problem, self.engine, choice.solver),
             demands,
             model_size(problem),
             (model_bytes(problem), ".h5"),
@@ -194,7 +192,7 @@ class Fitting:
         """Once the steps have learnt."""
         problem = replace(self.problem, keeps_sums=keep)
         matrix, choice = self.engine.matrix, self.choice
-        engine = _through_steps(problem, Learning(self.engine), choice.solver)
+        engine = through_steps(problem, Learning(self.engine), choice.solver)
         has_nan = self.given_weights is not None and np.isnan(self.given_weights).any()
         if has_nan and problem.weights.given is None:  # most mistakes show in the first sample
             check_absent(self.given_weights, np.isnan(dense(engine.peek(0, 1)))[0])
@@ -249,26 +247,21 @@ class Fitting:
             return None
         if solution.pairs.errors.max() <= limit or options.precision == "float32":
             return None
-        engine = _planned(self.problem, self.engine, "covariance")
+        engine = planned_engine(self.problem, self.engine, "covariance")
         strategy = covariance.strategy(self.problem, engine.memory)
         affordable = strategy.seconds <= _QUICK + 2 * self.choice.strategy.seconds
-        if not affordable or _refusal(self.problem, self.engine, "covariance"):
+        if not affordable or refusal_of(self.problem, self.engine, "covariance"):
             return None
         return Choice(
             "covariance", strategy, f"the {self.choice.solver} solver was not accurate enough"
         )
 
 
-def _fills(problem: Problem, solver: str) -> bool:
-    """Whether its blocks hold every sample, so that it finds and fills missing values itself."""
-    return solver == "gram" or (solver == "krylov" and problem.by_features)
-
-
 def _solve(problem: Problem, engine: Engine, choice: Choice, found: Presence | None) -> Solution:
     def solve(filled: Problem, run: Engine) -> Solution:
         return replace(choice.solve(filled, run), filled=filled.filled)
 
-    if _fills(problem, choice.solver):
+    if fills(problem, choice.solver):
         solution = choice.solve(problem, engine)
         check_some_present(engine.matrix.name, solution.features.absent)
     else:
@@ -286,78 +279,4 @@ def _in_float64(problem: Problem, engine: Engine, solver: str) -> Problem | None
     """The same problem with float64 products, if that is allowed and fits."""
     wider = replace(problem, options=replace(problem.options, precision="float64"))
     free = problem.options.precision == "auto"
-    return wider if free and not _refusal(wider, engine, solver) else None
-
-
-def _through_steps(problem: Problem, learning: Learning, solver: str) -> Engine:
-    steps = problem.options.steps
-    return (
-        learning.for_blocks_of_features(steps)
-        if _fills(problem, solver)
-        else learning.engine.through(*steps)
-    )
-
-
-def _planned(problem: Problem, engine: Engine, solver: str) -> Engine:
-    """As the solver will read, with nothing read yet."""
-    engine = _through_steps(problem, Learning(engine, dry=True), solver)
-    return engine if _fills(problem, solver) else as_if_filled(problem, engine)
-
-
-def _refusal(
-    problem: Problem,
-    engine: Engine,
-    solver: str,
-    later: tuple[Demand, ...] = (),
-    filled: Callable[[Problem, Engine], Engine] = at_fullest,
-) -> OverBudget | None:
-    """Return the refusal of the largest pass that does not fit, if there is one.
-
-    The passes are the solver's own, those that prepare the data for it, and the `later` ones.
-    """
-    plan = Learning(engine, dry=True)
-    run = _through_steps(problem, plan, solver)
-    passes = [(read.engine, read.demand) for read in plan.reads]
-    if not _fills(problem, solver):
-        passes += [(run, demand) for demand in missing_demands(problem)]
-        run = filled(problem, run)
-    demands = SOLVERS[solver].strategy(problem, run.memory).demands + later
-    passes += [(run, demand) for demand in dict.fromkeys(demands)]
-    refusals = []
-    for reader, demand in passes:
-        try:
-            reader.plan(demand)
-        except OverBudget as refusal:
-            refusals.append(refusal)
-    return max(refusals, key=lambda refusal: refusal.needed, default=None)
-
-
-def _choice(problem: Problem, engine: Engine, later: tuple[Demand, ...]) -> Choice:
-    """`later` are of the passes that will run beside the solver's own."""
-    runs = {solver: _planned(problem, engine, solver) for solver in allowed(problem)}
-    while choice := choose(problem, runs):
-        if not _refusal(problem, engine, choice.solver, later):
-            return choice
-        del runs[choice.solver]
-    # A solver is refused if it does not fit either as it is expected to read, or at worst.
-    refusals = {
-        solver: refusal
-        for solver in allowed(problem)
-        for filled in (as_if_filled, at_fullest)
-        if (refusal := _refusal(problem, engine, solver, later, filled))
-    }
-    solver, refusal = min(refusals.items(), key=lambda item: item[1].needed)
-    hint = " Or leave out `solver=`." if problem.options.solver != "auto" else ""
-    if problem.options.n_components is None and problem.planned > 100:
-        hint = f" Or keep fewer than all {problem.planned:,} components, with `n_components=`."
-    if later:
-        hint = ' Or keep fewer components: `missing="em"` takes memory as their square.'
-    reading = engine.matrix.footprint(SAMPLES, 1)
-    if engine.matrix.footer > max(engine.budget / 2, reading):
-        hint = " Or save the table in fewer row groups: its footer describes each."
-    elif reading - LIBRARY_BUFFERS > engine.budget / 2 and engine.matrix.compressed:
-        hint = " Or store the data in smaller chunks: each is decoded whole."
-    elif engine.matrix.resident > engine.budget / 2:
-        hint = " Or save the data as HDF5: a file of this kind can only be loaded whole."
-    refusal.advice = f"That is with the {solver} solver.{hint}"
-    raise refusal
+    return wider if free and not refusal_of(wider, engine, solver) else None
