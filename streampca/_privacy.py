@@ -24,6 +24,7 @@ def shown(place: object) -> str:
 
 def redacted(text: object) -> str:
     """Return a message without the logins and queries of the URLs in it."""
+    # Each word is taken without the punctuation that closes it.
     return re.sub(r"""\S*[^\s'")\],.:]|\S+""", lambda word: shown(word[0]), str(text))
 
 

@@ -51,7 +51,7 @@ def annotate(
     """
     from .._model import treating
     from .._model.annotate import Annotation
-    from .._storage import shown
+    from .._privacy import shown
     from .inputs import load_model
 
     fitted = treating(load_model(model, n_components, [data]), missing)

@@ -176,7 +176,7 @@ def outliers(
       streampca outliers model.h5 table.csv -k 3 --alpha 0.001 -o outliers.csv
     """
     from .._model import Screening, treating
-    from .._storage import shown
+    from .._privacy import shown
     from .inputs import load_model
 
     fitted = treating(load_model(model, n_components, data), missing)

@@ -57,7 +57,7 @@ def fit(
       streampca fit raw.h5ad -k 50 --steps total=1e4,log1p,variable=2000,zscore=10 -o model.h5
       streampca fit part*.h5 -k 100 -o model.h5
     """
-    from .._storage import shown
+    from .._privacy import shown
     from .._storage.output import check_record_target
     from .inputs import files_of
 
@@ -138,8 +138,8 @@ def accumulate(
       streampca fit part*.h5 -k 100 -o model.h5
     """
     from .._fit import Accumulation
+    from .._privacy import shown
     from .._source import as_matrix
-    from .._storage import shown
     from .._storage.output import check_record_target
     from .inputs import files_of, weights
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from .._errors import InputError
 from .._model import Model, Moments, load, unwrapped
+from .._privacy import shown
 from .._protocols import Matrix
 from .._source import Source, as_matrix
-from .._storage import Reading, find, shown
+from .._storage import Reading, find
 from .._storage.output import Places, record_kind
 
 

@@ -77,8 +77,8 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
       streampca report model.h5 faces.mat --image-shape 32,32 --image-order F -o report.html
     """
     from .._model import schema_of
+    from .._privacy import shown
     from .._source import Source
-    from .._storage import shown
     from .._storage.output import replacing
     from ..plot._page import page
     from ..plot._report import Report, SampledScores

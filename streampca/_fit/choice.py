@@ -7,16 +7,12 @@ from .._engine.plan import LIBRARY_BUFFERS, OverBudget
 from .._numerics.problem import Problem
 from .._numerics.solvers.auto import SOLVERS, Choice, allowed, choose
 from .._protocols import SAMPLES, Demand
-from .preprocess import (
-    as_if_filled,
-    at_fullest,
-    missing_demands,
-)
+from .preprocess import as_if_filled, at_fullest, missing_demands
 from .steps import Learning
 
 
 def fills(problem: Problem, solver: str) -> bool:
-    """Whether its blocks hold every sample, so that it finds and fills missing values itself."""
+    """Return whether a solver fills in missing values itself, as its blocks hold every sample."""
     return solver == "gram" or (solver == "krylov" and problem.by_features)
 
 

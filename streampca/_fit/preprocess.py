@@ -71,12 +71,12 @@ def missing_demands(problem: Problem) -> tuple[Demand, ...]:
 
 
 def as_if_filled(problem: Problem, engine: Engine) -> Engine:
-    """For planning: it reads as `with_filled` is expected to, before any mean is known."""
+    """Return an engine to plan with. It fills in missing values if the job will look for them."""
     return at_fullest(problem, engine) if seeks_missing(problem) else engine
 
 
 def at_fullest(problem: Problem, engine: Engine) -> Engine:
-    """For checking a budget: it takes the most memory that `with_filled` can.
+    """Return an engine to check a budget with. It fills in missing values if there can be any.
 
     Even under `missing="error"`, floats may turn out to have an absent feature, which is filled.
     """

@@ -14,6 +14,7 @@ from .._engine.resources import Resources
 from .._errors import InputError
 from .._labels import line_up
 from .._numerics.steps import kept_by
+from .._privacy import shown
 from .._protocols import FEATURES, Matrix, View
 from .._storage import (
     Padded,
@@ -23,7 +24,6 @@ from .._storage import (
     find,
     first_part,
     is_instance,
-    shown,
     stored_genes,
 )
 from .._storage.output import Extras, PathLike, Target

@@ -12,7 +12,8 @@ from .._engine.resources import Resources
 from .._errors import InputError
 from .._numerics.rank import count_components, count_for_fraction
 from .._options import checked_count
-from .._storage import Columns, Reading, shown
+from .._privacy import shown
+from .._storage import Columns, Reading
 from .._storage.output import PathLike, Target, read_record, write_record
 from .._stream import is_stream
 from . import apply, display, export, files, labelled

@@ -1,6 +1,5 @@
 """Files and arrays as matrices to read. Other packages import only these names, and `output`."""
 
-from .._privacy import shown
 from .._selected import Selected
 from .arranged import Padded, Reordered, arranged
 from .arrays.memory import InMemory
@@ -79,7 +78,6 @@ __all__ = [
     "rows_at",
     "sample_names",
     "selection",
-    "shown",
     "spool",
     "stored_genes",
     "whole_samples_warning",

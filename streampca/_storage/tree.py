@@ -14,8 +14,8 @@ from .arrays.array import Array
 from .declared import check_declared, check_texts, held_bytes
 from .files import File, is_staged
 
-Linked: TypeAlias = Callable[[], Iterable[File]]
-"""Finds the other files that an array's values lie in. It is called only for a large array."""
+FindFiles: TypeAlias = Callable[[], Iterable[File]]
+"""A function that finds the other files of an array. It is called only if the array is large."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Tree(ABC):
         """An array of real numbers, which outlives the tree."""
 
     def values(self, node: Node) -> np.ndarray:
-        """The whole of a small array of any type. A format's own way goes through `read_whole`."""
+        """Read all of a small array of any type. An override must call `read_whole` too."""
 
         def read() -> np.ndarray:
             values = np.empty(node.shape, node.dtype)
@@ -88,7 +88,7 @@ class Tree(ABC):
         return self.read_whole(node, read)
 
     def read_whole(
-        self, node: Node, read: Callable[[], np.ndarray], linked: Linked = tuple
+        self, node: Node, read: Callable[[], np.ndarray], linked: FindFiles = tuple
     ) -> np.ndarray:
         """Call `read`, unless the array is far larger than the files that hold it."""
         self.check_held(node, "an array", node.shape, linked)
@@ -101,14 +101,14 @@ class Tree(ABC):
         return values
 
     def check_held(
-        self, node: Node, what: str, shape: tuple[int, ...], linked: Linked = tuple
+        self, node: Node, what: str, shape: tuple[int, ...], linked: FindFiles = tuple
     ) -> None:
         """Refuse to hold a box of this shape from an array, if its files are too small for that."""
         assert node.dtype is not None
         name, what = self.file.label(node.name), f"{what} of {shape_text(shape) or 1} values"
         check_declared(name, what, held_bytes(shape, node.dtype), self._files(linked))
 
-    def _files(self, linked: Linked) -> Iterator[File]:
+    def _files(self, linked: FindFiles) -> Iterator[File]:
         yield self.file
         yield from linked()
 

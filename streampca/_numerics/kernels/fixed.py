@@ -79,7 +79,10 @@ class FixedPoint(Kernel[_RoundedSums]):
 
     @property
     def _error_at_best(self) -> np.ndarray:
-        """The last variance that is kept is seldom above a quarter of its share of the total."""
+        """Return the least relative error that rounding is likely to give the last kept variance.
+
+        That variance is seldom above a quarter of its share of the total.
+        """
         problem = self.problem
         return _relative(_FINEST**2, problem.d / (4 * problem.planned), problem.n)
 

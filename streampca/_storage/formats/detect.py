@@ -85,9 +85,6 @@ class Probe:
         """Those of the members that are named as Matrix Market."""
         return [name for name in self.members if suffixes(File(name, name))[0] == ".mtx"]
 
-    def inside(self, name: str) -> File:
-        return self.file.inside(name)
-
     @cached_property
     def zipped(self) -> list[PurePosixPath] | None:
         """The names in it, if it is a zip archive."""
@@ -216,7 +213,7 @@ def _is_arrow(probe: Probe) -> bool:
 
 def _is_saved_dataset(probe: Probe) -> bool:
     def has(name: str) -> bool:
-        return probe.inside(name).is_file()
+        return probe.file.inside(name).is_file()
 
     is_one = bool(probe.members) and has("state.json") and has("dataset_info.json")
     return is_one or "dataset_dict.json" in probe.members

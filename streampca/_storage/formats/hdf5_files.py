@@ -25,7 +25,10 @@ _DEEPEST = 16  # virtual datasets, each the source of the one before
 
 @contextmanager
 def open_hdf5(file: File, *, ours: bool = False) -> Iterator[h5py.File]:
-    """With `ours`, a lock on the file is ignored: it is the caller's, who gave an open dataset."""
+    """Open an HDF5 file for reading.
+
+    `ours` says that the caller has the file open, so a lock on it is no reason to refuse it.
+    """
     with ExitStack() as stack:
         target = stack.enter_context(RemoteHdf5(file.open())) if file.remote else file.path
         opened = stack.enter_context(_open(target, file.name, ours))

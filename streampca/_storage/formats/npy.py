@@ -10,7 +10,6 @@ from functools import partial
 from math import prod
 from typing import IO, Any
 
-import deflate
 import numpy as np
 from numpy.lib import format as npy
 
@@ -20,14 +19,14 @@ from ..._workspace import Workspace
 from ..arrays.array import Array
 from ..arrays.memory import Once, Whole
 from ..arrays.strided import Strided, dense_strides
-from ..checksums import PIECE
+from ..checksums import PIECE, crc32
 from ..files import File
 from ..read_errors import faults, truncated
 from ..tree import Node, Tree, decoded
 from .detect import Probe
 
 NPY_ATTRS = b"streampca attributes "
-"""In a shard that streampca wrote, this follows the values, and then its attributes as JSON."""
+"""A shard that streampca writes as .npy ends with this marker and its attributes in JSON."""
 
 _LONGEST_HEADER = 2**14  # bytes. NumPy refuses one of over 10,000, but reads it first.
 _INFLATING = 2**21  # NumPy reads 256 kB at a time, which zipfile and zlib each copy and join
@@ -155,7 +154,7 @@ def _check_crc(file: File, name: str, start: int, size: int, expected: int) -> b
     with faults(name), file.open() as stream:
         stream.seek(start)
         for done in range(0, size, PIECE):
-            found = deflate.crc32(stream.read(min(PIECE, size - done)), found)
+            found = crc32(np.frombuffer(stream.read(min(PIECE, size - done)), np.uint8), found)
     if found != expected:
         raise InputError(
             f"{name} is damaged: it fails its checksum (CRC-32). Copy or make it again."

@@ -93,7 +93,7 @@ def unreadable(probe: "Probe", formats: str, is_read: Callable[[File], bool]) ->
     elif found := _example(probe, is_read):
         return InputError(
             f"{file.name} is a folder, but not one data set. Name a file in it, such as "
-            f"{found[0].name}, or join them with a pattern such as {probe.inside(found[1]).name}."
+            f"{found[0].name}, or join them with a pattern such as {file.inside(found[1]).name}."
         )
     else:
         what = f"a folder whose files, such as {probe.members[0]}, are not of a kind that is read"
@@ -149,7 +149,7 @@ def _example(folder: "Probe", is_read: Callable[[File], bool]) -> tuple[File, st
         path = PurePosixPath(f"{store}.zarr" if is_store else name)
         pattern = "**/" * (len(path.parts) > 1) + "*" + "".join(suffixes(File.at(path)))
         if not pattern.endswith("*"):
-            examples.setdefault(pattern, folder.inside(str(path)))
+            examples.setdefault(pattern, folder.file.inside(str(path)))
             counts[pattern] += 1
     # Text is tried last, since it is often only notes or names beside the data.
     ranked = sorted(counts, key=lambda each: (bool(re.search(r"\.t(xt|sv)", each)), -counts[each]))

@@ -66,24 +66,26 @@ class Shards(ArrowTable):
 
 
 def parquet_folder(probe: Probe) -> Shards:
-    return Shards(probe.file, [probe.inside(name) for name in probe.file.names() if is_shown(name)])
+    return Shards(
+        probe.file, [probe.file.inside(name) for name in probe.file.names() if is_shown(name)]
+    )
 
 
 def saved_dataset(probe: Probe) -> Shards:
     """Its state lists the shards. Other files beside them are the caches of later work."""
     split = ""
-    if probe.inside("dataset_dict.json").is_file():
-        splits = _json(probe.inside("dataset_dict.json"))["splits"]
+    if probe.file.inside("dataset_dict.json").is_file():
+        splits = _json(probe.file.inside("dataset_dict.json"))["splits"]
         if len(splits) != 1:
             raise InputError(
                 f"{probe.file.name} holds the splits {listed(splits)}. Give the folder of one, "
-                f"such as {probe.inside(splits[0]).name}, or a list of them."
+                f"such as {probe.file.inside(splits[0]).name}, or a list of them."
             )
         split = f"{splits[0]}/"
-    shards = _json(probe.inside(f"{split}state.json"))["_data_files"]
+    shards = _json(probe.file.inside(f"{split}state.json"))["_data_files"]
     if not shards:
         raise InputError(f"{probe.file.name} is a data set that has no samples.")
-    return Shards(probe.file, [probe.inside(split + shard["filename"]) for shard in shards])
+    return Shards(probe.file, [probe.file.inside(split + shard["filename"]) for shard in shards])
 
 
 def _json(file: File) -> Any:
