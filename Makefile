@@ -31,7 +31,7 @@ test-lowest:
 
 # The tests that open results in scanpy, HyperSpy and faiss, which are slow to install and to start.
 test-tools: .venv-tools/ready
-	.venv-tools/bin/python -m pytest tests/test_docs.py tests/test_annotate.py $(ARGS)
+	.venv-tools/bin/python -m pytest tests/test_docs.py tests/formats/cells/test_annotate.py $(ARGS)
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ._model.model import Model, RotatedModel, load
     from ._model.moments import Moments
     from ._model.outliers import Outliers
-    from ._source import Source, open
+    from ._source.source import Source, open
     from .estimator import StreamingPCA
 
 __all__ = [
@@ -39,11 +39,11 @@ _HOMES = {
     "Moments": "_model.moments",
     "Outliers": "_model.outliers",
     "RotatedModel": "_model.model",
-    "Source": "_source",
+    "Source": "_source.source",
     "accumulate": "_fit.accumulate",
     "fit": "_fit.fit",
     "load": "_model.model",
-    "open": "_source",
+    "open": "_source.source",
 }
 
 if not TYPE_CHECKING:

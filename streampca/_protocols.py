@@ -9,7 +9,7 @@ import numpy as np
 
 from ._axes import Axes, Coordinate
 from ._errors import InputError
-from ._times import times_along_samples
+from ._source.times import times_along_samples
 from ._workspace import Workspace
 
 Block: TypeAlias = Any

@@ -16,9 +16,9 @@ from ._errors import InputError, require
 from ._fit import Batches, Fitting, adds_up, moments_in, moments_suffice, prepare
 from ._model import Model, Moments, gaussian, schema_of
 from ._options import OPTIONS, Options
-from ._source import Source, open
-from ._storage import Reading
-from ._stream import batches, blocks_of, is_stream, refuse_checkpoint, spooled
+from ._source.reading import Reading
+from ._source.source import Source, open
+from ._source.streams import batches, blocks_of, is_stream, refuse_checkpoint, spooled
 
 require("sklearn", "sklearn", "StreamingPCA")
 

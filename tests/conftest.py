@@ -38,7 +38,7 @@ def real():
 @pytest.fixture(scope="session")
 def s3_service():
     """A local S3 server, which child processes reach too."""
-    from tests.storage.servers import s3_server
+    from tests.stores.servers import s3_server
 
     with s3_server("bucket") as server:
         yield server

@@ -15,7 +15,7 @@ import streampca
 from streampca._privacy import redacted, shown, without_folders
 from tests.oracle import samples
 from tests.public import main
-from tests.storage.servers import web_server
+from tests.stores.servers import web_server
 
 X = samples(60, 6)
 OUTPUTS = ["out.h5", "out.zarr", "out.parquet", "out.npy", "out.tif"]

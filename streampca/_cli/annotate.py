@@ -49,8 +49,8 @@ def annotate(
       streampca annotate model.h5 cells.h5ad
       streampca annotate model.h5 cells.zarr -k 30 --overwrite
     """
+    from .._formats.cells.annotate import Annotation
     from .._model import treating
-    from .._model.annotate import Annotation
     from .._privacy import shown
     from .inputs import load_model
 

@@ -12,8 +12,8 @@ from .values import Place, Selection, ShardIndex
 if TYPE_CHECKING:
     from .._engine.resources import Resources
     from .._model import Application, Model
-    from .._storage import Reading
-    from .._storage.output import Target
+    from .._output import Target
+    from .._source.reading import Reading
 
 
 _carry = click.option(

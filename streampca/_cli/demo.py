@@ -44,7 +44,7 @@ def demo(folder: Path, count: int) -> None:
       streampca demo
       streampca demo faces --count 5000
     """
-    from .._storage.output import replacing
+    from .._output import replacing
     from .faces import write_faces
 
     if str(folder).startswith(("-", "~")):  # which the commands below would misread

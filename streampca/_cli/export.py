@@ -35,7 +35,7 @@ def export(
       streampca export model.h5 -k 3 --table loadings -o top3.csv
     """
     from .._model import wrapped, write_affine, write_loadings, write_netcdf, write_variance
-    from .._storage.output import check_replaceable
+    from .._output import check_replaceable
     from .inputs import files_of, load_model
 
     options.check_out(out)

@@ -14,7 +14,7 @@ from .values import ShardIndex
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
-    from .._storage import Reading
+    from .._source.reading import Reading
 
 
 @click.command("fit")
@@ -57,8 +57,8 @@ def fit(
       streampca fit raw.h5ad -k 50 --steps total=1e4,log1p,variable=2000,zscore=10 -o model.h5
       streampca fit part*.h5 -k 100 -o model.h5
     """
+    from .._output import check_record_target
     from .._privacy import shown
-    from .._storage.output import check_record_target
     from .inputs import files_of
 
     _refuse_count(data)
@@ -138,9 +138,9 @@ def accumulate(
       streampca fit part*.h5 -k 100 -o model.h5
     """
     from .._fit import Accumulation
+    from .._output import check_record_target
     from .._privacy import shown
-    from .._source import as_matrix
-    from .._storage.output import check_record_target
+    from .._source.source import as_matrix
     from .inputs import files_of, weights
 
     options.check_out(out)

@@ -14,7 +14,7 @@ from .values import Place
 
 if TYPE_CHECKING:
     from .._model import Model, Moments
-    from .._storage import Candidate
+    from .._stores.tree import Candidate
 
 _PREFIX = "streampca_"  # of the attributes that say what made an output
 _MOST_NAMES = 8
@@ -46,8 +46,9 @@ def info(file: str, as_json: bool) -> None:
 
 def _describe(path: str) -> dict[str, Any]:
     from .._model import Moments, load, unwrapped
-    from .._storage import File, contents, find
-    from .._storage.output import record_kind
+    from .._output import record_kind
+    from .._source.open import contents
+    from .._stores.files import File, find
 
     file, *others = find(path)
     if others:

@@ -7,11 +7,12 @@ from typing import Any
 
 from .._errors import InputError
 from .._model import Model, Moments, load, unwrapped
+from .._output import Places, record_kind
 from .._privacy import shown
 from .._protocols import Matrix
-from .._source import Source, as_matrix
-from .._storage import Reading, find
-from .._storage.output import Places, record_kind
+from .._source.reading import Reading
+from .._source.source import Source, as_matrix
+from .._stores.files import find
 
 
 def load_model(

@@ -13,7 +13,7 @@ import click
 
 from .._engine.dask.connect import KINDS, cluster_class, connect, launch
 from .._errors import InputError
-from .._storage.output import Target
+from .._output import Target
 from .apply import project, recover
 from .fit import fit
 from .options import reading_of, resources_of

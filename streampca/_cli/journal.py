@@ -12,8 +12,10 @@ from typing import TypeAlias
 
 from .._engine.checkpoint import digest, prepare
 from .._errors import InputError
-from .._storage import File, faults, files_behind, find, is_staged
-from .._storage.output import resolve
+from .._output import resolve
+from .._source.open import files_behind
+from .._stores.files import File, find, is_staged
+from .._stores.read_errors import faults
 from .inputs import files_among
 from .job_file import OF_RUNNING, Call
 

@@ -18,8 +18,8 @@ from .values import MOST_WORKERS, Count, LineNumber, Place, Selection, Size
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
-    from .._storage import Reading
-    from .._storage.output import Target
+    from .._output import Target
+    from .._source.reading import Reading
 
 Callback: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Callback], Callback]
@@ -142,7 +142,7 @@ def reading_of(
     image_size: Any,
     gray: bool,
 ) -> "Reading":
-    from .._storage import Reading
+    from .._source.reading import Reading
 
     if no_header and header:
         raise click.UsageError("Give --header or --no-header, not both.")
@@ -245,7 +245,7 @@ resources = together(
 
 
 def target_of(out: str | None, out_dataset: str, overwrite: bool) -> "Target":
-    from .._storage.output import Target
+    from .._output import Target
 
     check_out(out)
     return Target(out, out_dataset, overwrite)

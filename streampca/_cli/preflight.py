@@ -16,11 +16,11 @@ from .._errors import InputError
 from .._fit import Fitting
 from .._model import Application, Model, schema_of
 from .._options import checked_count
+from .._output import Target, check_record_target, check_target, resolve
 from .._privacy import shown
 from .._protocols import Matrix
-from .._source import Source
-from .._storage import Reading
-from .._storage.output import Target, check_record_target, check_target, resolve
+from .._source.reading import Reading
+from .._source.source import Source
 from .._text import counted
 from .apply import application
 from .fit import prepare_fit

@@ -15,7 +15,7 @@ from .values import Place, Selection
 if TYPE_CHECKING:
     from .._engine.resources import Resources
     from .._model import Schema
-    from .._storage import Reading
+    from .._source.reading import Reading
 
 
 def _shape(given: Any) -> tuple[int, ...] | None:
@@ -77,9 +77,9 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
       streampca report model.h5 faces.mat --image-shape 32,32 --image-order F -o report.html
     """
     from .._model import schema_of
+    from .._output import replacing
     from .._privacy import shown
-    from .._source import Source
-    from .._storage.output import replacing
+    from .._source.source import Source
     from ..plot._page import page
     from ..plot._report import Report, SampledScores
     from .inputs import load_model
@@ -108,8 +108,9 @@ def check_report(
     params: dict[str, Any], reading: "Reading", schema: "Schema | None" = None
 ) -> None:
     """Without the model, which a job may have yet to fit. With its `schema`, the data is opened."""
-    from .._storage import Reading, labels_for
-    from .._storage.output import check_replaceable
+    from .._output import check_replaceable
+    from .._source.label_files import labels_for
+    from .._source.reading import Reading
     from ..plot._grid import feature_axes
     from .inputs import files_of
 

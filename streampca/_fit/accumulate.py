@@ -21,15 +21,15 @@ from .._numerics.kernels.kernel import Kernel
 from .._numerics.missing import filled_warnings, locating
 from .._numerics.moments import Sums
 from .._numerics.problem import Problem
-from .._numerics.steps import chain, offset_of
 from .._numerics.weights import SampleWeights
 from .._options import Options
 from .._privacy import without_folders
 from .._protocols import SAMPLES, Demand, Matrix
-from .._source import as_matrix
+from .._source.reading import Columns, Reading, SampleAxes
+from .._source.source import as_matrix
+from .._source.streams import batches, full_batch, is_stream, refuse_checkpoint, spooled
 from .._step import Step
-from .._storage import Columns, Reading, SampleAxes
-from .._stream import batches, full_batch, is_stream, refuse_checkpoint, spooled
+from .._steps import chain, offset_of
 from .._text import size_text
 from .checks import Sampler, find_dominant
 from .from_gaps import refuse_em

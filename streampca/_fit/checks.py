@@ -10,11 +10,11 @@ from .._numerics import dominant, outliers
 from .._numerics.blocks import dense, origin_for
 from .._numerics.dominant import CountDistances, Dominant, Histogram, Split
 from .._numerics.eigen import rounding
+from .._numerics.fill import Fill
 from .._numerics.kernels import error_of
 from .._numerics.moments import VECTORS
 from .._numerics.problem import EPS, Problem, Solution
-from .._numerics.steps.fill import Fill
-from .._numerics.steps.scale import Scale
+from .._numerics.scale import Scale
 from .._options import Options
 from .._protocols import SAMPLES, Demand
 from .._workspace import Workspace

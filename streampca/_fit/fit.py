@@ -9,10 +9,11 @@ from .._engine.resources import Resources
 from .._errors import InputError
 from .._model import Model, Moments
 from .._options import Options
-from .._source import as_matrix
-from .._storage import Columns, File, Reading, SampleAxes, find
-from .._storage.output import record_kind
-from .._stream import batches, is_stream, spooled
+from .._output import record_kind
+from .._source.reading import Columns, Reading, SampleAxes
+from .._source.source import as_matrix
+from .._source.streams import batches, is_stream, spooled
+from .._stores.files import File, find
 from .accumulate import accumulate_stream, can_stream
 from .checks import rows_to_peek
 from .from_data import Fitting

@@ -12,18 +12,18 @@ from .._engine.resources import Resources
 from .._errors import InputError, warn
 from .._model import Info, Model, Moments, Schema
 from .._numerics.blocks import dense
+from .._numerics.fill import Presence
 from .._numerics.kernels import error_of
 from .._numerics.missing import filled_warnings, locating
 from .._numerics.problem import Problem, Solution
 from .._numerics.rank import check_minka
 from .._numerics.solvers import covariance, em
 from .._numerics.solvers.auto import Choice
-from .._numerics.steps import can_be_narrow, chain, offset_of
-from .._numerics.steps.fill import Presence
 from .._numerics.weights import SampleWeights
 from .._options import Options
 from .._privacy import without_folders
 from .._protocols import Demand, Matrix
+from .._steps import can_be_narrow, chain, offset_of
 from . import checks
 from .accumulate import Accumulation
 from .checks import Sampler

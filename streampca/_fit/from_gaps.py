@@ -7,12 +7,12 @@ import numpy as np
 
 from .._engine.engine import Engine
 from .._errors import InputError
+from .._numerics.fill import CountValues, FindPresence, Presence
 from .._numerics.problem import Problem
 from .._numerics.solvers import em
-from .._numerics.steps.fill import CountValues, FindPresence, Presence
-from .._numerics.steps.learning import Both
 from .._options import Options
 from .._protocols import Demand
+from .._steps.learning import Both
 from .preprocess import check_some_present
 
 

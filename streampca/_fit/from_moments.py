@@ -18,9 +18,10 @@ from .._numerics.kernels import error_of
 from .._numerics.problem import Problem
 from .._numerics.solvers.covariance import solving_seconds
 from .._numerics.solvers.decompose import decompose, footprint
-from .._numerics.steps.regress import Regress
 from .._options import Options
-from .._storage import File, Reading
+from .._source.reading import Reading
+from .._steps.regress import Regress
+from .._stores.files import File
 from .._text import size_text
 from .checks import mark_false_zeros, underflow_warning, underflows
 from .finish import finish, model_bytes, model_size

@@ -9,16 +9,16 @@ import numpy as np
 from .._engine.engine import Engine
 from .._errors import InputError
 from .._numerics.blocks import dense
+from .._numerics.fill import Fill, FindPresence, Presence
 from .._numerics.missing import NotFinite
 from .._numerics.problem import Problem
-from .._numerics.steps.fill import Fill, FindPresence, Presence
-from .._numerics.steps.regress import Detrend
-from .._numerics.steps.standard import is_stored_by_feature
 from .._numerics.weights import SampleWeights
 from .._options import Options, Wanted
 from .._protocols import Demand, Matrix
+from .._source.views.rows import in_stored_order
 from .._step import bound, stepped
-from .._storage import in_stored_order
+from .._steps.regress import Detrend
+from .._steps.standard import is_stored_by_feature
 from .steps import with_steps
 from .weights import sample_weights_of
 

@@ -11,15 +11,15 @@ from .._engine.engine import Engine
 from .._errors import InputError
 from .._model import Model, Moments, RotatedModel, load, schema_of
 from .._numerics.problem import Solution
-from .._numerics.steps import NARROW_ERROR, STEPS, Function, Keep, chain, parse_steps
-from .._numerics.steps.learning import Both, Learner, ones
-from .._numerics.steps.samples import BySample, FindBySample
-from .._numerics.steps.values import Cast
 from .._numerics.weights import SampleWeights
 from .._options import Options
 from .._protocols import FEATURES, SAMPLES, Demand, Matrix
+from .._source.open import picked_features
 from .._step import Step, restricted
-from .._storage import picked_features
+from .._steps import NARROW_ERROR, STEPS, Function, Keep, chain, parse_steps
+from .._steps.learning import Both, Learner, ones
+from .._steps.samples import BySample, FindBySample
+from .._steps.values import Cast
 
 
 @dataclass(frozen=True)

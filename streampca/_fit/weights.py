@@ -9,23 +9,15 @@ import numpy as np
 
 from .._axes import Axes
 from .._errors import InputError, warn
-from .._labels import Labelled, Match, match
 from .._model import Schema
-from .._numerics.steps import kept_by
 from .._protocols import SAMPLES, Matrix
-from .._source import Source, matrix_of
-from .._storage import (
-    Reading,
-    Rows,
-    coordinates_beside,
-    first_part,
-    labelled,
-    open_beside,
-    open_matrix,
-    rows_at,
-    sample_names,
-    selection,
-)
+from .._source.align import Labelled, Match, match
+from .._source.labels import coordinates_beside, first_part, labelled, open_beside, sample_names
+from .._source.open import open_matrix, selection
+from .._source.reading import Reading
+from .._source.source import Source, matrix_of
+from .._source.views.rows import Rows, rows_at
+from .._steps import kept_by
 
 _LATITUDES = ("lat", "latitude", "lats", "nav_lat", "tlat", "xlat")
 _NORTH = {"latitude", "degrees_north", "degree_north", "degrees_n", "degree_n"}

@@ -17,12 +17,15 @@ from .._engine.resources import Resources
 from .._errors import InputError, warn
 from .._numerics import maps
 from .._numerics.missing import locating
+from .._output import Extras, Layout, Target, check_target, staged, written
 from .._protocols import SAMPLES, Demand, Matrix, Transform
-from .._source import Source, as_matrix
+from .._source.description import Auxiliary
+from .._source.open import with_rows
+from .._source.reading import Fitted, Reading
+from .._source.source import Source, as_matrix
+from .._source.views.reshaped import Reordered
 from .._step import Step, stepped
-from .._storage import Fitted, InMemory, Reading, Reordered, with_rows
-from .._storage.description import Auxiliary
-from .._storage.output import Extras, Layout, Target, check_target, staged, written
+from .._stores.arrays.memory import InMemory
 from .._text import shape_text, size_text
 from .._workspace import Workspace
 from . import lazy

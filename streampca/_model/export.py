@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._errors import require
-from .._numerics.steps import Keep, kept_by
-from .._numerics.steps.standard import Standardize
+from .._output import PathLike, replacing, write_csv
+from .._output.conventions import CONTENTS
 from .._step import restricted
-from .._storage.output import PathLike, replacing, write_csv
-from .._storage.output.conventions import CONTENTS
+from .._steps import Keep, kept_by
+from .._steps.standard import Standardize
 from .gaussian import noise_variance
 from .parameters import (
     Parameters,

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from .._axes import Axes, Coordinate
-from .._numerics.steps.undo import undoable
+from .._output import Target
 from .._protocols import Matrix
-from .._storage import Description, describe, first_part
-from .._storage.description import Auxiliary
-from .._storage.output import Target
-from .._storage.sample_coordinates import sample_coordinates
+from .._source.description import Auxiliary, Description, describe
+from .._source.labels import first_part
+from .._source.sample_coordinates import sample_coordinates
+from .._steps.undo import undoable
 from .schema import Schema
 
 

@@ -12,14 +12,15 @@ import numpy as np
 
 from .._axes import Axes, Coordinate
 from .._errors import InputError
-from .._labels import LooseNames
 from .._numerics import tiles
 from .._numerics.moments import Sums
-from .._numerics.steps import Function, parse_steps
 from .._options import STORED, stored_options
+from .._output import Record
+from .._source.align import LooseNames
+from .._source.description import Auxiliary, Description
+from .._source.reading import Conversion
 from .._step import Step, stored_fields
-from .._storage import Auxiliary, Conversion, Description
-from .._storage.output import Record
+from .._steps import Function, parse_steps
 from .._version import __version__
 from .parameters import Info, Parameters
 from .schema import Schema

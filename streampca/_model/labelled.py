@@ -10,7 +10,10 @@ import numpy as np
 from .._axes import Axes, Coordinate
 from .._errors import require
 from .._protocols import Matrix, View
-from .._storage import Description, Rows, is_instance, sample_names, without_rows
+from .._source.description import Description
+from .._source.labels import sample_names
+from .._source.views.rows import Rows, without_rows
+from .._stores.lazy_inputs import is_instance
 from .apply import Application
 from .parameters import Parameters
 from .schema import Schema

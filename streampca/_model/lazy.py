@@ -12,7 +12,7 @@ from .._engine.resources import Resources
 from .._errors import InputError
 from .._numerics.missing import locating
 from .._protocols import Matrix, Transform
-from .._storage import InMemory
+from .._stores.arrays.memory import InMemory
 from .._workspace import Workspace
 
 _CHUNK = 2**27  # bytes; Dask's own default

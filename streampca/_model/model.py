@@ -10,14 +10,14 @@ from numpy.typing import DTypeLike
 
 from .._engine.resources import Resources
 from .._errors import InputError
+from .._formats.cells.annotate import Annotation
 from .._numerics.rank import count_components, count_for_fraction
 from .._options import checked_count
+from .._output import PathLike, Target, read_record, write_record
 from .._privacy import shown
-from .._storage import Columns, Reading
-from .._storage.output import PathLike, Target, read_record, write_record
-from .._stream import is_stream
+from .._source.reading import Columns, Reading
+from .._source.streams import is_stream
 from . import apply, display, export, files, labelled
-from .annotate import Annotation
 from .moments import Moments, summary_of
 from .outliers import Outliers, Screening
 from .parameters import Info, Parameters, count_varying, treating

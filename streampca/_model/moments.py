@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._storage.output import PathLike, write_record
+from .._output import PathLike, write_record
 from .files import moments_record
 from .summary import Shard, Summary, whole_if_possible
 

@@ -23,20 +23,13 @@ from .._errors import InputError
 from .._numerics import limits, outliers
 from .._numerics.blocks import origin_for
 from .._numerics.limits import Values
+from .._output import Extras, Layout, PathLike, Target, check_targets, staged_together, written
 from .._protocols import Matrix
 from .._signals import stop_on_sigterm
-from .._source import Source, as_matrix
+from .._source.reading import Reading
+from .._source.source import Source, as_matrix
 from .._step import stepped
-from .._storage import Reading, spool
-from .._storage.output import (
-    Extras,
-    Layout,
-    PathLike,
-    Target,
-    check_targets,
-    staged_together,
-    written,
-)
+from .._stores.spool import spool
 from .._workspace import Workspace
 from .apply import Application, open_for, row_values
 from .fields import coordinates_for

@@ -8,10 +8,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from .._numerics.blocks import origin_for
+from .._numerics.fill import Fill
+from .._numerics.infer import LEAST_NOISE, Factors, Infer
 from .._numerics.maps import Affine
-from .._numerics.steps.fill import Fill
-from .._numerics.steps.infer import LEAST_NOISE, Factors, Infer
-from .._numerics.steps.scale import Scale, reciprocal, varies
+from .._numerics.scale import Scale, reciprocal, varies
 from .._options import OPTIONS
 from .._step import Step
 from .schema import Schema

@@ -10,12 +10,13 @@ import numpy as np
 from .._engine.resources import Resources
 from .._errors import InputError
 from .._numerics import maps
-from .._numerics.steps.regress import Detrend
+from .._output import Extras, Target
 from .._protocols import Matrix
-from .._source import Source
-from .._storage import InMemory, Reading
-from .._storage.output import Extras, Target
-from .._stream import blocks_of, is_stream, refuse_checkpoint, regrouped, spooled
+from .._source.reading import Reading
+from .._source.source import Source
+from .._source.streams import blocks_of, is_stream, refuse_checkpoint, regrouped, spooled
+from .._steps.regress import Detrend
+from .._stores.arrays.memory import InMemory
 from .apply import Application
 from .labelled import concatenated, labelled_result
 from .parameters import Parameters

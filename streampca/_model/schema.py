@@ -8,30 +8,20 @@ import numpy as np
 
 from .._axes import Axes
 from .._errors import InputError
-from .._labels import Match, Unlike, line_up, match, must_agree
-from .._numerics.steps import Function, Keep
+from .._formats.images.stack import Images
 from .._protocols import FEATURES, Matrix
-from .._source import Source, as_matrix
+from .._source.align import Match, Unlike, line_up, match, must_agree
+from .._source.description import Description, describe
+from .._source.labels import first_part
+from .._source.objects import open_array
+from .._source.open import conversion_of, dataset_of, selection, with_rows
+from .._source.reading import AS_STORED, Conversion, Fitted, Reading
+from .._source.source import Source, as_matrix
+from .._source.views.columns import Selected
+from .._source.views.reshaped import Padded, arranged
+from .._source.views.rows import without_rows
 from .._step import Step, without_samples
-from .._storage import (
-    AS_STORED,
-    Conversion,
-    Description,
-    Fitted,
-    Images,
-    Padded,
-    Reading,
-    Selected,
-    arranged,
-    conversion_of,
-    dataset_of,
-    describe,
-    first_part,
-    open_array,
-    selection,
-    with_rows,
-    without_rows,
-)
+from .._steps import Function, Keep
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from .._engine.checkpoint import digest
 from .._engine.plan import split
 from .._errors import InputError
 from .._protocols import SAMPLES, Matrix, View
-from .._storage.shards import Mark, OneShard, samples_per_index
+from .._source.shards import Mark, OneShard, samples_per_index
 
 
 def checked_shard(shard: Any) -> tuple[int, int]:

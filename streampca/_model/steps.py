@@ -8,11 +8,11 @@ from .._engine.loop import copy_samples
 from .._errors import warn
 from .._numerics.blocks import dense
 from .._numerics.missing import EM, filled_warnings
-from .._numerics.steps import can_be_narrow, chain, offset_of
-from .._numerics.steps.undo import Undoing, undoable
-from .._numerics.steps.values import Cast
 from .._protocols import SAMPLES, Demand, Matrix
 from .._step import Step, bound, stepped
+from .._steps import can_be_narrow, chain, offset_of
+from .._steps.undo import Undoing, undoable
+from .._steps.values import Cast
 from .parameters import Parameters, filling
 
 _DOUBLE = np.dtype(np.float64)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._errors import InputError, warn
-from .._labels import must_agree
 from .._numerics.dominant import Dominant, warnings_of
 from .._numerics.kernels import coarser
 from .._numerics.moments import Sums, merge
+from .._source.align import must_agree
 from .schema import Schema
 
 

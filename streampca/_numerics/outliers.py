@@ -8,7 +8,7 @@ from .._protocols import Block, Demand
 from .._workspace import Workspace
 from .blocks import dense, shifted
 from .missing import dropped
-from .steps import Scale
+from .scale import Scale
 
 _SLICE = 2**19  # values in a slice of a block
 _PIECE = 2**15  # values in the residuals that are formed at once

@@ -10,7 +10,7 @@ from .._options import Options
 from .._protocols import Demand
 from .missing import Overflow
 from .moments import Sums
-from .steps.scale import Scale, varies
+from .scale import Scale, varies
 from .weights import SampleWeights
 
 EPS = float(np.finfo(np.float64).eps)

@@ -11,7 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from .._errors import InputError
 from .._model import Model, as_rotated, schema_of, unwrapped
-from .._storage import Columns, Reading
+from .._source.reading import Columns, Reading
 from ._canvas import (
     BLANK,
     BLUE,

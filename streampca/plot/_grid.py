@@ -12,7 +12,7 @@ import numpy as np
 from .._axes import Axes, Coordinate
 from .._errors import InputError
 from .._model import Schema
-from .._times import calendar_of, days_of
+from .._source.times import calendar_of, days_of
 from ._canvas import plain
 
 Shape = Sequence[int]

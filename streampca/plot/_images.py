@@ -12,8 +12,8 @@ from matplotlib.cm import ScalarMappable
 from .._errors import InputError
 from .._model import Model, Schema, schema_of, unwrapped
 from .._protocols import SAMPLES, Matrix
-from .._source import as_matrix
-from .._storage import Columns, Reading
+from .._source.reading import Columns, Reading
+from .._source.source import as_matrix
 from ._canvas import (
     BLANK,
     GREY,

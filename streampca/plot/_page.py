@@ -7,7 +7,7 @@ from html import escape
 from .._model import Model, as_rotated
 from .._model.display import cells, facts_of, summary_text, table
 from .._privacy import without_folders
-from .._source import matrix_of
+from .._source.source import matrix_of
 from .._text import VARIANCE_HEADINGS, variance_rows
 from .._version import __version__
 from ._report import Picture, Report

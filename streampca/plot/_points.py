@@ -15,7 +15,8 @@ from matplotlib.ticker import MaxNLocator
 from .._errors import InputError
 from .._model import Model, as_rotated, schema_of, unwrapped
 from .._protocols import SAMPLES
-from .._storage import Columns, Reading, labels_for
+from .._source.label_files import labels_for
+from .._source.reading import Columns, Reading
 from ._canvas import (
     BLUE,
     GREY,

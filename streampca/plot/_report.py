@@ -17,10 +17,13 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import Bbox
 
 from .._errors import InputError
+from .._formats.images.stack import Images
 from .._model import Model, schema_of
 from .._protocols import SAMPLES, Matrix
-from .._source import Source
-from .._storage import Images, Reading, first_part, labels_for, own_names
+from .._source.label_files import labels_for, own_names
+from .._source.labels import first_part
+from .._source.reading import Reading
+from .._source.source import Source
 from ._canvas import is_rotated
 from ._components import draw_score_map, loadings, mean, spectrum_of
 from ._grid import Axis, Grid, Order, Shape, feature_axes, feature_grid, is_flat

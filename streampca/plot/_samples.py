@@ -8,12 +8,13 @@ import numpy as np
 
 from .._errors import InputError, warn
 from .._model import Model, open_scores, schema_of, unwrapped
-from .._numerics.steps import chain, kept_by
-from .._numerics.steps.undo import undoable
 from .._protocols import FEATURES, SAMPLES, Matrix
-from .._source import Source
+from .._source.reading import Reading
+from .._source.source import Source
+from .._source.views.rows import Rows
 from .._step import bound, stepped
-from .._storage import Reading, Rows
+from .._steps import chain, kept_by
+from .._steps.undo import undoable
 from .._workspace import Workspace
 from ._canvas import AnyModel, is_rotated
 from ._grid import Axis, axes_along, axis_of

@@ -1,4 +1,4 @@
-"""The example job files, whole and damaged. tests/test_slurm.py runs those that need Slurm."""
+"""The example job files, whole and damaged. test_slurm.py runs those that need Slurm."""
 
 import random
 import re
@@ -13,7 +13,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import streampca
-from streampca._numerics.steps import STEPS as KNOWN_STEPS
+from streampca._steps import STEPS as KNOWN_STEPS
 from tests.cli.faces import write_faces
 from tests.oracle import oracle, samples, variance_error
 from tests.public import main
@@ -30,7 +30,7 @@ def run(cli, name):
 
 def test_every_example_is_run_by_a_test():
     here = re.findall(r'run\(cli, "([^"]+)"\)', Path(__file__).read_text())
-    slurm = (Path(__file__).parents[1] / "test_slurm.py").read_text()
+    slurm = Path(__file__).with_name("test_slurm.py").read_text()
     there = re.findall(r'CONFIGS / "([^"]+)"', slurm)
     assert {path.name for path in CONFIGS.glob("[!.]*")} == {*here, *there}
 

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.storage.output.outputs import snapshot
+from tests.output.outputs import snapshot
 
 
 @pytest.fixture

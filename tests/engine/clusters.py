@@ -20,7 +20,7 @@ _open = ExitStack()
 # server, and the list that is set last before it starts counts, so this one serves them all.
 PROCESSES = multiprocessing.get_context("forkserver")
 _IMPORTED = [
-    *("tests.test_faults", "tests.test_resuming", "tests.engine.test_dask"),
+    *("tests.engine.test_faults", "tests.engine.test_resuming", "tests.engine.test_dask"),
     *("streampca._cli.group", "streampca._engine.dask.cluster", "fsspec", "scipy.linalg"),
 ]
 _SETTINGS = {

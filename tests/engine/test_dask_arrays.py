@@ -76,7 +76,7 @@ def test_a_reduction_in_the_graph_is_not_repeated_for_each_block(client, tmp_pat
 
 
 def test_a_large_array_with_a_reduction_gets_a_warning(monkeypatch):
-    monkeypatch.setattr("streampca._storage.dask_array._LARGE", X.nbytes // 100)
+    monkeypatch.setattr("streampca._stores.arrays.dask_array._LARGE", X.nbytes // 100)
     field = xr.DataArray(X[:1200], {"time": np.arange(1200.0)}, ["time", "x"]).chunk(time=200)
     trend = xr.polyval(field.time.chunk(time=200), field.polyfit("time", 1).polyfit_coefficients)
     for lazy in (field - trend, field - field.mean("time")):

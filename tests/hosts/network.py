@@ -16,7 +16,7 @@ HUB, SCHEDULER = "10.0.0.1", "tcp://10.0.0.2:8786"
 # Servers are forked from a process that has done the importing, so they start at once.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _IMPORTED = ["tests.hosts.scenarios", "streampca._engine.dask.cluster", "scipy.linalg", "s3fs"]
-_PROCESSES.set_forkserver_preload([*_IMPORTED, "streampca._storage.formats.zarr"])
+_PROCESSES.set_forkserver_preload([*_IMPORTED, "streampca._stores.zarr.tree"])
 
 # Dask then gives up a silent worker after 5 seconds, which is its least, and not after 5 minutes.
 _SETTINGS = {"distributed.scheduler.worker-ttl": "1s", "distributed.comm.timeouts.connect": "10s"}

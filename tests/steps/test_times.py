@@ -8,7 +8,7 @@ import xarray as xr
 
 import streampca
 from streampca._axes import Coordinate
-from streampca._times import calendar_field
+from streampca._source.times import calendar_field
 from tests.oracle import oracle, samples, variance_error
 from tests.public import refused
 

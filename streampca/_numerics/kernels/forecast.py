@@ -7,7 +7,7 @@ from ..._protocols import Run
 from ..blocks import dense
 from ..problem import Problem
 from ..rank import count_for_fraction
-from ..steps.scale import Scale
+from ..scale import Scale
 
 _ROWS = 2048
 _PER_VALUE = 3 * 8  # bytes for a value that is looked at: as read, centred, and in float64

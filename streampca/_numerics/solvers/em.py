@@ -16,14 +16,14 @@ from ..._errors import InputError
 from ..._options import Options
 from ..._protocols import Block, Demand, Run
 from ..._workspace import Workspace
+from .. import infer
 from ..blocks import dense
+from ..fill import Presence
+from ..infer import LEAST_NOISE, Factors, inverted, pairs, tiles
 from ..missing import refuse
 from ..moments import VECTORS, Sums
 from ..problem import Eigenpairs, Features, Problem, Solution
-from ..steps import infer
-from ..steps.fill import Presence
-from ..steps.infer import LEAST_NOISE, Factors, inverted, pairs, tiles
-from ..steps.scale import reciprocal
+from ..scale import reciprocal
 from ..weights import SampleWeights
 from . import basis
 

@@ -17,7 +17,7 @@ from ..missing import Overflow
 from ..moments import VECTORS, Sums
 from ..problem import EPS, Eigenpairs, Features, Problem, Solution, Strategy
 from ..rank import check_count
-from ..steps.scale import reciprocal
+from ..scale import reciprocal
 from . import lanczos, refined, transposed
 from .sketch import Sketcher
 

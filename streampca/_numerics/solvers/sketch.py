@@ -14,7 +14,7 @@ from ..._workspace import Workspace
 from ..kernels.products import Products
 from ..moments import Sums, merge
 from ..problem import Problem
-from ..steps.scale import Scale, varies
+from ..scale import Scale, varies
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Any, cast
 import numpy as np
 
 from ..._protocols import FEATURES, Demand, Pass, Run, State
+from ..._steps.standard import Binomial, Standardize
+from ..._steps.values import Cast
 from ..problem import Problem, Solution, Strategy
 from ..rank import check_count
-from ..steps.scale import reciprocal
-from ..steps.standard import Binomial, Standardize
-from ..steps.values import Cast
+from ..scale import reciprocal
 from . import wide
 
 _SLICE = 2**20  # values; a slice of that size stays in cache from its reading to its products

@@ -14,10 +14,10 @@ from ..._protocols import FEATURES, Block, Demand, Pass, Run
 from ..._workspace import Workspace
 from .. import eigen
 from ..blocks import buffer_like, dense
+from ..fill import share_missing
 from ..missing import refuse_infinity, refuse_marked
 from ..moments import VECTORS, Sums
 from ..problem import Eigenpairs, Features, Problem, Solution
-from ..steps.fill import share_missing
 from . import refined
 from .basis import rotate
 

@@ -1,0 +1,1 @@
+"""Single-cell data: AnnData, Loom, Cell Ranger and Matrix Market."""

@@ -1,0 +1,218 @@
+"""Matrix Market text, alone or as Cell Ranger writes it beside lists of genes and barcodes.
+
+SciPy parses it, a few megabytes at a time, into scratch space.
+"""
+
+import io
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import product
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import numpy as np
+import scipy.io
+
+from ..._errors import InputError
+from ..._stores.arrays.array import Array
+from ..._stores.arrays.entries import spool_entries
+from ..._stores.arrays.sparse import Entries, Lines
+from ..._stores.declared_sizes import check_declared, text_array
+from ..._stores.detect import Probe, is_shown
+from ..._stores.files import File, file_system, suffixes, unpacked
+from ..._stores.read_errors import faults
+from ..._stores.tree import Node, Tree
+from ..._text import size_text
+from ..tables.text_cells import bounded_lines
+
+_PIECE = 2**21  # bytes of text
+_LONGEST_HEADER = 2**22  # bytes, with its comments
+_LONGEST_LINE = 2**12  # characters. The format allows 1024.
+_TYPES = {
+    "integer": np.int32,
+    "unsigned-integer": np.int32,
+    "real": np.float64,
+    "pattern": np.int32,
+}
+_GENES = {"features/id": 0, "features/name": 1, "features/feature_type": 2}  # and their columns
+_KINDS = r"matrix|barcodes|features|genes"
+
+
+class MatrixMarketTree(Tree):
+    """It has the names of Cell Ranger's HDF5 file, with `matrix` stored sample by sample."""
+
+    format = "Matrix Market"
+
+    def __init__(self, probe: Probe) -> None:
+        self.file = probe.file if probe.is_file else probe.file.inside(probe.matrices[0])
+        with _buffered(self.file) as stream:
+            header = _header(stream)
+        rows, columns, self._count, layout, self._field, symmetry = scipy.io.mminfo(
+            io.BytesIO(header)
+        )
+        if (layout, symmetry) != ("coordinate", "general") or self._field == "complex":
+            raise InputError(
+                f"{self.file.name} is Matrix Market of the kind {layout} {self._field} {symmetry}, "
+                "which cannot be read in parts. Load it with scipy.io.mmread, and give that."
+            )
+        self._size, self._lists = (rows, columns), _lists_beside(self.file)
+        self._with_lists = [self.file, *self._lists.values()]
+        self._lengths = {kind: sum(1 for _ in _rows(file)) for kind, file in self._lists.items()}
+        self._turned = self._has_cells_in_columns(header)
+        self._shape = self._size[::-1] if self._turned else self._size
+        if "genes" in self._lists and self._lengths["genes"] != self._shape[1]:
+            raise self._unlike("genes")
+
+    def node(self, name: str) -> Node | None:
+        (n, d), part = self._shape, name.removeprefix("matrix/")
+        if name == "matrix":
+            return Node(name, {"format": "csr", "shape": [n, d]})
+        if part in ("data", "indices", "indptr"):
+            dtype = np.dtype(_TYPES.get(self._field, np.float64) if part == "data" else np.int64)
+            return Node(name, {}, (n + 1 if part == "indptr" else self._count,), dtype)
+        if part == "barcodes" and part in self._lists:
+            return Node(name, {}, (n,), np.dtype(str))
+        if part in _GENES and "genes" in self._lists:
+            return Node(name, {}, (d,), np.dtype(str))
+        return None
+
+    def children(self, name: str) -> list[str]:
+        return [] if name else ["matrix"]
+
+    def values(self, node: Node) -> np.ndarray:
+        if node.base == "barcodes":
+            return self._column("barcodes", 0)
+        return self._column("genes", _GENES[node.name.removeprefix("matrix/")])
+
+    def array(self, node: Node) -> Array:
+        return getattr(self._lines, node.base)
+
+    def other_files(self) -> list[File]:
+        return self._with_lists
+
+    @cached_property
+    def _lines(self) -> Lines:
+        samples = self._shape[0]  # each has an offset of eight bytes
+        check_declared(self.file.name, f"{samples:,} samples", 8 * samples, self._with_lists)
+        return spool_entries(self._entries(), self._shape, self.file.name, ((self.file.place, ""),))
+
+    def _column(self, kind: str, at: int) -> np.ndarray:
+        file = self._lists[kind]
+        cells = (row[min(at, len(row) - 1)] for row in _rows(file))  # a list may have only names
+        return text_array(cells, file.name, self._with_lists)
+
+    def _has_cells_in_columns(self, header: bytes) -> bool:
+        """Cell Ranger's has, and kallisto's has them in rows. The lists tell which."""
+        rows, columns = self._size
+        if "barcodes" in self._lists:
+            if self._lengths["barcodes"] not in self._size:
+                raise self._unlike("barcodes")
+            return self._lengths["barcodes"] == columns
+        return self._lengths["genes"] == rows if self._lists else b"%metadata_json" in header
+
+    def _unlike(self, kind: str) -> InputError:
+        return InputError(
+            f"{self._lists[kind].name} lists {self._lengths[kind]:,} {kind}, but {self.file.name} "
+            f"has {self._size[0]:,} rows and {self._size[1]:,} columns. The files must be of one "
+            "run, with no line of headings."
+        )
+
+    def _entries(self) -> Iterator[Entries]:
+        seen = 0
+        with faults(self.file.name), _buffered(self.file) as stream:
+            _header(stream)
+            while text := stream.read(_PIECE):
+                if len(rest := stream.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+                    raise ValueError(f"it has a line of over {_LONGEST_LINE:,} characters")
+                piece = self._parsed(text + rest, seen)
+                seen += piece.nnz
+                samples, features = piece.coords[::-1] if self._turned else piece.coords
+                yield samples, features, piece.data
+        if seen != self._count:
+            raise InputError(
+                f"{self.file.name} has {seen:,} values where its header says {self._count:,}. "
+                "If it is truncated, copy or make it again."
+            )
+
+    def _parsed(self, lines: bytes, seen: int) -> Any:
+        """Some of the lines, under a header of their own."""
+        lines = lines.strip()
+        blank = len(re.findall(rb"\n\r?(?=\n)", lines)) if b"\n\n" in lines or b"\r" in lines else 0
+        count = bool(lines) + lines.count(b"\n") - blank
+        kind = f"%%MatrixMarket matrix coordinate {self._field} general"
+        header = f"{kind}\n{self._size[0]} {self._size[1]} {count}\n".encode()
+        try:
+            return scipy.io.mmread(io.BytesIO(header + lines + b"\n"), spmatrix=False)
+        except (ValueError, OverflowError) as error:
+            found = re.sub(r"Line (\d+)", lambda n: f"value {seen + int(n[1]) - 2:,}", str(error))
+            raise ValueError(found) from None
+
+
+@contextmanager
+def _buffered(file: File) -> Iterator[IO[bytes]]:
+    """Open a file's content with a `readline` that takes a limit, which not every stream has."""
+    with unpacked(file) as stream:
+        yield io.BufferedReader(stream)  # type: ignore[type-var]
+
+
+def _header(stream: IO[bytes]) -> bytes:
+    """The banner, the comments and the line of sizes."""
+    header, line = bytearray(), b"%"
+    while line.startswith(b"%") or line.isspace():
+        header += (line := stream.readline(_LONGEST_HEADER - len(header)))
+    if len(header) == _LONGEST_HEADER:
+        raise ValueError(f"its header is longer than {size_text(_LONGEST_HEADER)}")
+    return bytes(header)
+
+
+def _rows(file: File) -> Iterator[list[str]]:
+    with faults(file.name), unpacked(file) as stream:
+        text = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+        for line in bounded_lines(text, file.name, _LONGEST_LINE):
+            if not line.isspace():
+                yield [cell.strip('"') for cell in line.rstrip("\n").split("\t")]
+
+
+def _lists_beside(matrix: File) -> dict[str, File]:
+    """Its barcodes and genes, whose files are named as it is but for that word."""
+
+    def stem(file: File) -> list[str]:
+        name = PurePosixPath(file.name).name.lower().removesuffix("".join(suffixes(file)))
+        return re.findall(r"[a-z0-9]+", re.sub(_KINDS, " ", name))
+
+    found = {}
+    for file in _neighbours(matrix):
+        kinds = re.findall(_KINDS, PurePosixPath(file.name).name.lower()) or ["matrix"]
+        kind = next((kind for kind in kinds[::-1] if kind != "matrix"), None)
+        if kind and suffixes(file)[0] in (".tsv", ".txt") and stem(file) == stem(matrix):
+            found[kind.replace("features", "genes")] = file
+    return found
+
+
+def _neighbours(matrix: File) -> list[File]:
+    """Return the files in a matrix's folder or, if that cannot be listed, its usual lists."""
+    folder = posixpath.dirname(matrix.path)
+    names: list[str] = []
+    # A web server need not list its folders, and access may be granted to single files.
+    with suppress(InputError), faults(matrix.name):
+        if matrix.remote:
+            system, path = file_system(folder)
+            names = list(map(posixpath.basename, system.ls(path, detail=False)))
+        else:
+            names = os.listdir(folder)  # noqa: PTH208
+    if posixpath.basename(matrix.path) in names:
+        return [matrix.beside(name) for name in sorted(names) if is_shown(name)]
+    return [file for name in _usual_lists(matrix) if (file := matrix.beside(name)).is_file()]
+
+
+def _usual_lists(matrix: File) -> Iterator[str]:
+    """Yield the names that Cell Ranger and GEO give the lists, and then those of kallisto."""
+    name = posixpath.basename(matrix.name)
+    stem = name[: len(name) - len("".join(suffixes(matrix)))]
+    before, word, after = stem.rpartition("matrix")
+    for kind, packed in product(("barcodes", "features", "genes"), ("", ".gz")):
+        yield f"{before}{kind}{after}.tsv{packed}" if word else f"{stem}.{kind}.txt{packed}"

@@ -1,0 +1,1 @@
+"""Climate data: NetCDF, xarray and the CF conventions."""

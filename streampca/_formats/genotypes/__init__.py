@@ -1,0 +1,1 @@
+"""Genotypes: PLINK, VCF-Zarr and scikit-allel."""

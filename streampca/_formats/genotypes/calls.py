@@ -1,0 +1,134 @@
+"""Genotypes: people × variants, each value a count of alleles.
+
+VCF-Zarr, and scikit-allel before it, keep instead the number of each allele that was called.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._axes import Region
+from ..._errors import InputError
+from ..._protocols import Matrix
+from ..._source.reading import SampleAxes, fold
+from ..._step import Stepped
+from ..._stores.arrays.array import Array, Folded
+from ..._stores.tree import Node, Tree
+from ..._workspace import Workspace
+from ..cells.anndata import column
+from ..climate.cf import Unpack
+
+MISSING = -127
+"""A missing count, as bed-reader gives it."""
+
+_DIMS = "variants", "samples", "ploidy"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The names of the arrays, within one group."""
+
+    calls: str
+    people: str
+    variants: str
+    contigs: str
+    positions: str
+
+
+_PLINK = _Layout("genotypes", "iid", "sid", "chromosome", "bp_position")
+_LAYOUTS = (
+    _Layout("call_genotype", "sample_id", "variant_id", "variant_contig", "variant_position"),
+    _Layout("calldata/GT", "samples", "variants/ID", "variants/CHROM", "variants/POS"),
+)
+
+
+def is_genotypes(tree: Tree, node: Node) -> bool:
+    return _layout(tree, node) is not None
+
+
+def genotype_matrix(
+    tree: Tree, node: Node, sample_axes: SampleAxes | None
+) -> tuple[Matrix, np.ndarray | None]:
+    """In float32 with NaN for a missing call, and the names of the variants.
+
+    `sample_axes` counts the axes as they are stored.
+    """
+    array = tree.array(node)
+    if len(array.shape) == 3:
+        axes = fold(array.name, array.shape, 1 if sample_axes is None else sample_axes, _DIMS)
+        if axes.sample_axes not in ((0,), (1,)):
+            raise InputError(
+                f"{array.name} is read as counts of alleles, so `sample_axes=` must be "
+                '"samples" or "variants".'
+            )
+        array, sample_axes = _counts(array), 1 - axes.sample_axes[0]
+    counts = Folded(array, fold(array.name, array.shape, sample_axes), {})
+    unpack = Unpack(array.dtype, (np.int8(MISSING),), np.float32(1), np.float32(0))
+    return Stepped(counts, unpack), _variant_names(tree, node)
+
+
+def people(tree: Tree, node: Node) -> np.ndarray | None:
+    layout = _layout(tree, node)
+    return column(tree, layout.people) if layout else None
+
+
+def _variant_names(tree: Tree, node: Node) -> np.ndarray | None:
+    """A variant whose id is "." is named by its place, as in "7:117559590"."""
+    layout = _layout(tree, node)
+    assert layout
+    if (names := column(tree, layout.variants)) is None or not (nameless := names == ".").any():
+        return names
+    contigs, positions = column(tree, layout.contigs), column(tree, layout.positions)
+    if contigs is None or positions is None:
+        return None
+    if contigs.dtype.kind != "U":
+        ids = column(tree, layout.contigs.replace("variant_contig", "contig_id"))
+        contigs = contigs.astype(str) if ids is None else ids[contigs]
+    return np.where(nameless, contigs + ":" + positions.astype(str), names)
+
+
+def _layout(tree: Tree, node: Node) -> _Layout | None:
+    """With each name from the root. scikit-allel often keeps a group for each chromosome."""
+    if tree.format == "PLINK":
+        return _PLINK if node.name == _PLINK.calls else None
+    if len(node.shape) != 3 or node.dtype is None or node.dtype.kind != "i":
+        return None
+    if not node.name:  # the array itself was opened
+        return _LAYOUTS[0] if node.dims == _DIMS else None
+    for layout in _LAYOUTS:
+        if f"/{node.name}".endswith(f"/{layout.calls}"):
+            group = node.name.removesuffix(layout.calls)
+            return replace(layout, **{key: group + name for key, name in vars(layout).items()})
+    return None
+
+
+def _counts(calls: Array) -> Array:
+    fields = {name: getattr(calls, name) for name in Array.__dataclass_fields__}
+    chunks = calls.chunks and calls.chunks[1::-1]
+    fields.update(shape=calls.shape[1::-1], chunks=chunks, dtype=np.dtype(np.int8), fortran=True)
+    fields.update(decoding=2e-9)
+    return _Counts(**fields, calls=calls)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Counts(Array):
+    """The alleles of each call that are not the reference, 0.
+
+    An allele of −1 makes its call missing. One of −2 only pads a call of lower ploidy.
+    """
+
+    calls: Array  # (variants, people, ploidy)
+
+    def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
+        counts, ploidy = out.T, self.calls.shape[2]
+        calls = workspace.buffer("calls", (*counts.shape, ploidy), self.calls.dtype)
+        self.calls.fill((*region[::-1], slice(0, ploidy)), calls, workspace)
+        counts[...], missing = 0, calls[..., 0] < 0
+        for alleles in calls.transpose(2, 0, 1):
+            counts += alleles > 0
+            missing |= alleles == -1
+        np.copyto(counts, MISSING, where=missing)
+
+    def scratch(self, size: int) -> int:
+        calls = size * self.calls.shape[2] * self.calls.dtype.itemsize
+        return calls + self.calls.scratch(calls) + 2 * size  # with two marks for each call

@@ -1,0 +1,134 @@
+"""One image file as pixels: upright, grey or RGB, and converted as the user asked.
+
+Pillow decodes and converts. It has no modes for colour of more than 8 bits, which therefore stays
+an array throughout. TIFF is in `tiff.py`.
+"""
+
+import re
+from functools import cache
+from math import inf
+from os import SEEK_END
+from typing import IO, Any
+
+import numpy as np
+
+from ..._errors import InputError, require
+from ..._source.reading import Conversion
+
+HEAD = 32
+"""The bytes that tell an image's format."""
+
+# By Pillow's names. Tables may begin "BMI" or "P1", so those two formats must show more.
+_SIGNATURES = re.compile(
+    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG)|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<GIF>GIF8[79]a)"
+    rb"|(?P<BMP>BM.{13}\0\0\0)|(?P<PPM>P[1-6]\s+(?:#|\d+\s+\d+\s))|(?P<WEBP>RIFF.{4}WEBP)"
+    rb"|(?P<AVIF>.{4}ftypavi[fs])|(?P<JPEG2000>\0\0\0\x0cjP  |\xffO\xffQ)",
+    re.DOTALL,
+)
+_FEW_PIXELS = 2**22  # which take little memory, whatever a header says
+# The most pixels that a byte can encode, in formats whose decoders make up what a file lacks.
+_DENSEST = {"JPEG": 512, "GIF": 4096}
+_ORIENTATION = 0x0112  # the EXIF tag
+_LUMA = np.array([0.299, 0.587, 0.114])  # as in Pillow's `convert("L")`
+
+
+@cache
+def pillow() -> Any:
+    return require("PIL.Image", "images", "Reading images")
+
+
+def image_format(head: bytes) -> str | None:
+    found = _SIGNATURES.match(head)
+    return found.lastgroup if found else None
+
+
+def open_image(stream: IO[bytes], format_: str, name: str) -> Any:
+    """Only the header is read."""
+    library = pillow()
+    try:
+        image = library.open(stream, formats=[format_])
+    except (library.DecompressionBombError, library.DecompressionBombWarning):
+        raise _oversized(name) from None
+    except library.UnidentifiedImageError:
+        raise ValueError(f"its {format_} header is cut short or not valid") from None
+    check_pixels(name, pixels := image.width * image.height)
+    if pixels > _FEW_PIXELS + _DENSEST.get(format_, inf) * stream.seek(0, SEEK_END):
+        raise ValueError(f"it is too short for {image.height:,} × {image.width:,} pixels")
+    return image
+
+
+def check_pixels(name: str, count: int) -> None:
+    if count > (pillow().MAX_IMAGE_PIXELS or count):
+        raise _oversized(name)
+
+
+def _oversized(name: str) -> InputError:
+    return InputError(
+        f"{name} is too large: an image may have {pillow().MAX_IMAGE_PIXELS:,} pixels. "
+        "Make it smaller, or leave it out."
+    )
+
+
+def decode(stream: IO[bytes], format_: str, name: str, conversion: Conversion) -> np.ndarray:
+    """(y, x) or (y, x, 3). Of an animation, the first frame."""
+    image = open_image(stream, format_, name)
+    if format_ == "PNG" and image.tile[0][3] in ("RGB;16B", "RGBA;16B", "LA;16B"):
+        stream.seek(0)  # Pillow would keep only the high byte of each value
+        pixels = require("imagecodecs", "images", f"Reading {name}").png_decode(stream.read())
+        pixels = pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]
+        return convert(upright(pixels, image.getexif().get(_ORIENTATION)), conversion)
+    image.load()
+    orientation = image.getexif().get(_ORIENTATION, 1)
+    if image.mode.startswith(("I", "F")):  # deep grey, which `convert("L")` would clip at 255
+        pixels = np.asarray(image)
+        deep = pixels.astype(np.uint16) if image.mode != "F" else pixels
+        return convert(upright(deep, orientation), conversion)
+    image.info.pop("transparency", None)  # alpha is left out, and Pillow would warn of that
+    mode = "L" if conversion.gray or image.mode in ("1", "L", "LA") else "RGB"
+    image = image if image.mode == mode else image.convert(mode)
+    if orientation != 1:
+        return convert(upright(np.asarray(image), orientation), conversion)
+    return _resized(image, conversion.size)
+
+
+def upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
+    """Turned as an EXIF orientation says: 1 to 4 mirror the axes, and 5 to 8 swap them first."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    down, across = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
+    return pixels[:: -1 if down else 1, :: -1 if across else 1]
+
+
+def convert(pixels: np.ndarray, conversion: Conversion) -> np.ndarray:
+    """(y, x) or (y, x, channel), of any type, which the result keeps."""
+    if conversion.gray and pixels.shape[2:] == (3,):
+        if pixels.dtype == np.uint8:
+            pixels = np.asarray(pillow().fromarray(pixels).convert("L"))
+        else:
+            pixels = _as_type(np.einsum("yxc,c->yx", pixels, _LUMA), pixels.dtype)
+    if conversion.size in (None, pixels.shape[:2]):
+        return pixels
+    if pixels.ndim == 3:
+        planes = [convert(plane, conversion) for plane in np.moveaxis(pixels, 2, 0)]
+        return np.stack(planes, axis=2)
+    fits = (each for each in ("u1", "i4") if np.can_cast(pixels.dtype, each))
+    plane = pillow().fromarray(pixels.astype(next(fits, "f4"), copy=False))
+    return _as_type(_resized(plane, conversion.size), pixels.dtype)
+
+
+def decoding_bytes(pixels: int, channels: int, itemsize: int) -> int:
+    """The most that decoding and converting one image takes.
+
+    Pillow holds 4 bytes for a pixel in colour, and so does a progressive JPEG's decoder; NumPy's
+    copy is made in pieces and then joined.
+    """
+    return pixels * (8 + 4 * channels * itemsize)
+
+
+def _resized(image: Any, size: tuple[int, int] | None) -> np.ndarray:
+    return np.asarray(image.resize(size[::-1], pillow().Resampling.BILINEAR) if size else image)
+
+
+def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    rounds = values.dtype.kind == "f" and dtype.kind != "f"
+    return (np.rint(values) if rounds else values).astype(dtype, copy=False)

@@ -1,0 +1,151 @@
+"""TIFF as an output: a stack of images, or of maps of scores, in ImageJ's conventions."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..._axes import Axes
+from ..._errors import InputError, require, warn
+from ..._output.format import Destination, Draft, Layout, check_whole_file
+from ..._output.publish import publish
+from ..._output.raw import RawSink, hide_signature, reserve
+from ..._output.stage import check_room, staging
+from ..._protocols import Matrix
+from ..._stores.arrays.array import Folded
+from ..._stores.arrays.strided import Strided, dense_strides
+from ..._stores.detect import TIFF_SIGNATURES
+from ..._stores.files import File
+
+TYPES = tuple(map(np.dtype, ("float32", "uint8", "uint16", "int16")))
+
+_MOST_CHANNELS = 4
+# Each plane's directory takes about 200 bytes, in memory too, and no offset reaches past 4 GiB.
+_MOST_DIRECTORIES, _LARGEST = 100_000, 2**32 - 2**26
+
+
+@dataclass(frozen=True)
+class Stack:
+    """How an array lies in the file."""
+
+    order: tuple[int, ...]  # its axes, as the file has them
+    plane: tuple[int, ...]  # the two of those that are Y and X
+    shape: tuple[int, ...]  # in ImageJ's terms, where outer axes may be one
+    letters: str
+
+
+def check(out: Destination) -> None:
+    require("tifffile", "images", f"Writing {out.path}")
+    check_whole_file(out, "a TIFF file", lambda head: head.startswith(TIFF_SIGNATURES))
+
+
+@contextmanager
+def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+    """tifffile lays the file out, and leaves one gap for all the values."""
+    import tifffile
+
+    path, (layout,) = out.path, layouts.values()
+    axes, stack = layout.axes, _stack(layout.axes, layout.dtype)
+    if not layout.nbytes:
+        raise InputError(f"There are no samples, and {path} cannot be empty. Check the data.")
+    planes = prod(stack.shape[: stack.letters.index("Y")])
+    is_stack = stack.order[0] == axes.sample_axes[0] and min(planes, axes.sample_shape[0]) > 1
+    if "streampca_shard" in layout.attrs and not is_stack:
+        raise InputError(
+            f"{path} would not be a stack of several samples, and only such shards of TIFF can be "
+            'joined again. End the name in ".h5" or ".zarr".'
+        )
+    if len(axes.sample_axes) == 1 and len(axes.feature_axes) == 1:
+        warn(
+            f"Neither the samples nor the features of {path} lie on a grid, so it is one picture "
+            "of the matrix. For a stack, give images their shape, or maps their `sample_axes=`."
+        )
+    resolution, unit = _calibration(axes, stack.plane)
+    metadata: dict[str, Any] = {"axes": stack.letters, "Info": _info(layout.attrs), **unit}
+    if axes.feature_names and planes == len(axes.feature_names):
+        metadata["Labels"] = list(axes.feature_names)
+    if "C" in stack.letters:
+        metadata["mode"] = "composite"
+    with staging(path) as stage:
+        check_room(path, layout.nbytes)
+        gap: Any = tifffile.imwrite(
+            file := stage / "draft",
+            shape=stack.shape,
+            dtype=layout.dtype,
+            imagej=True,
+            photometric="rgb" if "S" in stack.letters else "minisblack",
+            resolution=resolution,
+            metadata=metadata,
+            truncate=planes > _MOST_DIRECTORIES or layout.nbytes > _LARGEST,
+            returnoffset=True,
+        )
+        sign = hide_signature(file)
+        reserve(file, file.stat().st_size, path, start=gap[0])
+
+        def commit() -> None:
+            sign()
+            publish(file, path)
+
+        yield Draft([RawSink(axes, file, gap[0], path, order=stack.order)], commit)
+
+
+def written(file: File, axes: Axes) -> Matrix:
+    """A finished file, with the axes of the array that went into it."""
+    import tifffile
+
+    with tifffile.TiffFile(file.path) as tiff:
+        page: Any = tiff.pages.first
+        offset, dtype = page.dataoffsets[0], page.dtype
+    order = _stack(axes, dtype).order
+    stored = dense_strides(tuple(axes.shape[axis] for axis in order), dtype.itemsize)
+    strides = tuple(stored[at] for at in np.argsort(order))
+    array = Strided(
+        name=file.name, shape=axes.shape, dtype=dtype, file=file, offset=offset, strides=strides
+    )
+    return Folded(array, axes, {})
+
+
+def _stack(axes: Axes, dtype: np.dtype) -> Stack:
+    """A plane is one sample if samples are images. Otherwise it is one feature of all samples."""
+    samples, features = list(axes.sample_axes), list(axes.feature_axes)
+    is_map = len(features) < 2 <= len(samples)
+    order = samples[:-2] + features + samples[-2:] if is_map else samples + features
+    inner = "YX"
+    if len(features) > 2 and axes.shape[features[-1]] == 3 and dtype == np.uint8:
+        inner = "YXS"
+    elif len(features) > 2 and axes.shape[features[-1]] <= _MOST_CHANNELS:
+        # ImageJ keeps any other colours as a plane for each channel.
+        inner, order = "CYX", [*order[:-3], order[-1], *order[-3:-1]]
+    elif len(features) > 2 and axes.shape[features[-3]] <= _MOST_CHANNELS:
+        inner = "CYX"
+    sides = [1] * (2 - len(order)) + [int(axes.shape[axis]) for axis in order]
+    outer, rest = sides[: -len(inner)], sides[-len(inner) :]
+    outer = [prod(outer[:-1]), outer[-1]] if len(outer) > 2 else outer
+    plane = order[-3:-1] if inner == "YXS" else order[-2:]
+    return Stack(tuple(order), tuple(plane), (*outer, *rest), "TZ"[2 - len(outer) :] + inner)
+
+
+def _calibration(axes: Axes, plane: tuple[int, ...]) -> tuple[Any, dict[str, str]]:
+    """The pixels in a unit along X and Y, if both have even steps of one unit."""
+    steps, units = [], set()
+    for axis in reversed(plane) if axes.dims else ():
+        found = axes.coords.get((axes.dims or ())[axis])
+        if found and found.values.dtype.kind in "iuf" and len(found.values) > 1:
+            gaps = abs(np.diff(found.values.astype(float)))
+            if 1e-9 < gaps[0] < 1e9 and np.allclose(gaps, gaps[0], 1e-3, 0):
+                steps.append(gaps.mean())
+                units.add(found.attrs.get("units"))
+    if len(steps) < 2 or len(units) > 1 or not isinstance(unit := units.pop(), str):
+        return None, {}
+    # ImageJ reads this text as ASCII, with escapes as in Java.
+    escaped = "".join(it if " " <= it <= "~" else f"\\u{ord(it):04X}" for it in unit)
+    return (1 / steps[0], 1 / steps[1]), {"unit": escaped}
+
+
+def _info(attrs: Mapping[str, Any]) -> str:
+    """What ImageJ's Show Info lists."""
+    lines = (f"{key} = {' '.join(str(value).split())}\n" for key, value in attrs.items())
+    return "".join(lines).encode(errors="backslashreplace").decode()

@@ -1,0 +1,1 @@
+"""Measurements from instruments: NeXus, HyperSpy and OME-Zarr."""

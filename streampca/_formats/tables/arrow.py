@@ -1,0 +1,286 @@
+"""What Parquet files and Arrow tables share: Arrow's types and arrays as NumPy's, null as NaN."""
+
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..._errors import InputError
+from ..._protocols import Matrix
+from ..._source.reading import TEXT_OPTIONS, Reading
+from ..._source.views.columns import Selected
+from ..._stores.declared_sizes import check_declared
+from ..._stores.files import File
+from ..._stores.tree import Candidate
+from . import spark
+from .table import (
+    JUDGED_ROWS,
+    ChosenColumns,
+    NumberType,
+    Table,
+    choose_features,
+    find_column,
+    nested_names,
+    refuse_stray_text,
+)
+
+_LABELS = 2**16  # cells of a column of labels that are Python objects at one time
+_SPARSE = 10  # zeros for each stored value, from which on it pays to skip them
+
+
+class ArrowTable(Table):
+    """Columns of Arrow's types, less those in which pandas keeps a frame's index.
+
+    A subclass reads them. Columns are numbered without the index, and fields with it.
+    """
+
+    places: tuple[tuple[str, str], ...] = ()
+    files: tuple[File, ...] = ()  # none for a table in memory, whose sizes are true
+
+    def __init__(self, name: str, schema: Any, count: int) -> None:
+        self.name, self.schema, self.count = name, schema, count
+        self.field_names: list[str] = schema.names
+        pandas = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
+        self._index = pandas.get("index_columns", [])
+        # Categories that are numbers come back from Parquet as plain ones.
+        self._categories = {
+            column.get("field_name")
+            for column in pandas.get("columns", [])
+            if column.get("pandas_type") == "categorical"
+        }
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        self._categories |= {
+            name
+            for name, feature in (features.get("features") or {}).items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+        self.fields = [at for at, field in enumerate(self.field_names) if field not in self._index]
+        self.names = [self.field_names[at] for at in self.fields]
+        self._types = [schema.field(at).type for at in self.fields]
+
+    @abstractmethod
+    def pieces(self, field: int, rows: int) -> Iterator[Any]:
+        """One field as Arrow arrays of up to `rows` cells."""
+
+    @abstractmethod
+    def may_have_nulls(self, field: int) -> bool: ...
+
+    @abstractmethod
+    def dense(self, chosen: ChosenColumns) -> Matrix: ...
+
+    @property
+    def whole_fields(self) -> list[int]:
+        """Those of integers or of true and false, whose type a null changes."""
+        kinds = (str(_innermost(stored)[0]) for stored in self._types)
+        return [
+            at for at, kind in zip(self.fields, kinds, strict=True) if re.match("u?int|bool", kind)
+        ]
+
+    @property
+    def vector_fields(self) -> list[int]:
+        """The fields of lists of numbers, and of Spark's vectors."""
+        return [
+            at
+            for at, stored in zip(self.fields, self._types, strict=True)
+            for values, depth in [_innermost(stored)]
+            if spark.is_vector(stored) or (depth and _is_number(values))
+        ]
+
+    def rows(self, reading: Reading) -> Matrix:
+        chosen = self.choose(reading)
+        return chosen.with_positions(self._sparse(chosen) or self.dense(chosen))
+
+    def choose(self, reading: Reading, *, named: bool = True) -> ChosenColumns:
+        reading.refuse(TEXT_OPTIONS, f"{self.name} is not a text file")
+        if not self.count and any(map(self.holds, self.names)):  # Spark writes empty parts
+            return ChosenColumns(np.arange(0), np.dtype(np.float64), None, ())
+        return choose_features(
+            self.name, self.names, self.kind_of, reading, reading.dataset, named=named
+        )
+
+    def candidates(self) -> list[Candidate]:
+        kinds = {name: self.kind_of(column) for column, name in enumerate(self.names)}
+        plain = [kind.dtype for kind in kinds.values() if kind and not kind.length]
+        lists = {name: kind for name, kind in kinds.items() if kind and kind.length}
+        chosen = [kind.length >= len(plain) for kind in lists.values()] == [True]
+        found = [
+            Candidate(name, (self.count, *kind.shape), kind.dtype, chosen=chosen)
+            for name, kind in lists.items()
+        ]
+        if plain:
+            found.append(Candidate("", (self.count, len(plain)), np.result_type(*set(plain))))
+        return found
+
+    def column(self, name: str, reading: Reading) -> np.ndarray:
+        field = find_column(self.name, self.field_names, name)
+        self._check_held(f"{self.count:,} rows", self.count)
+        return np.concatenate([*map(_labels, self.pieces(field, _LABELS))] or [np.empty(0)])
+
+    def holds(self, dataset: str) -> bool:
+        stored = self._types[self.names.index(dataset)] if dataset in self.names else None
+        return stored is not None and (_innermost(stored)[1] > 0 or spark.is_vector(stored))
+
+    def row_names(self, reading: Reading) -> np.ndarray | None:
+        levels = []
+        for level in self._index:
+            if level in self.field_names:
+                levels.append(self.column(level, reading))
+            elif isinstance(level, dict):  # of a range, pandas keeps only the ends and the step
+                ends = level["start"], level["stop"], level["step"]
+                if len(range(*ends)) == self.count:
+                    self._check_held(f"{self.count:,} rows", self.count)
+                    levels.append(np.arange(*ends))
+        # Arrow keeps what pandas wrote even when rows are taken out.
+        return nested_names([level for level in levels if len(level) == self.count])
+
+    def text_columns(self, reading: Reading) -> list[str]:
+        from pyarrow import types
+
+        values = (each.value_type if types.is_dictionary(each) else each for each in self._types)
+        return [name for name, stored in zip(self.names, values, strict=True) if is_string(stored)]
+
+    def kind_of(self, column: int) -> NumberType | None:
+        if kind := self._declared_kind(column):  # each entry of a vector gets an index
+            self._check_held(f"vectors of {kind.length:,} numbers", kind.length)
+        return kind
+
+    def _check_held(self, what: str, count: int) -> None:
+        """Refuse to hold `count` numbers, if the table's files are too small for that."""
+        if self.files:
+            check_declared(self.name, what, 8 * count, self.files)
+
+    def _declared_kind(self, column: int) -> NumberType | None:
+        field, name, stored = self.fields[column], self.names[column], self._types[column]
+        if name in self._categories:
+            return None
+        if is_string(stored):
+            cells = (cell or "" for cell in self._cells(field, JUDGED_ROWS))
+            refuse_stray_text(self.name, name, cells)
+            return None
+        if spark.is_vector(stored):
+            first = self._first(field)
+            return first and NumberType(np.dtype(np.float64), (spark.length_of(first),))
+        values, depth = _innermost(stored)
+        if (dtype := self._dtype(field, values if depth else stored)) is None:
+            return None
+        if not depth:
+            return NumberType(dtype)
+        size = getattr(getattr(stored, "storage_type", stored), "list_size", None)
+        if size and depth == 1:
+            return NumberType(dtype, (size,))
+        if not (cell := self._first(field)):
+            return None
+        shape = []
+        for _ in range(depth):
+            shape.append(len(cell))
+            cell = next(filter(None, cell), ())
+        return NumberType(dtype, tuple(shape)) if all(shape) else None
+
+    def _dtype(self, field: int, stored: Any) -> np.dtype | None:
+        from pyarrow import types
+
+        if types.is_floating(stored):
+            return np.dtype(f"f{stored.byte_width}")
+        if types.is_integer(stored) or types.is_boolean(stored):
+            return np.dtype(np.float64 if self.may_have_nulls(field) else str(stored))
+        return np.dtype(np.float64) if types.is_decimal(stored) else None
+
+    def _sparse(self, chosen: ChosenColumns) -> Matrix | None:
+        """Spark's vectors stay sparse if the first is mostly zeros."""
+        if chosen.vector is None or not spark.is_vector(self._types[chosen.vector]):
+            return None
+        field, (length,) = self.fields[chosen.vector], chosen.shape
+        if _SPARSE * (stored := len(self._first(field)["values"])) > length:
+            return None
+        self._check_held(f"{self.count:,} rows", self.count)  # each gets an offset
+        pieces = self.pieces(field, _LABELS // max(stored, 64) + 1)
+        matrix = spark.sparse_matrix(pieces, (self.count, length), self.name, self.places)
+        matrix.warnings = chosen.warnings
+        return Selected(matrix, chosen.indices) if chosen.among else matrix
+
+    def _first(self, field: int) -> Any:
+        """The first cell that is neither null nor empty, if there is one."""
+        return next(filter(None, self._cells(field, 1)), None)
+
+    def _cells(self, field: int, rows: int) -> Iterator[Any]:
+        for piece in self.pieces(field, rows):
+            yield from piece.to_pylist()
+
+
+def is_string(stored: Any) -> bool:
+    import pyarrow
+
+    return stored in (pyarrow.string(), pyarrow.large_string(), pyarrow.string_view())
+
+
+def _is_number(stored: Any) -> bool:
+    from pyarrow import types
+
+    kinds = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal
+    return any(is_kind(stored) for is_kind in kinds)
+
+
+def _innermost(stored: Any) -> tuple[Any, int]:
+    """The type of the values within any lists, and how many lists deep they lie."""
+    import pyarrow
+
+    lists = pyarrow.ListType | pyarrow.LargeListType | pyarrow.FixedSizeListType
+    values, depth = getattr(stored, "storage_type", stored), 0  # a tensor is stored as a list
+    while isinstance(values, lists):
+        values, depth = getattr(values.value_type, "storage_type", values.value_type), depth + 1
+    return values, depth
+
+
+def _labels(array: Any) -> np.ndarray:
+    from pyarrow import types
+
+    if types.is_dictionary(array.type):
+        values = array.dictionary  # Arrow cannot yet take from the views of text that polars has
+        array = (values.cast("large_string") if is_string(values.type) else values).take(
+            array.indices
+        )
+    if not is_string(array.type) and (values := np.asarray(array)).dtype.kind in "biuf":
+        return values
+    return np.array(["" if cell is None else str(cell) for cell in array.to_pylist()], str)
+
+
+def has_nulls(array: Any) -> bool:
+    """An empty list counts, since it is read as a missing sample."""
+    array = getattr(array, "storage", array)
+    if array.null_count or not hasattr(array, "value_lengths"):
+        return bool(array.null_count)
+    return not numbers(array.value_lengths()).all() or has_nulls(array.flatten())
+
+
+def numbers(array: Any) -> np.ndarray:
+    from pyarrow import types
+
+    if array.null_count or not (types.is_integer(array.type) or types.is_floating(array.type)):
+        return array.cast("float64", safe=False).to_numpy(zero_copy_only=False)
+    return np.from_dlpack(array)  # `to_numpy` imports pandas, which takes 40 MB
+
+
+def vectors(array: Any, shape: tuple[int, ...], table: str, rows: np.ndarray) -> np.ndarray:
+    """Each cell of a list array, flat; null and empty lists are missing. `rows` numbers them."""
+    array = getattr(array, "storage", array)
+    if not shape:
+        return numbers(array)
+    if spark.is_vector(array.type):
+        return spark.dense(array, shape[0], table, rows)
+    lengths = np.nan_to_num(numbers(array.value_lengths()))
+    if (wrong := np.flatnonzero((lengths != shape[0]) & (lengths != 0))).size:
+        raise InputError(
+            f"{table}, row {rows[wrong[0]]} has {lengths[wrong[0]]:.0f} numbers where the first "
+            f"list has {shape[0]}. To leave the column out, use `columns=`."
+        )
+    inner = rows[lengths > 0].repeat(shape[0]) if shape[1:] else rows
+    values = vectors(array.flatten(), shape[1:], table, inner).reshape(-1, prod(shape))
+    if len(values) == len(array):
+        return values
+    cells = np.full((len(array), prod(shape)), np.nan)
+    cells[lengths > 0] = values
+    return cells

@@ -1,0 +1,299 @@
+"""What all table formats share: their interface, and the choice of columns as features."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import chain, islice
+from math import prod
+
+import numpy as np
+
+from ..._axes import Axes
+from ..._errors import InputError
+from ..._protocols import SAMPLES, Block, Matrix, View
+from ..._source.align import LooseNames
+from ..._source.pick import resolve_columns
+from ..._source.reading import Columns, Fitted, Reading, fold
+from ..._stores.checksums import crc32
+from ..._stores.files import File
+from ..._stores.tree import Candidate
+from ..._workspace import Workspace
+from .text_cells import holds_numbers, is_number, is_text
+
+JUDGED_ROWS = 1000
+"""How many rows tell a column of numbers from a column of labels."""
+
+_MOST_NAMES = 2**21  # of features; each takes about 100 bytes outside the budget
+_SLAB = 2**22  # bytes of a table in memory that are added to its checksum at a time
+
+
+class Table(ABC):
+    """An open file or frame of named columns. The matrix that it gives outlives it."""
+
+    format: str  # as `streampca info` names it
+
+    @abstractmethod
+    def rows(self, reading: Reading) -> Matrix:
+        """The columns that `choose_features` picks, with a sample in each row."""
+
+    @abstractmethod
+    def column(self, name: str, reading: Reading) -> np.ndarray:
+        """One column, as numbers or else as text, whether or not `reading.columns` picks it."""
+
+    def candidates(self) -> list[Candidate]:
+        """The matrices in a file. The name "" stands for its plain columns."""
+        return []
+
+    def holds(self, dataset: str) -> bool:
+        """Whether `dataset=` may name this: a column of lists, or one frame of a file."""
+        return False
+
+    def row_names(self, reading: Reading) -> np.ndarray | None:
+        """A frame's index or a file's own row names, as numbers or else as text, if it has any."""
+        return None
+
+    def text_columns(self, reading: Reading) -> list[str]:
+        """The names of the columns of text, whether or not `reading.columns` picks them."""
+        return []
+
+    def matrix(self, reading: Reading) -> Matrix:
+        if reading.sample_axes is not None:  # then the columns may be samples
+            reading = replace(reading, fitted=None)
+        rows = self.rows(reading)
+        sample_axes = fold(rows.name, rows.shape, reading.sample_axes).sample_axes
+        if sample_axes == (0, 1):
+            raise InputError(f"{rows.name} is a table, so `sample_axes=` must be 0 or 1.")
+        if sample_axes == (0,):
+            return rows
+        named = rows.shape[SAMPLES] <= _MOST_NAMES
+        return Sideways(rows, self._feature_names(reading) if named else None)
+
+    def _feature_names(self, reading: Reading) -> tuple[str, ...] | None:
+        """Of a table with a feature in each row: its row names, or else its one column of text."""
+        names = self.row_names(reading)
+        if names is None or _only_count(names):
+            columns = self.text_columns(reading)
+            names = self.column(columns[0], reading) if len(columns) == 1 else None
+        return None if names is None else LooseNames(map(str, names.tolist()))
+
+
+def _only_count(names: np.ndarray) -> bool:
+    """Whether they are what pandas and R call rows that have no names: 0, 1, 2 or 1, 2, 3."""
+    counts = (np.arange(first, first + len(names)) for first in (0, 1))
+    return any(np.array_equal(names, count.astype(names.dtype)) for count in counts)
+
+
+class Sideways(View):
+    """A table with a sample in each column, as genes × samples and spectra are often saved."""
+
+    def __init__(self, table: Matrix, feature_names: tuple[str, ...] | None) -> None:
+        super().__init__(table)
+        self.axes = Axes(table.shape, sample_axes=(1,), feature_names=feature_names)
+        self.chunks = table.chunks[::-1]
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
+        return self.matrix.read(features, samples, workspace).T
+
+    def lazy(self) -> None:
+        return None  # a table is never a Dask array
+
+    def block_end(self, axis: int, start: int, length: int) -> int:
+        return self.matrix.block_end(1 - axis, start, length)
+
+    def footprint(self, axis: int, length: int) -> int:
+        return self.matrix.footprint(1 - axis, length)
+
+
+@dataclass(frozen=True)
+class NumberType:
+    """The type of a column that has a number in each row or, with a `shape`, lists of them."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...] = ()
+
+    @property
+    def length(self) -> int:
+        return prod(self.shape) if self.shape else 0
+
+
+class PickedByPosition(View):
+    """A table whose features have no names, and so are known by their `positions` in `count`."""
+
+    def __init__(self, table: Matrix, positions: np.ndarray, count: int) -> None:
+        super().__init__(table)
+        self.positions, self.count = positions, count
+
+
+@dataclass(frozen=True)
+class ChosenColumns:
+    """The features: some columns of the table or, if `vector` is one, some of its entries."""
+
+    indices: np.ndarray
+    dtype: np.dtype
+    names: tuple[str, ...] | None
+    warnings: tuple[str, ...]
+    vector: int | None = None
+    shape: tuple[int, ...] = ()  # of each cell of `vector`
+    among: int | None = None  # how many there were to pick from, if they were picked
+
+    def with_positions(self, table: Matrix) -> Matrix:
+        """The table, with what a model needs to pick the same features again."""
+        return (
+            PickedByPosition(table, self.indices, self.among)
+            if self.among and not self.names
+            else table
+        )
+
+
+class TableMatrix(Matrix):
+    """The chosen columns of a table of `count` rows, which a subclass reads."""
+
+    def __init__(self, name: str, count: int, chosen: ChosenColumns) -> None:
+        shape = chosen.shape if chosen.shape and not chosen.among else (len(chosen.indices),)
+        self.name, self.axes = name, Axes((count, *shape), feature_names=chosen.names)
+        self.chosen, self.dtype, self.warnings = chosen, chosen.dtype, chosen.warnings
+
+
+class StoredTable(TableMatrix):
+    """The chosen columns of a table in a file."""
+
+    file: File
+
+    @cached_property
+    def guessed(self) -> bool:  # type: ignore[override]
+        return self.file.guessed
+
+    def stamp(self) -> str:
+        return f"{self.file.stamp()} columns {self.chosen.vector} {crc32(self.chosen.indices):08x}"
+
+
+class HeldTable(TableMatrix):
+    """A table in this process's memory."""
+
+    portable = False
+
+    def stamp(self) -> str:
+        """It has no modification time, so its values are read."""
+        (n, d), checksum = self.shape, 0
+        step = max(1, _SLAB // (d * self.dtype.itemsize))
+        with Workspace() as workspace:
+            for start in range(0, n, step):
+                block = self.read(slice(start, min(start + step, n)), slice(0, d), workspace)
+                checksum = crc32(block, checksum)
+        return f"{self.shape}{checksum:08x}"
+
+
+def choose_features(
+    table: str,
+    names: Sequence[str],
+    kind_of: Callable[[int], NumberType | None],
+    reading: Reading,
+    vector: str | None = None,
+    *,
+    named: bool = True,
+) -> ChosenColumns:
+    """The columns of numbers among those that `reading` picks, or the list column `vector`.
+
+    `kind_of` gives None for a column of labels, and is asked only about the picked columns.
+    In a table that is not `named`, the names are only the positions as text.
+    """
+    columns = reading.columns
+    if vector is not None:
+        column = find_column(table, names, vector)
+        kind = kind_of(column)
+        if kind is None or not kind.length:
+            raise InputError(
+                f'Column "{vector}" of {table} does not hold lists of numbers, so `dataset=` '
+                "cannot name it. Pick plain columns with `columns=`."
+            )
+        entries = _resolved(columns, kind.length, None)
+        among = None if columns is None else kind.length
+        return ChosenColumns(entries, kind.dtype, None, (), column, kind.shape, among)
+    if columns is None and reading.fitted:
+        columns = _fitted_columns(reading.fitted, names, named)
+    wanted = _resolved(columns, len(names), tuple(names)).tolist()
+    kinds = {column: kind for column in wanted if (kind := kind_of(column))}
+    vectors = {column: kind.length for column, kind in kinds.items() if kind.length}
+    if not kinds:
+        raise InputError(
+            f"{table} has no column of numbers among {listed([names[c] for c in wanted])}."
+        )
+    if vectors:
+        (column, length), *others = vectors.items()
+        if others or length < len(kinds) - 1:
+            lists = ", ".join(f'"{names[c]}" (lists of {size})' for c, size in vectors.items())
+            raise InputError(
+                f"{table} holds more than one matrix, among them {lists}. Name a list column, "
+                f'as in `dataset="{names[column]}"`, or pick plain ones with `columns=`.'
+            )
+        rest = [names[c] for c in wanted if c != column]
+        warning = f'{table}: read the lists in "{names[column]}" and left out {listed(rest)}.'
+        warnings = (warning,) if rest else ()
+        kind = kinds[column]
+        return ChosenColumns(np.arange(length), kind.dtype, None, warnings, column, kind.shape)
+    kept = [column for column in wanted if column in kinds]
+    labels = [names[column] for column in wanted if column not in kinds]
+    warning = f"{table}: left out {listed(labels)} as labels. Choose features with `columns=`."
+    return ChosenColumns(
+        np.array(kept),
+        np.result_type(*{kind.dtype for kind in kinds.values()}),
+        tuple(names[column] for column in kept) if named else None,
+        (warning,) if labels else (),
+        among=None if columns is None else len(names),
+    )
+
+
+def _fitted_columns(fitted: Fitted, names: Sequence[str], named: bool) -> Columns | None:
+    if not named:
+        return fitted.positions if len(names) == fitted.count else None
+    ours, theirs = Counter(fitted.names or ()), Counter(names)
+    return fitted.names if all(ours[name] == theirs[name] == 1 for name in ours) else None
+
+
+def _resolved(columns: Columns | None, count: int, names: tuple[str, ...] | None) -> np.ndarray:
+    return np.arange(count) if columns is None else resolve_columns(columns, count, names)
+
+
+def find_column(table: str, names: Sequence[str], name: str) -> int:
+    if name not in names:
+        near = get_close_matches(name, names)
+        hint = f"Did you mean {listed(near)}?" if near else f"It has {listed(names)}."
+        raise InputError(f'{table} has no column "{name}". {hint}')
+    return names.index(name)
+
+
+def name_of(label: object) -> str:
+    """A pandas column label as text; the levels of a nested one are joined by "/"."""
+    return "/".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def nested_names(levels: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Row names from the levels of an index, if it has any."""
+    if len(levels) <= 1:
+        return levels[0] if levels else None
+    return np.array([name_of(row) for row in zip(*levels, strict=True)], str)
+
+
+def refuse_stray_text(table: str, name: str, cells: Iterator[str]) -> None:
+    """Stop at a column that is stored as text only because of a stray cell among its numbers."""
+    head = list(islice(cells, JUDGED_ROWS))
+    if any(map(is_number, head)) and holds_numbers(head):
+        for row, cell in enumerate(chain(head, cells)):
+            if is_text(cell):
+                raise stray_text(f"{table}, row {row}", name, cell)
+
+
+def stray_text(place: str, column: str, cell: str, hint: str = "") -> InputError:
+    return InputError(
+        f'{place}, column "{column}": {cell[:40]!r} is not a number, in a column of numbers. '
+        "Correct the cell, empty it if it is missing, or leave the column out with `columns=`."
+        + hint
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
+    return ", ".join(f'"{name}"' for name in names[:8]) + more or "no columns"

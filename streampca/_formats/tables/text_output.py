@@ -1,0 +1,183 @@
+"""CSV and TSV as an output, for programs and for spreadsheets."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import date, time
+from itertools import chain, repeat
+from numbers import Number
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ..._axes import Axes
+from ..._output.format import Destination, Draft, Layout, PathLike, check_whole_file
+from ..._output.publish import publish
+from ..._output.raw import RawSink, raw_files
+from ..._output.stage import replacing, staging
+from ..._protocols import Matrix
+from ..._source.label_spool import LabelSpool
+from ..._stores.files import File
+from ..._stores.spool import spool
+
+_CELLS_AT_ONCE = 20_000  # each takes about 200 bytes while it is formatted
+_LONGEST_LINE = 2**22  # bytes, of one that has labels and is read back
+# What a spreadsheet would run, in ASCII or full width. A signed number is harmless.
+_FORMULA = re.compile(r"(?![+-][0-9.]+\Z)([\t\r\n]|\s*[=+\-@＝＋－＠])")
+
+
+def check(out: Destination) -> None:
+    check_whole_file(out, "a text file", _is_text)
+
+
+def _is_text(head: bytes) -> bool:
+    return b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+@contextmanager
+def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+    """Lines differ in length, so the sinks store binary numbers and the commit formats them."""
+    path, delimiter = out.path, _delimiter(out.path)
+    out.check_columns(_names(layouts))
+    labels = out.extras.carried.read() if out.extras.carried else None
+    tables = [replace(layout, axes=Axes(layout.axes.flat_shape)) for layout in layouts.values()]
+    with staging(path) as stage:
+        sinks = raw_files(stage, tables, path)
+
+        def commit() -> None:
+            with (stage / "draft").open("wb") as file:
+                file.writelines(_header(layouts, labels, delimiter.encode()))
+                starts = _starts(labels, delimiter) if labels else repeat(b"")
+                file.writelines(_lines(starts, sinks, tables, delimiter.encode()))
+            publish(stage / "draft", path)
+
+        yield Draft(sinks, commit)
+
+
+def _header(
+    layouts: Mapping[str, Layout], labels: LabelSpool | None, delimiter: bytes
+) -> Iterator[bytes]:
+    def cells() -> Iterator[str]:
+        return map(_cell, chain(labels.schema.names if labels else (), _names(layouts)))
+
+    columns = (column for table in labels or () for column in table.columns)
+    texts = (it for each in columns for it in each.to_pylist() if isinstance(it, str))
+    yield _mark(all(map(str.isascii, chain(cells(), texts))))
+    yield from _line((cell.encode(errors="backslashreplace") for cell in cells()), delimiter)
+
+
+def _names(layouts: Mapping[str, Layout]) -> Iterator[str]:
+    return (it for name, layout in layouts.items() for it in _columns(name, layout.axes))
+
+
+def _starts(labels: LabelSpool, delimiter: str) -> Iterator[bytes]:
+    """The cells that each line begins with."""
+    for table in labels:
+        for row in zip(*map(_label_cells, table.columns), strict=True):
+            yield (delimiter.join(row) + delimiter).encode()
+
+
+def _label_cells(column: Any) -> Iterator[str]:
+    """Of an Arrow array. Whatever is no number and no date is text."""
+    is_single = str(column.type) == "float"  # as a double it would show 17 digits
+    for value in column.to_pylist():
+        if isinstance(value, bytes):
+            yield _cell(value.hex())
+        elif isinstance(value, float) and is_single:
+            yield _cell(np.float32(value))
+        else:
+            yield _cell(value if isinstance(value, Number | date | time | None) else str(value))
+
+
+def _line(pieces: Iterable[bytes], delimiter: bytes) -> Iterator[bytes]:
+    """A line that is never whole in memory."""
+    for number, piece in enumerate(pieces):
+        yield delimiter + piece if number else piece
+    yield b"\n"
+
+
+def _lines(
+    starts: Iterator[bytes], sinks: Sequence[RawSink], tables: Sequence[Layout], delimiter: bytes
+) -> Iterator[bytes]:
+    """The numbers in some sinks as text, side by side: a few lines at a time, or part of one."""
+    count, widths = tables[0].axes.shape[0], [table.axes.shape[1] for table in tables]
+    with ExitStack() as stack:
+        files = [stack.enter_context(sink.file.open("rb")) for sink in sinks]
+        parts = list(zip(files, (table.dtype for table in tables), widths, strict=True))
+        if rows := _CELLS_AT_ONCE // sum(widths):
+            for _ in range(0, count, rows):
+                cells = np.hstack(
+                    [
+                        _digits(file, dtype, rows * width).reshape(-1, width)
+                        for file, dtype, width in parts
+                    ]
+                )
+                yield from (next(starts) + delimiter.join(row) + b"\n" for row in cells.tolist())
+            return
+        for _ in range(count):
+            pieces = (
+                delimiter.join(_digits(file, dtype, min(_CELLS_AT_ONCE, width - at)).tolist())
+                for file, dtype, width in parts
+                for at in range(0, width, _CELLS_AT_ONCE)
+            )
+            yield next(starts)
+            yield from _line(pieces, delimiter)
+
+
+def _digits(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
+    """The next numbers in a file, each as the shortest text that reads back exactly."""
+    values = np.fromfile(file, dtype, count)
+    return np.where(np.isnan(values), b"NaN", values.astype(bytes))
+
+
+def beside_labels(file: File, name: str, axes: Axes) -> Matrix:
+    """An array of a finished file. The usual reader would take some labels for damaged lines."""
+    from pyarrow import csv
+
+    names = tuple(_columns(name, axes))
+    with csv.open_csv(
+        file.path,
+        csv.ReadOptions(use_threads=False, block_size=_LONGEST_LINE),
+        csv.ParseOptions(delimiter=_delimiter(Path(file.path)), newlines_in_values=True),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, "f8"), include_columns=names),
+    ) as batches:
+        blocks = (np.asarray(batch.to_tensor(null_to_nan=True)) for batch in batches)
+        return replace(spool(blocks, file.name, names), places=((file.place, ""),))
+
+
+def write_csv(
+    path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], overwrite: bool
+) -> None:
+    """Write a small table of text and numbers, with tabs if the name ends in ".tsv"."""
+    with replacing(path, overwrite) as file:
+        file.write_bytes(_encoded([header, *rows], _delimiter(file)))
+
+
+def _columns(name: str, axes: Axes) -> Iterable[str]:
+    if not axes.feature_axes:
+        return [name]
+    return axes.feature_names or (f"{name}_{column}" for column in range(axes.flat_shape[1]))
+
+
+def _delimiter(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","
+
+
+def _encoded(rows: Iterable[Sequence[object]], delimiter: str) -> bytes:
+    text = "".join(delimiter.join(map(_cell, row)) + "\n" for row in rows)
+    return _mark(text.isascii()) + text.encode(errors="backslashreplace")
+
+
+def _mark(is_ascii: bool) -> bytes:
+    """Excel reads UTF-8 only after a byte-order mark."""
+    return b"" if is_ascii else codecs.BOM_UTF8
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(value).replace("nan", "NaN")
+    # Always in quotes, which is all that CSV has to say that SEPT2 or 1E5 is a name.
+    return '"' + ("'" if _FORMULA.match(value) else "") + value.replace('"', '""') + '"'

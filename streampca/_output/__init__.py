@@ -1,0 +1,34 @@
+"""Everything that streampca writes.
+
+An output is made as a *draft* in its *stage*, a hidden folder beside it. *Sinks* fill the draft,
+and the *commit* finishes and *publishes* it: only then does it get the output's name.
+"""
+
+from .._formats.tables.text_output import write_csv
+from .format import Extras, Layout, PathLike, Places, StagedSink, resolve
+from .record import Record, check_record_target, read_record, record_kind, write_record
+from .stage import check_replaceable, replacing
+from .target import Target, check_target, check_targets, staged, staged_together, written
+
+__all__ = [
+    "Extras",
+    "Layout",
+    "PathLike",
+    "Places",
+    "Record",
+    "StagedSink",
+    "Target",
+    "check_record_target",
+    "check_replaceable",
+    "check_target",
+    "check_targets",
+    "read_record",
+    "record_kind",
+    "replacing",
+    "resolve",
+    "staged",
+    "staged_together",
+    "write_csv",
+    "write_record",
+    "written",
+]

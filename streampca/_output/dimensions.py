@@ -1,0 +1,108 @@
+"""The named dimensions of NetCDF and xarray, which an added array shares or adds to."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from .._axes import Axes, Coordinate
+from .._source.description import Auxiliary
+from .._stores.tree import decoded, plain
+from .format import Layout
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One that a group already has."""
+
+    length: int
+    labels: Callable[[], np.ndarray | None]  # read only if there is something to compare
+    spare: bool = False  # it serves only arrays that are being replaced
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The dimension that one axis of an output gets."""
+
+    name: str
+    length: int
+    coordinate: Coordinate | None
+    new: bool  # whether it must be made; it then replaces a spare dimension of that name
+
+    def labels(self) -> np.ndarray | None:
+        return None if self.coordinate is None else self.coordinate.values
+
+
+def name_axes(
+    dataset: str, axes: Axes, known: Mapping[str, Dimension], members: Collection[str]
+) -> list[Naming]:
+    """Reuse a dimension of the same name, length and labels; else take the next free name.
+
+    Axes without names get some only if the group has dimensions, because xarray would no longer
+    open it otherwise.
+    """
+    if axes.dims is None and all(dimension.spare for dimension in known.values()):
+        return []
+    preferred = axes.dims or [f"{dataset}_dim_{axis}" for axis in range(len(axes.shape))]
+    namings: list[Naming] = []
+    for dim, length in zip(preferred, axes.shape, strict=True):
+        coordinate = axes.coords.get(dim)
+        for name in _names_for(dim):
+            if name == dataset or any(name == naming.name for naming in namings):
+                continue
+            fits = name in known and _fits(known[name], length, coordinate)
+            if fits or (known[name].spare if name in known else name not in members):
+                namings.append(Naming(name, length, coordinate, new=not fits))
+                break
+    return namings
+
+
+def name_auxiliary(
+    layout: Layout,
+    namings: Sequence[Naming],
+    members: Collection[str],
+    holds: Callable[[str, Auxiliary], bool],
+) -> tuple[dict[str, Auxiliary], dict[str, str]]:
+    """The array's other coordinates that its group lacks, and the attributes that point to all.
+
+    `holds` says whether a member is such a coordinate already.
+    """
+    dims = dict(zip(layout.axes.dims or (), (naming.name for naming in namings), strict=False))
+    taken = {*members, *dims.values()}
+    new: dict[str, Auxiliary] = {}
+    names, pointers = [], {}
+    for wanted, each in layout.auxiliary.items():
+        each = replace(each, dims=tuple(dims[dim] for dim in each.dims))
+        free = (name for name in _names_for("_".join(wanted.split())) if name not in new)
+        name = next(name for name in free if name not in taken or holds(name, each))
+        if name not in taken:
+            new[name] = each
+        if wanted == layout.attrs.get("grid_mapping"):
+            pointers["grid_mapping"] = name
+        names.append(name)
+    return new, pointers | ({"coordinates": " ".join(names)} if names else {})
+
+
+def is_same(stored: Any, attrs: Mapping[str, Any], coordinate: Coordinate) -> bool:
+    """Whether a stored array has a coordinate's values, and all its attributes."""
+    values = coordinate.values
+    if stored.shape != values.shape or (stored.dtype.kind in "biuf") != (values.dtype.kind != "U"):
+        return False
+    described = all(plain(attrs.get(key)) == value for key, value in coordinate.attrs.items())
+    return described and np.array_equal(decoded(stored[...]), values, values.dtype.kind == "f")
+
+
+def _names_for(wanted: str) -> Iterator[str]:
+    stem = wanted.replace("/", "_").lstrip(".") or "dim"
+    return (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+
+
+def _fits(dimension: Dimension, length: int, coordinate: Coordinate | None) -> bool:
+    if dimension.length != length:
+        return False
+    if coordinate is None:
+        return not dimension.spare or dimension.labels() is None
+    labels = dimension.labels()
+    return labels is not None and labels.tolist() == coordinate.values.tolist()

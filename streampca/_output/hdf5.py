@@ -1,0 +1,335 @@
+"""HDF5 as an output: a new file, or a new dataset in a file of the user's.
+
+libhdf5 updates a file in no safe order, so a kill can cost all that the file holds. It therefore
+gets a copy in the stage, which is renamed over the file when it is whole.
+"""
+
+import io
+import os
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._axes import Axes, Coordinate
+from .._errors import StreamPCAError
+from .._formats.cells import h5ad_output as h5ad
+from .._formats.climate.cf import UNLABELLED
+from .._signals import uninterrupted
+from .._source.description import Auxiliary
+from .._stores.files import write_at
+from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above, is_loom, is_loom_layer
+from .copying import check_room_for_copy, copy_file
+from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
+from .elements import write_element
+from .format import Destination, Draft, Layout, groups_above, is_vacant
+from .hdf5_check import (
+    check_types,
+    inspected,
+    is_replaced_whole,
+    open_elsewhere,
+    outline,
+    shared_handle,
+    wait_for,
+)
+from .publish import publish
+from .raw import RawSink, hide_signature, raw_files, reserve
+from .stage import check_room, staging, try_lock
+
+_DIMENSION_ID = "_Netcdf4Dimid"
+_PIECE = 2**20  # bytes in one copy from the stage
+_METADATA = 2**17  # bytes that are reserved for libhdf5's own structures
+_PER_STRING = 48  # bytes that libhdf5 stores for a string of variable length, beside its letters
+
+
+@contextmanager
+def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+    path = out.path
+    check_types(path, [layout.dtype for layout in layouts.values()])
+    with staging(path) as stage:
+        if _is_replaced_whole(path, layouts):
+            sinks, commit = _new_file(out, stage, layouts)
+        else:
+            layouts = _as_stored(path, layouts)
+            # The arrays take their room twice: as the sinks write them, and then in the file.
+            size = 2 * sum(layout.nbytes for layout in layouts.values())
+            (check_room if shared_handle(path) else check_room_for_copy)(path, size)
+            sinks = raw_files(stage, list(layouts.values()), path)
+            commit = partial(_add, out, stage, layouts, sinks)
+        yield Draft(sinks, commit, partial(wait_for, path))
+
+
+@contextmanager
+def open_draft(
+    file: Path, room: int, path: Path, libver: Any = None, **options: Any
+) -> Iterator[h5py.File]:
+    """Open a draft of the output `path` for libhdf5, with space reserved for `room` more bytes.
+
+    libhdf5 may crash if it meets a full disk. It gives back the unused space as it closes the
+    file. A draft that does not exist is first made with the `options` of `h5py.File`.
+    """
+    if not file.exists():
+        h5py.File(empty := io.BytesIO(), "w", libver=libver, **options).close()
+        file.write_bytes(empty.getvalue())
+    reserve(file, file.stat().st_size + room + _METADATA, path)
+    with h5py.File(file, "r+", libver=libver, locking=False) as opened:
+        yield opened
+
+
+def _new_file(
+    out: Destination, stage: Path, layouts: Mapping[str, Layout]
+) -> tuple[list[RawSink], Callable[[], None]]:
+    """Return sinks that write straight into a new HDF5 file in the stage, and their commit."""
+    path, file = out.path, stage / "draft"
+    frames = h5ad.frames(out, layouts) if h5ad.is_made(out) else {}
+    # netCDF-C adds only to files that track the order of creation.
+    with open_draft(file, _room(layouts, frames), path, track_order=True) as opened:
+        if frames:
+            h5ad.write_frames(opened, frames)
+        arrays = _allocate_all(opened, layouts)
+        _link(opened, arrays, layouts, {})
+        sinks = [RawSink(layouts[name].axes, file, offset(it), path) for name, it in arrays.items()]
+    sign = hide_signature(file)
+
+    def commit() -> None:
+        if _is_replaced_whole(path, layouts):
+            sign()
+            publish(file, path)
+        else:  # another program has made the file meanwhile
+            _add(out, stage, layouts, sinks)
+
+    return sinks, commit
+
+
+def _room(layouts: Mapping[str, Layout], elements: Mapping[str, Any]) -> int:
+    """Return about the bytes that some arrays take in a file, with all that goes beside them."""
+
+    def size(value: Any) -> int:
+        if isinstance(value, Mapping):
+            return sum(map(size, value.values()))
+        values = np.asarray(value)
+        return values.nbytes + (_PER_STRING * values.size if values.dtype.kind in "UT" else 0)
+
+    total = size(elements)
+    for layout in layouts.values():
+        auxiliary = (each.coordinate for each in layout.auxiliary.values())
+        total += sum(size(each.values) for each in (*layout.axes.coords.values(), *auxiliary))
+        total += layout.nbytes + size(layout.axes.feature_names or ())
+    return total
+
+
+def _is_replaced_whole(path: Path, layouts: Mapping[str, Layout]) -> bool:
+    if is_vacant(path):
+        return True
+    with inspected(path) as file:
+        return is_replaced_whole(file, layouts)
+
+
+def _as_stored(path: Path, layouts: Mapping[str, Layout]) -> dict[str, Layout]:
+    """The layouts, with the axes of a Loom file's layers swapped."""
+    stored = dict(layouts)
+    with inspected(path) as file:
+        for name, layout in layouts.items():
+            if is_loom_layer(outline(file, path), name):
+                sample_axes = tuple(sorted(1 - axis for axis in layout.axes.sample_axes))
+                stored[name] = replace(layout, axes=Axes(layout.axes.shape[::-1], sample_axes))
+    return stored
+
+
+def _add(
+    out: Destination, stage: Path, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]
+) -> None:
+    """Add the staged arrays to a copy of the user's file, and rename the copy over that file."""
+    path, elements, copy = out.path, out.extras.elements, stage / "copy"
+    room = _room(layouts, elements)
+    if file := shared_handle(path):  # what the caller writes to it later must not be lost
+        check_room(path, room)
+        _add_to_open(file, layouts, elements, sinks)
+        return
+    with path.open("r+b") as original:
+        if try_lock(original.fileno()) is False:  # the lock that libhdf5 itself takes
+            raise StreamPCAError(open_elsewhere(path))
+        before = _version(os.fstat(original.fileno()))
+        copy_file(path, copy)
+        with open_draft(copy, room, path) as file:
+            _add_to_open(file, layouts, elements, sinks)
+
+        def check_unchanged() -> None:
+            if _version(path.stat()) != before:  # by a program that takes no lock
+                raise StreamPCAError(
+                    f"Another program changed {path} while the result was being added, so it is "
+                    "left as that program made it. Run the job again when nothing writes to it."
+                )
+
+        publish(copy, path, check_unchanged)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _add_to_open(
+    file: h5py.File,
+    layouts: Mapping[str, Layout],
+    elements: Mapping[str, Any],
+    sinks: Sequence[RawSink],
+) -> None:
+    """Copy the staged arrays into a file, and name them only when they are whole."""
+    arrays = _allocate_all(file, layouts)
+    for sink, array in zip(sinks, arrays.values(), strict=True):
+        with sink.file.open("rb") as staged:
+            staged.seek(sink.offset)
+            for at in range(0, array.nbytes, _PIECE):
+                piece = staged.read(min(_PIECE, array.nbytes - at))
+                write_at(file.id.get_vfd_handle(), piece, offset(array) + at)
+    with uninterrupted():
+        _link(file, arrays, layouts, elements)
+        file.flush()
+
+
+def _allocate_all(file: h5py.File, layouts: Mapping[str, Layout]) -> dict[str, h5py.Dataset]:
+    return {name: allocate(file, it.axes.shape, it.dtype) for name, it in layouts.items()}
+
+
+def allocate(file: h5py.File, shape: tuple[int, ...], dtype: DTypeLike) -> h5py.Dataset:
+    """A contiguous dataset with no name yet. libhdf5 gives it space, but writes no values."""
+    plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    plist.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    plist.set_obj_track_times(False)
+    kind, space = h5py.h5t.py_create(np.dtype(dtype), logical=True), h5py.h5s.create_simple(shape)
+    return h5py.Dataset(h5py.h5d.create(file.id, None, kind, space, plist))
+
+
+def offset(array: h5py.Dataset) -> int:
+    return array.id.get_offset() if array.size else 0
+
+
+def _link(
+    file: h5py.File,
+    arrays: Mapping[str, h5py.Dataset],
+    layouts: Mapping[str, Layout],
+    elements: Mapping[str, Any],
+) -> None:
+    """Name and describe allocated arrays, in place of any that have their names."""
+    contents = outline(file, Path(file.filename))
+    # Made before anything is unlinked, or libhdf5 would put them over what they replace.
+    nodes = {name: write_element(file, None, it, _create) for name, it in elements.items()}
+    nodes |= arrays
+    slots = {name for name in nodes if anndata_above(contents, name) is not None}
+    loom = is_loom(contents)
+    orphans = [scale for name in nodes for scale in _unlink(file, name)]
+    for name, node in nodes.items():
+        for group in groups_above(name):
+            if group not in file:
+                made = file.create_group(group, track_order=True)
+                made.attrs.update(ANNDATA_GROUP if name in slots else {})
+        file[name] = node
+    for name, array in arrays.items():
+        annotated = name in slots
+        _set_attrs(array, layouts[name].attrs)
+        array.attrs.update(ANNDATA_ARRAY if annotated else {})
+        if annotated or loom:  # their readers would take a dimension scale for one more element
+            continue
+        parent, leaf = posixpath.split(name)
+        parent_group = file[parent or "/"]
+        namings = name_axes(
+            leaf, layouts[name].axes, _dimensions(parent_group, orphans), list(parent_group)
+        )
+        for axis, naming in enumerate(namings):
+            if naming.new:
+                _make_scale(parent_group, naming)
+            array.dims[axis].attach_scale(parent_group[naming.name])
+        new, pointers = name_auxiliary(
+            layouts[name], namings, list(parent_group), partial(_holds, parent_group)
+        )
+        for key, each in new.items():
+            made = _make_coordinate(parent_group, key, each.coordinate)
+            for axis, dim in enumerate(each.dims):
+                made.dims[axis].attach_scale(parent_group[dim])
+        _set_attrs(array, pointers)
+
+
+def _create(group: h5py.Group, name: str | None, value: Any) -> h5py.Dataset:
+    return group.create_dataset(name, data=value)
+
+
+def _holds(group: h5py.Group, name: str, wanted: Auxiliary) -> bool:
+    """Whether a member is this coordinate already."""
+    if not isinstance(node := group.get(name), h5py.Dataset):
+        return False
+    dims = tuple(posixpath.basename(scale.name) for axis in node.dims for scale in axis.values())
+    return dims == wanted.dims and is_same(node, node.attrs, wanted.coordinate)
+
+
+def _unlink(file: h5py.File, name: str) -> list[str]:
+    """Remove a name, and give the names of the dimension scales that its array had."""
+    found = file.get(name, getlink=True)
+    scales = []
+    if isinstance(found, h5py.HardLink) and h5py.h5o.get_info(file[name].id).rc == 1:
+        for axis in getattr(file[name], "dims", ()):
+            for scale in axis.values():
+                scales.append(scale.name)
+                axis.detach_scale(scale)
+    if found is not None:
+        del file[name]
+    return scales
+
+
+def _dimensions(group: h5py.Group, orphans: Collection[str]) -> dict[str, Dimension]:
+    own = [name for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)]
+    return {
+        name: Dimension(
+            len(scale),
+            partial(_labels, scale),
+            spare=scale.name in orphans and "REFERENCE_LIST" not in scale.attrs,
+        )
+        for name in own
+        if isinstance(scale := group[name], h5py.Dataset) and scale.ndim == 1 and scale.is_scale
+    }
+
+
+def _labels(scale: h5py.Dataset) -> np.ndarray | None:
+    if (h5py.h5ds.get_scale_name(scale.id) or b"").startswith(UNLABELLED.encode()):
+        return None
+    return scale.asstr(errors="replace")[:] if h5py.check_string_dtype(scale.dtype) else scale[:]
+
+
+def _make_coordinate(group: h5py.Group, name: str, coordinate: Coordinate) -> h5py.Dataset:
+    values = coordinate.values
+    if values.dtype.kind in "UT":
+        values = np.array(values.tolist(), h5py.string_dtype())
+    made = group.create_dataset(name, data=values)
+    _set_attrs(made, coordinate.attrs)
+    return made
+
+
+def _make_scale(group: h5py.Group, naming: Naming) -> None:
+    if naming.name in group:
+        del group[naming.name]
+    if naming.coordinate is None:
+        scale = group.create_dataset(naming.name, (naming.length,), ">f4")
+        scale.make_scale(f"{UNLABELLED}{naming.length:10d}")
+    else:
+        scale = _make_coordinate(group, naming.name, naming.coordinate)
+        scale.make_scale(naming.name)
+    if "_NCProperties" in group.file.attrs:
+        # netCDF-C numbers the dimensions across the whole file, and confuses two with one number.
+        numbers = [-1]
+        group.file.visititems(lambda _, node: numbers.append(node.attrs.get(_DIMENSION_ID, -1)))
+        scale.attrs[_DIMENSION_ID] = np.int32(max(numbers) + 1)
+
+
+def _set_attrs(array: h5py.Dataset, attrs: Mapping[str, Any]) -> None:
+    for key, value in attrs.items():
+        if isinstance(value, str):  # a file's name need not be valid Unicode
+            array.attrs[key] = value.encode(errors="backslashreplace").decode()
+        elif value is not None:  # NetCDF has neither null nor booleans
+            array.attrs[key] = np.int8(value) if isinstance(value, bool) else value

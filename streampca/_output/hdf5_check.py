@@ -1,0 +1,187 @@
+"""Whether an existing HDF5 file can take an output."""
+
+import os
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from .._errors import InputError, warn
+from .._formats.cells import h5ad_output as h5ad
+from .._internals import h5py_lock
+from .conventions import Outline, check_conventions
+from .copying import check_room_for_copy
+from .format import (
+    Destination,
+    Places,
+    check_is_file,
+    groups_above,
+    is_input,
+    is_same_file,
+    is_vacant,
+    not_replaceable,
+    suffix_of,
+)
+from .names import NETCDF_SUFFIXES
+from .stage import stage_of, try_lock
+
+_OTHER_SIGNATURES = {
+    b"MATLAB": "a MATLAB file",
+    b"CDF": "a classic NetCDF file",
+    b"PK": "a zip file",
+}
+_LONGEST_WAIT = 60  # seconds
+
+
+def check(out: Destination) -> None:
+    path = out.path
+    if is_vacant(path):
+        h5ad.check(out)
+        return
+    check_is_file(path)
+    with path.open("rb") as handle:
+        head = handle.read(8)
+    for signature, what in _OTHER_SIGNATURES.items():
+        if head.startswith(signature):
+            raise not_replaceable(path, f"{what}, to which streampca cannot add")
+    if not h5py.is_hdf5(path):
+        raise not_replaceable(path, "not an HDF5 file")
+    with inspected(path) as file:
+        is_added = not is_replaced_whole(file, out.shapes)
+        is_copied = is_added and file.mode == "r"
+        for name, shape in out.nodes.items():
+            _check_name(file, path, name, out.inputs, name in out.extras.elements)
+            if is_added:
+                check_conventions(outline(file, path), name, shape)
+            if not out.overwrite and file.get(name, getlink=True) is not None:
+                raise out.exists(f"{path}:/{name}")
+    if is_copied and not stage_of(path).exists():  # clearing a killed job's stage may make room
+        check_room_for_copy(path)
+
+
+def check_types(path: Path, dtypes: Collection[np.dtype]) -> None:
+    """netCDF-C crashes as it opens a file that has an array of float16."""
+    if np.dtype(np.float16) not in dtypes:
+        return
+    is_netcdf = suffix_of(path) in NETCDF_SUFFIXES
+    if not is_netcdf and not is_vacant(path):
+        with inspected(path) as file:
+            is_netcdf = "_NCProperties" in file.attrs
+    if is_netcdf:
+        raise InputError(
+            f'NetCDF has no float16, so its library could not open {path}. Use `dtype="float32"`.'
+        )
+
+
+def outline(file: h5py.File, path: Path) -> Outline:
+    def node(name: str) -> Any:
+        return file.get(name or "/")
+
+    return Outline(
+        str(path),
+        attrs=lambda name: getattr(node(name), "attrs", {}),
+        shape=lambda name: getattr(node(name), "shape", None),
+        members=lambda name: group if isinstance(group := node(name), h5py.Group) else (),
+    )
+
+
+def is_replaced_whole(file: h5py.File, names: Collection[str]) -> bool:
+    """Whether a file holds only what is being replaced, so that a new file can take its place."""
+    if file.mode != "r" or file.userblock_size:
+        return False
+    return (set(file) <= set(names) and not file.attrs) or h5ad.holds_only(file, names)
+
+
+def open_elsewhere(path: Path) -> str:
+    return (
+        f"{path} is open in another program, or in another library of this one. "
+        "Close it there, or write to another file."
+    )
+
+
+def shared_handle(path: Path) -> h5py.File | None:
+    """The file, if this process has it open for writing: then only that handle may change it."""
+    with h5py_lock():  # or other threads would close their files while those are looked at
+        file = next((it for it in _open_files() if _is_handle_of(it, path)), None)
+        if file and file.mode == "r":
+            del file  # the traceback must not keep it open
+            raise InputError(
+                f"{path} is open for reading in this program, so it cannot be written. "
+                'Close it and pass its path, open it with mode "r+", or write to another file.'
+            )
+        return file
+
+
+def _open_files() -> list[h5py.File]:
+    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
+    return [h5py.File(h5py.h5i.get_file_id(node)) for node in h5py.h5f.get_obj_ids(types=kinds)]
+
+
+def _is_handle_of(file: h5py.File, path: Path) -> bool:
+    return file.driver == "sec2" and os.path.samestat(
+        path.stat(), os.fstat(file.id.get_vfd_handle())
+    )
+
+
+def _is_locked(path: Path) -> bool:
+    with path.open("r+b") as handle:
+        return shared_handle(path) is None and try_lock(handle.fileno()) is False
+
+
+def wait_for(path: Path) -> None:
+    """Wait for a program that opened the file during the job, since a refusal loses the work."""
+    if h5py.is_hdf5(path) and _is_locked(path):
+        start, warned = time.monotonic(), False
+        while _is_locked(path) and (waited := time.monotonic() - start) < _LONGEST_WAIT:
+            if waited > 1 and not warned:
+                warn(
+                    f"{path} is open in another program. Waiting {_LONGEST_WAIT} s for it to close."
+                )
+                warned = True
+            time.sleep(0.05)
+
+
+@contextmanager
+def inspected(path: Path) -> Iterator[h5py.File]:
+    """The file, open for a look at what it holds."""
+    if _is_locked(path):
+        raise InputError(open_elsewhere(path))
+    try:
+        if file := shared_handle(path):
+            yield file
+        else:
+            with h5py.File(path, "r", locking=False) as file:
+                yield file
+    except (OSError, KeyError, RuntimeError) as error:
+        raise not_replaceable(
+            path, f"an HDF5 file that is damaged or being written ({error})"
+        ) from error
+
+
+def _check_name(file: h5py.File, path: Path, name: str, places: Places, is_element: bool) -> None:
+    own = [dataset for place, dataset in places if is_same_file(path, place)]
+    inputs = [file.get(dataset) for dataset in own if dataset.strip("/")]
+    for group in groups_above(name):
+        if file.get(group, getlink=True) is None:
+            return
+        node = file.get(group)
+        if not isinstance(node, h5py.Group) or node.id.fileno != file.id.fileno:
+            raise not_replaceable(f"{path}:/{group}", "not a group of this file")
+        if node in inputs:  # a sparse matrix is a group
+            raise is_input(f"{path}:/{group}")
+    if file.get(name, getlink=True) is None:
+        return
+    node, where = file.get(name), f"{path}:/{name}"
+    # An input without a dataset is the whole file, apart from earlier outputs.
+    if node is not None and (node in inputs or ("" in own and "streampca_kind" not in node.attrs)):
+        raise is_input(where)
+    if isinstance(node, h5py.Group) and is_element:
+        return
+    if not isinstance(node, h5py.Dataset | None):
+        raise not_replaceable(where, "a group, not an array")
+    if node is not None and node.is_scale:
+        raise not_replaceable(where, "a dimension of other arrays")

@@ -1,0 +1,244 @@
+"""The stage: a hidden, private folder beside an output, which one job at a time holds.
+
+The unfinished output in it is the draft.
+"""
+
+import errno
+import fcntl
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import h5py
+
+from .._errors import InputError, StreamPCAError
+from .._privacy import safe_cause, shown
+from .._signals import uninterrupted
+from .._stores.tree import plain
+from .._text import size_text
+from .conventions import CONTENTS, listed_arrays
+from .format import (
+    PathLike,
+    Places,
+    already_exists,
+    check_is_file,
+    check_not_input,
+    is_vacant,
+    local,
+    not_replaceable,
+)
+from .publish import publish
+
+STAGE_SUFFIX = ".streampca-partial"
+_LOCK = "lock"
+_OWNER = "owner"  # names the host and process of the job, where the file system has no locks
+_OWNER_TIMEOUT = 0.2  # seconds in which the file of an owner that has died is cleared away
+
+
+def new_token() -> str:
+    """A random name, which tells one draft from any other."""
+    return secrets.token_hex(8)
+
+
+def try_lock(descriptor: int) -> bool | None:
+    """Lock a file. Return False if another holds it, and None if its file system has no locks."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        return None
+    return True
+
+
+def stage_of(path: Path) -> Path:
+    return path.with_name(f".{os.fsdecode(os.fsencode(path.name)[:200])}{STAGE_SUFFIX}")
+
+
+@contextmanager
+def staging(path: Path, resumable: bool = False) -> Iterator[Path]:
+    """Lock the stage of `path`, and yield a folder in it for this job's drafts.
+
+    The folder starts empty and is removed at the end. A resumable one starts as the last job left
+    it, and stays if this job is cut short by anything but bad input.
+    """
+    stage, keep = stage_of(path), resumable
+    with ExitStack() as stack:
+        with writing(path), uninterrupted():
+            locks = _lock(stage, path)
+            stack.callback(lambda: _release(stage, locks, keep))
+        folder = stage
+        if not resumable:
+            clear(stage)
+            # Some mounts lock only within one machine. Even there, two jobs never share a draft.
+            with writing(path):
+                (folder := stage / new_token()).mkdir()
+        try:
+            yield folder
+        except InputError:
+            keep = False
+            raise
+        keep = False
+
+
+def _lock(stage: Path, path: Path) -> ExitStack:
+    """Make the stage and lock it. Closing the result lets the next job in."""
+    if stage.is_symlink():
+        raise InputError(f"{stage} is a link, and the output is staged there. Remove it.")
+    while True:
+        # The job before this one may be removing the stage at any of these steps.
+        with suppress(FileNotFoundError), ExitStack() as locks:
+            lock = _open_lock(stage, path)
+            locks.callback(os.close, lock)
+            if (locked := try_lock(lock)) is None:
+                locks.enter_context(_owning(stage, path))
+            elif not locked:
+                raise InputError(
+                    f"Another job is writing {path}. Wait for it to end, or write elsewhere."
+                )
+            if os.path.samestat(os.fstat(lock), (stage / _LOCK).stat()):
+                return locks.pop_all()
+        path.parent.stat()  # raises if the whole folder is gone
+
+
+def _open_lock(stage: Path, path: Path) -> int:
+    with suppress(FileExistsError):
+        stage.mkdir(stat.S_IRWXU)
+        return os.open(stage / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        stage.chmod(stage.stat().st_mode & stat.S_ISGID | stat.S_IRWXU)  # only its owner may
+        return os.open(stage / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+    except PermissionError:
+        raise InputError(
+            f"Another user's job is writing {path}, or was killed and left {stage}. Wait for it "
+            "to end, have that folder deleted, or write elsewhere."
+        ) from None
+
+
+@contextmanager
+def _owning(stage: Path, path: Path) -> Iterator[None]:
+    """Hold a stage without `flock`, by creating a file that no other job can create meanwhile."""
+    from filelock import SoftFileLock, Timeout
+
+    try:
+        held = SoftFileLock(stage / _OWNER, thread_local=False).acquire(_OWNER_TIMEOUT)
+    except Timeout:
+        raise InputError(
+            f"Another job is writing {path}. Wait for it to end, or write elsewhere. If it was "
+            f"killed on another machine, delete {stage / _OWNER}."
+        ) from None
+    with held:
+        yield
+
+
+def _release(stage: Path, locks: ExitStack, keep: bool) -> None:
+    with uninterrupted(), suppress(OSError):  # the next job clears whatever is left
+        with locks:
+            if keep:
+                return
+            # The lock file goes last, so that nothing of the next job's can be deleted.
+            clear(stage)
+            (stage / _LOCK).unlink()
+        stage.rmdir()  # NFS refuses while a deleted file in the folder is open
+
+
+def clear(stage: Path) -> None:
+    """Delete what can be deleted in a stage, except the files that lock it."""
+    for entry in set(stage.glob("*")) - {stage / _LOCK, stage / _OWNER}:
+        with suppress(OSError):
+            if entry.is_dir() and not entry.is_symlink():
+                for folder, _, _ in os.walk(entry):  # a draft may have taken a read-only mode
+                    with suppress(OSError):
+                        Path(folder).chmod(stat.S_IRWXU)
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                entry.unlink()
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a path that can have no stage beside it, or that a draft cannot be renamed to."""
+    folder = path.parent
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises for want of permission)
+        raise InputError(f"Cannot write {path}: there is no folder {folder}. Make it first.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write {path}: the folder is read-only. Write elsewhere.")
+    if len(os.fsencode(path.name)) > os.pathconf(folder, "PC_NAME_MAX"):
+        raise InputError(f"Cannot write {path}: the name is too long. Choose a shorter one.")
+    if path.exists() and not os.access(path, os.R_OK | os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only. Write elsewhere.")
+    if path.is_file() and folder.stat().st_mode & stat.S_ISVTX and not _may_rename(path):
+        raise InputError(
+            f"Cannot write {path}: in this folder only its owner may replace it. Write elsewhere."
+        )
+    if path.is_dir() and path.suffix.lower() != ".zarr" and is_vacant(path):
+        raise InputError(f"Cannot write {path}: it is a folder. Give a name inside it.")
+    if path.is_dir() and path.stat().st_dev != folder.stat().st_dev:
+        raise InputError(f"Cannot write {path}: it is a mount point. Give a name inside it.")
+
+
+def _may_rename(path: Path) -> bool:
+    """Return whether this user may replace a file in a folder with the sticky bit, like /tmp."""
+    return os.geteuid() in (0, path.stat().st_uid, path.parent.stat().st_uid)
+
+
+def check_replaceable(path: PathLike, overwrite: bool, inputs: Places = ()) -> None:
+    """Refuse what `replacing` would refuse, without writing."""
+    path = local(path)
+    check_writable(path)
+    if not is_vacant(path):
+        check_not_input(path, inputs)
+        check_is_file(path)
+        if h5py.is_hdf5(path) and not _holds_only_maps(path):
+            raise not_replaceable(path, "an HDF5 file, which may hold other data")
+        if not overwrite:
+            raise already_exists(path)
+
+
+def _holds_only_maps(path: Path) -> bool:
+    """Whether `export` wrote this NetCDF file, and nothing has been added to it."""
+    with suppress(OSError, ValueError), h5py.File(path, locking=False) as file:
+        listed = listed_arrays({CONTENTS: plain(file.attrs.get(CONTENTS, "[]"))})
+        return "streampca_kind" not in file.attrs and bool(listed) and {*file} == {*listed}
+    return False
+
+
+@contextmanager
+def replacing(path: PathLike, overwrite: bool) -> Iterator[Path]:
+    """A temporary path with the same suffix, which becomes `path` if all goes well."""
+    check_replaceable(path, overwrite)
+    suffix, path = Path(path).suffix, local(path)
+    with staging(path) as stage, writing(path):
+        draft = stage / f"draft{suffix}"
+        yield draft
+        check_replaceable(path, overwrite)
+        publish(draft, path)
+
+
+@contextmanager
+def writing(place: Path | str) -> Iterator[None]:
+    """Turn an error in writing to a path or a URL into a message that names it."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cause = "the disk is full. Free some space, or write to another disk"
+        else:
+            cause = str(error.strerror or error).rstrip(".")
+        raise StreamPCAError(f"Cannot write {shown(place)}: {cause}.") from safe_cause(error)
+    except Exception as error:  # each kind of object storage has errors of its own
+        if isinstance(place, Path) or isinstance(error, StreamPCAError):
+            raise
+        raise StreamPCAError(f"Cannot write {shown(place)}: {error}") from None
+
+
+def check_room(path: Path, size: int) -> None:
+    free = shutil.disk_usage(path.parent).free
+    if size > free:
+        raise StreamPCAError(
+            f"Cannot write {path}: it needs {size_text(size)} of disk space, and "
+            f"{size_text(free)} is free. Free some space, or write to another disk."
+        )

@@ -1,0 +1,287 @@
+"""Where an output goes and in which format, and the steps that every format shares."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from .._axes import Axes
+from .._errors import InputError
+from .._formats.cells import h5ad_output as h5ad
+from .._formats.images import tiff_output as tiff
+from .._formats.tables import parquet_output as parquet
+from .._formats.tables import text_output as text
+from .._privacy import shown
+from .._protocols import Matrix
+from .._source.open import open_matrix
+from .._source.reading import Reading
+from .._source.shards import is_shard
+from .._stores.files import File
+from .._text import size_text
+from . import hdf5, hdf5_check, raw, zarr
+from .format import (
+    NO_EXTRAS,
+    Destination,
+    Extras,
+    Layout,
+    OutputFormat,
+    PathLike,
+    Places,
+    Shape,
+    StagedSink,
+    is_vacant,
+    resolve,
+    suffix_of,
+)
+from .names import HDF5_SUFFIXES, check_not_folder_name
+from .stage import check_writable, writing
+from .zarr_folder import has_metadata, is_zarr
+
+HDF5 = OutputFormat(HDF5_SUFFIXES, "named arrays", hdf5_check.check, hdf5.draft)
+ZARR = OutputFormat((".zarr",), "named arrays", zarr.check, zarr.draft)
+TEXT = OutputFormat((".csv", ".tsv"), "columns", text.check, text.draft, keeps_shard=False)
+TIFF = OutputFormat((".tif", ".tiff"), "one array", tiff.check, tiff.draft, tiff.TYPES)
+FORMATS = (
+    HDF5,  # also for an existing HDF5 file whose suffix no row has
+    ZARR,  # also for an existing store of any name
+    OutputFormat((".npy",), "one array", raw.check_npy, raw.draft_npy),
+    TEXT,
+    OutputFormat(
+        (".parquet", ".pq"),
+        "columns",
+        parquet.check,
+        parquet.draft,
+        commit_memory=parquet.commit_memory,
+    ),
+    TIFF,
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """An output as the user names it."""
+
+    path: PathLike | None  # None is memory
+    dataset: str
+    overwrite: bool = False
+
+    @property
+    def names_arrays(self) -> bool:
+        """Whether it is a file that holds arrays by name, so that `dataset` finds this one."""
+        return self.path is not None and _format_of(resolve(self.path)).holds == "named arrays"
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is a file with a row for each sample, whatever the array's shape."""
+        return self.path is not None and _format_of(resolve(self.path)).holds == "columns"
+
+    @property
+    def suffix(self) -> str:
+        """The usual one of its format; empty for memory."""
+        return "" if self.path is None else _format_of(resolve(self.path)).suffixes[0]
+
+    def dtype(self, usual: np.dtype, *, asked: bool) -> np.dtype:
+        """The type in which it gets values of this one, which the user may have `asked` for."""
+        types = () if self.path is None else _format_of(resolve(self.path)).types
+        if not types or usual in types:
+            return usual
+        if asked:
+            raise InputError(
+                f"{shown(self.path)} cannot hold {usual}. Give `dtype=` one of "
+                f"{', '.join(map(str, types))}, or write another format."
+            )
+        return types[0]
+
+    def commit_memory(self, layout: Layout) -> int:
+        """Return the least memory in which its format can finish an array."""
+        return 0 if self.path is None else _format_of(resolve(self.path)).commit_memory(layout)
+
+    @property
+    def name(self) -> str:
+        """The array's name within the file."""
+        name = _dataset_name(self.dataset)
+        return "X" if self.path and h5ad.takes_as_x(resolve(self.path), name) else name
+
+    @property
+    def label(self) -> str:
+        """Its name in a message, as in "scores.npy" or "data.h5:/pca/scores"."""
+        return shown(self.path) + (f":/{self.name}" if self.names_arrays else "")
+
+
+def _dataset_name(dataset: str) -> str:
+    parts = [part for part in dataset.split("/") if part not in ("", ".")]
+    if not parts or ".." in parts or not dataset.isprintable():
+        raise InputError(f"{dataset!r} cannot name a dataset. Choose another `out_dataset=`.")
+    return "/".join(parts)
+
+
+def check_target(
+    target: Target, inputs: Sequence[Matrix], others: Places = (), extras: Extras = NO_EXTRAS
+) -> None:
+    """Make every refusal that needs no writing.
+
+    The output has the first input's samples. `others` is whatever else the job reads.
+    """
+    check_targets([target], inputs, others, extras)
+
+
+def check_targets(
+    targets: Sequence[Target],
+    inputs: Sequence[Matrix],
+    others: Places = (),
+    extras: Extras = NO_EXTRAS,
+) -> None:
+    """Like `check_target`, for several datasets of one file."""
+    if extras.carried and not targets[0].is_table:
+        tables = [row for row in FORMATS if row.holds == "columns"]
+        raise InputError(
+            f"`carry=` copies columns into a table, which `out=` names. {_advice(tables)}"
+        )
+    if (path := targets[0].path) is None:
+        return
+    axes = inputs[0].axes if inputs else None
+    leads = axes and axes.sample_axes == tuple(range(len(axes.sample_axes)))
+    shape: Shape = (*axes.sample_shape, ...) if axes and leads else (...,)
+    format_, out = _locate(targets, [shape] * len(targets), inputs, extras)
+    _check(format_, replace(out, inputs=[*out.inputs, *others]))
+    out.check_columns(out.shapes if targets[1:] else ())  # several datasets are a column each
+    if format_ is not ZARR and is_vacant(out.path):
+        _check_new_name(path, format_, out)
+    if inputs and is_shard(inputs[0]) and not format_.keeps_shard:
+        raise InputError(
+            f"{targets[0].label} cannot record which shard it holds, so a missing shard would go "
+            f"unnoticed. {_advice([row for row in FORMATS if row.keeps_shard])}"
+        )
+
+
+def _check_new_name(path: PathLike, format_: OutputFormat, out: Destination) -> None:
+    """Refuse a new file whose name, or that of a link to it, promises another format."""
+    check_not_folder_name(path)
+    allowed = (*format_.suffixes, "", *[h5ad.SUFFIX] * h5ad.is_made(out))
+    for suffix in (suffix_of(path), suffix_of(out.path)):
+        if suffix == h5ad.SUFFIX and suffix not in allowed:
+            raise InputError(f"Cannot write {path}: AnnData has no place for it. {h5ad.REMEDY}")
+        if suffix not in allowed:
+            raise InputError(
+                f"Cannot write {path}: the file would not be in the format that {suffix} "
+                f"promises. {_advice(FORMATS)}"
+            )
+
+
+@contextmanager
+def staged(
+    target: Target,
+    layout: Layout,
+    inputs: Sequence[Matrix],
+    resume: str | None = None,
+    extras: Extras = NO_EXTRAS,
+) -> Iterator[StagedSink]:
+    """A sink whose contents become the target on a clean exit, and vanish on any other.
+
+    With `resume`, the key of a job, an interrupted Zarr draft is kept for the next call with that
+    key, whose sink then has the same token.
+    """
+    with staged_together([target], [layout], inputs, resume, extras) as (sink,):
+        yield sink
+
+
+@contextmanager
+def staged_together(
+    targets: Sequence[Target],
+    layouts: Sequence[Layout],
+    inputs: Sequence[Matrix],
+    resume: str | None = None,
+    extras: Extras = NO_EXTRAS,
+) -> Iterator[Sequence[StagedSink]]:
+    """Like `staged`, for several datasets of one file."""
+    if targets[0].path is None:
+        yield [raw.MemorySink(layout.axes, _allocate(layout)) for layout in layouts]
+        return
+    shapes = [layout.axes.shape for layout in layouts]
+    format_, out = _locate(targets, shapes, inputs, extras, resume)
+    _check(format_, out)
+    by_name = dict(zip(out.shapes, layouts, strict=True))
+    with ExitStack() as stack:
+        with writing(out.place):
+            draft = stack.enter_context(format_.draft(out, by_name))
+        yield draft.sinks
+        draft.wait()
+        _check(format_, out)  # hours may have passed
+        with writing(out.place):
+            draft.commit()
+
+
+def written(target: Target, axes: Axes, extras: Extras = NO_EXTRAS) -> Matrix:
+    """The finished array, which has these axes."""
+    assert target.path is not None
+    file, format_ = File.at(target.path), _format_of(resolve(target.path))
+    if format_ is TIFF:
+        return tiff.written(file, axes)
+    if format_.holds != "columns":
+        dataset = target.name if target.names_arrays else None
+        return open_matrix(file, Reading(dataset, axes.sample_axes))
+    if not axes.flat_shape[0]:  # a header alone is refused as an input
+        return open_matrix(np.empty(axes.flat_shape), Reading())
+    if format_ is TEXT and extras.carried:
+        return text.beside_labels(file, target.name, axes)
+    own = slice(len(extras.carried.columns), None) if extras.carried else None
+    return open_matrix(file, Reading(columns=own if axes.feature_axes else [target.name]))
+
+
+def _allocate(layout: Layout) -> np.ndarray:
+    try:
+        return np.empty(layout.axes.shape, layout.dtype)
+    except MemoryError:
+        raise InputError(
+            f"The result takes {size_text(layout.nbytes)}, which does not fit in memory. "
+            "Write it to a file with `out=`."
+        ) from None
+
+
+def _locate(
+    targets: Sequence[Target],
+    shapes: Sequence[Shape],
+    inputs: Sequence[Matrix],
+    extras: Extras,
+    resume: str | None = None,
+) -> tuple[OutputFormat, Destination]:
+    """The file or store that some targets share, and its format."""
+    ((path, overwrite),) = {(target.path, target.overwrite) for target in targets}
+    assert path is not None
+    place, group = resolve(path), ""
+    format_ = _format_of(place)
+    if format_.holds == "one array" and len(targets) > 1:
+        names = " and ".join(target.dataset for target in targets)
+        others = [row for row in FORMATS if row.holds != "one array"]
+        raise InputError(f"{shown(path)} can hold one array, not {names}. {_advice(others)}")
+    if isinstance(place, Path):
+        check_writable(place)
+        # A path may lead to a group inside a Zarr store.
+        while format_ is ZARR and has_metadata(place.parent) and place != place.parent:
+            place, group = place.parent, f"{place.name}/{group}"
+            check_writable(place)
+    datasets = [group + target.name for target in targets]
+    by_name = dict(zip(datasets, shapes, strict=True))
+    read = [at for matrix in inputs for at in matrix.places]
+    extras = replace(extras, elements={group + name: it for name, it in extras.elements.items()})
+    return format_, Destination(
+        place, by_name, overwrite, read, resume, inputs[0] if inputs else None, extras
+    )
+
+
+def _check(format_: OutputFormat, out: Destination) -> None:
+    with writing(out.place):
+        format_.check(out)
+
+
+def _format_of(place: Path | str) -> OutputFormat:
+    if is_zarr(place):
+        return ZARR
+    return next((row for row in FORMATS if suffix_of(place) in row.suffixes), HDF5)
+
+
+def _advice(formats: Sequence[OutputFormat]) -> str:
+    *others, last = (f'"{row.suffixes[0]}"' for row in formats)
+    return f"End the name in {', '.join(others)} or {last}."

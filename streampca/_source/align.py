@@ -1,0 +1,213 @@
+"""The one rule for labels, by which data meets a model, other data, weights or a mask.
+
+Dimensions are matched by name. The same labels in another order are put in order. Other labels
+are matched by position, and reported. Axes that have no labels are matched by position.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._axes import Axes, Coordinate
+from .._errors import warn
+from .times import in_units_of
+
+Labels: TypeAlias = Sequence[Any] | np.ndarray
+
+_EAST = {"lon", "longitude", "degrees_east", "degree_east", "degrees_e", "degree_e"}
+
+
+class LooseNames(tuple[str, ...]):
+    """Names of features that need not agree with others: if they do not, positions count."""
+
+
+def must_agree(*names: tuple[str, ...] | None) -> bool:
+    return all(names) and not any(isinstance(each, LooseNames) for each in names)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    positions: np.ndarray
+    """Where each wanted label is among those found, or −1 if it is not."""
+    difference: int | None
+    """The first place at which the two differ; None if they are the same, in the same order."""
+    ambiguous: bool = False
+    """Whether a wanted label occurs twice on either side, so that `positions` is only a guess."""
+
+    @property
+    def same(self) -> bool:
+        return self.difference is None
+
+    @property
+    def lacking(self) -> np.ndarray:
+        """The places of the wanted labels that were not found."""
+        return np.flatnonzero(self.positions < 0)
+
+
+def line_up(wanted: Labels, found: Labels, period: float | None = None) -> Alignment:
+    """Text and integers must be equal. Other numbers may be a tenth of a step apart, since files
+    round a grid in different ways, and with a `period` they may be whole periods apart.
+    """
+    wanted, found = (
+        each if isinstance(each, np.ndarray) else np.array(each, object) for each in (wanted, found)
+    )
+    if np.array_equal(wanted, found):
+        return Alignment(np.arange(len(wanted)), None)
+    kinds = {wanted.dtype.kind, found.dtype.kind}
+    if kinds <= set("iuf") and ("f" in kinds or period) and len(wanted):
+        wanted, found = _nearest_points(wanted.astype(float), found.astype(float), period)
+    ours, theirs = wanted.tolist(), found.tolist()
+    if ours == theirs:
+        return Alignment(np.arange(len(ours)), None)
+    differs = (at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
+    position, counts = {label: at for at, label in enumerate(theirs)}, Counter(theirs)
+    return Alignment(
+        np.array([position.get(label, -1) for label in ours], np.intp),
+        next(differs, min(len(ours), len(theirs))),
+        ambiguous=len(set(ours)) < len(ours) or any(counts[label] > 1 for label in ours),
+    )
+
+
+def _nearest_points(
+    wanted: np.ndarray, found: np.ndarray, period: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each value as the number of its point on the wanted grid; −1 if it is near none."""
+    points, numbers = np.unique(wanted, return_inverse=True)
+    steps = np.diff(points)
+    if len(steps):
+        slack = np.fmin(np.r_[np.inf, steps], np.r_[steps, np.inf]) / 10
+    else:
+        slack = 1e-6 * abs(points)  # a lone point may have been rounded to float32
+    if period:
+        start = points[0] - slack[0]
+        inside = (start <= found) & (found <= points[-1] + slack[-1])
+        found = np.where(inside, found, start + (found - start) % period)
+    nearest = np.searchsorted(points[:-1] + steps / 2, found)
+    near = abs(points[nearest] - found) <= slack[nearest]
+    near |= np.isnan(found) & np.isnan(points[-1])
+    return numbers, np.where(np.isnan(found) & near, len(points) - 1, np.where(near, nearest, -1))
+
+
+@dataclass(frozen=True)
+class Unlike:
+    """An axis whose labels are not the wanted ones in any order."""
+
+    axis: str | None  # None for the names of features
+    at: int
+    wanted: Any
+    found: Any
+    length: int
+
+    def warning(self, name: str, owner: str) -> str:
+        what = "names" if self.axis is None else f"labels along {self.axis!r}"
+        return (
+            f"{name} has other {what} than {owner}, such as {self.found!r} for {self.wanted!r}, "
+            "and is matched by position. Check that both describe the same things."
+        )
+
+
+@dataclass(frozen=True)
+class Match:
+    order: np.ndarray | None = None
+    """For each wanted value in C order, its flat place among those found; None if it is its own."""
+    unlike: tuple[Unlike, ...] = ()
+
+
+def match(wanted: Axes, found: Axes, broadcast: bool = False) -> Match | None:
+    """Of two grids, as `Axes.feature_grid` gives them. None if their shapes do not fit.
+
+    With `broadcast`, `found` may lack some axes: any, if its own have names, and else as in NumPy.
+    """
+    pairs = _paired_axes(wanted, found, broadcast)
+    if pairs is None:
+        flat = any(sum(length > 1 for length in grid.shape) <= 1 for grid in (wanted, found))
+        return Match() if flat and prod(wanted.shape) == prod(found.shape) else None
+    unlike, offsets = [], []
+    for axis, length in enumerate(wanted.shape):
+        if (other := pairs.get(axis)) is None:
+            offsets.append(np.zeros(length, np.intp))
+            continue
+        positions = _positions(wanted, axis, found, other)
+        if isinstance(positions, Unlike):
+            unlike.append(positions)
+            positions = np.arange(length)
+        offsets.append(positions * prod(found.shape[other + 1 :]))
+    strides = (prod(wanted.shape[axis + 1 :]) for axis in range(len(offsets)))
+    in_place = all(
+        (o == np.arange(len(o)) * s).all() for o, s in zip(offsets, strides, strict=True)
+    )
+    return Match(None if in_place else np.ravel(sum(np.ix_(*offsets))), tuple(unlike))
+
+
+def is_transposed(wanted: Axes, found: Axes) -> bool:
+    """Whether it has the same dimensions in such an order that others were taken for samples."""
+    same = bool(wanted.dims and found.dims) and {*(wanted.dims or ())} == {*(found.dims or ())}
+    return same and {*wanted.sample_dims} != {*found.sample_dims}
+
+
+def _paired_axes(wanted: Axes, found: Axes, broadcast: bool) -> dict[int, int] | None:
+    """The axis found for each wanted one. Those of length 1 need no partner."""
+    by_name = line_up(wanted.dims or (), found.dims or ())
+    named = () if by_name.ambiguous else enumerate(by_name.positions.tolist())
+    pairs = {axis: other for axis, other in named if other >= 0}
+    ours = [axis for axis, n in enumerate(wanted.shape) if n != 1 and axis not in pairs]
+    theirs = [axis for axis, n in enumerate(found.shape) if n != 1 and axis not in pairs.values()]
+    if len(ours) == len(theirs):
+        pairs |= dict(zip(ours, theirs, strict=True))
+    elif not broadcast or (theirs and pairs):
+        return None
+    else:
+        pairs |= {axis + len(wanted.shape) - len(found.shape): axis for axis in theirs}
+    if broadcast:
+        pairs = {a: b for a, b in pairs.items() if a < 0 or found.shape[b] != 1}
+    fits = all(a >= 0 and wanted.shape[a] == found.shape[b] for a, b in pairs.items())
+    return pairs if fits else None
+
+
+def _positions(wanted: Axes, axis: int, found: Axes, other: int) -> np.ndarray | Unlike:
+    ours, length = _labels(wanted, axis, names=True), wanted.shape[axis]
+    theirs = _labels(found, other, names=bool(wanted.feature_names))
+    if not ours or not theirs:
+        return np.arange(length)
+    a, b = ours.values, in_units_of(ours, theirs).values
+    if (a.dtype.kind == "U") != (b.dtype.kind == "U"):
+        with suppress(ValueError):  # a table's header may give wavelengths as text
+            a, b = a.astype(float), b.astype(float)
+    dim = wanted.dims[axis] if wanted.dims else None
+    hints = dim, ours.attrs.get("standard_name"), ours.attrs.get("units")
+    alignment = line_up(a, b, 360 if _EAST & {str(hint).lower() for hint in hints} else None)
+    if alignment.difference is None or not (alignment.lacking.size or alignment.ambiguous):
+        return alignment.positions
+    at = alignment.difference
+    return Unlike(None if wanted.feature_names else dim, at, a[at].item(), b[at].item(), length)
+
+
+def _labels(grid: Axes, axis: int, names: bool) -> Coordinate | None:
+    """Where an axis has both names and a coordinate, `names` says which."""
+    coordinate = grid.coords.get(grid.dims[axis]) if grid.dims else None
+    if grid.feature_names and len(grid.shape) == 1 and (names or not coordinate):
+        return Coordinate(np.array(grid.feature_names))
+    return coordinate
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Weights or a mask, on the grid that they came with."""
+
+    values: np.ndarray
+    grid: Axes
+    numbered: bool = False
+    """Whether its labels only count from 0, as pandas does unasked: they then need not fit."""
+
+    def on(self, grid: Axes, name: str, owner: str, broadcast: bool = False) -> np.ndarray | None:
+        """A value for each place of another grid, flat; None if the shapes do not fit."""
+        if not (found := match(grid, self.grid, broadcast)):
+            return None
+        for unlike in () if self.numbered else found.unlike:
+            warn(unlike.warning(name, owner))
+        return self.values.ravel() if found.order is None else self.values.ravel()[found.order]

@@ -1,0 +1,143 @@
+"""The features that `columns` picks, and the samples that `rows` does."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._axes import Axes
+from .._errors import InputError
+from .align import Labelled
+from .reading import Columns
+
+_INDEX = re.compile(r"-?\d+")
+_RANGE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*))?")
+_TWICE = -1
+
+
+def resolve_columns(
+    columns: Columns, count: int, names: Sequence[str] | None, grid: Axes | None = None
+) -> np.ndarray:
+    return Picking("columns", "feature", count, names, grid).of(columns)
+
+
+def has_names(wanted: Any) -> bool:
+    """Whether any of it is text that is no index and no range."""
+    if isinstance(wanted, str):
+        parts = map(str.strip, wanted.split(","))
+        return not all(_INDEX.fullmatch(part) or _RANGE.fullmatch(part) for part in parts)
+    if hasattr(wanted, "dtype"):
+        return np.asarray(wanted).dtype.kind in "UOT"
+    return isinstance(wanted, list | tuple) and any(map(has_names, wanted))
+
+
+@dataclass(frozen=True)
+class Picking:
+    """Of `count` things, by an option.
+
+    In text a name wins over a number, since headers such as 900, 902, … are common. A range
+    such as "900:901" is always of positions. A mask is laid on `grid`, if the things have one.
+    """
+
+    option: str
+    thing: str
+    count: int
+    names: Sequence[str] | None
+    grid: Axes | None
+
+    def of(self, wanted: Columns) -> np.ndarray:
+        """The indices, in the order given."""
+        indices = self._indices(self._flat(wanted) if isinstance(wanted, Labelled) else wanted)
+        if not indices.size:
+            raise self._refusal(f"picks none of the {self._all}.")
+        if (np.diff(indices) <= 0).any():
+            unique, times = np.unique(indices, return_counts=True)
+            if unique.size < indices.size:
+                raise self._refusal(f"picks {self.thing} {unique[times.argmax()]} more than once.")
+        return indices
+
+    def _flat(self, mask: Labelled) -> np.ndarray:
+        names = tuple(self.names) if self.names else None
+        grid = self.grid or Axes((self.count,), (), feature_names=names)
+        owner = f"The mask of `{self.option}=`"
+        flat = mask.on(grid, owner, "the data", broadcast=bool(mask.grid.dims))
+        if flat is None and mask.values.size == self.count:
+            raise self._refusal(
+                f"is a mask of the shape {mask.grid.shape}, but the {self.thing}s have "
+                f"{grid.shape}."
+            )
+        return mask.values if flat is None else flat
+
+    def _indices(self, item: Any) -> np.ndarray:
+        count = self.count
+        if isinstance(item, str):
+            return self._from_text(item)
+        if isinstance(item, slice):
+            for end in (item.start, item.stop):
+                if end is not None and not (isinstance(end, Integral) and abs(int(end)) <= count):
+                    raise self._refusal(f"has a range to {end!r}, outside 0:{count}.")
+            return np.arange(*item.indices(count))
+        if isinstance(item, Integral) and not isinstance(item, bool):
+            if not -count <= int(item) < count:
+                raise self._refusal(f"has index {item}, but there are {self._all}.")
+            return np.array([int(item) % count])
+        if not isinstance(item, Iterable) or isinstance(item, set | frozenset | bytes):
+            raise self._refusal(
+                f"takes indices, ranges, names or a boolean mask, in order, not {item!r}."
+            )
+        if isinstance(item, range):  # past so many, an index is outside in any case
+            item = np.array(item[: 2 * count + 1], np.intp)
+        items: Any = np.asarray(item).ravel() if hasattr(item, "shape") else list(item)
+        kinds = {items.dtype.type} if hasattr(item, "shape") else set(map(type, items))
+        if kinds == {np.object_}:
+            return self._indices(items.tolist())
+        if len(items) and kinds <= {bool, np.bool_}:
+            if len(items) != count:
+                raise self._refusal(f"is a mask of {len(items):,} for {self._all}.")
+            return np.flatnonzero(items)
+        whole = all(kind is int or issubclass(kind, np.integer) for kind in kinds)
+        if whole and ((-count <= (at := np.asarray(items))) & (at < count)).all():
+            return at.astype(np.intp) % max(count, 1)
+        return np.fromiter((index for each in items for index in self._indices(each)), np.intp)
+
+    def _from_text(self, text: str) -> np.ndarray:
+        positions, option, thing = self._positions, self.option, self.thing
+        name = str(text if text in positions else text.strip())
+        if name in positions:
+            if positions[name] == _TWICE:
+                raise InputError(f"Several {thing}s are named {name!r}. Give `{option}=` an index.")
+            return np.array([positions[name]])
+        if "," in name:
+            return self._indices(name.split(","))
+        if _INDEX.fullmatch(name):
+            return self._indices(int(name))
+        if ends := _RANGE.fullmatch(name):
+            return self._indices(slice(*(end and int(end) for end in ends.groups())))
+        if not positions:
+            advice = (
+                f'The {thing}s have no names: give indices or ranges, as in `{option}="0:10,15"`.'
+            )
+        elif len(positions) < 10**5 and (close := get_close_matches(name, positions)):
+            advice = f"The nearest names are {', '.join(map(repr, close))}."
+        else:
+            advice = f"The names begin {', '.join(map(repr, list(positions)[:5]))}."
+        raise self._refusal(f"has {name!r}, which names no {thing}. {advice}")
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        positions: dict[str, int] = {}
+        for position, name in enumerate(() if self.names is None else self.names):
+            positions[name] = _TWICE if name in positions else position
+        return positions
+
+    @property
+    def _all(self) -> str:
+        return f"{self.count:,} {self.thing}s"
+
+    def _refusal(self, why: str) -> InputError:
+        return InputError(f"`{self.option}=` {why}")

@@ -1,0 +1,170 @@
+"""What the user said about how to read the data, and the axes that it names."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from numbers import Integral
+from types import NoneType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._axes import Axes, Coordinate
+from .._errors import InputError
+from .align import Labelled
+
+SampleAxes: TypeAlias = int | str | Sequence[int | str]
+Columns: TypeAlias = (
+    int | str | range | slice | np.ndarray | Labelled | Sequence[int | str | bool | range | slice]
+)
+
+TEXT_OPTIONS = ("delimiter", "decimal", "header", "encoding")
+IMAGE_OPTIONS = ("image_size", "gray")
+_LARGEST_IMAGE = 2**26  # pixels
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What is done to each image: Pillow's `convert("L")`, and then its bilinear `resize`."""
+
+    size: tuple[int, int] | None = None  # (height, width)
+    gray: bool = False
+
+    @staticmethod
+    def of(size: Any, gray: Any) -> "Conversion":
+        """From the options `image_size` and `gray`, which are checked."""
+        if getattr(gray, "ndim", 0) or gray not in (None, False, True):
+            raise InputError(f"`gray=` must be True or False, not {gray!r}.")
+        return Conversion(None if size is None else _checked_size(size), bool(gray))
+
+    def __bool__(self) -> bool:
+        return bool(self.size or self.gray)
+
+    def otherwise(self, other: "Conversion") -> "Conversion":
+        return Conversion(self.size or other.size, self.gray or other.gray)
+
+
+AS_STORED = Conversion()
+
+
+def _checked_size(size: Any) -> tuple[int, int]:
+    """Two numbers, or text such as "64x48". One number gives a square."""
+    words = re.split("[xX×,]", size) if isinstance(size, str) else size
+    sides = [str(side).strip() for side in (words if isinstance(words, Iterable) else [words])]
+    if len(sides) in (1, 2) and all(re.fullmatch("[0-9]{1,9}", side) for side in sides):
+        height, width = int(sides[0]), int(sides[-1])
+        if 0 < height * width <= _LARGEST_IMAGE:
+            return height, width
+    raise InputError(
+        f"`image_size=` must be a height and a width, as in `image_size=(64, 48)`, of at most "
+        f"{_LARGEST_IMAGE:,} pixels in all; not {size!r}."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The features of a model: their names, or their positions among `count`, where it has them."""
+
+    names: tuple[str, ...] | None
+    positions: np.ndarray | None
+    count: int
+    dataset: str | None = None
+    """That the model was fitted to. It is read where a file has it, unless another is named."""
+    dims: tuple[str, ...] | None = None
+    conversion: Conversion = AS_STORED
+    """Done to images, unless another is asked for. Other data is read as it is."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """None means not given. `delimiter` and the three after it are for text tables."""
+
+    dataset: str | None = None
+    sample_axes: SampleAxes | None = None
+    columns: Columns | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: int | None = None
+    encoding: str | None = None
+    fitted: Fitted | None = None
+    """A model's features. A table that has them reads only those, as if `columns` named them."""
+    rows: Columns | None = None
+    image_size: Any = None
+    gray: bool | None = None
+
+    @staticmethod
+    def of(arguments: Mapping[str, Any]) -> "Reading":
+        """From the arguments of a call or a command, among which may be others."""
+        given = {name: arguments[name] for name in Reading.__dataclass_fields__.keys() & arguments}
+        return Reading(**given | {"gray": None} if given.get("gray") is False else given)
+
+    def leaves_as_is(self, data: Any) -> bool:
+        """Whether the data is a bare 2-D array, and nothing was said of it."""
+        said = set(map(type, vars(self).values())) != {NoneType}
+        return type(data) is np.ndarray and data.ndim == 2 and not said
+
+    @property
+    def conversion(self) -> Conversion:
+        asked = Conversion.of(self.image_size, self.gray)
+        return asked.otherwise(self.fitted.conversion) if self.fitted else asked
+
+    @property
+    def one_sample_each(self) -> bool:
+        """Whether `sample_axes` names no axis, so that each file or item is one sample."""
+        axes = self.sample_axes
+        return (
+            axes == "none" if isinstance(axes, str) else isinstance(axes, Sized) and not len(axes)
+        )
+
+    def refuse(self, options: Sequence[str], reason: str) -> None:
+        """Raise if one of `options` was given, so that none is ever ignored."""
+        for option in options:
+            if getattr(self, option) is not None:
+                raise InputError(f"`{option}=` does not apply: {reason}. Leave it out.")
+
+
+def fold(
+    name: str,
+    shape: tuple[int, ...],
+    sample_axes: SampleAxes | None,
+    dims: tuple[str, ...] | None = None,
+    coords: Mapping[str, Coordinate] | None = None,
+) -> Axes:
+    if not shape:
+        raise single_value(name)
+    asked = 0 if sample_axes is None else sample_axes
+    if isinstance(asked, str) and asked not in (dims or ()):
+        asked = [part.strip() for part in asked.split(",")]
+    items = list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
+    chosen = sorted(_axis(item, name, shape, dims) for item in items)
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise InputError(f"`sample_axes=` must name each of its axes once, not {sample_axes!r}.")
+    names = None
+    others = [dim for axis, dim in enumerate(dims or ()) if axis not in chosen]
+    if coords and len(others) == 1 and others[0] in coords:
+        labels = coords[others[0]].values
+        names = tuple(labels.tolist()) if labels.dtype.kind == "U" else None
+    return Axes(tuple(map(int, shape)), tuple(chosen), dims, coords or {}, names)
+
+
+def single_value(name: str) -> InputError:
+    return InputError(f"{name} is a single value. PCA needs an array of samples.")
+
+
+def _axis(item: object, name: str, shape: tuple[int, ...], dims: tuple[str, ...] | None) -> int:
+    if isinstance(item, str) and dims and item in dims:
+        return dims.index(item)
+    if isinstance(item, str) and re.fullmatch(r"-?\d+", item):
+        item = int(item)
+    if isinstance(item, Integral) and -len(shape) <= int(item) < len(shape):
+        return int(item) % len(shape)
+    named = f"the dimensions {', '.join(dims)}" if dims else "no names for its axes"
+    raise InputError(
+        f"`sample_axes=` has {item!r}, but {name} has the shape {shape} and {named}. "
+        f"Axes count from 0 to {len(shape) - 1}."
+    )
+
+
+def check_sparse_axes(axes: Axes, name: str) -> None:
+    if len(axes.sample_axes) > 1:
+        raise InputError(f"{name} is sparse, so `sample_axes=` must be 0 or 1.")

@@ -1,0 +1,1 @@
+"""Matrices that are made of other matrices. They hold values only."""

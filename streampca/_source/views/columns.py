@@ -1,0 +1,164 @@
+"""Some of the features of a matrix."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from hashlib import sha256
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from ..._axes import Axes
+from ..._protocols import FEATURES, SAMPLES, Block, Matrix, View
+from ..._workspace import Workspace
+
+_SLAB = 2**22  # bytes of whole samples from which features are picked at a time
+_BAND = 2**16  # bytes of a sample; fewer are quicker to read through than to skip
+_COUNTED_SLABS, _COUNTED_FEATURES = 16, 128
+_LARGEST_LOAD = 2**27  # bytes; a file that cannot stream is not loaded just to count
+
+
+class Selected(View):
+    """The features of `matrix` at `indices`, in that order. `nonzeros` is an estimate."""
+
+    def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
+        super().__init__(matrix)
+        self.indices = np.asarray(indices, np.intp)
+        self.axes = matrix.axes.selected(self.indices)
+        count, steps = len(self.indices), np.diff(self.indices)
+        # Features out of order are fetched with all that lie between them.
+        together = matrix.chunks[FEATURES] if (steps > 0).all() else count
+        self.chunks = matrix.chunks[SAMPLES], max(1, min(together, count))
+        self._adjacent = bool((steps == 1).all())
+        if matrix.nonzeros is not None and count < matrix.shape[FEATURES]:
+            self.nonzeros = ceil(matrix.nonzeros * self.share_of_nonzeros(matrix.nonzeros))
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
+        indices = self.indices[features]
+        if self.nonzeros is not None:
+            from scipy import sparse
+
+            whole = slice(0, self.matrix.shape[FEATURES])
+            slabs = list(self._slabs(samples)) or [samples]
+            pieces = [self.matrix.read(slab, whole, workspace)[:, indices] for slab in slabs]
+            block = sparse.vstack(pieces, format="csr")
+            block.sort_indices()
+            return block
+        if self._adjacent or not indices.size:
+            return self.matrix.read(samples, _cover(indices), workspace)
+        shape = samples.stop - samples.start, len(indices)
+        block = workspace.buffer(("view", self.depth), shape, self.dtype)
+        for places in _runs(indices, self._band):
+            cover = _cover(indices[places])
+            within = indices[places] - cover.start
+            for slab in self._slabs(samples):
+                out = block[slab.start - samples.start : slab.stop - samples.start]
+                if len(places) < len(indices):
+                    out[:, places] = self.matrix.read(slab, cover, workspace)[:, within]
+                else:  # with the default mode, `take` fills a copy of `out` first
+                    self.matrix.read(slab, cover, workspace).take(within, 1, out, "clip")
+        return block
+
+    def stamp(self) -> str:
+        return f"{self.matrix.stamp()} features {sha256(self.indices.tobytes()).hexdigest()}"
+
+    def block_end(self, axis: int, start: int, length: int) -> int:
+        if axis == SAMPLES:
+            return super().block_end(axis, start, length)
+        return min(start + length, self.shape[FEATURES])
+
+    def lazy(self) -> Any:
+        whole = self.matrix.lazy()
+        return None if whole is None else whole[:, self.indices]
+
+    def footprint(self, axis: int, length: int) -> int:
+        if self.nonzeros is not None:  # the pieces, the block made of them, and one slab as read
+            rows = length if axis == SAMPLES else self.shape[SAMPLES]
+            slab = self.matrix.footprint(SAMPLES, min(self._slab, rows))
+            block = sparse_size(self, axis, length)
+            return 2 * block + slab + 8 * self.matrix.shape[FEATURES]  # SciPy counts each feature
+        # A run of some samples takes no more than those samples whole, nor than the run whole.
+        run = self.matrix.footprint(FEATURES, self._widest)
+        if self._adjacent:
+            return min(self.matrix.footprint(axis, length), run)
+        rows = min(self._slab, length if axis == SAMPLES else self.shape[SAMPLES])
+        slab = min(self.matrix.footprint(SAMPLES, rows), run)
+        copy = rows * self._widest * self.dtype.itemsize  # of what is taken from a slab
+        return Matrix.footprint(self, axis, min(length, self.shape[axis])) + slab + copy
+
+    @cached_property
+    def _band(self) -> int:
+        """The features in one band of this width are a run, and are read together."""
+        d, chunk = max(self.matrix.shape[FEATURES], 1), self.matrix.chunks[FEATURES]
+        band = chunk * ceil(_BAND / (chunk * self.dtype.itemsize))  # no chunk lies in two
+        # Many small reads are slower than one large one, unless they skip most of it.
+        return band if 8 * sum(self._widths(band)) < self._widths(d)[0] else d
+
+    @cached_property
+    def _widest(self) -> int:
+        return len(self.indices) if self._adjacent else max(self._widths(self._band))
+
+    def _widths(self, band: int) -> list[int]:
+        return [int(np.ptp(self.indices[places])) + 1 for places in _runs(self.indices, band)]
+
+    @cached_property
+    def _slab(self) -> int:
+        """The samples to read at once: a few megabytes with every feature, or a row of chunks."""
+        (n, d), nonzeros = self.matrix.shape, self.matrix.nonzeros
+        if nonzeros is None and n * self._widest * self.dtype.itemsize <= _SLAB:
+            return max(n, 1)  # a run of all of them is as small
+        values = d if nonzeros is None else 2 * nonzeros // max(n, 1)  # with indices
+        rows = max(1, _SLAB // max(1, values * self.dtype.itemsize))
+        return max(rows, min(self.matrix.chunks[SAMPLES], 16 * rows))
+
+    def _slabs(self, samples: slice) -> Iterator[slice]:
+        start = samples.start
+        while start < samples.stop:
+            stop = min(self.matrix.block_end(SAMPLES, start, self._slab), samples.stop)
+            yield slice(start, stop)
+            start = stop
+
+    def share_of_nonzeros(self, total: int) -> float:
+        """Counted in a few places, since the chosen features are often the fuller ones."""
+        matrix, (n, d), count = self.matrix, self.matrix.shape, len(self.indices)
+        if not total or not count or (matrix.portable and matrix.resident > _LARGEST_LOAD):
+            return count / d
+        with Workspace() as workspace:
+            if matrix.chunks[FEATURES] < d:  # stored feature by feature
+                features = self.indices[:: ceil(count / _COUNTED_FEATURES)].tolist()
+                kept = sum(
+                    matrix.read(slice(0, n), slice(at, at + 1), workspace).nnz for at in features
+                )
+                return min(kept * count / len(features) / total, 1)
+            kept, seen, step = 0, 0, ceil(n / _COUNTED_SLABS)
+            for start in range(0, n, step):
+                stop = matrix.block_end(SAMPLES, start, min(step, ceil(self._slab / 4)))
+                slab = matrix.read(slice(start, stop), slice(0, d), workspace)
+                kept, seen = kept + slab[:, self.indices].nnz, seen + slab.nnz
+            return kept / seen if kept else count / d
+
+
+class Preselected(View):
+    """A copy of the features at `indices` of samples that had the axes `among`."""
+
+    def __init__(self, matrix: Matrix, among: Axes, indices: np.ndarray) -> None:
+        super().__init__(matrix)
+        self.among, self.indices = among, indices
+
+
+def sparse_size(matrix: Matrix, axis: int, length: int) -> int:
+    """Return the most bytes in one copy of a sparse block, without what reading it takes."""
+    n = matrix.shape[SAMPLES]
+    rows = min(length, n) if axis == SAMPLES else n
+    return matrix.most_values(axis, length) * (matrix.dtype.itemsize + 8) + 8 * rows
+
+
+def _cover(indices: np.ndarray) -> slice:
+    return slice(int(indices.min()), int(indices.max()) + 1) if indices.size else slice(0, 0)
+
+
+def _runs(indices: np.ndarray, band: int) -> list[np.ndarray]:
+    """For each band of features that holds some of `indices`, their places among those."""
+    bands = indices // band
+    order = np.argsort(bands, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(bands[order])) + 1)

@@ -1,0 +1,215 @@
+"""Some of the samples of a matrix, as a matrix."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from hashlib import sha256
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from ..._axes import Axes, Coordinate
+from ..._protocols import FEATURES, SAMPLES, Block, Matrix, View
+from ..._workspace import Workspace
+from .columns import sparse_size
+
+_SLAB = 2**22  # bytes read at once, from which the wanted samples are then taken
+_FILL_SLAB = 2**24  # the same for `fill`, which has no budget to keep
+_GAP = 2**20  # bytes; fewer are quicker to read through than to skip
+_SLOW = 5e-5  # seconds; a sample that takes longer to decode, as an image does, is always skipped
+
+
+class Rows(View):
+    """The samples of `matrix` at `indices`, which ascend and do not repeat, along one first axis.
+
+    `nonzeros` is an estimate: the share of the whole that so many samples have on average.
+    """
+
+    def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
+        super().__init__(matrix)
+        self.indices = np.asarray(indices, np.intp)
+        (n, d), count, chunk = matrix.shape, len(indices), matrix.chunks[SAMPLES]
+        cover = self._cover(slice(0, count))
+        self._spanned = spanned = cover.stop - cover.start
+        self._range = cover if spanned == count else None  # set if no sample between is left out
+        self.axes = _axes_of(matrix.axes, self._range or self.indices, count)
+        self.chunks = max(chunk * count // max(spanned, 1), 1), matrix.chunks[FEATURES]
+        self.resident += self.indices.nbytes
+        self._sample_bytes = max(d * self.dtype.itemsize, 1)
+        if matrix.nonzeros is not None:
+            self.nonzeros = matrix.nonzeros * count // max(n, 1)
+            self._sample_bytes = matrix.nonzeros * (self.dtype.itemsize + 4) // max(n, 1) + 8
+        # A slab grows to a whole row of chunks, within reason, so that none is decoded twice.
+        slab = max(_SLAB // self._sample_bytes, 1)
+        self._slab = max(slab, min(chunk, 16 * slab))
+
+    @property
+    def stored_size(self) -> int:
+        """From the first of these samples to the last."""
+        return self.matrix.stored_size * self._spanned // max(self.matrix.shape[SAMPLES], 1)
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
+        if self._range or samples.start == samples.stop:
+            return self.matrix.read(self._cover(samples), features, workspace)
+        pieces = self._pieces(samples, features, self._slab, workspace)
+        if self.nonzeros is not None:
+            from scipy import sparse
+
+            # A piece may lie in a buffer that the next read uses again.
+            return sparse.vstack([piece.copy() for _, piece in pieces], format="csr")
+        shape = samples.stop - samples.start, features.stop - features.start
+        block = workspace.buffer(("view", self.depth), shape, self.dtype)
+        for place, piece in pieces:
+            block[place] = piece
+            del piece  # before the next is made
+        return block
+
+    def fill(self, features: np.ndarray, out: np.ndarray) -> None:
+        """Read the features at some ascending indices into a C-ordered array of `dtype`."""
+        cover = slice(int(features[0]), int(features[-1]) + 1)
+        width = cover.stop - cover.start
+        slab = max(_FILL_SLAB // (width * self.dtype.itemsize), 1)
+        with Workspace() as workspace:
+            for place, piece in self._pieces(slice(0, len(out)), cover, slab, workspace):
+                kept = piece[:, features - cover.start] if len(features) < width else piece
+                out[place] = kept if self.nonzeros is None else kept.toarray()
+                del piece, kept  # before the next is made
+
+    def block_end(self, axis: int, start: int, length: int) -> int:
+        if axis == FEATURES:
+            return super().block_end(axis, start, length)
+        stop = min(start + length, len(self.indices))
+        if start >= stop:
+            return stop
+        if self._range or self.nonzeros is not None:
+            # Within one of the matrix's own blocks, whose size it knows even if samples vary.
+            return self._count_before(super().block_end(axis, int(self.indices[start]), length))
+        if stop == len(self.indices):
+            return stop
+        following = int(self.indices[stop])
+        edge = self._count_before(following - following % self.matrix.chunks[SAMPLES])
+        return edge if edge > start else stop
+
+    def footprint(self, axis: int, length: int) -> int:
+        if self._range:
+            return self.matrix.footprint(axis, length)
+        if self.nonzeros is not None:
+            # Beside what the matrix reads, the values are held three times: as the samples that
+            # are taken, as their copies, and joined. A block of features is read in whole slabs.
+            slab = self.matrix.footprint(SAMPLES, self._slab) if axis == FEATURES else 0
+            block = sparse_size(self.matrix, axis, length)
+            return self.matrix.footprint(axis, length) + 3 * block + slab
+        # The block, one slab of the matrix, and the samples taken from that, with their indices.
+        block = Matrix.footprint(self, axis, min(length, self.shape[axis]))
+        taken = min(self._slab, length if axis == SAMPLES else len(self.indices))
+        slab = self.matrix.footprint(SAMPLES, self._slab)
+        return block + slab + taken * (self._sample_bytes + 3 * self.indices.itemsize)
+
+    def labels(self, name: str) -> np.ndarray:
+        return self.matrix.labels(name)[self.indices]
+
+    def times(self) -> Coordinate | None:
+        times = self.matrix.times()
+        return times and replace(times, values=times.values[self.indices])
+
+    def stamp(self) -> str:
+        return f"{self.matrix.stamp()}+{self._checksum}"
+
+    @cached_property
+    def _checksum(self) -> str:
+        return sha256(np.ascontiguousarray(self.indices).data).hexdigest()
+
+    def locate(self, sample: int) -> tuple[str, int]:
+        return self.matrix.locate(int(self.indices[sample]))
+
+    def lazy(self) -> Any:
+        whole = self.matrix.lazy()
+        return None if whole is None else whole[self._range or self.indices]
+
+    def _pieces(
+        self, samples: slice, features: slice, slab: int, workspace: Workspace
+    ) -> Iterator[tuple[slice, Block]]:
+        """The values in parts, each with its place among `samples`. One lasts until the next."""
+        for run in self._runs(samples, slab):
+            cover = self._cover(run)
+            piece = self.matrix.read(cover, features, workspace)
+            if piece.shape[0] > run.stop - run.start:
+                piece = piece[self.indices[run] - cover.start]
+            yield slice(run.start - samples.start, run.stop - samples.start), piece
+            del piece
+
+    def _runs(self, samples: slice, slab: int) -> Iterator[slice]:
+        """Samples to read together: within `slab` of the first, and with no long gap between."""
+        chunk, start = self.matrix.chunks[SAMPLES], samples.start
+        grain = 1 if self.decoding > _SLOW else chunk * ceil(_GAP / (chunk * self._sample_bytes))
+        reading_is_free = not self.matrix.footprint(SAMPLES, 1)
+        while start < samples.stop:
+            first = int(self.indices[start])
+            end = self._count_before(self.matrix.block_end(SAMPLES, first, slab))
+            stop = min(end, samples.stop)
+            if not (self._range or reading_is_free):
+                # A run ends before the first stretch of whole chunks that holds no wanted sample.
+                edges = np.arange(first - first % grain, self.indices[stop - 1] + 1, grain)
+                counts = self.indices.searchsorted(edges)
+                if (empty := np.flatnonzero(counts[1:] == counts[:-1])).size:
+                    stop = int(counts[empty[0]])
+            yield slice(start, stop)
+            start = stop
+
+    def _cover(self, samples: slice) -> slice:
+        """The range of the matrix from the first of these samples to the last."""
+        indices = self.indices[samples]
+        return slice(int(indices[0]), int(indices[-1]) + 1) if len(indices) else slice(0, 0)
+
+    def _count_before(self, index: int) -> int:
+        return int(self.indices.searchsorted(index))
+
+
+class _Shuffled(Rows):
+    """In any order. The samples of each block are fetched in that of the matrix."""
+
+    def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
+        super().__init__(matrix, np.sort(indices))
+        self.indices, self._range = indices, None
+        self.axes, self.chunks = _axes_of(matrix.axes, indices, len(indices)), (1, self.chunks[1])
+
+    def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
+        ascending, places = np.unique(self.indices[samples], return_inverse=True)
+        return Rows(self.matrix, ascending).read(slice(0, len(places)), features, workspace)[places]
+
+    def block_end(self, axis: int, start: int, length: int) -> int:
+        return Matrix.block_end(self, axis, start, length)
+
+    def footprint(self, axis: int, length: int) -> int:
+        if self.nonzeros is None:
+            return 2 * super().footprint(axis, length)
+        # The samples lie all over the matrix, so it is read in whole slabs. They are then sorted.
+        slab = super().footprint(SAMPLES, self._slab) if axis == SAMPLES else 0
+        return max(slab, super().footprint(axis, length)) + 2 * sparse_size(self, axis, length)
+
+
+def rows_at(matrix: Matrix, indices: np.ndarray) -> Rows:
+    """In the order of `indices`, which do not repeat."""
+    return (Rows if (np.diff(indices) > 0).all() else _Shuffled)(matrix, indices)
+
+
+def in_stored_order(matrix: Matrix) -> Matrix:
+    """The same samples, quicker to read, for work to which their order does not matter."""
+    return Rows(matrix.matrix, np.sort(matrix.indices)) if isinstance(matrix, _Shuffled) else matrix
+
+
+def without_rows(matrix: Matrix) -> Matrix:
+    return without_rows(matrix.matrix) if isinstance(matrix, Rows) else matrix
+
+
+def _axes_of(axes: Axes, samples: slice | np.ndarray, count: int) -> Axes:
+    """The samples become one first axis, which keeps its name and labels if they were one."""
+    dims, coords = None, {}
+    if axes.dims:
+        first = axes.dims[axes.sample_axes[0]] if len(axes.sample_axes) == 1 else "sample"
+        dims = (first, *(axes.dims[axis] for axis in axes.feature_axes))
+        coords = {dim: axes.coords[dim] for dim in dims[1:] if dim in axes.coords}
+        if len(axes.sample_axes) == 1 and first in axes.coords:
+            coords[first] = replace(axes.coords[first], values=axes.coords[first].values[samples])
+    return Axes((count, *axes.feature_shape), (0,), dims, coords, axes.feature_names)

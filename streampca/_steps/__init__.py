@@ -1,0 +1,124 @@
+"""The steps, one kind to a file, and the chains that are made of them.
+
+`streampca._step` says what a step is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+import numpy as np
+
+from .._errors import InputError
+from .._numerics.fill import Fill
+from .._numerics.scale import Scale
+from .._protocols import FEATURES, SAMPLES, Matrix
+from .._step import Step, restricted
+from .function import Function
+from .keep import Keep, Variable
+from .regress import Anomaly, Detrend
+from .samples import L2, Poisson, Snv, Total
+from .standard import Binomial, Standardize, Zscore
+from .values import Asinh, Cast, Log1p, Sqrt
+
+__all__ = ["STEPS", "Fill", "Function", "Keep", "Scale"]
+
+STEPS: dict[str, type[Step]] = {
+    "total": Total,
+    "l2": L2,
+    "snv": Snv,
+    "log1p": Log1p,
+    "sqrt": Sqrt,
+    "asinh": Asinh,
+    "keep": Keep,
+    "variable": Variable,
+    "zscore": Zscore,
+    "poisson": Poisson,
+    "binomial": Binomial,
+    "anomaly": Anomaly,
+    "detrend": Detrend,
+}
+"""By the name that users write, and under which a file stores each."""
+
+_NARROW_FROM = 10**7  # values; on fewer, float32 saves nothing that matters
+_WIDEST_NARROW = 4096  # features; a longer sum in float32 drifts
+
+NARROW_ERROR = 3e-7
+"""Of a sample that has been through steps in float32, relative to its length."""
+
+
+def parse_steps(text: str) -> list[Step]:
+    """Commas separate the steps, and also the items of a "keep"."""
+    texts: list[str] = []
+    for part in map(str.strip, text.split(",")):
+        if texts and texts[-1].startswith("keep") and part.partition("=")[0].strip() not in STEPS:
+            texts[-1] += f",{part}"
+        elif part:
+            texts.append(part)
+    return list(map(_parse, texts))
+
+
+def _parse(text: str) -> Step:
+    name, equals, argument = map(str.strip, text.partition("="))
+    if name not in STEPS:
+        near = get_close_matches(name.lower(), STEPS, n=1)
+        advice = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(STEPS)}."
+        raise InputError(f"`steps=` has the unknown step {text!r}. {advice}")
+    try:
+        return replace(STEPS[name].parse(argument if equals else None), text=text)
+    except ValueError as error:
+        raise InputError(f"`steps=` has {text!r}, but {name} takes {error}.") from None
+
+
+def kept_by(steps: Sequence[Step]) -> np.ndarray | None:
+    """The features that come through all the selections among some steps, if there are any."""
+    kept = None
+    for step in steps:
+        if isinstance(step, Keep) and step.indices is not None:
+            kept = step.indices if kept is None else kept[step.indices]
+    return kept
+
+
+def can_be_narrow(steps: Sequence[Step], matrix: Matrix) -> bool:
+    n, d = matrix.shape[SAMPLES], matrix.shape[FEATURES]
+    floats = matrix.dtype.kind == "f" and matrix.dtype.itemsize < 8 and matrix.nonzeros is None
+    suited = floats and n * d >= _NARROW_FROM and d <= _WIDEST_NARROW
+    return suited and bool(steps) and all(step.narrow and not step.learns for step in steps)
+
+
+def chain(
+    steps: Sequence[Step], matrix: Matrix, *, narrow: bool = False, centred: bool = False
+) -> tuple[Step, ...]:
+    """What to apply to a matrix for the result of some fitted steps, at the least cost.
+
+    If the result will be `centred`, sparse data may stay sparse by lacking `offset_of` the chain.
+    """
+    if not steps:
+        return ()
+    ordered: list[Step] = [Cast(np.dtype(np.float32 if narrow else np.float64))]
+    for step in steps:
+        at = len(ordered)
+        # Features that will be dropped need not go through the steps that treat each on its own.
+        while at and isinstance(step, Keep) and _commutes(ordered[at - 1]):
+            assert step.indices is not None
+            at -= 1
+            ordered[at] = restricted(ordered[at], step.indices)
+        ordered.insert(at, step)
+    *before, last = ordered
+    sparse = matrix.nonzeros is not None and all(map(_stays_sparse, before))
+    if centred and sparse and isinstance(last, Standardize):
+        last = replace(last, sparse=True)
+    return *before, last
+
+
+def offset_of(steps: Sequence[Step]) -> np.ndarray | float:
+    last = steps[-1] if steps else None
+    return last.offset if isinstance(last, Standardize) and last.sparse else 0.0
+
+
+def _commutes(step: Step) -> bool:
+    return not (step.whole_samples or step.needs_sample or isinstance(step, Keep))
+
+
+def _stays_sparse(step: Step) -> bool:
+    return step.sparse if isinstance(step, Function) else step.keeps_zeros

@@ -1,0 +1,99 @@
+"""A user's own function as a step."""
+
+import marshal
+import os
+import pickle
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._axes import Axes
+from .._numerics.blocks import dense
+from .._protocols import FEATURES, Block, Matrix
+from .._step import Step, Stepped
+from .._workspace import Workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Step):
+    """It gets a copy of a block of whole samples, in float64, and sparse if the data is."""
+
+    function: Callable[[Block], Block] = field(compare=False)
+    code: str = ""
+    """Changes with the function, so that a checkpoint does not outlive it."""
+    width: int = 0
+    sparse: bool = False
+    """Whether it gave a sparse block for one."""
+
+    needs_sample: ClassVar[bool] = True
+
+    @staticmethod
+    def of(function: Callable[[Block], Block]) -> "Function":
+        import cloudpickle
+
+        try:
+            code = cloudpickle.dumps(function) + marshal.dumps(getattr(function, "__code__", None))
+        except Exception:  # what it holds cannot be seen, so it is never the same again
+            code = os.urandom(8)
+        name = getattr(function, "__name__", type(function).__name__)
+        return Function(function, sha256(code).hexdigest(), text=name)
+
+    def tried(self, matrix: Matrix) -> "Function":
+        """With the width and kind of its result, as two made-up samples show them."""
+        from scipy import sparse
+
+        block = 1 + np.random.default_rng(0).random((2, matrix.shape[FEATURES]))
+        with warnings.catch_warnings(action="ignore"):
+            result = self.function(block if matrix.nonzeros is None else sparse.csr_array(block))
+        if np.ndim(result) != 2 or np.shape(result)[0] != 2 or not np.shape(result)[1]:
+            raise self._misshapen(2, result)
+        return replace(self, width=np.shape(result)[1], sparse=sparse.issparse(result))
+
+    @property
+    def whole_samples(self) -> bool:
+        return True
+
+    def agrees(self, other: Step) -> bool:
+        return isinstance(other, Function) and (
+            self.function is other.function or self.code == other.code
+        )
+
+    def view(self, matrix: Matrix) -> Matrix:
+        view = Stepped(matrix, self)
+        view.nonzeros = matrix.nonzeros if self.sparse else None
+        if self.width != matrix.shape[FEATURES]:
+            view.axes, view.origins = Axes((matrix.shape[0], self.width)), None
+        return view
+
+    def per_value(self, given: np.dtype) -> int:
+        return 4 * 8  # the copy, the result, and a guess at what lies between
+
+    def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
+        result = self.function(block.copy())
+        if np.shape(result) != (block.shape[0], self.width):
+            raise self._misshapen(block.shape[0], result)
+        if self.sparse and not isinstance(block, np.ndarray):
+            result = type(block)(result, dtype=block.dtype)
+            result.sum_duplicates()
+            return result
+        return np.asarray(dense(result) if hasattr(result, "toarray") else result, block.dtype)
+
+    def _misshapen(self, rows: int, result: Any) -> Exception:
+        return self.refusal(
+            f"gave the shape {np.shape(result)} for {rows} samples. A function must give a row "
+            "for each, always of one length."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A lambda can then reach a Dask worker."""
+        import cloudpickle
+
+        return _unpickled, (cloudpickle.dumps(vars(self)),)
+
+
+def _unpickled(fields: bytes) -> Function:
+    return Function(**pickle.loads(fields))

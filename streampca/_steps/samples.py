@@ -1,0 +1,220 @@
+"""Steps that scale each sample by what the whole of it shows."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from .._numerics.blocks import by_feature, by_sample, dense, scaled, values_of, with_values
+from .._numerics.missing import refuse_infinity
+from .._numerics.scale import reciprocal, varies
+from .._numerics.weights import SampleWeights
+from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, Pass, Run
+from .._step import Step
+from .._workspace import Workspace
+from .learning import FeatureSums, Learner, ones, positive, slice_demand
+from .values import refuse_negative
+
+
+@dataclass(frozen=True, eq=False)
+class BySample(Step):
+    known: np.ndarray | None = field(default=None, compare=False, kw_only=True)
+    """`of_samples` for all the data, from an earlier pass. Any block of features will then do."""
+
+    numbers: ClassVar[int] = 1
+    """How many `of_samples` takes from each."""
+    needs_sample: ClassVar[bool] = True
+
+    @property
+    def whole_samples(self) -> bool:
+        return self.known is None
+
+    def per_value(self, given: np.dtype) -> int:
+        return 2 * given.itemsize + 1  # the result, and a copy without NaN with its marks
+
+    @abstractmethod
+    def of_samples(self, start: int, block: Block) -> np.ndarray: ...
+
+    def _taken(self, block: Block, samples: slice) -> np.ndarray:
+        return self.of_samples(samples.start, block) if self.known is None else self.known[samples]
+
+
+@dataclass(frozen=True, eq=False)
+class DivideSamples(BySample):
+    """A sample whose divisor is 0 stays as it is."""
+
+    narrow: ClassVar[bool] = True
+
+    def _divisors(self, taken: np.ndarray) -> np.ndarray:
+        return taken[:, 0]
+
+    def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
+        divisors = self._divisors(self._taken(block, samples))
+        factors = (1 / np.where(divisors == 0, 1, divisors)).astype(block.dtype)
+        return scaled(block, by_sample(block, factors), workspace)
+
+    def undo(self, block: np.ndarray, samples: slice, taken: Any) -> np.ndarray:
+        return np.multiply(block, self._divisors(taken)[:, None], out=block)
+
+
+@dataclass(frozen=True, eq=False)
+class Total(DivideSamples, Learner):
+    total: float | None = None
+
+    @classmethod
+    def parse(cls, argument: str | None) -> Self:
+        return cls(None if argument is None else positive(argument))
+
+    @property
+    def learns(self) -> bool:
+        return self.total is None
+
+    @property
+    def by_feature(self) -> bool:
+        return False
+
+    def demand(self, matrix: Matrix) -> Demand:
+        return FindBySample.demand(self, matrix)
+
+    def statistics(self, run: Run, weights: SampleWeights) -> Pass[Any]:
+        return FindBySample(run.matrix.shape[SAMPLES], self, weights)
+
+    def learnt(self, state: "SampleNumbers") -> Self:
+        """The median of the sums that are not 0, where a weight of 2 is a repeated sample."""
+        sums, weights = state.taken[:, 0], state.weights
+        order = np.flatnonzero((sums != 0) & (weights > 0))
+        if not order.size:
+            raise self.refusal("found no sample whose sum is not 0. Check `dataset=`.")
+        order = order[np.argsort(sums[order])]
+        reached = np.cumsum(weights[order])
+        middle = [reached.searchsorted(reached[-1] / 2, side) for side in ("left", "right")]
+        return replace(self, total=float(sums[order[middle]].mean()), known=state.taken)
+
+    def planned(self, n: int, d: int) -> Self:
+        return replace(self, total=1.0, known=ones(n, 1))
+
+    def of_samples(self, start: int, block: Block) -> np.ndarray:
+        return _row_sums(start, block, 1)[:, None]
+
+    def _divisors(self, taken: np.ndarray) -> np.ndarray:
+        return taken[:, 0] / self.total
+
+
+@dataclass(frozen=True, eq=False)
+class L2(DivideSamples):
+    def of_samples(self, start: int, block: Block) -> np.ndarray:
+        return np.sqrt(_row_sums(start, block, 2))[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Poisson(DivideSamples, Learner):
+    """Keenan and Kotula, 2004."""
+
+    roots: np.ndarray | None = None  # (d,) of each feature's sum
+
+    narrow: ClassVar[bool] = False
+
+    @property
+    def learns(self) -> bool:
+        return self.roots is None
+
+    def learnt(self, state: FeatureSums) -> Self:
+        return replace(self, roots=np.sqrt(np.maximum(state.weight * state.mean, 0)))
+
+    def planned(self, n: int, d: int) -> Self:
+        return replace(self, roots=ones(d))
+
+    def of_samples(self, start: int, block: Block) -> np.ndarray:
+        refuse_negative(self, block, slice(start, None), slice(0, None))
+        return np.sqrt(_row_sums(start, block, 1))[:, None]
+
+    def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
+        assert self.roots is not None
+        block = super().apply(block, samples, features, workspace)
+        return scaled(block, by_feature(block, reciprocal(self.roots[features])), workspace)
+
+    def undo(self, block: np.ndarray, samples: slice, taken: Any) -> np.ndarray:
+        assert self.roots is not None
+        return super().undo(np.multiply(block, self.roots, out=block), samples, taken)
+
+
+@dataclass(frozen=True, eq=False)
+class Snv(BySample):
+    """The standard normal variate. A constant sample becomes 0."""
+
+    numbers: ClassVar[int] = 2
+
+    @property
+    def keeps_zeros(self) -> bool:
+        return False
+
+    def of_samples(self, start: int, block: Block) -> np.ndarray:
+        block = dense(block)
+        counts = block.shape[FEATURES] - np.isnan(block).sum(axis=1)
+        mean = _row_sums(start, block, 1) / np.maximum(counts, 1)
+        squares = _row_sums(start, block - mean[:, None], 2)
+        std = np.sqrt(squares / np.maximum(counts - 1, 1))
+        return np.column_stack([mean, std * varies(mean, std)])
+
+    def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
+        mean, std = self._taken(block, samples).T
+        result = block - mean[:, None]
+        return np.multiply(result, reciprocal(std)[:, None], out=result)
+
+    def undo(self, block: np.ndarray, samples: slice, taken: Any) -> np.ndarray:
+        block *= taken[:, 1:]
+        return np.add(block, taken[:, :1], out=block)
+
+
+@np.errstate(all="ignore")
+def _row_sums(start: int, block: Block, power: int) -> np.ndarray:
+    """Of the values or their squares, without NaN, in float64."""
+
+    def sums(block: Block) -> np.ndarray:
+        if isinstance(block, np.ndarray):
+            return np.vecdot(block, block) if power == 2 else block.sum(axis=1)
+        return with_values(block, block.data**power if power > 1 else block.data).sum(axis=1)
+
+    found = sums(block).astype(np.float64)
+    vanishing = block.dtype == np.float32 and (abs(found) < 1e-25).any()
+    if np.isfinite(found).all() and not vanishing:
+        return found
+    refuse_infinity(start, block)
+    return sums(with_values(block, np.nan_to_num(values_of(block).astype(np.float64))))
+
+
+@dataclass(frozen=True)
+class SampleNumbers:
+    taken: np.ndarray  # (n, numbers); 0 for samples that were not read
+    weights: np.ndarray  # (n,)
+
+
+@dataclass(frozen=True)
+class FindBySample:
+    """The pass that finds a step's `of_samples` for all the data."""
+
+    n: int
+    step: BySample
+    weights: SampleWeights
+
+    @staticmethod
+    def demand(step: BySample, matrix: Matrix) -> Demand:
+        state = 8 * matrix.shape[SAMPLES] * (step.numbers + 1)
+        demand = slice_demand(matrix, 3 * 8 + 1, state)  # two copies of a value, and its mark
+        return replace(demand, after=3 * state)  # sorted, for a median
+
+    def empty(self) -> SampleNumbers:
+        return SampleNumbers(np.zeros((self.n, self.step.numbers)), np.zeros(self.n))
+
+    def add(
+        self, state: SampleNumbers, start: int, block: Block, workspace: Workspace
+    ) -> SampleNumbers:
+        samples = slice(start, start + block.shape[0])
+        weights = self.weights.read(samples, workspace)
+        state.taken[samples] = self.step.of_samples(start, block)
+        state.weights[samples] = 1 if weights is None else weights
+        return state
+
+    def merge(self, left: SampleNumbers, right: SampleNumbers) -> SampleNumbers:
+        return SampleNumbers(left.taken + right.taken, left.weights + right.weights)

@@ -1,0 +1,50 @@
+"""From the values that a model gives back to those that its steps were given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._protocols import Block, Transform
+from .._step import Step, applied, restricted, tracing
+from .._workspace import Workspace
+from . import kept_by
+
+
+@dataclass(frozen=True)
+class Undoing:
+    """Some maps, after which steps are undone from the last one back.
+
+    If the samples are at hand, `steps` take them there and note what each needs on the way back.
+    """
+
+    steps: tuple[Step, ...]
+    maps: tuple[Transform, ...]
+    undone: tuple[tuple[int, Step], ...]
+    """Each with its place among `steps`, counted from their end."""
+
+    def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
+        samples, taken = slice(start, start + block.shape[0]), {}
+        for at, step in enumerate(self.steps):
+            with tracing(kept_by(self.steps[:at])):
+                taken[at - len(self.steps)] = step.of_samples(start, block)
+                own = workspace.part(("undone step", at))
+                block = applied(step, block, samples, slice(0, block.shape[1]), own)
+        with tracing(kept_by(self.steps)):
+            for each in self.maps:
+                block = each(start, block, workspace)
+        with np.errstate(over="ignore"):
+            for at, step in self.undone:
+                block = step.undo(block, samples, taken.get(at))
+        return block
+
+
+def undoable(steps: Sequence[Step], with_samples: bool) -> tuple[tuple[int, Step], ...]:
+    """As `Undoing.undone`, each for the features that are left at the end."""
+    undone = []
+    for at in range(-1, -len(steps) - 1, -1):
+        if not (step := steps[at]).invertible or (step.needs_sample and not with_samples):
+            break
+        kept = kept_by(steps[at:])
+        undone.append((at, step if kept is None else restricted(step, kept)))
+    return tuple(undone)

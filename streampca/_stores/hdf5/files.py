@@ -1,0 +1,147 @@
+"""Opening an HDF5 file, and finding the other files in which its datasets keep their values."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from math import prod
+from pathlib import Path
+
+import h5py
+
+from ..._errors import InputError
+from ..files import File
+from ..read_errors import truncated
+from .filters import load_filters
+from .remote import RemoteHdf5
+
+CACHE = 2**20
+_NO_LOCKS = {errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS, 524}  # network file systems
+_DEEPEST = 16  # virtual datasets, each the source of the one before
+
+
+@contextmanager
+def open_hdf5(file: File, *, ours: bool = False) -> Iterator[h5py.File]:
+    """Open an HDF5 file for reading.
+
+    `ours` says that the caller has the file open, so a lock on it is no reason to refuse it.
+    """
+    with ExitStack() as stack:
+        target = stack.enter_context(RemoteHdf5(file.open())) if file.remote else file.path
+        opened = stack.enter_context(_open(target, file.name, ours))
+        # The cache of chunk indices would grow with the file, to many times its nominal 32 MB.
+        config = opened.id.get_mdc_config()
+        config.set_initial_size = True
+        config.initial_size = config.min_size = config.max_size = CACHE // 2
+        opened.id.set_mdc_config(config)
+        yield opened
+
+
+def _open(target: object, name: str, ours: bool, **options: bool) -> h5py.File:
+    try:
+        return h5py.File(target, "r", rdcc_nbytes=CACHE, **options)
+    except OSError as error:
+        text = str(error)
+        held = error.errno == errno.EAGAIN or "already open for write" in text
+        # Within a process, the library wants every opening of a file to agree on both options.
+        if "SWMR" in text and not held and "swmr" not in options:
+            return _open(target, name, ours, swmr=True, **options)
+        unlockable = error.errno in _NO_LOCKS or "locking flag" in text or (held and ours)
+        if unlockable and "locking" not in options:
+            return _open(target, name, ours, locking=False, **options)
+        if held:
+            raise InputError(
+                f"{name} is held open for writing by another process. Close it there, or wait "
+                "for that to end. (If the writer crashed, run `h5clear -s` on the file.)"
+            ) from error
+        if sizes := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", text):
+            raise truncated(name, *map(int, sizes.groups())) from error
+        raise
+
+
+@dataclass(frozen=True)
+class Linked:
+    """A dataset or a raw file from which another dataset takes its values."""
+
+    file: File
+    dataset: str  # empty for a raw file
+    size: int  # of the file, when it was opened
+
+    @staticmethod
+    def at(path: str | Path, dataset: str = "") -> "Linked":
+        return Linked(File.at(path), dataset.strip("/"), Path(path).stat().st_size)
+
+    @staticmethod
+    def holding(dataset: h5py.Dataset, name: str) -> list["Linked"]:
+        """Return the dataset itself, if its file has a path, and any raw files that it uses."""
+        raw = external_files(dataset, name)[1] if dataset.external else []
+        path = dataset.file.filename
+        own = [Linked.at(path, dataset.name)] if Path(path).is_file() else []
+        return [*own, *map(Linked.at, raw)]
+
+
+def virtual_sources(dataset: h5py.Dataset, name: str, depth: int = 0) -> Iterator[h5py.Dataset]:
+    """Yield each dataset that a virtual one maps, however indirectly. It is open until the next."""
+    if depth > _DEEPEST:
+        raise InputError(f"{name} is a virtual dataset that is among its own sources.")
+    for path, inner in dict.fromkeys(s[1:3] for s in dataset.virtual_sources()):
+        # A pattern stands for the sources numbered 0, 1, …, and the dataset ends where they do.
+        is_pattern = "%b" in path + inner
+        for number in count() if is_pattern else [0]:
+            place = (text.replace("%b", str(number)).replace("%%", "%") for text in (path, inner))
+            with _source(dataset, *place) as source:
+                if isinstance(source, str) and is_pattern:
+                    break
+                if isinstance(source, str):
+                    raise InputError(
+                        f"{name} is a virtual dataset whose source {source} is missing, so it "
+                        "would read as fill values. Put its source files beside "
+                        f"{Path(dataset.file.filename).name}."
+                    )
+                load_filters(source, name)
+                yield source
+                if source.is_virtual:
+                    yield from virtual_sources(source, name, depth + 1)
+
+
+@contextmanager
+def _source(dataset: h5py.Dataset, path: str, inner: str) -> Iterator[h5py.Dataset | str]:
+    """Open a virtual dataset's source where the library looks for it, or say what is missing."""
+    here = Path(dataset.file.filename)
+    base = Path(path).name if Path(path).is_absolute() else path
+    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here.parent))
+    folders = [*map(Path, filter(None, prefixes.split(":"))), here.parent, Path()]
+    tried = [Path(path)] * (base != path) + [Path(folder, base) for folder in folders]
+    found = next((each for each in tried if each.is_file()), None)
+    with ExitStack() as stack:
+        if path == ".":
+            holder = dataset.file
+        else:
+            holder = stack.enter_context(open_hdf5(File.at(found))) if found else {}
+        if isinstance(source := holder.get(inner), h5py.Dataset):
+            yield source
+        elif holder and isinstance(link := holder.get(inner, getlink=True), h5py.ExternalLink):
+            yield f"{link.filename}:{link.path}"
+        else:
+            yield f"{path}:{inner}"
+
+
+def external_files(dataset: h5py.Dataset, name: str) -> tuple[str, list[Path]]:
+    """The folder that the raw files of a dataset are named from, and those files."""
+    beside = Path(dataset.file.filename).absolute().parent
+    folder = beside if (beside / dataset.external[0][0]).exists() else Path.cwd()
+    paths, rest = [], prod(dataset.shape) * dataset.id.get_type().get_size()
+    for part, offset, size in dataset.external:
+        if rest > 0:
+            paths.append(folder / part)
+            if not paths[-1].is_file():
+                raise InputError(
+                    f"{name} keeps its values in {part}, which is missing from {beside}."
+                )
+            if (length := paths[-1].stat().st_size) < offset + min(size, rest):
+                raise truncated(f"{part}, which holds {name},", length, offset + min(size, rest))
+        rest -= size
+    return str(folder), paths

@@ -1,0 +1,314 @@
+"""HDF5 as a tree, and with it NetCDF-4, AnnData, NeXus and MATLAB 7.3."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ..._errors import InputError
+from ..arrays.array import Array, reverse
+from ..arrays.chunks import chunk_count
+from ..arrays.strided import Strided
+from ..declared_sizes import text_array
+from ..detect import Probe
+from ..files import File
+from ..tree import Node, Tree
+from .array import Hdf5Array, Shortcut, is_filled, shape_and_type
+from .booleans import has_booleans, read
+from .files import Linked, external_files, virtual_sources
+from .filters import filters, load_filters
+
+_FILTER_NAMES = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc"}
+_MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
+_REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
+
+
+class Hdf5Tree(Tree):
+    format = "HDF5"
+
+    def __init__(
+        self, file: File, opened: h5py.File, start: str = "", *, live: bool = False
+    ) -> None:
+        self.file, self.start, self._opened, self._live = file, start, opened, live
+        self._nodes: dict[str, Node | None] = {}
+        self._root, self._links = opened["/"], opened.id.links
+        self._last: tuple[str, Any] | None = None
+
+    def node(self, name: str) -> Node | None:
+        if name not in self._nodes:
+            self._nodes[name] = self._describe(name)
+        return self._nodes[name]
+
+    def children(self, name: str) -> list[str]:
+        return [child for child in self._item(name) if isinstance(child, str)]
+
+    def values(self, node: Node) -> np.ndarray:
+        def whole() -> np.ndarray:
+            load_filters(dataset := self._opened[node.name], self.file.label(node.name))
+            return np.asarray(read(dataset))
+
+        def linked() -> list[File]:
+            return [each.file for each in getattr(Hdf5Tree.array(self, node), "linked", ())]
+
+        return self.read_whole(node, whole, linked)
+
+    def vector(self, node: Node) -> Any:
+        self.check_held(node, "chunks", node.chunks or ())
+        dataset = self._opened[node.name]
+        load_filters(dataset, self.file.label(node.name))
+        return Hdf5Tree.values(self, node) if has_booleans(dataset) else dataset
+
+    def array(self, node: Node) -> Array:
+        dataset, name = self._item(node.name), self.file.label(node.name)
+        if node.compression:
+            load_filters(dataset, name)
+        shape, dtype = shape_and_type(dataset)
+        array = Hdf5Array(
+            name=name,
+            shape=shape,
+            dtype=np.dtype(dtype.str),  # without h5py's metadata
+            file=self.file if not self._live or _has_path(self._opened) else None,
+            dataset=node.name,
+            chunks=dataset.chunks and dataset.chunks + shape[dataset.ndim :],
+            compressed=bool(node.compression),
+            live=self._opened if self._live else None,
+            ours=self._live,
+        )
+        is_linked = dataset.external or dataset.id.fileno != self._opened.id.fileno
+        if self.file.remote and (is_linked or dataset.is_virtual):
+            raise InputError(f"{name} keeps its values in other files. Download it with them.")
+        if is_linked:
+            array = replace(array, linked=tuple(Linked.holding(dataset, name)))
+        if dataset.is_virtual:
+            return self._virtual(array, dataset)
+        if dataset.external:
+            return replace(array, external_folder=external_files(dataset, name)[0])
+        is_local = not (self._live or self.file.remote or array.linked)
+        if is_local and (short := Shortcut.to(dataset, self._opened)):
+            return replace(array, shortcut=short)
+        return replace(array, warnings=_unwritten(dataset, name))
+
+    def other_files(self) -> Iterator[File]:
+        groups, seen = [self._root], set()
+        while groups and not self.file.remote:
+            seen.add(group := groups.pop())
+            for item in map(group.get, group):
+                if isinstance(item, h5py.Group) and item not in seen:
+                    groups.append(item)
+                elif isinstance(item, h5py.Dataset):
+                    name = self.file.label(item.name.strip("/"))
+                    sources = virtual_sources(item, name) if item.is_virtual else ()
+                    with suppress(InputError):  # it is refused if it is ever read
+                        for each in chain([item], sources):
+                            yield from (linked.file for linked in Linked.holding(each, name))
+
+    def _item(self, name: str) -> Any:
+        """As h5py gives it, at less cost: opening thousands of files is mostly this."""
+        if not name:
+            return self._root
+        if not self._last or self._last[0] != name:
+            found = h5py.h5o.open(self._opened.id, _encoded(name))
+            if isinstance(found, h5py.h5d.DatasetID):
+                self._last = name, h5py.Dataset(found, readonly=not self._live)
+            else:
+                self._last = name, self._opened[name]
+        return self._last[1]
+
+    def _virtual(self, array: Hdf5Array, dataset: h5py.Dataset) -> Array:
+        linked = list(array.linked)
+        warnings: list[str] = []
+        for source in virtual_sources(dataset, array.name):
+            linked += Linked.holding(source, array.name)
+            warnings += _unwritten(source, f"{source.file.filename}:{source.name}")
+            if source.chunks and filters(source) and source.ndim <= dataset.ndim:
+                chunks = (1,) * (dataset.ndim - source.ndim) + source.chunks
+                chunks += array.shape[dataset.ndim :]
+                array = replace(array, chunks=chunks, compressed=True)
+        with suppress(RuntimeError, ValueError):  # an unlimited mapping has no count
+            mapped = sum(each.vspace.get_select_npoints() for each in dataset.virtual_sources())
+            if 0 <= mapped < dataset.size:
+                warnings.append(
+                    f"{array.name} is a virtual dataset with no source for "
+                    f"{dataset.size - mapped:,} of its values, which read as {_fill(dataset)}."
+                )
+        return replace(array, linked=tuple(dict.fromkeys(linked)), warnings=tuple(warnings))
+
+    def _describe(self, name: str) -> Node | None:
+        if name and not self._has(name):
+            return None
+        try:
+            item = self._item(name)
+        except KeyError:
+            item = None
+        if isinstance(item, h5py.Group):
+            return Node(name, _attrs(item), identity=hash(item))
+        if not isinstance(item, h5py.Dataset):
+            return self._broken_link(name)
+        try:
+            shape, dtype = shape_and_type(item)
+        except (TypeError, ValueError) as error:
+            fault = f"NumPy has no type for its values ({error})" * (item.ndim > 1)
+            return Node(name, shape=item.shape or (), dtype=np.dtype(object), fault=fault)
+        names = (
+            _FILTER_NAMES.get(code) or text.split(";")[0] or str(code)
+            for code, text in (filters(item) if item.chunks else ())
+        )
+        bare = not h5py.h5a.get_num_attrs(item.id)
+        dims, inner = None if bare else _dims(item), range(item.ndim, len(shape))
+        return Node(
+            name,
+            {} if bare else _attrs(item),
+            shape,
+            dtype,
+            item.chunks and item.chunks + shape[item.ndim :],
+            "+".join(names) or None,
+            dims and (*dims, *(f"dim_{axis}" for axis in inner)),
+            identity=hash(item),
+        )
+
+    def _has(self, name: str) -> bool:
+        """Conventions ask for many names at the root, which need no walk along a path."""
+        return name in self._opened if "/" in name else self._links.exists(_encoded(name))
+
+    def _broken_link(self, name: str) -> Node | None:
+        link = self._opened.get(name, getlink=True)
+        if not isinstance(link, h5py.ExternalLink):
+            return None
+        fault = f"it is a link to {link.filename}:{link.path}, which is missing or unreadable"
+        return Node(name, dtype=np.dtype(object), fault=fault)
+
+
+def hdf5_tree(probe: Probe) -> Tree:
+    return Hdf5Tree(probe.file, probe.hdf5)
+
+
+def matlab_tree(probe: Probe) -> Tree:
+    return MatlabHdf5Tree(probe.file, probe.hdf5)
+
+
+def live_tree(item: h5py.HLObject) -> Tree:
+    """The tree that the caller's open dataset or group is in."""
+    if not item or item.name is None:
+        raise InputError("The h5py object is closed or has no name. Give the file's path instead.")
+    return Hdf5Tree(File.at(item.file.filename), item.file, item.name.strip("/"), live=True)
+
+
+def _has_path(opened: h5py.File) -> bool:
+    """False if it is in memory, was deleted, or has a path relative to an earlier folder."""
+    if opened.driver != "sec2" or not (path := Path(opened.filename)).is_file():
+        return False
+    return os.path.samestat(path.stat(), os.fstat(opened.id.get_vfd_handle()))
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def _attrs(item: h5py.HLObject) -> dict[str, Any]:
+    attrs = {}
+    for key in item.attrs:
+        if key not in _REFERENCES:
+            with suppress(OSError, TypeError):  # a type that NumPy lacks
+                attrs[key] = item.attrs[key]
+    return attrs
+
+
+def _dims(dataset: h5py.Dataset) -> tuple[str, ...] | None:
+    """From dimension scales, as NetCDF-4 has them, or else from labels."""
+    if dataset.ndim == 1 and dataset.is_scale:
+        return (posixpath.basename(dataset.name),)
+    if not any(key in dataset.attrs for key in ("DIMENSION_LIST", "DIMENSION_LABELS")):
+        return None
+    try:
+        names = [posixpath.basename(dim[0].name) if len(dim) else dim.label for dim in dataset.dims]
+    except (RuntimeError, TypeError):  # copying a dataset between files breaks its references
+        return None
+    return tuple(name or f"dim_{axis}" for axis, name in enumerate(names))
+
+
+def _unwritten(dataset: h5py.Dataset, name: str) -> tuple[str, ...]:
+    if dataset.is_virtual or not prod(dataset.shape):
+        return ()
+    if dataset.chunks:
+        total = chunk_count(dataset.shape, dataset.chunks)
+        missing = total - dataset.id.get_num_chunks()
+        what = f"{missing:,} of the {total:,} chunks of {name} were never written, and read"
+    else:
+        missing = not dataset.id.get_storage_size()
+        what = f"{name} was never written, and reads"
+    return (f"{what} as {_fill(dataset)}. Did its writer finish?",) if missing > 0 else ()
+
+
+def _fill(dataset: h5py.Dataset) -> Any:
+    return dataset.fillvalue if is_filled(dataset) and not dataset.dtype.shape else 0
+
+
+class MatlabHdf5Tree(Hdf5Tree):
+    """MATLAB stores every array with its axes reversed."""
+
+    format = "MATLAB 7.3"
+
+    def node(self, name: str) -> Node | None:
+        node = super().node(name) or self._absent_vector(name)
+        if not node or node.dtype is None or not (kind := node.text("MATLAB_class")):
+            return node
+        if "MATLAB_empty" in node.attrs:  # what is stored is its shape
+            return None
+        # Text is stored as uint16, and objects such as tables as uint32.
+        dtype = node.dtype if kind.startswith(_MATLAB_NUMBERS) else np.dtype(object)
+        return replace(
+            node, shape=node.shape[::-1], chunks=node.chunks and node.chunks[::-1], dtype=dtype
+        )
+
+    def children(self, name: str) -> list[str]:
+        return [child for child in super().children(name) if not child.startswith("#")]
+
+    def array(self, node: Node) -> Array:
+        if node.name not in self._opened:
+            assert node.dtype
+            return Strided(
+                name=self.file.label(node.name),
+                shape=node.shape,
+                dtype=node.dtype,
+                file=self.file,
+                dataset=node.name,
+                offset=0,
+                strides=(node.dtype.itemsize,),
+            )
+        return reverse(super().array(node)) if "MATLAB_class" in node.attrs else super().array(node)
+
+    def values(self, node: Node) -> np.ndarray:
+        values = super().values(node).T
+        if node.text("MATLAB_class") == "cell":
+
+            def text(cell: h5py.Dataset) -> str:
+                stored = Node(node.name, {}, cell.shape, cell.dtype, cell.chunks)
+                return _matlab_text(self.read_whole(stored, lambda: cell[()]))
+
+            texts = (text(self._opened[reference]) for reference in values.flat)
+            return text_array(texts, self.file.label(node.name), [self.file])
+        if node.text("MATLAB_class") == "char":
+            return np.array([_matlab_text(row).rstrip() for row in values])
+        return values
+
+    def _absent_vector(self, name: str) -> Node | None:
+        """A sparse matrix of zeros is stored without its values and their rows."""
+        parent, base = posixpath.split(name)
+        group = super().node(parent) if base in ("data", "ir") else None
+        if not group or "MATLAB_sparse" not in group.attrs:
+            return None
+        return Node(name, shape=(0,), dtype=np.dtype(np.float64 if base == "data" else np.uint64))
+
+
+def _matlab_text(values: np.ndarray) -> str:
+    if values.dtype == np.uint16:
+        return values.tobytes().decode("utf-16-le", errors="replace")
+    return " ".join(map(str, values.flat))

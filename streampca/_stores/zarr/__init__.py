@@ -1,0 +1,1 @@
+"""Reading Zarr 2 and 3."""

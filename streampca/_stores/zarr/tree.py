@@ -1,0 +1,175 @@
+"""Zarr 2 and 3, in a folder, a zip file or an object store."""
+
+import base64
+import json
+import os
+import posixpath
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import FsspecStore, LocalStore
+
+from ..._formats.instruments.nexus import ome_levels
+from ..._internals import on_zarr_loop
+from ..arrays.array import Array
+from ..arrays.chunks import chunk_count
+from ..detect import ZARR_METADATA, Probe
+from ..files import File
+from ..tree import Node, Tree
+from .array import ZarrArray, compressor_names, local_chunks, open_array, open_store
+
+_METADATA = (*ZARR_METADATA, ".zattrs", ".zmetadata")
+
+
+class ZarrTree(Tree):
+    """Consolidated metadata is never read: it goes stale, and libraries disagree on its form."""
+
+    format = "Zarr"
+
+    def __init__(
+        self, file: File, store: Any, prefix: str = "", *, start: str = "", live: bool = False
+    ) -> None:
+        self.start = start
+        self.file, self._store, self._prefix, self._live = file, store, prefix, live
+        self._items: dict[str, Any] = {}
+
+    def node(self, name: str) -> Node | None:
+        if name and isinstance(self._item(""), zarr.Array):
+            return None
+        item = self._item(name)
+        if item is None:  # some writers give a group no metadata
+            return Node(name) if not name or self.children(name) else None
+        if isinstance(item, Node):
+            return item
+        attrs = dict(item.attrs)
+        if isinstance(item, zarr.Group):
+            return Node(name, attrs)
+        dims = attrs.get("_ARRAY_DIMENSIONS") or getattr(item.metadata, "dimension_names", None)
+        if dims and len(dims) == item.ndim:
+            dims = tuple(str(dim or f"dim_{axis}") for axis, dim in enumerate(dims))
+        else:
+            dims = None
+        attrs |= self._missing_marker(name, item)
+        compression = "+".join(compressor_names(item)) or None
+        return Node(name, attrs, item.shape, item.dtype, item.chunks, compression, dims)
+
+    def children(self, name: str) -> list[str]:
+        folder = self._path(name)
+        if not self._store.supports_listing:
+            return []
+        names = _collected(self._store.list_dir(folder))
+        # An object store lists a folder's own marker as "".
+        return sorted({each for each in names if each not in (*_METADATA, "") and each[0] != "."})
+
+    def values(self, node: Node) -> np.ndarray:
+        return self.read_whole(node, lambda: np.asarray(self._item(node.name)[...]))
+
+    def vector(self, node: Node) -> Any:
+        self.check_held(node, "chunks", node.chunks or ())
+        return self._item(node.name)
+
+    def array(self, node: Node) -> Array:
+        item = self._item(node.name)
+        array = ZarrArray(
+            name=self.file.label(node.name),
+            shape=item.shape,
+            dtype=item.dtype,
+            file=None if self._live and not isinstance(self._store, FsspecStore) else self.file,
+            dataset=node.name,
+            chunks=item.chunks,
+            compressed=node.compression is not None,
+            compression=node.compression,
+            key=item.path,
+            live=item if self._live else None,
+            local=local_chunks(item) is not None,
+            whole="streampca_kind" in node.attrs and not item.shards,
+        )
+        if array.whole or not self._store.supports_listing:
+            return array
+        # Chunks that hold only the fill value are not stored either, so this is no error.
+        total = chunk_count(item.shape, item.shards or item.chunks)
+        keys = _collected(self._store.list_prefix(item.path + "/" if item.path else ""))
+        missing = total - sum(posixpath.basename(key) not in _METADATA for key in keys)
+        warning = (
+            f"{missing:,} of the {total:,} chunks of {array.name} are not stored, and read as "
+            f"{item.fill_value or 0}. Either they hold only that value or they were never written."
+        )
+        return replace(array, warnings=(warning,)) if keys and missing > 0 else array
+
+    def _missing_marker(self, name: str, item: Any) -> dict[str, Any]:
+        """xarray keeps it as Zarr 2's `fill_value`, and in Zarr 3 as a float's bytes in base 64."""
+        marker, dims = item.attrs.get("_FillValue"), item.attrs.get("_ARRAY_DIMENSIONS")
+        if isinstance(marker, str) and len(marker) == 12 and marker.endswith("="):
+            return {"_FillValue": np.frombuffer(base64.b64decode(marker), "<f8")[0]}
+        by_xarray = dims is not None and "streampca_kind" not in item.attrs
+        if not by_xarray or item.metadata.zarr_format != 2 or marker is not None:
+            return {}
+        # Zero is also Zarr's default, and no sign that a coordinate or a pixel is missing.
+        if item.fill_value == 0 and (dims == [item.basename] or self._is_ome_level(name)):
+            return {}
+        return {} if item.fill_value is None else {"_FillValue": item.fill_value}
+
+    def _is_ome_level(self, name: str) -> bool:
+        """OME-Zarr 0.3 names its axes as xarray does."""
+        if name:
+            parent, base = posixpath.split(name)
+            attrs = getattr(self._item(parent), "attrs", {})
+        else:  # the level itself was opened
+            folder = Path(self.file.path)
+            above, base = folder.parent / ".zattrs", folder.name
+            attrs = json.loads(above.read_bytes()) if above.is_file() else {}
+        return base in ome_levels(attrs)
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self._prefix, name).strip("/")
+
+    def _item(self, name: str) -> Any:
+        if name not in self._items:
+            self._items[name] = self._open(name)
+        return self._items[name]
+
+    def _open(self, name: str) -> Any:
+        try:
+            return open_array(self._store, self._path(name))
+        except NotADirectoryError:
+            return None
+        except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
+            pass
+        except (ValueError, TypeError, KeyError) as error:
+            # One odd array must not keep its neighbours from being read.
+            return Node(name, dtype=np.dtype(object), fault=str(error))
+        try:
+            return zarr.open_group(
+                self._store, path=self._path(name), mode="r", use_consolidated=False
+            )
+        except FileNotFoundError:
+            return None
+
+
+def zarr_tree(probe: Probe) -> Tree:
+    store = probe.stack.enter_context(open_store(probe.file))
+    # `zip -r data.zip data.zarr` puts the store one folder down.
+    folders = [name.parent for name in probe.zipped or () if name.name in _METADATA]
+    return ZarrTree(probe.file, store, os.path.commonpath(folders) if folders else "")
+
+
+def live_tree(item: Any) -> Tree:
+    """The tree that the caller's open array or group is in."""
+    store = item.store.with_read_only(True) if type(item.store) is LocalStore else item.store
+    if type(store) is LocalStore:
+        return ZarrTree(File.at(store.root), store, start=item.path)
+    if isinstance(store, FsspecStore):
+        file = File.at(store.fs.unstrip_protocol(store.path))
+    else:
+        file = File.at(os.fspath(getattr(store, "path", type(store).__name__)))
+    return ZarrTree(file, store, start=item.path, live=True)
+
+
+def _collected(names: Any) -> list[str]:
+    async def collect() -> list[str]:
+        return [name async for name in names]
+
+    return on_zarr_loop(collect())

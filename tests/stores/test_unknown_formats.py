@@ -1,0 +1,90 @@
+"""A format that is not read is named, and the advice for it leads to something that is."""
+
+import gzip
+import io
+import re
+import shutil
+import subprocess
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+
+import streampca
+from tests.public import main, refused
+from tests.stores.contract import check_source
+
+IDX = b"\0\0\x08\x03" + np.array([2, 2, 2], ">i4").tobytes() + bytes(8)
+VCF = (
+    b"##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\tA\tB\n"
+    b"1\t5\t.\tA\tG\t.\t.\t.\tGT\t0/1\t./.\n1\t6\t.\tA\tG,T\t.\t.\t.\tGT\t0/2\t1/1\n"
+)
+ENVI = b"ENVI\nsamples = 2\n"
+
+
+def zipped(name):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr(name, bytes(9))
+    return stream.getvalue()
+
+
+FILES = {
+    "train-images-idx3-ubyte": (IDX, "IDX"),
+    "train-images-idx3-ubyte.gz": (gzip.compress(IDX), "IDX"),
+    "a.vcf": (VCF, "VCF text"),
+    "a.txt": (VCF, "VCF text"),
+    "a.vcf.bgz": (gzip.compress(VCF), "VCF text"),
+    "sift.fvecs": (np.int32([1, 0]).tobytes(), ".fvecs format"),
+    "cube.hdr": (ENVI, "header of an ENVI"),
+    "cube.dat": (bytes(40), "ENVI image, with the header cube.hdr"),
+    "a.pt": (zipped("a/data.pkl"), "PyTorch"),
+    "a.zip": (zipped("a.bin"), "zip archive that holds no known"),
+    "a.bin.gz": (gzip.compress(bytes(40)), "no known format"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_another_format_is_neither_damaged_nor_to_be_unpacked(tmp_path, name):
+    (tmp_path / "cube.hdr").write_bytes(ENVI)
+    (tmp_path / name).write_bytes(FILES[name][0])
+    with refused(match=FILES[name][1]) as caught:
+        streampca.open(tmp_path / name)
+    assert not re.search("damaged|truncated|npack", str(caught.value).replace(str(tmp_path), ""))
+
+
+@pytest.mark.skipif(not shutil.which("plink2"), reason="plink2 is not installed")
+def test_the_command_that_is_advised_for_vcf_works(tmp_path):
+    (tmp_path / "FILE").write_bytes(VCF)
+    with refused() as caught:
+        streampca.open(tmp_path / "FILE")
+    command = re.search("plink2 [^,]*", str(caught.value))[0].split()
+    subprocess.run([*command, "--memory", "640"], cwd=tmp_path, check=True, capture_output=True)
+    check_source(streampca.open(tmp_path / "plink2.bed"), [[1], [np.nan]])
+
+
+def test_only_what_would_then_be_read_is_to_be_unpacked_or_joined(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    for name in "abc":
+        (folder / f"{name}.fvecs").write_bytes(bytes(8))
+    with refused(match="files, such as a.fvecs, are not of a kind that is read"):
+        streampca.open(folder)
+    np.save(folder / "a.npy", np.eye(3))
+    with refused(match=r"such as .*/a\.npy, or .*/\*\.npy"):
+        streampca.open(folder)
+    (tmp_path / "a.gz").write_bytes(gzip.compress((folder / "a.npy").read_bytes()))
+    for path in (
+        tmp_path / "a.gz",
+        *(shutil.make_archive(folder, f, folder) for f in ("zip", "gztar")),
+    ):
+        with refused(match="Unpack it"):
+            streampca.open(path)
+
+
+def test_info_shows_the_default_first_among_hundreds(tmp_path, capsys):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({f"a{at}": [1, 2] for at in range(200)}, z=np.eye(3))
+    assert main(["info", str(tmp_path / "a.h5")]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert re.match("z .*read by default", lines[2])
+    assert lines[-1] == "And 161 more, which --json lists."
