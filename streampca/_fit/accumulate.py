@@ -16,6 +16,7 @@ from .._engine.resources import Resources
 from .._errors import warn
 from .._model import Moments, Schema, Shard, Summary
 from .._model.shards import checked_shard
+from .._numerics import accumulate as accumulator
 from .._numerics import kernels
 from .._numerics.kernels.kernel import Kernel
 from .._numerics.missing import filled_warnings, locating
@@ -175,7 +176,7 @@ class Accumulation:
         for warning in filled_warnings(self.options.missing, problem.filled):
             warn(warning)
         kernel, engine = _kernel(problem), engine.over(self._samples())
-        sums, _ = kernels.accumulate(kernel, engine)
+        sums, _ = accumulator.accumulate(kernel, engine)
         summary = self.summary(problem, sums, problem.absent, schema, kernel.name())
         sampler = Sampler(engine, problem, sums.mean, sums.scatter.nbytes)
         found = find_dominant(sampler, sums.squares, sums.weight, True) if sampler.is_cheap else ()
@@ -223,7 +224,7 @@ def _with_warnings(summary: Summary) -> Moments:
 
 
 def _demands(problem: Problem) -> tuple[Demand, ...]:
-    return missing_demands(problem) + kernels.demands(_kernel(problem))
+    return missing_demands(problem) + accumulator.demands(_kernel(problem))
 
 
 def _kernel(problem: Problem) -> Kernel:

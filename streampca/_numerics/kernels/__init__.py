@@ -1,33 +1,18 @@
-"""The kernels, one to a file, and the passes that read data into sums with one of them."""
+"""The kernels that sum XᵀX, one to a file, and the choice among them."""
 
-from dataclasses import replace
-
-import numpy as np
-
-from ..._protocols import Demand, Run
-from ..blocks import origin_for
-from ..moments import Statistics, Sums
 from ..problem import Problem
 from .exact import Int8, Int16
 from .fixed import FixedPoint
 from .float32 import Float32
 from .float64 import Float64
-from .kernel import Audit, Kernel
+from .kernel import Kernel
 from .products import Products
 from .sparse import Sparse
 
 KERNELS: tuple[type[Kernel], ...] = Sparse, Int8, FixedPoint, Int16, Float32, Float64
 """In the order in which they are tried."""
 
-__all__ = [
-    "KERNELS",
-    "accumulate",
-    "coarser",
-    "demands",
-    "error_of",
-    "kernels_for",
-    "products_for",
-]
+__all__ = ["KERNELS", "coarser", "error_of", "kernels_for", "products_for"]
 
 
 def kernels_for(problem: Problem) -> list[Kernel]:
@@ -51,23 +36,3 @@ def error_of(name: str) -> float:
 def coarser(one: str, other: str) -> str:
     """The kernel to name for the sum of two sums."""
     return one if one == other else max(Float64.name(), one, other, key=error_of)
-
-
-def demands(kernel: Kernel, after: int = 0) -> tuple[Demand, ...]:
-    """Of the passes of `accumulate`."""
-    problem = kernel.problem
-    if problem.options.passes != 2:
-        return (kernel.demand(after),)
-    statistics = Statistics(problem.d, problem.weights)
-    return statistics.demand(problem.row_values, problem.sparse), kernel.demand(after)
-
-
-def accumulate(kernel: Kernel, run: Run, after: int = 0) -> tuple[Sums, Audit | None]:
-    """Under `passes=2` the mean comes from a read of its own."""
-    problem = kernel.problem
-    *before, demand = demands(kernel, after)
-    if before:
-        sums = run.fold("Finding means", Statistics(problem.d, problem.weights), *before)
-        std = np.sqrt(sums.squares / (sums.weight or 1))
-        kernel = replace(kernel, origin=origin_for(sums.mean, std, kernel.dtype))
-    return kernel.result(run.fold("Accumulating", kernel, demand))

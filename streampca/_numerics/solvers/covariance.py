@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from ..._blas import blas_threads
 from ..._protocols import SAMPLES, Run
-from ..kernels import accumulate, demands, kernels_for
+from ..accumulate import accumulate, demands
+from ..kernels import kernels_for
 from ..kernels.kernel import Kernel
 from ..missing import Overflow
 from ..problem import Problem, Solution, Strategy
