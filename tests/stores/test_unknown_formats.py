@@ -35,18 +35,17 @@ FILES = {
     "a.vcf": (VCF, "VCF text"),
     "a.txt": (VCF, "VCF text"),
     "a.vcf.bgz": (gzip.compress(VCF), "VCF text"),
-    "sift.fvecs": (np.int32([1, 0]).tobytes(), ".fvecs format"),
+    "sift.fvecs": (np.int32([1, 0]).tobytes(), "vector search"),
     "cube.hdr": (ENVI, "header of an ENVI"),
-    "cube.dat": (bytes(40), "ENVI image, with the header cube.hdr"),
     "a.pt": (zipped("a/data.pkl"), "PyTorch"),
-    "a.zip": (zipped("a.bin"), "zip archive that holds no known"),
-    "a.bin.gz": (gzip.compress(bytes(40)), "no known format"),
+    "a.xlsx": (zipped("[Content_Types].xml"), "spreadsheet"),
+    "sheet.csv": (zipped("[Content_Types].xml"), "spreadsheet"),
+    "a.ods": (zipped("mimetype"), "spreadsheet"),
 }
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_another_format_is_neither_damaged_nor_to_be_unpacked(tmp_path, name):
-    (tmp_path / "cube.hdr").write_bytes(ENVI)
     (tmp_path / name).write_bytes(FILES[name][0])
     with refused(match=FILES[name][1]) as caught:
         streampca.open(tmp_path / name)
@@ -63,7 +62,7 @@ def test_the_command_that_is_advised_for_vcf_works(tmp_path):
     check_source(streampca.open(tmp_path / "plink2.bed"), [[1], [np.nan]])
 
 
-def test_only_what_would_then_be_read_is_to_be_unpacked_or_joined(tmp_path):
+def test_a_folder_is_to_be_joined_and_an_archive_unpacked(tmp_path):
     (folder := tmp_path / "data").mkdir()
     for name in "abc":
         (folder / f"{name}.fvecs").write_bytes(bytes(8))
@@ -75,7 +74,7 @@ def test_only_what_would_then_be_read_is_to_be_unpacked_or_joined(tmp_path):
     (tmp_path / "a.gz").write_bytes(gzip.compress((folder / "a.npy").read_bytes()))
     for path in (
         tmp_path / "a.gz",
-        *(shutil.make_archive(folder, f, folder) for f in ("zip", "gztar")),
+        *(shutil.make_archive(folder, f, folder) for f in ("zip", "tar", "gztar")),
     ):
         with refused(match="Unpack it"):
             streampca.open(path)
