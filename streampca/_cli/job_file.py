@@ -28,8 +28,8 @@ _ELSEWHERE = {
     "dry_run": "Use `streampca run --dry-run`.",
     "scheduler": "It belongs in [cluster].",
 }
-_MOST_BYTES = 64_000
-_MOST_DOTS = 200  # on a line: tomllib takes 4 GB to parse a dotted key of 64 kB
+# tomllib's memory grows as the square of a dotted key's length: 70 MB at this size, 4 GB at 64 kB.
+_MOST_BYTES = 8_000
 _OWN_KEYS = ("scheduler", "kind", "workers")
 _MOST_CORES = 4096  # of one batch job
 
@@ -200,39 +200,15 @@ def read_toml(path: str) -> dict[str, Any]:
     try:
         with Path(path).open("rb") as file:
             content = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    if len(content) > _MOST_BYTES:
-        raise InputError(
-            f"{path} is larger than the {_MOST_BYTES:,} bytes that a job file may have. "
-            "Check the path; name many inputs with a glob."
-        )
-    for number, line in enumerate(content.split(b"\n"), 1):
-        if line.count(b".") > _MOST_DOTS:
-            raise InputError(f"{path}, line {number} has over {_MOST_DOTS} dots. Split the line.")
-    try:
-        document = tomllib.loads(content.decode("utf-8-sig"))
-        _check_values(document)
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8 text. Check the path, or save it as UTF-8."
-        ) from None
-    except RecursionError:
-        raise InputError(f"{path} nests values too deeply.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
-    return document
-
-
-def _check_values(value: Any) -> None:
-    """Refuse what tomllib accepts, but no option can take."""
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise ValueError("an integer has more than 64 bits")
-    if isinstance(value, str) and "\0" in value:
-        raise ValueError("a string holds a null character")
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_values(item)
+        if len(content) <= _MOST_BYTES:
+            return tomllib.loads(content.decode("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"{path} cannot be read as TOML: {reason}.") from None
+    raise InputError(
+        f"{path} is larger than the {_MOST_BYTES:,} bytes that a job file may have. "
+        "Check the path; name many inputs with a glob."
+    )
 
 
 def _suggestion(word: str, known: Collection[str]) -> str:
