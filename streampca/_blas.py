@@ -6,7 +6,6 @@ from functools import cache
 from math import inf
 from threading import Lock, get_ident, local
 
-import threadpoolctl
 from threadpoolctl import LibController, ThreadpoolController
 
 
@@ -82,10 +81,8 @@ def _libraries() -> list[tuple[LibController, bool]]:
 
 
 def _per_thread(library: LibController) -> bool:
-    """From 3.7, threadpoolctl limits MKL and OpenMP builds only for the calling thread."""
-    recent = tuple(map(int, threadpoolctl.__version__.split(".")[:2])) >= (3, 7)
-    openmp = getattr(library, "threading_layer", "") == "openmp"
-    return recent and (library.internal_api == "mkl" or openmp)
+    """Return whether threadpoolctl limits this library only for the calling thread."""
+    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
 
 
 @cache
