@@ -1,4 +1,4 @@
-"""How many threads BLAS may start of its own."""
+"""Limits the number of threads that BLAS starts."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,13 +10,14 @@ from threadpoolctl import LibController, ThreadpoolController
 
 
 class _Thread(local):
-    cap: float = inf  # the lowest that it holds
+    cap: float = inf  # the lowest cap that this thread has set
 
 
 _NO_CHANGE = nullcontext()
 _this_thread, _lock = _Thread(), Lock()
 _caps: dict[tuple[LibController, int | None], list[int]] = {}
-"""For a library and a thread, or for all threads: the count that was found, then each cap."""
+"""The thread count that was found, followed by each cap now in force. The key is a library and a
+thread's id, or None for the id if all threads share the library's setting."""
 
 
 def blas_threads(count: int) -> AbstractContextManager[None]:
@@ -55,27 +56,27 @@ def _capped(count: int) -> Iterator[None]:
 
 
 def suited_to(order: int) -> AbstractContextManager[None]:
-    """One thread for small matrices.
+    """Limit BLAS to one thread if a matrix of this order is small.
 
-    More gain little there. They spin after use, taking a core from the next pass, and on a busy
-    machine they wait for each other so often that an eigenproblem takes ten times as long.
+    More threads gain little there. They spin after use, taking a core from the next pass, and on a
+    busy machine they wait for each other so often that an eigenproblem takes ten times as long.
     """
     return blas_threads(1) if order <= 1024 else _NO_CHANGE
 
 
 @cache
 def _leaving_others_free() -> AbstractContextManager[object]:
-    """A limit on no library, which is only there to be left.
+    """Return a context whose exit lets other threads set BLAS's limit again.
 
-    In threadpoolctl 3.8 the thread that sets OpenBLAS's count shuts out all other threads until it
-    leaves a limit.
+    In threadpoolctl 3.8, the thread that sets OpenBLAS's count shuts out all other threads until it
+    exits a limit. This context is a limit on no library, so its exit changes nothing else.
     """
     return _controller().select().limit()
 
 
 @cache
 def _libraries() -> list[tuple[LibController, bool]]:
-    """Each BLAS, and whether all threads share its setting."""
+    """Return each BLAS library, and whether all threads share its setting."""
     libraries = _controller().select(user_api="blas").lib_controllers
     return [(library, not _per_thread(library)) for library in libraries]
 

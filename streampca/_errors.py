@@ -1,4 +1,4 @@
-"""What streampca raises and warns.
+"""The errors that streampca raises, and the warnings that it gives.
 
 A message gives the symptom, the place and the remedy. It names an option the Python way, in
 backticks, as in `missing="mean"`, `overwrite=True` or `dataset=`; the command line respells those
@@ -17,7 +17,10 @@ _OURS = __package__, "contextlib"
 
 
 class StreamPCAError(Exception):
-    """The base of every error that streampca raises. On its own, a run that failed."""
+    """The base of every error that streampca raises.
+
+    Raised directly, it means that a run failed.
+    """
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(redacted(arg) if isinstance(arg, str) else arg for arg in args))
@@ -28,10 +31,13 @@ class InputError(StreamPCAError, ValueError):
 
 
 class BadValue(InputError):
-    """A value that cannot be used. Whoever knows the files puts its place into words."""
+    """A value in the data cannot be used.
+
+    `locating` catches this error, and raises one that names the file.
+    """
 
     traced = False
-    """Whether `feature` counts among the features as they were before any step."""
+    """True once `feature` is the feature's number in the stored data, before any step."""
 
     def __init__(self, sample: int, feature: int, value: float, why: str = "") -> None:
         super().__init__(sample, feature, value, why)
@@ -43,7 +49,7 @@ class BadValue(InputError):
 
 
 class StreamPCAWarning(UserWarning):
-    """Something about the data or the result that may be wrong."""
+    """A warning that something about the data or the result may be wrong."""
 
 
 def warn(message: str) -> None:

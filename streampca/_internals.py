@@ -1,4 +1,4 @@
-"""Every use of a library's private interface: each meets a need for which it has no public one.
+"""Holds every use of another library's private interface, for needs that no public one meets.
 
 `tests/test_internals.py` pins them, so that a new version that breaks one says which.
 """
@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def on_zarr_loop(call: Coroutine[Any, Any, T]) -> T:
-    """A store has only coroutines, and its connections belong to the loop on which Zarr runs it."""
+    """Run a Zarr store's coroutine, and return its result.
+
+    It must run on Zarr's own event loop, to which the store's connections belong.
+    """
     from zarr.core.sync import sync
 
     return sync(call)
@@ -30,7 +33,7 @@ def zip_store(stream: IO[bytes]) -> Any:
 
 
 def stored_objects(store: Any, key: str) -> dict[str, Any]:
-    """The size, time and tag of each object below a key of an `FsspecStore`, as they are now."""
+    """Return the current size, time and tag of each object below a key of an `FsspecStore`."""
     store.fs.invalidate_cache()
     return on_zarr_loop(store.fs._find(f"{store.path}/{key}".rstrip("/"), detail=True))
 
@@ -43,24 +46,24 @@ def h5py_lock() -> AbstractContextManager[Any]:
 
 
 def empty_chunk(array: Any) -> Any:
-    """An array of the class of a Dask array's chunks."""
+    """Return an empty array of the same class as a Dask array's chunks."""
     return array._meta
 
 
 def is_loaded(variable: Any) -> bool:
-    """Whether an xarray variable's values are in memory. Asking for them would load them."""
+    """Return whether an xarray variable's values are in memory, without loading them."""
     return variable._in_memory
 
 
 def unloaded_values(variable: Any) -> Any:
-    """What an xarray variable reads its values from."""
+    """Return the object from which an xarray variable reads its values."""
     return variable._data
 
 
 def netcdf_place(wrapper: Any) -> tuple[Any, str]:
-    """The path and dataset behind xarray's wrapper of a NetCDF variable, by any engine.
+    """Return the path and dataset behind xarray's wrapper of a NetCDF variable, for any engine.
 
-    Its public way to the path opens the file, and a graph may have thousands.
+    xarray's public way to the path opens the file, and a Dask graph may have thousands of files.
     """
     store = wrapper.datastore
     arguments = getattr(getattr(store, "_manager", None), "_args", ())
@@ -69,10 +72,16 @@ def netcdf_place(wrapper: Any) -> tuple[Any, str]:
 
 
 def pytables_place(leaf: Any) -> tuple[Any, str]:
-    """The open file and the dataset. PyTables documents these names, in spite of their form."""
+    """Return a PyTables leaf's open file and its path there.
+
+    These names look private, but PyTables documents them.
+    """
     return leaf._v_file, leaf._v_pathname
 
 
 def close_unsubmitted(job: Any) -> None:
-    """dask-jobqueue leaves open a job that the queue refused, and its cluster then cannot close."""
+    """Mark as closed a job that the queue refused.
+
+    dask-jobqueue leaves such a job open, and its cluster then cannot close.
+    """
     job.status = type(job.status).closed

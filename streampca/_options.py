@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from ._errors import InputError
 
 Wanted: TypeAlias = int | float | str | None
-"""A count of components, a fraction of the variance, the name of a rule, or all."""
+"""A count of components, a fraction of the variance, the name of a rule, or None for all."""
 
 RULES = "mle", "gavish-donoho"
 _FLAG = True, False
@@ -24,9 +24,9 @@ class Option:
     help: str
     choices: tuple[Any, ...] = ()
     check: Callable[[Any], Any] | None = None
-    """For an option without `choices`: returns the value in its plain type, or raises."""
+    """Checks an option that has no `choices`. It returns the value in its plain type, or raises."""
     stored: bool = False
-    """Whether a model keeps it, as a field of the same name."""
+    """Whether a model keeps the option, as a field of the same name."""
 
     def checked(self, name: str, value: Any) -> Any:
         if self.check:
@@ -72,7 +72,7 @@ def _option(default: Any, help: str, **more: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """It checks itself when it is made."""
+    """The options of a fit. Each is checked when the object is made."""
 
     n_components: Wanted = _option(
         None,
@@ -122,7 +122,7 @@ class Options:
         "whose steps are used with what they learnt.",
         check=_checked_steps,
     )
-    """As given, until `with_steps` makes them `Step`s."""
+    """The steps as the user gave them, until `with_steps` turns them into `Step` objects."""
 
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():
@@ -130,7 +130,7 @@ class Options:
 
     @staticmethod
     def of(arguments: Mapping[str, Any]) -> "Options":
-        """From the arguments of a call or a command, among which may be others."""
+        """Take the options from the arguments of a call or a command, and ignore the others."""
         return Options(**{name: arguments[name] for name in OPTIONS.keys() & arguments})
 
 
@@ -141,5 +141,5 @@ STORED = {name: option for name, option in OPTIONS.items() if option.stored}
 
 
 def stored_options(holder: object) -> dict[str, Any]:
-    """Of `Options` or of a model."""
+    """Return the options that a model stores, taken from an `Options` or from a model."""
     return {name: getattr(holder, name) for name in STORED}

@@ -1,4 +1,4 @@
-"""Work on several threads, all of which have ended when the call does."""
+"""Runs work on several threads, all of which have ended when the call returns."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -19,7 +19,7 @@ def on_threads(
     *,
     first_here: bool = False,
 ) -> list[Future[R]]:
-    """Call a function on each item, with BLAS on one thread. The futures are all done.
+    """Call a function on each item, with BLAS on one thread, and return the finished futures.
 
     After an error or a signal, `stop` is called, to ask the other calls to end early. With
     `first_here` the calling thread takes the first item. That saves starting a thread and waking

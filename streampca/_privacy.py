@@ -1,4 +1,4 @@
-"""What must not be passed on: the secrets in a URL, and the folders in which data lies."""
+"""Keeps the secrets in URLs out of messages, and the data's folders out of stored files."""
 
 import re
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ def safe_cause(error: BaseException) -> BaseException | None:
 
 
 def without_folders(text: str, places: Iterable[tuple[str, str]]) -> str:
-    """Return text for a stored file, in which each path to one of these places is its last name."""
+    """Return text with the folders removed from each path that leads to one of these places."""
     folders = {re.escape(name) for path, _ in places for name in path.split("/")[:-1]}
     if not folders:
         return text

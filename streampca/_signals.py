@@ -1,4 +1,4 @@
-"""Stopping in good order: SIGTERM as an exception, and short steps that no signal may cut."""
+"""Lets a job stop cleanly: raises on SIGTERM, and shields short steps from signals."""
 
 import signal
 import threading
@@ -8,7 +8,7 @@ from typing import NoReturn
 
 
 class Terminated(SystemExit):
-    """Left uncaught, it ends the program with the status that the signal would have given."""
+    """Raised on SIGTERM. If it is not caught, the program exits with the signal's usual status."""
 
 
 @contextmanager
@@ -28,7 +28,8 @@ def stop_on_sigterm() -> Iterator[None]:
 
 
 def _terminate(number: int, _frame: object) -> NoReturn:
-    # Schedulers signal a job's script and its children too; a repeat must not cut the cleanup.
+    # Schedulers signal both a job's script and its children. A second SIGTERM is ignored, so that
+    # it does not interrupt the cleanup.
     signal.signal(number, lambda *_: None)
     raise Terminated(128 + number)
 
@@ -40,7 +41,7 @@ def uninterrupted() -> Iterator[None]:
         yield  # handlers never run in this thread
         return
     caught: list[int] = []
-    # Blocking them instead would only hand them to another thread.
+    # The signals are caught, since blocking them would only hand them to another thread.
     handlers = {
         stop: signal.signal(stop, lambda number, _: caught.append(number))
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

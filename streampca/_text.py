@@ -1,4 +1,4 @@
-"""Numbers as people read them, in messages, tables and the report."""
+"""Formats numbers for messages, tables and the report."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -6,12 +6,16 @@ from itertools import accumulate
 
 VARIANCE_HEADINGS = "component", "variance", "share", "cumulative"
 
-_LEADING = 10  # components that are always listed
-_MILESTONES = 0.5, 0.8, 0.9, 0.95, 0.99  # of the variance; the component that reaches each is too
+_LEADING = 10  # this many leading components are always listed
+# The component that reaches each of these shares of the variance is listed too.
+_MILESTONES = 0.5, 0.8, 0.9, 0.95, 0.99
 
 
 def variance_rows(variances: Sequence[float], shares: Sequence[float]) -> list[tuple[str, ...]]:
-    """The leading components, those that reach a round share of the variance, and the last."""
+    """Return the rows of the table of variances.
+
+    It lists the leading components, those that reach a round share of the variance, and the last.
+    """
     k, totals = len(shares), list(accumulate(shares))
     listed = {*range(_LEADING), *(bisect_left(totals, share) for share in _MILESTONES), k - 1}
     return [
@@ -22,7 +26,7 @@ def variance_rows(variances: Sequence[float], shares: Sequence[float]) -> list[t
 
 
 def size_text(size: float) -> str:
-    """A count of bytes as people read it, and as `memory` accepts it: "1.5 GB"."""
+    """Return a count of bytes as text such as "1.5 GB", which `memory` also accepts."""
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"

@@ -14,7 +14,10 @@ _MOST_OPEN = 4
 
 
 class Workspace:
-    """Belongs to one thread. It holds the open files, so that threads can share a matrix."""
+    """One thread's buffers and open files.
+
+    Since the files are kept here and not in the matrix, many threads can share one matrix.
+    """
 
     def __init__(self, threads: int = 1, *, cacheable: bool = True) -> None:
         self.threads = threads  # the cores among which this worker may split one product
@@ -24,7 +27,7 @@ class Workspace:
         self._open: dict[Hashable, tuple[Any, ExitStack]] = {}
 
     def buffer(self, key: Hashable, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        """An uninitialised C-ordered array, in the memory of the last one with this key."""
+        """Return an uninitialised C-ordered array that reuses the memory kept under this key."""
         size = prod(shape) * np.dtype(dtype).itemsize
         if key not in self._buffers or self._buffers[key].size < size:
             self._buffers.pop(key, None)
@@ -32,13 +35,13 @@ class Workspace:
         return self._buffers[key][:size].view(dtype).reshape(shape)
 
     def part(self, key: Hashable) -> "Workspace":
-        """A workspace within this one, whose buffers and files are its own."""
+        """Return a nested workspace, which has its own buffers and files."""
         if key not in self._parts:
             self._parts[key] = Workspace(self.threads)
         return self._parts[key]
 
     def opened(self, key: Hashable, opener: Callable[[], AbstractContextManager[T]]) -> T:
-        """What `opener` opens, kept open while it is among the few most recently used."""
+        """Return what `opener` opens, and keep it open while it is among the few last used."""
         if key not in self._open:
             if len(self._open) == _MOST_OPEN:
                 self._open.pop(next(iter(self._open)))[1].close()

@@ -11,11 +11,11 @@ from .._signals import Terminated, stop_on_sigterm
 
 @dataclass
 class Session:
-    """What the parts of one run of the program share."""
+    """The state that is shared throughout one run of the program."""
 
     debug: bool = False
     resumable: bool = False  # whether the job keeps checkpoints
-    client: Any = None  # of the cluster that serves a whole job file
+    client: Any = None  # the Dask client that serves all calls of a job file
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -23,7 +23,8 @@ def main(args: Sequence[str] | None = None) -> int:
     session = Session()
     try:
         with stop_on_sigterm():
-            from .group import execute  # here, so that a signal during the import is handled too
+            # The import is made here, so that a signal during it is handled too.
+            from .group import execute
 
             return execute(list(sys.argv[1:] if args is None else args), session)
     except KeyboardInterrupt:

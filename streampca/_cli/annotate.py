@@ -1,4 +1,4 @@
-"""`streampca annotate`."""
+"""The command `streampca annotate`."""
 
 from typing import TYPE_CHECKING
 

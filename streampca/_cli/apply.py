@@ -118,7 +118,7 @@ def _apply(
 def application(
     name: str, model: "Model", reading: "Reading", params: dict[str, Any]
 ) -> "Application":
-    """The work that the command of this name does with these parameters."""
+    """Return the job that the command `name` runs with these parameters."""
     from .._model import denoising, projection, recovery, treating
 
     model = treating(model, params.get("missing"))

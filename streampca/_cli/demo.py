@@ -1,4 +1,4 @@
-"""`streampca demo`."""
+"""The command `streampca demo`."""
 
 import shlex
 import shutil
@@ -47,7 +47,7 @@ def demo(folder: Path, count: int) -> None:
     from .._output import replacing
     from .faces import write_faces
 
-    if str(folder).startswith(("-", "~")):  # which the commands below would misread
+    if str(folder).startswith(("-", "~")):  # the commands below would misread such a name
         folder = folder.absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -151,7 +151,7 @@ def _making(path: Path, title: str) -> Iterator[None]:
 
 
 def _stamp(path: Path) -> str:
-    """Changes with any write to a file, or to any file of a Zarr store."""
+    """Return a hash that changes with any write to a file, or to any file of a Zarr store."""
     facts = [
         (str(each.relative_to(path.parent)), each.lstat().st_size, each.lstat().st_mtime_ns)
         for each in (path, *sorted(path.rglob("*")))

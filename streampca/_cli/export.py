@@ -1,4 +1,4 @@
-"""`streampca export`."""
+"""The command `streampca export`."""
 
 from pathlib import PurePath
 

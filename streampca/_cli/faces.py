@@ -1,4 +1,4 @@
-"""Synthetic faces for the demo: seeded drawings of nobody, 32 × 32 and grey.
+"""Draws the demo's synthetic faces from a seed. They are 32 × 32, grey, and of no real person.
 
 A person is painted once, layer on layer, and then photographed in several lights. Shapes are
 signed distances in pixels (negative inside), which gives smooth edges with no oversampling.
@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 SIDE = 32
-_PEOPLE, _PHOTOGRAPHS = 128, 12  # in a block
+_PEOPLE, _PHOTOGRAPHS = 128, 12  # the people in a block, and the photographs of each
 _PIXELS = np.arange(SIDE, dtype=np.float32) - (SIDE - 1) / 2
 
 
@@ -29,7 +29,10 @@ def write_faces(path: str | os.PathLike[str], count: int, seed: int = 0) -> None
 
 @dataclass(frozen=True)
 class _Dice:
-    """One draw for each person. People run along the last axis, where NumPy is quickest."""
+    """Draws one random number for each person.
+
+    People run along the last axis, where NumPy is quickest.
+    """
 
     rng: np.random.Generator
 
@@ -41,7 +44,11 @@ class _Dice:
 
 
 def _people(dice: _Dice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Brightness (y, x, person), the share of each pixel that is backdrop, and slopes (2, …)."""
+    """Draw a block of people, without lighting.
+
+    Return their brightness (y, x, person), the share of each pixel that is backdrop, and the slopes
+    of the surface (2, y, x, person).
+    """
     between, chance = dice.between, dice.chance
     zoom, tilt, turn = between(0.94, 1.06), between(-0.06, 0.06), between(-1.2, 1.2)
     across, down = _PIXELS[:, None] / zoom, _PIXELS[:, None, None] / zoom - between(0, 0.7)
@@ -87,7 +94,7 @@ def _features(
     shaves: np.ndarray,
     dice: _Dice,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The brightness of a face, and the sideways slope of its nose."""
+    """Draw the eyes, nose and mouth. Return the face's brightness and the nose's sideways slope."""
     between, chance = dice.between, dice.chance
     gap, eyes, nose = between(4.1, 4.9), between(-2, -1.3), between(3, 4.1)
     side, level = abs(x) - gap, y - eyes
@@ -130,7 +137,7 @@ def _features(
 def _photograph(
     picture: np.ndarray, backdrop: np.ndarray, slopes: np.ndarray, dice: _Dice
 ) -> np.ndarray:
-    """(person, y, x) bytes, with a lamp and a backdrop drawn anew for each person."""
+    """Return images (person, y, x) of bytes, each with a new random lamp and backdrop."""
     between = dice.between
     lamp = between(0.88, 1.08) + between(-0.35, 0.35) * slopes[0] + between(-0.2, 0.05) * slopes[1]
     grey = picture * lamp + backdrop * between(0.4, 0.8)
@@ -140,7 +147,10 @@ def _photograph(
 def _oval(
     x: np.ndarray, y: np.ndarray, wide: np.ndarray | float, tall: np.ndarray | float
 ) -> np.ndarray:
-    """The distance from an ellipse, to first order: a level over the length of its gradient."""
+    """Return the signed distance from an ellipse, to first order.
+
+    It is the value of the ellipse's level function, divided by the length of its gradient.
+    """
     x, y = x / wide, y / tall
     radius = np.sqrt(x * x + y * y) + 1e-6
     return (radius - 1) * radius / np.sqrt((x / wide) ** 2 + (y / tall) ** 2 + 1e-14)
@@ -151,7 +161,8 @@ def _fill(distance: np.ndarray, blur: float = 1.1) -> np.ndarray:
 
 
 def _glow(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.exp(-np.minimum(x * x + y * y, 20))  # further out, slow subnormal numbers
+    # The exponent is capped, since subnormal numbers are slow.
+    return np.exp(-np.minimum(x * x + y * y, 20))
 
 
 def _ramp(x: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""`streampca fit` and `streampca accumulate`."""
+"""The commands `streampca fit` and `streampca accumulate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -86,7 +86,7 @@ def fit(
 def prepare_fit(
     data: tuple[str, ...], reading: "Reading", params: dict[str, Any], resources: "Resources"
 ) -> Any:
-    """The fit, checked and planned. `params` holds its options and the names of its weights."""
+    """Check and plan a fit. `params` holds its options and the names of its weights."""
     from .._fit import prepare
     from .inputs import weights
 
@@ -95,7 +95,7 @@ def prepare_fit(
 
 
 def _refuse_count(data: tuple[str, ...]) -> None:
-    """A common mistake is a count of components after the data, as in Python."""
+    """Refuse a count of components that follows the data, as it would in a Python call."""
     if data[1:] and data[-1].replace(".", "", 1).isdecimal() and not Path(data[-1]).exists():
         raise InputError(
             f"{data[-1]} is not a file. For components, use `n_components={data[-1]}`."

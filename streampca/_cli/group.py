@@ -1,4 +1,4 @@
-"""The `streampca` command: finds a subcommand, runs it and turns its end into an exit status."""
+"""The `streampca` command, which runs a subcommand and turns its outcome into an exit status."""
 
 import os
 import select
@@ -80,7 +80,7 @@ def group() -> None:
 
 def execute(args: list[str], session: Session) -> int:
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it
+        sys.stdout.reconfigure(errors="backslashreplace")  # stderr already does this
     try:
         with one_line_warnings(), group.make_context("streampca", args, obj=session) as context:
             group.invoke(context)
@@ -110,7 +110,10 @@ def execute(args: list[str], session: Session) -> int:
 
 
 def _reader_is_gone() -> bool:
-    """A broken connection raises the same error as `| head`, and must not pass in silence."""
+    """Return whether the reader of stdout or stderr has closed its end, as `| head` does.
+
+    A broken network connection raises the same error, and must not pass in silence.
+    """
     outputs = select.poll()
     for descriptor in (1, 2):
         outputs.register(descriptor, select.POLLERR)
@@ -118,7 +121,10 @@ def _reader_is_gone() -> bool:
 
 
 def _unwrap_stop(error: Exception) -> None:
-    """Python and compiled modules turn a signal that comes during an import into other errors."""
+    """Raise the signal that caused this error, if one did.
+
+    Python and compiled modules turn a signal that comes during an import into other errors.
+    """
     cause: BaseException | None = error
     while isinstance(cause, Exception) and not isinstance(cause, StreamPCAError):
         cause = cause.__cause__ or cause.__context__

@@ -1,4 +1,4 @@
-"""`streampca info`: what a file holds, first as plain values, then as tables or JSON."""
+"""The command `streampca info`, which describes a file as tables or as JSON."""
 
 import json
 from dataclasses import asdict
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .._model import Model, Moments
     from .._stores.tree import Candidate
 
-_PREFIX = "streampca_"  # of the attributes that say what made an output
+_PREFIX = "streampca_"  # starts the names of the attributes that say what made an output
 _MOST_NAMES = 8
 _MOST_ARRAYS = 40
 
@@ -68,7 +68,7 @@ def _describe(path: str) -> dict[str, Any]:
 
 
 def _prominence(candidate: "Candidate") -> tuple[bool, bool]:
-    """The default comes first, and then the matrices."""
+    """Return a sort key that puts the default array first, and then the matrices."""
     return not candidate.chosen, len(candidate.shape) < 2
 
 

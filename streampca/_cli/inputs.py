@@ -1,4 +1,4 @@
-"""From the words of a command to the things that they name."""
+"""Turns a command's arguments into the models, weights and files that they name."""
 
 import os
 import posixpath
@@ -18,7 +18,10 @@ from .._stores.files import find
 def load_model(
     path: str, n_components: int | float | str | None = None, data: Sequence[str] = ()
 ) -> Model:
-    """`data` is the command's other files, in case the model was put last."""
+    """Load a model, truncated to `n_components` if that is given.
+
+    `data` lists the command's other files, so that the error can say if the model was put last.
+    """
     try:
         model = load(path)
     except InputError:
@@ -36,7 +39,10 @@ def load_model(
 
 
 def weights(word: str | None) -> Any:
-    """The numbers in a file, if there is one of this name; else the name, of a dataset or rule."""
+    """Open the file of weights with this name, if there is one.
+
+    Otherwise return the name itself, which then stands for a dataset or a rule.
+    """
     return Source(as_matrix(word, Reading())) if word and _is_file(word) else word
 
 
@@ -46,18 +52,21 @@ def _is_file(weights: str) -> bool:
 
 
 def files_of(data: Sequence[str], *others: Any) -> Places:
-    """Every file that these paths, globs, weights and steps name, so that no output replaces it."""
+    """Return every file that these paths, globs, weights and steps name.
+
+    An output must not replace any of them.
+    """
     return [(file.place, "") for word in (*data, *files_among(others)) for file in find(word)]
 
 
 def files_among(values: Iterable[Any]) -> list[str]:
-    """Those values of options, or items of them, that name a file."""
+    """Return the option values that name a file, looking inside lists too."""
     words = (word for value in values for word in (value if isinstance(value, list) else [value]))
     return [word for word in words if word and isinstance(word, str) and _is_file(word)]
 
 
 def places_named(data: Sequence[Matrix], words: Iterable[object]) -> Places:
-    """Where the weights and masks that these words name may be: in a file, or beside the data."""
+    """Return every place where the named weights and masks may be: a file, or beside the data."""
     places: list[tuple[str, str]] = []
     for word in words:
         if not isinstance(word, str) or not word.strip("/"):

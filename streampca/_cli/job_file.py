@@ -23,7 +23,8 @@ from .values import MOST_WORKERS, Place, Selection
 COMMANDS = {"fit": fit, "project": project, "recover": recover, "report": report}
 
 _OF_DATA = {"data", *signature(reading_of).parameters}
-OF_RUNNING = {"overwrite", *signature(resources_of).parameters}  # these change no result
+# These options do not change a result.
+OF_RUNNING = {"overwrite", *signature(resources_of).parameters}
 _ELSEWHERE = {
     "dry_run": "Use `streampca run --dry-run`.",
     "scheduler": "It belongs in [cluster].",
@@ -31,7 +32,7 @@ _ELSEWHERE = {
 # tomllib's memory grows as the square of a dotted key's length: 70 MB at this size, 4 GB at 64 kB.
 _MOST_BYTES = 8_000
 _OWN_KEYS = ("scheduler", "kind", "workers")
-_MOST_CORES = 4096  # of one batch job
+_MOST_CORES = 4096  # the most cores of one batch job
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Call:
 
     @property
     def inputs(self) -> list[str]:
-        """The paths of the data and, if the call takes one, of the model."""
+        """Return the paths of the data and, if the call takes one, of the model."""
         return [*self.params["data"], *filter(None, [self.params.get("model")])]
 
 
@@ -54,7 +55,10 @@ class Job:
 
     @staticmethod
     def of(document: dict[str, Any], path: str, flags: dict[str, Any]) -> "Job":
-        """`flags` are the parameters that the command line sets for every call."""
+        """Check a parsed job file, and return its calls and its cluster.
+
+        `flags` are the parameters that the command line sets for every call.
+        """
         top = dict(document)
         tables = {name: top.pop(name) for name in (*COMMANDS, "cluster") if name in top}
         for name, table in tables.items():
@@ -78,7 +82,7 @@ class Job:
 
 
 def _shared(top: dict[str, Any], path: str) -> dict[str, Any]:
-    """The settings at the top of the file."""
+    """Check and return the settings at the top of the file."""
     keys = _keys_of(fit).items()
     shared = {key: param for key, param in keys if param.name in _OF_DATA | OF_RUNNING}
     for word, value in top.items():
@@ -95,7 +99,7 @@ def _shared(top: dict[str, Any], path: str) -> dict[str, Any]:
 def _inherited(
     name: str, own: dict[str, Any], shared: dict[str, Any], earlier: dict[str, Call]
 ) -> dict[str, Any]:
-    """What a table leaves unsaid comes from the call before it, or from the top of the file."""
+    """Return the settings that a table inherits from earlier calls and from the top of the file."""
     settings = dict(shared)
     if not earlier:
         return settings
@@ -104,7 +108,7 @@ def _inherited(
     if name != "recover":
         if "data" in own or not (reader := earlier.get("fit") or earlier.get("project")):
             return settings
-        # A report shows the samples that were read, and [project] maps all.
+        # [report] shows the rows that were read before, but [project] maps all rows.
         left_out = {"rows"} if name == "project" else set()
         return settings | {key: reader.params[key] for key in _OF_DATA - left_out}
     # What the top of the file says about the data is not true of scores.
@@ -134,7 +138,10 @@ def _defaults(command: click.Command) -> dict[str, Any]:
 
 
 def _keys_of(command: click.Command) -> dict[str, click.Parameter]:
-    """Every spelling that the command line has, with underscores and without leading dashes."""
+    """Map each key that a command's table may have to its parameter.
+
+    The keys are the command's flags, with underscores and without leading dashes.
+    """
     return {
         _key(word): param
         for param in command.params
@@ -146,7 +153,7 @@ def _keys_of(command: click.Command) -> dict[str, click.Parameter]:
 def _settings_in(
     table: dict[str, Any], keys: dict[str, click.Parameter], place: str
 ) -> dict[str, Any]:
-    """The table's values by parameter, each checked as its flag would be."""
+    """Return the table's values by parameter name, each checked as its flag would be."""
     settings: dict[str, Any] = {}
     for word, value in table.items():
         key = word.replace("-", "_")
@@ -170,7 +177,10 @@ def _key(flag: str) -> str:
 
 
 def _converted(param: click.Parameter, value: Any) -> Any:
-    """Click would take 2.5 for 2 and true for a path, so the TOML type is checked first."""
+    """Convert a TOML value as its flag would be converted.
+
+    The TOML type is checked first, since click would take 2.5 for 2, or true for a path.
+    """
     if isinstance(param, click.Option) and param.is_flag:
         _expect("true or false", value, bool)
         return value
@@ -219,7 +229,7 @@ def _suggestion(word: str, known: Collection[str]) -> str:
 
 @dataclass(frozen=True)
 class ClusterTable:
-    """Either a scheduler to join, or the kind of batch system in which to start workers."""
+    """The [cluster] table: either a scheduler to join, or a batch system to start workers in."""
 
     scheduler: str | None
     kind: str | None
@@ -252,7 +262,10 @@ class ClusterTable:
         return ClusterTable(scheduler, kind, workers, settings)
 
     def open(self, workers: int | None, memory: str | None) -> AbstractContextManager[Any]:
-        """`workers` and `memory` are the job's own, by which a local cluster is sized."""
+        """Start or join the cluster, and return a context that gives its client.
+
+        `workers` and `memory` are the job's own, and set the size of a local cluster.
+        """
         if self.kind and self.workers:
             return launch(self.kind, self.workers, self.settings)
         return connect(str(self.scheduler), self.workers or workers, memory)
@@ -265,7 +278,7 @@ def _check_count(place: str, key: str, value: Any, most: int) -> None:
 
 
 def _settings_of(kind: str) -> set[str]:
-    """The keywords of dask-jobqueue's cluster and job, less those that `launch` must control."""
+    """Return the keywords that dask-jobqueue takes, except those that `launch` must control."""
     cluster = cluster_class(kind)
     return {
         name

@@ -1,4 +1,4 @@
-"""Which calls of a stopped job are finished, kept beside its checkpoints.
+"""Records which calls of a job have finished, in a file beside its checkpoints.
 
 A call is known by a hash of its options and of the state of its files, so it counts as finished
 only while all of them are as the job left them.
@@ -19,7 +19,7 @@ from .._stores.read_errors import faults
 from .inputs import files_among
 from .job_file import OF_RUNNING, Call
 
-Stamps: TypeAlias = dict[str, object]  # by place
+Stamps: TypeAlias = dict[str, object]  # each file's stamp, by its resolved path
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""All that is printed: tables on stdout, and errors and warnings on stderr, one line each.
+"""Prints tables on stdout, and errors and warnings on stderr, one line each.
 
 Options are spelt as flags, and text from a user's file cannot control the terminal.
 """
@@ -39,12 +39,12 @@ def plain(text: str) -> str:
 
 
 def respelt(message: str) -> str:
-    """From `missing="mean"` to --missing mean."""
+    """Rewrite a message's options as flags: `missing="mean"` becomes --missing mean."""
     return _OPTION.sub(lambda match: as_flag(match[1], match[2]), message)
 
 
 def as_flag(option: str, value: str) -> str:
-    """`value` is spelt as in Python, or is empty."""
+    """Return an option as it is typed in the shell. `value` is spelt as in Python, or is empty."""
     word = option.replace("_", "-")
     if value == "False" or (option, value) == ("header", "0"):
         return f"--no-{word}"
@@ -59,7 +59,7 @@ def as_flag(option: str, value: str) -> str:
 
 @contextmanager
 def one_line_warnings() -> Iterator[None]:
-    """Each is shown once, though several commands of a job may warn about the same file."""
+    """Print each warning once, on one line. Several commands of a job may give the same one."""
     seen: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
@@ -76,7 +76,7 @@ def one_line_warnings() -> Iterator[None]:
 def show_table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = False
 ) -> None:
-    """Cells are never wrapped or cut, so that they can be copied."""
+    """Print a table. Cells are never wrapped or cut, so that they can be copied."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -115,7 +115,7 @@ def _price_rows(price: "Price") -> dict[str, str]:
 
 
 def time_text(seconds: float) -> str:
-    """To two figures, which is more than an estimate has."""
+    """Return a duration as text, to two significant figures since it is only an estimate."""
     unit, length = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
     return f"{float(f'{seconds / length:.2g}'):,g} {unit}"
 

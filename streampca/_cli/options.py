@@ -35,7 +35,10 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def as_one(name: str, build: Callback) -> Decorator:
-    """Replace the parameters that `build` takes with what it makes of them, under `name`."""
+    """Make a decorator that bundles several parameters of a command into one.
+
+    The parameters that `build` takes are passed to it, and the command gets the result as `name`.
+    """
 
     def decorate(callback: Callback) -> Callback:
         @wraps(callback)
@@ -54,7 +57,7 @@ def built(build: Callback, params: dict[str, Any]) -> Any:
 
 
 def declared(*names: str) -> Decorator:
-    """The flags of these options of a fit, made from their declarations."""
+    """Return a decorator that adds the flags of these fit options, as `_options` declares them."""
     return together(*map(_declared, names))
 
 
@@ -69,7 +72,8 @@ def _declared(name: str) -> Decorator:
         return click.option(f"--{word}", type=Selection(), default=option.default, help=option.help)
     return click.option(
         f"--{word}",
-        type=click.Choice(option.choices) if option.choices else None,  # else that of the default
+        # Without choices, click takes the type of the default.
+        type=click.Choice(option.choices) if option.choices else None,
         default=option.default,
         show_default=option.default != "auto",
         help=option.help,
@@ -123,7 +127,7 @@ def out(description: str) -> Decorator:
 
 
 def check_out(path: str | None) -> None:
-    """Only a dry run can do without -o."""
+    """Refuse a command that has no -o, unless it is a dry run."""
     context = click.get_current_context()
     if path is None and not context.params.get("dry_run"):
         raise click.UsageError("Missing option '-o' / '--out'.", context)
@@ -197,7 +201,10 @@ def resources_of(
     progress: bool | None,
     checkpoint: str | None = None,
 ) -> "Resources":
-    """A cluster that is joined or started here is left when the command ends."""
+    """Return the command's resources, connecting to a cluster if `scheduler` is given.
+
+    The connection, and any cluster that it started, is closed when the command ends.
+    """
     from .._engine.resources import Resources
 
     context = click.get_current_context()
@@ -252,7 +259,10 @@ def target_of(out: str | None, out_dataset: str, overwrite: bool) -> "Target":
 
 
 def output(dataset: str) -> Decorator:
-    """Gives the command `target`, and `dtype` and `dry_run` beside it."""
+    """Return a decorator that adds the flags for an output array.
+
+    The command gets the parameters `target`, `dtype` and `dry_run`.
+    """
     return together(
         out("The file to write or add to: .h5, .nc, .h5ad, .zarr, .npy, .csv, .parquet or .tif."),
         click.option(

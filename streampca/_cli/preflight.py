@@ -36,9 +36,10 @@ _UNLIMITED = "1000PB"
 def preflight(
     calls: Sequence[Call], cluster: ClusterTable | None, path: str, priced: bool
 ) -> list[Preview]:
-    """`path` is the job file, whose folder is the current one.
+    """Check every call of a job, and return a preview of each.
 
-    A call whose count of components only [fit] can tell is planned only if it must be `priced`.
+    `path` is the job file, whose folder is the current one. If a call's count of components is
+    known only after [fit] has run, that call is planned only when `priced` is true.
     """
     with _errors_at(f"{path}: [cluster]"):
         resources = [_resources(call, cluster, calls[0]) for call in calls]
@@ -70,14 +71,16 @@ def _errors_at(place: str) -> Iterator[None]:
 
 @dataclass
 class _Preflight:
-    """What the calls so far would have read and written."""
+    """Checks calls in order, and remembers what the earlier ones would have read and written."""
 
     priced: bool
     inputs: list[Matrix] = field(default_factory=list)
     others: list[tuple[str, str]] = field(default_factory=list)  # the job file, weights and masks
     outputs: dict[object, tuple[Call, str | None]] = field(default_factory=dict)
     fitting: Any = None
-    fitted: object = None  # the data and reading of the fit; opening a text table parses it
+    # The fit's data and reading options. They are kept to reuse its matrix, since opening a text
+    # table again would parse it again.
+    fitted: object = None
     scores: Source | None = None
 
     def check(self, call: Call, resources: Resources) -> Preview:
@@ -122,7 +125,10 @@ class _Preflight:
         return Preview({"output": shown(params["out"]), "time": "not estimated"})
 
     def _application(self, call: Call) -> tuple[Application, bool]:
-        """The work, and whether all its inputs exist already. Shapes stand in for the others."""
+        """Return the call's job, and whether all its inputs exist already.
+
+        An input that an earlier call has yet to write is replaced by a stand-in of the same shape.
+        """
         params = call.params
         data, reading, k = params["data"], built(reading_of, params), params["n_components"]
         fit, model = self._writer(params["model"]), self._model(call)
@@ -133,7 +139,8 @@ class _Preflight:
             data, reading = self.scores, Reading(rows=reading.rows)
         elif fit and self.fitted == (data, reading):
             data, reading = Source(self.fitting.engine.matrix), Reading()
-        with catch_warnings(action="ignore" if fit else None):  # the call itself gives them
+        # The real call gives the same warnings later.
+        with catch_warnings(action="ignore" if fit else None):
             job = application(call.name, model, reading, params | {"data": data})
         self.inputs.insert(0, job.matrix)
         return job, not (fit or projecting)
@@ -151,11 +158,14 @@ class _Preflight:
         return not fit or isinstance(call.params["n_components"] or fit.params["n_components"], int)
 
     def _writer(self, path: str) -> Call | None:
-        """The earlier call that writes this file, if any."""
+        """Return the earlier call that writes this file, if any."""
         return self.outputs.get(resolve(path), (None,))[0]
 
     def _claim(self, call: Call, dataset: str | None) -> None:
-        """`dataset` is None for an output that takes a whole file."""
+        """Record a call's output, and refuse it if an earlier call writes the same one.
+
+        `dataset` is None for an output that takes a whole file.
+        """
         place = resolve(call.params["out"])
         if place in self.outputs:
             other, taken = self.outputs[place]
@@ -167,7 +177,7 @@ class _Preflight:
 
 
 def _resources(call: Call, cluster: ClusterTable | None, first: Call) -> Resources:
-    """A local cluster is sized by the first call."""
+    """Return the resources to plan a call with. The first call sets the size of a local cluster."""
     memory, workers, checkpoint = map(call.params.get, ("memory", "workers", "checkpoint"))
     resources = Resources(memory, workers, checkpoint=checkpoint)
     if cluster is None:

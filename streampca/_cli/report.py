@@ -1,4 +1,4 @@
-"""`streampca report`."""
+"""The command `streampca report`."""
 
 import re
 from dataclasses import replace
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def _shape(given: Any) -> tuple[int, ...] | None:
-    """From text, or from a job file's list."""
+    """Parse an image's shape from text, or from a job file's list."""
     if given is None:
         return None
     text = ",".join(map(str, given)) if isinstance(given, list) else str(given)
@@ -107,7 +107,10 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
 def check_report(
     params: dict[str, Any], reading: "Reading", schema: "Schema | None" = None
 ) -> None:
-    """Without the model, which a job may have yet to fit. With its `schema`, the data is opened."""
+    """Check a report's options without its model, which a job may have yet to fit.
+
+    If the model's `schema` is given, the data is opened and checked too.
+    """
     from .._output import check_replaceable
     from .._source.label_files import labels_for
     from .._source.reading import Reading
@@ -120,7 +123,7 @@ def check_report(
     if not data and (labels is not None or reading != Reading()):
         raise InputError("--labels and the options for reading need DATA.")
     check_replaceable(out, params["overwrite"], files_of([params["model"], *data]))
-    if schema and not schema.steps:  # which may yet change the count of features
+    if schema and not schema.steps:  # steps may still change the count of features
         feature_axes(schema, _shape(params["image_shape"]), params["image_order"])
     if schema and data:
         matrix = schema.open(data, reading)

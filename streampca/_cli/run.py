@@ -1,4 +1,4 @@
-"""`streampca run`."""
+"""The command `streampca run`."""
 
 from contextlib import chdir
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Shapes in place of what earlier calls of a job will write, so that later ones can be priced."""
+"""Stand-ins for what a job's earlier calls will write, so that its later calls can be priced."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,10 @@ from .._workspace import Workspace
 
 
 def unfitted(job: Fitting | MomentsFitting, k: object) -> Model:
-    """`k` is what a later call truncates the model to."""
+    """Return a model of the shape that the fit will give, with dummy values.
+
+    `k` is the `n_components` to which a later call truncates the model.
+    """
     if isinstance(job, Fitting):
         schema, n = job.schema.without_samples(), job.problem.n
     else:

@@ -9,7 +9,7 @@ MOST_WORKERS = 10_000
 
 
 class Count(click.ParamType):
-    """A count, a fraction or a rule's name. Which of them are valid is the library's to say."""
+    """A count, a fraction or a rule's name. The library checks the value later."""
 
     name = "k"
 
@@ -33,7 +33,10 @@ class ShardIndex(click.ParamType):
 
 
 class LineNumber(click.ParamType):
-    """In `--header data.csv` the file is taken for the value, so the error says what to give."""
+    """The number of a line.
+
+    In `--header data.csv` the file is taken for the number, so the error says what to give.
+    """
 
     name = "line"
 
@@ -54,7 +57,10 @@ class Size(click.ParamType):
 
 
 class Selection(click.ParamType):
-    """Text with commas, or a job file's list. The library splits it: a name may hold a comma."""
+    """Text with commas, or a job file's list.
+
+    It is left for the library to split, since a name may hold a comma.
+    """
 
     name = "list"
 
@@ -63,7 +69,7 @@ class Selection(click.ParamType):
 
 
 class Place(click.ParamType):
-    """A path or a URL. An empty one is most often a shell variable that was not set."""
+    """A path or a URL. Empty text is refused, since it usually comes from an unset variable."""
 
     name = "path"
 

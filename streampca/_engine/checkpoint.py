@@ -24,13 +24,13 @@ from .._protocols import Matrix
 _MAGIC, _VERSION = b"streampca checkpoint", 1
 _HEADER = struct.Struct("<20sI32sQI")  # magic, version, key, next row, CRC-32 of row and state
 
-_INTERVAL = 5.0  # seconds between saves, at least
+_INTERVAL = 5.0  # the fewest seconds between saves
 _COST = 0.01  # the share of its time that a worker may spend saving
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Where the spans of one pass are kept, and the key without which they are not believed."""
+    """Locates the checkpoint files of one pass. A file is used only if it has the same `key`."""
 
     stem: Path
     key: bytes
@@ -39,7 +39,7 @@ class Checkpoint:
         return Keeper(Path(f"{self.stem}-{span.start}.checkpoint"), self.key, span)
 
     def rows_done(self) -> int:
-        """By the headers of the spans' files."""
+        """Count the rows that are already done, from the headers of the spans' files."""
         rows = 0
         for path in self.stem.parent.glob(f"{self.stem.name}-*.checkpoint"):
             with path.open("rb") as file:
@@ -79,7 +79,10 @@ class Keeper:
         self._next = monotonic() + max(_INTERVAL, (monotonic() - began) / _COST)
 
     def restore(self, empty: Any) -> tuple[Any, int]:
-        """The saved state and the next row, or `empty` and the first if none belongs to us."""
+        """Return the saved state and the next row to read.
+
+        If this pass has saved nothing, return `empty` and the span's first row.
+        """
         if not self._path.exists():
             return empty, self._span.start
         with self._path.open("rb") as file:
@@ -130,7 +133,7 @@ def is_guessed(value: Any) -> bool:
 
 
 def digest(*values: Any) -> bytes:
-    """A hash of arrays, dataclasses and plain values that is the same in every process."""
+    """Return a hash of arrays, dataclasses and plain values that is the same in every process."""
     hasher = sha256()
     for piece in _pieces(values):
         hasher.update(piece)
@@ -147,7 +150,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
     elif is_dataclass(value):
         yield type(value).__name__.encode()
-        for field in fields(value):  # a step's labels and times are arrays that are not compared
+        # Arrays are hashed even if `==` ignores them, as it does a step's labels and times.
+        for field in fields(value):
             item = getattr(value, field.name)
             yield from _pieces(item) if field.compare or isinstance(item, np.ndarray) else ()
     elif isinstance(value, dict | list | tuple):

@@ -1,4 +1,4 @@
-"""One job over one matrix: plans each pass, and previews it or hands it to threads or a cluster."""
+"""The engine plans each pass of a job, and previews it or runs it on threads or a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -26,24 +26,28 @@ from .threads import run_on_threads
 if TYPE_CHECKING:
     from .dask.cluster import Cluster
 
-_SMALL = 2**20  # bytes of data in memory; a pass over so little is over in a millisecond or two
+# A pass over this many bytes in memory takes only a millisecond or two.
+_SMALL = 2**20
 _UNSHOWN: AbstractContextManager[Callable[[int], None]] = nullcontext(lambda rows: None)
 
 
 class Engine:
-    """Implements `Run`.
+    """Runs the passes of one job over one matrix.
 
-    `job` is a verb and then whatever tells this call from others on the same data: checkpoints
-    made under one job are never used for another. `writes_file` says that a sink will be a file.
+    Solvers see it as a `Run`. `job` holds a verb, and then whatever tells this call from others on
+    the same data. Checkpoints that were made under one job are never used for another.
+    `writes_file` says that a sink will be a file.
     """
 
     def __init__(
         self, matrix: Matrix, resources: Resources, job: tuple[Any, ...], writes_file: bool = False
     ) -> None:
-        self.matrix = self._stored = matrix  # after the steps, and before them
-        self.samples = range(matrix.shape[SAMPLES])  # those that passes over samples read
+        # `through` applies steps to `matrix`, but never to `_stored`.
+        self.matrix = self._stored = matrix
+        self.samples = range(matrix.shape[SAMPLES])  # the samples that a pass by samples reads
         self.steps: tuple[Step, ...] = ()
-        self._finished: list[str] = []  # titles of passes; `through` and `over` share it
+        # The titles of the finished passes. Copies made by `through` and `over` share the list.
+        self._finished: list[str] = []
         self._resources = resources
         # Only stored data is watched, since the stamp of an array in memory costs a scan.
         self._stamp = matrix.stamp() if matrix.places else None
@@ -52,10 +56,11 @@ class Engine:
         if self._starts_again:
             self._folder = None
         self.key: str | None = None
-        """Names this job on this data, if it is one that can be resumed."""
+        """A hash of this job and its data, or None if the job cannot be resumed."""
         if self._folder:
             self.key = checkpoint.digest(matrix, job).hex()
-            # The options and the stamp stay out of this, so that a rerun clears what they outdated.
+            # The prefix leaves out the options and the stamp. So a run with other options, or on
+            # changed data, still deletes the outdated checkpoints.
             place = checkpoint.digest((job[0], matrix.places, matrix.shape))
             self._prefix = f"streampca-{place.hex()[:16]}"
         self._cluster: Cluster | None = None
@@ -69,7 +74,7 @@ class Engine:
         self._schedules: dict[Demand, Schedule] = {}
 
     def through(self, *steps: Step) -> "Engine":
-        """The same job, with passes that read the matrix after these steps."""
+        """Return an engine for the same job, whose passes read the matrix after these steps."""
         if not steps:
             return self
         engine = copy(self)
@@ -83,7 +88,7 @@ class Engine:
         return engine
 
     def over(self, samples: range) -> "Engine":
-        """The same job, with passes over samples that read only these."""
+        """Return an engine for the same job, whose passes by samples read only these samples."""
         engine = copy(self)
         engine.samples = samples
         return engine
@@ -111,7 +116,7 @@ class Engine:
 
     @property
     def memory(self) -> int:
-        """The budget, less what reading takes however small the blocks are."""
+        """Return the budget, less the memory that reading takes however small the blocks are."""
         reading = self.matrix.footprint(SAMPLES, 1) - LIBRARY_BUFFERS
         return max(self.budget - self.matrix.resident - max(reading, 0), 0)
 
@@ -135,7 +140,7 @@ class Engine:
         return Pricing(self._stored, self.matrix, self._capacity)
 
     def price(self, demand: Demand) -> Price:
-        """Of one pass."""
+        """Estimate the time and the bytes of one pass."""
         spans = self._spans(demand)
         return self.pricing.pass_(demand, self.plan(demand), sum(map(len, spans)), len(spans))
 
@@ -143,7 +148,10 @@ class Engine:
         return self.price(demand).seconds
 
     def running(self) -> AbstractContextManager[None]:
-        """Surrounds the whole job. Its checkpoints go when it succeeds."""
+        """Return the context that surrounds the whole job.
+
+        It deletes the job's checkpoints if the job succeeds.
+        """
         return blas_threads(1) if self._small else self._running()
 
     @contextmanager
@@ -170,7 +178,10 @@ class Engine:
     def write(
         self, title: str, transform: Transform, sink: Sink, demand: Demand, token: str | None = None
     ) -> None:
-        """`token` names a sink that outlives this process, so that the pass can be resumed."""
+        """Run a pass that transforms each block and writes it to the sink.
+
+        The pass can be resumed only if `token` is given, to name a sink that outlives this process.
+        """
         identity = None if token is None else (transform, token)
         self._run(title, Writing(transform, sink), demand, identity, sink.alignment)
 
@@ -199,7 +210,7 @@ class Engine:
                     state = run_on_threads(task, advance, first_here=self._stoppable)
         except InputError as error:
             trace(error, matrix.origins)
-            self._check_unchanged()  # a change explains whatever else went wrong
+            self._check_unchanged()  # if the data has changed, report that instead
             raise
         self._check_unchanged()
         self._finished.append(title)
@@ -220,7 +231,7 @@ class Engine:
 
 @dataclass(frozen=True)
 class Preview:
-    """What a job would do, worked out without reading: rows of a table, each a label and text."""
+    """What a job would do, worked out without reading. `rows` is a table of labels and text."""
 
     rows: dict[str, str]
     price: Price = Price()  # noqa: RUF009 (it is frozen)
@@ -234,7 +245,11 @@ class Preview:
         before: Sequence[Price] = (),
         **rows: str,
     ) -> "Preview":
-        """`written` is the output's bytes and suffix. `before` are passes for the steps."""
+        """Describe a job whose own passes have these demands.
+
+        `written` gives the output's size in bytes and its suffix. `before` gives the prices of the
+        passes in which the steps learn.
+        """
         matrix, schedules = engine.matrix, [engine.plan(demand) for demand in demands]
         main = max(schedules, key=lambda schedule: schedule.memory)
         n, d = matrix.shape

@@ -29,12 +29,12 @@ class Task(Generic[State]):
 
     @property
     def driver_writes(self) -> bool:
-        """Whether, on a cluster, the output must come back to the process that made the call."""
+        """Return whether, on a cluster, the output must come back to the calling process."""
         return self.sink is not None and not self.sink.portable
 
 
 class Monitor(Protocol):
-    """How a worker reports progress, and learns that it should stop."""
+    """Takes a worker's reports of progress, and tells the worker when to stop."""
 
     def advance(self, rows: int) -> None: ...
 
@@ -82,7 +82,7 @@ def run_span(task: Task[State], span: range, monitor: Monitor, team: int = 1) ->
 
 
 def blocks(task: Task[State], span: range) -> Iterator[tuple[int, int]]:
-    """The start and stop of each block of a span."""
+    """Yield the start and stop of each block of a span."""
     start, schedule = span.start, task.schedule
     while start < span.stop:
         stop = min(task.matrix.block_end(schedule.axis, start, schedule.block), span.stop)
@@ -96,7 +96,7 @@ def copy_samples(matrix: Matrix, samples: slice) -> Block:
 
 
 def read(matrix: Matrix, axis: int, rows: slice, workspace: Workspace) -> Block:
-    """A range of samples or, transposed, of features."""
+    """Read a range of samples, or a range of features as a transposed block."""
     across = slice(0, matrix.shape[1 - axis])
     if axis == SAMPLES:
         return matrix.read(rows, across, workspace)
@@ -106,12 +106,12 @@ def read(matrix: Matrix, axis: int, rows: slice, workspace: Workspace) -> Block:
 
 @dataclass(frozen=True)
 class Nothing:
-    """The state of a pass whose result is in its sink."""
+    """The empty state of a pass that writes its result to a sink."""
 
 
 @dataclass(frozen=True)
 class Writing:
-    """The pass that transforms each block into a sink."""
+    """The pass that transforms each block and writes the result to a sink."""
 
     transform: Transform
     sink: Sink

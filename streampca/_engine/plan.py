@@ -1,4 +1,4 @@
-"""From shapes and a budget to blocks and spans. Nothing here reads data."""
+"""Plans a pass's blocks and spans from the matrix's shape and the budget. Nothing is read."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,27 +10,28 @@ from .._errors import InputError, budget_for, enough
 from .._protocols import Demand, Matrix
 from .._text import size_text
 
-# With a slice this many times shorter than it prefers, a pass slows more than another worker gains.
+# A slice may be this many times shorter than a pass prefers. Any shorter, and the pass slows by
+# more than another worker gains.
 _SHORTEST = 8
-_FEWEST_ROWS = 8  # in a slice that is worth its sweep over a pass's state
-_SLOW_DECODING = 1e-3  # seconds for a sample
-# So much of one reader's fixed buffers counts as the interpreter's, like the libraries themselves.
+_FEWEST_ROWS = 8  # the fewest rows in a slice that repay its sweep over the pass's state
+_SLOW_DECODING = 1e-3  # decoding counts as slow above this many seconds for a sample
+# This many bytes of one reader's fixed buffers count as the interpreter's memory, as libraries do.
 LIBRARY_BUFFERS = 8 * 10**6
 
 # On a cluster:
 CARRIED = 2**26  # bytes that travel with one task: enough to hide what a task costs
 UNDER_WAY = 2  # such tasks for each thread, so that none waits for the driver
 _LEAST = 2**24  # bytes of data that are worth a task
-_STATES = 4  # a span's data is at least so many times the state that it adds to the merging
+_STATES = 4  # a span's data is at least this many times the size of its state
 _WAITING = 4  # states on a worker that wait to be merged
-_SLOWEST = 3  # a thread may be so many times slower than the others, and delay no pass
-_FINEST = 16  # the shortest span is so small a part of one thread's share
+_SLOWEST = 3  # a thread may be this many times slower than the others without delaying a pass
+_FINEST = 16  # the shortest span is one thread's share divided by this
 
 
 @dataclass(frozen=True)
 class Capacity:
     memory: int
-    """The budget of this process."""
+    """The budget of this process, in bytes."""
 
     workers: int
 
@@ -52,13 +53,13 @@ class Schedule:
 
     workers: int
     threads: int
-    """For each worker. More than one when threads share a state."""
+    """The threads of each worker. There are several only if they share one state."""
 
     memory: int
-    """The peak in this process."""
+    """The most bytes that the pass takes in this process."""
 
     shortest: int | None = None
-    """On a cluster with room for more spans than threads, the fewest rows that are worth one."""
+    """The fewest rows that are worth a span, on a cluster with room for more spans than threads."""
 
     carried: int | None = None
     """On a cluster, the most rows of a span whose values or output travel with its task."""
@@ -117,7 +118,10 @@ def suggesting_enough(replan: Callable[[str], object]) -> Iterator[None]:
 
 
 def in_one_block(matrix: Matrix, demand: Demand) -> Schedule | None:
-    """The whole matrix at once, if that takes too little memory to ask how much there is."""
+    """Return a schedule that reads the whole matrix as one block, or None if that is too large.
+
+    Such a pass takes so little memory that the budget need not be looked up.
+    """
     length = max(matrix.shape[demand.axis], 1)
     worker = matrix.footprint(demand.axis, length) + demand.state + length * demand.per_row
     peak = max(demand.held + demand.constants + worker, demand.after)
@@ -126,7 +130,7 @@ def in_one_block(matrix: Matrix, demand: Demand) -> Schedule | None:
 
 
 def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
-    """The fastest schedule that fits, and no larger than speed calls for."""
+    """Return the fastest schedule that fits. It takes no more memory than its speed requires."""
     on_cluster = capacity.slot is not None
     if on_cluster:
         demand = replace(demand, per_thread=None)  # a Dask task has one thread
@@ -134,7 +138,7 @@ def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
     lazy = on_cluster and not matrix.portable and matrix.lazy() is not None
 
     def sizes(it: Schedule) -> tuple[int, int]:
-        """The peak in this process, and on each worker of a cluster."""
+        """Return the peak bytes in this process, and on each worker of a cluster."""
         worker = matrix.footprint(demand.axis, it.block) + demand.state + it.rows * demand.per_row
         worker += (it.threads - 1) * (demand.per_thread or 0)
         here, there = it.workers * worker - buffers, 0
@@ -164,12 +168,13 @@ def plan(matrix: Matrix, demand: Demand, capacity: Capacity) -> Schedule:
 def _on_cluster(
     matrix: Matrix, lazy: bool, demand: Demand, schedule: Schedule, worker: int
 ) -> tuple[int, int]:
-    """The bytes that a pass takes on the driver and on each worker."""
+    """Return the bytes that a pass takes on the driver and on each worker."""
     axis, length = demand.axis, schedule.carried or _least_carried(matrix, schedule)
     sent = 0 if matrix.portable else matrix.footprint(axis, length)
     if not matrix.portable and matrix.nonzeros is None:
         sent = max(sent, Matrix.footprint(matrix, axis, length))
-    returned = 0 if demand.state else length * demand.per_row  # a pass without a state writes
+    # A pass without a state writes output, which may have to come back to the driver.
+    returned = 0 if demand.state else length * demand.per_row
     merging = 3 * demand.state  # both states, and their sum
     there = max(worker + UNDER_WAY * (sent + returned), merging) + 2 * demand.constants
     there += _WAITING * demand.state if schedule.shortest else 0
@@ -186,7 +191,10 @@ def _least_carried(matrix: Matrix, schedule: Schedule) -> int:
 
 
 def _for_cluster(matrix: Matrix, demand: Demand, schedule: Schedule) -> Iterator[Schedule]:
-    """The schedule with each length of spans worth trying. The last takes no more memory."""
+    """Yield the schedule with each length of spans worth trying, from the longest.
+
+    The last one takes no more memory than the given schedule.
+    """
     length, least = max(matrix.shape[demand.axis], 1), _least_carried(matrix, schedule)
     output = 0 if demand.state else demand.per_row
     row = max(matrix.shape[1 - demand.axis] * matrix.dtype.itemsize, output, 1)
@@ -201,7 +209,7 @@ def _for_cluster(matrix: Matrix, demand: Demand, schedule: Schedule) -> Iterator
 
 
 def _options(matrix: Matrix, demand: Demand, cores: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each (block, rows, workers, threads) worth trying: the fastest first, the smallest last."""
+    """Yield each (block, rows, workers, threads) worth trying, from fastest to smallest."""
     length = max(matrix.shape[demand.axis], 1)
     chunk = min(matrix.chunks[demand.axis], length)
     # Data of only a few slices is cut finer, down to half a slice, so that more cores have a part.
@@ -244,9 +252,11 @@ def _doubling(limit: int) -> Iterator[int]:
 
 
 def spans_of(matrix: Matrix, schedule: Schedule, whole: range, alignment: int = 1) -> list[range]:
-    """One for each worker or, where they can be more, long ones and then ever shorter ones.
+    """Cut a range of rows into the spans that the workers take.
 
-    Each is so small a part of what is left that a slow thread ends it before the others run out.
+    Usually each worker gets one. On a cluster with room for more, long spans come first and ever
+    shorter ones follow. Each is so small a part of what is left that a slow thread finishes it
+    before the others run out of work.
     """
     share = len(whole) / schedule.workers
     if not schedule.shortest or share < 2 * schedule.shortest:
@@ -269,7 +279,10 @@ def split(matrix: Matrix, axis: int, whole: range, parts: int, alignment: int = 
 def shortened(
     matrix: Matrix, schedule: Schedule, spans: list[range], alignment: int
 ) -> list[range]:
-    """The same rows in spans that can travel with their tasks, of whole blocks where they fit."""
+    """Cut the same rows into spans that are short enough to be sent with their tasks.
+
+    The spans hold whole blocks where they can.
+    """
     assert schedule.carried
     whole, cuts = range(spans[0].start, spans[-1].stop), []
     start = stop = whole.start
@@ -282,7 +295,7 @@ def shortened(
 
 
 def _on_edge(matrix: Matrix, axis: int, ideal: int, span: float, alignment: int) -> int:
-    """Where to end a span of about this length."""
+    """Return where to end a span, near `ideal`: on a multiple of `alignment` or a chunk's edge."""
     chunk = matrix.chunks[axis]
     if alignment > 1:
         return round(ideal / alignment) * alignment

@@ -1,4 +1,4 @@
-"""What a job reads, writes and takes, from shapes and the layout of the storage. It reads no data.
+"""Estimates a job's time and the bytes that it reads and writes, without reading any data.
 
 The rates are those of one core of a recent server, each measured on the operation that it names.
 A pass adds its own arithmetic in its `Demand`. The same model ranks the solvers.
@@ -10,35 +10,36 @@ from math import ceil, log2
 from .._protocols import FEATURES, SAMPLES, Demand, Matrix, View
 from .plan import Capacity, Schedule
 
-# Bytes in a second.
-_COPY = 6e9  # out of the system's cache
-_DECOMPRESS = 3e8  # as gzip does, with shuffled bytes
-_DISK = 1e9  # for all the threads of one machine
-_STREAM = 2e8  # from shared or object storage, for each thread of a cluster
-_MOVE = 1e9  # of new memory, of states that merge, and of all that passes through the driver
-_CACHED = 16e9  # bytes; smaller data is taken to be in the system's cache, and larger never
-_WRITE = 2e9  # into the system's cache
-_ENCODE = {".zarr": 3e8, ".parquet": 3e8, ".csv": 1e7}  # of numbers, into these formats
+# These rates are in bytes a second, unless a comment says otherwise.
+_COPY = 6e9  # copying out of the system's cache
+_DECOMPRESS = 3e8  # decompressing gzip, with shuffled bytes
+_DISK = 1e9  # reading the disk, for all the threads of one machine together
+_STREAM = 2e8  # reading shared or object storage, for each thread of a cluster
+_MOVE = 1e9  # filling new memory, merging states, and passing data through the driver
+# A size in bytes. Smaller data is taken to be in the system's cache, and larger data never.
+_CACHED = 16e9
+_WRITE = 2e9  # writing into the system's cache
+_ENCODE = {".zarr": 3e8, ".parquet": 3e8, ".csv": 1e7}  # encoding numbers in these formats
 _HEADER = 68  # bytes of a checkpoint, beside its state
 
-# Seconds.
+# These times are in seconds.
 _SWEEP = 1e-9  # for each value in one operation of NumPy; a pass or a step makes about two
-_SPARSE = 5  # times as much for a stored value of a sparse block, with its index
+_SPARSE = 5  # a factor: a sparse block's value, with its index, takes this many times as long
 _PARSE = 1e-7  # for each cell of text
 _REQUEST, _OPENING = 1.5e-5, 1e-3  # for a read and for a file, with the GIL held
-_START, _START_ON_DASK = 0.005, 0.5  # of a pass
+_START, _START_ON_DASK = 0.005, 0.5  # to start a pass
 
 
 @dataclass(frozen=True)
 class Price:
     seconds: float = 0.0
-    """Of wall time."""
+    """The wall time."""
     read: float = 0.0
-    """Bytes, once decompressed."""
+    """The bytes read, counted after decompression."""
     written: float = 0.0
-    """Bytes, before they are compressed or put as text."""
+    """The bytes written, counted before they are compressed or turned into text."""
     checkpoint: float = 0.0
-    """The most bytes that one would hold."""
+    """The most bytes that a checkpoint would hold."""
 
     def __add__(self, other: "Price") -> "Price":
         return Price(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -46,16 +47,16 @@ class Price:
 
 @dataclass(frozen=True)
 class Pricing:
-    """The parts of one job: `matrix` is what the steps make of `stored`."""
+    """Prices the parts of one job. `matrix` is `stored` after the steps."""
 
     stored: Matrix
     matrix: Matrix
     capacity: Capacity
 
     def opening(self) -> Price:
-        """The driver looks into each file before the first pass, and parses text.
+        """Price the work before the first pass, when the driver opens each file and parses text.
 
-        What is decoded only once counts here too.
+        Decoding that is done only once for the whole job is counted here too.
         """
         stored = self.stored
         is_text = bool(stored.places) and not (stored.portable or stored.resident)
@@ -63,14 +64,15 @@ class Pricing:
         return Price(seconds + stored.decodes_once * _decoding(stored) / self.capacity.workers)
 
     def pass_(self, demand: Demand, schedule: Schedule, rows: int, spans: int) -> Price:
-        """Over so many of the matrix's rows, which are cut into so many spans."""
+        """Price one pass over `rows` rows of the matrix, which are cut into `spans` spans."""
         stored, workers = self.stored, min(schedule.workers, spans)
         share = rows / max(self.matrix.shape[demand.axis], 1)
         size, asking = share * _bytes_read(stored, schedule), share * _asking(stored, schedule)
         reading = size / (_DECOMPRESS if stored.compressed else _COPY)
         reading += share * (_decoding(stored) * (not stored.decodes_once) + self._steps())
         working = share * _sweeps(self.matrix) + rows * demand.seconds / schedule.threads
-        moved: float = demand.state * (1 + ceil(log2(workers)))  # made, and merged in a tree
+        # The states are made, and then merged in a tree.
+        moved: float = demand.state * (1 + ceil(log2(workers)))
         if not stored.in_memory:  # the system maps the memory of each worker's first block
             moved += size / max(rows / schedule.block, 1)
         if self._on_dask:
@@ -80,12 +82,16 @@ class Pricing:
         is_remote = bool(stored.places) and "://" in stored.places[0][0]
         if is_remote or (stored.stored_size > _CACHED and not stored.in_memory):
             seconds += size / self._bandwidth(workers)
-        saved = 1 if self._on_dask and not stored.portable else spans  # by the driver, or each span
+        # Either the driver saves one checkpoint, or each span saves its own.
+        saved = 1 if self._on_dask and not stored.portable else spans
         state = demand.state - (demand.per_thread or 0)
         return Price(seconds, size, checkpoint=saved * (_HEADER + state))
 
     def writing(self, size: float, suffix: str, workers: int) -> Price:
-        """Each worker writes its own part of Zarr. Any other format has one writer."""
+        """Price writing `size` bytes.
+
+        All workers write Zarr at once, but other formats have one writer.
+        """
         writers = workers if suffix == ".zarr" else 1
         seconds = size / (writers * _ENCODE.get(suffix, _WRITE))
         if self._on_dask and suffix != ".zarr":
@@ -101,7 +107,7 @@ class Pricing:
         return max(_DISK, workers * _STREAM) if self._on_dask else _DISK
 
     def _steps(self) -> float:
-        """Their core-seconds in one pass."""
+        """Return the core-seconds that the steps take in one pass."""
         view, seconds = self.matrix, _decoding(self.matrix) - _decoding(self.stored)
         while view is not self.stored and isinstance(view, View):
             view, seconds = view.matrix, seconds + _sweeps(view)
@@ -109,7 +115,7 @@ class Pricing:
 
 
 def of_merging(read: int, solving: float, written: int) -> Price:
-    """Of a fit to moments, which makes no pass."""
+    """Price a fit to stored moments, which makes no pass over data."""
     return Price((read + written) / _MOVE + solving, read, written)
 
 
@@ -127,7 +133,11 @@ def _sweeps(matrix: Matrix) -> float:
 
 
 def _bytes_read(matrix: Matrix, schedule: Schedule) -> float:
-    """What is left out costs nothing only where it can be skipped. A chunk is read whole."""
+    """Return the bytes that one pass reads.
+
+    Only dense, uncompressed data can skip what is not selected. Otherwise a chunk is read whole,
+    for each block that needs a part of it.
+    """
     axis, size = schedule.axis, matrix.stored_size
     if matrix.nonzeros is None and not matrix.compressed:
         return min(size, _values(matrix) * matrix.dtype.itemsize)
@@ -135,7 +145,7 @@ def _bytes_read(matrix: Matrix, schedule: Schedule) -> float:
 
 
 def _asking(matrix: Matrix, schedule: Schedule) -> float:
-    """The seconds in which a pass opens files and asks them for pieces."""
+    """Return the seconds that a pass spends on opening files and on the overhead of each read."""
     axis = schedule.axis
     blocks = requests = ceil(matrix.shape[axis] / schedule.block)
     if matrix.nonzeros is None and not matrix.gathers and matrix.chunks[axis] > 1 and blocks > 1:

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar in a terminal, a line a minute in a log."""
+"""Shows progress on stderr: a bar in a terminal, or a line each minute in a log."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -38,7 +38,10 @@ def show_progress(title: str, rows: int, row_bytes: float) -> Iterator[Callable[
 
 
 def say_resumed(folder: Path, number: int, title: str, done: int, rows: int) -> None:
-    """Whether or not progress is shown, since the result then rests on an earlier run."""
+    """Tell the user that a pass resumes from a checkpoint.
+
+    This is printed even if progress is off, since the result then rests on an earlier run.
+    """
     how_far = "finished" if done >= rows else f"{100 * done // rows}% done"
     print(f"Resuming from {folder}: pass {number} ({title}) was {how_far}.", file=sys.stderr)
 

@@ -1,4 +1,4 @@
-"""What a job may use: as the user said it, and as this process really has it."""
+"""The memory and cores that a job may use, from the user's options and the process's limits."""
 
 import os
 import re
@@ -31,7 +31,7 @@ class Resources:
     checkpoint: str | os.PathLike[str] | None = None
     progress: bool = False
     planned: Capacity | None = None
-    """For a preview, a cluster that has not started."""
+    """The capacity to plan with, when a preview is for a cluster that has not started."""
 
     def __post_init__(self) -> None:
         if self.memory is not None:
@@ -52,12 +52,15 @@ class Resources:
 
     @property
     def threads(self) -> int:
-        """Of this process. With a client, `workers` counts the cluster's threads."""
+        """Return how many threads this process may use.
+
+        With a client, `workers` counts the cluster's threads, and so is ignored here.
+        """
         return int(self.workers if self.workers and self.client is None else usable_cores())
 
 
 def parse_size(size: str | float) -> int:
-    """Bytes from a number, or from text such as "512MB", "2 GiB" or "4g"."""
+    """Return the bytes in a size given as a number, or as text such as "512MB", "2 GiB" or "4g"."""
     match = re.fullmatch(
         r"(\d*\.?\d+(?:e\+?\d{1,2})?) ?(?:([kmgtp])(i?))?b?", str(size).strip().lower()
     )
@@ -68,10 +71,10 @@ def parse_size(size: str | float) -> int:
 
 
 def usable_memory(tasks: int = 1) -> int:
-    """The least of the machine's memory and the limits set by a container or by Slurm.
+    """Return the least of the machine's memory and the limits set by a container or by Slurm.
 
-    `tasks` counts the processes that share it equally. Free memory is not asked: it varies, and
-    with it would vary the plan and the last bits.
+    `tasks` counts the processes that share the memory equally. Free memory is ignored: it varies,
+    and the plan and the last bits would vary with it.
     """
     limits = [_system().memory // tasks]
     if per_node := _slurm("SLURM_MEM_PER_NODE"):
@@ -89,7 +92,7 @@ def usable_cores() -> int:
 
 
 def _address_space() -> list[int]:
-    """What `ulimit -v` and `ulimit -d` leave for arrays, where they are set."""
+    """Return the bytes that `ulimit -v` and `ulimit -d` leave for arrays, for each that is set."""
     limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     return [
         max(limit - _MAPPED - _MAPPED_PER_CORE * usable_cores(), limit // 4)
@@ -104,9 +107,10 @@ def _slurm(variable: str) -> int:
 
 
 def _slurm_tasks() -> int:
-    """The tasks that `srun` started on this node. "4(x2),3" is 4 on two nodes, and 3 on a third.
+    """Return how many tasks `srun` started on this node.
 
-    A batch script is one process, however many tasks its job may start.
+    Slurm's "4(x2),3" means 4 on each of two nodes, and 3 on a third. A batch script counts as one
+    process, however many tasks its job may start.
     """
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     nodes = 0
@@ -118,20 +122,23 @@ def _slurm_tasks() -> int:
 
 
 class _System(NamedTuple):
-    """What the machine has, and this process's control groups allow."""
+    """The machine's memory and cores, within the limits of this process's control groups."""
 
     memory: int
     cores: int
 
 
 def _system() -> _System:
-    """Finding it takes longer than a small job, so it is looked up only once a minute."""
+    """Return the system's limits.
+
+    Finding them takes longer than a small job, so they are cached for up to a minute.
+    """
     return _read_system(_MEMBERSHIP, _CGROUPS, int(monotonic() // 60))
 
 
 @lru_cache(maxsize=1)
 def _read_system(membership: Path, root: Path, minute: int) -> _System:
-    folders = []  # of this process's groups and each above them, in cgroup v1 or v2
+    folders = []  # this process's control groups and their parents, in cgroup v1 or v2
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, group = line.split(":", 2)
         inside = Path(group.lstrip("/"))

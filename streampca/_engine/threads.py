@@ -12,7 +12,10 @@ from .loop import Abandoned, Task, run_span
 
 
 def run_on_threads(task: Task[State], advance: Callable[[int], None], first_here: bool) -> State:
-    """With `first_here`, the calling thread takes the first span, as `on_threads` describes."""
+    """Run each span on a thread, and return the merged state.
+
+    With `first_here`, the calling thread takes the first span, as `on_threads` describes.
+    """
     monitor, team = _Monitor(advance), len(task.spans)
     if first_here and team == 1:
         with blas_threads(1):

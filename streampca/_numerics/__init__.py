@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: the passes, the kernels and the eigenproblems."""
+"""The mathematics: the accumulator, its kernels and the solvers. Nothing here opens a file."""

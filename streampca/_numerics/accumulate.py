@@ -3,7 +3,8 @@
 The textbook method reads the data twice, and `passes=2` asks for exactly that:
 
 1. Find the mean and the standard deviation of each feature (`moments.Statistics`).
-2. Subtract the mean from each block X, and add up the d × d products XᵀX (a `Kernel`).
+2. Subtract the mean from each block X, and add up the d × d products XᵀX (a `Kernel`). A mean that
+   is within one standard deviation of 0 stays in, and is taken out of the products, as below.
 
 The first pass is there for accuracy. If a feature's mean is large beside its standard deviation,
 then its raw squares are huge, and taking the mean out of their sum cancels most of the digits.
@@ -23,8 +24,8 @@ and LeVeque (1983):
     S = S₁ + S₂ + n₁ n₂ / (n₁ + n₂) · (m₂ − m₁)ᵀ(m₂ − m₁).
 
 That update only adds to the squares, so it cancels nothing. `moments.add_block` and `moments.merge`
-hold both formulas. The integer kernels instead keep one origin from block to block, and correct for
-it at the end (`kernels/raw_sums.py`).
+hold both formulas. The integer and fixed-point kernels instead carry one origin from block to
+block, and correct for it at the end (`kernels/raw_sums.py`).
 """
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Dense and sparse blocks handled alike, and moved to an origin near their mean.
+"""Treats dense and sparse blocks alike, and moves them to an origin near their mean.
 
 That move is what keeps sums of squares accurate. The origin need not be the mean itself. What is
 left over is small beside the standard deviation, so it can be taken out of the products afterwards
@@ -16,11 +16,12 @@ from .._workspace import Workspace
 
 # The mean of every seventh row is within √7 standard deviations of the mean of all.
 _STRIDE = 7
-_LONG_ROW = 8192  # values; the size of the buffer of NumPy's element-wise functions
+# NumPy's element-wise functions buffer this many values.
+_LONG_ROW = 8192
 
 SPARSE_SHIFT = 48
-"""The bytes for each non-zero that shifting a sparse block may take: it is held in float64 with an
-index, as is the origin's own block, and their difference has room for both."""
+"""The most bytes that shifting a sparse block takes for each non-zero. The block and the repeated
+origin are each held in float64 with indices, and their difference has room for both."""
 
 
 def dense(block: Block) -> np.ndarray:
@@ -28,12 +29,12 @@ def dense(block: Block) -> np.ndarray:
 
 
 def values_of(block: Block) -> np.ndarray:
-    """A dense block itself, or the stored values of a sparse one."""
+    """Return a dense block itself, or the stored values of a sparse one."""
     return block if isinstance(block, np.ndarray) else block.data
 
 
 def with_values(block: Block, values: np.ndarray) -> Block:
-    """A block with other values, laid out as `values_of` gives them."""
+    """Return the block with other values, which must be laid out as `values_of` gives them."""
     if isinstance(block, np.ndarray):
         return values
     block = copy(block)  # the constructor would check the indices again
@@ -42,25 +43,25 @@ def with_values(block: Block, values: np.ndarray) -> Block:
 
 
 def by_feature(block: Block, vector: np.ndarray) -> np.ndarray:
-    """A number for each feature, so that it broadcasts to `values_of(block)`."""
+    """Arrange one number for each feature so that it broadcasts to `values_of(block)`."""
     return vector if isinstance(block, np.ndarray) else vector[block.indices]
 
 
 def by_sample(block: Block, vector: np.ndarray) -> np.ndarray:
-    """A number for each sample, so that it broadcasts to `values_of(block)`."""
+    """Arrange one number for each sample so that it broadcasts to `values_of(block)`."""
     if isinstance(block, np.ndarray):
         return vector[:, None]
     return np.repeat(vector, np.diff(block.indptr))
 
 
 def scaled(block: Block, factors: np.ndarray, workspace: Workspace) -> Block:
-    """The block times factors from `by_feature` or `by_sample`, in the type of these."""
+    """Multiply the block by factors from `by_feature` or `by_sample`, in the factors' type."""
     out = buffer_like(block, factors.dtype, workspace)
     return with_values(block, np.multiply(values_of(block), factors, out=out))
 
 
 def origin_of(block: Block, weights: np.ndarray | None, dtype: DTypeLike) -> np.ndarray:
-    """A point (d,) of type `dtype` near the middle of the block."""
+    """Return a point (d,) of type `dtype` near the mean of the block."""
     if isinstance(block, np.ndarray) and weights is None:
         return block[::_STRIDE].mean(axis=0, dtype=np.float64).astype(dtype)
     weights = np.ones(block.shape[0]) if weights is None else weights
@@ -76,12 +77,15 @@ def origin_of(block: Block, weights: np.ndarray | None, dtype: DTypeLike) -> np.
 
 
 def origin_for(mean: np.ndarray, std: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """The origin for data whose statistics are known: zero wherever zero is near enough."""
+    """Return the mean as an origin, but with 0 wherever 0 is within one standard deviation."""
     return np.where(abs(mean) > std, mean, 0).astype(dtype)
 
 
 def shifted(block: Block, origin: np.ndarray, workspace: Workspace) -> Block:
-    """block − origin, in the origin's type. It may be the block itself: never write to it."""
+    """Return block − origin, in the origin's type.
+
+    The result may be the block itself, so never write to it.
+    """
     if not isinstance(block, np.ndarray):
         return _shifted_sparse(block.astype(origin.dtype, copy=False), origin)
     if (
@@ -106,7 +110,7 @@ def shifted(block: Block, origin: np.ndarray, workspace: Workspace) -> Block:
 
 
 def buffer_like(block: Block, dtype: DTypeLike, workspace: Workspace) -> np.ndarray:
-    """The worker's buffer for new values, laid out as `values_of(block)` is."""
+    """Return the worker's buffer for new values, laid out as `values_of(block)` is."""
     if not isinstance(block, np.ndarray):
         return workspace.buffer("shifted", block.data.shape, dtype)
     if abs(block.strides[0]) < abs(block.strides[1]):

@@ -1,4 +1,4 @@
-"""Finding a few samples that make nearly all the variance, as a fill value or a header row does.
+"""Finds a few samples that make nearly all the variance, as a fill value or a header row does.
 
 They must stand apart from the rest: a heavy tail, however long, has no gap. So the squared
 distances from a typical sample are counted by powers of two, and a gap is looked for there.
@@ -15,26 +15,27 @@ from .outliers import Distances
 from .weights import SampleWeights
 
 SHARE = 0.9
-"""Of the variance: what counts as nearly all."""
+"""The share of the variance that counts as nearly all."""
 
 NAMED = 5
-"""How many of the samples are named."""
+"""The most samples that a warning names."""
 
-_FEW = 0.1  # of the samples, at most
-_FAR = 1000  # their mean squared distance over that of the others, at least
-_GAP = 3  # empty bins between them and the others
-_BINS, _UNIT_BIN = 64, 12  # and the bin of a squared distance that equals the total variance
+_FEW = 0.1  # the largest share of the samples that counts as a few
+_FAR = 1000  # the least ratio of their mean squared distance to that of the other samples
+_GAP = 3  # the fewest empty bins between them and the other samples
+# _UNIT_BIN is the bin of a squared distance that equals the total variance.
+_BINS, _UNIT_BIN = 64, 12
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """Of the samples' squared distances, in units of the total variance."""
+    """A histogram of the samples' squared distances, in units of the total variance."""
 
-    counts: np.ndarray  # (bins,) of samples
+    counts: np.ndarray  # (bins,) the number of samples in each bin
     weights: np.ndarray  # (bins,)
     squares: np.ndarray  # (bins,) the weighted sums of the squared distances
     farthest: np.ndarray  # (NAMED,) the greatest squared distances, descending
-    samples: np.ndarray  # (NAMED,) to which those belong
+    samples: np.ndarray  # (NAMED,) the numbers of the farthest samples
 
     @staticmethod
     def empty() -> "Histogram":
@@ -62,9 +63,11 @@ class Histogram:
         )
 
     def split(self) -> "Split | None":
-        """At the highest gap below which samples vary, but too little to explain the variance.
+        """Split the samples at the highest gap that parts a few far ones from the rest.
 
-        If these are only some of the samples, there may be none beyond the gap.
+        The samples below the gap must vary, but too little to explain the variance. Return None if
+        there is no such gap. If the histogram holds only some of the samples, the far side of the
+        split may be empty.
         """
         filled = np.flatnonzero(self.counts)
         for end in filled[np.diff(filled, append=2 * _BINS) > _GAP][::-1] + 1:
@@ -79,17 +82,18 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Split:
-    count: int  # of the samples beyond the gap
-    samples: list[int]  # the farthest of them, in order
+    count: int  # the number of samples beyond the gap
+    samples: list[int]  # the numbers of the farthest of them, ascending
     squares: float  # the sum of their squared distances
     usual: float  # the mean squared distance of the others
 
 
 @dataclass(frozen=True)
 class CountDistances:
-    """The pass that fills a histogram."""
+    """The pass that counts the samples' distances into a `Histogram`."""
 
-    distances: Distances  # from a model with no components, so that Q is the whole distance
+    # Distances are measured from a model with no components, so that Q is the whole distance.
+    distances: Distances
     weights: SampleWeights
 
     def empty(self) -> Histogram:
@@ -108,20 +112,24 @@ class CountDistances:
 
 @dataclass(frozen=True)
 class Dominant:
-    """A few samples that make nearly all the variance of those with which they were read."""
+    """A few samples that make nearly all the variance of the data that they were read with."""
 
-    count: int  # 0 if they could not be looked for
-    places: tuple[tuple[str, int], ...]  # of the farthest: a stored array, and a number in it
+    count: int  # 0 if no pass could be made to find them
+    # For each of the farthest samples, the name of its stored array and its number there.
+    places: tuple[tuple[str, int], ...]
     squares: float  # what they add to the sum of squares, in the data's units
 
     def as_kept(self, offset: int, files: tuple[tuple[str, str], ...]) -> "Dominant":
-        """Return them without their folders, and numbered after `offset` samples of a stream."""
+        """Return a copy to store, with no folders in its names and `offset` added to its numbers.
+
+        `offset` counts the samples of a stream that came earlier.
+        """
         places = ((without_folders(name, files), offset + at) for name, at in self.places)
         return replace(self, places=tuple(places))
 
 
 def warnings_of(found: tuple[Dominant, ...], squares: float) -> tuple[str, ...]:
-    """Names them, if they dominate samples with this sum of squares."""
+    """Return a warning that names these samples, if they make nearly all of `squares`."""
     share = min(sum(each.squares for each in found) / (squares or np.inf), 1)
     if share < SHARE:
         return ()

@@ -1,4 +1,4 @@
-"""All eigenpairs of a symmetric, positive semi-definite matrix in memory, with error estimates."""
+"""Finds all eigenpairs of a symmetric, positive semi-definite matrix, with error estimates."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +9,7 @@ import scipy.linalg
 from .problem import EPS, Eigenpairs, Features
 
 Count = Callable[[np.ndarray], int]
-"""From all the eigenvalues to the number to keep."""
+"""A function that takes all the eigenvalues and returns how many to keep."""
 
 # The peak memory of each method, the matrix included, in multiples of the matrix.
 LEAN, FAST, GRADED = 2.2, 4.2, 9.0
@@ -20,7 +20,7 @@ _WIDEST_GESDD = 23_000  # up to 4 d²
 
 
 def rounding(d: int) -> float:
-    """The error of forming and decomposing a matrix of order d, relative to its norm."""
+    """Return the error of forming and decomposing a matrix of order d, relative to its norm."""
     return EPS * (8 + d**0.5)
 
 
@@ -34,7 +34,7 @@ def plain_footprint(order: int, memory: int) -> int:
 
 
 def plain(matrix: np.ndarray, count: Count, room: float) -> Eigenpairs:
-    """By LAPACK, with errors relative to the largest value.
+    """Return the eigenpairs from LAPACK, whose errors are relative to the largest value.
 
     `room` is the memory in multiples of the matrix. Below `FAST` the matrix is destroyed. All
     pairs are found, since asking LAPACK for some can silently return too few when values tie.
@@ -47,7 +47,8 @@ def plain(matrix: np.ndarray, count: Count, room: float) -> Eigenpairs:
     noise = rounding(len(values)) * values[0]
     values = np.where(values > 4 * noise, values, 0.0)
     k = count(values)
-    # The kept vectors pass through the matrix if that is spent, so that all three never coexist.
+    # If LAPACK has destroyed the matrix, its memory is reused for the kept vectors. So the matrix,
+    # all the vectors and the result are never held at once.
     kept = matrix[:k] if room < FAST else np.empty((k, len(matrix)))
     kept[:] = vectors.T[::-1][:k]
     del vectors
@@ -55,7 +56,7 @@ def plain(matrix: np.ndarray, count: Count, room: float) -> Eigenpairs:
 
 
 def graded(matrix: np.ndarray, count: Count, lift: np.ndarray | None = None) -> Eigenpairs:
-    """Of matrix + liftᵀ lift, with errors that do not depend on how the columns are scaled.
+    """Return the eigenpairs of matrix + liftᵀ lift, as accurately however its columns are scaled.
 
     With C = D R D and R a correlation matrix, the pivoted Cholesky factor of R shows the rank
     whatever D is. Times D, and after a pivoted QR has ordered it, its SVD finds small singular
@@ -86,7 +87,7 @@ def graded(matrix: np.ndarray, count: Count, lift: np.ndarray | None = None) -> 
 
 
 def _ordered_svd(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The singular values and right vectors, after a pivoted QR."""
+    """Return the singular values and right vectors, found after a pivoted QR."""
     upper, order = scipy.linalg.qr(factor, mode="r", pivoting=True, overwrite_a=True)
     upper, sizes = upper[: len(order)], abs(upper.diagonal())
     # Divide and conquer is much faster, but accurate only relative to the largest value.
@@ -97,7 +98,7 @@ def _ordered_svd(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def mark_uncertain_zeros(pairs: Eigenpairs, features: Features, center: bool) -> Eigenpairs:
-    """Mark the zeros as unknown if a method that is blind to small scales may have made them.
+    """Give each zero variance an error of 1 if the method may have missed a small true value.
 
     They are trusted when every feature that varies does so well above the rounding of the largest
     variance, or when the shape of the data explains them.

@@ -1,4 +1,4 @@
-"""Filling missing values, and the pass that finds what to fill them with."""
+"""Fills missing values, and holds the passes that find what to fill them with."""
 
 from dataclasses import dataclass
 
@@ -20,12 +20,16 @@ class Fill(Step):
 
     values: np.ndarray  # (d,)
     presumed: bool = False
-    """Whether the features to fill were taken for absent from the first sample alone. A value in
-    one of them then shows that the first sample has a missing value, which is refused."""
+    """True if only the first sample was checked before the features to fill were taken to be
+    absent. If one of them then has a value, the first sample has a missing value, and is
+    refused."""
 
     @staticmethod
     def of(missing: str, mean: np.ndarray) -> "Fill":
-        """`mean` is NaN for an absent feature, which becomes 0 whatever `missing` says."""
+        """Return the step that fills with the means under `missing="mean"`.
+
+        `mean` is NaN for an absent feature, which is filled with 0 whatever `missing` says.
+        """
         return Fill(np.where(np.isnan(mean), 0, mean if missing == "mean" else np.nan))
 
     @property
@@ -37,7 +41,8 @@ class Fill(Step):
 
     def per_value(self, given: np.dtype) -> int:
         dtype = self.dtype(given)
-        return dtype.itemsize * (1 if dtype == given else 2) + 1  # with a cast, and marks of NaN
+        # The values are copied once, or twice with a cast, and one byte marks each NaN.
+        return dtype.itemsize * (1 if dtype == given else 2) + 1
 
     def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
         values, fills = values_of(block), self.values[features]
@@ -54,30 +59,33 @@ class Fill(Step):
 
 
 def _holding(fills: np.ndarray, given: np.dtype) -> np.dtype:
-    """A mean in float32 would move the variances by more than rounding does."""
+    """Return the type of a filled block, which is wide enough for the fills unless all are 0.
+
+    A mean that was rounded to float32 would move the variances by more than rounding does.
+    """
     return np.result_type(fills, given) if np.nan_to_num(fills).any() else given
 
 
 def _counts(block: Block, marks: np.ndarray, axis: int) -> np.ndarray:
-    """Of the marks, summed along an axis."""
+    """Count the marked values along an axis."""
     return with_values(block, marks).sum(axis=axis, dtype=np.int32)
 
 
 @dataclass(frozen=True)
 class Presence:
-    weight: np.ndarray  # (d,) of the samples that have each feature
-    mean: np.ndarray  # (d,) over those samples
-    count: np.ndarray  # (d,) of those samples
-    samples: int  # with a weight above 0
+    weight: np.ndarray  # (d,) the total weight of the samples that have each feature
+    mean: np.ndarray  # (d,) the mean over those samples
+    count: np.ndarray  # (d,) the number of those samples
+    samples: int  # the number of samples with a weight above 0
 
     @property
     def absent(self) -> np.ndarray:
-        """Marks the features that every sample lacks. Without samples, none is known to be so."""
+        """Mark the features that every sample lacks. If there are no samples, mark none."""
         return (self.weight == 0) & (self.samples > 0)
 
     @property
     def share(self) -> float:
-        """Of the values that are missing, absent features aside."""
+        """Return the share of the values that are missing, not counting absent features."""
         return share_missing(self.count, self.samples)
 
     def fill(self, missing: str) -> Fill:
@@ -85,7 +93,10 @@ class Presence:
 
 
 def share_missing(counts: np.ndarray, samples: int) -> float:
-    """`counts` are of the samples that have each feature."""
+    """Return the share of the values that are missing, not counting absent features.
+
+    `counts` gives the number of samples that have each feature.
+    """
     return 1 - float(counts[counts > 0].mean()) / samples if counts.any() else 0.0
 
 
@@ -97,7 +108,7 @@ class FindPresence:
     weights: SampleWeights
 
     def demand(self, values: int) -> Demand:
-        """For rows that store so many `values`."""
+        """Return what the pass needs, if each row stores `values` numbers."""
         per_value = 3 * 8 + 2 * 4  # the value and its mark in float64, a copy, and two indices
         vectors = 16  # two states, and the terms of their merge
         return Demand(max(16, _SLICE // values), values * per_value, state=8 * vectors * self.d)
@@ -118,12 +129,15 @@ class FindPresence:
 
 @dataclass(frozen=True)
 class Tally:
-    samples: np.ndarray  # (d + 1,) how many have each count of values
+    samples: np.ndarray  # (d + 1,) entry i counts the samples that have exactly i values
 
 
 @dataclass(frozen=True)
 class CountValues:
-    """The pass that tallies the samples by how many values they have. It shares another's read."""
+    """The pass that counts the samples by how many values they have.
+
+    It runs in the same read as another pass.
+    """
 
     d: int
     weights: SampleWeights
@@ -158,7 +172,8 @@ def presence(start: int, block: Block, weights: np.ndarray | None) -> Presence:
     mean = weights @ with_values(block, z) / divisor
     if not np.isfinite(mean).all():
         refuse_infinity(start, block)
-    # A second round takes out the rounding of a large mean. Sums of narrow values have none.
+    # A second round removes the rounding error of a large mean. Unweighted values of fewer than 64
+    # bits do not need one, since they are summed in float64.
     if isinstance(block, np.ndarray) and not (plain and values.itemsize < 8):
         z -= mean
         mean += weights @ zeroed(z, present, out=z) / divisor

@@ -1,4 +1,4 @@
-"""Scores from the features that a sample has, and its gaps from those scores.
+"""Infers a sample's scores from the features that it has, and its gaps from those scores.
 
 In probabilistic PCA (Tipping and Bishop, 1999) a sample is z = t L + e, where the k factors t and
 the noise e are standard normal. Given the present features P, t is normal with
@@ -20,19 +20,22 @@ from .._workspace import Workspace
 from .missing import replaced, zeroed
 
 _SLICE = 2**18  # values; a slice of that size stays in cache
-_TILE, _TILE_PAIRS = 2**16, 256  # products of loadings that are formed at once
-_MOST_SWEPT = 20  # the order above which LAPACK, called for each matrix, is the quicker
+# These limit how many products of loadings are formed at once.
+_TILE, _TILE_PAIRS = 2**16, 256
+# Above this order, calling LAPACK for each matrix is quicker than inverting all at once.
+_MOST_SWEPT = 20
 
 LEAST_NOISE = 1e-12
-"""Relative to the largest variance. With less, rounding would outweigh I."""
+"""The least noise variance, relative to the largest variance. With less, rounding would outweigh
+the I in the formula for C."""
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """Of the factors of r samples, which lie along the last axis."""
+    """The distribution of the factors of r samples, given their present features."""
 
     centred: np.ndarray  # (r, d) in the data's units, and 0 in the gaps
-    present: np.ndarray  # (r, d) 1 or 0
+    present: np.ndarray  # (r, d) 1 where a value is present, and 0 in the gaps
     empty: np.ndarray  # (r,) marks the samples with no feature that takes part
     means: np.ndarray  # (k, r)
     covariances: np.ndarray  # (k, k, r)
@@ -40,7 +43,10 @@ class Posterior:
 
 @dataclass(frozen=True)
 class Factors:
-    """A model of z = (x − centre) · unit. It computes in the type of its loadings."""
+    """A probabilistic PCA model of z = (x − centre) · unit.
+
+    It computes in the type of its loadings.
+    """
 
     centre: np.ndarray  # (d,)
     unit: np.ndarray  # (d,) 1 over the deviation of the noise; 0 for a feature that takes no part
@@ -50,7 +56,10 @@ class Factors:
     def of(
         centre: np.ndarray, factor: np.ndarray, rows: np.ndarray, signal: np.ndarray, noise: float
     ) -> "Factors":
-        """For (x − centre) · factor, with the variances signal + noise along orthonormal rows."""
+        """Build the model of (x − centre) · factor.
+
+        That data has the variances signal + noise along the orthonormal `rows`.
+        """
         loadings = rows * np.sqrt(signal / noise)[:, None]
         loadings[:, factor == 0] = 0
         return Factors(centre, factor / np.sqrt(noise), loadings)
@@ -77,24 +86,31 @@ class Factors:
 
 
 def slice_rows(k: int, d: int) -> int:
-    """Enough samples to pay for the products of the loadings, which each slice forms anew."""
+    """Return how many samples to take at a time.
+
+    Each slice forms the products of the loadings anew, so it must be long enough to repay that.
+    """
     return max(_SLICE // max(d, k * k), min(128, 16 * _SLICE // k**2), 1)
 
 
 def footprint(k: int, d: int, itemsize: int) -> tuple[int, int]:
-    """The bytes that `posterior` takes for each sample, and however few those are."""
+    """Return the bytes that `posterior` takes: for each sample, and a fixed amount."""
     per_row = d * (2 * itemsize + 1) + 3 * (k + 2) ** 2 * itemsize
     return per_row, 3 * min(_TILE, (k + 2) ** 2 * d) * itemsize + 4 * 8 * k * k
 
 
 def seconds(k: int, d: int) -> float:
-    """Roughly, what `posterior` takes for one sample on one core."""
+    """Return roughly how long `posterior` takes for one sample on one core."""
     return d * (1.5e-9 + k * (k + 3) / 4e10) + k**3 / 2e9
 
 
 @cache
 def pairs(k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row and column of each entry of a triangle; and (k, k), the place of each entry there."""
+    """Return the indices that pack a symmetric (k, k) matrix into its lower triangle.
+
+    They are the row and the column of each packed entry, and a (k, k) array that gives each entry's
+    position in the packed form.
+    """
     first, second = np.tril_indices(k)
     places = np.empty((k, k), np.intp)
     places[first, second] = places[second, first] = np.arange(len(first))
@@ -102,7 +118,7 @@ def pairs(k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def tiles(count: int, d: int) -> Iterator[tuple[slice, slice]]:
-    """Parts of a (count, d) matrix."""
+    """Yield the rows and columns of each tile of a (count, d) matrix."""
     height = min(count, _TILE_PAIRS)
     width = _TILE // height
     for left in range(0, d, width):
@@ -111,7 +127,7 @@ def tiles(count: int, d: int) -> Iterator[tuple[slice, slice]]:
 
 
 def inverted(matrices: np.ndarray) -> np.ndarray:
-    """Of positive definite matrices (k, k, r), which are overwritten.
+    """Invert r positive definite matrices, given as (k, k, r). The input may be overwritten.
 
     Small ones go through Gauss–Jordan elimination all at once. They need no pivoting.
     """
@@ -136,7 +152,7 @@ class Infer(Step):
 
     @property
     def keeps_zeros(self) -> bool:
-        return False  # it does, but works on dense blocks
+        return False  # zeros do stay zero, but the step needs dense blocks
 
     @property
     def whole_samples(self) -> bool:
@@ -172,7 +188,7 @@ class Infer(Step):
 
 
 class _Inferred(Stepped):
-    """Its step also takes work space for one slice, however long a block is."""
+    """A matrix filled by `Infer`. Its footprint adds work space for one slice of a block."""
 
     def __init__(self, matrix: Matrix, step: Infer) -> None:
         super().__init__(matrix, step)

@@ -1,4 +1,7 @@
-"""The values of T² and Q that a share `alpha` of samples exceed: Gaussian ones, or those seen."""
+"""Finds the limits of T² and Q that a share `alpha` of the samples exceed.
+
+The limits hold either for Gaussian data or for the values that were seen.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ _DIGIT = 16  # bits
 
 @dataclass(frozen=True)
 class Values:
-    """Float64 values, none negative, that can be read again in pieces. NaN does not count."""
+    """Non-negative float64 values that can be read many times, in pieces. NaN is ignored."""
 
     pieces: Callable[[], Iterable[np.ndarray]]
 
@@ -28,9 +31,10 @@ class Values:
         return sum(int(np.count_nonzero(piece > limit)) for piece in self.pieces())
 
     def quantile(self, share: float) -> float:
-        """The least value that at least this share of the values do not exceed.
+        """Return the least value that at least this share of the values do not exceed.
 
-        Such floats sort as their bits do, so each read settles one digit (a radix selection).
+        Non-negative floats sort as their bits do, so each read settles one digit of the answer (a
+        radix selection).
         """
         if not self.count:
             return np.nan
@@ -47,12 +51,12 @@ class Values:
         return float(np.uint64(prefix).view(np.float64))
 
 
-_FEWEST = 100  # values of Q to which a distribution is matched
+_FEWEST = 100  # the fewest values of Q to which a distribution is matched
 
 
 @dataclass(frozen=True)
 class Variances:
-    """What a fit to n samples of d features found."""
+    """The variances that a fit to n samples of d features found."""
 
     n: float
     d: int
@@ -62,7 +66,7 @@ class Variances:
 
     @property
     def residual(self) -> float:
-        """The variance that was not kept, which is the mean of Q."""
+        """Return the variance that was not kept, which is the mean of Q."""
         if self.rest is not None:
             return float(self.rest.sum())
         left = float(self.total - self.kept.sum())
@@ -70,7 +74,7 @@ class Variances:
 
 
 def t2_limit(variances: Variances, alpha: float) -> float:
-    """For a sample that was not in the fit (Tracy, Young and Mason, 1992)."""
+    """Return the limit of T² for a sample outside the fit (Tracy, Young and Mason, 1992)."""
     n, k = variances.n, len(variances.kept)
     if not k or n <= k:
         return np.inf if k else 0.0
@@ -78,7 +82,7 @@ def t2_limit(variances: Variances, alpha: float) -> float:
 
 
 def q_limit(variances: Variances, alpha: float, q: Values) -> tuple[float, str]:
-    """The limit, and the name of the method that the model and the data allowed."""
+    """Return the limit of Q, and the name of the method that found it."""
     rest, residual = variances.rest, variances.residual
     if not residual:
         return 4 * rounding(variances.d) * variances.total, "rounding"
@@ -95,7 +99,10 @@ def q_limit(variances: Variances, alpha: float, q: Values) -> tuple[float, str]:
 
 
 def _from_spectrum(rest: np.ndarray, alpha: float) -> tuple[float, str]:
-    """Jackson and Mudholkar (1979): (Q / θ₁)^h₀ is nearly normal, where θᵢ = Σ restⁱ."""
+    """Return the limit of Q from the variances that were not kept, and the method's name.
+
+    By Jackson and Mudholkar (1979), (Q / θ₁)^h₀ is nearly normal, where θᵢ = Σ restⁱ.
+    """
     theta1 = rest.sum()
     theta2, theta3 = (((rest / theta1) ** i).sum() for i in (2, 3))  # in units of θ₁
     h0 = 1 - 2 * theta3 / (3 * theta2**2)
@@ -109,7 +116,7 @@ def _from_spectrum(rest: np.ndarray, alpha: float) -> tuple[float, str]:
 
 
 def _matched(q: Values, alpha: float) -> float:
-    """A χ² matched to quantiles of Q, since outliers would ruin its moments.
+    """Return the limit of a χ² matched to the quantiles of Q. Outliers would ruin its moments.
 
     Box's (1954) g · χ²(h), matched to the bulk, finds the gross outliers. It is too little skewed
     unless the residual variances are equal, so the match to the rest has a shift as well.
@@ -130,7 +137,10 @@ def _matched(q: Values, alpha: float) -> float:
 
 
 def _freedom(ratio: float, lower: float, upper: float) -> float:
-    """Of the χ² whose quantile `upper` is `ratio` times as far from its median as `lower` is."""
+    """Return the degrees of freedom of the χ² distribution with a given skew.
+
+    Its quantile `upper` is `ratio` times as far from its median as its quantile `lower` is.
+    """
     freedoms = np.geomspace(1e9, 0.1, 500)
     low, median, high = (_chi2(freedoms, 1 - share) for share in (lower, 0.5, upper))
     ratios = (high - median) / (median - low)
@@ -138,7 +148,10 @@ def _freedom(ratio: float, lower: float, upper: float) -> float:
 
 
 def _bound(variances: Variances, alpha: float) -> float:
-    """The limit if the residual variance lay in as few directions as the kept variances allow."""
+    """Return an upper bound on the limit of Q.
+
+    It supposes that the residual variance lies in as few directions as the kept variances allow.
+    """
     n, d, k, residual = variances.n, variances.d, len(variances.kept), variances.residual
     unit = variances.kept.min(initial=residual)
     # New samples leave more over, since each component takes up some of the noise that it was
@@ -148,5 +161,5 @@ def _bound(variances: Variances, alpha: float) -> float:
 
 
 def _chi2(freedom: float | np.ndarray, alpha: float) -> Any:
-    """The value that a share `alpha` of a χ² distribution exceeds."""
+    """Return the value that a share `alpha` of a χ² distribution exceeds."""
     return scipy.special.chdtri(freedom, alpha)

@@ -16,7 +16,7 @@ _SLICE = 2**20  # values; a slice of that size stays in cache from its cast to i
 
 @dataclass(frozen=True)
 class Affine:
-    """(x − origin) @ matrix + bias, in the type of these arrays. A dropped sample gives NaN."""
+    """Computes (x − origin) @ matrix + bias, in these arrays' type. A dropped sample gives NaN."""
 
     origin: np.ndarray
     matrix: np.ndarray
@@ -27,7 +27,7 @@ class Affine:
     def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
         z = shifted(block, self.origin, workspace)
         if isinstance(z, np.ndarray):
-            # Two maps in a row must not share a buffer, and their matrices tell them apart.
+            # The buffer is keyed by this map, since two maps in a row must not share one.
             shape = len(z), self.matrix.shape[1]
             result = np.matmul(z, self.matrix, out=workspace.buffer(id(self), shape, z.dtype))
         else:
@@ -58,7 +58,7 @@ class Normalize:
 
 @dataclass(frozen=True)
 class Chain:
-    """Some maps in a row, and then the cast to the type of the output."""
+    """Applies several maps in turn, and then casts the result to the type of the output."""
 
     maps: tuple[Transform, ...]
     dtype: np.dtype
@@ -89,9 +89,10 @@ def _round_and_clip(start: int, values: np.ndarray, dtype: np.dtype) -> None:
 
 
 def demand(values: int, widths: tuple[int, ...], matrices: int, size: int) -> Demand:
-    """For rows that store so many `values`, pass through `widths`, and are `size` bytes a number.
+    """Return what a pass through a chain of maps needs.
 
-    `matrices` counts the numbers in the maps themselves.
+    Each input row stores `values` numbers, and `widths` gives the width of each map's result.
+    `matrices` counts the numbers in the maps themselves. Every number takes `size` bytes.
     """
     centred = values * (size + 1)  # with the marks by which a NaN is found
     per_row = centred + sum(widths) * size + widths[-1] * 8  # each map's result, and the cast

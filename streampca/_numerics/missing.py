@@ -1,4 +1,4 @@
-"""Values that are not finite: finding them, refusing them, and skipping their samples.
+"""Finds values that are not finite, and refuses them or skips their samples.
 
 A NaN that no step has filled reaches every sum over its sample, so clean data pays for no
 search. The sample is then refused or, under `missing="drop"`, skipped.
@@ -26,7 +26,7 @@ _MOST_FILLED = 0.1
 
 
 class NotFinite(BadValue):
-    """NaN or infinity in the data."""
+    """The data holds NaN or infinity."""
 
 
 class Overflow(InputError):
@@ -35,7 +35,10 @@ class Overflow(InputError):
 
 
 def filled_warnings(missing: str, share: float, of: str = "the values") -> tuple[str, ...]:
-    """`share` is of the values that were missing, absent features aside."""
+    """Return a warning if many values were filled with means.
+
+    `share` is the share of the values that were missing, not counting absent features.
+    """
     if missing != "mean" or round(share, 9) <= _MOST_FILLED:
         return ()
     return (
@@ -45,7 +48,7 @@ def filled_warnings(missing: str, share: float, of: str = "the values") -> tuple
 
 
 def refuse(start: int, block: Block) -> NoReturn:
-    """Find why a sum over the block was not finite."""
+    """Raise the error that explains why a sum over the block was not finite."""
     refuse_marked(start, block, ~np.isfinite(values_of(block)))
     raise Overflow
 
@@ -55,19 +58,22 @@ def refuse_infinity(start: int, block: Block, first_feature: int = 0) -> None:
 
 
 def incomplete(block: Block) -> np.ndarray:
-    """Marks the samples that have a NaN."""
+    """Mark the samples that have a NaN."""
     return with_values(block, np.isnan(values_of(block))).sum(axis=1, dtype=bool)
 
 
 def zeroed(values: np.ndarray, present: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """With 0 in the gaps. Through the bits, as masked assignment takes ten times as long."""
+    """Return the values with 0 wherever `present` is false.
+
+    It multiplies their bits, since a masked assignment takes ten times as long.
+    """
     return np.multiply(_bits(values), present, out if out is None else _bits(out)).view(
         values.dtype
     )
 
 
 def replaced(values: np.ndarray, marks: np.ndarray, fills: np.ndarray) -> np.ndarray:
-    """`np.where(marks, fills, values)` for floats of one type, in the way of `zeroed`."""
+    """Return `np.where(marks, fills, values)` for floats of one type, computed on their bits."""
     result = _bits(fills) - _bits(values)
     result *= marks
     result += _bits(values)
@@ -79,7 +85,11 @@ def _bits(values: np.ndarray) -> np.ndarray:
 
 
 def dropped(start: int, block: Block, sums: np.ndarray, drops: bool) -> np.ndarray:
-    """Marks the samples to skip, given a sum over each. Any other that is not finite is refused."""
+    """Mark the samples to skip, given a sum over each sample's values.
+
+    Only a sample with a NaN is skipped, and only if `drops` is true. Any other sum that is not
+    finite raises an error.
+    """
     marks = ~np.isfinite(sums)
     if np.count_nonzero(marks):
         if not drops:
@@ -93,7 +103,10 @@ def dropped(start: int, block: Block, sums: np.ndarray, drops: bool) -> np.ndarr
 def refuse_marked(
     start: int, block: Block, marks: np.ndarray, why: str = "", first_feature: int = 0
 ) -> None:
-    """The first marked value, if there is one. Without `why`, for not being finite."""
+    """Raise an error for the first marked value, if there is one.
+
+    `why` says what is wrong with the value. Without it, the value is refused as not finite.
+    """
     if not marks.any():
         return
     at = int(marks.argmax())

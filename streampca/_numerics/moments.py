@@ -19,7 +19,7 @@ from .missing import refuse
 from .weights import SampleWeights
 
 AddProducts: TypeAlias = Callable[[np.ndarray, Block, int], None]
-"""Adds zᵀz, or its diagonal, to an array, on so many threads."""
+"""A function that adds zᵀz, or its diagonal, to an array, on a given number of threads."""
 
 VECTORS = 20
 """How many float64 vectors of d entries the sums and their update hold at once, at most."""
@@ -29,7 +29,7 @@ _SLICE = 2**18  # values; a slice of that size stays in cache
 
 @dataclass(frozen=True)
 class Sums:
-    count: int  # of samples with a positive weight
+    count: int  # the number of samples with a positive weight
     weight: float
     # The mean is origin + offset, kept apart since their sum would round the offset away.
     origin: np.ndarray  # (d,)
@@ -59,7 +59,7 @@ class Sums:
 
 
 def merge(left: Sums, right: Sums) -> Sums:
-    """Both as one, in the memory of `left`."""
+    """Return the sums of both sets of samples, reusing the memory of `left`."""
     np.add(left.scatter, right.scatter, out=left.scatter)
     return _absorb(left, right.count, right.weight, right.origin, right.offset, excess=0)
 
@@ -67,7 +67,7 @@ def merge(left: Sums, right: Sums) -> Sums:
 def _absorb(
     state: Sums, count: int, weight: float, origin: np.ndarray, offset: np.ndarray, excess: float
 ) -> Sums:
-    """Take in samples whose products are already in `state.scatter`.
+    """Update the count, the mean and the scatter for samples whose products are already added.
 
     Products about `origin`, not about their own mean, are too large by weight · offsetᵀ offset:
     `excess` is then that weight.
@@ -99,7 +99,10 @@ def add_block(
     dtype: DTypeLike = np.float64,
     origin: np.ndarray | None = None,
 ) -> Sums:
-    """Move a block to an origin in `dtype`, by default near its own mean, and take it in."""
+    """Add a block to the sums, after moving it to an origin in `dtype`.
+
+    By default the origin is near the block's own mean.
+    """
     count = block.shape[0] if weights is None else int(np.count_nonzero(weights))
     if not count:
         return state
@@ -131,7 +134,7 @@ class Statistics:
     weights: SampleWeights
 
     def demand(self, values: int, sparse: bool) -> Demand:
-        """For rows that store so many `values`."""
+        """Return what the pass needs, if each row stores `values` numbers."""
         per_row = values * (SPARSE_SHIFT if sparse else 8) + self.weights.per_row(values)
         return Demand(max(64, _SLICE // values), per_row, state=8 * VECTORS * self.d)
 

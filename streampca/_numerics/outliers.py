@@ -1,4 +1,4 @@
-"""How far each sample lies from a model: within its subspace (T²), and off it (Q)."""
+"""Measures how far each sample lies from a model: within its subspace (T²), and off it (Q)."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ _CANCELLED = 1e-4
 
 @dataclass(frozen=True)
 class Distances:
-    """From a block to its (T², Q), in float64. A dropped sample gives NaN.
+    """Maps each sample of a block to its (T², Q), in float64. A dropped sample gives NaN.
 
     The sample that was decomposed is z + offset, where z = scale(x − origin) stays sparse if
     x is. With its scores t, T² = Σ t² / variance and Q = |z + offset − t basisᵀ|².
@@ -60,7 +60,10 @@ class Distances:
         return result
 
     def _q(self, z: Block, size: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """By expanding the square, which needs no dense residual, unless that loses the digits."""
+        """Return Q by expanding the square, which needs no dense residual.
+
+        The residual is formed only for samples where the expansion cancels too many digits.
+        """
         if len(self.variances) == np.count_nonzero(self.scale.factor):  # no direction is left
             return np.zeros(len(size))
         size = size + self.offset @ self.offset
@@ -76,7 +79,7 @@ class Distances:
 
 
 def demand(values: int, d: int, k: int) -> Demand:
-    """For rows that store so many `values`."""
+    """Return what a pass of `Distances` needs, if each row stores `values` numbers."""
     return Demand(
         rows=max(64, _SLICE // max(values, k)),
         # The centred values and their marks; the scores and two terms of them; a dozen sums.

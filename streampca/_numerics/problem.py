@@ -1,4 +1,4 @@
-"""What a solver is asked, and what it answers."""
+"""The `Problem` that a solver is given, and the `Solution` that it returns."""
 
 from dataclasses import dataclass, field
 from math import ceil
@@ -28,7 +28,7 @@ class Problem:
     absent: np.ndarray | None = None
     """(d,) marks the features that are missing in every sample, and have been filled with 0."""
     filled: float = 0.0
-    """The share of the other values that are missing."""
+    """The share of the values that are missing, not counting absent features."""
     keeps_sums: bool = False
     """Whether the solution should carry the sums, if the solver finds them."""
     by_features: bool = False
@@ -40,12 +40,12 @@ class Problem:
 
     @property
     def row_values(self) -> int:
-        """The values that a row stores, on average."""
+        """Return how many values a row stores, on average."""
         return self.d if self.nonzeros is None else ceil(self.nonzeros / max(self.n, 1)) + 1
 
     @property
     def promise(self) -> float:
-        """The relative error that a direct solver must not exceed where it can be helped."""
+        """Return the relative error that a direct solver must stay within, if the data allows."""
         if self.options.tol > Options.tol:
             return self.options.tol
         narrow = self.dtype.name in ("float32", "float16", "bfloat16")
@@ -53,17 +53,17 @@ class Problem:
 
     @property
     def planned(self) -> int:
-        """The components to make room for. A fraction or a rule is taken to keep few."""
+        """Return how many components to make room for. A fraction or a rule is taken to keep 32."""
         wanted, most = self.options.n_components, min(self.n, self.d)
         return most if wanted is None else min(wanted if isinstance(wanted, int) else 32, most)
 
 
 @dataclass(frozen=True)
 class Strategy:
-    """A solver's forecast, made without reading."""
+    """A solver's estimate of its passes and its time, made without reading the data."""
 
     demands: tuple[Demand, ...]  # one for each pass
-    seconds: float  # of arithmetic on one core; rough, and only for ranking solvers
+    seconds: float  # the time of the arithmetic on one core; rough, and only for ranking solvers
     kernel: str
 
 
@@ -86,7 +86,8 @@ class Features:
         weights: np.ndarray | None = None,
         absent: np.ndarray | None = None,
     ) -> "Features":
-        if sums.count < 2 or sums.weight <= 1 + 1e-4:  # shares may add up to just over 1
+        # Weights that are shares of 1 may add up to just over 1.
+        if sums.count < 2 or sums.weight <= 1 + 1e-4:
             raise InputError(
                 f"PCA needs at least 2 samples, with weights that add up to more than 1, but "
                 f"{sums.count} are left, of weight {sums.weight:g}, once `missing=` and "
@@ -100,18 +101,18 @@ class Features:
         return Features(sums.count, sums.weight, mean, std, scale, varies(mean, std), absent)
 
     def variances(self, center: bool) -> np.ndarray:
-        """The diagonal of the covariance that is decomposed."""
+        """Return the diagonal of the covariance that is decomposed."""
         about_mean = (self.std * self.scale.factor * self.varying) ** 2
         if center:
             return about_mean
         return about_mean + (self.mean * self.scale.factor) ** 2 * (self.weight / (self.weight - 1))
 
     def greatest_rank(self, center: bool) -> int:
-        """n centred samples span n − 1 directions, whatever rounding says."""
+        """Return the highest possible rank, since n centred samples span n − 1 directions."""
         return min(self.count - 1, self.count_varying()) + (0 if center else 1)
 
     def count_varying(self) -> int:
-        """The features that are not constant, absent or of weight 0."""
+        """Count the features that are not constant, absent or of weight 0."""
         return int(np.count_nonzero(self.variances(center=True)))
 
     def most_components(self) -> int:
@@ -122,7 +123,7 @@ class Features:
 class Eigenpairs:
     values: np.ndarray  # (k,) descending; exactly 0 beyond the numerical rank
     vectors: np.ndarray  # (k, d) orthonormal rows; any finite numbers where the value is 0
-    errors: np.ndarray  # (k,) estimated, relative
+    errors: np.ndarray  # (k,) the estimated relative error of each value
     spectrum: np.ndarray | None = None  # all the values, where they are known
 
 
@@ -132,7 +133,7 @@ class Solution:
     pairs: Eigenpairs
     kernel: str
     remedy: str
-    """What to change if the errors are too large."""
+    """The advice to give the user if the errors are too large."""
     sums: Sums | None = None
     filled: float = 0.0
-    """The share of the values that were missing, absent features aside."""
+    """The share of the values that were missing, not counting absent features."""

@@ -1,4 +1,4 @@
-"""How many components to keep."""
+"""Decides how many components to keep."""
 
 from collections.abc import Callable
 
@@ -9,10 +9,10 @@ from .._options import Wanted
 
 
 def count_components(wanted: Wanted, spectrum: np.ndarray, n: float, d: int) -> int:
-    """`spectrum` holds all the variances, in descending order.
+    """Return how many components to keep, given all the variances in descending order.
 
-    `d` counts only the features that vary. The others carry no noise, and the rules would take
-    their zeros for its level.
+    `d` counts only the features that vary. The other features carry no noise, and the rules would
+    take their zeros for the level of the noise.
     """
     if wanted is None:
         return len(spectrum)
@@ -33,7 +33,7 @@ def check_count(k: int, most: int) -> int:
 
 
 def count_for_fraction(fraction: float, values: np.ndarray, total: float) -> int | None:
-    """The fewest of `values` that reach the fraction, if they do."""
+    """Return how many of `values` reach the fraction of `total`, or None if all do not suffice."""
     reached = np.cumsum(values) >= fraction * total * (1 - 1e-12)
     return int(reached.argmax()) + 1 if reached.any() else None
 
@@ -47,7 +47,7 @@ def check_minka(n: float, d: int) -> None:
 
 
 def minka(spectrum: np.ndarray, n: float, d: int) -> int:
-    """The k with the greatest evidence (Minka, 2000), found for all k together in O(d²)."""
+    """Return the k with the greatest evidence (Minka, 2000). All k are scored together in O(d²)."""
     from scipy.special import gammaln
 
     check_minka(n, d)
@@ -71,7 +71,10 @@ def minka(spectrum: np.ndarray, n: float, d: int) -> int:
 
 
 def gavish_donoho(spectrum: np.ndarray, n: float, d: int) -> int:
-    """The count above the optimal hard threshold for unknown noise (Gavish and Donoho, 2014)."""
+    """Count the variances above the optimal hard threshold of Gavish and Donoho (2014).
+
+    The level of the noise is taken to be unknown.
+    """
     beta = min(n, d) / max(n, d)
     optimal = 2 * (beta + 1) + 8 * beta / (beta + 1 + np.sqrt(beta**2 + 14 * beta + 1))
     threshold = optimal / _marchenko_pastur_median(beta) * np.median(np.sqrt(spectrum)) ** 2

@@ -1,4 +1,4 @@
-"""Standardising and weighting the features."""
+"""Standardises and weights the features."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,7 @@ class Scale(Step):
     def of(
         mean: np.ndarray, std: np.ndarray, standardize: bool, weights: np.ndarray | None
     ) -> "Scale":
-        """A constant feature keeps the scale 1."""
+        """Return the scaling for these statistics. A constant feature keeps the scale 1."""
         return Scale(np.where(varies(mean, std) & standardize, std, 1.0), weights)
 
     @cached_property
@@ -35,7 +35,7 @@ class Scale(Step):
 
     @cached_property
     def inverse(self) -> np.ndarray:
-        """0 for a feature of weight 0, of which nothing is left."""
+        """Return the factors that undo the scaling. A feature of weight 0 is lost, and gets 0."""
         return self.scale if self.weights is None else self.scale * reciprocal(self.weights)
 
     def dtype(self, given: np.dtype) -> np.dtype:
@@ -48,10 +48,10 @@ class Scale(Step):
 
 
 def varies(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-    """False for a feature that is constant to within rounding."""
+    """Mark the features that are not constant to within rounding."""
     return std > 4 * np.finfo(np.float64).eps * abs(mean)
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
-    """With 0 for 0."""
+    """Return 1 / values, with 0 wherever a value is not positive."""
     return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)

@@ -1,4 +1,4 @@
-"""Updates of a symmetric matrix's upper triangle, one tile at a time.
+"""Updates a symmetric matrix's upper triangle, one tile at a time.
 
 Tiles keep temporaries small, let threads share one matrix without locks, and stay far below the
 width (about 15,000) at which OpenBLAS's threaded symmetric product crashes.
@@ -43,12 +43,12 @@ def mirror(matrix: np.ndarray) -> None:
 
 
 def footprint(d: int, itemsize: int, threads: int = 1) -> int:
-    """The bytes of `add_products`, or of the tile of `add_outer` if that is more."""
+    """Return the bytes that `add_products` takes, or one tile of `add_outer` if that is more."""
     return max(threads * min(d, _TILE) ** 2 * itemsize, 8 * min(d, _TILE // 4) ** 2)
 
 
 def outer_footprint(d: int) -> int:
-    """The bytes that `add_outer` takes: a tile, and NumPy's buffers for adding it."""
+    """Return the bytes that `add_outer` takes: a tile, and NumPy's buffers for adding it."""
     return 8 * min(d, _TILE // 4) ** 2 + 2**17
 
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from .._errors import warn
 
-_SETTLED = 1e-8  # a relative gain of the criterion, as in xeofs
+_SETTLED = 1e-8  # stop when the criterion gains less than this share of itself, as xeofs does
 _MOST_ITERATIONS = 5000
-_BLOCK = 2**16  # loadings at a time
+_BLOCK = 2**16  # loadings that are rotated at a time
 
 
 def varimax(loadings: np.ndarray, count: int) -> np.ndarray:
-    """The orthogonal (k, k) R for which the columns of (loadings @ R)² vary the most.
+    """Return the orthogonal (k, k) R for which the columns of (loadings @ R)² vary the most.
 
     `loadings` is (d, k), and is overwritten. `count` of its features are present, and the rest
     are 0. Each feature's loadings first get unit length, which is Kaiser's normalisation.

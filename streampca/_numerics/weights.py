@@ -1,4 +1,4 @@
-"""How much each sample counts in a fit."""
+"""The weights that say how much each sample counts in a fit."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,17 @@ from .missing import incomplete
 @dataclass(frozen=True)
 class SampleWeights:
     given: Matrix | None = None
-    """(n, 1), read block by block beside the data."""
+    """The user's weights (n, 1), which are read block by block beside the data."""
     drops: bool = False
     """Whether a sample with a NaN has the weight 0."""
 
     def weigh(
         self, start: int, block: Block, workspace: Workspace
     ) -> tuple[Block, np.ndarray | None]:
-        """The block, finite in the samples that are dropped; and the weights, unless all are 1."""
+        """Return the block and its samples' weights, or None for the weights if all are 1.
+
+        A dropped sample gets the weight 0, and 0 in place of each NaN.
+        """
         weights = self.read(slice(start, start + block.shape[0]), workspace)
         if not self.drops or not (marks := incomplete(block)).any():
             return block, weights
@@ -30,7 +33,7 @@ class SampleWeights:
         return block, ~marks * (1.0 if weights is None else weights)
 
     def read(self, samples: slice, workspace: Workspace) -> np.ndarray | None:
-        """The given weights alone."""
+        """Return the user's weights for these samples, or None if there are none."""
         if self.given is None:
             return None
         column = self.given.read(samples, slice(0, 1), workspace.part("weights"))
@@ -44,6 +47,6 @@ class SampleWeights:
         return weights
 
     def per_row(self, values: int) -> int:
-        """The bytes that `weigh` and the use of its weights take for a row of so many values."""
+        """Return the bytes that weighting takes for a row that stores `values` numbers."""
         vectors = 4 * 8  # the weight as stored and in float64, its share and its root
         return vectors + self.drops * values * (8 + 1)  # a copy of each value, and its mark

@@ -25,10 +25,11 @@ from . import graph, worker
 from .driver import Driver
 from .members import Members, capacity_of
 
-_REPORTS = 250  # of progress in a second, from all tasks together
+_REPORTS = 250  # the most reports of progress in a second, from all tasks together
 
 Results: TypeAlias = Callable[[int], Iterator[tuple[int, Any]]]
-"""From the row at which a pass goes on, to the end and the future of each part that is left."""
+"""A function that takes the row at which a pass resumes, and yields the end row and the future of
+each part that is left."""
 
 
 class Cluster:
@@ -48,12 +49,13 @@ class Cluster:
             self._members.require(matrix, stamp, checkpoints)
 
     def copy_samples(self, matrix: Matrix, samples: slice) -> Block:
-        """They are read where a pass would read them."""
+        """Return a copy of some samples, read on a worker if a pass would read them there."""
         if (lazy := matrix.lazy()) is None and not matrix.portable:
             return copy_samples(matrix, samples)
         with self._failures(), Driver(self._members) as driver:
             if lazy is None:
-                # Pickled, so that Dask's logs and dashboard show none of a URL's credentials.
+                # The matrix is pickled, so that Dask's logs and dashboard show none of a URL's
+                # credentials.
                 future = driver.submit(worker.peek, pickle.dumps(matrix, 5), samples)
             else:
                 (future,) = driver.compute([lazy[samples]])
@@ -71,7 +73,7 @@ class Cluster:
                 spans = shortened(task.matrix, task.schedule, task.spans, alignment)
                 task = replace(task, spans=spans)
                 state = _merged_here(task, driver, self._results(task, driver))
-            for span in task.spans:  # a result may overtake the last report
+            for span in task.spans:  # a result may arrive before its last report of progress
                 driver.progress(span.start, len(span))
             return state
 
@@ -106,7 +108,10 @@ class Cluster:
 
 
 def _send(task: Task[Any], driver: Driver) -> Any:
-    """Submit the pass as a task. Unlike scattered data, Dask redoes that if it is lost."""
+    """Send the pass to the cluster as a task.
+
+    Dask runs a lost task again, which it cannot do for scattered data.
+    """
     if not task.matrix.portable:
         task = replace(task, matrix=worker.Given(task.matrix, task.schedule.axis))
     if isinstance(task.pass_, Writing) and task.driver_writes:
@@ -117,15 +122,16 @@ def _send(task: Task[Any], driver: Driver) -> Any:
 
 
 def _merged_by_workers(task: Task[State], payload: Any, driver: Driver) -> State:
-    """Workers read, write and save their checkpoints themselves. The driver gets one state."""
+    """Let the workers read, write, save checkpoints and merge. The driver gets only one state."""
     states = (driver.start(worker.fold, payload, span) for span in task.spans)
-    merge = partial(driver.submit, worker.merge, payload, priority=1)  # so that few states wait
+    # Merging has priority, so that few states wait in memory.
+    merge = partial(driver.submit, worker.merge, payload, priority=1)
     last = graph.tree(merge, states, len(task.spans))
     return deepcopy(driver.result(last))  # what comes off the wire may be read-only
 
 
 def _merged_here(task: Task[State], driver: Driver, results: Results) -> State:
-    """The driver merges each result or writes it, in order, and saves the checkpoint."""
+    """Merge or write each result on the driver, in order, and save the checkpoint there."""
     whole = range(task.spans[0].start, task.spans[-1].stop)
     keeper = task.checkpoint.keeper(whole) if task.checkpoint else None
     state, done = task.pass_.empty(), whole.start
@@ -158,9 +164,10 @@ def _merged_here(task: Task[State], driver: Driver, results: Results) -> State:
 def _few_at_a_time(
     task: Task[Any], payload: Any, driver: Driver, done: int
 ) -> Iterator[tuple[int, Any]]:
-    """Each span's values travel with its task, if only the driver can read them.
+    """Submit the spans a few at a time, and yield the end and the future of each.
 
-    The scheduler keeps a task's arguments while another depends on it, so workers do not merge.
+    If only the driver can read the data, each span's values are sent with its task. The workers do
+    not merge, since the scheduler keeps a task's arguments while another task depends on it.
     """
     under_way: deque[tuple[int, Any]] = deque()
     with Workspace() as workspace:
@@ -175,7 +182,10 @@ def _few_at_a_time(
 
 
 def _values(task: Task[Any], span: range, workspace: Workspace) -> Block:
-    """A copy, since Dask sends it while the next is read. None if workers read for themselves."""
+    """Return a span's values, or None if the workers read for themselves.
+
+    The values are copied, since Dask sends them while the next span is read.
+    """
     matrix, axis, rows = task.matrix, task.schedule.axis, slice(span.start, span.stop)
     if matrix.portable:
         return None

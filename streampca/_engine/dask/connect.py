@@ -1,4 +1,4 @@
-"""A Dask client for one command: on a cluster that is joined, started here, or queued for."""
+"""Makes a Dask client for one command, by joining a cluster, starting one or queueing for one."""
 
 import asyncio
 import json
@@ -35,7 +35,7 @@ _STATUS = "127.0.0.1:0"  # where status pages are served: a free port, for this 
 
 @contextmanager
 def connect(scheduler: str, workers: int | None, memory: str | int | None) -> Iterator[Any]:
-    """A client of the scheduler at an address or in a scheduler file, or of a "local" cluster.
+    """Yield a client of the scheduler at an address or in a file, or of a new "local" cluster.
 
     `workers` and `memory` size a local cluster. The job itself needs them too, with any cluster.
     """
@@ -56,7 +56,7 @@ def connect(scheduler: str, workers: int | None, memory: str | int | None) -> It
 def launch(
     kind: str, workers: int, settings: Mapping[str, Any], patience: float = _QUEUE
 ) -> Iterator[Any]:
-    """A client of `workers` workers that dask-jobqueue submits with `settings`, once all run."""
+    """Submit `workers` workers through dask-jobqueue, and yield a client once all are running."""
     from distributed import Client
 
     if kind not in KINDS:
@@ -84,7 +84,7 @@ def launch(
 
 
 def setting_of(kind: str, settings: Mapping[str, Any], key: str) -> Any:
-    """Return a job file's setting of a batch cluster or, failing that, the one of Dask's files."""
+    """Return a batch cluster's setting from the job file, or else from Dask's own files."""
     import dask
 
     section = settings.get("config_name", kind)
@@ -137,7 +137,10 @@ def _certificate(shared: str) -> Iterator[Any]:
 
 
 def cluster_class(kind: str) -> Any:
-    """dask-jobqueue's class. Importing it makes Ctrl-C exit with status 0, which is undone here."""
+    """Return dask-jobqueue's class for this kind of cluster.
+
+    Importing dask-jobqueue makes Ctrl-C exit with status 0, so the handler is put back.
+    """
     handler = signal.getsignal(signal.SIGINT)
     jobqueue = require("dask_jobqueue", "jobqueue", f"A {kind} cluster")
     if signal.getsignal(signal.SIGINT) is not handler:
@@ -169,7 +172,8 @@ def _local(resources: Resources) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     with (
-        # With it, glibc returns all freed memory, and every temporary array costs page faults.
+        # With this setting, glibc returns all freed memory to the system, and every temporary array
+        # costs page faults. So it is unset.
         dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
         LocalCluster(
             n_workers=local_workers(resources),
@@ -189,7 +193,7 @@ def _local(resources: Resources) -> Iterator[Any]:
 
 
 def dask_setup(worker: Any) -> None:
-    """Dask calls this in each local worker.
+    """Make a local worker ignore SIGINT and SIGTERM. Dask calls this in each worker.
 
     A signal reaches the whole process group. The workers ignore it, and the driver stops them.
     """
@@ -215,7 +219,10 @@ def _join(scheduler: str) -> Any:
 
 
 async def _probe(address: str) -> None:
-    """Test the address first. A client that fails to start is slow, and hangs when collected."""
+    """Check that a scheduler answers at the address, before a client is made.
+
+    A client that fails to start is slow, and hangs when it is garbage collected.
+    """
     from distributed import Security
     from distributed.comm import core
 

@@ -1,4 +1,4 @@
-"""The driver's hold on the tasks of one pass: it places them, waits for them, and stops them."""
+"""Manages the tasks of one pass from the driver: places them, waits for them, and stops them."""
 
 import asyncio
 import pickle
@@ -19,13 +19,17 @@ from . import worker
 from .members import Members
 
 _EMPTY_TIMEOUT = 20.0  # seconds for which a cluster may be empty, as while its workers restart
-_STOP_TIMEOUT = 30.0  # seconds in which a worker must stop; one that does not can harm nothing
+# Seconds to wait for a worker to stop. A worker that takes longer can do no harm.
+_STOP_TIMEOUT = 30.0
 _COUNT_INTERVAL = 1.0  # seconds between counts of the workers
 _ANY_SIZE = {"distributed.admin.large-graph-warning-threshold": "1PB"}
 
 
 class Driver:
-    """A context. However it ends, no worker that answers runs a task of it afterwards."""
+    """A context manager for the tasks of one pass.
+
+    However it exits, no worker that still answers runs one of those tasks afterwards.
+    """
 
     def __init__(
         self,
@@ -33,18 +37,20 @@ class Driver:
         advance: Callable[[int], None] = lambda rows: None,
         most: int | None = None,
     ) -> None:
-        """`start` keeps at most `most` threads at work."""
+        """Prepare a pass. If `most` is given, `start` keeps at most that many threads busy."""
         self._members, self._client = members, members.client
         self._advance, self._most = advance, most
         self.topic = f"streampca-{uuid4().hex}"
         self._events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
-        self._futures: WeakSet[Any] = WeakSet()  # a strong hold would keep every state in memory
-        self._started: dict[Any, str] = {}  # the address of each unfinished future of `start`
-        self._progress: Counter[int] = Counter()  # by span, so one that is run again counts once
+        # The references are weak, since a future that is kept keeps its state in memory.
+        self._futures: WeakSet[Any] = WeakSet()
+        self._started: dict[Any, str] = {}  # the worker of each unfinished call of `start`
+        # The rows done are kept by span, so that a span that is run again counts once.
+        self._progress: Counter[int] = Counter()
         self._keys, self._counted, self._last_seen = 0, monotonic(), monotonic()
 
     def __enter__(self) -> Self:
-        events = self._events  # Dask keeps a handler for good, so it must not hold `self`
+        events = self._events  # Dask never drops a handler, so this one must not refer to `self`
         self._client.subscribe_topic(self.topic, lambda event: events.put(event[1]))
         return self
 
@@ -62,7 +68,7 @@ class Driver:
                 )
 
     def key(self, kind: str) -> tuple[str, int]:
-        """A new key, so that Dask cannot reuse a result from before the data changed."""
+        """Return a new task key, so that Dask cannot reuse a result from outdated data."""
         self._keys += 1
         return f"{kind}-{self.topic}", self._keys
 
@@ -91,7 +97,11 @@ class Driver:
         return future
 
     def result(self, future: Any) -> Any:
-        """Unlike `Future.result`, it hears of progress and errors, and of an empty cluster."""
+        """Wait for a future's result.
+
+        Unlike `Future.result`, this passes on progress and other tasks' errors meanwhile, and
+        notices if the cluster has lost all its workers.
+        """
 
         async def fetch() -> Any:
             return await future
@@ -105,7 +115,7 @@ class Driver:
             fetching.cancel()
         if isinstance(result := fetching.result(), worker.Failed):
             raise pickle.loads(result.error)
-        if isinstance(result, CancelledError):  # Dask returns this one
+        if isinstance(result, CancelledError):  # Dask returns this error instead of raising it
             raise result
         return result
 
@@ -117,7 +127,7 @@ class Driver:
         for future in [future for future in self._started if future.done()]:
             del self._started[future]
             if future.status in ("error", "cancelled"):
-                self.result(future)  # raises
+                self.result(future)  # this raises the task's error
         if len(self._started) == self._most:
             return Counter()
         return self._members.threads - Counter(self._started.values())

@@ -1,4 +1,4 @@
-"""The tree in which states merge, and a pass over a Dask array as part of the array's own graph.
+"""Merges states in a tree, and runs a pass over a Dask array as part of the array's own graph.
 
 Dask then computes each chunk once, and folds it where it lies.
 """
@@ -17,11 +17,16 @@ from .driver import Driver
 
 T = TypeVar("T")
 
-_STAGES = 16  # in a pass. The driver gets a state from each, and can then save a checkpoint.
+# The usual number of stages in a pass. The driver gets a state from each, and can then save a
+# checkpoint.
+_STAGES = 16
 
 
 def tree(merge: Callable[[T, T], T], states: Iterator[T], count: int) -> T:
-    """Merge neighbours as they come. The shape depends on the count alone, so the bits do too."""
+    """Merge `count` states in a balanced tree, as they come.
+
+    The tree's shape depends only on the count, so the result has the same bits in every run.
+    """
     if count == 1:
         return next(states)
     half = ceil(count / 2)
@@ -31,10 +36,10 @@ def tree(merge: Callable[[T, T], T], states: Iterator[T], count: int) -> T:
 def stages(
     task: Task[Any], payload: Any, driver: Driver, most: int | None, done: int
 ) -> Iterator[tuple[int, Any]]:
-    """The end and the future of each stage after the row `done`.
+    """Yield the end row and the future of each stage that ends after the row `done`.
 
-    Dask decides how much of one graph runs at once, so to have at `most` so many spans under way
-    takes many graphs.
+    Dask decides how much of one graph runs at once. So if only `most` spans may be under way, the
+    pass is submitted as many graphs.
     """
     spans, values = task.spans, _values(task)
 
@@ -58,7 +63,7 @@ def _batches(items: Any, size: int) -> list[Any]:
 
 
 def _values(task: Task[Any]) -> Any:
-    """One delayed array for each span."""
+    """Return one delayed array for each span."""
     lazy, axis = task.matrix.lazy(), task.schedule.axis
     rows = slice(task.spans[0].start, task.spans[-1].stop)
     lazy = lazy[rows] if axis == SAMPLES else lazy[:, rows]

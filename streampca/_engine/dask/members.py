@@ -1,4 +1,4 @@
-"""The workers of a cluster: what they offer, and whether they see what the driver sees."""
+"""Lists a cluster's workers, and checks that they see the same files as the driver does."""
 
 import asyncio
 import pickle
@@ -48,7 +48,7 @@ class Members:
 
     @property
     def threads(self) -> Counter[str]:
-        """By address."""
+        """Return the number of threads of each worker, by its address."""
         return Counter({w.address: w.threads for w in self.workers})
 
     def update(self) -> list[Worker]:
@@ -66,7 +66,7 @@ class Members:
 
     def _describe(self, threads: dict[str, int]) -> list[Worker]:
         def describe(dask_worker: Any) -> tuple[Any, ...]:
-            # A nested function travels by value, and so runs where streampca is missing.
+            # Dask sends a nested function's code, so this one also runs where streampca is missing.
             import socket
 
             try:
@@ -149,7 +149,10 @@ async def _stamp(payload: bytes) -> tuple[str | None, str]:
 
 
 def capacity_of(workers: list[Worker], resources: Resources) -> Capacity:
-    """Counts the limits only. The memory in use varies, and would change the plan and the bits."""
+    """Return the threads and memory that these workers offer.
+
+    Only their limits count. The memory in use varies, and would change the plan and the bits.
+    """
     threads: Counter[str] = Counter()
     for w in workers:
         threads[w.host] += w.threads

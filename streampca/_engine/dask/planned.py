@@ -1,4 +1,4 @@
-"""What a cluster will offer, from its settings alone, for a plan that is made before it starts."""
+"""Predicts a cluster's capacity from its settings, to plan a job before the cluster starts."""
 
 import socket
 from collections.abc import Mapping
@@ -17,20 +17,26 @@ from .members import Worker, capacity_of
 
 
 def local_capacity(sized: Resources, resources: Resources) -> Capacity:
-    """Of the cluster that `connect` starts for `sized`."""
+    """Return the capacity of the local cluster that `connect` would start for `sized`."""
     worker = Worker("", socket.gethostname(), 1, 0, usable_memory())
     return capacity_of([worker] * local_workers(sized), resources)
 
 
 def joined_capacity(resources: Resources) -> Capacity:
-    """Only the job's own `workers` says anything of it, so each is taken to have room enough."""
+    """Return the capacity to assume for a running cluster, without connecting to it.
+
+    Only the job's own resources are known, so each thread is taken to have the job's whole budget.
+    """
     return Capacity(resources.budget, resources.threads, slot=resources.budget)
 
 
 def queued_capacity(
     kind: str, workers: int, settings: Mapping[str, Any], resources: Resources
 ) -> Capacity:
-    """As dask-jobqueue cuts each batch job into processes, and starts whole jobs."""
+    """Return the capacity of a batch cluster.
+
+    dask-jobqueue cuts each batch job into processes, and starts only whole jobs.
+    """
     setting = partial(setting_of, kind, settings)
     cores = setting("cores") or 1
     processes = setting("processes") or nprocesses_nthreads(cores)[0]

@@ -19,23 +19,30 @@ from ..._protocols import SAMPLES, Block, Matrix
 from ..._workspace import Workspace
 from ..loop import Abandoned, Task, copy_samples, run_span
 
-# The topics of passes: one for each task that runs in this process, and those that were stopped.
+# A pass is known by its topic. `_running` has an entry for each task that is running in this
+# process, and `_stopped` holds the passes that were stopped.
 _running: list[str] = []
 _stopped: set[str] = set()
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """What each task of a pass is given. It goes pickled, or Dask would search it for futures."""
+    """The input that all tasks of a pass share.
+
+    It is sent pickled, or Dask would search it for futures.
+    """
 
     task: Task[Any]
-    topic: str  # of the events that the driver hears
+    topic: str  # the topic under which workers send events to the driver
     interval: float  # seconds between reports of progress
 
 
 @dataclass(frozen=True)
 class Failed:
-    """Returned in place of a result. Dask logs a task that raises, with any secrets in it."""
+    """A pickled error, which a task returns instead of raising it.
+
+    Dask would log a raised error, with any secrets in it.
+    """
 
     error: bytes
 
@@ -61,7 +68,7 @@ class Given(Matrix):
 class Returned:
     """Replaces a sink that workers cannot write to. Its blocks are the task's result."""
 
-    blocks: dict[int, np.ndarray] = field(default_factory=dict)  # by start
+    blocks: dict[int, np.ndarray] = field(default_factory=dict)  # keyed by the first row
     alignment: int = 1
     portable: bool = True
 
@@ -90,9 +97,10 @@ class _Monitor:
 
 
 def _is_wanted() -> bool:
-    """Whether the scheduler still counts on this thread's task. Dask never interrupts one.
+    """Return whether the scheduler still expects this thread's task.
 
-    It does not if the driver was killed, or if this worker is closing or was cut off.
+    Dask never interrupts a task, so the task must ask. The answer is no if the driver was killed,
+    or if this worker is closing or was cut off.
     """
     worker = get_worker()
     try:
@@ -103,7 +111,7 @@ def _is_wanted() -> bool:
 
 
 def fold(payload: bytes, span: range, values: Block = None) -> Any:
-    """The state of one span, or its output if the driver writes that."""
+    """Run the pass over one span. Return its state, or its output if the driver writes that."""
 
     def work(assignment: Assignment) -> Any:
         task = assignment.task
@@ -116,7 +124,10 @@ def fold(payload: bytes, span: range, values: Block = None) -> Any:
 
 
 def merge(payload: bytes, left: Any, right: Any) -> Any:
-    """Two states as one. `left` is copied: Dask keeps it for retries, perhaps read-only."""
+    """Merge two states.
+
+    `left` is copied first, since Dask keeps it for retries and it may be read-only.
+    """
     return _guarded(payload, lambda it: it.task.pass_.merge(deepcopy(left), right), left, right)
 
 
@@ -125,7 +136,7 @@ def peek(payload: bytes, samples: slice) -> Block:
 
 
 def _guarded(payload: bytes, work: Callable[[Assignment], Any], *states: Any) -> Any:
-    """The result of `work`, unless it fails or one of the states that it needs has."""
+    """Return the result of `work`, or a `Failed` if it raises or if one of `states` has failed."""
     for state in states:
         if isinstance(state, Failed):
             return state
@@ -137,7 +148,7 @@ def _guarded(payload: bytes, work: Callable[[Assignment], Any], *states: Any) ->
         with blas_threads(1):
             return work(assignment)
     except Abandoned:
-        return Failed(pickle.dumps(Abandoned()))  # nobody waits for it
+        return Failed(pickle.dumps(Abandoned()))  # the driver has stopped waiting for this task
     except Reschedule:
         raise
     except Exception as error:
@@ -147,14 +158,15 @@ def _guarded(payload: bytes, work: Callable[[Assignment], Any], *states: Any) ->
             pickle.loads(pickled := pickle.dumps(error))
         except Exception:
             pickled = pickle.dumps(StreamPCAError(f"A Dask worker failed: {error!r}"))
-        get_worker().log_event(assignment.topic, ("error", pickled))  # so that the others stop now
+        # Tell the driver at once, so that it stops the other tasks.
+        get_worker().log_event(assignment.topic, ("error", pickled))
         return Failed(pickled)
     finally:
         _running.remove(assignment.topic)
 
 
 async def stop(topic: str) -> None:
-    """Return when this worker runs no task of a pass, and will start none."""
+    """Stop the tasks of a pass on this worker, and wait until none is running."""
     _stopped.add(topic)
     while topic in _running:
         await asyncio.sleep(0.01)

@@ -10,29 +10,35 @@ from .products import Products
 from .sparse import Sparse
 
 KERNELS: tuple[type[Kernel], ...] = Sparse, Int8, FixedPoint, Int16, Float32, Float64
-"""In the order in which they are tried."""
+"""The kernels, in the order in which they are tried."""
 
 __all__ = ["KERNELS", "coarser", "error_of", "kernels_for", "products_for"]
 
 
 def kernels_for(problem: Problem) -> list[Kernel]:
-    """Those that accept it, up to the first that needs no audit."""
+    """Return the kernels that accept the problem, up to the first one that needs no audit."""
     kernels = [kernel for kind in KERNELS if (kernel := kind(problem)).accepts()]
     last = next((at for at, kernel in enumerate(kernels) if not kernel.error), len(kernels))
     return kernels[: last + 1]
 
 
 def products_for(problem: Problem, width: int) -> list[Products]:
-    """The ways to multiply it by so many vectors, from the fastest to the most accurate."""
+    """Return the ways to multiply the data by `width` vectors, from fastest to most accurate."""
     offered = (kind(problem).products(width) for kind in KERNELS if kind is not Sparse)
     return [products for products in offered if products]
 
 
 def error_of(name: str) -> float:
-    """Of the kernel that some stored sums name. One that does not run here was exact."""
+    """Return the usual rounding error of the kernel with this name, as stored sums give it.
+
+    A name that no kernel has on this machine belongs to an exact kernel, and gives 0.
+    """
     return max((kind.error for kind in KERNELS if kind.name() == name), default=0.0)
 
 
 def coarser(one: str, other: str) -> str:
-    """The kernel to name for the sum of two sums."""
+    """Return the kernel name to record when the sums of two kernels are added.
+
+    It is the less accurate of the two, or float64 if they differ and neither rounds.
+    """
     return one if one == other else max(Float64.name(), one, other, key=error_of)

@@ -26,7 +26,7 @@ _SUNDRY_BYTES = 2**18
 class Exact(Kernel[RawSums]):
     bits: ClassVar[int]
     floats: ClassVar[type]
-    """What stands in for the integers."""
+    """The floating-point type in which BLAS multiplies when the integer code cannot."""
 
     @property
     def speed(self) -> float:
@@ -53,12 +53,19 @@ class Exact(Kernel[RawSums]):
         return left.merge(right)
 
     def result(self, state: RawSums) -> tuple[Sums, None]:
-        """Taking out the mean's whole part is exact, and leaves at most half a unit to round."""
+        """Centre the sums.
+
+        The whole part of the mean is taken out first, which is exact and leaves at most half a unit
+        to round.
+        """
         return state.about(np.rint(state.mean)).centred(), None
 
     @property
     def _rows(self) -> int:
-        """Those that are packed at a time: enough for one visit to the sums, and still in cache."""
+        """Return how many rows are packed at a time.
+
+        They must repay one sweep over the d × d sums, and still fit in cache.
+        """
         return 1024 * max(2, 2**10 // self.problem.d)
 
     @abstractmethod
@@ -77,7 +84,7 @@ class Exact(Kernel[RawSums]):
 
 
 class Int8(Exact):
-    """About the middle of the type's range, so that every value fits an int8."""
+    """Sums 8-bit data about the middle of its type's range, so that every value fits an int8."""
 
     bits, floats = 8, np.float32
 
@@ -95,7 +102,11 @@ class Int8(Exact):
 
     @property
     def _rows(self) -> int:
-        """Products of bytes are at most 2¹⁴, so float32 counts 1024 of them exactly."""
+        """Return how many rows are multiplied at a time.
+
+        Without the C code it is 1024: products of bytes are at most 2¹⁴, so float32 sums that many
+        exactly.
+        """
         variant = panels.variant_for(self.bits)
         return super()._rows * variant.depth // 4 if variant else 1024
 
@@ -116,10 +127,10 @@ class Int8(Exact):
 
 
 class Int16(Exact):
-    """About a point near the mean, in runs as long as the size of the values allows."""
+    """Sums 16-bit data about a point near the mean, in the longest runs that do not overflow."""
 
     bits, floats = 16, np.float64
-    _RUNS = 512, 128, 32  # shorter ones would be no faster than float64
+    _RUNS = 512, 128, 32  # samples in a run; shorter runs would be no faster than float64
 
     @staticmethod
     def name() -> str:
@@ -149,7 +160,7 @@ class Int16(Exact):
     def _add_as_integers(
         self, state: RawSums, block: Block, workspace: Workspace
     ) -> RawSums | None:
-        """Unless the values are too large."""
+        """Add the block with the C code, or return None if its values are too large for that."""
         variant = panels.variant_for(self.bits)
         assert variant
         for run in self._RUNS:

@@ -25,8 +25,9 @@ from . import forecast, panels
 from .kernel import WORTHWHILE, Audit, Kernel
 from .raw_sums import RawSums
 
-_DEVIATIONS = 4.5  # of the error; a normal one is larger once in 150,000 times
-_UNIT = 2.0**-24  # of float32, in which values are centred and scaled
+# The bound is this many standard deviations. A normal error exceeds it once in 150,000 times.
+_DEVIATIONS = 4.5
+_UNIT = 2.0**-24  # the rounding unit of float32, in which values are centred and scaled
 _FINEST = 6e-5  # the noise in the shortest runs, relative to a normal feature's deviation
 _NATIVE = "feE"  # the type codes of float32, float16 and ml_dtypes' bfloat16
 
@@ -38,7 +39,8 @@ _SETTINGS = (
     (16, 96, 1.05),
     (16, 64, 1.05),
 )
-"""Bits, run, and the margin on the forecast, which is wider where there is less to gain."""
+"""The settings to try, fastest first: the bits, the samples in a run, and a margin on the forecast.
+The margin is wider where the setting gains less."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,10 @@ class FixedPoint(Kernel[_RoundedSums]):
         return fixed, per_row + widened
 
     def demand(self, after: int = 0) -> Demand:
-        """The result is visited once in 1024 samples anyway, so slices can stay in cache."""
+        """Ask for slices that stay in cache.
+
+        Longer ones gain nothing, since the sums are swept once for every 1024 samples anyway.
+        """
         rows = 512 * int(np.clip(2**10 // self.problem.d, 2, 64))
         return replace(super().demand(after), rows=rows)
 
@@ -126,7 +131,10 @@ class FixedPoint(Kernel[_RoundedSums]):
 
     @np.errstate(all="ignore")
     def tuned(self, run: Run) -> Self | None:
-        """With the fastest setting at which the first samples suggest that the audit will pass."""
+        """Return the kernel with the fastest setting that is likely to pass the audit, or None.
+
+        The first samples decide.
+        """
         problem = self.problem
         block = forecast.first_samples(run, forecast.rows_within(problem, run.memory))
         if (last := forecast.last_components(problem, block)) is None:
@@ -142,7 +150,7 @@ class FixedPoint(Kernel[_RoundedSums]):
         return None
 
     def likely_noise(self, block: np.ndarray, axes: np.ndarray) -> float:
-        """N along the worst of some axes (m, d), judging by a few samples.
+        """Estimate the largest noise variance N along some axes (m, d), from a few samples.
 
         Among normal values, no run is much coarser than the coarsest here. Heavy tails, which show
         in its distance from the mean, have worse to come.
@@ -170,7 +178,7 @@ class FixedPoint(Kernel[_RoundedSums]):
 
     @property
     def _groups(self) -> int:
-        """More of them make the audit's bound closer."""
+        """Return the number of rows in the table of steps. More make the audit's bound tighter."""
         problem = self.problem
         return int(np.clip(min(2**20 // problem.d, problem.n // 256), 32, 1024))
 
@@ -198,7 +206,7 @@ def _table(rows: int, d: int) -> np.ndarray:
 
 
 def _relative(noise: np.ndarray | float, value: np.ndarray | float, n: float) -> np.ndarray:
-    """The standard deviation of a variance's relative error."""
+    """Return the standard deviation of a variance's relative error."""
     return 2 * np.sqrt(noise / (value * n))
 
 
@@ -221,7 +229,10 @@ def _audit(steps: np.ndarray, run: Run, solution: Solution) -> np.ndarray:
 
 
 def _ties(values: np.ndarray, deviations: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
-    """How many other variances lie within each one's error. Noise spreads m equal ones by √(2m)."""
+    """Count the other variances that lie within each variance's error.
+
+    Noise spreads m equal variances by √(2m).
+    """
     ascending, ties = np.sort(spectrum), np.full(len(values), len(spectrum))
     for _ in range(4):
         reach = (_DEVIATIONS + np.sqrt(2 * ties)) * deviations
@@ -231,7 +242,7 @@ def _ties(values: np.ndarray, deviations: np.ndarray, spectrum: np.ndarray) -> n
 
 
 def _spectrum(solution: Solution) -> np.ndarray:
-    """All the variances. Those that were not found are taken to be equal."""
+    """Return all the variances, taking those that the solver did not find to be equal."""
     pairs, variances = solution.pairs, solution.features.variances(center=True)
     if pairs.spectrum is not None:
         return pairs.spectrum

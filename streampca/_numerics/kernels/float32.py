@@ -23,10 +23,12 @@ from .float64 import blas_footprint
 from .kernel import WORTHWHILE, Audit, Kernel
 from .products import FloatProducts
 
-_TALL = 2**15  # samples; the forecast and the audit then read under a tenth of them
-_MARGIN = 1.25  # on the audit, which sees only two blocks
-_BLOCK_NOISE = 1e-7  # relative to the squares of one block
-_UNIT = 2.0**-24  # relative to each variance: one rounding, which two blocks may by chance hide
+# From this many samples, the forecast and the audit read under a tenth of the data.
+_TALL = 2**15
+_MARGIN = 1.25  # a safety factor on the audit, which sees only two blocks
+_BLOCK_NOISE = 1e-7  # the rounding error of one block, relative to its squares
+# One rounding of each variance is always counted, since two blocks may hide it by chance.
+_UNIT = 2.0**-24
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,10 @@ class Float32(Kernel[_SumsAndPeaks]):
 
     @np.errstate(all="ignore")
     def tuned(self, run: Run) -> Self | None:
-        """Itself, if the first samples show no bias in their squares, and no variance too small."""
+        """Return this kernel, or None if the first samples suggest that the audit would fail.
+
+        That is so if float32 biases their squares, or if a kept variance is too small.
+        """
         problem, limit = self.problem, self.problem.promise / _MARGIN
         block = forecast.first_samples(run, _rows(problem, run.memory))
         if not abs(_bias(block)) <= limit / 2:
@@ -116,7 +121,7 @@ class Float32(Kernel[_SumsAndPeaks]):
 
 
 def _bias(block: np.ndarray) -> float:
-    """The mean relative error of float32 in the squares of some features."""
+    """Return the mean relative error that float32 makes in the squares of some features."""
     used = np.flatnonzero(block.any(axis=0))
     some = block[:, used[:: len(used) // 64 + 1]].astype(np.float32)
     some -= some.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -126,10 +131,11 @@ def _bias(block: np.ndarray) -> float:
 
 
 def _audit(kernel: Float32, bursts: np.ndarray, run: Run, solution: Solution) -> np.ndarray:
-    """`bursts` is by how much each feature's largest block stands out in its squares.
+    """Estimate the relative error that float32 has left in each variance.
 
     Two blocks are multiplied again, and their variance along each component is compared with
-    float64's. Twice that difference is taken to recur in every block.
+    float64's. Twice that difference is taken to recur in every block. `bursts` gives, for each
+    feature, how far the squares of its largest block exceed the usual.
     """
     problem, features, pairs = kernel.problem, solution.features, solution.pairs
     d, axes = problem.d, pairs.vectors * features.scale.factor
@@ -154,12 +160,15 @@ def _audit(kernel: Float32, bursts: np.ndarray, run: Run, solution: Solution) ->
 
 
 def _rows(problem: Problem, memory: int) -> int:
-    """Enough for a bias to show, since BLAS sums only a few hundred rows in one register."""
+    """Return how many samples to check.
+
+    A bias needs several hundred to show, since BLAS sums only that many rows in one register.
+    """
     return min(
         max(problem.n // 64, 768, 4 * problem.planned), forecast.rows_within(problem, memory)
     )
 
 
 def _matrices(d: int, k: int) -> int:
-    """The bytes of one block's sums, and of the components: as found, scaled, and multiplied."""
+    """Return the bytes of one block's sums, and of three copies of the components."""
     return 8 * d * (d + 3 * k)

@@ -45,5 +45,6 @@ class Float64(Kernel[Sums]):
 
 def blas_footprint(kernel: Kernel) -> tuple[int, int]:
     problem, size = kernel.problem, kernel.dtype.itemsize
-    row = problem.d * (size + 8 * problem.sparse)  # centred; and first made dense, if it is sparse
+    # Each row is copied to be centred. A sparse row is first made dense.
+    row = problem.d * (size + 8 * problem.sparse)
     return tiles.footprint(problem.d, size), row + problem.weights.per_row(problem.row_values)

@@ -1,4 +1,4 @@
-"""What the first samples suggest of the result, to save a pass that an audit would reject."""
+"""Forecasts the result from the first samples, to avoid a pass that an audit would reject."""
 
 import numpy as np
 import scipy.linalg
@@ -14,12 +14,12 @@ _PER_VALUE = 3 * 8  # bytes for a value that is looked at: as read, centred, and
 
 
 def rows_within(problem: Problem, memory: int) -> int:
-    """The samples to look at."""
+    """Return how many samples a forecast can look at within `memory` bytes."""
     return int(np.clip(memory // (_PER_VALUE * problem.d), 16, _ROWS))
 
 
 def order(problem: Problem) -> int:
-    """Of the eigenproblem that a forecast solves."""
+    """Return the order of the eigenproblem that a forecast solves."""
     return min(_enough(problem), problem.d)
 
 
@@ -28,14 +28,14 @@ def footprint(problem: Problem, memory: int, beside: int = 0) -> int:
 
 
 def first_samples(run: Run, rows: int) -> np.ndarray:
-    """With 0 for whatever is not finite, which the pass itself will find."""
+    """Return the first samples, with 0 for NaN and infinity. The pass itself will find those."""
     block = dense(run.peek(0, rows))
     finite = np.isfinite(block)
     return block if finite.all() else np.where(finite, block, block.dtype.type(0))
 
 
 def ratio(problem: Problem, block: np.ndarray) -> float | None:
-    """Of the last variance that is kept to the first, if there are enough samples to tell."""
+    """Estimate the last kept variance over the first, or return None if the samples are too few."""
     z, _ = _prepared(problem, block[: _enough(problem)], center=True)
     values = scipy.linalg.eigvalsh(_smaller_product(z.astype(np.float32)), driver="ev")[::-1]
     k = _count(problem, values)
@@ -45,10 +45,11 @@ def ratio(problem: Problem, block: np.ndarray) -> float | None:
 
 
 def last_components(problem: Problem, block: np.ndarray) -> tuple[np.ndarray, float] | None:
-    """The last few that are kept, as weights (m, d) of the raw features, and their variance.
+    """Estimate the last few kept components, as weights (m, d) of raw features, and their variance.
 
-    Components found in a few samples have too much variance in those. So it is measured in others,
-    where it is rather too small.
+    Return None if the samples cannot tell. Components that are found in a few samples have too much
+    variance in those same samples. So the variance is measured in other samples, where it is rather
+    too small.
     """
     z, factor = _prepared(problem, block[: 2 * _enough(problem)], problem.options.center)
     some, others = z[::2], z[1::2]
@@ -68,7 +69,7 @@ def _enough(problem: Problem) -> int:
 
 
 def _prepared(problem: Problem, block: np.ndarray, center: bool) -> tuple[np.ndarray, np.ndarray]:
-    """As the fit will decompose it, and the factors by which it was scaled."""
+    """Return the block centred and scaled as the fit will do it, and the factors of the scaling."""
     z = block.astype(np.float64)
     mean, standardize = z.mean(axis=0), problem.options.standardize
     std = z.std(axis=0) if standardize else np.ones(problem.d)
@@ -79,7 +80,10 @@ def _prepared(problem: Problem, block: np.ndarray, center: bool) -> tuple[np.nda
 
 
 def _smaller_product(z: np.ndarray) -> np.ndarray:
-    """Values whose squares overflow give zeros, from which nothing is forecast."""
+    """Return the smaller of z zᵀ and zᵀz.
+
+    If the squares overflow, return zeros, from which nothing is forecast.
+    """
     product = z @ z.T if len(z) < z.shape[1] else z.T @ z
     return product if np.isfinite(product).all() else np.zeros(product.shape)
 

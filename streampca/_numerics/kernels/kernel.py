@@ -1,4 +1,4 @@
-"""What a kernel is."""
+"""The base class of the kernels, each of which is one way to sum XᵀX over blocks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,10 +14,10 @@ from ..problem import Problem, Solution
 from .products import Products
 
 Audit: TypeAlias = Callable[[Run, Solution], np.ndarray]
-"""Finds the relative error that a kernel may have left in each variance of a solution."""
+"""A function that estimates the relative error that a kernel has left in each variance."""
 
 WORTHWHILE = 4e9
-"""The multiplications below which rounding saves less than checking it costs."""
+"""With fewer multiplications than this, rounding saves less time than checking it costs."""
 
 
 @dataclass(frozen=True)
@@ -29,21 +29,22 @@ class Kernel(ABC, Generic[State]):
     """A point near the mean, of type `dtype`, if an earlier pass has found one."""
 
     dtype: ClassVar[np.dtype] = np.dtype(np.float64)
-    """In which blocks are moved to the origin. Products are always summed in float64."""
+    """The type in which blocks are moved to the origin. Products are always summed in float64."""
 
     error: ClassVar[float] = 0.0
-    """What its rounding usually adds to float64's, relative to the largest variance. A kernel that
-    has any comes with an `Audit`, and its result is kept only if that finds the promise kept."""
+    """The usual rounding error beyond float64's, relative to the largest variance. If it is not 0,
+    the kernel comes with an `Audit`, and its result is kept only if the audit finds the promised
+    accuracy."""
 
     @staticmethod
     @abstractmethod
     def name() -> str:
-        """As `Model.info.kernel` gives it."""
+        """Return the name that `Model.info.kernel` shows."""
 
     @property
     @abstractmethod
     def speed(self) -> float:
-        """The `terms` that one core gets through in a second, roughly."""
+        """Return roughly how many of the `terms` one core multiplies in a second."""
 
     @property
     def terms(self) -> float:
@@ -51,11 +52,11 @@ class Kernel(ABC, Generic[State]):
 
     @abstractmethod
     def accepts(self) -> bool:
-        """Whether it can serve the problem, and is worth trying before the kernels after it."""
+        """Return whether this kernel suits the problem, and is worth trying before later ones."""
 
     @abstractmethod
     def footprint(self) -> tuple[int, int]:
-        """The bytes that `add` takes beside its state: for each thread, and for each row."""
+        """Return the bytes that `add` takes beside its state: for each thread, and for each row."""
 
     @abstractmethod
     def empty(self) -> State: ...
@@ -68,34 +69,38 @@ class Kernel(ABC, Generic[State]):
 
     @abstractmethod
     def result(self, state: State) -> tuple[Sums, Audit | None]:
-        """The sums, in the memory of the last state."""
+        """Return the sums, which reuse the state's memory, and the audit if the kernel rounds."""
 
     def products(self, width: int) -> Products | None:
-        """Its way to multiply blocks by so many vectors, if it has one that is worth trying."""
+        """Return this kernel's way to multiply blocks by `width` vectors, if it is worth trying."""
         return None
 
     def rounding_pays(self, width: int) -> bool:
-        """In `products`."""
+        """Return whether rounded products with `width` vectors are allowed and would save time."""
         problem, options = self.problem, self.problem.options
         large = problem.n * problem.d * width >= WORTHWHILE and not problem.sparse
         return large and options.precision == "auto" and options.tol >= 5e-7
 
     def tuned(self, run: Run) -> Self | None:
-        """As a few samples suggest that it should run, or None if its audit would reject it."""
+        """Return the kernel with settings chosen from a few samples.
+
+        Return None if the samples suggest that the audit would reject the result.
+        """
         return self
 
     @property
     def audit_size(self) -> int:
-        """The bytes that its audit keeps from the pass."""
+        """Return the bytes that the pass keeps for the audit."""
         return 0
 
     def audit_footprint(self, memory: int) -> int:
-        """The bytes that `tuned` and the audit take of those that they may."""
+        """Return the bytes that `tuned` and the audit take, if they may take up to `memory`."""
         return 0
 
     def demand(self, after: int = 0) -> Demand:
         d, values = self.problem.d, self.problem.row_values
-        # Each slice sweeps the d × d sums once, so it should be long; but a stop waits for its end.
+        # Each slice sweeps the d × d sums once, so slices should be long. But a job can stop only
+        # between slices.
         rows = max(4096, min(2**20 // values, 2**16)) if values <= 4096 else 1024
         per_thread, per_row = self.footprint()
         state = 8 * d * (d + VECTORS) + per_thread + self.audit_size

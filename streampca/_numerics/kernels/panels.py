@@ -1,4 +1,4 @@
-"""Blocks packed for the integer multiplication in `c/`, whose `panels.h` has the layout."""
+"""Packs blocks for the integer multiplication in `c/`. The layout is in `c/panels.h`."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from ..._workspace import Workspace
 from .. import tiles
 
 WIDTH = 16
-"""The features in a panel."""
+"""The number of features in a panel."""
 
 _GROUP = 8  # a run has room for a multiple of this many samples
 _HEADER = 5  # the lines of a run that come before its samples; the first holds the steps
@@ -19,18 +19,21 @@ _BAND = 16  # the panels on the left that one thread takes at a time
 
 class Variant(NamedTuple):
     name: str
-    """Of the instruction set."""
+    """The name of the instruction set."""
     depth: int
-    """The samples in a 32-bit word."""
+    """The number of samples in a 32-bit word."""
 
     @property
     def wide(self) -> bool:
-        """Whether a run's sums may take more than 32 bits."""
+        """Return whether a run's sums may take more than 32 bits."""
         return self == ("amx", 2)
 
     @property
     def speed(self) -> float:
-        """As `Kernel.speed` counts it. The cores that have AVX-512 but no VNNI are old ones."""
+        """Return the speed in the unit of `Kernel.speed`.
+
+        AVX-512 without VNNI is slower than AVX2 here, since only old cores have it.
+        """
         speeds = {"avx2": 1.5e11, "avx512": 1.2e11, "avx512-vnni-amd": 2.4e11}
         return speeds.get(self.name, (1.7e11 if self.name == "amx" else 1e11) * self.depth)
 
@@ -44,18 +47,18 @@ else:
 
 
 def variant_for(bits: int) -> Variant | None:
-    """The fastest that runs here and holds integers of that size."""
+    """Return the fastest variant that this processor runs for integers of `bits` bits."""
     return next((each for each in VARIANTS if bits * each.depth <= 32), None)
 
 
 @dataclass
 class Packed:
-    """Room for a block. `pack` or `round` fills it."""
+    """Memory for one block in the packed layout. `pack` or `round` fills it."""
 
     variant: Variant
     words: np.ndarray  # (panels, runs, header and lines, WIDTH)
     scaled: bool = False
-    """Whether its numbers stand for multiples of steps. Products of others are exact."""
+    """True if the integers stand for multiples of a step. Otherwise their products are exact."""
 
     @staticmethod
     def of(
@@ -65,10 +68,14 @@ class Packed:
         workspace: Workspace,
         key: str = "packed",
     ) -> "Packed":
-        """In the workspace's memory, with runs of at most `run` samples, a multiple of eight."""
+        """Make room in the workspace for a block of this shape.
+
+        Each run holds at most `run` samples, which must be a multiple of eight.
+        """
         n, d = shape
         runs = -(-n // run)
-        room = _GROUP * -(-n // (_GROUP * runs))  # as even as can be, which wastes the least
+        # Runs of nearly equal length waste the least room.
+        room = _GROUP * -(-n // (_GROUP * runs))
         shape = -(-d // WIDTH), runs, _HEADER + room // variant.depth, WIDTH
         size = shape[0] * runs * shape[2] * WIDTH
         memory = workspace.buffer(key, (size + WIDTH,), np.int32)
@@ -77,29 +84,32 @@ class Packed:
 
     @property
     def run(self) -> int:
-        """The samples in each run but the last."""
+        """Return the number of samples in each run but the last."""
         return (self.words.shape[2] - _HEADER) * self.variant.depth
 
     def pack(self, block: np.ndarray, origin: np.ndarray | float, tallies: int = 0) -> np.ndarray:
-        """Take in z = block − origin, of whole numbers, and return 0, 1 or 4 tallies of a feature.
+        """Pack the whole numbers z = block − origin, and return 0, 1 or 4 tallies for each feature.
 
-        They are Σz, Σz², the largest Σz² of a run up to 2³¹ − 1, and the largest of two samples.
+        The tallies are Σz, Σz², the largest Σz² of a run up to 2³¹ − 1, and the largest Σz² of two
+        samples.
         """
         return self._pack(block, origin, tallies, None)
 
     def round(
         self, block: np.ndarray, origin: np.ndarray, seed: int, steps: np.ndarray, row: int
     ) -> np.ndarray:
-        """Take in z = block − origin in fixed point, and return each feature's Σz and Σ step².
+        """Round z = block − origin to fixed point, and return each feature's Σz and Σ step².
 
-        Each run raises one row of `steps` to its own: `row`, then the next, and so on round.
+        Each run records its steps in one row of `steps`, where they exceed what is there. The first
+        run uses `row`, and later runs use the following rows, wrapping around.
         """
         self.scaled = True
-        bits = block if block.dtype.char in "fe" else block.view(np.uint16)  # of bfloat16
+        # bfloat16 is passed to the C code as its bits.
+        bits = block if block.dtype.char in "fe" else block.view(np.uint16)
         return self._pack(bits, origin, 2, (seed, steps, row % len(steps)))
 
     def with_steps(self, steps: np.ndarray) -> "Packed":
-        """Once packed, make each feature's whole numbers stand for multiples of a float32."""
+        """Make each feature's packed integers stand for multiples of its float32 step."""
         lines = np.pad(steps, (0, padded(len(steps)) - len(steps))).reshape(-1, 1, WIDTH)
         self.words[:, :, 0].view(np.float32)[:] = lines
         self.scaled = True
@@ -120,12 +130,12 @@ class Packed:
 
 
 def padded(d: int) -> int:
-    """So many features, in whole panels."""
+    """Round a count of features up to whole panels."""
     return d + -d % WIDTH
 
 
 def footprint(variant: Variant, d: int, run: int) -> tuple[int, int]:
-    """The bytes of packing, and of moving the sums to another origin: fixed, and for each row."""
+    """Return the bytes to pack rows and to move the sums' origin: fixed, and for each row."""
     per_run = padded(d) * 4 * (_HEADER + _GROUP // variant.depth)
     fixed = run * _SCRATCH + per_run + 8 * 5 * padded(d)  # with the origin and the tallies
     return fixed + tiles.outer_footprint(d), padded(d) * 4 // variant.depth + -(-per_run // run)

@@ -1,4 +1,4 @@
-"""The two products of an iterative solver: a block Z by a few vectors P, and the scores by Z."""
+"""Computes an iterative solver's two products: a block Z by vectors P, and the scores by Z."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -15,7 +15,10 @@ from . import panels
 
 @dataclass(frozen=True)
 class Probe:
-    """P (b, d) as it is multiplied: each row is its values times its step."""
+    """The vectors P (b, d) in the form in which they are multiplied.
+
+    Each row of P is its row of `values` times its entry in `steps`.
+    """
 
     values: np.ndarray
     steps: np.ndarray  # (b,)
@@ -26,7 +29,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class FloatProducts:
-    """By BLAS, or by SciPy for sparse blocks."""
+    """Multiplies in floating point: by BLAS, or by SciPy for sparse blocks."""
 
     problem: Problem
     dtype: np.dtype
@@ -37,18 +40,18 @@ class FloatProducts:
 
     @property
     def speed(self) -> float:
-        """Multiplications in a second on one core, roughly."""
+        """Return roughly how many multiplications one core does in a second."""
         return 2e9 if self.problem.sparse else 1.6e11 / self.dtype.itemsize
 
     def footprint(self, width: int) -> tuple[int, int, int]:
-        """The rows of a good slice, and the bytes taken for each and for the slice as a whole."""
+        """Return the best rows for a slice, the bytes for each row, and the fixed bytes."""
         problem, size, values = self.problem, self.dtype.itemsize, self.problem.row_values
         rows = 2**14 if problem.sparse else max(256, min(2**20 // values, 2**22 // width))
         return rows, values * (SPARSE_SHIFT if problem.sparse else size), size * problem.d * width
 
     @property
     def statistics_per_row(self) -> int:
-        """The bytes that `add_statistics` takes beyond that, since it works in float64."""
+        """Return the extra bytes for each row that `add_statistics` takes to work in float64."""
         return 0 if self.problem.sparse else self.problem.d * (8 - self.dtype.itemsize)
 
     def origin(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
@@ -73,7 +76,7 @@ class _Floats:
     z: Block
 
     def scores(self, probe: Probe) -> np.ndarray:
-        """Z Pᵀ (n, b)."""
+        """Return the scores Z Pᵀ (n, b)."""
         return self.z @ probe.values.T
 
     def add_image(self, out: np.ndarray, scores: np.ndarray, factor: np.ndarray | None) -> None:
@@ -90,7 +93,7 @@ _BAND = 1024  # features that are packed at a time
 
 @dataclass(frozen=True)
 class ByteProducts:
-    """Bytes are multiplied as they are, by vectors and scores that are rounded to 16 bits.
+    """Multiplies bytes as they are, by vectors and scores that are rounded to 16 bits.
 
     That leaves noise of 3e-5 in each, and about 3e-5 / √n in a variance.
     """
@@ -144,7 +147,11 @@ class _Bytes:
     workspace: Workspace
 
     def scores(self, probe: Probe) -> np.ndarray:
-        """The origin comes out afterwards, since here a feature is one of the terms that add up."""
+        """Return the scores Z Pᵀ (n, b).
+
+        The sum here runs over the features, so their origin cannot be taken out in packing. It is
+        subtracted afterwards.
+        """
         out = np.zeros((len(probe.values), len(self.block)))
         for band in _bands(self.block.shape[1]):
             left = self._packed(probe.values[:, band].T, 0, "vectors")
@@ -171,7 +178,7 @@ class _Bytes:
 
 
 def _rounded(rows: np.ndarray, factor: np.ndarray | None) -> Probe:
-    """A few rows at a time, which stay in cache."""
+    """Round rows · factor to 16 bits, a few rows at a time so that they stay in cache."""
     probe = Probe(np.empty(rows.shape, np.int16), np.empty(len(rows)))
     height = max(2**14 // rows.shape[1], 1)
     for top in range(0, len(rows), height):

@@ -1,4 +1,4 @@
-"""Sums about an origin that lasts from block to block, as the integer kernels keep them."""
+"""The sums of the integer kernels, which are kept about one origin from block to block."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,11 @@ from ..moments import Sums
 
 @dataclass(frozen=True)
 class RawSums:
-    """Of z = x − origin. For whole numbers all are whole, and so exact in float64 up to 2⁵³."""
+    """The sums and the sums of products of z = x − origin.
+
+    If x and the origin are whole numbers, so are all the sums, which are then exact in float64 up
+    to 2⁵³.
+    """
 
     count: int
     origin: np.ndarray  # (d,)
@@ -26,11 +30,11 @@ class RawSums:
         return self.origin + self.sums / max(self.count, 1)
 
     def counting(self, count: int, sums: np.ndarray) -> "RawSums":
-        """With more samples, whose products have been added already."""
+        """Add the count and the sums of more samples, whose products are already added."""
         return RawSums(self.count + count, self.origin, self.sums + sums, self.products)
 
     def about(self, origin: np.ndarray) -> "RawSums":
-        """The same sums about another origin, in the same memory."""
+        """Return the same sums about another origin. The products are changed in place."""
         shift = origin - self.origin
         rest = self.sums - self.count * shift
         if self.count and shift.any():
@@ -38,12 +42,18 @@ class RawSums:
         return RawSums(self.count, origin, rest, self.products)
 
     def near(self, mean: np.ndarray) -> "RawSums":
-        """About that mean, if the origin is three deviations from it and so would cost accuracy."""
+        """Move the origin to `mean` for each feature where it is over three deviations away.
+
+        An origin that far from the data would cost accuracy.
+        """
         far = self.sums**2 > 0.9 * self.count * self.products.diagonal()
         return self.about(np.where(far, mean, self.origin)) if far.any() else self
 
     def merge(self, other: "RawSums") -> "RawSums":
-        """Both as one, about the origin of the one with more samples. `other` is left alone."""
+        """Add `other` to these sums, about the origin of whichever has more samples.
+
+        The products are added in place, and `other` is not changed.
+        """
         origin = self.origin if self.count >= other.count else other.origin
         left = self.about(origin)
         products = np.add(left.products, other.products, out=left.products)
@@ -51,7 +61,10 @@ class RawSums:
         return RawSums(left.count + right.count, origin, left.sums + right.sums, products)
 
     def centred(self) -> Sums:
-        """In the same memory. The origin should be near the mean."""
+        """Return the sums about the mean, reusing the memory.
+
+        The origin should be near the mean.
+        """
         offset = self.sums / max(self.count, 1)
         tiles.add_outer(self.products, -offset[None], self.sums[None])
         return Sums(self.count, float(self.count), self.origin, offset, self.products)

@@ -1,4 +1,4 @@
-"""Sums of products of sparse rows, in a time that grows with the products that are not zero."""
+"""Sums of products of sparse rows, in a time that grows only with the non-zero products."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -41,12 +41,13 @@ class Sparse(Float64):
         return self.problem.n * self.problem.row_values**2
 
     def accepts(self) -> bool:
-        problem, densest = self.problem, 0.22 if _COMPILED else 0.09  # above it, BLAS is faster
+        # Above this share of non-zeros, BLAS on dense blocks is faster.
+        problem, densest = self.problem, 0.22 if _COMPILED else 0.09
         return super().accepts() and problem.sparse and problem.row_values <= densest * problem.d
 
     def footprint(self) -> tuple[int, int]:
         d, values = self.problem.d, self.problem.row_values
-        if _COMPILED:  # which takes a group at a time, however long the block is
+        if _COMPILED:  # the C code takes one group at a time, however long the block is
             fixed, multiplying = footprint(self.problem.n * values, d), 0
         else:
             fixed, multiplying = footprint(0, d), footprint(values, d) - footprint(0, d)
@@ -58,9 +59,10 @@ class Sparse(Float64):
 
 
 def footprint(nonzeros: int, d: int, threads: int = 1) -> int:
-    """The most bytes that `add_products` takes besides its arguments."""
+    """Return the most bytes that `add_products` takes besides its arguments."""
     if _COMPILED:
-        entries = min(nonzeros, _group_entries(d))  # sorted, and their columns as int32
+        # The entries of one group are held sorted, with their columns as int32.
+        entries = min(nonzeros, _group_entries(d))
         return threads * ((8 + 4) * entries + 4 * d + 3 * 8 * _GROUP_SAMPLES)
     entry = 8 + 8  # a value and its index
     transposed, band = entry * (nonzeros + d), 2 * entry * nonzeros  # SciPy copies a band twice
@@ -95,7 +97,7 @@ def _add_in_c(out: np.ndarray, block: "csr_array", threads: int) -> None:
 
 
 def _group_entries(d: int) -> int:
-    """The C visits a group of samples feature by feature.
+    """Return the most non-zeros in a group of samples, which the C code visits feature by feature.
 
     A group should stay in cache, and yet have enough entries to pay for its sweep of the sums.
     """
@@ -103,7 +105,7 @@ def _group_entries(d: int) -> int:
 
 
 def _groups(indptr: np.ndarray, entries: int) -> Iterator[np.ndarray]:
-    """The part of `indptr` for each group of samples."""
+    """Yield the part of `indptr` for each group of samples."""
     while len(indptr) > 1:
         offsets = indptr[: _GROUP_SAMPLES + 1]
         samples = max(int(np.count_nonzero(offsets[1:] - offsets[0] <= entries)), 1)

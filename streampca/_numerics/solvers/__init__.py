@@ -1,1 +1,1 @@
-"""The solvers, one to a file, each with a `strategy` and a `solve`; and what they share."""
+"""The solvers and their shared parts. Each solver is a module with a `strategy` and a `solve`."""

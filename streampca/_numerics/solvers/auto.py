@@ -13,9 +13,11 @@ from . import covariance, gram, krylov
 
 SOLVERS: dict[str, ModuleType] = {"covariance": covariance, "gram": gram, "krylov": krylov}
 
-# The exact solvers are worth this many seconds, or this factor, over the iterative one.
+# The exact solvers are preferred. The Krylov solver's time is multiplied by this factor, and these
+# seconds are added.
 _EXACT_SECONDS, _EXACT_FACTOR = 1.0, 1.5
-_BRIEF = 0.02  # seconds
+# If the covariance solver takes fewer seconds than this, the others are not considered.
+_BRIEF = 0.02
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Choice:
 
 
 def allowed(problem: Problem) -> list[str]:
-    """The solvers that the options leave open."""
+    """Return the names of the solvers that the options allow."""
     options = problem.options
     barred = {}
     if isinstance(options.n_components, str):
@@ -51,13 +53,17 @@ def allowed(problem: Problem) -> list[str]:
 
 
 def choose(problem: Problem, runs: Mapping[str, Run]) -> Choice | None:
-    """The cheapest solver that fits, if any does. `runs` has how each allowed one would read."""
+    """Choose the fastest solver that fits the budget, or return None if none does.
+
+    `runs` gives, for each allowed solver, the run through which it would read.
+    """
     costs: dict[str, float] = {}
     notes, strategies = [], {}
     for name, run in runs.items():
         if costs.get("covariance", inf) < _BRIEF:
-            break  # the others read twice, and pricing them would be much of so small a job
-        if name == "gram" and 8 * problem.n**2 > run.memory:  # its plan takes n numbers itself
+            break  # the others read twice, and pricing them would take much of this job's time
+        # Gram is ruled out before it is planned, since the plan itself allocates n numbers.
+        if name == "gram" and 8 * problem.n**2 > run.memory:
             notes.append("gram over budget")
             continue
         strategy = strategies[name] = SOLVERS[name].strategy(problem, run.memory)

@@ -1,10 +1,13 @@
-"""Orthonormal rows. They may be a million entries long, so work is done in place, in strips."""
+"""Keeps the rows of a basis orthonormal.
+
+Rows may be a million entries long, so the work is done in place, in strips.
+"""
 
 import numpy as np
 
 from ..._blas import suited_to
 
-_STRIP = 2**18  # entries in a temporary
+_STRIP = 2**18  # the most entries in a temporary array
 
 
 def strips(rows: int, d: int) -> list[slice]:
@@ -13,7 +16,7 @@ def strips(rows: int, d: int) -> list[slice]:
 
 
 def rotate(rows: np.ndarray, mixing: np.ndarray) -> np.ndarray:
-    """mixing @ rows, left in the first of the rows."""
+    """Compute mixing @ rows in place, and return the leading rows, which hold the result."""
     for strip in strips(*rows.shape):
         rows[: len(mixing), strip] = mixing @ rows[:, strip]
     return rows[: len(mixing)]
@@ -62,7 +65,10 @@ def complete(components: np.ndarray, rank: int, keep: np.ndarray, seed: int) -> 
 
 
 def fix_signs(components: np.ndarray, slack: np.ndarray) -> None:
-    """Make each row's largest entry positive: the first of those within its `slack` of it."""
+    """Flip each row so that its largest entry is positive.
+
+    If several entries are within the row's relative `slack` of the largest, the first one decides.
+    """
     height = max(_STRIP // components.shape[1], 1)
     for top in range(0, len(components), height):
         rows, ties = components[top : top + height], slack[top : top + height, None]

@@ -26,10 +26,13 @@ def solving_seconds(problem: Problem, memory: int) -> float:
 
 
 def solve(problem: Problem, run: Run) -> Solution:
-    """With the first kernel that looks accurate and, if its audit disagrees, the last that fits."""
+    """Solve with the first kernel that looks accurate enough.
+
+    If its audit fails, read the data again with the most accurate kernel that fits the budget.
+    """
     first, *others = _kernels(problem, run.memory)
     *audited, last = first, *(k for k in others if run.fits(k.demand(_after(k, run.memory))))
-    with blas_threads(1):  # or they would still be spinning when the pass begins
+    with blas_threads(1):  # more BLAS threads would still be spinning when the pass begins
         kernel = next((tuned for each in audited if (tuned := each.tuned(run))), None)
     if kernel:
         with suppress(Overflow):
@@ -40,7 +43,10 @@ def solve(problem: Problem, run: Run) -> Solution:
 
 
 def _kernels(problem: Problem, memory: int) -> list[Kernel]:
-    """From the first that leaves room for some samples, or else from the smallest."""
+    """Return the kernels to try, starting at the first that leaves room for some samples.
+
+    If none does, start at the one that needs the least memory.
+    """
     kernels = kernels_for(problem)
     least = [kernel.demand(_after(kernel, 0)) for kernel in kernels]
     sizes = [max(demand.state + 256 * demand.per_row, demand.after) for demand in least]

@@ -1,4 +1,4 @@
-"""From a scatter matrix to its eigenpairs, by the cheapest method that keeps the promise."""
+"""Finds the eigenpairs of a scatter matrix, by the cheapest method that is accurate enough."""
 
 from contextlib import suppress
 
@@ -11,13 +11,15 @@ from ..problem import Eigenpairs, Features, Problem, Solution
 from ..rank import check_count, count_components
 from . import lanczos, tridiagonal
 
-# Iterating beats LAPACK from so many features, and so many more for each row of its block.
+# Iterating is faster than LAPACK from _ITERATE_FROM features, plus _PER_ROW for each row of the
+# iteration's block.
 _ITERATE_FROM, _PER_ROW = 1000, 20
-_ALWAYS_GRADE = 2048  # features; above it the graded method is too slow to try for small gains
+# Above this many features, the graded method is too slow to try for small gains.
+_ALWAYS_GRADE = 2048
 
 
 def footprint(problem: Problem, memory: int) -> int:
-    """The bytes that `decompose` counts on, the matrix included."""
+    """Return the bytes that `decompose` needs, the matrix included."""
     d = problem.d
     if not iterates(problem, memory):
         return eigen.plain_footprint(d, memory)
@@ -27,7 +29,7 @@ def footprint(problem: Problem, memory: int) -> int:
 
 
 def iterates(problem: Problem, memory: int) -> bool:
-    """Whether to look for the leading pairs alone, as is faster or as memory demands."""
+    """Return whether to iterate for only the leading pairs, to save either time or memory."""
     d, width = problem.d, lanczos.block_width(problem.planned, problem.d)
     if not isinstance(problem.options.n_components, int | float):
         return False
@@ -37,7 +39,7 @@ def iterates(problem: Problem, memory: int) -> bool:
 
 
 def decompose(problem: Problem, sums: Sums, kernel: str, memory: int, taken: int = 0) -> Solution:
-    """The eigenpairs of the sums' covariance. Their scatter matrix is overwritten.
+    """Find the eigenpairs of the covariance of `sums`, whose scatter matrix is overwritten.
 
     `taken` is the part of the job's budget that is not in `memory`. A suggested budget includes it.
     """
@@ -80,7 +82,7 @@ def _lifted(matrix: np.ndarray, lift: np.ndarray | None, copy: bool) -> np.ndarr
 def _first_try(
     problem: Problem, features: Features, matrix: np.ndarray, count: eigen.Count, memory: int
 ) -> Eigenpairs:
-    """By a method whose errors are relative to the largest variance."""
+    """Find the eigenpairs by a fast method, whose errors are relative to the largest variance."""
     pairs, wanted, d = None, problem.options.n_components, problem.d
     if iterates(problem, memory):
         pairs = _iterate(problem, matrix, features.most_components(), memory)
@@ -92,7 +94,7 @@ def _first_try(
 
 
 def _too_coarse(problem: Problem, pairs: Eigenpairs) -> bool:
-    """Whether the small variances matter, and may be wrong or wrongly zero."""
+    """Return whether the small variances matter, and may be wrong or wrongly zero."""
     if isinstance(problem.options.n_components, str):
         return True
     if problem.d > _ALWAYS_GRADE:
@@ -101,7 +103,7 @@ def _too_coarse(problem: Problem, pairs: Eigenpairs) -> bool:
 
 
 def _iterate(problem: Problem, matrix: np.ndarray, most: int, memory: int) -> Eigenpairs | None:
-    """The leading pairs, or None where LAPACK has room and turns out to be the cheaper way."""
+    """Iterate for the leading pairs. Return None if LAPACK has room and proves to be faster."""
     d, wanted = problem.d, problem.options.n_components
     assert isinstance(wanted, int | float)
     if isinstance(wanted, int):
@@ -113,12 +115,14 @@ def _iterate(problem: Problem, matrix: np.ndarray, most: int, memory: int) -> Ei
 
     rng = np.random.default_rng(problem.options.seed)
     start = rng.standard_normal((lanczos.block_width(problem.planned, d), d))
-    # A value's error is the square of its vector's, so the values are taken as far as they go.
+    # The tolerance is 0, since a vector's error is the square root of its value's. So the values
+    # must converge as far as rounding allows.
     search = lanczos.Search(wanted, most, matrix.trace(), 0.0, spare, allows, rng, lapack_fits)
     if not lapack_fits:
         return search.run(lambda rows: rows @ matrix, start, most_steps=500).pairs
     with suppress(lanczos.TooMany):
-        affordable = max(d // (2 * len(start)), 12)  # steps; more take longer than LAPACK
+        # More steps than this would take longer than LAPACK.
+        affordable = max(d // (2 * len(start)), 12)
         outcome = search.run(lambda rows: rows @ matrix, start, affordable)
         if outcome.converged:
             return outcome.pairs

@@ -30,24 +30,29 @@ from . import basis
 LIKELY_READS = 3  # images, fields and cells with up to a fifth missing took 2 to 4
 MOST_READS = 100
 
-_SETTLED = 0.1  # of the uncertainty that the gaps leave in a variance
-_ZERO = 10 * LEAST_NOISE  # relative to the largest variance
-_ASTRAY, _INFLATED = 1.1, 1.5  # for `_inflation`: to start again, and to warn
-_COOLING = 0.98  # to the power of the square of the reads
-_PLAIN = 2  # reads in one direction, after which momentum begins
-_SLOWEST = 0.9  # the most that a read is taken to leave of the distance to the limit
-_LEAST_SIGNAL = 1e-2  # relative to the noise; a factor that vanished would be slow to come back
-_NARROW_FROM = 10**7  # values; on fewer, float32 saves nothing that matters
-_NARROW_NOISE = 1e-4  # relative to the largest variance; with less, float32 is too coarse
+# A variance has settled when it will change by less than this share of its standard error.
+_SETTLED = 0.1
+_ZERO = 10 * LEAST_NOISE  # variances below this share of the largest are given as 0
+# Above these values of `_inflation`, the solver starts again, and it warns.
+_ASTRAY, _INFLATED = 1.1, 1.5
+# After r reads, the least noise that is assumed has been multiplied by this to the power r².
+_COOLING = 0.98
+_PLAIN = 2  # momentum begins after this many reads in one direction
+_SLOWEST = 0.9  # each read is taken to leave at most this share of the distance to the limit
+# The least signal, relative to the noise. A factor that vanished would be slow to come back.
+_LEAST_SIGNAL = 1e-2
+_NARROW_FROM = 10**7  # on fewer values than this, float32 saves nothing that matters
+_NARROW_NOISE = 1e-4  # float32 is too coarse for noise below this share of the largest variance
 
 
 def demand(problem: Problem) -> Demand:
-    """Of a read in float64. One in float32 takes less."""
+    """Return what one read in float64 needs. A read in float32 needs less."""
     k, d = problem.planned, problem.d
     per_row, fixed = infer.footprint(k, d, 8)
     per_row += problem.sparse * d * problem.dtype.itemsize + problem.weights.per_row(d)
     sums, model = 8 * d * (_count_pairs(k) + k + 2), 8 * d * (3 * k + 2 * VECTORS)
-    strip = min(max(2**18, 256 * (k + 1) ** 2), d * (k + 1) ** 2)  # of the normal equations
+    # The normal equations are solved in strips of this many entries.
+    strip = min(max(2**18, 256 * (k + 1) ** 2), d * (k + 1) ** 2)
     return Demand(
         rows=infer.slice_rows(k, d),
         per_row=per_row,
@@ -62,10 +67,14 @@ def demand(problem: Problem) -> Demand:
 
 @dataclass(frozen=True)
 class Estimate:
-    """The scaled data has the variances signal + noise along the rows, and noise in the rest."""
+    """The current model of the data.
+
+    The scaled data has the variances signal + noise along `rows`, and the variance `noise` in every
+    other direction.
+    """
 
     features: Features
-    factor: np.ndarray  # (d,) that of the features' scale, and 0 for one that takes no part
+    factor: np.ndarray  # (d,) each feature's scale factor, or 0 if it takes no part
     rows: np.ndarray  # (k, d) orthonormal
     signal: np.ndarray  # (k,)
     noise: float
@@ -76,7 +85,7 @@ class Estimate:
 
     @property
     def real(self) -> np.ndarray:
-        """Marks the variances that can be told from 0."""
+        """Mark the variances that can be told from 0."""
         return self.values > _ZERO * self.values[0]
 
     @property
@@ -85,7 +94,10 @@ class Estimate:
 
     @staticmethod
     def from_filled(problem: Problem, filled: Solution, found: Presence) -> "Estimate":
-        """From a fit to the data filled with means, which shrinks a feature by its gaps' share."""
+        """Make the first estimate from a fit to the data with means in its gaps.
+
+        Such filling shrinks each feature by its share of gaps, which is undone here.
+        """
         features, center = filled.features, problem.options.center
         taking_part = features.variances(center) > 0
         if (k := problem.planned) >= (d := int(np.count_nonzero(taking_part))):
@@ -105,7 +117,8 @@ class Estimate:
         floor = max(features.variances(center).sum() - values.sum(), 0) / (d - k)
         loadings = filled.pairs.vectors * (inverse * stretch)
         loadings *= np.sqrt(np.maximum(values - floor, _LEAST_SIGNAL * values))[:, None]
-        # What the components leave is noise, and the signal that the means have made look like it.
+        # The variance that the components leave is noise, plus signal that filling with means has
+        # made look like noise.
         left, signal = floor * stretch * inverse**2, np.einsum("ij,ij->j", loadings, loadings)
         noise = np.maximum(left - (1 - found.weight / features.weight) * signal, left / 10)
         return Estimate.of(problem, sums, loadings, noise, found.weight)
@@ -114,7 +127,10 @@ class Estimate:
     def of(
         problem: Problem, sums: Sums, loadings: np.ndarray, noise: np.ndarray, weight: np.ndarray
     ) -> "Estimate":
-        """From loadings (k, d), which are overwritten, and each feature's noise: in its units."""
+        """Make an estimate from loadings (k, d) and each feature's noise, in the features' units.
+
+        The loadings are overwritten.
+        """
         options = problem.options
         features = Features.of(sums, options.standardize, problem.feature_weights, problem.absent)
         factor = features.scale.factor * (features.variances(options.center) > 0)
@@ -132,7 +148,9 @@ class Estimate:
 def solve(
     problem: Problem, run: Run, start: Estimate, share: float
 ) -> tuple[Solution, tuple[str, ...]]:
-    """With a warning if it is in doubt. `share` is of the values that are missing.
+    """Run EM from `start`, and return the solution with any warnings about it.
+
+    `share` is the share of the values that are missing.
 
     Gaps in large blocks can lead to a false optimum, whose fills are far larger than the data.
     It then starts again with much noise, which falls slowly at first (Ueda and Nakano, 1998).
@@ -165,7 +183,7 @@ def solve(
 
 @dataclass(frozen=True)
 class _Round:
-    """What one read has led to. Its arrays are relative to each variance."""
+    """The result of one read. `uncertain` and `left` are relative to each variance."""
 
     estimate: Estimate
     uncertain: np.ndarray  # (k,) the standard error that the noise gives
@@ -175,7 +193,10 @@ class _Round:
 
 
 def _rounds(problem: Problem, run: Run, estimate: Estimate, heat: float) -> Iterator[_Round]:
-    """`heat` is the least noise that the first of them assumes."""
+    """Yield the result of each read in turn.
+
+    `heat` is the least noise that the first read assumes. It falls with each read.
+    """
     tried, streak, moved, tol = estimate.loadings, 0, np.inf, problem.options.tol
     for number in range(MOST_READS):
         least = heat * _COOLING ** (number**2)
@@ -198,7 +219,7 @@ def _rounds(problem: Problem, run: Run, estimate: Estimate, heat: float) -> Iter
 
 
 def _inflation(estimate: Estimate, start: Estimate) -> float:
-    """The variance with the gaps filled, over that of the present values."""
+    """Return the variance with the gaps filled, divided by the variance of the present values."""
     filled, present = (
         np.linalg.norm(each.features.std * start.factor) for each in (estimate, start)
     )
@@ -217,7 +238,7 @@ def _working_type(problem: Problem, estimate: Estimate) -> np.dtype:
 def _extrapolated(
     new: np.ndarray, old: np.ndarray, tried: np.ndarray, streak: int
 ) -> tuple[np.ndarray, int]:
-    """The loadings to try next, and for how many reads they have kept their direction.
+    """Return the loadings to try next, and for how many reads they have kept their direction.
 
     Where variances lie close, a read moves the loadings only a little. So they get Nesterov's
     momentum, which starts afresh when a read works against it (O'Donoghue and Candès, 2015).
@@ -235,7 +256,10 @@ def _count_pairs(k: int) -> int:
 
 @dataclass(frozen=True)
 class _Equations:
-    """Sums over samples, with u = (t, 1), and for each feature over those that have it."""
+    """The sums from which the normal equations are made, with u = (t, 1).
+
+    Each feature's sums run over the samples that have that feature.
+    """
 
     count: int
     whole: np.ndarray  # (pairs,) Σ E[uᵀu] over all the samples, as a triangle
@@ -251,7 +275,8 @@ class _Regress:
     factors: Factors
     weights: SampleWeights
     freedom: float
-    """(n − 1) / n. Sums will be divided by n − 1, which is right for only the factors' means."""
+    """The factor (n − 1) / n for the posterior covariances. All sums are later divided by n − 1,
+    which is right for the factors' means but not for their covariances."""
 
     @staticmethod
     def of(
@@ -300,7 +325,7 @@ class _Regress:
 
 
 def _prior(factors: Factors, sums: _Equations) -> np.ndarray:
-    """The ridge (k,) for a feature that is all gaps, from a prior as wide as the loadings are.
+    """Return the ridge (k,) for a feature that is all gaps, from a prior as wide as the loadings.
 
     It keeps a feature with few values from blowing up. Half of it is what cancels, to first order,
     the noise that a variance gains when its loadings are fitted to fewer samples.
@@ -309,8 +334,8 @@ def _prior(factors: Factors, sums: _Equations) -> np.ndarray:
     n, d = max(sums.count, weight), np.count_nonzero(taking_part)
     # Noise alone gives loadings of this size, and a narrower prior would drive weak ones to 0.
     sizes = np.maximum(np.einsum("ij,ij->i", factors.loadings, factors.loadings), 1 + d / n)
-    values = sums.products[-1, taking_part].mean() * n / weight  # that a feature has
-    hidden = values / max(values - k - 1, 1)  # the residuals understate the noise by so much
+    values = sums.products[-1, taking_part].mean() * n / weight  # how many values a feature has
+    hidden = values / max(values - k - 1, 1)  # the residuals understate the noise by this factor
     return 0.5 * hidden * d / sizes * weight / n
 
 

@@ -39,7 +39,10 @@ def strategy(problem: Problem, memory: int) -> Strategy:
 
 
 def solve(problem: Problem, run: Run) -> Solution:
-    """With the first kernel if it fits and proves accurate, or else with the last."""
+    """Solve with the fastest kernel, if it fits the budget and proves accurate.
+
+    Otherwise solve with the most accurate kernel.
+    """
     *rounding, last = _kernels(problem)
     if rounding and run.fits(_products_demand(problem, rounding[0], run.memory)):
         with suppress(Overflow):
@@ -63,7 +66,8 @@ def _solve_with(kernel: Kernel, problem: Problem, run: Run) -> Solution:
         gram = _uncentred(kernel, run.fold("Accumulating", wide.Prepared(prepare, kernel), demand))
 
     def kept(values: np.ndarray) -> int:
-        # How many features vary is known only after the next pass: from the rank to all of them.
+        # How many features vary is known only after the next pass. It lies between the rank and d,
+        # so both ends are tried.
         values, ends = values[: min(count, d)], (d, int(np.count_nonzero(values)))
         return max(count_components(options.n_components, values, weight, end) for end in ends)
 
@@ -75,7 +79,10 @@ def _solve_with(kernel: Kernel, problem: Problem, run: Run) -> Solution:
 
 
 def _kernels(problem: Problem) -> list[Kernel]:
-    """For the transpose. An exact one takes the raw blocks, and the centring comes after."""
+    """Return the kernels that can sum Z Zᵀ, which they see as a problem on the transpose.
+
+    An exact kernel takes the raw blocks, and the centring is done afterwards.
+    """
     options, n, d = problem.options, problem.n, problem.d
     transposed = replace(problem, n=d, d=n, options=replace(options, passes="auto"))
     last = kernels_for(transposed)[-1]
@@ -84,7 +91,7 @@ def _kernels(problem: Problem) -> list[Kernel]:
         return [last]
     rounds = problem.promise >= 1e-6 and 2 * problem.planned <= n
     prepared = Problem(d, n, np.dtype(np.float64), replace(options, tol=_ROUGH if rounds else 1e-6))
-    return [  # these are made for a plan too, which must take no memory for the samples
+    return [  # the origin is broadcast, since planning must not allocate n numbers
         replace(each, origin=np.broadcast_to(np.zeros((), each.dtype), n))
         for each in kernels_for(prepared)
     ]
@@ -97,14 +104,14 @@ def _products_demand(problem: Problem, kernel: Kernel, memory: int) -> Demand:
     if isinstance(kernel, Exact):  # its blocks are not widened to float64
         rows, per_row = rows * (8 if kernel.bits == 8 else 1), own.per_row
     else:
-        copy = own.per_row if kernel.error else 0  # float64 needs none
+        copy = own.per_row if kernel.error else 0  # the float64 kernel makes no copy
         per_row = wide.per_feature(problem) + copy
     after = eigen.plain_footprint(n, memory)
     return replace(own, rows=rows, per_row=per_row, after=after, axis=FEATURES)
 
 
 def _uncentred(kernel: Kernel, state: Any) -> np.ndarray:
-    """Z Zᵀ. The kernel has taken each sample's mean out of it, and this puts it back."""
+    """Return Z Zᵀ. The kernel has taken out each sample's mean, which is put back here."""
     sums, _ = kernel.result(state)
     tiles.add_outer(sums.scatter, sums.weight * sums.mean[None], sums.mean[None])
     tiles.mirror(sums.scatter)
@@ -112,7 +119,7 @@ def _uncentred(kernel: Kernel, state: Any) -> np.ndarray:
 
 
 def _double_centre(raw: np.ndarray) -> np.ndarray:
-    """H K H, where H takes out the mean sample, in place of the whole numbers K.
+    """Replace the whole numbers K by H K H, where H takes out the mean sample.
 
     H annuls any a 1ᵀ + 1 aᵀ. So whole numbers are taken out first, which is exact, and only a
     remainder of about one unit meets rounding.

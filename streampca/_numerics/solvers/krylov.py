@@ -23,8 +23,10 @@ from .sketch import Sketcher
 
 _MOST_STEPS = 100
 _LIKELY_STEPS = 6  # images, fields and counts took 3 to 9; a flat spectrum takes 40
-_BASIS_SHARE = 0.5  # of the budget
-_MOST_NOISE = 1e-4  # in fixed point, relative to the last variance; more would not square away
+_BASIS_SHARE = 0.5  # the share of the budget that the basis may take
+# The most noise in fixed point, relative to the last variance. The last read squares the error,
+# which would not be enough for more noise.
+_MOST_NOISE = 1e-4
 _FLOAT32_BIAS = 1.2e-7  # the relative error that rounding each centred value to float32 can leave
 
 
@@ -41,7 +43,7 @@ def strategy(problem: Problem, memory: int) -> Strategy:
 
 
 def solve(problem: Problem, run: Run) -> Solution:
-    """Each kind of product goes on from where a faster one proved too coarse."""
+    """Iterate with the fastest products, and go on with more accurate ones if they prove coarse."""
     if problem.by_features:
         return transposed.solve(problem, run, solve)
     options, width = problem.options, lanczos.block_width(problem.planned, problem.d)
@@ -84,13 +86,13 @@ def _in_floats(
         return search.run(covariance.times, start, _MOST_STEPS)
     search = replace(search, tol=max(search.tol - _FLOAT32_BIAS, 0))
     outcome = search.run(covariance.times, start, _MOST_STEPS, give_up)
-    pairs = outcome.pairs  # float32 cannot tell a small variance from none
+    pairs = outcome.pairs  # float32 cannot tell a small variance from 0
     errors = np.where(pairs.values > 0, pairs.errors + _FLOAT32_BIAS, 1.0)
     return replace(outcome, pairs=replace(pairs, errors=errors))
 
 
 class _TooCoarse(Exception):
-    """Fixed point cannot reach the tolerance. The start holds the best vectors so far."""
+    """Fixed point cannot reach the tolerance. `start` then holds the best vectors so far."""
 
 
 def _in_fixed_point(
@@ -152,7 +154,7 @@ def _solution(
 
 
 def _suits_float32(problem: Problem, features: Features) -> bool:
-    """Whether squares neither overflow nor vanish in it, and it can hold a point near the mean."""
+    """Return whether float32 can hold the data's squares, and a point near its mean."""
     sizes = np.hypot(features.std, features.mean)
     near = np.can_cast(problem.dtype, np.float32) or all(
         (sizes < 1e6 * features.std)[features.varying]
@@ -169,7 +171,7 @@ def _demand(products: Products, width: int, memory: int) -> Demand:
     return Demand(
         rows=rows,
         per_row=per_row + problem.weights.per_row(problem.row_values) + scores,
-        state=block + per_slice,  # with the image
+        state=block + per_slice,  # `block` is the image that the pass sums
         constants=products.dtype.itemsize * d * width,  # the probe
         held=held - block,  # the image is one of the iteration's blocks
         after=held + block,  # the components that are taken from the basis
@@ -186,7 +188,7 @@ def _sketch_demand(products: Products, width: int) -> Demand:
 
 @dataclass(frozen=True)
 class _Covariance:
-    """Of the centred, scaled data. Each product with it is one read."""
+    """The covariance of the centred, scaled data. Each product with it is one read."""
 
     products: Products
     run: Run
@@ -198,7 +200,10 @@ class _Covariance:
         return np.multiply(image, self._factor, out=image)
 
     def within(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """P A Pᵀ for orthonormal rows P, once rounded; and how far that moved each, squared."""
+        """Return P A Pᵀ, where P is the orthonormal `rows` after rounding.
+
+        Also return the squared distance by which the rounding moved each row.
+        """
         pass_ = _Square(*self._parts(rows))
         reduced = self._fold("Refining", pass_)
         rounded = pass_.probe.values * reciprocal(self._factor)
@@ -263,7 +268,7 @@ class _Multiply:
 
 
 class _Square(_Multiply):
-    """The pass that sums the products of the scores alone, of samples without weights."""
+    """The pass that sums only the products of the scores, for data without sample weights."""
 
     def empty(self) -> _Total:
         return _Total(np.zeros((len(self.bias), len(self.bias))))

@@ -17,31 +17,38 @@ from ..rank import count_for_fraction
 from .basis import deflate, orthonormalize, rotate
 
 Operator = Callable[[np.ndarray], np.ndarray]
-"""From rows P (b, d) to a new array P A, for A symmetric and positive semi-definite."""
+"""A function from rows P (b, d) to a new array P A, for A symmetric and positive semi-definite."""
 
-_CAUTION = 4  # an unconverged Ritz value lies further than one residual below the true one
-_MARGIN = 1.5  # on a steep spectrum the bound is all but met
+# An unconverged Ritz value may lie more than one residual below the true one, so allow this many.
+_CAUTION = 4
+_MARGIN = 1.5  # a safety factor, since the bound is nearly reached on a steep spectrum
 
 
 def block_width(k: int, d: int) -> int:
-    """Spare vectors widen the gap that sets the rate of convergence, and show where it is."""
+    """Return the number of rows in a block, for k components.
+
+    The spare rows widen the gap that sets the rate of convergence, and show where that gap is.
+    """
     return min(d, -(-(k + max(k // 2, 12)) // 8) * 8)
 
 
 def footprint(width: int, room: int, d: int) -> int:
-    """The bytes of the basis, of two more blocks, and of the small eigenproblems."""
+    """Return the bytes of the basis, of two more blocks, and of the small eigenproblems."""
     return 8 * ((room + 2 * width) * d + 6 * min(room + width, d) ** 2)
 
 
 def room_within(memory: float, width: int, d: int) -> int:
-    """The rows of a basis that fits: three blocks at least, and no more than keeps steps cheap."""
+    """Return how many rows the basis may have within `memory`.
+
+    It has at least three blocks, and is kept small enough for each step to be cheap.
+    """
     sizes = [min(blocks * width, d) for blocks in range(max(4, min(24, 1024 // width)), 2, -1)]
     return next((room for room in sizes if footprint(width, room, d) <= memory), sizes[-1])
 
 
 @dataclass(frozen=True)
 class Ritz:
-    """The best approximations within a basis. It lasts until the next step."""
+    """The best approximations to the eigenpairs within a basis, valid until the next step."""
 
     values: np.ndarray  # (m,) descending; each is at most the true value
     excess: np.ndarray  # (m,) how much more the true value may be
@@ -95,7 +102,7 @@ def steps(
 
 
 def _excess(values: np.ndarray, coupling: np.ndarray, width: int, trace: float) -> np.ndarray:
-    """How far above each Ritz value the true one may lie.
+    """Return how far above each Ritz value the true eigenvalue may lie.
 
     In the first j Ritz vectors and their complement, A = [[Θ, C], [Cᵀ, B]]. If B ≤ β I, the
     eigenvalues of [[Θ, C], [Cᵀ, β I]] bound those of A from above, clusters included. β is not
@@ -114,14 +121,14 @@ def _excess(values: np.ndarray, coupling: np.ndarray, width: int, trace: float) 
 
 
 class TooMany(InputError):
-    """A fraction of the variance has turned out to take more components than there is room for."""
+    """The wanted fraction of the variance takes more components than there is memory for."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     pairs: Eigenpairs
     converged: bool
-    block: np.ndarray  # from which to go on
+    block: np.ndarray  # the rows from which the iteration can go on
 
 
 @dataclass(frozen=True)
@@ -129,18 +136,22 @@ class Search:
     """Iterates until the wanted values are within `tol`, or as near as rounding lets them be."""
 
     wanted: int | float
-    most: int  # components that there can be
+    most: int  # the most components that the data can have
     trace: float
     tol: float
-    memory: float  # for the basis and its blocks
-    allows: Callable[[int], bool]  # whether a fraction may widen the block to so many rows
+    memory: float  # the bytes for the basis and its blocks
+    # Says whether a block may be widened to this many rows, as a fraction may require.
+    allows: Callable[[int], bool]
     rng: np.random.Generator
     impatient: bool = False  # whether to stop once the spectrum is seen to need too many steps
 
     def run(
         self, operator: Operator, start: np.ndarray, most_steps: int, give_up: bool = False
     ) -> Outcome:
-        """With `give_up`, it stops as soon as the operator's rounding is seen to be too coarse."""
+        """Iterate from `start`, for about `most_steps` steps at most.
+
+        With `give_up`, stop as soon as the operator's rounding proves too coarse.
+        """
         width, d = start.shape
         iteration = steps(operator, start, room_within(self.memory, width, d), self.trace, self.rng)
         for taken, ritz in enumerate(iteration, 1):
@@ -165,7 +176,7 @@ class Search:
         return self.run(operator, wider, most_steps - taken, give_up)
 
     def _count(self, ritz: Ritz, width: int) -> tuple[int, bool]:
-        """The components to converge, and whether they are all that is wanted."""
+        """Return how many components must converge, and whether those are all that are wanted."""
         if isinstance(self.wanted, int):
             return self.wanted, True
         within = min(width if width == ritz.basis.shape[1] else width * 4 // 5, self.most)
@@ -173,7 +184,7 @@ class Search:
         return k or within, k is not None or within == self.most
 
     def _widened(self, ritz: Ritz, width: int) -> np.ndarray:
-        """A block with room for as many components as the fraction may take."""
+        """Return a wider block, with room for as many components as the fraction may take."""
         # No later component adds more than the last of this block.
         lacking = self.wanted * self.trace - ritz.values[:width].sum()
         fewest = width + lacking / max(ritz.values[width - 1], ritz.noise)
@@ -190,7 +201,7 @@ class Search:
 
 
 def _likely_steps(ritz: Ritz, k: int, width: int) -> float:
-    """The steps in all that bring the kth value to the level of rounding.
+    """Estimate how many steps in all would bring the error of the kth value down to rounding.
 
     By the Kaniel–Paige–Saad bound, its error after t steps goes as 1 / Tₜ(1 + 2γ)², where Tₜ is a
     Chebyshev polynomial, and γ is the gap to the first value beyond the block, relative to the

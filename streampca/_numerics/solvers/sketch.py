@@ -22,10 +22,10 @@ class Sketch:
     sums: Sums
     image: np.ndarray  # (b, d): the sum of P Zᵀ Z over the blocks, P as it was at each
     probe: np.ndarray  # P (b, d)
-    renew_at: int  # the count of samples at which P next follows the image
+    renew_at: int  # the count of samples at which P is next renewed from the image
 
     def start(self, rng: np.random.Generator) -> np.ndarray:
-        """Rows (b, d), with a trace of every direction that the sketch may have missed."""
+        """Return starting rows (b, d), with slight noise for directions that the sketch missed."""
         rows = rng.standard_normal(self.image.shape)
         rows *= 0.01 / np.sqrt(rows.shape[1])
         rows += _whitening(self.image, by_size=True) @ self.image
@@ -77,14 +77,17 @@ class Sketcher:
         return Sketch(sums, state.image, state.probe, sums.count * 5 // 4 + self.width)
 
     def merge(self, left: Sketch, right: Sketch) -> Sketch:
-        """The images lie near one subspace but in different bases: keep the best of both."""
+        """Keep the leading directions of both images, which span nearly the same subspace."""
         both = np.vstack([left.image, right.image])
         leading = np.linalg.eigh(_gram(both))[1][:, -self.width :].astype(self.dtype)
         np.matmul(leading.T, both, out=left.image)
         return Sketch(merge(left.sums, right.sums), left.image, left.probe, left.renew_at)
 
     def _factor(self, sums: Sums, std: np.ndarray) -> np.ndarray | None:
-        """By the statistics so far. A feature that has not yet varied has no scale to go by."""
+        """Return the features' scale factors from the statistics so far, or None without scaling.
+
+        When standardising, a feature that has not yet varied gets 0.
+        """
         standardize, weights = self.problem.options.standardize, self.problem.feature_weights
         if not standardize and weights is None:
             return None
@@ -94,7 +97,7 @@ class Sketcher:
 
 @np.errstate(all="ignore")
 def _gram(rows: np.ndarray) -> np.ndarray:
-    """Their inner products. An image that has overflowed is wiped, as no guide at all."""
+    """Return the rows' inner products. Rows that have overflowed are useless, and are set to 0."""
     gram = (rows @ rows.T).astype(np.float64)
     if not np.isfinite(gram).all():
         rows[:], gram[:] = 0, 0
@@ -102,9 +105,10 @@ def _gram(rows: np.ndarray) -> np.ndarray:
 
 
 def _whitening(rows: np.ndarray, by_size: bool = False) -> np.ndarray:
-    """(R Rᵀ)^(−1/2), which gives the orthonormal rows nearest to R (Löwdin).
+    """Return (R Rᵀ)^(−1/2), which turns the rows R into the nearest orthonormal ones (Löwdin).
 
-    `by_size` gives R's singular vectors instead. Rounding then keeps large variances out of small.
+    With `by_size`, return the matrix that turns R into its singular vectors instead. Rounding then
+    does not mix large variances into small ones.
     """
     values, vectors = np.linalg.eigh(_gram(rows))
     floor = np.finfo(rows.dtype).eps * values[-1] + 1e-30

@@ -1,4 +1,4 @@
-"""A solver that reads by samples, run on the transpose of the centred data.
+"""Runs a solver that reads by samples on the transpose of the centred data.
 
 Its components are then the eigenvectors of Z Zᵀ, and its basis is only as long as the samples.
 """
@@ -22,13 +22,17 @@ _CENTRING = 3e-9  # seconds for each value
 
 
 def problem_of(problem: Problem) -> Problem:
-    """It is said to be float32, since the last read about squares the error of that type."""
+    """Return the problem for the transpose.
+
+    Its type is given as float32, which is accurate enough since the last read roughly squares the
+    error.
+    """
     options = replace(problem.options, center=False, standardize=False, missing="error", steps=())
     return Problem(problem.d, problem.n, np.dtype(np.float32), options)
 
 
 def strategy(problem: Problem, inner: Strategy) -> Strategy:
-    """From the solver's own for the transpose."""
+    """Return the whole strategy, given the inner solver's strategy for the transpose."""
     gaps = [_gaps_demand(problem)] * problem.weights.drops
     last = replace(wide.components_demand(problem, problem.planned), seconds=problem.n * _CENTRING)
     demands = *gaps, *(_by_features(problem, each) for each in inner.demands), last
@@ -45,9 +49,10 @@ def solve(problem: Problem, run: Run, solver: Callable[[Problem, Run], Solution]
 
 
 def _transposed(problem: Problem, run: Run, prepare: wide.Prepare) -> "_Transposed":
-    """A step that only standardises is, once the data is centred, a weight for each feature.
+    """Return a `Run` over the transpose of the centred data.
 
-    The iteration then reads the stored values, and the step is applied in the last read alone.
+    Once the data is centred, a step that only standardises is just a weight for each feature. The
+    iteration then reads the stored values, and only the last read applies the step.
     """
     options, stored = problem.options, run.before_steps()
     match options.steps:
@@ -79,7 +84,7 @@ def _by_features(problem: Problem, demand: Demand) -> Demand:
 
 @dataclass(frozen=True)
 class _Transposed:
-    """As much of a `Run` as the Krylov solver uses."""
+    """A `Run` over the transpose, with only the members that the Krylov solver uses."""
 
     problem: Problem
     run: Run

@@ -1,4 +1,4 @@
-"""All the eigenvalues of a matrix, but only its leading vectors, in under half the time of all.
+"""Finds all eigenvalues but only the leading vectors, in under half the time of all the vectors.
 
 The matrix is reduced to Q T Qᵀ, with T tridiagonal. T's values cost little, its wanted vectors come
 from inverse iteration, and Q is applied to those alone. LAPACK's own drivers for a subset give
@@ -16,12 +16,15 @@ _BLOCK = 64  # the most reflectors that LAPACK applies at once
 
 
 def suits(k: int, d: int, memory: int) -> bool:
-    """Whether k pairs are few enough to gain by it, and it fits, the matrix included."""
+    """Return whether this method is faster for k pairs, and fits `memory` with the matrix."""
     return d >= max(3 * k, _SMALLEST) and 8 * d * (2 * d + 3 * k + _BLOCK) <= memory
 
 
 def leading(matrix: np.ndarray, count: Count) -> Eigenpairs | None:
-    """With errors relative to the largest value, or None if the vectors fail their check."""
+    """Return the leading eigenpairs, or None if the vectors fail their check.
+
+    The errors are relative to the largest value.
+    """
     d = len(matrix)
     # A power of two scales exactly, and keeps squares from overflowing or vanishing.
     exponent = np.frexp(matrix.diagonal().max())[1]
@@ -43,7 +46,7 @@ def leading(matrix: np.ndarray, count: Count) -> Eigenpairs | None:
 
 
 def _vectors(diagonal: np.ndarray, beside: np.ndarray, values: np.ndarray) -> np.ndarray | None:
-    """T's vectors (d, k) for some ascending values, if they prove accurate and orthonormal."""
+    """Return T's vectors (d, k) for some ascending values, or None if they are not accurate."""
     d = len(diagonal)
     as_one_block = np.ones(d, np.int32), np.full(d, d, np.int32)
     vectors, _ = lapack.dstein(diagonal, beside, values, *as_one_block)
@@ -56,7 +59,10 @@ def _vectors(diagonal: np.ndarray, beside: np.ndarray, values: np.ndarray) -> np
 
 
 def _reflect(reflectors: np.ndarray, factors: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Q times some columns, without the first row, which Q leaves alone. SciPy lacks `dormtr`."""
+    """Return Q times some columns, which are given without the first row since Q leaves it alone.
+
+    This does the work of LAPACK's `dormtr`, which SciPy lacks.
+    """
     d = len(reflectors)
     # The reflectors are those of a QR factorization that starts one row down. This is no copy.
     lowered = reflectors.ravel("F")[1 : 1 + d * (d - 1)].reshape((d, d - 1), order="F")

@@ -1,4 +1,4 @@
-"""What the solvers share that read wide data by blocks of features.
+"""The shared parts of the solvers that read wide data by blocks of features.
 
 With Z the centred data, they find the eigenvectors U of Z Zᵀ, and the components are the rows of
 Σ⁻¹ Uᵀ Z. A block holds every sample, so it is filled, centred and scaled as it comes, and that
@@ -38,7 +38,10 @@ class Prepare:
 
     @staticmethod
     def of(problem: Problem, run: Run, demand: Demand) -> "Prepare":
-        """The samples that are dropped get the weight 0. Finding them takes a read."""
+        """Prepare for this problem.
+
+        Under `missing="drop"`, one read finds the incomplete samples, which get the weight 0.
+        """
         options, n = problem.options, problem.n
         with Workspace() as workspace:
             weights = problem.weights.read(slice(0, n), workspace)
@@ -50,7 +53,7 @@ class Prepare:
         )
 
     def counted(self, n: int) -> tuple[int, float]:
-        """The samples that have any weight, and their weight in all."""
+        """Return the number of samples with a positive weight, and their total weight."""
         weights = self.weights
         return (n, n) if weights is None else (int(np.count_nonzero(weights)), float(weights.sum()))
 
@@ -58,7 +61,7 @@ class Prepare:
     def __call__(
         self, start: int, block: Block, workspace: Workspace
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Z (n, c), and the statistics (3, c)."""
+        """Return the block's columns of Z (n, c), and their statistics (3, c)."""
         x = dense(block).T
         z, mean, counts = self._centred(start, x, workspace)
         if self.weights is not None:
@@ -82,7 +85,7 @@ class Prepare:
     def _centred(
         self, start: int, x: np.ndarray, workspace: Workspace
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """x less its means, with 0 in the gaps; the means; and how many samples had each."""
+        """Return the centred x with 0 in its gaps, the means, and each feature's value count."""
         (n, c), (count, weight) = x.shape, self.counted(len(x))
         weights = np.ones(n) if self.weights is None else self.weights
         z = buffer_like(x, self.dtype, workspace)
@@ -112,7 +115,10 @@ def solution(
     remedy: str,
     rounded: bool = False,
 ) -> Solution:
-    """From U, by one more read. If Z Zᵀ was `rounded`, that also shows the error which is left."""
+    """Find the components from the eigenvectors U in `left`, by one more read.
+
+    If Z Zᵀ was `rounded`, that read also measures the error that is left.
+    """
     options, d = problem.options, problem.d
     count, weight = prepare.counted(problem.n)
     k, rank = len(left.values), int(np.count_nonzero(left.values))
@@ -142,7 +148,7 @@ def solution(
 
 
 def per_feature(problem: Problem) -> int:
-    """The work space for one feature: its values in float64, and its statistics."""
+    """Return the bytes of work space for one feature's values in float64 and its statistics."""
     # Floats may have gaps, with five numbers for each; a sparse block is made dense.
     more = 5 * 8 + 1 if problem.dtype.kind == "f" or problem.sparse else 0
     return problem.n * (8 + more) + 8 * (VECTORS + 4 * _STATISTICS)
@@ -150,10 +156,12 @@ def per_feature(problem: Problem) -> int:
 
 def components_demand(problem: Problem, k: int) -> Demand:
     table = 8 * problem.d * (k + _STATISTICS)
-    left, features = 8 * k * problem.n, 8 * 12 * problem.d  # U; `Features` and what it is made of
+    # The bytes of U, and of `Features` with the arrays from which it is made.
+    left, features = 8 * k * problem.n, 8 * 12 * problem.d
     return Demand(
         rows=max(256, min(2**20 // problem.n, 2**16)),
-        per_row=per_feature(problem) + 2 * 8 * k,  # its loadings, alone and with its statistics
+        # A feature's loadings are held twice: alone, and stacked with its statistics.
+        per_row=per_feature(problem) + 2 * 8 * k,
         constants=left,
         held=table,
         after=table + left + features + int(eigen.GRADED * 8 * k * k),
@@ -163,7 +171,7 @@ def components_demand(problem: Problem, k: int) -> Demand:
 
 @dataclass(frozen=True)
 class Prepared:
-    """The pass that hands another the columns of Z."""
+    """The pass that turns each block into columns of Z, and gives them to another pass."""
 
     prepare: Prepare
     inner: Pass[Any]
@@ -205,7 +213,7 @@ class _FindIncomplete:
 
 @dataclass(frozen=True)
 class _Components:
-    """From a block of features to their entries in Uᵀ Z, followed by their statistics."""
+    """Maps a block of features to their entries in Uᵀ Z, followed by their statistics."""
 
     prepare: Prepare
     left: np.ndarray  # (k, n)
