@@ -5,10 +5,10 @@ and the *commit* finishes and *publishes* it: only then does it get the output's
 """
 
 from .._formats.tables.text_output import write_csv
-from .format import Extras, Layout, PathLike, Places, StagedSink, resolve
 from .record import Record, check_record_target, read_record, record_kind, write_record
 from .stage import check_replaceable, replacing
 from .target import Target, check_target, check_targets, staged, staged_together, written
+from .writer import Extras, Layout, PathLike, Places, StagedSink, resolve
 
 __all__ = [
     "Extras",

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._errors import InputError
 from .._stores.tree import plain
-from .format import Shape, groups_above, not_replaceable
+from .writer import Shape, groups_above, not_replaceable
 
 # The attribute that lists the arrays of a model or moments, apart from any added to its file later.
 CONTENTS = "streampca_arrays"

@@ -10,7 +10,7 @@ import numpy as np
 from .._axes import Axes, Coordinate
 from .._source.description import Auxiliary
 from .._stores.tree import decoded, plain
-from .format import Layout
+from .writer import Layout
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,6 @@ from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above, is_loom, i
 from .copying import check_room_for_copy, copy_file
 from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
 from .elements import write_element
-from .format import Destination, Draft, Layout, groups_above, is_vacant
 from .hdf5_check import (
     check_types,
     inspected,
@@ -40,8 +39,9 @@ from .hdf5_check import (
     wait_for,
 )
 from .publish import publish
-from .raw import RawSink, hide_signature, raw_files, reserve
+from .raw_sinks import RawSink, hide_signature, raw_files, reserve
 from .stage import check_room, staging, try_lock
+from .writer import Destination, Draft, Layout, groups_above, is_vacant
 
 _DIMENSION_ID = "_Netcdf4Dimid"
 _PIECE = 2**20  # bytes in one copy from the stage

@@ -15,7 +15,9 @@ from .._formats.cells import h5ad_output as h5ad
 from .._internals import h5py_lock
 from .conventions import Outline, check_conventions
 from .copying import check_room_for_copy
-from .format import (
+from .stage import stage_of, try_lock
+from .suffixes import NETCDF_SUFFIXES
+from .writer import (
     Destination,
     Places,
     check_is_file,
@@ -26,8 +28,6 @@ from .format import (
     not_replaceable,
     suffix_of,
 )
-from .names import NETCDF_SUFFIXES
-from .stage import stage_of, try_lock
 
 _OTHER_SIGNATURES = {
     b"MATLAB": "a MATLAB file",

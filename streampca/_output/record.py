@@ -22,7 +22,11 @@ from .._stores.files import File, write_at
 from .._stores.hdf5.remote import RemoteHdf5
 from .._stores.read_errors import raise_if_passing
 from .conventions import CONTENTS, listed_arrays
-from .format import (
+from .hdf5 import allocate, offset, open_draft
+from .publish import publish
+from .stage import check_writable, staging, writing
+from .suffixes import check_record_name
+from .writer import (
     PathLike,
     Places,
     already_exists,
@@ -31,10 +35,6 @@ from .format import (
     not_replaceable,
     resolve,
 )
-from .hdf5 import allocate, offset, open_draft
-from .names import check_record_name
-from .publish import publish
-from .stage import check_writable, staging, writing
 from .zarr_array import CHUNK_BYTES, box
 from .zarr_folder import Folder, is_zarr
 

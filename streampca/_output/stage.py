@@ -21,7 +21,8 @@ from .._signals import uninterrupted
 from .._stores.tree import plain
 from .._text import size_text
 from .conventions import CONTENTS, listed_arrays
-from .format import (
+from .publish import publish
+from .writer import (
     PathLike,
     Places,
     already_exists,
@@ -31,7 +32,6 @@ from .format import (
     local,
     not_replaceable,
 )
-from .publish import publish
 
 STAGE_SUFFIX = ".streampca-partial"
 _LOCK = "lock"

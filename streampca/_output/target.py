@@ -20,8 +20,10 @@ from .._source.reading import Reading
 from .._source.shards import is_shard
 from .._stores.files import File
 from .._text import size_text
-from . import hdf5, hdf5_check, raw, zarr
-from .format import (
+from . import hdf5, hdf5_check, raw_sinks, zarr
+from .stage import check_writable, writing
+from .suffixes import HDF5_SUFFIXES, check_not_folder_name
+from .writer import (
     NO_EXTRAS,
     Destination,
     Extras,
@@ -35,8 +37,6 @@ from .format import (
     resolve,
     suffix_of,
 )
-from .names import HDF5_SUFFIXES, check_not_folder_name
-from .stage import check_writable, writing
 from .zarr_folder import has_metadata, is_zarr
 
 HDF5 = OutputFormat(HDF5_SUFFIXES, "named arrays", hdf5_check.check, hdf5.draft)
@@ -46,7 +46,7 @@ TIFF = OutputFormat((".tif", ".tiff"), "one array", tiff.check, tiff.draft, tiff
 FORMATS = (
     HDF5,  # also for an existing HDF5 file whose suffix no row has
     ZARR,  # also for an existing store of any name
-    OutputFormat((".npy",), "one array", raw.check_npy, raw.draft_npy),
+    OutputFormat((".npy",), "one array", raw_sinks.check_npy, raw_sinks.draft_npy),
     TEXT,
     OutputFormat(
         (".parquet", ".pq"),
@@ -197,7 +197,7 @@ def staged_together(
 ) -> Iterator[Sequence[StagedSink]]:
     """Like `staged`, for several datasets of one file."""
     if targets[0].path is None:
-        yield [raw.MemorySink(layout.axes, _allocate(layout)) for layout in layouts]
+        yield [raw_sinks.MemorySink(layout.axes, _allocate(layout)) for layout in layouts]
         return
     shapes = [layout.axes.shape for layout in layouts]
     format_, out = _locate(targets, shapes, inputs, extras, resume)

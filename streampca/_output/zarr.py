@@ -13,7 +13,8 @@ from .._privacy import shown
 from .._stores.arrays.chunks import chunk_count
 from .._stores.detect import ZARR_METADATA
 from .conventions import check_conventions
-from .format import (
+from .stage import STAGE_SUFFIX, clear, new_token, staging
+from .writer import (
     Destination,
     Draft,
     Layout,
@@ -22,7 +23,6 @@ from .format import (
     not_replaceable,
     resolve,
 )
-from .stage import STAGE_SUFFIX, clear, new_token, staging
 from .zarr_array import ZarrSink, chunking, describe
 from .zarr_folder import Folder
 from .zarr_publish import publish_nodes

@@ -20,8 +20,8 @@ from .._workspace import Workspace
 from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above
 from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
 from .elements import write_element
-from .format import Layout, groups_above
 from .stage import writing
+from .writer import Layout, groups_above
 from .zarr_folder import Folder, ZarrMetadata
 
 Files: TypeAlias = dict[str, bytes]  # the contents, by key

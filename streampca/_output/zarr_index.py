@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from .format import groups_above
+from .writer import groups_above
 from .zarr_array import Files
 from .zarr_folder import Folder
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..._axes import Axes
 from ..._errors import InputError, require, warn
-from ..._output.format import Destination, Draft, Layout, check_whole_file
 from ..._output.publish import publish
-from ..._output.raw import RawSink, hide_signature, reserve
+from ..._output.raw_sinks import RawSink, hide_signature, reserve
 from ..._output.stage import check_room, staging
+from ..._output.writer import Destination, Draft, Layout, check_whole_file
 from ..._protocols import Matrix
 from ..._stores.arrays.array import Folded
 from ..._stores.arrays.strided import Strided, dense_strides

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..._axes import Axes
 from ..._errors import require
-from ..._output.format import Destination, Draft, Layout, check_whole_file
 from ..._output.publish import publish
-from ..._output.raw import raw_files
+from ..._output.raw_sinks import raw_files
 from ..._output.stage import check_room, staging
+from ..._output.writer import Destination, Draft, Layout, check_whole_file
 
 _GROUP = 2**18, 2**26  # the fewest and the most bytes in a row group
 _COPIES = 8  # of a row group's bytes in memory: as read, by column, with levels, and encoded

@@ -14,10 +14,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ..._axes import Axes
-from ..._output.format import Destination, Draft, Layout, PathLike, check_whole_file
 from ..._output.publish import publish
-from ..._output.raw import RawSink, raw_files
+from ..._output.raw_sinks import RawSink, raw_files
 from ..._output.stage import replacing, staging
+from ..._output.writer import Destination, Draft, Layout, PathLike, check_whole_file
 from ..._protocols import Matrix
 from ..._source.label_spool import LabelSpool
 from ..._stores.files import File

@@ -20,9 +20,9 @@ from .._axes import Axes, Region
 from .._stores.files import write_at
 from .._stores.npy import NPY_ATTRS
 from .._workspace import Workspace
-from .format import Destination, Draft, Layout, check_whole_file
 from .publish import publish
 from .stage import check_room, new_token, staging, writing
+from .writer import Destination, Draft, Layout, check_whole_file
 
 _NO_FALLOCATE = {errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 
