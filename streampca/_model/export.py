@@ -9,7 +9,7 @@ import numpy as np
 
 from .._errors import require
 from .._output import PathLike, replacing, write_csv
-from .._output.conventions import CONTENTS
+from .._output.record_contents import CONTENTS
 from .._step import restricted
 from .._steps import Keep, kept_by
 from .._steps.standard import Standardize

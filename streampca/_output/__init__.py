@@ -4,11 +4,13 @@ An output is made as a *draft* in its *stage*, a hidden folder beside it. *Sinks
 and the *commit* finishes and *publishes* it: only then does it get the output's name.
 """
 
-from .._formats.tables.text_output import write_csv
-from .record import Record, check_record_target, read_record, record_kind, write_record
+from .paths import PathLike, Places, resolve
+from .record import check_record_target, read_record, record_kind, write_record
+from .record_contents import Record
+from .small_csv import write_csv
 from .stage import check_replaceable, replacing
 from .target import Target, check_target, check_targets, staged, staged_together, written
-from .writer import Extras, Layout, PathLike, Places, StagedSink, resolve
+from .writer import Extras, Layout, StagedSink
 
 __all__ = [
     "Extras",

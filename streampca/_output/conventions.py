@@ -3,7 +3,6 @@
 The file must stay readable by the library that made it. Each of `_RULES` knows one convention.
 """
 
-import json
 import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -12,11 +11,10 @@ from typing import Any
 
 from .._errors import InputError
 from .._stores.tree import plain
-from .writer import Shape, groups_above, not_replaceable
-
-# The attribute that lists the arrays of a model or moments, apart from any added to its file later.
-CONTENTS = "streampca_arrays"
-MOST_ARRAYS = 256
+from .paths import groups_above
+from .record_contents import listed_arrays
+from .refusals import not_replaceable
+from .writer import Shape
 
 ANNDATA_ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
 ANNDATA_GROUP = {"encoding-type": "dict", "encoding-version": "0.1.0"}
@@ -66,18 +64,6 @@ def _wrong_shape(file: str, sizes: str, name: str, shape: Shape) -> InputError:
     return InputError(
         f"{file} has {sizes}, so /{name} cannot hold an output of {sides}. Write to another file."
     )
-
-
-def listed_arrays(attrs: Mapping[str, Any]) -> list[str]:
-    """The arrays of the model or moments in a file, if any, from its root attributes."""
-    names = json.loads(attrs.get(CONTENTS, "[]"))
-    if not isinstance(names, list) or len(names) > MOST_ARRAYS:
-        raise ValueError(f"it does not list its arrays, or lists more than {MOST_ARRAYS}")
-    if not all(
-        isinstance(name, str) and not {"", ".", ".."} & {*name.split("/")} for name in names
-    ):
-        raise ValueError("it lists an array that lies outside it")
-    return list(dict.fromkeys(names))
 
 
 def _check_record(file: Outline, name: str, _shape: Shape) -> None:

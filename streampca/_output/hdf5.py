@@ -7,7 +7,7 @@ gets a copy in the stage, which is renamed over the file when it is whole.
 import io
 import os
 import posixpath
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,16 +18,14 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._axes import Axes, Coordinate
+from .._axes import Axes
 from .._errors import StreamPCAError
 from .._formats.cells import h5ad_output as h5ad
-from .._formats.climate.cf import UNLABELLED
 from .._signals import uninterrupted
-from .._source.description import Auxiliary
 from .._stores.files import write_at
 from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above, is_loom, is_loom_layer
 from .copying import check_room_for_copy, copy_file
-from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
+from .dimensions import name_auxiliary, name_axes
 from .elements import write_element
 from .hdf5_check import (
     check_types,
@@ -38,12 +36,13 @@ from .hdf5_check import (
     shared_handle,
     wait_for,
 )
+from .hdf5_dimensions import _dimensions, _holds, _make_coordinate, _make_scale, _set_attrs
+from .paths import groups_above, is_vacant
 from .publish import publish
 from .raw_sinks import RawSink, hide_signature, raw_files, reserve
 from .stage import check_room, staging, try_lock
-from .writer import Destination, Draft, Layout, groups_above, is_vacant
+from .writer import Destination, Draft, Layout
 
-_DIMENSION_ID = "_Netcdf4Dimid"
 _PIECE = 2**20  # bytes in one copy from the stage
 _METADATA = 2**17  # bytes that are reserved for libhdf5's own structures
 _PER_STRING = 48  # bytes that libhdf5 stores for a string of variable length, beside its letters
@@ -261,14 +260,6 @@ def _create(group: h5py.Group, name: str | None, value: Any) -> h5py.Dataset:
     return group.create_dataset(name, data=value)
 
 
-def _holds(group: h5py.Group, name: str, wanted: Auxiliary) -> bool:
-    """Whether a member is this coordinate already."""
-    if not isinstance(node := group.get(name), h5py.Dataset):
-        return False
-    dims = tuple(posixpath.basename(scale.name) for axis in node.dims for scale in axis.values())
-    return dims == wanted.dims and is_same(node, node.attrs, wanted.coordinate)
-
-
 def _unlink(file: h5py.File, name: str) -> list[str]:
     """Remove a name, and give the names of the dimension scales that its array had."""
     found = file.get(name, getlink=True)
@@ -281,55 +272,3 @@ def _unlink(file: h5py.File, name: str) -> list[str]:
     if found is not None:
         del file[name]
     return scales
-
-
-def _dimensions(group: h5py.Group, orphans: Collection[str]) -> dict[str, Dimension]:
-    own = [name for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)]
-    return {
-        name: Dimension(
-            len(scale),
-            partial(_labels, scale),
-            spare=scale.name in orphans and "REFERENCE_LIST" not in scale.attrs,
-        )
-        for name in own
-        if isinstance(scale := group[name], h5py.Dataset) and scale.ndim == 1 and scale.is_scale
-    }
-
-
-def _labels(scale: h5py.Dataset) -> np.ndarray | None:
-    if (h5py.h5ds.get_scale_name(scale.id) or b"").startswith(UNLABELLED.encode()):
-        return None
-    return scale.asstr(errors="replace")[:] if h5py.check_string_dtype(scale.dtype) else scale[:]
-
-
-def _make_coordinate(group: h5py.Group, name: str, coordinate: Coordinate) -> h5py.Dataset:
-    values = coordinate.values
-    if values.dtype.kind in "UT":
-        values = np.array(values.tolist(), h5py.string_dtype())
-    made = group.create_dataset(name, data=values)
-    _set_attrs(made, coordinate.attrs)
-    return made
-
-
-def _make_scale(group: h5py.Group, naming: Naming) -> None:
-    if naming.name in group:
-        del group[naming.name]
-    if naming.coordinate is None:
-        scale = group.create_dataset(naming.name, (naming.length,), ">f4")
-        scale.make_scale(f"{UNLABELLED}{naming.length:10d}")
-    else:
-        scale = _make_coordinate(group, naming.name, naming.coordinate)
-        scale.make_scale(naming.name)
-    if "_NCProperties" in group.file.attrs:
-        # netCDF-C numbers the dimensions across the whole file, and confuses two with one number.
-        numbers = [-1]
-        group.file.visititems(lambda _, node: numbers.append(node.attrs.get(_DIMENSION_ID, -1)))
-        scale.attrs[_DIMENSION_ID] = np.int32(max(numbers) + 1)
-
-
-def _set_attrs(array: h5py.Dataset, attrs: Mapping[str, Any]) -> None:
-    for key, value in attrs.items():
-        if isinstance(value, str):  # a file's name need not be valid Unicode
-            array.attrs[key] = value.encode(errors="backslashreplace").decode()
-        elif value is not None:  # NetCDF has neither null nor booleans
-            array.attrs[key] = np.int8(value) if isinstance(value, bool) else value

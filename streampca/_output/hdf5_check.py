@@ -15,19 +15,11 @@ from .._formats.cells import h5ad_output as h5ad
 from .._internals import h5py_lock
 from .conventions import Outline, check_conventions
 from .copying import check_room_for_copy
+from .paths import Places, groups_above, is_same_file, is_vacant, suffix_of
+from .refusals import check_is_file, is_input, not_replaceable
 from .stage import stage_of, try_lock
 from .suffixes import NETCDF_SUFFIXES
-from .writer import (
-    Destination,
-    Places,
-    check_is_file,
-    groups_above,
-    is_input,
-    is_same_file,
-    is_vacant,
-    not_replaceable,
-    suffix_of,
-)
+from .writer import Destination
 
 _OTHER_SIGNATURES = {
     b"MATLAB": "a MATLAB file",

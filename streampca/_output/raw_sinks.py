@@ -1,12 +1,9 @@
 """Arrays as bare values in C order: the sinks for memory and for a file, and NumPy's .npy."""
 
 import errno
-import io
-import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from math import prod
@@ -14,15 +11,12 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-from numpy.lib import format as npy_format
 
 from .._axes import Axes, Region
 from .._stores.files import write_at
-from .._stores.npy import NPY_ATTRS
 from .._workspace import Workspace
-from .publish import publish
-from .stage import check_room, new_token, staging, writing
-from .writer import Destination, Draft, Layout, check_whole_file
+from .stage import check_room, new_token, writing
+from .writer import Layout
 
 _NO_FALLOCATE = {errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 
@@ -123,36 +117,3 @@ def raw_files(stage: Path, layouts: list[Layout], path: Path) -> list[RawSink]:
         reserve(file, layout.nbytes, path)
         sinks.append(RawSink(layout.axes, file, 0, path))
     return sinks
-
-
-def check_npy(out: Destination) -> None:
-    magic = npy_format.MAGIC_PREFIX
-    check_whole_file(out, "a NumPy file", lambda head: head.startswith(magic))
-
-
-@contextmanager
-def draft_npy(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
-    (layout,) = layouts.values()
-    path, header = out.path, io.BytesIO()
-    npy_format.write_array_header_1_0(
-        header,
-        {
-            "descr": np.dtype(layout.dtype).str,
-            "fortran_order": False,
-            "shape": tuple(map(int, layout.axes.shape)),
-        },
-    )
-    with staging(path) as stage:
-        file = stage / "draft"
-        file.write_bytes(header.getvalue())
-        reserve(file, header.tell() + layout.nbytes, path)
-        if "streampca_shard" in layout.attrs:
-            with file.open("ab") as handle:  # NumPy ignores what follows the values
-                handle.write(NPY_ATTRS + json.dumps(dict(layout.attrs)).encode())
-        sign = hide_signature(file)
-
-        def commit() -> None:
-            sign()
-            publish(file, path)
-
-        yield Draft([RawSink(layout.axes, file, header.tell(), path)], commit)

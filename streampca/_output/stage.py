@@ -20,18 +20,10 @@ from .._privacy import safe_cause, shown
 from .._signals import uninterrupted
 from .._stores.tree import plain
 from .._text import size_text
-from .conventions import CONTENTS, listed_arrays
+from .paths import PathLike, Places, is_vacant, local
 from .publish import publish
-from .writer import (
-    PathLike,
-    Places,
-    already_exists,
-    check_is_file,
-    check_not_input,
-    is_vacant,
-    local,
-    not_replaceable,
-)
+from .record_contents import CONTENTS, listed_arrays
+from .refusals import already_exists, check_is_file, check_not_input, not_replaceable
 
 STAGE_SUFFIX = ".streampca-partial"
 _LOCK = "lock"

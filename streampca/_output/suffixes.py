@@ -3,7 +3,7 @@
 import os
 
 from .._errors import InputError
-from .writer import PathLike, suffix_of
+from .paths import PathLike, suffix_of
 
 NETCDF_SUFFIXES = ".nc", ".nc4", ".netcdf"
 HDF5_SUFFIXES = ".h5", ".hdf5", ".hdf", ".hd5", ".he5", *NETCDF_SUFFIXES

@@ -20,23 +20,11 @@ from .._source.reading import Reading
 from .._source.shards import is_shard
 from .._stores.files import File
 from .._text import size_text
-from . import hdf5, hdf5_check, raw_sinks, zarr
+from . import hdf5, hdf5_check, npy, raw_sinks, zarr
+from .paths import PathLike, Places, is_vacant, resolve, suffix_of
 from .stage import check_writable, writing
 from .suffixes import HDF5_SUFFIXES, check_not_folder_name
-from .writer import (
-    NO_EXTRAS,
-    Destination,
-    Extras,
-    Layout,
-    OutputFormat,
-    PathLike,
-    Places,
-    Shape,
-    StagedSink,
-    is_vacant,
-    resolve,
-    suffix_of,
-)
+from .writer import NO_EXTRAS, Destination, Extras, Layout, OutputFormat, Shape, StagedSink
 from .zarr_folder import has_metadata, is_zarr
 
 HDF5 = OutputFormat(HDF5_SUFFIXES, "named arrays", hdf5_check.check, hdf5.draft)
@@ -46,7 +34,7 @@ TIFF = OutputFormat((".tif", ".tiff"), "one array", tiff.check, tiff.draft, tiff
 FORMATS = (
     HDF5,  # also for an existing HDF5 file whose suffix no row has
     ZARR,  # also for an existing store of any name
-    OutputFormat((".npy",), "one array", raw_sinks.check_npy, raw_sinks.draft_npy),
+    OutputFormat((".npy",), "one array", npy.check_npy, npy.draft_npy),
     TEXT,
     OutputFormat(
         (".parquet", ".pq"),

@@ -1,11 +1,10 @@
 """What an output format is given and must provide, and the refusals that formats share."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from math import prod
-from pathlib import Path, PurePath
+from pathlib import Path
 from types import EllipsisType
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -17,10 +16,13 @@ from .._privacy import shown
 from .._protocols import Matrix, Sink
 from .._source.carried import Carried
 from .._source.description import Auxiliary
-from .._stores.files import File
+from .paths import (
+    Places,
+    is_vacant,
+    local,
+)
+from .refusals import already_exists, check_is_file, check_not_input, not_replaceable
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Places: TypeAlias = Sequence[tuple[str, str]]  # each a file or store, and a dataset in it
 Shape: TypeAlias = tuple[int | EllipsisType, ...]  # it ends in ... while the rest is not known
 
 
@@ -145,81 +147,6 @@ class OutputFormat:
 
     keeps_shard: bool = True
     """Whether a file can say which shard it holds."""
-
-
-def resolve(path: PathLike) -> Path | str:
-    """A local path with its links followed, or a URL."""
-    file = File.at(path)
-    return file.path.rstrip("/") if file.remote else Path(file.path).resolve()
-
-
-def suffix_of(path: PathLike) -> str:
-    """In lower case. Of a URL, the query is left out."""
-    return PurePath(File.at(path).name).suffix.lower()
-
-
-def local(path: PathLike) -> Path:
-    place = resolve(path)
-    if isinstance(place, str):
-        raise InputError(
-            f'Cannot write {shown(place)}: only Zarr goes to a URL. End the name in ".zarr", '
-            "or write a local file."
-        )
-    return place
-
-
-def groups_above(name: str) -> list[str]:
-    """The groups above a dataset, outermost first and without the root."""
-    return [name[:at] for at, letter in enumerate(name) if letter == "/"]
-
-
-def is_vacant(path: Path) -> bool:
-    """Whether nothing is lost by replacing a path: `mktemp` leaves an empty file or folder."""
-    if path.is_dir():
-        return not any(path.iterdir())
-    return not path.exists() or (path.is_file() and path.stat().st_size == 0)
-
-
-def is_same_file(path: Path, other: str) -> bool:
-    return Path(other).exists() and path.samefile(other)
-
-
-def check_not_input(place: Path | str, inputs: Places) -> None:
-    """Refuse to replace a whole file or store that a job reads, under whatever name."""
-    for other, _ in inputs:
-        if isinstance(place, Path):
-            is_same = is_same_file(place, other)
-        else:
-            is_same = shown(place) == shown(resolve(other))
-        if is_same:
-            raise is_input(place)
-
-
-def already_exists(name: object, remedy: str = "choose another name") -> InputError:
-    return InputError(
-        f"{shown(name)} already exists. Use `overwrite=True` to replace it, or {remedy}."
-    )
-
-
-def is_input(name: object) -> InputError:
-    return InputError(
-        f"{shown(name)} is the input of this job, which is never changed. "
-        "Choose another name for the output."
-    )
-
-
-def not_replaceable(name: object, what: str) -> InputError:
-    """The refusal of something that not even `overwrite=True` replaces."""
-    return InputError(
-        f"{shown(name)} is {what}, so it is left as it is. Choose another name for the output."
-    )
-
-
-def check_is_file(path: Path) -> None:
-    if not path.is_file():
-        raise not_replaceable(
-            path, "a folder of other things" if path.is_dir() else "not a regular file"
-        )
 
 
 def check_whole_file(out: Destination, kind: str, is_kind: Callable[[bytes], bool]) -> None:

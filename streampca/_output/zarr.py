@@ -13,18 +13,13 @@ from .._privacy import shown
 from .._stores.arrays.chunks import chunk_count
 from .._stores.detect import ZARR_METADATA
 from .conventions import check_conventions
+from .paths import groups_above, resolve
+from .refusals import is_input, not_replaceable
 from .stage import STAGE_SUFFIX, clear, new_token, staging
-from .writer import (
-    Destination,
-    Draft,
-    Layout,
-    groups_above,
-    is_input,
-    not_replaceable,
-    resolve,
-)
-from .zarr_array import ZarrSink, chunking, describe
+from .writer import Destination, Draft, Layout
+from .zarr_array import ZarrSink, chunking
 from .zarr_folder import Folder
+from .zarr_metadata import describe
 from .zarr_publish import publish_nodes
 
 _CHUNK_KEY = re.compile(r"c(/\d+)*|\d+(\.\d+)*")

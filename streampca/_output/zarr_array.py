@@ -1,34 +1,21 @@
 """The files of a new Zarr array: its chunks, its metadata, its coordinates and its groups."""
 
-import json
-import posixpath
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
-from .._source.description import Auxiliary
+from .._axes import Axes
 from .._stores.arrays.chunks import Index, overlaps
-from .._stores.detect import ZARR_METADATA
 from .._workspace import Workspace
-from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above
-from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
-from .elements import write_element
 from .stage import writing
-from .writer import Layout, groups_above
-from .zarr_folder import Folder, ZarrMetadata
-
-Files: TypeAlias = dict[str, bytes]  # the contents, by key
+from .writer import Layout
+from .zarr_folder import Folder
 
 CHUNK_BYTES = 4 * 2**20
-_LABELS_IN_CHUNK = 2**19
-_NO_INDEX = {"kind": "inline", "must_understand": False, "metadata": {}}
 
 
 @dataclass(frozen=True)
@@ -56,7 +43,7 @@ class ZarrSink:
     def write(self, start: int, block: np.ndarray, workspace: Workspace) -> None:
         from numcodecs import Zstd
 
-        codec = Zstd(_level(block.dtype), checksum=True)
+        codec = Zstd(zstd_level(block.dtype), checksum=True)
         # By index: a chunk, and the count of the values that it still lacks.
         begun: dict[Index, tuple[np.ndarray, int]]
         begun = workspace.part(self.folder).opened("chunks", lambda: nullcontext({}))
@@ -85,7 +72,7 @@ class ZarrSink:
         return "/".join(["c", *digits]) if self.zarr_format == 3 else ".".join(digits)
 
 
-def _level(dtype: np.dtype) -> int:
+def zstd_level(dtype: np.dtype) -> int:
     # A negative level skips entropy coding, which saves 8 % on floats at five times the cost.
     return -1 if dtype.kind == "f" else 1
 
@@ -115,171 +102,3 @@ def box(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
         sides.append(max(min(int(length), most), 1))
         most //= max(length, 1)
     return tuple(reversed(sides))
-
-
-def _in_memory(
-    files: dict[str, Any],
-    zarr_format: Any,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    chunks: tuple[int, ...],
-    dims: list[str],
-    attrs: dict[str, Any],
-) -> Any:
-    """An array in memory, whose metadata and chunks appear in `files`."""
-    import numcodecs
-    import zarr
-    from zarr.codecs import ZstdCodec
-
-    options: dict[str, Any]
-    if zarr_format == 3:
-        options = {
-            "compressors": ZstdCodec(level=_level(dtype), checksum=True),
-            "dimension_names": dims or None,
-            "fill_value": np.nan if dtype.kind == "f" else None,
-        }
-    else:  # xarray masks whatever equals the fill value of Zarr 2, so there is none
-        # Before version 0.13 numcodecs refuses the key "checksum". The sink's chunks carry one
-        # all the same, which zstd verifies.
-        codec = numcodecs.Zstd(_level(dtype))
-        options = {"compressors": codec, "fill_value": None, "order": "C"}
-        attrs = attrs | ({"_ARRAY_DIMENSIONS": dims} if dims or not shape else {})
-    return zarr.create_array(
-        zarr.storage.MemoryStore(files),
-        shape=tuple(map(int, shape)),
-        dtype=str if dtype.kind in "UT" else dtype.newbyteorder("<"),
-        chunks=chunks,
-        zarr_format=zarr_format,
-        attributes=attrs,
-        config={"write_empty_chunks": True},
-        **options,
-    )
-
-
-def describe(
-    store: Folder, zarr_format: int, layouts: Mapping[str, Layout], elements: Mapping[str, Any]
-) -> tuple[dict[str, Files], dict[str, Files]]:
-    """The files of each missing group, and of each new array or element, by path in the store."""
-    root = store.metadata()
-    groups: dict[str, Files] = {}
-    arrays: dict[str, Files] = {}
-    known: dict[str, dict[str, Dimension]] = {}
-    names = *layouts, *elements
-    slots = {name for name in names if root and anndata_above(store.outline(), name) is not None}
-    for name in names:
-        for group in ("", *groups_above(name)):
-            if (store / group).metadata() is None:
-                groups[group] = _group(zarr_format, ANNDATA_GROUP if name in slots else {})
-    for name, value in elements.items():
-        arrays |= _element(zarr_format, name, value)
-    for name, layout in layouts.items():
-        annotated, (parent, leaf) = name in slots, posixpath.split(name)
-        namings: list[Naming] = []
-        attrs = {**layout.attrs, **(ANNDATA_ARRAY if annotated else {})}
-        if not annotated:  # anndata would take a coordinate for one more element
-            members = (store / parent).members()
-            if parent not in known:
-                known[parent] = _dimensions(store, parent, members, layouts)
-            namings = name_axes(leaf, layout.axes, known[parent], members)
-            holds = partial(_holds, store / parent)
-            new, pointers = name_auxiliary(layout, namings, [*members, leaf], holds)
-            for key, each in new.items():
-                path = posixpath.join(parent, key)
-                arrays[path] = _coordinate(zarr_format, each.coordinate, each.dims)
-            attrs |= pointers
-        for naming in namings:
-            known[parent][naming.name] = Dimension(naming.length, naming.labels)
-            if naming.new and (naming.coordinate or naming.name in members):
-                path = posixpath.join(parent, naming.name)
-                arrays[path] = _coordinate(zarr_format, naming.coordinate, (naming.name,))
-        dims, chunks = [naming.name for naming in namings], chunking(layout)[0]
-        files: dict[str, Any] = {}
-        _in_memory(
-            files, zarr_format, layout.axes.shape, np.dtype(layout.dtype), chunks, dims, attrs
-        )
-        arrays[name] = _as_bytes(files)
-    if root is None and any(layout.axes.dims for layout in layouts.values()):
-        # xarray warns about a store without consolidated metadata.
-        meta = json.loads(groups[""]["zarr.json"]) | {"consolidated_metadata": _NO_INDEX}
-        groups[""]["zarr.json"] = _json(meta)
-    return groups, arrays
-
-
-def _group(zarr_format: int, attrs: Mapping[str, str]) -> Files:
-    if zarr_format == 2:
-        return {".zattrs": _json(attrs), ".zgroup": _json({"zarr_format": 2})}
-    return {"zarr.json": _json({"zarr_format": 3, "node_type": "group", "attributes": attrs})}
-
-
-def _element(zarr_format: Any, name: str, value: Any) -> dict[str, Files]:
-    """The files of each of its groups and arrays, outermost first."""
-    import zarr
-
-    def create(group: Any, key: str | None, item: Any) -> Any:
-        values = np.asarray(item)
-        dtype = str if values.dtype.kind == "U" else values.dtype
-        array = group.create_array(key, shape=values.shape, dtype=dtype)
-        array[...] = values
-        return array
-
-    files: dict[str, Any] = {}
-    root = zarr.create_group(zarr.storage.MemoryStore(files), zarr_format=zarr_format)
-    write_element(root, name, value, create)
-    paths = {posixpath.dirname(key) for key in files if posixpath.basename(key) in ZARR_METADATA}
-    nodes: dict[str, Files] = {
-        path: {} for path in sorted(paths) if f"{path}/".startswith(f"{name}/")
-    }
-    for key, content in _as_bytes(files).items():
-        if owners := [path for path in nodes if key.startswith(f"{path}/")]:
-            nodes[owners[-1]][key.removeprefix(f"{owners[-1]}/")] = content
-    return nodes
-
-
-def _holds(group: Folder, name: str, wanted: Auxiliary) -> bool:
-    """Whether a member is this coordinate already."""
-    node = (group / name).metadata()
-    if node is None or node.shape is None or node.dims != wanted.dims:
-        return False
-    return is_same((group / name).open_array(), node.attrs, wanted.coordinate)
-
-
-def _coordinate(zarr_format: int, coordinate: Coordinate | None, dims: tuple[str, ...]) -> Files:
-    """Its files: none for a dimension that has no labels."""
-    files: dict[str, Any] = {}
-    if coordinate:
-        values = coordinate.values
-        # xarray has an encoding of its own for this attribute, and a coordinate has no gaps.
-        attrs = {key: it for key, it in coordinate.attrs.items() if key != "_FillValue"}
-        chunks = box(values.shape, _LABELS_IN_CHUNK)
-        array = _in_memory(
-            files, zarr_format, values.shape, values.dtype, chunks, list(dims), attrs
-        )
-        array[...] = values
-    return _as_bytes(files)
-
-
-def _dimensions(
-    store: Folder, group: str, members: list[str], replaced: Mapping[str, Layout]
-) -> dict[str, Dimension]:
-    nodes = {name: node for name in members if (node := (store / group / name).metadata())}
-    known = {}
-    for node in nodes.values():
-        for dim, length in zip(node.dims, node.shape or (), strict=False):
-            users = {name for name, other in nodes.items() if dim in other.dims} - {dim}
-            spare = bool(users) and all(posixpath.join(group, name) in replaced for name in users)
-            labels = nodes.get(dim)
-            if dim and (labels is None or labels.dims == (dim,)):
-                known[dim] = Dimension(length, partial(_labels, store / group / dim, labels), spare)
-    return known
-
-
-def _labels(folder: Folder, node: ZarrMetadata | None) -> np.ndarray | None:
-    return None if node is None else folder.open_array()[:]
-
-
-def _as_bytes(files: Mapping[str, Any]) -> Files:
-    return {key: buffer.to_bytes() for key, buffer in files.items()}
-
-
-def _json(document: Mapping[str, Any]) -> bytes:
-    return json.dumps(document, indent=2).encode()

@@ -16,8 +16,8 @@ from .._privacy import shown
 from .._stores.detect import ZARR_METADATA
 from .._stores.files import file_system
 from .conventions import Outline
+from .paths import is_vacant, suffix_of
 from .stage import new_token
-from .writer import is_vacant, suffix_of
 
 _COPIES_AT_ONCE, _REMOVALS_AT_ONCE = 64, 32
 

@@ -5,9 +5,9 @@ import posixpath
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from .writer import groups_above
-from .zarr_array import Files
+from .paths import groups_above
 from .zarr_folder import Folder
+from .zarr_metadata import Files
 
 _KEYS = {2: (".zgroup", ".zarray", ".zattrs"), 3: ("zarr.json",)}  # by the format of a store
 

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from .._signals import uninterrupted
 from .publish import publish_together
-from .zarr_array import Files
 from .zarr_folder import Folder
 from .zarr_index import needed_by, updated_indexes
+from .zarr_metadata import Files
 
 
 def publish_nodes(

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..._errors import InputError
 from ..._output.conventions import anndata_slot
-from ..._output.writer import Destination, Layout, groups_above, is_vacant, suffix_of
+from ..._output.paths import groups_above, is_vacant, suffix_of
+from ..._output.writer import Destination, Layout
 from ..._protocols import Matrix
 from ..._stores.detect import open_file
 from ..._stores.files import File

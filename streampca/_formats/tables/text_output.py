@@ -1,7 +1,6 @@
 """CSV and TSV as an output, for programs and for spreadsheets."""
 
 import codecs
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -16,8 +15,9 @@ import numpy as np
 from ..._axes import Axes
 from ..._output.publish import publish
 from ..._output.raw_sinks import RawSink, raw_files
-from ..._output.stage import replacing, staging
-from ..._output.writer import Destination, Draft, Layout, PathLike, check_whole_file
+from ..._output.small_csv import byte_order_mark, cell_text, delimiter_of
+from ..._output.stage import staging
+from ..._output.writer import Destination, Draft, Layout, check_whole_file
 from ..._protocols import Matrix
 from ..._source.label_spool import LabelSpool
 from ..._stores.files import File
@@ -25,8 +25,6 @@ from ..._stores.spool import spool
 
 _CELLS_AT_ONCE = 20_000  # each takes about 200 bytes while it is formatted
 _LONGEST_LINE = 2**22  # bytes, of one that has labels and is read back
-# What a spreadsheet would run, in ASCII or full width. A signed number is harmless.
-_FORMULA = re.compile(r"(?![+-][0-9.]+\Z)([\t\r\n]|\s*[=+\-@＝＋－＠])")
 
 
 def check(out: Destination) -> None:
@@ -40,7 +38,7 @@ def _is_text(head: bytes) -> bool:
 @contextmanager
 def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     """Lines differ in length, so the sinks store binary numbers and the commit formats them."""
-    path, delimiter = out.path, _delimiter(out.path)
+    path, delimiter = out.path, delimiter_of(out.path)
     out.check_columns(_names(layouts))
     labels = out.extras.carried.read() if out.extras.carried else None
     tables = [replace(layout, axes=Axes(layout.axes.flat_shape)) for layout in layouts.values()]
@@ -61,11 +59,11 @@ def _header(
     layouts: Mapping[str, Layout], labels: LabelSpool | None, delimiter: bytes
 ) -> Iterator[bytes]:
     def cells() -> Iterator[str]:
-        return map(_cell, chain(labels.schema.names if labels else (), _names(layouts)))
+        return map(cell_text, chain(labels.schema.names if labels else (), _names(layouts)))
 
     columns = (column for table in labels or () for column in table.columns)
     texts = (it for each in columns for it in each.to_pylist() if isinstance(it, str))
-    yield _mark(all(map(str.isascii, chain(cells(), texts))))
+    yield byte_order_mark(all(map(str.isascii, chain(cells(), texts))))
     yield from _line((cell.encode(errors="backslashreplace") for cell in cells()), delimiter)
 
 
@@ -85,11 +83,11 @@ def _label_cells(column: Any) -> Iterator[str]:
     is_single = str(column.type) == "float"  # as a double it would show 17 digits
     for value in column.to_pylist():
         if isinstance(value, bytes):
-            yield _cell(value.hex())
+            yield cell_text(value.hex())
         elif isinstance(value, float) and is_single:
-            yield _cell(np.float32(value))
+            yield cell_text(np.float32(value))
         else:
-            yield _cell(value if isinstance(value, Number | date | time | None) else str(value))
+            yield cell_text(value if isinstance(value, Number | date | time | None) else str(value))
 
 
 def _line(pieces: Iterable[bytes], delimiter: bytes) -> Iterator[bytes]:
@@ -141,43 +139,14 @@ def beside_labels(file: File, name: str, axes: Axes) -> Matrix:
     with csv.open_csv(
         file.path,
         csv.ReadOptions(use_threads=False, block_size=_LONGEST_LINE),
-        csv.ParseOptions(delimiter=_delimiter(Path(file.path)), newlines_in_values=True),
+        csv.ParseOptions(delimiter=delimiter_of(Path(file.path)), newlines_in_values=True),
         csv.ConvertOptions(column_types=dict.fromkeys(names, "f8"), include_columns=names),
     ) as batches:
         blocks = (np.asarray(batch.to_tensor(null_to_nan=True)) for batch in batches)
         return replace(spool(blocks, file.name, names), places=((file.place, ""),))
 
 
-def write_csv(
-    path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], overwrite: bool
-) -> None:
-    """Write a small table of text and numbers, with tabs if the name ends in ".tsv"."""
-    with replacing(path, overwrite) as file:
-        file.write_bytes(_encoded([header, *rows], _delimiter(file)))
-
-
 def _columns(name: str, axes: Axes) -> Iterable[str]:
     if not axes.feature_axes:
         return [name]
     return axes.feature_names or (f"{name}_{column}" for column in range(axes.flat_shape[1]))
-
-
-def _delimiter(path: Path) -> str:
-    return "\t" if path.suffix.lower() == ".tsv" else ","
-
-
-def _encoded(rows: Iterable[Sequence[object]], delimiter: str) -> bytes:
-    text = "".join(delimiter.join(map(_cell, row)) + "\n" for row in rows)
-    return _mark(text.isascii()) + text.encode(errors="backslashreplace")
-
-
-def _mark(is_ascii: bool) -> bytes:
-    """Excel reads UTF-8 only after a byte-order mark."""
-    return b"" if is_ascii else codecs.BOM_UTF8
-
-
-def _cell(value: object) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else str(value).replace("nan", "NaN")
-    # Always in quotes, which is all that CSV has to say that SEPT2 or 1E5 is a name.
-    return '"' + ("'" if _FORMULA.match(value) else "") + value.replace('"', '""') + '"'

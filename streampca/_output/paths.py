@@ -1,0 +1,50 @@
+"""The path or URL of an output, and the path of a dataset within it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import TypeAlias
+
+from .._errors import InputError
+from .._privacy import shown
+from .._stores.files import File
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Places: TypeAlias = Sequence[tuple[str, str]]  # each a file or store, and a dataset in it
+
+
+def resolve(path: PathLike) -> Path | str:
+    """A local path with its links followed, or a URL."""
+    file = File.at(path)
+    return file.path.rstrip("/") if file.remote else Path(file.path).resolve()
+
+
+def suffix_of(path: PathLike) -> str:
+    """In lower case. Of a URL, the query is left out."""
+    return PurePath(File.at(path).name).suffix.lower()
+
+
+def local(path: PathLike) -> Path:
+    place = resolve(path)
+    if isinstance(place, str):
+        raise InputError(
+            f'Cannot write {shown(place)}: only Zarr goes to a URL. End the name in ".zarr", '
+            "or write a local file."
+        )
+    return place
+
+
+def groups_above(name: str) -> list[str]:
+    """The groups above a dataset, outermost first and without the root."""
+    return [name[:at] for at, letter in enumerate(name) if letter == "/"]
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether nothing is lost by replacing a path: `mktemp` leaves an empty file or folder."""
+    if path.is_dir():
+        return not any(path.iterdir())
+    return not path.exists() or (path.is_file() and path.stat().st_size == 0)
+
+
+def is_same_file(path: Path, other: str) -> bool:
+    return Path(other).exists() and path.samefile(other)

@@ -1,0 +1,47 @@
+"""What a record holds, and the limits that reading one enforces.
+
+A *record* is the file of a model or of moments.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+KIND = "streampca_kind"
+UNFINISHED = "unfinished"  # the kind of a store while it is uploaded
+# The attribute that lists the arrays of a model or moments, apart from any added to its file later.
+CONTENTS = "streampca_arrays"
+MOST_ARRAYS = 256
+MOST_ATTRS = 256
+MOST_TEXT = 16 * 2**20  # bytes in one attribute or metadata file
+
+
+@dataclass(frozen=True)
+class Record:
+    """The contents of a model or moments file."""
+
+    attrs: Mapping[str, Any]  # JSON scalars
+    arrays: Mapping[str, np.ndarray]  # of real numbers or text; a name may hold "/"
+
+
+def listed_arrays(attrs: Mapping[str, Any]) -> list[str]:
+    """The arrays of the model or moments in a file, if any, from its root attributes."""
+    names = json.loads(attrs.get(CONTENTS, "[]"))
+    if not isinstance(names, list) or len(names) > MOST_ARRAYS:
+        raise ValueError(f"it does not list its arrays, or lists more than {MOST_ARRAYS}")
+    if not all(
+        isinstance(name, str) and not {"", ".", ".."} & {*name.split("/")} for name in names
+    ):
+        raise ValueError("it lists an array that lies outside it")
+    return list(dict.fromkeys(names))
+
+
+def check_stored(name: str, declared: int, stored: int) -> None:
+    if declared > stored:
+        raise ValueError(
+            f"{name} declares {declared:,} bytes but stores {stored:,}; "
+            "its arrays must be whole and uncompressed"
+        )

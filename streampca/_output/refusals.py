@@ -1,0 +1,45 @@
+"""The refusals that all output formats share, so that each has one wording."""
+
+from pathlib import Path
+
+from .._errors import InputError
+from .._privacy import shown
+from .paths import Places, is_same_file, resolve
+
+
+def already_exists(name: object, remedy: str = "choose another name") -> InputError:
+    return InputError(
+        f"{shown(name)} already exists. Use `overwrite=True` to replace it, or {remedy}."
+    )
+
+
+def is_input(name: object) -> InputError:
+    return InputError(
+        f"{shown(name)} is the input of this job, which is never changed. "
+        "Choose another name for the output."
+    )
+
+
+def not_replaceable(name: object, what: str) -> InputError:
+    """The refusal of something that not even `overwrite=True` replaces."""
+    return InputError(
+        f"{shown(name)} is {what}, so it is left as it is. Choose another name for the output."
+    )
+
+
+def check_not_input(place: Path | str, inputs: Places) -> None:
+    """Refuse to replace a whole file or store that a job reads, under whatever name."""
+    for other, _ in inputs:
+        if isinstance(place, Path):
+            is_same = is_same_file(place, other)
+        else:
+            is_same = shown(place) == shown(resolve(other))
+        if is_same:
+            raise is_input(place)
+
+
+def check_is_file(path: Path) -> None:
+    if not path.is_file():
+        raise not_replaceable(
+            path, "a folder of other things" if path.is_dir() else "not a regular file"
+        )
