@@ -21,12 +21,12 @@ from numpy.typing import DTypeLike
 from .._axes import Axes
 from .._errors import StreamPCAError
 from .._formats.cells import h5ad_output as h5ad
+from .._formats.cells.anndata_output import write_element
 from .._signals import uninterrupted
 from .._stores.files import write_at
 from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above, is_loom, is_loom_layer
 from .copying import check_room_for_copy, copy_file
 from .dimensions import name_auxiliary, name_axes
-from .elements import write_element
 from .hdf5_check import (
     check_types,
     inspected,

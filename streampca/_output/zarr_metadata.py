@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._axes import Coordinate
+from .._formats.cells.anndata_output import write_element
 from .._source.description import Auxiliary
 from .._stores.detect import ZARR_METADATA
 from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above
 from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
-from .elements import write_element
 from .paths import groups_above
 from .writer import Layout
 from .zarr_array import box, chunking, zstd_level

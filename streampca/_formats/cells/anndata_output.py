@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP
+from ..._output.conventions import ANNDATA_ARRAY, ANNDATA_GROUP
 
 _ENCODINGS = {
     "U": {"encoding-type": "string", "encoding-version": "0.2.0"},
