@@ -1,6 +1,7 @@
 """A model in forms that need no streampca: plain arrays, tables, and scikit-learn's objects."""
 
 import json
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from .._errors import require
 from .._output import PathLike, replacing, write_csv
+from .._output.dimensions import names_for
 from .._output.record_contents import CONTENTS
 from .._step import restricted
 from .._steps import Keep, kept_by
@@ -24,6 +26,10 @@ from .parameters import (
     to_scores,
 )
 from .rotation import as_rotated
+
+# A name in NetCDF has no slash or control character, starts with no punctuation but "_", and does
+# not end in a space.
+_NOT_IN_NETCDF = re.compile(r"[/\x00-\x1f\x7f]|^[^\w\x80-\U0010ffff]| \Z")
 
 _README = """\
 Principal components from streampca. X is (samples, features): every stored feature of the fitted
@@ -72,13 +78,29 @@ def write_affine(model: Parameters, path: PathLike, overwrite: bool) -> None:
 
 
 def write_netcdf(maps: Any, path: PathLike, overwrite: bool) -> None:
-    """An xarray Dataset. As CF asks, its coordinates declare no missing values."""
+    """Write an xarray Dataset as NetCDF. As CF asks, its coordinates declare no missing values."""
     require("netCDF4", "xarray", "Writing NetCDF")
-    # With the list of what it holds, the file can be replaced as long as it holds no more.
+    maps = _with_netcdf_names(maps)
+    # A later export may overwrite the file only if it still holds nothing but what is listed here.
     maps = maps.assign_attrs({CONTENTS: json.dumps(sorted({*maps.variables, *maps.dims}))})
     unfilled = {name: {**maps[name].encoding, "_FillValue": None} for name in maps.indexes}
     with replacing(path, overwrite) as draft:
         maps.to_netcdf(draft, engine="netcdf4", encoding=unfilled)
+
+
+def _with_netcdf_names(maps: Any) -> Any:
+    """Rename the dimensions and coordinates whose names NetCDF forbids, such as "m/z" to "m_z"."""
+    taken = {*maps.variables, *maps.dims}
+    renamed = {}
+    for name in sorted(filter(_NOT_IN_NETCDF.search, taken)):
+        allowed = _NOT_IN_NETCDF.sub("_", next(names_for(name)))
+        renamed[name] = next(each for each in names_for(allowed) if each not in taken)
+        taken.add(renamed[name])
+    maps = maps.rename(renamed)
+    for array in maps.data_vars.values():
+        if array.attrs.get("grid_mapping") in renamed:
+            array.attrs["grid_mapping"] = renamed[array.attrs["grid_mapping"]]
+    return maps
 
 
 def write_variance(model: Parameters, path: PathLike, overwrite: bool) -> None:

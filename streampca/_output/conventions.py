@@ -1,52 +1,127 @@
-"""What an array that is added to an HDF5 file or a Zarr store must respect there.
+"""Keeps an HDF5 file or a Zarr store readable by its own library when an array is added to it.
 
-The file must stay readable by the library that made it. Each of `_RULES` knows one convention.
+Each library's layout is a row of `OUTPUT_CONVENTIONS`. This module finds the rows that apply to a
+new array and runs their `Rules`. It also holds the checks that apply to every file.
 """
 
 import posixpath
-import re
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import InputError
+from .._format_table import OUTPUT_CONVENTIONS, load
 from .._stores.tree import plain
 from .paths import groups_above
 from .record_contents import listed_arrays
 from .refusals import not_replaceable
 from .writer import Shape
 
-ANNDATA_ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
-ANNDATA_GROUP = {"encoding-type": "dict", "encoding-version": "0.1.0"}
-
 _SPARSE_PARTS = "data", "indices", "indptr"
 
 
 @dataclass(frozen=True)
 class Outline:
-    """What an HDF5 file or a Zarr store holds. Each function takes a path; the root is ""."""
+    """The structure of an HDF5 file or a Zarr store, without its values.
 
-    name: str
-    attrs: Callable[[str], Mapping[str, Any]]  # empty for what is absent
-    shape: Callable[[str], tuple[int, ...] | None]  # None unless it is an array
-    members: Callable[[str], Collection[str]]  # empty unless it is a group
+    Each function takes the path of a group or an array. The root is "".
+    """
+
+    name: str  # of the file, for messages
+    attrs: Callable[[str], Mapping[str, Any]]  # empty if the path does not exist
+    shape: Callable[[str], tuple[int, ...] | None]  # None unless the path is an array
+    members: Callable[[str], Collection[str]]  # empty unless the path is a group
 
     def text(self, path: str, attribute: str) -> str:
+        """Return an attribute, or "" if it is absent or is not text."""
         value = plain(self.attrs(path).get(attribute))
-        value = value.decode(errors="replace") if isinstance(value, bytes) else value
         return value if isinstance(value, str) else ""
 
     def has(self, group: str, *names: str) -> bool:
+        """Return whether a group has members of all these names."""
         return set(names) <= set(self.members(group))
 
 
+@dataclass(frozen=True)
+class Storage:
+    """How a new array is stored. The defaults are for a file that follows no convention."""
+
+    array_attrs: Mapping[str, str] = field(default_factory=dict)
+    """Attributes that the array gets besides its own."""
+
+    group_attrs: Mapping[str, str] = field(default_factory=dict)
+    """The attributes of each group that has to be created above the array."""
+
+    named_dimensions: bool = True
+    """Whether the array's dimensions and coordinates are stored beside it."""
+
+    transposed: bool = False
+    """Whether an HDF5 file holds the array with its two axes swapped."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What one convention demands of a new array. Each `name` is a path from the file's root."""
+
+    check: Callable[[Outline, str, str, Shape], None] = lambda file, group, name, shape: None
+    """Refuses a name or a shape that has no place in `group`, which follows the convention."""
+
+    check_replacing: Callable[[Outline, str, Shape], None] = lambda file, name, shape: None
+    """Refuses to replace an existing array that another program wrote."""
+
+    storage: Callable[[str], Storage] | None = None
+    """Returns how the array of a name is stored, if the convention has a way of its own."""
+
+    scaffolding: Callable[[Outline], Collection[str]] = lambda file: ()
+    """Returns the arrays that streampca wrote only to make a new file follow the convention."""
+
+
+def rules_above(file: Outline, name: str) -> Iterator[tuple[str, Rules]]:
+    """Yield the rules of each convention that applies to a name, after the group that follows it.
+
+    If several nested groups follow one convention, only the innermost counts.
+    """
+    for row in OUTPUT_CONVENTIONS:
+        for group in reversed(("", *groups_above(name))):
+            if row.recognises(file, group):
+                yield group, load(row.rules)
+                break
+
+
+def storage_of(file: Outline, name: str) -> Storage:
+    """Return how a new array of this name must be stored in a file."""
+    for _, rules in rules_above(file, name):
+        if rules.storage:
+            return rules.storage(name)
+    return Storage()
+
+
 def check_conventions(file: Outline, name: str, shape: Shape) -> None:
-    for rule in _RULES:
-        rule(file, name, shape)
+    """Refuse an array whose name or shape would break what the file already holds."""
+    _check_not_in_record(file, name)
+    conventions = list(rules_above(file, name))
+    for group, rules in conventions:
+        rules.check(file, group, name, shape)
+    if file.shape(name) is not None and "streampca_kind" not in file.attrs(name):
+        _check_not_sparse_part(file, name)
+        for _, rules in conventions:
+            rules.check_replacing(file, name, shape)
 
 
-def _may_be(shape: Shape, wanted: Shape) -> bool:
-    """Whether two shapes agree as far as both are known."""
+def _check_not_in_record(file: Outline, name: str) -> None:
+    for group in ("", *groups_above(name)):
+        if name.removeprefix(f"{group}/") in listed_arrays(file.attrs(group)):
+            raise not_replaceable(f"{file.name}:/{name}", "part of the model or moments there")
+
+
+def _check_not_sparse_part(file: Outline, name: str) -> None:
+    parent, leaf = posixpath.split(name)
+    if leaf in _SPARSE_PARTS and file.has(parent, *_SPARSE_PARTS):
+        raise not_replaceable(f"{file.name}:/{name}", "part of a sparse matrix")
+
+
+def shapes_agree(shape: Shape, wanted: Shape) -> bool:
+    """Return whether two shapes are equal as far as both are known."""
     for side, other in zip((*shape, None), (*wanted, None), strict=False):
         if ... in (side, other):
             return True
@@ -55,131 +130,14 @@ def _may_be(shape: Shape, wanted: Shape) -> bool:
     return True
 
 
-def _no_place(file: str, what: str, name: str, remedy: str) -> InputError:
+def no_place(file: str, what: str, name: str, remedy: str) -> InputError:
+    """Return the error for a name that a convention does not allow."""
     return InputError(f"{file} is {what}, which has no place for /{name}. {remedy}.")
 
 
-def _wrong_shape(file: str, sizes: str, name: str, shape: Shape) -> InputError:
+def wrong_shape(file: str, sizes: str, name: str, shape: Shape) -> InputError:
+    """Return the error for a shape that does not match the `sizes` of a file."""
     sides = " × ".join(f"{side:,}" for side in shape if side is not ...)
     return InputError(
         f"{file} has {sizes}, so /{name} cannot hold an output of {sides}. Write to another file."
     )
-
-
-def _check_record(file: Outline, name: str, _shape: Shape) -> None:
-    for group in ("", *groups_above(name)):
-        if name.removeprefix(f"{group}/") in listed_arrays(file.attrs(group)):
-            raise not_replaceable(f"{file.name}:/{name}", "part of the model or moments there")
-
-
-def anndata_above(file: Outline, name: str) -> str | None:
-    """The innermost group above a name that is an AnnData. MuData and SpatialData nest them."""
-    for group in reversed(("", *groups_above(name))):
-        kind = file.text(group, "encoding-type")
-        # Before version 0.8 a file did not say what it was.
-        if kind in ("anndata", "MuData") or (not group and file.has("", "X", "obs", "var")):
-            return group
-    return None
-
-
-def anndata_slot(name: str, cells: Any = None, genes: Any = None) -> Shape | None:
-    """The shape that an AnnData allows under a name; None if it has no place for the name."""
-    slots: dict[str, Shape] = {
-        "obsm": (cells, ...),
-        "varm": (genes, ...),
-        "layers": (cells, genes),
-        "obsp": (cells, cells),
-        "varp": (genes, genes),
-    }
-    if name.startswith("uns/"):
-        return (...,)
-    return slots.get("layers" if name == "X" else posixpath.dirname(name))
-
-
-def check_anndata_shape(file: str, name: str, shape: Shape, cells: int, genes: int) -> None:
-    wanted = anndata_slot(name, cells, genes)
-    if wanted is None:
-        remedy = 'Use `out_dataset="obsm/X_pca"` for scores, or a name under "layers/" or "uns/"'
-        raise _no_place(file, "an AnnData file", name, remedy)
-    if not _may_be(shape, wanted):
-        raise _wrong_shape(file, f"{cells:,} observations and {genes:,} variables", name, shape)
-
-
-def _check_anndata(file: Outline, name: str, shape: Shape) -> None:
-    if (group := anndata_above(file, name)) is not None:
-        sizes = (_length(file, posixpath.join(group, table)) for table in ("obs", "var"))
-        place = f"{file.name}:/{group}" if group else file.name
-        check_anndata_shape(place, name.removeprefix(f"{group}/"), shape, *sizes)
-
-
-def _length(file: Outline, table: str) -> int:
-    """A table is records (before version 0.7), or has a plain, nullable or categorical index."""
-    index = posixpath.join(table, file.text(table, "_index"))
-    for path in (table, index, f"{index}/values", f"{index}/codes"):
-        if shape := file.shape(path):
-            return shape[0]
-    raise not_replaceable(f"{file.name}:/{table}", "an AnnData table without an index")
-
-
-def is_loom(file: Outline) -> bool:
-    return file.has("", "row_attrs", "col_attrs") and len(file.shape("matrix") or ()) == 2
-
-
-def is_loom_layer(file: Outline, name: str) -> bool:
-    """Whether a name is stored as genes × cells, though it is read and given as cells × genes."""
-    return (name == "matrix" or posixpath.dirname(name) == "layers") and is_loom(file)
-
-
-def _check_loom(file: Outline, name: str, shape: Shape) -> None:
-    own = ("layers", "row_attrs", "col_attrs", "row_graphs", "col_graphs", "attrs", "matrix")
-    if name.partition("/")[0] not in own or not is_loom(file):
-        return
-    genes, cells = file.shape("matrix") or ()
-    slots: dict[str, Shape] = {"col_attrs": (cells, ...), "row_attrs": (genes, ...)}
-    wanted = (cells, genes) if is_loom_layer(file, name) else slots.get(posixpath.dirname(name))
-    if wanted is None:
-        remedy = 'Use `out_dataset="col_attrs/X_pca"` for scores, or a name under "layers/"'
-        raise _no_place(file.name, "a Loom file", name, remedy)
-    if not _may_be(shape, wanted):
-        raise _wrong_shape(file.name, f"{cells:,} cells and {genes:,} genes", name, shape)
-
-
-def _check_hyperspy(file: Outline, name: str, shape: Shape) -> None:
-    """HyperSpy takes any `data` for a signal, and whatever lies in an axis for its settings."""
-    if file.text("", "file_format") != "HyperSpy":
-        return
-    is_signal = re.fullmatch(r"Experiments/[^/]+/data", name)
-    if is_signal and _may_be(shape, file.shape(name) or ()):
-        return
-    if re.match(r"(Experiments/[^/]+/(data|axis-\d+)|Analysis/models)(/|$)", name):
-        remedy = 'Use a name outside its signals, such as `out_dataset="pca/denoised"`'
-        raise _no_place(file.name, "a HyperSpy file", name, remedy)
-
-
-def _check_10x(file: Outline, name: str, _shape: Shape) -> None:
-    """In a file of Cell Ranger 2, readers take each member of the root for a genome."""
-    members = file.members("")
-    if len(members) == 1 and name.partition("/")[0] not in members:
-        (genome,) = members
-        if file.has(genome, "barcodes", "genes", "indptr"):
-            raise _no_place(file.name, "a file of Cell Ranger 2", name, "Write to another file")
-
-
-def _check_part(file: Outline, name: str, shape: Shape) -> None:
-    """An array that has a meaning only together with others is not replaced alone."""
-    stored, place = file.shape(name), f"{file.name}:/{name}"
-    if stored is None or "streampca_kind" in file.attrs(name):
-        return
-    parent, leaf = posixpath.split(name)
-    if leaf in _SPARSE_PARTS and file.has(parent, *_SPARSE_PARTS):
-        raise not_replaceable(place, "part of a sparse matrix")
-    for group in ("", *groups_above(name)):
-        attrs = file.attrs(group)
-        if "pandas_type" in attrs:
-            raise not_replaceable(place, "part of a pandas table")
-        has_axes = file.text(group, "NX_class") == "NXdata" or {"multiscales", "ome"} & {*attrs}
-        if has_axes and not _may_be(shape, stored):
-            raise not_replaceable(place, "part of NeXus or OME-Zarr data of another shape")
-
-
-_RULES = _check_record, _check_anndata, _check_loom, _check_hyperspy, _check_10x, _check_part

@@ -49,7 +49,7 @@ def name_axes(
     namings: list[Naming] = []
     for dim, length in zip(preferred, axes.shape, strict=True):
         coordinate = axes.coords.get(dim)
-        for name in _names_for(dim):
+        for name in names_for(dim):
             if name == dataset or any(name == naming.name for naming in namings):
                 continue
             fits = name in known and _fits(known[name], length, coordinate)
@@ -75,7 +75,7 @@ def name_auxiliary(
     names, pointers = [], {}
     for wanted, each in layout.auxiliary.items():
         each = replace(each, dims=tuple(dims[dim] for dim in each.dims))
-        free = (name for name in _names_for("_".join(wanted.split())) if name not in new)
+        free = (name for name in names_for("_".join(wanted.split())) if name not in new)
         name = next(name for name in free if name not in taken or holds(name, each))
         if name not in taken:
             new[name] = each
@@ -94,7 +94,7 @@ def is_same(stored: Any, attrs: Mapping[str, Any], coordinate: Coordinate) -> bo
     return described and np.array_equal(decoded(stored[...]), values, values.dtype.kind == "f")
 
 
-def _names_for(wanted: str) -> Iterator[str]:
+def names_for(wanted: str) -> Iterator[str]:
     stem = wanted.replace("/", "_").lstrip(".") or "dim"
     return (stem if number == 1 else f"{stem}_{number}" for number in count(1))
 

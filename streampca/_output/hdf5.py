@@ -6,7 +6,6 @@ gets a copy in the stage, which is renamed over the file when it is whole.
 
 import io
 import os
-import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,14 +19,12 @@ from numpy.typing import DTypeLike
 
 from .._axes import Axes
 from .._errors import StreamPCAError
-from .._formats.cells import h5ad_output as h5ad
-from .._formats.cells.anndata_output import write_element
 from .._signals import uninterrupted
 from .._stores.files import write_at
-from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above, is_loom, is_loom_layer
+from .conventions import storage_of
 from .copying import check_room_for_copy, copy_file
-from .dimensions import name_auxiliary, name_axes
 from .hdf5_check import (
+    check,
     check_types,
     inspected,
     is_replaced_whole,
@@ -36,25 +33,32 @@ from .hdf5_check import (
     shared_handle,
     wait_for,
 )
-from .hdf5_dimensions import _dimensions, _holds, _make_coordinate, _make_scale, _set_attrs
+from .hdf5_dimensions import attach_dimensions, set_attrs
 from .paths import groups_above, is_vacant
 from .publish import publish
 from .raw_sinks import RawSink, hide_signature, raw_files, reserve
+from .reopen import open_named_array
 from .stage import check_room, staging, try_lock
-from .writer import Destination, Draft, Layout
+from .writer import Destination, Draft, Element, Layout, Writer
 
 _PIECE = 2**20  # bytes in one copy from the stage
 _METADATA = 2**17  # bytes that are reserved for libhdf5's own structures
-_PER_STRING = 48  # bytes that libhdf5 stores for a string of variable length, beside its letters
+PER_STRING = 48  # bytes that libhdf5 stores for a string of variable length, beside its letters
 
 
 @contextmanager
-def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+def draft(
+    out: Destination, layouts: Mapping[str, Layout], begin: Callable[[Path], None] | None = None
+) -> Iterator[Draft]:
+    """Begin a new file, or the arrays that the commit will add to an existing file.
+
+    If a new file is needed, `begin` may create it with `open_draft` and write other things first.
+    """
     path = out.path
     check_types(path, [layout.dtype for layout in layouts.values()])
     with staging(path) as stage:
         if _is_replaced_whole(path, layouts):
-            sinks, commit = _new_file(out, stage, layouts)
+            sinks, commit = _new_file(out, stage, layouts, begin)
         else:
             layouts = _as_stored(path, layouts)
             # The arrays take their room twice: as the sinks write them, and then in the file.
@@ -83,15 +87,17 @@ def open_draft(
 
 
 def _new_file(
-    out: Destination, stage: Path, layouts: Mapping[str, Layout]
+    out: Destination,
+    stage: Path,
+    layouts: Mapping[str, Layout],
+    begin: Callable[[Path], None] | None,
 ) -> tuple[list[RawSink], Callable[[], None]]:
     """Return sinks that write straight into a new HDF5 file in the stage, and their commit."""
     path, file = out.path, stage / "draft"
-    frames = h5ad.frames(out, layouts) if h5ad.is_made(out) else {}
+    if begin:
+        begin(file)
     # netCDF-C adds only to files that track the order of creation.
-    with open_draft(file, _room(layouts, frames), path, track_order=True) as opened:
-        if frames:
-            h5ad.write_frames(opened, frames)
+    with open_draft(file, _room(layouts, {}), path, track_order=True) as opened:
         arrays = _allocate_all(opened, layouts)
         _link(opened, arrays, layouts, {})
         sinks = [RawSink(layouts[name].axes, file, offset(it), path) for name, it in arrays.items()]
@@ -107,20 +113,23 @@ def _new_file(
     return sinks, commit
 
 
-def _room(layouts: Mapping[str, Layout], elements: Mapping[str, Any]) -> int:
+def _room(layouts: Mapping[str, Layout], elements: Mapping[str, Element]) -> int:
     """Return about the bytes that some arrays take in a file, with all that goes beside them."""
 
     def size(value: Any) -> int:
+        if isinstance(value, Element):
+            return size(value.value)
         if isinstance(value, Mapping):
             return sum(map(size, value.values()))
         values = np.asarray(value)
-        return values.nbytes + (_PER_STRING * values.size if values.dtype.kind in "UT" else 0)
+        return values.nbytes + (PER_STRING * values.size if values.dtype.kind in "UT" else 0)
 
     total = size(elements)
     for layout in layouts.values():
         auxiliary = (each.coordinate for each in layout.auxiliary.values())
         total += sum(size(each.values) for each in (*layout.axes.coords.values(), *auxiliary))
-        total += layout.nbytes + size(layout.axes.feature_names or ())
+        total += layout.nbytes
+        total += sum(PER_STRING + 4 * len(name) for name in layout.axes.feature_names or ())
     return total
 
 
@@ -136,7 +145,7 @@ def _as_stored(path: Path, layouts: Mapping[str, Layout]) -> dict[str, Layout]:
     stored = dict(layouts)
     with inspected(path) as file:
         for name, layout in layouts.items():
-            if is_loom_layer(outline(file, path), name):
+            if storage_of(outline(file, path), name).transposed:
                 sample_axes = tuple(sorted(1 - axis for axis in layout.axes.sample_axes))
                 stored[name] = replace(layout, axes=Axes(layout.axes.shape[::-1], sample_axes))
     return stored
@@ -177,7 +186,7 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 def _add_to_open(
     file: h5py.File,
     layouts: Mapping[str, Layout],
-    elements: Mapping[str, Any],
+    elements: Mapping[str, Element],
     sinks: Sequence[RawSink],
 ) -> None:
     """Copy the staged arrays into a file, and name them only when they are whole."""
@@ -215,45 +224,26 @@ def _link(
     file: h5py.File,
     arrays: Mapping[str, h5py.Dataset],
     layouts: Mapping[str, Layout],
-    elements: Mapping[str, Any],
+    elements: Mapping[str, Element],
 ) -> None:
     """Name and describe allocated arrays, in place of any that have their names."""
     contents = outline(file, Path(file.filename))
     # Made before anything is unlinked, or libhdf5 would put them over what they replace.
-    nodes = {name: write_element(file, None, it, _create) for name, it in elements.items()}
+    nodes = {name: it.write(file, None, _create) for name, it in elements.items()}
     nodes |= arrays
-    slots = {name for name in nodes if anndata_above(contents, name) is not None}
-    loom = is_loom(contents)
+    storage = {name: storage_of(contents, name) for name in nodes}
     orphans = [scale for name in nodes for scale in _unlink(file, name)]
     for name, node in nodes.items():
         for group in groups_above(name):
             if group not in file:
                 made = file.create_group(group, track_order=True)
-                made.attrs.update(ANNDATA_GROUP if name in slots else {})
+                made.attrs.update(storage[name].group_attrs)
         file[name] = node
     for name, array in arrays.items():
-        annotated = name in slots
-        _set_attrs(array, layouts[name].attrs)
-        array.attrs.update(ANNDATA_ARRAY if annotated else {})
-        if annotated or loom:  # their readers would take a dimension scale for one more element
-            continue
-        parent, leaf = posixpath.split(name)
-        parent_group = file[parent or "/"]
-        namings = name_axes(
-            leaf, layouts[name].axes, _dimensions(parent_group, orphans), list(parent_group)
-        )
-        for axis, naming in enumerate(namings):
-            if naming.new:
-                _make_scale(parent_group, naming)
-            array.dims[axis].attach_scale(parent_group[naming.name])
-        new, pointers = name_auxiliary(
-            layouts[name], namings, list(parent_group), partial(_holds, parent_group)
-        )
-        for key, each in new.items():
-            made = _make_coordinate(parent_group, key, each.coordinate)
-            for axis, dim in enumerate(each.dims):
-                made.dims[axis].attach_scale(parent_group[dim])
-        _set_attrs(array, pointers)
+        set_attrs(array, layouts[name].attrs)
+        array.attrs.update(storage[name].array_attrs)
+        if storage[name].named_dimensions:
+            attach_dimensions(file, name, array, layouts[name], orphans)
 
 
 def _create(group: h5py.Group, name: str | None, value: Any) -> h5py.Dataset:
@@ -272,3 +262,6 @@ def _unlink(file: h5py.File, name: str) -> list[str]:
     if found is not None:
         del file[name]
     return scales
+
+
+WRITER = Writer(check, draft, open_named_array)

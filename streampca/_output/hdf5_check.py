@@ -11,14 +11,13 @@ import h5py
 import numpy as np
 
 from .._errors import InputError, warn
-from .._formats.cells import h5ad_output as h5ad
+from .._format_table import NETCDF_SUFFIXES
 from .._internals import h5py_lock
-from .conventions import Outline, check_conventions
+from .conventions import Outline, check_conventions, rules_above
 from .copying import check_room_for_copy
 from .paths import Places, groups_above, is_same_file, is_vacant, suffix_of
 from .refusals import check_is_file, is_input, not_replaceable
 from .stage import stage_of, try_lock
-from .suffixes import NETCDF_SUFFIXES
 from .writer import Destination
 
 _OTHER_SIGNATURES = {
@@ -32,7 +31,6 @@ _LONGEST_WAIT = 60  # seconds
 def check(out: Destination) -> None:
     path = out.path
     if is_vacant(path):
-        h5ad.check(out)
         return
     check_is_file(path)
     with path.open("rb") as handle:
@@ -85,7 +83,18 @@ def is_replaced_whole(file: h5py.File, names: Collection[str]) -> bool:
     """Whether a file holds only what is being replaced, so that a new file can take its place."""
     if file.mode != "r" or file.userblock_size:
         return False
-    return (set(file) <= set(names) and not file.attrs) or h5ad.holds_only(file, names)
+    if set(file) <= set(names) and not file.attrs:
+        return True
+    contents = outline(file, Path(file.filename))
+    scaffolding = [
+        it for _, rules in rules_above(contents, "") for it in rules.scaffolding(contents)
+    ]
+    if not scaffolding:
+        return False
+    found: list[str] = []
+    file.visit_links(found.append)
+    arrays = {*names, *scaffolding}
+    return set(found) == arrays | {group for name in arrays for group in groups_above(name)}
 
 
 def open_elsewhere(path: Path) -> str:

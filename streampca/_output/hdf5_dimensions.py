@@ -9,11 +9,35 @@ import h5py
 import numpy as np
 
 from .._axes import Coordinate
-from .._formats.climate.cf import UNLABELLED
 from .._source.description import Auxiliary
-from .dimensions import Dimension, Naming, is_same
+from .._stores.tree import UNLABELLED
+from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
+from .writer import Layout
 
 _DIMENSION_ID = "_Netcdf4Dimid"
+
+
+def attach_dimensions(
+    file: h5py.File, name: str, array: h5py.Dataset, layout: Layout, orphans: Collection[str]
+) -> None:
+    """Attach dimension scales and coordinates to an array, and create any that its group lacks.
+
+    `orphans` are the scales of the arrays that were just removed. A scale among them is replaced
+    if no other array uses it.
+    """
+    parent, leaf = posixpath.split(name)
+    group = file[parent or "/"]
+    namings = name_axes(leaf, layout.axes, _dimensions(group, orphans), list(group))
+    for axis, naming in enumerate(namings):
+        if naming.new:
+            _make_scale(group, naming)
+        array.dims[axis].attach_scale(group[naming.name])
+    new, pointers = name_auxiliary(layout, namings, list(group), partial(_holds, group))
+    for key, each in new.items():
+        made = _make_coordinate(group, key, each.coordinate)
+        for axis, dim in enumerate(each.dims):
+            made.dims[axis].attach_scale(group[dim])
+    set_attrs(array, pointers)
 
 
 def _holds(group: h5py.Group, name: str, wanted: Auxiliary) -> bool:
@@ -48,7 +72,7 @@ def _make_coordinate(group: h5py.Group, name: str, coordinate: Coordinate) -> h5
     if values.dtype.kind in "UT":
         values = np.array(values.tolist(), h5py.string_dtype())
     made = group.create_dataset(name, data=values)
-    _set_attrs(made, coordinate.attrs)
+    set_attrs(made, coordinate.attrs)
     return made
 
 
@@ -68,7 +92,7 @@ def _make_scale(group: h5py.Group, naming: Naming) -> None:
         scale.attrs[_DIMENSION_ID] = np.int32(max(numbers) + 1)
 
 
-def _set_attrs(array: h5py.Dataset, attrs: Mapping[str, Any]) -> None:
+def set_attrs(array: h5py.Dataset, attrs: Mapping[str, Any]) -> None:
     for key, value in attrs.items():
         if isinstance(value, str):  # a file's name need not be valid Unicode
             array.attrs[key] = value.encode(errors="backslashreplace").decode()

@@ -11,17 +11,18 @@ from numpy.lib import format as npy_format
 from .._stores.npy import NPY_ATTRS
 from .publish import publish
 from .raw_sinks import RawSink, hide_signature, reserve
+from .reopen import open_only_array
 from .stage import staging
-from .writer import Destination, Draft, Layout, check_whole_file
+from .writer import Destination, Draft, Layout, Writer, check_whole_file
 
 
-def check_npy(out: Destination) -> None:
+def _check(out: Destination) -> None:
     magic = npy_format.MAGIC_PREFIX
     check_whole_file(out, "a NumPy file", lambda head: head.startswith(magic))
 
 
 @contextmanager
-def draft_npy(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     (layout,) = layouts.values()
     path, header = out.path, io.BytesIO()
     npy_format.write_array_header_1_0(
@@ -46,3 +47,6 @@ def draft_npy(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft
             publish(file, path)
 
         yield Draft([RawSink(layout.axes, file, header.tell(), path)], commit)
+
+
+WRITER = Writer(_check, _draft, open_only_array)

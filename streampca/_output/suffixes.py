@@ -5,9 +5,6 @@ import os
 from .._errors import InputError
 from .paths import PathLike, suffix_of
 
-NETCDF_SUFFIXES = ".nc", ".nc4", ".netcdf"
-HDF5_SUFFIXES = ".h5", ".hdf5", ".hdf", ".hd5", ".he5", *NETCDF_SUFFIXES
-
 # Programs expect something else under these than the plain HDF5 of a model or moments.
 _OTHER_FORMATS = (
     *(".npy", ".npz", ".mat", ".csv", ".tsv", ".parquet", ".pq", ".tif", ".tiff"),

@@ -9,42 +9,18 @@ import numpy as np
 
 from .._axes import Axes
 from .._errors import InputError
-from .._formats.cells import h5ad_output as h5ad
-from .._formats.images import tiff_output as tiff
-from .._formats.tables import parquet_output as parquet
-from .._formats.tables import text_output as text
+from .._format_table import HDF5_OUTPUT, OUTPUTS, ZARR_OUTPUT, OutputFormat, load
 from .._privacy import shown
 from .._protocols import Matrix
-from .._source.open import open_matrix
-from .._source.reading import Reading
 from .._source.shards import is_shard
 from .._stores.files import File
 from .._text import size_text
-from . import hdf5, hdf5_check, npy, raw_sinks, zarr
+from . import raw_sinks
 from .paths import PathLike, Places, is_vacant, resolve, suffix_of
 from .stage import check_writable, writing
-from .suffixes import HDF5_SUFFIXES, check_not_folder_name
-from .writer import NO_EXTRAS, Destination, Extras, Layout, OutputFormat, Shape, StagedSink
+from .suffixes import check_not_folder_name
+from .writer import NO_EXTRAS, Destination, Extras, Layout, Shape, StagedSink, Writer
 from .zarr_folder import has_metadata, is_zarr
-
-HDF5 = OutputFormat(HDF5_SUFFIXES, "named arrays", hdf5_check.check, hdf5.draft)
-ZARR = OutputFormat((".zarr",), "named arrays", zarr.check, zarr.draft)
-TEXT = OutputFormat((".csv", ".tsv"), "columns", text.check, text.draft, keeps_shard=False)
-TIFF = OutputFormat((".tif", ".tiff"), "one array", tiff.check, tiff.draft, tiff.TYPES)
-FORMATS = (
-    HDF5,  # also for an existing HDF5 file whose suffix no row has
-    ZARR,  # also for an existing store of any name
-    OutputFormat((".npy",), "one array", npy.check_npy, npy.draft_npy),
-    TEXT,
-    OutputFormat(
-        (".parquet", ".pq"),
-        "columns",
-        parquet.check,
-        parquet.draft,
-        commit_memory=parquet.commit_memory,
-    ),
-    TIFF,
-)
 
 
 @dataclass(frozen=True)
@@ -68,11 +44,14 @@ class Target:
     @property
     def suffix(self) -> str:
         """The usual one of its format; empty for memory."""
-        return "" if self.path is None else _format_of(resolve(self.path)).suffixes[0]
+        if self.path is None:
+            return ""
+        format_ = _format_of(resolve(self.path))
+        return (format_.container or format_).suffixes[0]
 
     def dtype(self, usual: np.dtype, *, asked: bool) -> np.dtype:
         """The type in which it gets values of this one, which the user may have `asked` for."""
-        types = () if self.path is None else _format_of(resolve(self.path)).types
+        types = () if self.path is None else _writer_of(self.path).types
         if not types or usual in types:
             return usual
         if asked:
@@ -84,13 +63,13 @@ class Target:
 
     def commit_memory(self, layout: Layout) -> int:
         """Return the least memory in which its format can finish an array."""
-        return 0 if self.path is None else _format_of(resolve(self.path)).commit_memory(layout)
+        return 0 if self.path is None else _writer_of(self.path).commit_memory(layout)
 
     @property
     def name(self) -> str:
         """The array's name within the file."""
         name = _dataset_name(self.dataset)
-        return "X" if self.path and h5ad.takes_as_x(resolve(self.path), name) else name
+        return _writer_of(self.path).stored_name(resolve(self.path), name) if self.path else name
 
     @property
     def label(self) -> str:
@@ -123,7 +102,7 @@ def check_targets(
 ) -> None:
     """Like `check_target`, for several datasets of one file."""
     if extras.carried and not targets[0].is_table:
-        tables = [row for row in FORMATS if row.holds == "columns"]
+        tables = [row for row in OUTPUTS if row.holds == "columns"]
         raise InputError(
             f"`carry=` copies columns into a table, which `out=` names. {_advice(tables)}"
         )
@@ -135,27 +114,26 @@ def check_targets(
     format_, out = _locate(targets, [shape] * len(targets), inputs, extras)
     _check(format_, replace(out, inputs=[*out.inputs, *others]))
     out.check_columns(out.shapes if targets[1:] else ())  # several datasets are a column each
-    if format_ is not ZARR and is_vacant(out.path):
+    if format_ is not ZARR_OUTPUT and is_vacant(out.path):
         _check_new_name(path, format_, out)
     if inputs and is_shard(inputs[0]) and not format_.keeps_shard:
         raise InputError(
             f"{targets[0].label} cannot record which shard it holds, so a missing shard would go "
-            f"unnoticed. {_advice([row for row in FORMATS if row.keeps_shard])}"
+            f"unnoticed. {_advice([row for row in OUTPUTS if row.keeps_shard])}"
         )
 
 
 def _check_new_name(path: PathLike, format_: OutputFormat, out: Destination) -> None:
-    """Refuse a new file whose name, or that of a link to it, promises another format."""
+    """Refuse a new file whose name, or the name of a link to it, promises another format."""
     check_not_folder_name(path)
-    allowed = (*format_.suffixes, "", *[h5ad.SUFFIX] * h5ad.is_made(out))
+    allowed = ("", *format_.suffixes, *(format_.container or format_).suffixes)
     for suffix in (suffix_of(path), suffix_of(out.path)):
-        if suffix == h5ad.SUFFIX and suffix not in allowed:
-            raise InputError(f"Cannot write {path}: AnnData has no place for it. {h5ad.REMEDY}")
         if suffix not in allowed:
             raise InputError(
                 f"Cannot write {path}: the file would not be in the format that {suffix} "
-                f"promises. {_advice(FORMATS)}"
+                f"promises. {_advice(OUTPUTS)}"
             )
+    _writer(format_).check_new(path, out)
 
 
 @contextmanager
@@ -193,7 +171,7 @@ def staged_together(
     by_name = dict(zip(out.shapes, layouts, strict=True))
     with ExitStack() as stack:
         with writing(out.place):
-            draft = stack.enter_context(format_.draft(out, by_name))
+            draft = stack.enter_context(_writer(format_).draft(out, by_name))
         yield draft.sinks
         draft.wait()
         _check(format_, out)  # hours may have passed
@@ -202,20 +180,9 @@ def staged_together(
 
 
 def written(target: Target, axes: Axes, extras: Extras = NO_EXTRAS) -> Matrix:
-    """The finished array, which has these axes."""
+    """Open the finished array, given the axes and the extras that it was written with."""
     assert target.path is not None
-    file, format_ = File.at(target.path), _format_of(resolve(target.path))
-    if format_ is TIFF:
-        return tiff.written(file, axes)
-    if format_.holds != "columns":
-        dataset = target.name if target.names_arrays else None
-        return open_matrix(file, Reading(dataset, axes.sample_axes))
-    if not axes.flat_shape[0]:  # a header alone is refused as an input
-        return open_matrix(np.empty(axes.flat_shape), Reading())
-    if format_ is TEXT and extras.carried:
-        return text.beside_labels(file, target.name, axes)
-    own = slice(len(extras.carried.columns), None) if extras.carried else None
-    return open_matrix(file, Reading(columns=own if axes.feature_axes else [target.name]))
+    return _writer_of(target.path).written(File.at(target.path), target.name, axes, extras)
 
 
 def _allocate(layout: Layout) -> np.ndarray:
@@ -242,12 +209,12 @@ def _locate(
     format_ = _format_of(place)
     if format_.holds == "one array" and len(targets) > 1:
         names = " and ".join(target.dataset for target in targets)
-        others = [row for row in FORMATS if row.holds != "one array"]
+        others = [row for row in OUTPUTS if row.holds != "one array"]
         raise InputError(f"{shown(path)} can hold one array, not {names}. {_advice(others)}")
     if isinstance(place, Path):
         check_writable(place)
         # A path may lead to a group inside a Zarr store.
-        while format_ is ZARR and has_metadata(place.parent) and place != place.parent:
+        while format_ is ZARR_OUTPUT and has_metadata(place.parent) and place != place.parent:
             place, group = place.parent, f"{place.name}/{group}"
             check_writable(place)
     datasets = [group + target.name for target in targets]
@@ -261,15 +228,23 @@ def _locate(
 
 def _check(format_: OutputFormat, out: Destination) -> None:
     with writing(out.place):
-        format_.check(out)
+        _writer(format_).check(out)
 
 
 def _format_of(place: Path | str) -> OutputFormat:
     if is_zarr(place):
-        return ZARR
-    return next((row for row in FORMATS if suffix_of(place) in row.suffixes), HDF5)
+        return ZARR_OUTPUT
+    return next((row for row in OUTPUTS if suffix_of(place) in row.suffixes), HDF5_OUTPUT)
+
+
+def _writer(format_: OutputFormat) -> Writer:
+    return load(format_.writer)
+
+
+def _writer_of(path: PathLike) -> Writer:
+    return _writer(_format_of(resolve(path)))
 
 
 def _advice(formats: Sequence[OutputFormat]) -> str:
-    *others, last = (f'"{row.suffixes[0]}"' for row in formats)
+    *others, last = (f'"{row.suffixes[0]}"' for row in formats if not row.container)
     return f"End the name in {', '.join(others)} or {last}."

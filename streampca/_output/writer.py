@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from .._privacy import shown
 from .._protocols import Matrix, Sink
 from .._source.carried import Carried
 from .._source.description import Auxiliary
+from .._stores.files import File
 from .paths import (
+    PathLike,
     Places,
     is_vacant,
     local,
@@ -43,14 +45,40 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Element:
+    """A small value that is stored whole beside the arrays of an HDF5 file or a Zarr store."""
+
+    value: Any
+    """An array, a flag or text; or, for a group, a mapping from names to elements."""
+
+    attrs: Mapping[str, str]
+
+    def write(
+        self, group: Any, name: str | None, create: Callable[[Any, str | None, Any], Any]
+    ) -> Any:
+        """Store the element in a group of h5py or Zarr, and return the new array or group.
+
+        `create(group, name, value)` makes one array with that library.
+        """
+        if isinstance(self.value, Mapping):
+            node = group.create_group(name)
+            for key, member in self.value.items():
+                member.write(node, key, create)
+        else:
+            node = create(group, name, self.value)
+        node.attrs.update(self.attrs)
+        return node
+
+
+@dataclass(frozen=True)
 class Extras:
     """What goes into an output beside its arrays."""
 
     carried: Carried | None = None
     """The first columns of a table."""
 
-    elements: Mapping[str, Any] = field(default_factory=dict)
-    """By path, small parts of an AnnData. Each replaces all that has its name."""
+    elements: Mapping[str, Element] = field(default_factory=dict)
+    """Small values, by path. Each replaces the array or the whole group that has its path."""
 
     @staticmethod
     def carrying(matrix: Matrix, carry: str | Sequence[str] | None) -> "Extras":
@@ -91,8 +119,10 @@ class Destination:
     @property
     def nodes(self) -> dict[str, Shape]:
         """The datasets and the elements."""
-        elements = self.extras.elements.items()
-        return {**self.shapes, **{name: getattr(it, "shape", (...,)) for name, it in elements}}
+        shapes = dict(self.shapes)
+        for name, element in self.extras.elements.items():
+            shapes[name] = getattr(element.value, "shape", (...,))
+        return shapes
 
     def exists(self, name: object) -> InputError:
         """The refusal of a node whose name is taken."""
@@ -124,14 +154,8 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class OutputFormat:
-    """A row of the table of output formats."""
-
-    suffixes: tuple[str, ...]
-    """In lower case. Messages suggest the first."""
-
-    holds: Literal["named arrays", "one array", "columns"]
-    """With "columns" a file is a table: a row for each sample, and its arrays side by side."""
+class Writer:
+    """The code of one output format. A row of `_format_table.OUTPUTS` names it."""
 
     check: Callable[[Destination], None]
     """Refuses a destination that may not be written. It runs before the work and again after."""
@@ -139,14 +163,20 @@ class OutputFormat:
     draft: Callable[[Destination, Mapping[str, Layout]], AbstractContextManager[Draft]]
     """Begins the output in its stage, given the layout of each dataset."""
 
+    written: Callable[[File, str, Axes, Extras], Matrix]
+    """Opens an array of a finished output, given its name and the axes that it was written with."""
+
     types: tuple[np.dtype, ...] = ()
-    """All that it can hold, if not every type. The first serves where the user names none."""
+    """The only types that the format can hold, of which the first is the default. Empty for any."""
 
     commit_memory: Callable[[Layout], int] = lambda layout: 0
-    """Gives the least memory in which an array can be committed, if that grows with the array."""
+    """Returns the least memory in which an array can be committed, if that grows with the array."""
 
-    keeps_shard: bool = True
-    """Whether a file can say which shard it holds."""
+    stored_name: Callable[[Path | str, str], str] = lambda place, name: name
+    """Returns the name under which a file stores the dataset that the user named."""
+
+    check_new: Callable[[PathLike, Destination], None] = lambda path, out: None
+    """Refuses to create a file that would not be valid. `path` is as the user spelled it."""
 
 
 def check_whole_file(out: Destination, kind: str, is_kind: Callable[[bytes], bool]) -> None:

@@ -15,8 +15,9 @@ from .._stores.detect import ZARR_METADATA
 from .conventions import check_conventions
 from .paths import groups_above, resolve
 from .refusals import is_input, not_replaceable
+from .reopen import open_named_array
 from .stage import STAGE_SUFFIX, clear, new_token, staging
-from .writer import Destination, Draft, Layout
+from .writer import Destination, Draft, Layout, Writer
 from .zarr_array import ZarrSink, chunking
 from .zarr_folder import Folder
 from .zarr_metadata import describe
@@ -26,7 +27,7 @@ _CHUNK_KEY = re.compile(r"c(/\d+)*|\d+(\.\d+)*")
 _CLAIM = "claim.json"  # in a stage: the job that holds it, and the token of that job's draft
 
 
-def check(out: Destination) -> None:
+def _check(out: Destination) -> None:
     store = Folder(out.place)
     root = store.metadata()
     inputs = [Folder(resolve(place)) / dataset.strip("/") for place, dataset in out.inputs]
@@ -73,7 +74,7 @@ def _identity(folder: Folder) -> str:
 
 
 @contextmanager
-def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     store = Folder(out.place)
     root = store.metadata()
     zarr_format = root.zarr_format if root else 3
@@ -170,3 +171,6 @@ def _count_chunks(folder: Folder) -> int:
         else:  # half a chunk from a writer that was killed, or the metadata of a failed commit
             folder.fs.rm_file(folder.path(key))
     return count
+
+
+WRITER = Writer(_check, _draft, open_named_array)

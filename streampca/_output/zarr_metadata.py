@@ -9,13 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._axes import Coordinate
-from .._formats.cells.anndata_output import write_element
 from .._source.description import Auxiliary
 from .._stores.detect import ZARR_METADATA
-from .conventions import ANNDATA_ARRAY, ANNDATA_GROUP, anndata_above
+from .conventions import Storage, storage_of
 from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
 from .paths import groups_above
-from .writer import Layout
+from .writer import Element, Layout
 from .zarr_array import box, chunking, zstd_level
 from .zarr_folder import Folder, ZarrMetadata
 
@@ -25,7 +24,7 @@ _NO_INDEX = {"kind": "inline", "must_understand": False, "metadata": {}}
 
 
 def describe(
-    store: Folder, zarr_format: int, layouts: Mapping[str, Layout], elements: Mapping[str, Any]
+    store: Folder, zarr_format: int, layouts: Mapping[str, Layout], elements: Mapping[str, Element]
 ) -> tuple[dict[str, Files], dict[str, Files]]:
     """The files of each missing group, and of each new array or element, by path in the store."""
     root = store.metadata()
@@ -33,18 +32,19 @@ def describe(
     arrays: dict[str, Files] = {}
     known: dict[str, dict[str, Dimension]] = {}
     names = *layouts, *elements
-    slots = {name for name in names if root and anndata_above(store.outline(), name) is not None}
+    contents = store.outline()
+    storage = {name: storage_of(contents, name) if root else Storage() for name in names}
     for name in names:
         for group in ("", *groups_above(name)):
             if (store / group).metadata() is None:
-                groups[group] = _group(zarr_format, ANNDATA_GROUP if name in slots else {})
-    for name, value in elements.items():
-        arrays |= _element(zarr_format, name, value)
+                groups[group] = _group(zarr_format, storage[name].group_attrs)
+    for name, element in elements.items():
+        arrays |= _element(zarr_format, name, element)
     for name, layout in layouts.items():
-        annotated, (parent, leaf) = name in slots, posixpath.split(name)
+        parent, leaf = posixpath.split(name)
         namings: list[Naming] = []
-        attrs = {**layout.attrs, **(ANNDATA_ARRAY if annotated else {})}
-        if not annotated:  # anndata would take a coordinate for one more element
+        attrs = {**layout.attrs, **storage[name].array_attrs}
+        if storage[name].named_dimensions:
             members = (store / parent).members()
             if parent not in known:
                 known[parent] = _dimensions(store, parent, members, layouts)
@@ -118,7 +118,7 @@ def _group(zarr_format: int, attrs: Mapping[str, str]) -> Files:
     return {"zarr.json": _json({"zarr_format": 3, "node_type": "group", "attributes": attrs})}
 
 
-def _element(zarr_format: Any, name: str, value: Any) -> dict[str, Files]:
+def _element(zarr_format: Any, name: str, element: Element) -> dict[str, Files]:
     """The files of each of its groups and arrays, outermost first."""
     import zarr
 
@@ -131,7 +131,7 @@ def _element(zarr_format: Any, name: str, value: Any) -> dict[str, Files]:
 
     files: dict[str, Any] = {}
     root = zarr.create_group(zarr.storage.MemoryStore(files), zarr_format=zarr_format)
-    write_element(root, name, value, create)
+    element.write(root, name, create)
     paths = {posixpath.dirname(key) for key in files if posixpath.basename(key) in ZARR_METADATA}
     nodes: dict[str, Files] = {
         path: {} for path in sorted(paths) if f"{path}/".startswith(f"{name}/")

@@ -14,6 +14,9 @@ from .arrays.array import Array
 from .declared_sizes import check_declared, check_texts, held_bytes
 from .files import File, is_staged
 
+# NetCDF-4 stores a dimension that has no variable as an array that holds nothing, with this name.
+UNLABELLED = "This is a netCDF dimension but not a netCDF variable."
+
 FindFiles: TypeAlias = Callable[[], Iterable[File]]
 """A function that finds the other files of an array. It is called only if the array is large."""
 

@@ -1,6 +1,8 @@
 """Writing a given array through the public calls, and reading it with other libraries."""
 
 import os
+import tracemalloc
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import permutations
@@ -164,3 +166,14 @@ def other_things(folder):
     os.mkfifo(folder / "pipe")
     data = [user_file(folder / "data.h5"), user_file(folder / "data.zarr")]
     return *data, folder, folder / "text", folder / "absent", folder / "pipe"
+
+
+@contextmanager
+def traced():
+    """Yield a function that, after the block, returns the block's peak of allocated bytes."""
+    tracemalloc.start()
+    try:
+        yield lambda: peak
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()

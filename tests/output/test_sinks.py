@@ -1,9 +1,8 @@
 """What the engine relies on in a sink: any order of writes, pickles, memory, and resuming."""
 
 import pickle
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from math import prod
 
@@ -16,8 +15,8 @@ from hypothesis import strategies as st
 from streampca import StreamPCAError
 from streampca._axes import Axes
 from streampca._errors import InputError
+from streampca._format_table import OUTPUTS
 from streampca._output import Layout, Target, staged, zarr_array
-from streampca._output.target import FORMATS
 from streampca._output.zarr_array import CHUNK_BYTES, chunking
 from streampca._workspace import Workspace
 from tests.output.outputs import (
@@ -29,6 +28,7 @@ from tests.output.outputs import (
     foldings,
     load,
     on_no_grid,
+    traced,
     user_file,
 )
 
@@ -70,7 +70,7 @@ def write(path, array=DATA, overwrite=False, **options):
 
 def test_the_contract_is_tested_on_every_format():
     tested = {"." + kind.name.partition(".")[2] for kind in KINDS.values()}
-    assert tested >= {row.suffixes[0] for row in FORMATS}
+    assert tested >= {row.suffixes[0] for row in OUTPUTS if not row.container}
 
 
 @pytest.mark.parametrize(
@@ -129,17 +129,6 @@ def test_credentials_are_neither_pickled_nor_stored(s3):
     path = f"{s3}/secrets/out.zarr"
     sink = write(path, rows=25)
     assert b"dummy-secret" not in b"".join([pickle.dumps(sink), *files_near(path).values()])
-
-
-@contextmanager
-def traced():
-    """Yields a function that afterwards gives the most bytes that were allocated meanwhile."""
-    tracemalloc.start()
-    try:
-        yield lambda: peak
-    finally:
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
 
 
 @on_no_grid

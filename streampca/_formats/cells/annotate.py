@@ -26,6 +26,7 @@ from ..._source.views.reshaped import Padded
 from ..._steps import kept_by
 from ..._stores.files import find
 from ..._stores.lazy_inputs import is_instance
+from .anndata_output import as_element
 
 _SCORES, _LOADINGS, _SUMMARY = "obsm/X_pca", "varm/PCs", "uns/pca"
 _MATRIX = re.compile(r"(?P<root>(.*/)??)(X|raw[/.]X|layers/(?P<layer>[^/]+))")
@@ -91,7 +92,7 @@ def _of_file(
     root = found["root"] if (found := _MATRIX.fullmatch(read)) else ""
     genes = stored_genes(file, root)
     elements = _elements(model, job.matrix, read, genes)
-    extras = Extras(elements={root + name: value for name, value in elements.items()})
+    extras = Extras(elements={root + name: as_element(value) for name, value in elements.items()})
     demand = replace(job.demand, after=_COPIES * elements[_LOADINGS].nbytes)
     job = replace(job, extras=extras, demand=demand)
     return Annotation(job, elements, Target(file.path, root + _SCORES, overwrite))

@@ -1,7 +1,12 @@
-"""A new .h5ad file: beside its arrays, anndata needs a frame of cells and a frame of genes."""
+"""Writes a new .h5ad file: an HDF5 output with the tables of cells and genes that anndata needs.
 
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+An existing .h5ad file is written like any HDF5 file, under the rules in `anndata_output`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,66 +14,111 @@ import h5py
 import numpy as np
 
 from ..._errors import InputError
-from ..._output.conventions import anndata_slot
-from ..._output.paths import groups_above, is_vacant, suffix_of
-from ..._output.writer import Destination, Layout
+from ..._output import hdf5, hdf5_check
+from ..._output.paths import PathLike, is_vacant, suffix_of
+from ..._output.reopen import open_named_array
+from ..._output.writer import Destination, Draft, Layout, Writer
 from ..._protocols import Matrix
 from ..._stores.detect import open_file
 from ..._stores.files import File
 from ..._stores.tree import Tree
 from ..._version import __version__
+from .anndata_output import INDEX, MADE_BY, allowed_shape, encoding
 
-Frames: TypeAlias = dict[str, np.ndarray]  # the index of "obs" and that of "var", in UTF-8
+Names: TypeAlias = Sequence[object] | np.ndarray
 
 SUFFIX = ".h5ad"
-REMEDY = 'Give `out_dataset="X"` or a name under "obsm/", or end the name in ".h5".'
 
 _DEFAULT_NAMES = ("scores", "recovered", "denoised")
-_MADE_BY = "streampca_version"  # on the root; anndata drops it when it writes the file again
-_INDEX = "_index"
+_NAMES_AT_ONCE = 4096
 
 
-def takes_as_x(place: Path | str, name: str) -> bool:
-    """AnnData has no place for an output's default name, so in a file of its own it is X."""
-    if name not in _DEFAULT_NAMES or isinstance(place, str) or suffix_of(place) != SUFFIX:
-        return False
+def _stored_name(place: Path | str, name: str) -> str:
+    """Return "X" for an output's default name, for which an AnnData has no place.
+
+    This holds only for a new file, and for one that streampca made for the same kind of output.
+    """
+    if name not in _DEFAULT_NAMES or isinstance(place, str):
+        return name
     with suppress(OSError, KeyError):
         if is_vacant(place):
-            return True
+            return "X"
         if place.is_file():
             with place.open("rb") as handle, h5py.File(handle, "r") as file:
-                return _MADE_BY in file.attrs and file["X"].attrs["streampca_kind"] == name
-    return False
+                if MADE_BY in file.attrs and file["X"].attrs["streampca_kind"] == name:
+                    return "X"
+    return name
 
 
-def is_made(out: Destination) -> bool:
-    """Whether a new file at this destination becomes an AnnData."""
-    return suffix_of(out.place) == SUFFIX and all(map(anndata_slot, out.shapes))
+def _has_place(out: Destination) -> bool:
+    """Return whether an AnnData allows the name of every dataset."""
+    return all(map(allowed_shape, out.shapes))
 
 
-def check(out: Destination) -> None:
-    """Refuse an array that a new AnnData cannot hold."""
-    for name, shape in out.shapes.items() if is_made(out) else ():
-        if ... not in shape:
-            cells, genes = _sizes(out, name, shape)
-            if ... not in (wanted := anndata_slot(name, cells, genes) or ()) and shape != wanted:
-                raise InputError(
-                    f"In an AnnData file such as {out.place}, /{name} cannot have the shape "
-                    f'{shape}. Give `out_dataset=` a name under "obsm/", or end the name in ".h5".'
-                )
+def _check_new(path: PathLike, out: Destination) -> None:
+    if not _has_place(out):
+        raise InputError(
+            f"Cannot write {path}: AnnData has no place for it. "
+            'Give `out_dataset="X"` or a name under "obsm/", or end the name in ".h5".'
+        )
 
 
-def holds_only(file: h5py.File, names: Collection[str]) -> bool:
-    """Whether a file was made here for these arrays, and nothing has been added to it."""
-    if _MADE_BY not in file.attrs or "obs" not in file:
-        return False
-    found: list[str] = []
-    file.visit_links(found.append)
-    arrays = {*names, f"obs/{_INDEX}", f"var/{_INDEX}"}
-    return set(found) == arrays | {group for name in arrays for group in groups_above(name)}
+def _check(out: Destination) -> None:
+    """Check an existing file as HDF5. For a new file, refuse a shape that AnnData forbids."""
+    hdf5_check.check(out)
+    if not is_vacant(out.path) or not _has_place(out):
+        return
+    for name, shape in out.shapes.items():
+        if ... in shape:
+            continue
+        wanted = allowed_shape(name, *_sizes(out, name, shape)) or ()
+        if ... not in wanted and shape != wanted:
+            raise InputError(
+                f"In an AnnData file such as {out.place}, /{name} cannot have the shape "
+                f'{shape}. Give `out_dataset=` a name under "obsm/", or end the name in ".h5".'
+            )
 
 
-def frames(out: Destination, layouts: Mapping[str, Layout]) -> Frames:
+def _draft(out: Destination, layouts: Mapping[str, Layout]) -> AbstractContextManager[Draft]:
+    begin = partial(_write_tables, out, layouts) if _has_place(out) else None
+    return hdf5.draft(out, layouts, begin)
+
+
+def _write_tables(out: Destination, layouts: Mapping[str, Layout], draft: Path) -> None:
+    """Create the draft as an AnnData that holds only the names of its cells and genes."""
+    indexes = _indexes(out, layouts)
+    # libhdf5 packs strings into heaps, and long strings may leave half of each heap empty.
+    room = sum(
+        hdf5.PER_STRING * len(piece) + 2 * sum(map(len, piece))
+        for names in indexes.values()
+        for piece in _encoded_pieces(names)
+    )
+    with hdf5.open_draft(draft, room, out.path, track_order=True) as file:
+        file.attrs.update(encoding("anndata", "0.1.0") | {MADE_BY: __version__})
+        for key, names in indexes.items():
+            table = file.create_group(key)
+            table.attrs.update(encoding("dataframe", "0.2.0"))
+            table.attrs.update({"_index": INDEX, "column-order": np.empty(0)})
+            # anndata's specification demands strings of variable length.
+            index = table.create_dataset(INDEX, (len(names),), h5py.string_dtype())
+            index.attrs.update(encoding("string-array", "0.2.0"))
+            for number, piece in enumerate(_encoded_pieces(names)):
+                start = number * _NAMES_AT_ONCE
+                index[start : start + len(piece)] = np.array(piece, index.dtype)
+
+
+def _encoded_pieces(names: Names) -> Iterator[list[bytes]]:
+    """Yield the names in UTF-8, a few thousand at a time.
+
+    A null character would end a string in HDF5, so it is escaped, like text that is not Unicode.
+    """
+    texts = (str(name).replace("\0", r"\x00").encode(errors="backslashreplace") for name in names)
+    while piece := list(islice(texts, _NAMES_AT_ONCE)):
+        yield piece
+
+
+def _indexes(out: Destination, layouts: Mapping[str, Layout]) -> dict[str, Names]:
+    """Return the index of `obs` and the index of `var`."""
     ((name, layout),) = layouts.items()
     cells, genes = _sizes(out, name, layout.axes.shape)
     source = out.source if layout.axes.sample_axes == (0,) else None
@@ -76,29 +126,20 @@ def frames(out: Destination, layouts: Mapping[str, Layout]) -> Frames:
     if name.startswith(("obs", "uns")) and source:
         gene_names = source.axes.feature_names
     return {
-        "obs": _index(_cell_names(source) if source else None, cells),
-        "var": _index(gene_names, genes),
+        "obs": _names_or_numbers(_cell_names(source) if source else None, cells),
+        "var": _names_or_numbers(gene_names, genes),
     }
 
 
-def write_frames(file: h5py.File, frames: Frames) -> None:
-    file.attrs.update(_encoding("anndata", "0.1.0") | {_MADE_BY: __version__})
-    for name, index in frames.items():
-        frame = file.create_group(name)
-        frame.attrs.update(_encoding("dataframe", "0.2.0"))
-        frame.attrs.update({"_index": _INDEX, "column-order": np.empty(0)})
-        frame.create_dataset(_INDEX, data=index).attrs.update(_encoding("string-array", "0.2.0"))
-
-
-def _encoding(kind: str, version: str) -> dict[str, str]:
-    return {"encoding-type": kind, "encoding-version": version}
+def _names_or_numbers(names: Names | None, length: int) -> Names:
+    return range(length) if names is None or len(names) != length else names
 
 
 def _sizes(out: Destination, name: str, shape: Any) -> tuple[int, int]:
-    """The counts of cells and genes: the array's own where it has them, or else the input's."""
+    """Return the counts of cells and genes. A count that the array's shape lacks is the input's."""
     cells, genes = out.source.shape if out.source else (0, 0)
     sizes: dict[object, int] = {"cells": cells, "genes": genes}
-    sizes.update(zip(anndata_slot(name, "cells", "genes") or (), shape, strict=False))
+    sizes.update(zip(allowed_shape(name, "cells", "genes") or (), shape, strict=False))
     return sizes["cells"], sizes["genes"]
 
 
@@ -115,10 +156,4 @@ def _cell_names(matrix: Matrix) -> np.ndarray | None:
     return None
 
 
-def _index(names: Collection[str] | None, length: int) -> np.ndarray:
-    """Text of fixed length, which takes less memory. Without names it counts from 0."""
-    if names is None or len(names) != length:
-        text = np.arange(length).astype(f"S{len(str(length))}")
-    else:
-        text = np.strings.encode(np.asarray(names, str), "utf-8", "backslashreplace")
-    return text.astype(h5py.string_dtype("utf-8", max(text.itemsize, 1)))
+WRITER = Writer(_check, _draft, open_named_array, stored_name=_stored_name, check_new=_check_new)

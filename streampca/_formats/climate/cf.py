@@ -11,13 +11,11 @@ from ..._axes import Coordinate
 from ..._errors import InputError
 from ..._protocols import Block, Matrix
 from ..._step import Step, Stepped
-from ..._stores.tree import Node, Tree, decoded, plain, plain_attrs
+from ..._stores.tree import UNLABELLED, Node, Tree, decoded, plain, plain_attrs
 from ..._workspace import Workspace
 
 LONGEST_COORDINATE = 2**20  # coordinates travel with the matrix, and must not grow with it
 
-# NetCDF-4 stores a dimension that has no variable as an array that holds nothing, with this name.
-UNLABELLED = "This is a netCDF dimension but not a netCDF variable."
 
 _POINTERS = (
     *("bounds", "climatology", "coordinates", "grid_mapping"),

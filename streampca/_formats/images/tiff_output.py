@@ -13,14 +13,14 @@ from ..._errors import InputError, require, warn
 from ..._output.publish import publish
 from ..._output.raw_sinks import RawSink, hide_signature, reserve
 from ..._output.stage import check_room, staging
-from ..._output.writer import Destination, Draft, Layout, check_whole_file
+from ..._output.writer import Destination, Draft, Extras, Layout, Writer, check_whole_file
 from ..._protocols import Matrix
 from ..._stores.arrays.array import Folded
 from ..._stores.arrays.strided import Strided, dense_strides
 from ..._stores.detect import TIFF_SIGNATURES
 from ..._stores.files import File
 
-TYPES = tuple(map(np.dtype, ("float32", "uint8", "uint16", "int16")))
+_TYPES = tuple(map(np.dtype, ("float32", "uint8", "uint16", "int16")))
 
 _MOST_CHANNELS = 4
 # Each plane's directory takes about 200 bytes, in memory too, and no offset reaches past 4 GiB.
@@ -37,13 +37,13 @@ class Stack:
     letters: str
 
 
-def check(out: Destination) -> None:
+def _check(out: Destination) -> None:
     require("tifffile", "images", f"Writing {out.path}")
     check_whole_file(out, "a TIFF file", lambda head: head.startswith(TIFF_SIGNATURES))
 
 
 @contextmanager
-def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     """tifffile lays the file out, and leaves one gap for all the values."""
     import tifffile
 
@@ -92,7 +92,7 @@ def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
         yield Draft([RawSink(axes, file, gap[0], path, order=stack.order)], commit)
 
 
-def written(file: File, axes: Axes) -> Matrix:
+def _written(file: File, name: str, axes: Axes, extras: Extras) -> Matrix:
     """A finished file, with the axes of the array that went into it."""
     import tifffile
 
@@ -149,3 +149,6 @@ def _info(attrs: Mapping[str, Any]) -> str:
     """What ImageJ's Show Info lists."""
     lines = (f"{key} = {' '.join(str(value).split())}\n" for key, value in attrs.items())
     return "".join(lines).encode(errors="backslashreplace").decode()
+
+
+WRITER = Writer(_check, _draft, _written, _TYPES)

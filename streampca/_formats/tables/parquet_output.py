@@ -13,21 +13,22 @@ from ..._axes import Axes
 from ..._errors import require
 from ..._output.publish import publish
 from ..._output.raw_sinks import raw_files
+from ..._output.reopen import open_columns
 from ..._output.stage import check_room, staging
-from ..._output.writer import Destination, Draft, Layout, check_whole_file
+from ..._output.writer import Destination, Draft, Layout, Writer, check_whole_file
 
 _GROUP = 2**18, 2**26  # the fewest and the most bytes in a row group
 _COPIES = 8  # of a row group's bytes in memory: as read, by column, with levels, and encoded
 _PER_CHUNK = 1000  # bytes that the writer keeps, until the end, for each column of each row group
 
 
-def check(out: Destination) -> None:
+def _check(out: Destination) -> None:
     require("pyarrow.parquet", "tables", f"Writing {out.path}")
     check_whole_file(out, "a Parquet file", lambda head: head.startswith(b"PAR1"))
 
 
 @contextmanager
-def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     """A file is written from its first row on, so the sinks store bare values for the commit."""
     import pyarrow
     from pyarrow import parquet
@@ -100,7 +101,7 @@ def _columns(values: np.ndarray, rows: int, fields: list[Any]) -> list[Any]:
     return list(map(array, values.reshape(rows, -1).T))
 
 
-def commit_memory(layout: Layout) -> int:
+def _commit_memory(layout: Layout) -> int:
     """Return the least memory for a commit, of which the footer may take half.
 
     The footer describes each column of each row group, and more memory makes fewer row groups.
@@ -154,3 +155,6 @@ def _metadata(layout: Layout, labels: Any) -> dict[str, str]:
     ]
     pandas = {"pandas": json.dumps({"index_columns": [], "columns": nullable})} if nullable else {}
     return pandas | {"PANDAS_ATTRS": json.dumps(dict(layout.attrs))}
+
+
+WRITER = Writer(_check, _draft, open_columns, commit_memory=_commit_memory)

@@ -15,9 +15,10 @@ import numpy as np
 from ..._axes import Axes
 from ..._output.publish import publish
 from ..._output.raw_sinks import RawSink, raw_files
+from ..._output.reopen import open_columns
 from ..._output.small_csv import byte_order_mark, cell_text, delimiter_of
 from ..._output.stage import staging
-from ..._output.writer import Destination, Draft, Layout, check_whole_file
+from ..._output.writer import Destination, Draft, Extras, Layout, Writer, check_whole_file
 from ..._protocols import Matrix
 from ..._source.label_spool import LabelSpool
 from ..._stores.files import File
@@ -27,7 +28,7 @@ _CELLS_AT_ONCE = 20_000  # each takes about 200 bytes while it is formatted
 _LONGEST_LINE = 2**22  # bytes, of one that has labels and is read back
 
 
-def check(out: Destination) -> None:
+def _check(out: Destination) -> None:
     check_whole_file(out, "a text file", _is_text)
 
 
@@ -36,7 +37,7 @@ def _is_text(head: bytes) -> bool:
 
 
 @contextmanager
-def draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
+def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     """Lines differ in length, so the sinks store binary numbers and the commit formats them."""
     path, delimiter = out.path, delimiter_of(out.path)
     out.check_columns(_names(layouts))
@@ -131,6 +132,12 @@ def _digits(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
     return np.where(np.isnan(values), b"NaN", values.astype(bytes))
 
 
+def _written(file: File, name: str, axes: Axes, extras: Extras) -> Matrix:
+    if extras.carried and axes.flat_shape[0]:
+        return beside_labels(file, name, axes)
+    return open_columns(file, name, axes, extras)
+
+
 def beside_labels(file: File, name: str, axes: Axes) -> Matrix:
     """An array of a finished file. The usual reader would take some labels for damaged lines."""
     from pyarrow import csv
@@ -150,3 +157,6 @@ def _columns(name: str, axes: Axes) -> Iterable[str]:
     if not axes.feature_axes:
         return [name]
     return axes.feature_names or (f"{name}_{column}" for column in range(axes.flat_shape[1]))
+
+
+WRITER = Writer(_check, _draft, _written)

@@ -1,13 +1,16 @@
 """A new .h5ad file is an AnnData."""
 
 import anndata
+import h5py
 import numpy as np
 import pandas
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from tests.output.outputs import DATA, store
+from streampca._axes import Axes
+from streampca._output import Layout, Target, staged
+from tests.output.outputs import DATA, store, traced
 from tests.public import refused
 
 pytestmark = pytest.mark.filterwarnings("error:.*(encoding metadata|Transforming to str)")
@@ -79,3 +82,30 @@ def test_a_categorical_index_has_a_length(tmp_path, suffix):
     assert_array_equal(read(path).layers["copy"], DATA)
     with refused(match="50 observations and 6 variables"):
         store(path, np.ones(50), dataset="layers/flat")
+
+
+def test_names_are_strings_of_variable_length(new):
+    genes = ["a" * 5000, "é", "null\0byte", "not unicode \udcff", "", "f"]
+    data = pandas.DataFrame(np.tile(DATA, (200, 1)), columns=pandas.Index(genes, object))
+    streampca.fit(data, 2).denoise(data, out=new)
+    with h5py.File(new) as file:
+        for index in (file["obs/_index"], file["var/_index"]):
+            assert h5py.check_string_dtype(index.dtype) == ("utf-8", None)
+    table = anndata.read_h5ad(new)
+    assert list(table.obs_names) == list(map(str, range(10_000)))
+    assert list(table.var_names) == [*genes[:2], r"null\x00byte", r"not unicode \udcff", "", "f"]
+
+
+def test_one_long_name_does_not_multiply_the_memory_of_the_others(new):
+    genes = ("a" * 10_000, *map(str, range(9_999)))
+    layout = Layout(Axes((1, len(genes)), feature_names=genes), np.dtype("f4"), {}, 1)
+    with traced() as peak, staged(Target(new, "X"), layout, []):
+        pass
+    assert peak() < 10 * 2**20
+    assert tuple(anndata.read_h5ad(new).var_names) == genes
+
+
+def test_a_link_with_the_suffix_of_hdf5_may_lead_to_a_new_file(new):
+    (link := new.with_name("link.h5")).symlink_to(new)
+    MODEL.project(DATA, out=link)
+    assert_allclose(anndata.read_h5ad(new).X, MODEL.project(DATA))
