@@ -4,8 +4,6 @@ Each row names the code that handles it, and that code is imported only when a f
 other module of the core imports anything from `streampca._formats`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -36,7 +34,7 @@ class OutputFormat:
     keeps_shard: bool = True
     """Whether a file can record which shard it holds."""
 
-    container: OutputFormat | None = None
+    container: "OutputFormat | None" = None
     """The general format of which this one is a special case. Messages suggest only that one."""
 
 
@@ -70,27 +68,27 @@ OUTPUTS = (
 class OutputConvention:
     """Another library's layout of an HDF5 file or Zarr store, which an added array must respect."""
 
-    recognises: Callable[[Outline, str], bool]
+    recognises: Callable[["Outline", str], bool]
     """Tells whether a group follows the convention. The root group is ""."""
 
     rules: str
     """The "module:attribute" of the convention's `_output.conventions.Rules`."""
 
 
-def _group_is_anndata(file: Outline, group: str) -> bool:
+def _group_is_anndata(file: "Outline", group: str) -> bool:
     if file.text(group, "encoding-type") in ("anndata", "MuData"):
         return True
     # Before anndata 0.8, a file did not say what it was.
     return not group and file.has("", "X", "obs", "var")
 
 
-def _root_is_loom(file: Outline, group: str) -> bool:
+def _root_is_loom(file: "Outline", group: str) -> bool:
     if group or not file.has("", "row_attrs", "col_attrs"):
         return False
     return len(file.shape("matrix") or ()) == 2
 
 
-def _root_is_cell_ranger_2(file: Outline, group: str) -> bool:
+def _root_is_cell_ranger_2(file: "Outline", group: str) -> bool:
     if group or len(file.members("")) != 1:
         return False
     (genome,) = file.members("")

@@ -1,7 +1,11 @@
 """Everything that streampca writes.
 
-An output is made as a *draft* in its *stage*, a hidden folder beside it. *Sinks* fill the draft,
-and the *commit* finishes and *publishes* it: only then does it get the output's name.
+An output is first written as a *draft* in its *stage*, which is a hidden folder beside it. *Sinks*
+fill the draft with values. The *commit* then finishes the draft and *publishes* it, which means
+that it gets the output's name.
+
+Start with `target`, which picks a format from `_format_table.OUTPUTS` and runs these steps.
+`writer` defines what each format provides, and `record` saves models and moments.
 """
 
 from .paths import PathLike, Places, resolve

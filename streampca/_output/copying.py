@@ -1,4 +1,4 @@
-"""Copying a user's file into the stage, where it can be changed without risk."""
+"""Copies a user's file into the stage, where it can be changed without risk."""
 
 import fcntl
 import shutil
@@ -37,7 +37,10 @@ def check_room_for_copy(path: Path, more: int = 0) -> None:
 
 
 def _reflink(path: Path, target: IO[bytes]) -> bool:
-    """Try to let `target` share the blocks of a file, which takes neither time nor room."""
+    """Try to let `target` share the blocks of a file, and return whether that worked.
+
+    Such a copy takes neither time nor disk space.
+    """
     if sys.platform == "linux":
         with suppress(OSError), path.open("rb") as source:
             fcntl.ioctl(target, _FICLONE, source.fileno())

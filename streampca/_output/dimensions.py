@@ -1,4 +1,7 @@
-"""The named dimensions of NetCDF and xarray, which an added array shares or adds to."""
+"""Chooses the named dimensions of a new array, as NetCDF and xarray understand them.
+
+The array shares a dimension of its group if one fits, and otherwise gets a new dimension.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +18,11 @@ from .writer import Layout
 
 @dataclass(frozen=True)
 class Dimension:
-    """One that a group already has."""
+    """A dimension that a group already has."""
 
     length: int
-    labels: Callable[[], np.ndarray | None]  # read only if there is something to compare
-    spare: bool = False  # it serves only arrays that are being replaced
+    labels: Callable[[], np.ndarray | None]  # called only if there are labels to compare
+    spare: bool = False  # whether only arrays that are being replaced use it
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Naming:
     name: str
     length: int
     coordinate: Coordinate | None
-    new: bool  # whether it must be made; it then replaces a spare dimension of that name
+    new: bool  # whether it must be created, which replaces a spare dimension of that name
 
     def labels(self) -> np.ndarray | None:
         return None if self.coordinate is None else self.coordinate.values
@@ -38,10 +41,11 @@ class Naming:
 def name_axes(
     dataset: str, axes: Axes, known: Mapping[str, Dimension], members: Collection[str]
 ) -> list[Naming]:
-    """Reuse a dimension of the same name, length and labels; else take the next free name.
+    """Choose a dimension for each axis of a new array.
 
-    Axes without names get some only if the group has dimensions, because xarray would no longer
-    open it otherwise.
+    A known dimension with the same name, length and labels is reused. Otherwise the axis takes the
+    next free name. Unnamed axes get names only if the group has dimensions, because xarray could
+    not open the group without them.
     """
     if axes.dims is None and all(dimension.spare for dimension in known.values()):
         return []
@@ -65,9 +69,10 @@ def name_auxiliary(
     members: Collection[str],
     holds: Callable[[str, Auxiliary], bool],
 ) -> tuple[dict[str, Auxiliary], dict[str, str]]:
-    """The array's other coordinates that its group lacks, and the attributes that point to all.
+    """Return the auxiliary coordinates that the group lacks, and the array's attributes for all.
 
-    `holds` says whether a member is such a coordinate already.
+    The attributes are `coordinates` and `grid_mapping`. `holds` tells whether a member of the group
+    already is a given coordinate.
     """
     dims = dict(zip(layout.axes.dims or (), (naming.name for naming in namings), strict=False))
     taken = {*members, *dims.values()}
@@ -86,7 +91,7 @@ def name_auxiliary(
 
 
 def is_same(stored: Any, attrs: Mapping[str, Any], coordinate: Coordinate) -> bool:
-    """Whether a stored array has a coordinate's values, and all its attributes."""
+    """Return whether a stored array has a coordinate's values and all its attributes."""
     values = coordinate.values
     if stored.shape != values.shape or (stored.dtype.kind in "biuf") != (values.dtype.kind != "U"):
         return False
@@ -95,11 +100,13 @@ def is_same(stored: Any, attrs: Mapping[str, Any], coordinate: Coordinate) -> bo
 
 
 def names_for(wanted: str) -> Iterator[str]:
+    """Yield names to try in turn, none of which is a path: "m_z", "m_z_2" and so on for "m/z"."""
     stem = wanted.replace("/", "_").lstrip(".") or "dim"
     return (stem if number == 1 else f"{stem}_{number}" for number in count(1))
 
 
 def _fits(dimension: Dimension, length: int, coordinate: Coordinate | None) -> bool:
+    """Return whether an axis of this length and coordinate can share a dimension."""
     if dimension.length != length:
         return False
     if coordinate is None:

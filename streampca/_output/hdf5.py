@@ -1,7 +1,7 @@
-"""HDF5 as an output: a new file, or a new dataset in a file of the user's.
+"""Writes HDF5: a new file, or new datasets in an existing file.
 
-libhdf5 updates a file in no safe order, so a kill can cost all that the file holds. It therefore
-gets a copy in the stage, which is renamed over the file when it is whole.
+libhdf5 does not order its writes safely, so killing it can destroy everything in a file. Datasets
+are therefore added to a copy in the stage, and the finished copy is renamed over the file.
 """
 
 import io
@@ -41,9 +41,9 @@ from .reopen import open_named_array
 from .stage import check_room, staging, try_lock
 from .writer import Destination, Draft, Element, Layout, Writer
 
-_PIECE = 2**20  # bytes in one copy from the stage
+_PIECE = 2**20  # bytes that are copied from the stage at a time
 _METADATA = 2**17  # bytes that are reserved for libhdf5's own structures
-PER_STRING = 48  # bytes that libhdf5 stores for a string of variable length, beside its letters
+PER_STRING = 48  # bytes that libhdf5 stores for a string of variable length, besides its text
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def draft(
             sinks, commit = _new_file(out, stage, layouts, begin)
         else:
             layouts = _as_stored(path, layouts)
-            # The arrays take their room twice: as the sinks write them, and then in the file.
+            # Each array needs disk space twice: in the stage, and then in the file.
             size = 2 * sum(layout.nbytes for layout in layouts.values())
             (check_room if shared_handle(path) else check_room_for_copy)(path, size)
             sinks = raw_files(stage, list(layouts.values()), path)
@@ -73,10 +73,11 @@ def draft(
 def open_draft(
     file: Path, room: int, path: Path, libver: Any = None, **options: Any
 ) -> Iterator[h5py.File]:
-    """Open a draft of the output `path` for libhdf5, with space reserved for `room` more bytes.
+    """Open a draft of the output `path`, with disk space reserved for `room` more bytes.
 
-    libhdf5 may crash if it meets a full disk. It gives back the unused space as it closes the
-    file. A draft that does not exist is first made with the `options` of `h5py.File`.
+    The space is reserved because libhdf5 may crash on a full disk. libhdf5 frees what is unused
+    when it closes the file. A draft that does not exist is created with the `options` of
+    `h5py.File`.
     """
     if not file.exists():
         h5py.File(empty := io.BytesIO(), "w", libver=libver, **options).close()
@@ -114,7 +115,7 @@ def _new_file(
 
 
 def _room(layouts: Mapping[str, Layout], elements: Mapping[str, Element]) -> int:
-    """Return about the bytes that some arrays take in a file, with all that goes beside them."""
+    """Estimate the bytes that arrays take in a file, with their coordinates and the elements."""
 
     def size(value: Any) -> int:
         if isinstance(value, Element):
@@ -141,7 +142,7 @@ def _is_replaced_whole(path: Path, layouts: Mapping[str, Layout]) -> bool:
 
 
 def _as_stored(path: Path, layouts: Mapping[str, Layout]) -> dict[str, Layout]:
-    """The layouts, with the axes of a Loom file's layers swapped."""
+    """Return the layouts, with their two axes swapped where the file's convention demands it."""
     stored = dict(layouts)
     with inspected(path) as file:
         for name, layout in layouts.items():
@@ -157,7 +158,7 @@ def _add(
     """Add the staged arrays to a copy of the user's file, and rename the copy over that file."""
     path, elements, copy = out.path, out.extras.elements, stage / "copy"
     room = _room(layouts, elements)
-    if file := shared_handle(path):  # what the caller writes to it later must not be lost
+    if file := shared_handle(path):  # a copy would lose the caller's later writes to this handle
         check_room(path, room)
         _add_to_open(file, layouts, elements, sinks)
         return
@@ -170,7 +171,7 @@ def _add(
             _add_to_open(file, layouts, elements, sinks)
 
         def check_unchanged() -> None:
-            if _version(path.stat()) != before:  # by a program that takes no lock
+            if _version(path.stat()) != before:  # some programs write without taking the lock
                 raise StreamPCAError(
                     f"Another program changed {path} while the result was being added, so it is "
                     "left as that program made it. Run the job again when nothing writes to it."
@@ -180,6 +181,7 @@ def _add(
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
+    """Return numbers that change whenever a file is modified or replaced."""
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
@@ -207,7 +209,7 @@ def _allocate_all(file: h5py.File, layouts: Mapping[str, Layout]) -> dict[str, h
 
 
 def allocate(file: h5py.File, shape: tuple[int, ...], dtype: DTypeLike) -> h5py.Dataset:
-    """A contiguous dataset with no name yet. libhdf5 gives it space, but writes no values."""
+    """Create a contiguous dataset without a name. Its space is allocated but not filled."""
     plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     plist.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
@@ -217,6 +219,7 @@ def allocate(file: h5py.File, shape: tuple[int, ...], dtype: DTypeLike) -> h5py.
 
 
 def offset(array: h5py.Dataset) -> int:
+    """Return the position in the file of a contiguous dataset's first byte."""
     return array.id.get_offset() if array.size else 0
 
 
@@ -226,9 +229,12 @@ def _link(
     layouts: Mapping[str, Layout],
     elements: Mapping[str, Element],
 ) -> None:
-    """Name and describe allocated arrays, in place of any that have their names."""
+    """Give allocated arrays their names, attributes and dimensions, and write the elements.
+
+    Anything that already has one of the names is replaced.
+    """
     contents = outline(file, Path(file.filename))
-    # Made before anything is unlinked, or libhdf5 would put them over what they replace.
+    # Write the elements before unlinking anything, or libhdf5 would reuse the old values' space.
     nodes = {name: it.write(file, None, _create) for name, it in elements.items()}
     nodes |= arrays
     storage = {name: storage_of(contents, name) for name in nodes}
@@ -251,7 +257,7 @@ def _create(group: h5py.Group, name: str | None, value: Any) -> h5py.Dataset:
 
 
 def _unlink(file: h5py.File, name: str) -> list[str]:
-    """Remove a name, and give the names of the dimension scales that its array had."""
+    """Remove a name, and return the names of the dimension scales that its array used."""
     found = file.get(name, getlink=True)
     scales = []
     if isinstance(found, h5py.HardLink) and h5py.h5o.get_info(file[name].id).rc == 1:

@@ -1,4 +1,4 @@
-"""Whether an existing HDF5 file can take an output."""
+"""Checks whether an existing HDF5 file can take an output."""
 
 import os
 import time
@@ -29,6 +29,7 @@ _LONGEST_WAIT = 60  # seconds
 
 
 def check(out: Destination) -> None:
+    """Refuse an existing file that cannot safely take the output's datasets and elements."""
     path = out.path
     if is_vacant(path):
         return
@@ -54,7 +55,7 @@ def check(out: Destination) -> None:
 
 
 def check_types(path: Path, dtypes: Collection[np.dtype]) -> None:
-    """netCDF-C crashes as it opens a file that has an array of float16."""
+    """Refuse float16 for a NetCDF file, because netCDF-C crashes when it opens such a file."""
     if np.dtype(np.float16) not in dtypes:
         return
     is_netcdf = suffix_of(path) in NETCDF_SUFFIXES
@@ -68,6 +69,8 @@ def check_types(path: Path, dtypes: Collection[np.dtype]) -> None:
 
 
 def outline(file: h5py.File, path: Path) -> Outline:
+    """Return the outline of an open file."""
+
     def node(name: str) -> Any:
         return file.get(name or "/")
 
@@ -80,7 +83,10 @@ def outline(file: h5py.File, path: Path) -> Outline:
 
 
 def is_replaced_whole(file: h5py.File, names: Collection[str]) -> bool:
-    """Whether a file holds only what is being replaced, so that a new file can take its place."""
+    """Return whether a file holds only the named arrays, so that a new file can replace it.
+
+    Whatever streampca added to follow a convention does not count, such as an AnnData's index.
+    """
     if file.mode != "r" or file.userblock_size:
         return False
     if set(file) <= set(names) and not file.attrs:
@@ -98,6 +104,7 @@ def is_replaced_whole(file: h5py.File, names: Collection[str]) -> bool:
 
 
 def open_elsewhere(path: Path) -> str:
+    """Return the message for a file that another program or library has open."""
     return (
         f"{path} is open in another program, or in another library of this one. "
         "Close it there, or write to another file."
@@ -105,11 +112,14 @@ def open_elsewhere(path: Path) -> str:
 
 
 def shared_handle(path: Path) -> h5py.File | None:
-    """The file, if this process has it open for writing: then only that handle may change it."""
-    with h5py_lock():  # or other threads would close their files while those are looked at
+    """Return the handle with which this process has a file open for writing, or None.
+
+    Only that handle may then change the file. A file that is open for reading is refused.
+    """
+    with h5py_lock():  # keeps other threads from closing their files during the search
         file = next((it for it in _open_files() if _is_handle_of(it, path)), None)
         if file and file.mode == "r":
-            del file  # the traceback must not keep it open
+            del file  # the traceback must not keep the file open
             raise InputError(
                 f"{path} is open for reading in this program, so it cannot be written. "
                 'Close it and pass its path, open it with mode "r+", or write to another file.'
@@ -134,7 +144,7 @@ def _is_locked(path: Path) -> bool:
 
 
 def wait_for(path: Path) -> None:
-    """Wait for a program that opened the file during the job, since a refusal loses the work."""
+    """Wait for another program to close the file, since refusing now would waste the whole job."""
     if h5py.is_hdf5(path) and _is_locked(path):
         start, warned = time.monotonic(), False
         while _is_locked(path) and (waited := time.monotonic() - start) < _LONGEST_WAIT:
@@ -148,7 +158,7 @@ def wait_for(path: Path) -> None:
 
 @contextmanager
 def inspected(path: Path) -> Iterator[h5py.File]:
-    """The file, open for a look at what it holds."""
+    """Open a file to look at its structure. Refuse one that is locked or damaged."""
     if _is_locked(path):
         raise InputError(open_elsewhere(path))
     try:
@@ -164,6 +174,10 @@ def inspected(path: Path) -> Iterator[h5py.File]:
 
 
 def _check_name(file: h5py.File, path: Path, name: str, places: Places, is_element: bool) -> None:
+    """Refuse a name that would replace the job's input, or anything but an ordinary array.
+
+    An element may also replace a group.
+    """
     own = [dataset for place, dataset in places if is_same_file(path, place)]
     inputs = [file.get(dataset) for dataset in own if dataset.strip("/")]
     for group in groups_above(name):
@@ -177,7 +191,7 @@ def _check_name(file: h5py.File, path: Path, name: str, places: Places, is_eleme
     if file.get(name, getlink=True) is None:
         return
     node, where = file.get(name), f"{path}:/{name}"
-    # An input without a dataset is the whole file, apart from earlier outputs.
+    # If an input names no dataset, everything in the file but earlier outputs counts as input.
     if node is not None and (node in inputs or ("" in own and "streampca_kind" not in node.attrs)):
         raise is_input(where)
     if isinstance(node, h5py.Group) and is_element:

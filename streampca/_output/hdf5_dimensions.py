@@ -41,7 +41,7 @@ def attach_dimensions(
 
 
 def _holds(group: h5py.Group, name: str, wanted: Auxiliary) -> bool:
-    """Whether a member is this coordinate already."""
+    """Return whether the member `name` of a group already is the wanted coordinate."""
     if not isinstance(node := group.get(name), h5py.Dataset):
         return False
     dims = tuple(posixpath.basename(scale.name) for axis in node.dims for scale in axis.values())
@@ -49,6 +49,7 @@ def _holds(group: h5py.Group, name: str, wanted: Auxiliary) -> bool:
 
 
 def _dimensions(group: h5py.Group, orphans: Collection[str]) -> dict[str, Dimension]:
+    """Return the dimensions that a group already has, by name."""
     own = [name for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)]
     return {
         name: Dimension(
@@ -62,6 +63,7 @@ def _dimensions(group: h5py.Group, orphans: Collection[str]) -> dict[str, Dimens
 
 
 def _labels(scale: h5py.Dataset) -> np.ndarray | None:
+    """Read the labels of a dimension scale, or return None if it has only a length."""
     if (h5py.h5ds.get_scale_name(scale.id) or b"").startswith(UNLABELLED.encode()):
         return None
     return scale.asstr(errors="replace")[:] if h5py.check_string_dtype(scale.dtype) else scale[:]
@@ -77,6 +79,7 @@ def _make_coordinate(group: h5py.Group, name: str, coordinate: Coordinate) -> h5
 
 
 def _make_scale(group: h5py.Group, naming: Naming) -> None:
+    """Create a dimension scale, in place of any member that has its name."""
     if naming.name in group:
         del group[naming.name]
     if naming.coordinate is None:
@@ -86,13 +89,14 @@ def _make_scale(group: h5py.Group, naming: Naming) -> None:
         scale = _make_coordinate(group, naming.name, naming.coordinate)
         scale.make_scale(naming.name)
     if "_NCProperties" in group.file.attrs:
-        # netCDF-C numbers the dimensions across the whole file, and confuses two with one number.
+        # netCDF-C numbers the dimensions across the whole file, so each needs a new number.
         numbers = [-1]
         group.file.visititems(lambda _, node: numbers.append(node.attrs.get(_DIMENSION_ID, -1)))
         scale.attrs[_DIMENSION_ID] = np.int32(max(numbers) + 1)
 
 
 def set_attrs(array: h5py.Dataset, attrs: Mapping[str, Any]) -> None:
+    """Store attributes in types that NetCDF can read."""
     for key, value in attrs.items():
         if isinstance(value, str):  # a file's name need not be valid Unicode
             array.attrs[key] = value.encode(errors="backslashreplace").decode()

@@ -10,21 +10,22 @@ from .._privacy import shown
 from .._stores.files import File
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Places: TypeAlias = Sequence[tuple[str, str]]  # each a file or store, and a dataset in it
+Places: TypeAlias = Sequence[tuple[str, str]]  # pairs of a file or store, and a dataset in it
 
 
 def resolve(path: PathLike) -> Path | str:
-    """A local path with its links followed, or a URL."""
+    """Return a local path with its links followed, or a URL as text."""
     file = File.at(path)
     return file.path.rstrip("/") if file.remote else Path(file.path).resolve()
 
 
 def suffix_of(path: PathLike) -> str:
-    """In lower case. Of a URL, the query is left out."""
+    """Return the suffix of a path or a URL, in lower case and without the URL's query."""
     return PurePath(File.at(path).name).suffix.lower()
 
 
 def local(path: PathLike) -> Path:
+    """Return a local path with its links followed. Refuse a URL."""
     place = resolve(path)
     if isinstance(place, str):
         raise InputError(
@@ -35,12 +36,12 @@ def local(path: PathLike) -> Path:
 
 
 def groups_above(name: str) -> list[str]:
-    """The groups above a dataset, outermost first and without the root."""
+    """Return the paths of the groups above a dataset, outermost first and without the root."""
     return [name[:at] for at, letter in enumerate(name) if letter == "/"]
 
 
 def is_vacant(path: Path) -> bool:
-    """Whether nothing is lost by replacing a path: `mktemp` leaves an empty file or folder."""
+    """Return whether a path is absent, or is an empty file or folder such as `mktemp` leaves."""
     if path.is_dir():
         return not any(path.iterdir())
     return not path.exists() or (path.is_file() and path.stat().st_size == 0)

@@ -1,4 +1,4 @@
-"""Giving finished drafts their names, so that neither an error nor a kill leaves half of one."""
+"""Renames finished drafts into place, so that neither an error nor a kill leaves half of one."""
 
 import errno
 import os
@@ -13,7 +13,10 @@ from .._signals import uninterrupted
 
 
 def publish(draft: Path, path: Path, check: Callable[[], None] | None = None) -> None:
-    """Rename a finished draft to `path`. `check` may raise after the flush, which can be long."""
+    """Flush a finished draft to the disk and rename it to `path`.
+
+    `check` runs between the two, because the flush can take long. It may raise to stop the rename.
+    """
     publish_together([(draft, path)], draft.parent, check)
 
 
@@ -22,9 +25,9 @@ def publish_together(
     stage: Path,
     check: Callable[[], None] | None = None,
 ) -> None:
-    """Rename each draft to its path in turn, and undo all of it if one rename fails.
+    """Rename each draft to its path in turn, and undo every rename if one fails.
 
-    A draft of None only takes away what is at its path. Whatever is replaced goes into the stage.
+    A draft of None only removes what is at its path. Whatever is replaced moves into the stage.
     """
     for draft, path in changes:
         if draft:
@@ -36,7 +39,7 @@ def publish_together(
             if draft and draft.is_file() and path.is_file():
                 if number < len(changes):  # nothing can fail after the last
                     undo.callback(os.replace, shutil.copy2(path, _aside(stage)), path)
-                draft.replace(path)  # in one step, so that the name is never vacant
+                draft.replace(path)  # in one step, so that the path always exists
                 continue
             if os.path.lexists(path):
                 undo.callback(path.replace(_aside(stage)).replace, path)
@@ -54,9 +57,9 @@ def _aside(stage: Path) -> Path:
 
 
 def _prepare(draft: Path, path: Path) -> None:
-    """Write a draft through to the disk, and give it the owner and mode of what it replaces.
+    """Flush a draft to the disk, and give it the owner and mode of what it replaces.
 
-    Where a folder is replaced, every new file takes after the first file in the old folder.
+    If a folder is replaced, every new file gets those of the first file in the old folder.
     """
     old_folder = path if path.is_dir() else None
     old_file = next(filter(Path.is_file, path.iterdir() if old_folder else [path]), None)
@@ -71,7 +74,11 @@ def _flush(path: Path) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS):  # it has no flush
+        if error.errno not in (
+            errno.EINVAL,
+            errno.EOPNOTSUPP,
+            errno.ENOSYS,
+        ):  # fsync is unsupported
             raise
     finally:
         os.close(descriptor)
@@ -85,9 +92,9 @@ def _copy_access(old: Path, new: Path) -> None:
         os.chown(new, wanted.st_uid, -1)
     with suppress(OSError):
         shutil.copystat(old, new)
-        os.utime(new, ns=(own.st_atime_ns, own.st_mtime_ns))  # its time tells that it has changed
+        os.utime(new, ns=(own.st_atime_ns, own.st_mtime_ns))  # keep the new file's own times
     if new.stat().st_gid != wanted.st_gid:
-        # The rights of the old group must not pass to another, which gets those of everybody.
+        # The file has a different group now. Give that group only the rights that everybody has.
         mode = stat.S_IMODE(wanted.st_mode)
         with suppress(OSError):
             new.chmod(mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3)

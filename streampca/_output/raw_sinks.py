@@ -1,4 +1,4 @@
-"""Arrays as bare values in C order: the sinks for memory and for a file, and NumPy's .npy."""
+"""The sinks that store plain values in C order, in memory or in a region of a file."""
 
 import errno
 import os
@@ -23,9 +23,11 @@ _NO_FALLOCATE = {errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 
 @dataclass(frozen=True)
 class MemorySink:
+    """Writes into an array in memory."""
+
     axes: Axes
     array: np.ndarray
-    token: ClassVar[str] = ""  # it never outlives the job
+    token: ClassVar[str] = ""  # a result in memory is never resumed
     alignment: ClassVar[int] = 1
     portable: ClassVar[bool] = False
 
@@ -37,13 +39,17 @@ class MemorySink:
 
 @dataclass(frozen=True)
 class RawSink:
-    """Writes with `pwrite`, which needs neither the GIL nor a mapping that grows with the rows."""
+    """Writes into a file from `offset` on.
+
+    It uses `pwrite`, which releases the GIL. A memory map would make the process grow with the
+    output.
+    """
 
     axes: Axes
     file: Path
     offset: int
     path: Path  # of the output, for messages
-    order: tuple[int, ...] | None = None  # of the axes in the file, if it is not their own
+    order: tuple[int, ...] | None = None  # of the axes in the file, if they are transposed
     token: str = field(default_factory=new_token)
     alignment: ClassVar[int] = 1
     portable: ClassVar[bool] = False  # on NFS, two machines that write to one page lose data
@@ -53,7 +59,7 @@ class RawSink:
         samples, features = slice(start, start + len(block)), slice(0, block.shape[1])
         order = self.order or tuple(range(len(self.axes.shape)))
         shape = tuple(self.axes.shape[axis] for axis in order)
-        # Closed each time, since that is when a network file system reports a failed write.
+        # Close the file each time, since only then does a network file system report a failure.
         with writing(self.path), self.file.open("r+b", buffering=0) as file:
             for region, view in self.axes.regions(samples, block, features):
                 box = turned = view.transpose(order)
@@ -66,7 +72,7 @@ class RawSink:
 
 
 def _run_starts(shape: tuple[int, ...], region: Region) -> list[int]:
-    """The flat index at which each contiguous run of a box begins."""
+    """Return the flat index at which each contiguous stretch of a region begins."""
     cut = max((at for at, side in enumerate(region) if side != slice(0, shape[at])), default=0)
     starts = np.array(region[cut].start * prod(shape[cut + 1 :]))
     for axis, side in enumerate(region[:cut]):
@@ -75,12 +81,13 @@ def _run_starts(shape: tuple[int, ...], region: Region) -> list[int]:
 
 
 def reserve(file: Path, size: int, path: Path, start: int | None = None) -> None:
-    """Grow a file of the output `path`, so that a full disk shows now and writes are faster.
+    """Grow a file to `size` bytes, so that a full disk is noticed now and writes are faster.
 
-    `start` is where a hole begins, if that is before the file's end.
+    Space is allocated from `start`, which by default is the file's end. `path` names the output in
+    messages.
     """
     file.touch()
-    # Not opened to append: glibc would refuse that where it stands in for `fallocate`, as on NFS.
+    # Append mode fails where glibc emulates `fallocate`, as it does on NFS.
     with file.open("r+b") as handle:
         start = handle.seek(0, os.SEEK_END) if start is None else start
         check_room(path, size - start)
@@ -94,9 +101,9 @@ def reserve(file: Path, size: int, path: Path, start: int | None = None) -> None
 
 
 def hide_signature(file: Path) -> Callable[[], None]:
-    """Blank the first bytes of a draft, and return the function that puts them back.
+    """Zero the first bytes of a draft, and return a function that restores them.
 
-    No program then takes what a killed job leaves for a whole file.
+    Other programs then cannot mistake the draft of a killed job for a finished file.
     """
 
     def write(content: bytes) -> None:
@@ -110,7 +117,7 @@ def hide_signature(file: Path) -> Callable[[], None]:
 
 
 def raw_files(stage: Path, layouts: list[Layout], path: Path) -> list[RawSink]:
-    """A file of bare values for each array, for a format whose commit copies or converts them."""
+    """Return a sink with its own file for each array, for a commit to copy or convert."""
     sinks = []
     for number, layout in enumerate(layouts):
         file = stage / f"array-{number}"

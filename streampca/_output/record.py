@@ -1,4 +1,7 @@
-"""Model and moments files, in HDF5 or Zarr: written whole, and checked as they are read."""
+"""Saves and loads records, which are the files of models and moments, in HDF5 or Zarr.
+
+A record is always written whole, and is checked for damage as it is read.
+"""
 
 import json
 import os
@@ -32,7 +35,7 @@ from .zarr_folder import Folder, is_zarr
 
 
 def write_record(path: PathLike, record: Record, overwrite: bool) -> None:
-    """Write HDF5, or Zarr for a name that ends in ".zarr", to a path or a URL."""
+    """Save a record to a path or a URL: as Zarr if the name ends in ".zarr", else as HDF5."""
     check_record_target(path, overwrite)
     place = resolve(path)
     record = Record({**record.attrs, CONTENTS: json.dumps(list(record.arrays))}, record.arrays)
@@ -51,10 +54,12 @@ def write_record(path: PathLike, record: Record, overwrite: bool) -> None:
 
 
 def _upload(draft: Path, folder: Folder) -> None:
+    """Copy a finished local draft to object storage."""
     if draft.is_file():
         folder.fs.put_file(str(draft), folder.path())
         return
-    # Until the real root comes, last, the store does not load and the next job may replace it.
+    # The real root is uploaded last. Until then this one stops the store from loading, and lets
+    # the next job replace it.
     root = {"zarr_format": 3, "node_type": "group", "attributes": {KIND: UNFINISHED}}
     folder.write("zarr.json", json.dumps(root).encode())
     for key in folder.files().keys() - {"zarr.json"}:
@@ -64,7 +69,7 @@ def _upload(draft: Path, folder: Folder) -> None:
 
 
 def check_record_target(path: PathLike, overwrite: bool, inputs: Places = ()) -> None:
-    """Make every refusal that needs no writing."""
+    """Refuse a path to which a record cannot be saved, without writing anything."""
     place = resolve(path)
     _check_replaceable(place, overwrite, inputs)
     with writing(place):
@@ -73,7 +78,7 @@ def check_record_target(path: PathLike, overwrite: bool, inputs: Places = ()) ->
 
 
 def _check_replaceable(place: Path | str, overwrite: bool, inputs: Places = ()) -> None:
-    """Refuse to replace anything but a record, and that only if it is all that the file holds."""
+    """Refuse to replace anything but a file that holds a record and nothing else."""
     with writing(place):
         if isinstance(place, Path):
             check_writable(place)
@@ -96,7 +101,7 @@ def _check_replaceable(place: Path | str, overwrite: bool, inputs: Places = ()) 
 
 
 def record_kind(path: PathLike) -> str | None:
-    """What a file says it is, such as "model"; None if it is not a record or cannot be read."""
+    """Return the kind of a record, such as "model", or None if the file is not a readable one."""
     with suppress(InputError), _reading(resolve(path)) as reader:
         kind = reader.attr(KIND)
         return kind if isinstance(kind, str) else None
@@ -104,7 +109,10 @@ def record_kind(path: PathLike) -> str | None:
 
 
 def read_record(path: PathLike) -> Record:
-    """Read a file from anywhere, in time and memory in proportion to the bytes that it has."""
+    """Read and check a record.
+
+    The file need not be trusted: time and memory stay in proportion to the bytes that it has.
+    """
     with _reading(resolve(path)) as reader:
         attrs = {key: reader.attr(key) for key in reader.attr_names()}
         if not isinstance(attrs.get(KIND), str) or CONTENTS not in attrs:
@@ -119,6 +127,7 @@ def read_record(path: PathLike) -> Record:
 
 @contextmanager
 def _reading(place: Path | str) -> Iterator[Hdf5Record | ZarrRecord]:
+    """Open a record, and turn any error in reading it into a message that names the file."""
     file = File.at(place)
     try:
         if file.is_file():

@@ -12,7 +12,7 @@ import numpy as np
 
 KIND = "streampca_kind"
 UNFINISHED = "unfinished"  # the kind of a store while it is uploaded
-# The attribute that lists the arrays of a model or moments, apart from any added to its file later.
+# This attribute lists a record's own arrays, to tell them from any that are added to its file.
 CONTENTS = "streampca_arrays"
 MOST_ARRAYS = 256
 MOST_ATTRS = 256
@@ -28,7 +28,7 @@ class Record:
 
 
 def listed_arrays(attrs: Mapping[str, Any]) -> list[str]:
-    """The arrays of the model or moments in a file, if any, from its root attributes."""
+    """Return the names of a record's arrays, given a group's attributes. Other groups list none."""
     names = json.loads(attrs.get(CONTENTS, "[]"))
     if not isinstance(names, list) or len(names) > MOST_ARRAYS:
         raise ValueError(f"it does not list its arrays, or lists more than {MOST_ARRAYS}")
@@ -40,6 +40,7 @@ def listed_arrays(attrs: Mapping[str, Any]) -> list[str]:
 
 
 def check_stored(name: str, declared: int, stored: int) -> None:
+    """Refuse an array that declares more bytes than its file stores for it."""
     if declared > stored:
         raise ValueError(
             f"{name} declares {declared:,} bytes but stores {stored:,}; "

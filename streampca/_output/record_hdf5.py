@@ -18,9 +18,10 @@ _ARRAY_CHECKSUM = "crc32"
 
 
 def write_hdf5(draft: Path, record: Record, path: Path) -> None:
-    """Uses only structures that carry checksums, since libhdf5 can crash on damaged metadata.
+    """Write a record into `draft`. `path` names the output in messages.
 
-    Those are the format of version 1.10, and strings of fixed length, which avoid the global heap.
+    libhdf5 can crash on damaged metadata, so only structures with checksums are used. Those are the
+    format of version 1.10, and strings of fixed length, which avoid the global heap.
     """
     arrays = {name: _encoded(array) for name, array in record.arrays.items()}
     attrs = {
@@ -40,6 +41,7 @@ def write_hdf5(draft: Path, record: Record, path: Path) -> None:
 
 
 def _encoded(array: np.ndarray) -> np.ndarray:
+    """Return text as UTF-8 of fixed length, and numbers as they are."""
     if array.dtype.kind != "U":
         return array
     text = np.asarray(np.strings.encode(array, "utf-8", "backslashreplace"), bytes)
@@ -47,6 +49,8 @@ def _encoded(array: np.ndarray) -> np.ndarray:
 
 
 class Hdf5Record:
+    """Reads the parts of an open HDF5 record, and raises ValueError for any that is unsafe."""
+
     def __init__(self, file: h5py.File, size: int) -> None:
         self._file, self._unread = file, size
 
@@ -56,7 +60,7 @@ class Hdf5Record:
         return list(self._file.attrs)
 
     def attr(self, key: str) -> Any:
-        """None for what is absent or is no scalar, as an attribute of the user's may be."""
+        """Return an attribute, or None if it is absent or not a scalar, as a user's own may be."""
         if key not in self._file.attrs:
             return None
         found = self._file.attrs.get_id(key)
@@ -69,7 +73,7 @@ class Hdf5Record:
         return value.decode() if isinstance(value, bytes) else value if is_text else value.item()
 
     def names(self) -> Iterator[str]:
-        """Everything in the file but its groups."""
+        """Return the path of everything in the file but its groups."""
         names: list[str] = []
         self._file.visit_links(names.append)
         return (name for name in names if not self._is_group(name))

@@ -19,13 +19,13 @@ from .record_contents import (
 from .zarr_array import CHUNK_BYTES, box
 from .zarr_folder import Folder
 
-_ATTRS_CHECKSUM = "streampca_crc32"  # of the attributes, which Zarr leaves unguarded
+_ATTRS_CHECKSUM = "streampca_crc32"  # Zarr itself keeps no checksums of attributes
 _CODECS = {"bytes", "vlen-utf8", "crc32c"}
-_MOST_PADDING = 1024  # times the stored size, once text is padded to its longest string
+_MOST_PADDING = 1024  # the factor by which padding to its longest string may enlarge stored text
 
 
 def write_zarr(draft: Path, record: Record) -> None:
-    """A Zarr 3 group, uncompressed so that sizes can be checked before reading."""
+    """Write a record as a Zarr 3 group, uncompressed so that a reader can check sizes first."""
     import zarr
     from zarr.codecs import Crc32cCodec
 
@@ -51,6 +51,8 @@ def write_zarr(draft: Path, record: Record) -> None:
 
 
 class ZarrRecord:
+    """Reads the parts of a Zarr record, and raises ValueError for any that is unsafe."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._attrs = dict(self._metadata("zarr.json").get("attributes", {}))
@@ -73,7 +75,7 @@ class ZarrRecord:
         return self._attrs.get(key)
 
     def names(self) -> Iterator[str]:
-        """The folder of every array, and every file that is not Zarr's."""
+        """Yield the path of every array, and of every file that is not Zarr's metadata."""
         for key in self._folder.files():
             parent, _, leaf = key.rpartition("/")
             if leaf != "zarr.json":
@@ -96,7 +98,7 @@ class ZarrRecord:
         if not is_text and array.dtype.kind not in "biuf":
             raise ValueError(f"{name} holds neither real numbers nor text")
         files, count = folder.files(), prod(array.chunks)
-        # Each string is at least the four bytes of its length.
+        # Each string takes at least the four bytes that store its length.
         least, stored = count * (4 if is_text else array.dtype.itemsize), sum(files.values())
         check_stored(name, array.nchunks * least, stored)
         for index in np.ndindex(array.cdata_shape):

@@ -8,12 +8,14 @@ from .paths import Places, is_same_file, resolve
 
 
 def already_exists(name: object, remedy: str = "choose another name") -> InputError:
+    """Return the error for something that only `overwrite=True` replaces."""
     return InputError(
         f"{shown(name)} already exists. Use `overwrite=True` to replace it, or {remedy}."
     )
 
 
 def is_input(name: object) -> InputError:
+    """Return the error for an output that would replace the job's input."""
     return InputError(
         f"{shown(name)} is the input of this job, which is never changed. "
         "Choose another name for the output."
@@ -21,14 +23,14 @@ def is_input(name: object) -> InputError:
 
 
 def not_replaceable(name: object, what: str) -> InputError:
-    """The refusal of something that not even `overwrite=True` replaces."""
+    """Return the error for something that not even `overwrite=True` replaces."""
     return InputError(
         f"{shown(name)} is {what}, so it is left as it is. Choose another name for the output."
     )
 
 
 def check_not_input(place: Path | str, inputs: Places) -> None:
-    """Refuse to replace a whole file or store that a job reads, under whatever name."""
+    """Refuse to replace a file or store that the job reads, even under another name."""
     for other, _ in inputs:
         if isinstance(place, Path):
             is_same = is_same_file(place, other)
@@ -39,6 +41,7 @@ def check_not_input(place: Path | str, inputs: Places) -> None:
 
 
 def check_is_file(path: Path) -> None:
+    """Refuse to replace anything but a regular file."""
     if not path.is_file():
         raise not_replaceable(
             path, "a folder of other things" if path.is_dir() else "not a regular file"

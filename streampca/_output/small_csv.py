@@ -8,7 +8,7 @@ from pathlib import Path
 from .paths import PathLike
 from .stage import replacing
 
-# What a spreadsheet would run, in ASCII or full width. A signed number is harmless.
+# This matches the start of a formula, in ASCII or full-width signs. A signed number is harmless.
 _FORMULA = re.compile(r"(?![+-][0-9.]+\Z)([\t\r\n]|\s*[=+\-@＝＋－＠])")
 
 
@@ -26,16 +26,18 @@ def _encoded(rows: Iterable[Sequence[object]], delimiter: str) -> bytes:
 
 
 def delimiter_of(path: Path) -> str:
+    """Return a tab for a name that ends in ".tsv", and otherwise a comma."""
     return "\t" if path.suffix.lower() == ".tsv" else ","
 
 
 def byte_order_mark(is_ascii: bool) -> bytes:
-    """Excel reads UTF-8 only after a byte-order mark."""
+    """Return the bytes that start a file. Excel reads UTF-8 only after a byte-order mark."""
     return b"" if is_ascii else codecs.BOM_UTF8
 
 
 def cell_text(value: object) -> str:
+    """Return a value as the text of a cell, which a spreadsheet will not run as a formula."""
     if not isinstance(value, str):
         return "" if value is None else str(value).replace("nan", "NaN")
-    # Always in quotes, which is all that CSV has to say that SEPT2 or 1E5 is a name.
+    # Text is always quoted, since CSV has no other way to say that SEPT2 or 1E5 is a name.
     return '"' + ("'" if _FORMULA.match(value) else "") + value.replace('"', '""') + '"'

@@ -1,6 +1,6 @@
-"""The stage: a hidden, private folder beside an output, which one job at a time holds.
+"""Manages the stage: a hidden, private folder beside an output, which holds the draft.
 
-The unfinished output in it is the draft.
+Only one job at a time may use a stage.
 """
 
 import errno
@@ -28,16 +28,16 @@ from .refusals import already_exists, check_is_file, check_not_input, not_replac
 STAGE_SUFFIX = ".streampca-partial"
 _LOCK = "lock"
 _OWNER = "owner"  # names the host and process of the job, where the file system has no locks
-_OWNER_TIMEOUT = 0.2  # seconds in which the file of an owner that has died is cleared away
+_OWNER_TIMEOUT = 0.2  # seconds to wait while the file of a dead owner is removed
 
 
 def new_token() -> str:
-    """A random name, which tells one draft from any other."""
+    """Return a random name that tells one draft from any other."""
     return secrets.token_hex(8)
 
 
 def try_lock(descriptor: int) -> bool | None:
-    """Lock a file. Return False if another holds it, and None if its file system has no locks."""
+    """Try to lock a file, and return whether that worked, or None if there are no locks here."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -48,6 +48,7 @@ def try_lock(descriptor: int) -> bool | None:
 
 
 def stage_of(path: Path) -> Path:
+    """Return the path of an output's stage."""
     return path.with_name(f".{os.fsdecode(os.fsencode(path.name)[:200])}{STAGE_SUFFIX}")
 
 
@@ -55,8 +56,8 @@ def stage_of(path: Path) -> Path:
 def staging(path: Path, resumable: bool = False) -> Iterator[Path]:
     """Lock the stage of `path`, and yield a folder in it for this job's drafts.
 
-    The folder starts empty and is removed at the end. A resumable one starts as the last job left
-    it, and stays if this job is cut short by anything but bad input.
+    The folder starts empty and is removed at the end. If `resumable`, it starts as the last job
+    left it, and is kept when this job stops for any reason but bad input.
     """
     stage, keep = stage_of(path), resumable
     with ExitStack() as stack:
@@ -66,7 +67,7 @@ def staging(path: Path, resumable: bool = False) -> Iterator[Path]:
         folder = stage
         if not resumable:
             clear(stage)
-            # Some mounts lock only within one machine. Even there, two jobs never share a draft.
+            # Some mounts lock only within one machine, so each job also gets its own folder.
             with writing(path):
                 (folder := stage / new_token()).mkdir()
         try:
@@ -78,7 +79,7 @@ def staging(path: Path, resumable: bool = False) -> Iterator[Path]:
 
 
 def _lock(stage: Path, path: Path) -> ExitStack:
-    """Make the stage and lock it. Closing the result lets the next job in."""
+    """Create the stage and lock it. Closing the returned stack releases the lock."""
     if stage.is_symlink():
         raise InputError(f"{stage} is a link, and the output is staged there. Remove it.")
     while True:
@@ -98,11 +99,12 @@ def _lock(stage: Path, path: Path) -> ExitStack:
 
 
 def _open_lock(stage: Path, path: Path) -> int:
+    """Create the stage if it is missing, and return a descriptor of its lock file."""
     with suppress(FileExistsError):
         stage.mkdir(stat.S_IRWXU)
         return os.open(stage / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        stage.chmod(stage.stat().st_mode & stat.S_ISGID | stat.S_IRWXU)  # only its owner may
+        stage.chmod(stage.stat().st_mode & stat.S_ISGID | stat.S_IRWXU)  # fails unless we own it
         return os.open(stage / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
     except PermissionError:
         raise InputError(
@@ -113,7 +115,7 @@ def _open_lock(stage: Path, path: Path) -> int:
 
 @contextmanager
 def _owning(stage: Path, path: Path) -> Iterator[None]:
-    """Hold a stage without `flock`, by creating a file that no other job can create meanwhile."""
+    """Lock a stage without `flock`, by creating a file that only one job can create."""
     from filelock import SoftFileLock, Timeout
 
     try:
@@ -128,6 +130,7 @@ def _owning(stage: Path, path: Path) -> Iterator[None]:
 
 
 def _release(stage: Path, locks: ExitStack, keep: bool) -> None:
+    """Unlock a stage, and delete it unless `keep` is set."""
     with uninterrupted(), suppress(OSError):  # the next job clears whatever is left
         with locks:
             if keep:
@@ -143,7 +146,7 @@ def clear(stage: Path) -> None:
     for entry in set(stage.glob("*")) - {stage / _LOCK, stage / _OWNER}:
         with suppress(OSError):
             if entry.is_dir() and not entry.is_symlink():
-                for folder, _, _ in os.walk(entry):  # a draft may have taken a read-only mode
+                for folder, _, _ in os.walk(entry):  # a draft may have become read-only
                     with suppress(OSError):
                         Path(folder).chmod(stat.S_IRWXU)
                 shutil.rmtree(entry, ignore_errors=True)
@@ -178,7 +181,7 @@ def _may_rename(path: Path) -> bool:
 
 
 def check_replaceable(path: PathLike, overwrite: bool, inputs: Places = ()) -> None:
-    """Refuse what `replacing` would refuse, without writing."""
+    """Refuse a path that `replacing` would refuse, without writing anything."""
     path = local(path)
     check_writable(path)
     if not is_vacant(path):
@@ -191,7 +194,7 @@ def check_replaceable(path: PathLike, overwrite: bool, inputs: Places = ()) -> N
 
 
 def _holds_only_maps(path: Path) -> bool:
-    """Whether `export` wrote this NetCDF file, and nothing has been added to it."""
+    """Return whether `export` wrote this NetCDF file, and nothing has been added to it."""
     with suppress(OSError, ValueError), h5py.File(path, locking=False) as file:
         listed = listed_arrays({CONTENTS: plain(file.attrs.get(CONTENTS, "[]"))})
         return "streampca_kind" not in file.attrs and bool(listed) and {*file} == {*listed}
@@ -200,7 +203,7 @@ def _holds_only_maps(path: Path) -> bool:
 
 @contextmanager
 def replacing(path: PathLike, overwrite: bool) -> Iterator[Path]:
-    """A temporary path with the same suffix, which becomes `path` if all goes well."""
+    """Yield a draft's path with the same suffix, and rename it to `path` on success."""
     check_replaceable(path, overwrite)
     suffix, path = Path(path).suffix, local(path)
     with staging(path) as stage, writing(path):
@@ -228,6 +231,7 @@ def writing(place: Path | str) -> Iterator[None]:
 
 
 def check_room(path: Path, size: int) -> None:
+    """Refuse an output if its disk has less than `size` bytes free."""
     free = shutil.disk_usage(path.parent).free
     if size > free:
         raise StreamPCAError(

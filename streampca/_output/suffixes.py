@@ -1,11 +1,11 @@
-"""What the name of a new file promises about its format."""
+"""Refuses a new file whose name suggests a folder or another format."""
 
 import os
 
 from .._errors import InputError
 from .paths import PathLike, suffix_of
 
-# Programs expect something else under these than the plain HDF5 of a model or moments.
+# Other programs would not expect a file with one of these suffixes to be plain HDF5.
 _OTHER_FORMATS = (
     *(".npy", ".npz", ".mat", ".csv", ".tsv", ".parquet", ".pq", ".tif", ".tiff"),
     *(".zip", ".gz", ".bz2", ".xz", ".zst", ".lz4", ".tar", ".tgz", ".7z"),

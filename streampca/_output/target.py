@@ -1,4 +1,4 @@
-"""Where an output goes and in which format, and the steps that every format shares."""
+"""Picks the format of an output, and runs the steps that all formats share."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -25,32 +25,35 @@ from .zarr_folder import has_metadata, is_zarr
 
 @dataclass(frozen=True)
 class Target:
-    """An output as the user names it."""
+    """An output, as the user names it."""
 
-    path: PathLike | None  # None is memory
+    path: PathLike | None  # None for a result in memory
     dataset: str
     overwrite: bool = False
 
     @property
     def names_arrays(self) -> bool:
-        """Whether it is a file that holds arrays by name, so that `dataset` finds this one."""
+        """Whether the file holds arrays by name, so that `dataset` is needed to find this one."""
         return self.path is not None and _format_of(resolve(self.path)).holds == "named arrays"
 
     @property
     def is_table(self) -> bool:
-        """Whether it is a file with a row for each sample, whatever the array's shape."""
+        """Whether the file has a row for each sample, whatever the array's shape."""
         return self.path is not None and _format_of(resolve(self.path)).holds == "columns"
 
     @property
     def suffix(self) -> str:
-        """The usual one of its format; empty for memory."""
+        """The usual suffix of the format, or "" for memory."""
         if self.path is None:
             return ""
         format_ = _format_of(resolve(self.path))
         return (format_.container or format_).suffixes[0]
 
     def dtype(self, usual: np.dtype, *, asked: bool) -> np.dtype:
-        """The type in which it gets values of this one, which the user may have `asked` for."""
+        """Return the type to write: `usual`, or the format's default if it cannot hold `usual`.
+
+        If the user `asked` for a type that the format cannot hold, raise instead.
+        """
         types = () if self.path is None else _writer_of(self.path).types
         if not types or usual in types:
             return usual
@@ -62,7 +65,7 @@ class Target:
         return types[0]
 
     def commit_memory(self, layout: Layout) -> int:
-        """Return the least memory in which its format can finish an array."""
+        """Return the least memory in which the format can finish an array."""
         return 0 if self.path is None else _writer_of(self.path).commit_memory(layout)
 
     @property
@@ -73,7 +76,7 @@ class Target:
 
     @property
     def label(self) -> str:
-        """Its name in a message, as in "scores.npy" or "data.h5:/pca/scores"."""
+        """The output's name in messages, such as "scores.npy" or "data.h5:/pca/scores"."""
         return shown(self.path) + (f":/{self.name}" if self.names_arrays else "")
 
 
@@ -87,9 +90,10 @@ def _dataset_name(dataset: str) -> str:
 def check_target(
     target: Target, inputs: Sequence[Matrix], others: Places = (), extras: Extras = NO_EXTRAS
 ) -> None:
-    """Make every refusal that needs no writing.
+    """Refuse an output that cannot be written, without writing anything.
 
-    The output has the first input's samples. `others` is whatever else the job reads.
+    The output has the samples of the first input. `others` lists any other files that the job
+    reads.
     """
     check_targets([target], inputs, others, extras)
 
@@ -100,7 +104,7 @@ def check_targets(
     others: Places = (),
     extras: Extras = NO_EXTRAS,
 ) -> None:
-    """Like `check_target`, for several datasets of one file."""
+    """Do what `check_target` does, for several datasets of one file."""
     if extras.carried and not targets[0].is_table:
         tables = [row for row in OUTPUTS if row.holds == "columns"]
         raise InputError(
@@ -113,7 +117,7 @@ def check_targets(
     shape: Shape = (*axes.sample_shape, ...) if axes and leads else (...,)
     format_, out = _locate(targets, [shape] * len(targets), inputs, extras)
     _check(format_, replace(out, inputs=[*out.inputs, *others]))
-    out.check_columns(out.shapes if targets[1:] else ())  # several datasets are a column each
+    out.check_columns(out.shapes if targets[1:] else ())  # then each dataset is a column
     if format_ is not ZARR_OUTPUT and is_vacant(out.path):
         _check_new_name(path, format_, out)
     if inputs and is_shard(inputs[0]) and not format_.keeps_shard:
@@ -144,10 +148,10 @@ def staged(
     resume: str | None = None,
     extras: Extras = NO_EXTRAS,
 ) -> Iterator[StagedSink]:
-    """A sink whose contents become the target on a clean exit, and vanish on any other.
+    """Yield a sink. Its contents become the target if the block ends without an error.
 
-    With `resume`, the key of a job, an interrupted Zarr draft is kept for the next call with that
-    key, whose sink then has the same token.
+    Otherwise the draft is deleted, unless it is Zarr and `resume` gives the key of a job. The next
+    call with that key then continues the draft, and its sink has the same token.
     """
     with staged_together([target], [layout], inputs, resume, extras) as (sink,):
         yield sink
@@ -161,7 +165,7 @@ def staged_together(
     resume: str | None = None,
     extras: Extras = NO_EXTRAS,
 ) -> Iterator[Sequence[StagedSink]]:
-    """Like `staged`, for several datasets of one file."""
+    """Do what `staged` does, for several datasets of one file."""
     if targets[0].path is None:
         yield [raw_sinks.MemorySink(layout.axes, _allocate(layout)) for layout in layouts]
         return
@@ -174,7 +178,7 @@ def staged_together(
             draft = stack.enter_context(_writer(format_).draft(out, by_name))
         yield draft.sinks
         draft.wait()
-        _check(format_, out)  # hours may have passed
+        _check(format_, out)  # the destination may have changed during a long job
         with writing(out.place):
             draft.commit()
 
@@ -202,7 +206,7 @@ def _locate(
     extras: Extras,
     resume: str | None = None,
 ) -> tuple[OutputFormat, Destination]:
-    """The file or store that some targets share, and its format."""
+    """Return the format and the destination of some targets that share one file or store."""
     ((path, overwrite),) = {(target.path, target.overwrite) for target in targets}
     assert path is not None
     place, group = resolve(path), ""
@@ -246,5 +250,6 @@ def _writer_of(path: PathLike) -> Writer:
 
 
 def _advice(formats: Sequence[OutputFormat]) -> str:
+    """Return the sentence that suggests a suffix for each of these formats."""
     *others, last = (f'"{row.suffixes[0]}"' for row in formats if not row.container)
     return f"End the name in {', '.join(others)} or {last}."

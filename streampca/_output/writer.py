@@ -1,4 +1,4 @@
-"""What an output format is given and must provide, and the refusals that formats share."""
+"""Defines what the writer of an output format is given, and what it must provide."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -25,19 +25,19 @@ from .paths import (
 )
 from .refusals import already_exists, check_is_file, check_not_input, not_replaceable
 
-Shape: TypeAlias = tuple[int | EllipsisType, ...]  # it ends in ... while the rest is not known
+Shape: TypeAlias = tuple[int | EllipsisType, ...]  # a final ... stands for axes not yet known
 
 
 @dataclass(frozen=True)
 class Layout:
-    """One array of an output."""
+    """The description of one array of an output."""
 
     axes: Axes
     dtype: np.dtype
     attrs: Mapping[str, Any]  # JSON scalars
-    rows: int  # the samples that one write usually has
-    memory: int = 2**26  # the bytes that a commit may take, once the sinks are full
-    auxiliary: Mapping[str, Auxiliary] = field(default_factory=dict)  # coordinates, by name
+    rows: int  # the usual number of samples in one write
+    memory: int = 2**26  # the bytes of memory that the commit may use
+    auxiliary: Mapping[str, Auxiliary] = field(default_factory=dict)  # further coordinates
 
     @property
     def nbytes(self) -> int:
@@ -72,16 +72,17 @@ class Element:
 
 @dataclass(frozen=True)
 class Extras:
-    """What goes into an output beside its arrays."""
+    """What an output holds besides its arrays."""
 
     carried: Carried | None = None
-    """The first columns of a table."""
+    """The input's columns that become the first columns of a table."""
 
     elements: Mapping[str, Element] = field(default_factory=dict)
     """Small values, by path. Each replaces the array or the whole group that has its path."""
 
     @staticmethod
     def carrying(matrix: Matrix, carry: str | Sequence[str] | None) -> "Extras":
+        """Return the extras that copy the input's columns named in `carry` into a table."""
         carried = None if carry is None else Carried(matrix, carry)
         return Extras(carried if carried and carried.columns else None)
 
@@ -90,13 +91,15 @@ NO_EXTRAS = Extras()
 
 
 class StagedSink(Sink, Protocol):
+    """A sink that writes into a draft."""
+
     @property
     def token(self) -> str:
-        """Names the draft. Two runs have the same token only if the second resumes the first."""
+        """The draft's identity. Two runs share a token only if the second resumes the first."""
 
     @property
     def array(self) -> np.ndarray | None:
-        """The N-d result, if the target is memory."""
+        """The result with all its axes if the target is memory, and otherwise None."""
 
 
 @dataclass(frozen=True)
@@ -106,26 +109,26 @@ class Destination:
     place: Path | str  # a path with its links followed, or a URL
     shapes: Mapping[str, Shape]  # by dataset
     overwrite: bool
-    inputs: Places  # never to be replaced
+    inputs: Places  # what the job reads, which must never be replaced
     resume: str | None  # the key of the job, if a stopped run should keep its draft
     source: Matrix | None  # the input whose samples the output has
     extras: Extras = NO_EXTRAS
 
     @property
     def path(self) -> Path:
-        """The place, for a format that cannot go to a URL."""
+        """The local path. A URL is refused, so only formats that need a local file use this."""
         return local(self.place)
 
     @property
     def nodes(self) -> dict[str, Shape]:
-        """The datasets and the elements."""
+        """The shape of every dataset and every element, by path."""
         shapes = dict(self.shapes)
         for name, element in self.extras.elements.items():
             shapes[name] = getattr(element.value, "shape", (...,))
         return shapes
 
     def exists(self, name: object) -> InputError:
-        """The refusal of a node whose name is taken."""
+        """Return the error for a dataset or element whose name is already taken."""
         remedy = "annotate a copy" if self.extras.elements else "choose another `out_dataset=`"
         return already_exists(name, remedy)
 
@@ -144,13 +147,13 @@ class Draft:
     """An unfinished output."""
 
     sinks: Sequence[StagedSink]
-    """One for each dataset."""
+    """One sink for each dataset."""
 
     commit: Callable[[], None]
     """Finishes the output and publishes it, once the sinks are full and the last check passes."""
 
     wait: Callable[[], None] = lambda: None
-    """Runs before that check, to let other programs release the destination."""
+    """Waits, before the last check, for other programs to release the destination."""
 
 
 @dataclass(frozen=True)
@@ -180,7 +183,10 @@ class Writer:
 
 
 def check_whole_file(out: Destination, kind: str, is_kind: Callable[[bytes], bool]) -> None:
-    """The check for a format that replaces the whole file. `is_kind` gets the first bytes."""
+    """Refuse a destination for a format that replaces the whole file.
+
+    An existing file must be of the same `kind`, which `is_kind` tells from its first bytes.
+    """
     path = out.path
     if is_vacant(path):
         return

@@ -1,4 +1,4 @@
-"""Zarr as an output: the check of a store, and a draft that a job can resume."""
+"""Writes Zarr: checks a store, and keeps a draft that an interrupted job can resume."""
 
 import json
 import os
@@ -24,7 +24,7 @@ from .zarr_metadata import describe
 from .zarr_publish import publish_nodes
 
 _CHUNK_KEY = re.compile(r"c(/\d+)*|\d+(\.\d+)*")
-_CLAIM = "claim.json"  # in a stage: the job that holds it, and the token of that job's draft
+_CLAIM = "claim.json"  # names the job that holds a stage, and the token of its draft
 
 
 def _check(out: Destination) -> None:
@@ -53,6 +53,7 @@ def _check(out: Destination) -> None:
 
 
 def _check_name(folder: Folder, read: set[str], is_read_whole: bool) -> None:
+    """Refuse a name that would replace the job's input, or anything but an ordinary array."""
     node = folder.metadata()
     if node is None:
         # A job that is killed while it publishes to object storage leaves chunks without metadata.
@@ -82,7 +83,7 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     grids = [(name, it.axes.shape, it.dtype, chunking(it)) for name, it in layouts.items()]
     job = out.resume and sha256(repr((out.resume, zarr_format, grids)).encode()).hexdigest()
     with _claimed_stage(store.place, job, layouts) as (stage, token):
-        # Named by the token, so that workers left over from an earlier job write somewhere else.
+        # The token names the folder, so that an earlier job's leftover workers write elsewhere.
         folder = stage / token
         sinks = [
             ZarrSink(it.axes, *chunking(it), zarr_format, folder / name, store.place, token)
@@ -97,7 +98,7 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
             for name, layout in layouts.items():
                 found = _count_chunks(folder / name)
                 if found != (wanted := chunk_count(layout.axes.shape, chunking(layout)[0])):
-                    _write_claim(stage, None, token)  # resuming would not bring them back
+                    _write_claim(stage, None, token)  # resuming would not restore the chunks
                     raise StreamPCAError(
                         f"Only {found:,} of the {wanted:,} chunks of {store.place} reached it. "
                         "Check that every worker sees the same file system, and run the job again."
@@ -112,7 +113,10 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
 def _claimed_stage(
     place: Path | str, job: str | None, names: Collection[str]
 ) -> Iterator[tuple[Folder, str]]:
-    """The stage and the draft's token. Object storage has no locks: a later job takes over."""
+    """Claim the stage of a store, and yield the stage and the draft's token.
+
+    Object storage has no locks, so there a later job takes the stage over from an earlier one.
+    """
     if isinstance(place, Path):
         with staging(place, resumable=job is not None) as path:
             yield Folder(path), _claim(Folder(path), job, names)
@@ -134,9 +138,9 @@ def _claimed_stage(
 
 
 def _claim(stage: Folder, job: str | None, names: Collection[str]) -> str:
-    """Return the token of the interrupted run of this job, or a new one on an emptied stage.
+    """Return the token of this job's interrupted run, or empty the stage and return a new token.
 
-    A run is not resumed if one of its arrays has left the stage, or was never begun.
+    A run is not resumed if one of its arrays was already published, or was never begun.
     """
     claim = _read_claim(stage)
     token = str(claim.get("token"))

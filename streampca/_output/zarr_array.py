@@ -1,4 +1,4 @@
-"""The files of a new Zarr array: its chunks, its metadata, its coordinates and its groups."""
+"""Chooses the chunks of a new Zarr array, and writes them."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ CHUNK_BYTES = 4 * 2**20
 
 @dataclass(frozen=True)
 class ZarrSink:
-    """Writes only chunks. No reader takes them for an array until the commit adds metadata.
+    """Writes the chunks of an array, which no reader sees until the commit adds the metadata.
 
     Each worker encodes its own chunks. Zarr's writer would copy them several times and pass them
     through one event loop, which takes longer than computing them.
 
-    A chunk is stored only when it is whole, and until then waits in the workspace. So a key only
-    ever gets the same bytes, and a worker that comes back after its span was redone harms nothing.
-    The chunks that wait are together no larger than a usual write.
+    A chunk waits in the workspace until it is complete, and only then is stored. Every write of a
+    key therefore has the same bytes, so a slow worker does no harm after its span was redone. The
+    waiting chunks together are no larger than a usual write.
     """
 
     axes: Axes
@@ -44,7 +44,7 @@ class ZarrSink:
         from numcodecs import Zstd
 
         codec = Zstd(zstd_level(block.dtype), checksum=True)
-        # By index: a chunk, and the count of the values that it still lacks.
+        # This holds each incomplete chunk by its index, with the number of values that it lacks.
         begun: dict[Index, tuple[np.ndarray, int]]
         begun = workspace.part(self.folder).opened("chunks", lambda: nullcontext({}))
         samples, features = slice(start, start + len(block)), slice(0, block.shape[1])
@@ -61,7 +61,7 @@ class ZarrSink:
                         self.folder.write(self._key(index), codec.encode(chunk))
 
     def _blank(self, index: Index, dtype: np.dtype) -> tuple[np.ndarray, int]:
-        """A chunk, and how many of its values lie within the array."""
+        """Return a new chunk, and the number of its values that lie inside the array."""
         sides = zip(index, self.chunks, self.axes.shape, strict=True)
         size = prod(min(side, length - at * side) for at, side, length in sides)
         make = np.empty if size == prod(self.chunks) else np.zeros
@@ -73,15 +73,19 @@ class ZarrSink:
 
 
 def zstd_level(dtype: np.dtype) -> int:
+    """Return the level of compression for values of this type."""
     # A negative level skips entropy coding, which saves 8 % on floats at five times the cost.
     return -1 if dtype.kind == "f" else 1
 
 
 def chunking(layout: Layout) -> tuple[tuple[int, ...], int]:
-    """The shape of a chunk, and the count of samples whose multiples no chunk straddles."""
+    """Return the shape of a chunk, and the alignment of writes.
+
+    The alignment is a number of samples. Writes that start at its multiples never share a chunk.
+    """
     axes, most = layout.axes, CHUNK_BYTES // np.dtype(layout.dtype).itemsize
-    # A write should cover whole chunks, so their rows divide its rows. Where no divisor is near,
-    # the features are split instead.
+    # A write should cover whole chunks, so a chunk's rows should divide the write's rows. If no
+    # divisor is near the wanted size, the features are split instead.
     wanted = min(layout.rows, max(most // max(axes.flat_shape[1], 1), 1))
     near = range(wanted, wanted // 4, -1)
     rows = next((count for count in near if layout.rows % count == 0), min(layout.rows, most))
@@ -96,7 +100,7 @@ def chunking(layout: Layout) -> tuple[tuple[int, ...], int]:
 
 
 def box(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
-    """The largest box of at most `most` elements that is one run in C order."""
+    """Return the largest box of at most `most` values that is contiguous in C order."""
     sides = []
     for length in reversed(shape):
         sides.append(max(min(int(length), most), 1))

@@ -1,4 +1,4 @@
-"""A Zarr store seen as files, on a disk or in object storage."""
+"""Reads and writes a Zarr store as plain files, on a disk or in object storage."""
 
 import json
 import os
@@ -23,17 +23,19 @@ _COPIES_AT_ONCE, _REMOVALS_AT_ONCE = 64, 32
 
 
 def is_zarr(place: Path | str) -> bool:
+    """Return whether a name ends in ".zarr", or is that of a local Zarr store."""
     return suffix_of(place) == ".zarr" or (isinstance(place, Path) and has_metadata(place))
 
 
 def has_metadata(path: Path) -> bool:
+    """Return whether a local folder is a Zarr array or group."""
     # Path.is_file would raise for a name that is too long, or for want of permission.
     return any(os.path.isfile(path / name) for name in ZARR_METADATA)  # noqa: PTH113
 
 
 @dataclass(frozen=True)
 class ZarrMetadata:
-    """What describes an array or a group, in the terms of Zarr 3 whatever its format."""
+    """The description of an array or a group, in the same form for Zarr 2 and Zarr 3."""
 
     zarr_format: int
     attrs: dict[str, Any]
@@ -43,7 +45,10 @@ class ZarrMetadata:
 
 @dataclass(frozen=True)
 class Folder:
-    """A local folder or a URL. It pickles as its place: each process finds its own credentials."""
+    """A local folder or a URL.
+
+    Only the place is pickled, so each process finds its own credentials.
+    """
 
     place: Path | str
 
@@ -65,7 +70,7 @@ class Folder:
         return Folder(f"{self.place}/{key}".rstrip("/"))
 
     def files(self) -> dict[str, int]:
-        """The size of every file below, by key. S3's markers of folders, "name/", are not files."""
+        """Return the size of every file below, by key, without S3's folder markers ("name/")."""
         root = self.path() + "/"
         return {
             at.removeprefix(root): info["size"]
@@ -81,18 +86,19 @@ class Folder:
         return []
 
     def is_vacant(self) -> bool:
-        """Whether nothing is lost by writing here."""
+        """Return whether the folder is absent or empty."""
         if isinstance(self.place, Path):
             return is_vacant(self.place)
         return all(at.endswith("/") for at in self.fs.find(self.path()))
 
     def read(self, key: str, most: int | None = None) -> bytes | None:
+        """Return at most `most` bytes of a file, or None if it does not exist."""
         with suppress(FileNotFoundError, NotADirectoryError):
             return self.fs.cat_file(self.path(key), end=most)
         return None
 
     def write(self, key: str, content: bytes) -> None:
-        """The file is replaced in one step, so a kill cannot leave half of it."""
+        """Write a file in one step, so that a kill cannot leave half of it."""
         if isinstance(self.place, str):
             self.fs.pipe_file(self.path(key), content)
             return
@@ -103,7 +109,7 @@ class Folder:
         temporary.replace(path)
 
     def write_all(self, files: Mapping[str, bytes]) -> None:
-        """Metadata comes last, so that an array does not open before it is whole."""
+        """Write several files. Metadata comes last, so that an unfinished array does not open."""
         for key in sorted(files, key=ZARR_METADATA.__contains__):
             self.write(key, files[key])
 
@@ -124,10 +130,12 @@ class Folder:
                 list(threads.map(self.fs.rm_file, map(self.path, batch)))
 
     def document(self, key: str) -> Any:
+        """Return a parsed JSON file, or None if it does not exist."""
         content = self.read(key)
         return None if content is None else json.loads(content)
 
     def metadata(self) -> ZarrMetadata | None:
+        """Return the metadata of this array or group, or None if the folder is neither."""
         try:
             if (meta := self.document("zarr.json")) is not None:
                 shape = tuple(meta["shape"]) if meta["node_type"] == "array" else None
@@ -143,7 +151,7 @@ class Folder:
             raise InputError(f"{shown(self.place)} has damaged Zarr metadata.") from error
 
     def outline(self) -> Outline:
-        """Of a store as it is now: each node is fetched once."""
+        """Return the outline of a store. It caches what it reads, so it misses later changes."""
         node = cache(lambda name: (self / name).metadata())
         return Outline(
             shown(self.place),
@@ -155,13 +163,13 @@ class Folder:
         )
 
     def open_array(self) -> Any:
-        """For reading."""
+        """Open this folder as a read-only Zarr array."""
         import zarr
 
         return zarr.open_array(self.place, mode="r")
 
 
 def _metadata_and_rest(keys: Collection[str]) -> tuple[list[str], list[str]]:
-    """Part the files that make an array open from the others, so that half an array never does."""
+    """Split keys into metadata and the rest. An array does not open without its metadata."""
     metadata = {key for key in keys if posixpath.basename(key) in ZARR_METADATA}
     return sorted(metadata), [key for key in keys if key not in metadata]

@@ -1,4 +1,7 @@
-"""The index of a Zarr store: its consolidated metadata, which readers trust over its files."""
+"""Updates the index of a Zarr store, which is its consolidated metadata.
+
+Readers trust the index rather than the store's files, so it must list every new array.
+"""
 
 import json
 import posixpath
@@ -13,10 +16,10 @@ _KEYS = {2: (".zgroup", ".zarray", ".zattrs"), 3: ("zarr.json",)}  # by the form
 
 
 def updated_indexes(store: Folder, removed: Collection[str], added: Mapping[str, Files]) -> Files:
-    """Return each index above some groups and arrays, with the removed ones out and the added in.
+    """Return the new contents of each index above the `removed` names, with `added` listed.
 
-    What is listed and not removed stays as it is. Zarr's own function would open every array in
-    the store, and fail on any that it cannot read.
+    Other entries stay as they are. Zarr's own function is not used, because it opens every array in
+    the store and fails on any that it cannot read.
     """
     updates = {}
     for group in {group for name in removed for group in ("", *groups_above(name))}:

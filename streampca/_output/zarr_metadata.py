@@ -26,7 +26,10 @@ _NO_INDEX = {"kind": "inline", "must_understand": False, "metadata": {}}
 def describe(
     store: Folder, zarr_format: int, layouts: Mapping[str, Layout], elements: Mapping[str, Element]
 ) -> tuple[dict[str, Files], dict[str, Files]]:
-    """The files of each missing group, and of each new array or element, by path in the store."""
+    """Return the files of each missing group, and those of each new array or element, by path.
+
+    The chunks of the output's own arrays are not among them, since the sinks write those.
+    """
     root = store.metadata()
     groups: dict[str, Files] = {}
     arrays: dict[str, Files] = {}
@@ -82,7 +85,7 @@ def _in_memory(
     dims: list[str],
     attrs: dict[str, Any],
 ) -> Any:
-    """An array in memory, whose metadata and chunks appear in `files`."""
+    """Create a Zarr array in memory. Its metadata and chunks are stored in `files`."""
     import numcodecs
     import zarr
     from zarr.codecs import ZstdCodec
@@ -94,9 +97,9 @@ def _in_memory(
             "dimension_names": dims or None,
             "fill_value": np.nan if dtype.kind == "f" else None,
         }
-    else:  # xarray masks whatever equals the fill value of Zarr 2, so there is none
-        # Before version 0.13 numcodecs refuses the key "checksum". The sink's chunks carry one
-        # all the same, which zstd verifies.
+    else:  # xarray masks whatever equals the fill value of Zarr 2, so set none
+        # Before version 0.13 numcodecs refuses the key "checksum". The sink's chunks still have
+        # checksums, which zstd verifies.
         codec = numcodecs.Zstd(zstd_level(dtype))
         options = {"compressors": codec, "fill_value": None, "order": "C"}
         attrs = attrs | ({"_ARRAY_DIMENSIONS": dims} if dims or not shape else {})
@@ -113,13 +116,14 @@ def _in_memory(
 
 
 def _group(zarr_format: int, attrs: Mapping[str, str]) -> Files:
+    """Return the files of a new group."""
     if zarr_format == 2:
         return {".zattrs": _json(attrs), ".zgroup": _json({"zarr_format": 2})}
     return {"zarr.json": _json({"zarr_format": 3, "node_type": "group", "attributes": attrs})}
 
 
 def _element(zarr_format: Any, name: str, element: Element) -> dict[str, Files]:
-    """The files of each of its groups and arrays, outermost first."""
+    """Return the files of each group and array in an element, outermost first."""
     import zarr
 
     def create(group: Any, key: str | None, item: Any) -> Any:
@@ -143,7 +147,7 @@ def _element(zarr_format: Any, name: str, element: Element) -> dict[str, Files]:
 
 
 def _holds(group: Folder, name: str, wanted: Auxiliary) -> bool:
-    """Whether a member is this coordinate already."""
+    """Return whether the member `name` of a group already is the wanted coordinate."""
     node = (group / name).metadata()
     if node is None or node.shape is None or node.dims != wanted.dims:
         return False
@@ -151,11 +155,11 @@ def _holds(group: Folder, name: str, wanted: Auxiliary) -> bool:
 
 
 def _coordinate(zarr_format: int, coordinate: Coordinate | None, dims: tuple[str, ...]) -> Files:
-    """Its files: none for a dimension that has no labels."""
+    """Return the files of a coordinate. A dimension without labels has no files."""
     files: dict[str, Any] = {}
     if coordinate:
         values = coordinate.values
-        # xarray has an encoding of its own for this attribute, and a coordinate has no gaps.
+        # Leave out `_FillValue`, which xarray encodes specially. A coordinate does not need it.
         attrs = {key: it for key, it in coordinate.attrs.items() if key != "_FillValue"}
         chunks = box(values.shape, _LABELS_IN_CHUNK)
         array = _in_memory(
@@ -168,6 +172,7 @@ def _coordinate(zarr_format: int, coordinate: Coordinate | None, dims: tuple[str
 def _dimensions(
     store: Folder, group: str, members: list[str], replaced: Mapping[str, Layout]
 ) -> dict[str, Dimension]:
+    """Return the dimensions that a group already has, by name."""
     nodes = {name: node for name in members if (node := (store / group / name).metadata())}
     known = {}
     for node in nodes.values():

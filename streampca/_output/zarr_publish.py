@@ -1,6 +1,6 @@
-"""Moving new arrays from the stage into a Zarr store: all of them or, after an error, none.
+"""Moves new arrays from the stage into a Zarr store: all of them or, after an error, none.
 
-Several arrays cannot be replaced in one step, so the order is one that a kill may cut anywhere:
+Several arrays cannot be replaced in one step, so the steps are ordered to survive a kill:
 
 1. The index, which is the consolidated metadata, stops listing the arrays.
 2. All the old arrays leave the store, each before its coordinates.
@@ -38,6 +38,7 @@ def publish_nodes(
 def _by_renaming(
     store: Folder, draft: Folder, spare: Folder, groups: dict[str, Files], arrays: dict[str, Files]
 ) -> None:
+    """Publish to a local store, by renaming folders."""
     source, path, nodes = Path(draft.place), Path(store.place), groups | arrays
     for name, files in groups.items():
         (draft / name).write_all(files)
@@ -63,14 +64,17 @@ def _by_renaming(
 def _by_copying(
     store: Folder, draft: Folder, spare: Folder, groups: dict[str, Files], arrays: dict[str, Files]
 ) -> None:
-    """Object storage cannot rename, so its server copies the old arrays out and the new ones in."""
+    """Publish to object storage, which cannot rename.
+
+    The server copies the old arrays out of the store and the new arrays into it.
+    """
     names = _outermost(arrays)
     for name in names:
         (store / name).copy_to(spare / name)
     added = needed_by(arrays, draft, store) | groups | arrays
     without = _indexes(store, arrays, {})
-    # Each step's undoing is noted first. They stop at the first that fails, so that the old index
-    # never lists an array that did not come back.
+    # Before each step, note how to undo it. Undoing stops at its first failure, so that the old
+    # index never lists an array that was not restored.
     undo = [partial(store.write_all, {key: store.read(key) or b"" for key in without})]
     try:
         store.write_all(without)
@@ -92,7 +96,7 @@ def _by_copying(
 
 
 def _outermost(names: Iterable[str]) -> list[str]:
-    """Return the names that lie within none of those before them. The root is ""."""
+    """Return the names that do not lie inside an earlier name. The root is ""."""
     kept: list[str] = []
     for name in names:
         if not any(not outer or name.startswith(f"{outer}/") for outer in kept):
@@ -101,7 +105,7 @@ def _outermost(names: Iterable[str]) -> list[str]:
 
 
 def _indexes(store: Folder, replaced: Collection[str], added: dict[str, Files]) -> Files:
-    """Return the store's updated indexes. One within a replaced group leaves with that group."""
+    """Return the store's updated indexes, except those inside a group that is replaced."""
     inside = tuple(f"{name}/" for name in replaced)
     indexes = updated_indexes(store, replaced, added)
     return {key: content for key, content in indexes.items() if not key.startswith(inside)}

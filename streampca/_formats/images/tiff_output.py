@@ -1,4 +1,4 @@
-"""TIFF as an output: a stack of images, or of maps of scores, in ImageJ's conventions."""
+"""Writes TIFF: a stack of images, or of maps of scores, in ImageJ's conventions."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,18 +23,19 @@ from ..._stores.files import File
 _TYPES = tuple(map(np.dtype, ("float32", "uint8", "uint16", "int16")))
 
 _MOST_CHANNELS = 4
-# Each plane's directory takes about 200 bytes, in memory too, and no offset reaches past 4 GiB.
+# Beyond these limits only the first plane gets a directory. Each directory takes about 200 bytes,
+# also in memory, and its offsets cannot reach past 4 GiB.
 _MOST_DIRECTORIES, _LARGEST = 100_000, 2**32 - 2**26
 
 
 @dataclass(frozen=True)
 class Stack:
-    """How an array lies in the file."""
+    """The arrangement of an array in the file."""
 
-    order: tuple[int, ...]  # its axes, as the file has them
-    plane: tuple[int, ...]  # the two of those that are Y and X
-    shape: tuple[int, ...]  # in ImageJ's terms, where outer axes may be one
-    letters: str
+    order: tuple[int, ...]  # the array's axes, in the file's order
+    plane: tuple[int, ...]  # the two axes that are Y and X
+    shape: tuple[int, ...]  # as ImageJ sees it, with outer axes merged if there are too many
+    letters: str  # ImageJ's name for each axis of `shape`
 
 
 def _check(out: Destination) -> None:
@@ -44,7 +45,7 @@ def _check(out: Destination) -> None:
 
 @contextmanager
 def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
-    """tifffile lays the file out, and leaves one gap for all the values."""
+    """Begin a file. tifffile writes its structure, and leaves one gap for the sink to fill."""
     import tifffile
 
     path, (layout,) = out.path, layouts.values()
@@ -93,7 +94,7 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
 
 
 def _written(file: File, name: str, axes: Axes, extras: Extras) -> Matrix:
-    """A finished file, with the axes of the array that went into it."""
+    """Open a finished file as an array with the axes that it was written with."""
     import tifffile
 
     with tifffile.TiffFile(file.path) as tiff:
@@ -109,7 +110,11 @@ def _written(file: File, name: str, axes: Axes, extras: Extras) -> Matrix:
 
 
 def _stack(axes: Axes, dtype: np.dtype) -> Stack:
-    """A plane is one sample if samples are images. Otherwise it is one feature of all samples."""
+    """Arrange an array as a stack of planes.
+
+    If samples are images, each plane is one sample. Otherwise a plane is one feature of all
+    samples.
+    """
     samples, features = list(axes.sample_axes), list(axes.feature_axes)
     is_map = len(features) < 2 <= len(samples)
     order = samples[:-2] + features + samples[-2:] if is_map else samples + features
@@ -129,7 +134,10 @@ def _stack(axes: Axes, dtype: np.dtype) -> Stack:
 
 
 def _calibration(axes: Axes, plane: tuple[int, ...]) -> tuple[Any, dict[str, str]]:
-    """The pixels in a unit along X and Y, if both have even steps of one unit."""
+    """Return the pixels per unit along X and Y, and ImageJ's metadata for the unit.
+
+    There is no calibration unless both axes have even steps in the same unit.
+    """
     steps, units = [], set()
     for axis in reversed(plane) if axes.dims else ():
         found = axes.coords.get((axes.dims or ())[axis])
@@ -146,7 +154,7 @@ def _calibration(axes: Axes, plane: tuple[int, ...]) -> tuple[Any, dict[str, str
 
 
 def _info(attrs: Mapping[str, Any]) -> str:
-    """What ImageJ's Show Info lists."""
+    """Return the attributes as the text that ImageJ's Show Info displays."""
     lines = (f"{key} = {' '.join(str(value).split())}\n" for key, value in attrs.items())
     return "".join(lines).encode(errors="backslashreplace").decode()
 

@@ -1,4 +1,4 @@
-"""Parquet as an output: a row for each sample, with its scores as one list."""
+"""Writes Parquet: a row for each sample, with its scores as one list."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +29,10 @@ def _check(out: Destination) -> None:
 
 @contextmanager
 def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
-    """A file is written from its first row on, so the sinks store bare values for the commit."""
+    """Begin a table.
+
+    Parquet must be written in order, so the sinks store plain values and the commit converts them.
+    """
     import pyarrow
     from pyarrow import parquet
 
@@ -69,7 +72,7 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
 
 
 def _fields(name: str, layout: Layout) -> list[Any]:
-    """A column for each feature if they have names, as a table's have; otherwise one of lists."""
+    """Return an array's Arrow fields: one for each named feature, or else one field of lists."""
     import pyarrow
 
     axes, number = layout.axes, pyarrow.from_numpy_dtype(layout.dtype)
@@ -88,7 +91,10 @@ def _column_names(layout: Layout) -> tuple[str, ...]:
 
 
 def _columns(values: np.ndarray, rows: int, fields: list[Any]) -> list[Any]:
-    """`pyarrow.array` would import pandas, which takes 40 MB."""
+    """Return flat values as Arrow columns.
+
+    `pyarrow.array` is avoided because it imports pandas, which takes 40 MB.
+    """
     import pyarrow
 
     def array(numbers: np.ndarray) -> Any:
@@ -118,11 +124,15 @@ def _group_size(memory: int) -> int:
 
 
 def _unlabelled(count: int, rows: int) -> Iterator[tuple[int, list[Any]]]:
+    """Yield the length of each row group, with an empty list for its carried columns."""
     return ((min(rows, count - start), []) for start in range(0, count, rows))
 
 
 def _regrouped(tables: Iterable[Any], rows: int, size: int) -> Iterator[tuple[int, list[Any]]]:
-    """The length and the labels of each row group, which ends early if they take `size` bytes."""
+    """Yield the length and the carried columns of each row group.
+
+    A group has `rows` rows, or fewer if its carried columns reach `size` bytes first.
+    """
     import pyarrow
 
     held, count, taken = [], 0, 0
@@ -139,7 +149,11 @@ def _regrouped(tables: Iterable[Any], rows: int, size: int) -> Iterator[tuple[in
 
 
 def _metadata(layout: Layout, labels: Any) -> dict[str, str]:
-    """In pandas's terms: the attributes, and which integers have nulls, lest they become floats."""
+    """Return the file's metadata for pandas.
+
+    It holds the array's attributes, and lists the integer columns with nulls, which pandas would
+    otherwise read as floats.
+    """
     from pyarrow import types
 
     nullable = [

@@ -1,4 +1,4 @@
-"""CSV and TSV as an output, for programs and for spreadsheets."""
+"""Writes CSV and TSV, for programs and for spreadsheets."""
 
 import codecs
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from ..._stores.files import File
 from ..._stores.spool import spool
 
 _CELLS_AT_ONCE = 20_000  # each takes about 200 bytes while it is formatted
-_LONGEST_LINE = 2**22  # bytes, of one that has labels and is read back
+_LONGEST_LINE = 2**22  # bytes in the longest line with labels that can be read back
 
 
 def _check(out: Destination) -> None:
@@ -38,7 +38,10 @@ def _is_text(head: bytes) -> bool:
 
 @contextmanager
 def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
-    """Lines differ in length, so the sinks store binary numbers and the commit formats them."""
+    """Begin a table.
+
+    Lines differ in length, so the sinks store binary numbers and the commit formats them.
+    """
     path, delimiter = out.path, delimiter_of(out.path)
     out.check_columns(_names(layouts))
     labels = out.extras.carried.read() if out.extras.carried else None
@@ -59,6 +62,8 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
 def _header(
     layouts: Mapping[str, Layout], labels: LabelSpool | None, delimiter: bytes
 ) -> Iterator[bytes]:
+    """Yield the first line in pieces, after a byte-order mark if any text is not ASCII."""
+
     def cells() -> Iterator[str]:
         return map(cell_text, chain(labels.schema.names if labels else (), _names(layouts)))
 
@@ -73,14 +78,14 @@ def _names(layouts: Mapping[str, Layout]) -> Iterator[str]:
 
 
 def _starts(labels: LabelSpool, delimiter: str) -> Iterator[bytes]:
-    """The cells that each line begins with."""
+    """Yield the start of each line, which is the cells of its carried columns."""
     for table in labels:
         for row in zip(*map(_label_cells, table.columns), strict=True):
             yield (delimiter.join(row) + delimiter).encode()
 
 
 def _label_cells(column: Any) -> Iterator[str]:
-    """Of an Arrow array. Whatever is no number and no date is text."""
+    """Yield the cells of an Arrow array. Any value but a number, date or time becomes text."""
     is_single = str(column.type) == "float"  # as a double it would show 17 digits
     for value in column.to_pylist():
         if isinstance(value, bytes):
@@ -92,7 +97,7 @@ def _label_cells(column: Any) -> Iterator[str]:
 
 
 def _line(pieces: Iterable[bytes], delimiter: bytes) -> Iterator[bytes]:
-    """A line that is never whole in memory."""
+    """Yield the pieces of one line with their delimiters, so that it is never whole in memory."""
     for number, piece in enumerate(pieces):
         yield delimiter + piece if number else piece
     yield b"\n"
@@ -101,7 +106,7 @@ def _line(pieces: Iterable[bytes], delimiter: bytes) -> Iterator[bytes]:
 def _lines(
     starts: Iterator[bytes], sinks: Sequence[RawSink], tables: Sequence[Layout], delimiter: bytes
 ) -> Iterator[bytes]:
-    """The numbers in some sinks as text, side by side: a few lines at a time, or part of one."""
+    """Yield the numbers of the sinks side by side as text, formatting only a few at a time."""
     count, widths = tables[0].axes.shape[0], [table.axes.shape[1] for table in tables]
     with ExitStack() as stack:
         files = [stack.enter_context(sink.file.open("rb")) for sink in sinks]
@@ -127,7 +132,7 @@ def _lines(
 
 
 def _digits(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
-    """The next numbers in a file, each as the shortest text that reads back exactly."""
+    """Read the next numbers from a file, each as the shortest text that reads back exactly."""
     values = np.fromfile(file, dtype, count)
     return np.where(np.isnan(values), b"NaN", values.astype(bytes))
 
@@ -139,7 +144,10 @@ def _written(file: File, name: str, axes: Axes, extras: Extras) -> Matrix:
 
 
 def beside_labels(file: File, name: str, axes: Axes) -> Matrix:
-    """An array of a finished file. The usual reader would take some labels for damaged lines."""
+    """Open an array of a finished table that has carried columns.
+
+    The usual reader is not used, because it would mistake some labels for damaged lines.
+    """
     from pyarrow import csv
 
     names = tuple(_columns(name, axes))
@@ -154,6 +162,7 @@ def beside_labels(file: File, name: str, axes: Axes) -> Matrix:
 
 
 def _columns(name: str, axes: Axes) -> Iterable[str]:
+    """Return the names of an array's columns."""
     if not axes.feature_axes:
         return [name]
     return axes.feature_names or (f"{name}_{column}" for column in range(axes.flat_shape[1]))
