@@ -116,3 +116,5 @@ OUTPUT_CONVENTIONS = (
         "_formats.tables.pandas_output:RULES",
     ),
 )
+
+ANNOTATION = "_formats.cells.annotate:Annotation"

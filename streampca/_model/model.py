@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .. import _format_table
 from .._engine.resources import Resources
 from .._errors import InputError
-from .._formats.cells.annotate import Annotation
 from .._numerics.rank import count_components, count_for_fraction
 from .._options import checked_count
 from .._output import PathLike, Target, read_record, write_record
@@ -236,7 +236,8 @@ class Model(Parameters):
         `target` is an AnnData, or the path of its .h5ad file or Zarr store. Results that it already
         has are replaced only with `overwrite`. The other options are those of `project`.
         """
-        job = Annotation.of(treating(self, missing), target, dataset, dtype, overwrite)
+        annotation = _format_table.load(_format_table.ANNOTATION)
+        job = annotation.of(treating(self, missing), target, dataset, dtype, overwrite)
         job.run(Resources(memory, workers, client, checkpoint, progress))
 
     def to_xarray(self) -> Any:
