@@ -18,6 +18,7 @@ from .._privacy import shown
 from .._source.reading import Columns, Reading
 from .._source.streams import is_stream
 from . import apply, display, export, files, labelled
+from .checked_record import Fields
 from .moments import Moments, summary_of
 from .outliers import Outliers, Screening
 from .parameters import Info, Parameters, count_varying, treating
@@ -355,7 +356,7 @@ def wrapped(model: Model) -> Model | RotatedModel:
 
 def load(path: PathLike) -> Model | RotatedModel | Moments:
     """What `save` wrote. A file from anywhere is checked first."""
-    fields = files.Fields(shown(path), read_record(path))
+    fields = Fields(shown(path), read_record(path))
     if fields.choice("streampca_kind", ("model", "moments")) == "moments":
         return Moments(files.read_summary(fields))
     return wrapped(Model(**files.read_parameters(fields)))

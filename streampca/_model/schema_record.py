@@ -1,0 +1,150 @@
+"""How a record holds a `Schema`: the features, their labels, and the steps."""
+
+import json
+from dataclasses import astuple, replace
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from .._axes import Axes, Coordinate
+from .._errors import InputError
+from .._source.align import LooseNames
+from .._source.description import Auxiliary, Description
+from .._source.reading import Conversion
+from .._step import Step, stored_fields
+from .._steps import Function, parse_steps
+from .checked_record import Fields
+from .schema import Schema
+
+
+def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """As a file's attributes and arrays."""
+    stored, dims = schema.stored, schema.stored.dims or ()
+    labelled = {axis: stored.coords[dim] for axis, dim in enumerate(dims) if dim in stored.coords}
+    axes = {
+        "shape": stored.shape,
+        "sample_axes": stored.sample_axes,
+        "dims": stored.dims,
+        "coords": {axis: dict(coordinate.attrs) for axis, coordinate in labelled.items()},
+    }
+    arrays = {f"coords/{axis}": coordinate.values for axis, coordinate in labelled.items()}
+    if schema.columns is not None:
+        arrays["columns"] = schema.columns
+    if schema.feature_names:
+        arrays["feature_names"] = np.array(schema.feature_names)
+    attrs = {"axes": json.dumps(axes, default=int)}
+    if isinstance(schema.feature_names, LooseNames):
+        attrs["loose_names"] = "true"
+    if schema.dataset is not None:
+        attrs["dataset"] = schema.dataset
+    if schema.conversion:
+        size, gray = astuple(schema.conversion)
+        attrs["images"] = json.dumps({"image_size": size, "gray": gray})
+    if schema.description:
+        attrs["description"] = json.dumps(_description_fields(schema.description, arrays))
+    if schema.steps:
+        attrs["steps"] = json.dumps(
+            [_step_fields(*each, arrays) for each in enumerate(schema.steps)]
+        )
+    return attrs, arrays
+
+
+def read_schema(fields: Fields) -> Schema:
+    with fields.parsing("axes") as axes:
+        shape, at = tuple(axes["shape"]), tuple(axes["sample_axes"])
+        dims = axes["dims"] and tuple(map(str, axes["dims"]))
+        fields.require(
+            "axes", all(type(n) is int and n >= 0 for n in shape + at) and len(shape) <= 32
+        )
+        fields.require("axes", at == tuple(sorted({*at})) and at[-1] < len(shape))
+        fields.require("axes", not dims or len(dims) == len(shape))
+        coords = {
+            dims[int(axis)]: Coordinate(
+                fields.array(f"coords/{axis}", (shape[int(axis)],), "biufU"), dict(attrs)
+            )
+            for axis, attrs in axes["coords"].items()
+        }
+    stored = Axes(shape, at, dims or None, coords)
+    columns = fields.optional("columns", (None,), "iu")
+    if columns is not None:
+        fields.require(
+            "columns", all((columns >= 0) & (columns < min(stored.flat_shape[1], 2**62)))
+        )
+    width = stored.flat_shape[1] if columns is None else len(columns)
+    names = fields.optional("feature_names", (width,), "U")
+    dataset = fields.text("dataset") if "dataset" in fields.record.attrs else None
+    kind = LooseNames if "loose_names" in fields.record.attrs else tuple
+    feature_names = None if names is None else kind(names.tolist())
+    steps, description = _read_steps(fields, width), _read_description(fields)
+    conversion = _read_conversion(fields)
+    return Schema(stored, columns, feature_names, steps, dataset, description, conversion)
+
+
+def _read_conversion(fields: Fields) -> Conversion:
+    if "images" not in fields.record.attrs:
+        return Conversion()
+    with fields.parsing("images") as said:
+        try:
+            return Conversion.of(said["image_size"], said["gray"])
+        except InputError:
+            raise fields.damaged("images") from None
+
+
+def _description_fields(description: Description, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The values of its coordinates are put among `arrays`."""
+    listed = []
+    for at, (name, each) in enumerate(description.auxiliary.items()):
+        arrays[f"auxiliary/{at}"] = each.coordinate.values.ravel()
+        sides = dict(zip(each.dims, each.coordinate.values.shape, strict=True))
+        listed.append({"name": name, "dims": sides, "attrs": dict(each.coordinate.attrs)})
+    return {"attrs": dict(description.attrs), "auxiliary": listed}
+
+
+def _read_description(fields: Fields) -> Description:
+    if "description" not in fields.record.attrs:
+        return Description()
+    with fields.parsing("description") as said:
+        auxiliary = {}
+        for at, each in enumerate(said["auxiliary"]):
+            values = fields.array(f"auxiliary/{at}", (None,), "biuf")
+            coordinate = Coordinate(values.reshape([*each["dims"].values()]), dict(each["attrs"]))
+            auxiliary[str(each["name"])] = Auxiliary(tuple(each["dims"]), coordinate)
+        return Description({key: str(text) for key, text in said["attrs"].items()}, auxiliary)
+
+
+def _step_fields(at: int, step: Step, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Its text, and the numbers that it learnt. Its arrays are put among `arrays`."""
+    if isinstance(step, Function):
+        raise step.refusal(
+            "is a function, which no file can hold. Use the built-in steps, or pickle the model."
+        )
+    plain, unfitted = {"text": step.text}, stored_fields(*parse_steps(step.text))
+    for name, value in stored_fields(step).items():
+        if isinstance(value, np.ndarray):
+            arrays[f"steps/{at}/{name}"] = value
+        elif value != unfitted[name]:
+            plain[name] = value
+    return plain
+
+
+def _read_steps(fields: Fields, d: int) -> tuple[Step, ...]:
+    if "steps" not in fields.record.attrs:
+        return ()
+    steps = []
+    with fields.parsing("steps") as listed:
+        for at, plain in enumerate(listed):
+            try:
+                (step,) = parse_steps(plain.pop("text"))
+            except InputError:
+                raise fields.damaged("steps") from None
+            prefix, arrays = f"steps/{at}/", fields.record.arrays
+            own: dict[str, Any] = {
+                key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)
+            }
+            sound = all(map(isfinite, plain.values())) and {*plain, *own} <= {*stored_fields(step)}
+            step = replace(step, **plain, **own)
+            fields.require("steps", sound and step.suits(d))
+            d = len(own.get("indices", range(d)))
+            steps.append(step)
+    return tuple(steps)
