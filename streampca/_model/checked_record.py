@@ -13,23 +13,28 @@ from .._errors import InputError
 from .._output import Record
 from .._version import __version__
 
-FORMAT_VERSION = 2
-"""A file that needs nothing of it is written as version 1, which all releases open."""
+FORMAT_VERSION = 3
+"""The version of every record that is written. All earlier versions can be read."""
+
+
+def check_version(name: str, version: float) -> None:
+    """Refuse a record that a later release wrote in a newer format."""
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{name} has format version {version}, and this streampca ({__version__}) "
+            f"reads up to version {FORMAT_VERSION}. Upgrade streampca."
+        )
 
 
 @dataclass(frozen=True)
 class Fields:
-    """The contents of a file, each checked as it is taken."""
+    """Reads the attributes and arrays of a record, and checks each one."""
 
     name: str
     record: Record
 
     def __post_init__(self) -> None:
-        if (version := self.number("format_version", least=1)) > FORMAT_VERSION:
-            raise InputError(
-                f"{self.name} has format version {version}, and this streampca ({__version__}) "
-                f"reads up to version {FORMAT_VERSION}. Upgrade streampca."
-            )
+        check_version(self.name, self.number("format_version", least=1))
 
     def damaged(self, field: str, fault: str = "is not valid") -> InputError:
         return InputError(f"{self.name} is damaged: its {field} {fault}. Get another copy of it.")
@@ -62,7 +67,11 @@ class Fields:
         kinds: str = "f",
         least: float | None = None,
     ) -> np.ndarray:
-        """None in `shape` is any length. With `least`, every value is finite and no smaller."""
+        """Return an array of this shape whose dtype is of one of these kinds.
+
+        None in `shape` allows any length. If `least` is given, every value must be finite and no
+        smaller than `least`.
+        """
         self.require(field, field in self.record.arrays, "is missing")
         array = self.record.arrays[field]
         fits = array.ndim == len(shape) and all(
@@ -87,7 +96,11 @@ class Fields:
 
     @contextmanager
     def parsing(self, field: str) -> Iterator[Any]:
-        """Yield an attribute's JSON. Whatever its shape makes go wrong counts as damage."""
+        """Yield an attribute's parsed JSON.
+
+        If the `with` block fails because the JSON has another structure, report the attribute as
+        damaged.
+        """
         try:
             yield json.loads(self.text(field))
         except InputError:

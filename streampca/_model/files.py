@@ -1,4 +1,4 @@
-"""Models and moments as the attributes and arrays of a file, as docs/file-formats.md describes."""
+"""Converts models and moments to records and back. docs/file-formats.md describes a record."""
 
 import json
 from dataclasses import MISSING, asdict, astuple
@@ -13,30 +13,29 @@ from .._numerics.moments import Sums
 from .._options import STORED, stored_options
 from .._output import Record
 from .._version import __version__
-from .checked_record import Fields
+from .checked_record import FORMAT_VERSION, Fields
 from .parameters import Info, Parameters
-from .schema import Schema
 from .schema_record import read_schema, schema_fields
 from .summary import Shard, Summary
 
 
 def model_record(model: Parameters) -> Record:
     attrs, arrays = schema_fields(model._schema)
-    attrs |= _header("model", model._schema) | asdict(model.info) | stored_options(model)
+    attrs |= _header("model") | asdict(model.info) | stored_options(model)
     attrs |= {
         "warnings": json.dumps(model.info.warnings),
         "n_samples": model.n_samples,
         "total_variance": model.total_variance,
     }
-    if model._rotation is not None or model.missing == "em":
-        attrs["format_version"] = 2
     for field in fields_of(model):
-        if isinstance(array := getattr(model, field.name), np.ndarray):
+        array = getattr(model, field.name)
+        if isinstance(array, np.ndarray):
             arrays[field.name.lstrip("_")] = array
     return Record(attrs, arrays)
 
 
 def read_parameters(fields: Fields) -> dict[str, Any]:
+    """Return the keyword arguments that make a `Model`."""
     schema = read_schema(fields)
     components = fields.array("components", (None, schema.final.width), least=-1.001)
     k, d = components.shape
@@ -78,7 +77,7 @@ def moments_record(summary: Summary) -> Record:
     sums = summary.sums
     tiles.mirror(sums.scatter)
     attrs, arrays = schema_fields(summary.schema)
-    attrs |= _header("moments", summary.schema) | {
+    attrs |= _header("moments") | {
         "count": sums.count,
         "weight": sums.weight,
         "missing": summary.missing,
@@ -113,16 +112,16 @@ def read_summary(fields: Fields) -> Summary:
     return Summary(sums, absent, schema, shards, missing, fields.text("kernel"))
 
 
-def _header(kind: str, schema: Schema) -> dict[str, Any]:
+def _header(kind: str) -> dict[str, Any]:
     return {
         "streampca_kind": kind,
         "streampca_version": __version__,
-        "format_version": 2 if schema.steps or schema.conversion else 1,
+        "format_version": FORMAT_VERSION,
     }
 
 
 def _option(fields: Fields, name: str) -> Any:
-    """Older files lack an option whose field of `Parameters` has a default."""
+    """Return a stored option. A record may lack an option that has a default in `Parameters`."""
     default = getattr(Parameters, name, MISSING)
     if default is not MISSING and name not in fields.record.attrs:
         return default

@@ -3,7 +3,7 @@
 import json
 from dataclasses import astuple, replace
 from math import isfinite
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .schema import Schema
 
 
 def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """As a file's attributes and arrays."""
+    """Return the attributes and the arrays that describe a schema."""
     stored, dims = schema.stored, schema.stored.dims or ()
     labelled = {axis: stored.coords[dim] for axis, dim in enumerate(dims) if dim in stored.coords}
     axes = {
@@ -92,7 +92,7 @@ def _read_conversion(fields: Fields) -> Conversion:
 
 
 def _description_fields(description: Description, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """The values of its coordinates are put among `arrays`."""
+    """Return a description as JSON values, and add the values of its coordinates to `arrays`."""
     listed = []
     for at, (name, each) in enumerate(description.auxiliary.items()):
         arrays[f"auxiliary/{at}"] = each.coordinate.values.ravel()
@@ -114,7 +114,7 @@ def _read_description(fields: Fields) -> Description:
 
 
 def _step_fields(at: int, step: Step, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Its text, and the numbers that it learnt. Its arrays are put among `arrays`."""
+    """Return a step's text and the plain values that it learnt, and add its arrays to `arrays`."""
     if isinstance(step, Function):
         raise step.refusal(
             "is a function, which no file can hold. Use the built-in steps, or pickle the model."
@@ -142,9 +142,18 @@ def _read_steps(fields: Fields, d: int) -> tuple[Step, ...]:
             own: dict[str, Any] = {
                 key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)
             }
-            sound = all(map(isfinite, plain.values())) and {*plain, *own} <= {*stored_fields(step)}
+            fields.require("steps", {*plain, *own} <= {*stored_fields(step)})
+            fields.require("steps", all(_has_its_type(step, *each) for each in plain.items()))
             step = replace(step, **plain, **own)
-            fields.require("steps", sound and step.suits(d))
+            fields.require("steps", step.suits(d))
             d = len(own.get("indices", range(d)))
             steps.append(step)
     return tuple(steps)
+
+
+def _has_its_type(step: Step, name: str, value: Any) -> bool:
+    """Return whether a value is text for a step's text field, or a finite number for any other."""
+    declared = get_type_hints(type(step))[name]
+    if str in (declared, *get_args(declared)):
+        return isinstance(value, str)
+    return isinstance(value, int | float) and isfinite(value)

@@ -2,11 +2,9 @@
 
 import re
 import tracemalloc
-from dataclasses import replace
 from pathlib import Path
 
 import dask.array as da
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -367,10 +365,6 @@ def stored_data():
     return x, np.where((time + 3 * place) % 4 == 0, np.nan, x)
 
 
-def test_its_file_has_version_2(tmp_path):
+def test_a_stored_model_fills_gaps():
     (x, gappy), model = stored_data(), streampca.load(Path(__file__).parents[1] / "stored/v2/em.h5")
     assert rms(model.denoise(gappy) - x) < 0.1
-    for version, each in [(2, model), (1, replace(model, missing="mean"))]:
-        each.save(tmp_path / f"{version}.h5")
-        with h5py.File(tmp_path / f"{version}.h5") as file:
-            assert file.attrs["format_version"] == version

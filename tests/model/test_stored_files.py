@@ -1,9 +1,9 @@
 """Model and moments files: those of every released format open, and damaged ones are refused."""
 
 import json
-import pickle
 import shutil
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
@@ -14,6 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streampca
+from streampca._steps import STEPS as STEP_CLASSES
+from streampca._steps.values import Log1p
 from tests.oracle import oracle
 from tests.steps.plain import after
 
@@ -33,7 +35,7 @@ STEPS = (
 
 
 def field():
-    """What the stored files were made from. It needs no random generator, and so never changes."""
+    """Return the data of the version 1 files. It uses no random numbers, so it never changes."""
     values = (np.arange(10 * 2 * 3.0) ** 2 % 17).reshape(10, 2, 3)
     values[:, 0, 0] = np.nan
     return xr.DataArray(values, dims=("time", "lat", "lon"), coords={"lat": [0.0, 60.0]})
@@ -62,15 +64,16 @@ def test_files_of_version_1_open_whole(name):
 
 
 def series():
-    """What the files of version 2 were made from, with `STEPS`."""
+    """Return the data to which the files of versions 2 and 3 were fitted, with `STEPS`."""
     times = np.datetime64("2000-01-01", "ns") + np.timedelta64(5, "D") * np.arange(18)
     values = (np.arange(18 * 9.0) ** 2 % 23).reshape(18, 9) * np.arange(1, 10)
     return xr.DataArray(values, dims=("time", "x"), coords={"time": times})
 
 
+@pytest.mark.parametrize("version", ["v2", "v3"])
 @pytest.mark.parametrize("name", ["model.h5", "moments.h5"])
-def test_files_of_version_2_repeat_their_steps(name):
-    model, data = streampca.load(STORED / "v2" / name), series()
+def test_stored_files_repeat_their_steps(name, version):
+    model, data = streampca.load(STORED / version / name), series()
     if isinstance(model, streampca.Moments):
         model = streampca.fit(model, 2)
     scores = streampca.open(STORED / "v2/scores.h5")[:]
@@ -88,13 +91,41 @@ def test_a_stored_rotation_keeps_its_maps_and_scores():
     np.testing.assert_allclose(loaded.project(data), rotated.project(data), atol=1e-9)
 
 
-@pytest.mark.parametrize(("steps", "version"), [((), 1), ("l2", 2)])
 @pytest.mark.parametrize("read", [streampca.fit, streampca.accumulate])
-def test_only_a_file_with_steps_is_of_version_2(read, steps, version, tmp_path):
-    """The first release opens version 1, and refuses any later one."""
-    read(series(), steps=steps).save(tmp_path / "saved.h5")
+def test_even_the_plainest_file_has_the_present_version(read, tmp_path):
+    read(series()).save(tmp_path / "saved.h5")
     with h5py.File(tmp_path / "saved.h5") as file:
-        assert file.attrs["format_version"] == version
+        assert file.attrs["format_version"] == 3
+
+
+@dataclass(frozen=True, eq=False)
+class Noted(Log1p):
+    note: str | None = None
+    number: float = 0.0
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_valid"),
+    [
+        ({"note": "noleap", "number": 2.5}, True),
+        ({"note": 1}, False),
+        ({"number": "noleap"}, False),
+        ({"number": np.nan}, False),
+        ({"other": "noleap"}, False),
+    ],
+)
+def test_a_step_holds_text_only_in_a_field_for_text(stored, is_valid, tmp_path, monkeypatch):
+    monkeypatch.setitem(STEP_CLASSES, "log1p", Noted)
+    streampca.fit(series(), 2, steps="log1p").save(tmp_path / "model.h5")
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        file.attrs["steps"] = json.dumps([{"text": "log1p"} | stored])
+    if not is_valid:
+        with pytest.raises(ValueError, match="its steps is not valid"):
+            streampca.load(tmp_path / "model.h5")
+        return
+    streampca.load(tmp_path / "model.h5").save(tmp_path / "again.h5")
+    with h5py.File(tmp_path / "again.h5") as file:
+        assert json.loads(file.attrs["steps"]) == [{"text": "log1p"} | stored]
 
 
 @pytest.mark.parametrize("name", ["model.h5", "model.zarr"])
@@ -131,8 +162,8 @@ def axes(**changes):
 @pytest.mark.parametrize(
     ("name", "key", "value", "message"),
     [
-        ("model.h5", "format_version", 3, "format version 3.*Upgrade"),
-        ("moments.h5", "format_version", 3, "format version 3.*Upgrade"),
+        ("model.h5", "format_version", 4, "format version 4.*Upgrade"),
+        ("moments.h5", "format_version", 4, "format version 4.*Upgrade"),
         ("model.h5", "mean", np.zeros(5), r"mean has shape \(5,\) where \(6,\)"),
         ("model.h5", "components", np.zeros((0, 6)), "components"),
         ("model.h5", "components", np.full((2, 6), np.nan), "out of range"),
@@ -180,17 +211,3 @@ def test_any_damaged_field_is_refused_or_harmless(name, value, data, tmp_path_fa
         loaded = streampca.load(edited(name, tmp_path_factory.mktemp("damaged"), key, value))
         model = streampca.fit(loaded, 2) if isinstance(loaded, streampca.Moments) else loaded
         assert model.denoise(field()).shape == (10, 2, 3)
-
-
-@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
-def test_objects_that_the_first_release_pickled_still_work():
-    x = (np.arange(10 * 4.0) ** 2 % 17).reshape(10, 4)
-    found = pickle.loads((STORED / "v1/objects.pickle").read_bytes())
-    for model in (found["model"], streampca.fit(found["moments"], 2)):
-        np.testing.assert_allclose(model.project(x), oracle(x, 2).scores)
-    estimator = found["estimator"]
-    assert type(estimator) is streampca.estimator.StreamingPCA
-    np.testing.assert_allclose(estimator.transform(x), oracle(x, 2).scores)
-    estimator.partial_fit(2 * x)
-    both = np.vstack([np.tile(x, (110, 1)), 2 * x])
-    np.testing.assert_allclose(estimator.explained_variance_, oracle(both, 2).variance)

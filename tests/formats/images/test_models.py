@@ -58,14 +58,6 @@ def test_a_stored_model_of_images_opens():
     check(streampca.load(STORED).project("people"))
 
 
-@pytest.mark.parametrize("read", [streampca.fit, streampca.accumulate])
-@pytest.mark.parametrize(("options", "version"), [({}, 1), ({"gray": True}, 2)])
-def test_only_the_options_make_a_file_version_2(read, options, version):
-    read(["people/s0/0.png"] * 3, **options).save("saved.h5")
-    with h5py.File("saved.h5") as file:
-        assert file.attrs["format_version"] == version
-
-
 def test_a_damaged_image_size_is_named():
     streampca.load(STORED).save("model.h5")
     with h5py.File("model.h5", "r+") as file:
