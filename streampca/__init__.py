@@ -40,6 +40,7 @@ _HOMES = {
     "Outliers": "_model.outliers",
     "RotatedModel": "_model.model",
     "Source": "_source.source",
+    "_unpickle": "_model.model",  # stored pickles call it by this name
     "accumulate": "_fit.accumulate",
     "fit": "_fit.fit",
     "load": "_model.model",
@@ -58,7 +59,10 @@ if not TYPE_CHECKING:
         return getattr(import_module(f".{_HOMES[name]}", __name__), name)
 
     def _estimator() -> Any:
-        """Without scikit-learn the name must still import, so it is the call that fails."""
+        """Return `StreamingPCA` or, without scikit-learn, a function that says how to install it.
+
+        `from streampca import *` then works without scikit-learn.
+        """
         try:
             return import_module(".estimator", __name__).StreamingPCA
         except StreamPCAError:

@@ -14,7 +14,8 @@ import numpy as np
 from ._engine.resources import Resources
 from ._errors import InputError, require
 from ._fit import Batches, Fitting, adds_up, moments_in, moments_suffice, prepare
-from ._model import Model, Moments, gaussian, schema_of
+from ._model import Model, Moments, gaussian, old_pickles, schema_of
+from ._model.checked_record import FORMAT_VERSION, check_version
 from ._options import OPTIONS, Options
 from ._source.reading import Reading
 from ._source.source import Source, open
@@ -258,11 +259,18 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return BaseEstimator.__sklearn_clone__(bare).set_params(client=self.client)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "client": None}
+        """Leave out the client, and name no private class. See docs/file-formats.md."""
+        state = {**super().__getstate__(), "client": None, "_format_version": FORMAT_VERSION}
+        if isinstance(state.get("_fitted"), Batches):
+            state["_fitted"] = state["_fitted"].state()
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """An older pickle lacks the newer parameters."""
-        super().__setstate__({**vars(StreamingPCA()), **state})
+        state = dict(state)
+        check_version("The pickle", state.pop("_format_version"))
+        if isinstance(state.get("_fitted"), dict):
+            state["_fitted"] = Batches.from_state(state["_fitted"])
+        super().__setstate__(state)
 
     def _pick(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
@@ -341,6 +349,9 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def _statistics(self) -> Model | Moments:
         check_is_fitted(self)
         return self._fitted if isinstance(self._fitted, Model) else self._fitted.moments
+
+
+old_pickles.accept_estimators(StreamingPCA)
 
 
 def _first(X: Any) -> Any:

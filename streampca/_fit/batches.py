@@ -11,21 +11,27 @@ from .._model import Model, Moments
 from .accumulate import accumulate
 from .fit import fit
 
-# A pass costs a sum of two d × d matrices however few its rows, so small batches wait for others.
+# Each pass adds two d × d matrices, however few its rows. Small batches therefore wait until they
+# have this many rows together.
 _WORTH_A_PASS = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    options: Mapping[str, Any] = field(default_factory=dict)  # of `fit`, for the model
+    """The moments of the batches that were summed, and the small batches that still wait."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)  # for `fit`, when it makes the model
     resources: Mapping[str, Any] = field(default_factory=dict)
     summed: Moments | None = None
     waiting: tuple[np.ndarray, ...] = ()
-    rows: int = 0  # that are waiting
-    fitted: Model | None = None  # of exactly these samples, if it is known already
+    rows: int = 0  # in all the waiting batches
+    fitted: Model | None = None  # the model of exactly these samples, if it is known already
 
     def with_batch(self, data: Any, **options: Any) -> "Batches":
-        """`options` are those of `accumulate`. Bad data is refused now, and changes nothing."""
+        """Return these batches and one more. `options` go to `accumulate`.
+
+        Bad data is refused at once, even if the batch is small enough to wait.
+        """
         plain = options.get("sample_weights") is None and options.get("rows") is None
         if plain and not options.get("steps") and self._can_wait(data):
             more = replace(
@@ -53,7 +59,7 @@ class Batches:
         return self.fitted or fit(self.moments, **self.options, **self.resources)
 
     def _can_wait(self, data: Any) -> bool:
-        """Only what `accumulate` and `+` are sure to take."""
+        """Return whether the batch is small, and `accumulate` and `+` are sure to accept it."""
         if type(data) is not np.ndarray or len(data) >= _WORTH_A_PASS or data.ndim != 2:
             return False
         known = self.summed
@@ -62,4 +68,23 @@ class Batches:
         return bool(np.isfinite(data).all())
 
     def with_sum(self, moments: Moments) -> "Batches":
+        """Return batches with the same options, whose samples are all summed in `moments`."""
         return Batches(self.options, self.resources, moments)
+
+    def state(self) -> dict[str, Any]:
+        """Return what an estimator's pickle holds of the batches. Nothing is summed or fitted."""
+        return {
+            "options": dict(self.options),
+            "resources": dict(self.resources),
+            "summed": self.summed,
+            "waiting": self.waiting,
+            "model": vars(self).get("model", self.fitted),
+        }
+
+    @staticmethod
+    def from_state(state: Mapping[str, Any]) -> "Batches":
+        waiting = state["waiting"]
+        rows = sum(map(len, waiting))
+        return Batches(
+            state["options"], state["resources"], state["summed"], waiting, rows, state["model"]
+        )

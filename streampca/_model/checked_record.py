@@ -1,9 +1,9 @@
 """The format version of models and moments, and the checks on a record that is read."""
 
+import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from math import isfinite
 from typing import Any
 
@@ -26,12 +26,16 @@ def check_version(name: str, version: float) -> None:
         )
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Fields:
     """Reads the attributes and arrays of a record, and checks each one."""
 
     name: str
     record: Record
+    functions: Mapping[int, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+    """The steps that are a user's functions, by their position. Only a pickle has any."""
+    trusted: bool = False
+    """Whether to take every value as it is. A pickle gives back whatever was put in it."""
 
     def __post_init__(self) -> None:
         check_version(self.name, self.number("format_version", least=1))
@@ -40,7 +44,7 @@ class Fields:
         return InputError(f"{self.name} is damaged: its {field} {fault}. Get another copy of it.")
 
     def require(self, field: str, sound: object, fault: str = "is not valid") -> None:
-        if not sound:
+        if not (sound or self.trusted):
             raise self.damaged(field, fault)
 
     def text(self, field: str) -> str:
@@ -80,7 +84,7 @@ class Fields:
         expected = str(shape).replace("None", "any")
         self.require(field, fits, f"has shape {array.shape} where {expected} belongs")
         self.require(field, array.dtype.kind in kinds, f"has type {array.dtype}")
-        if least is not None and array.size:
+        if least is not None and array.size and not self.trusted:
             low, high = array.min(), array.max()
             self.require(field, low >= least and np.isfinite([low, high]).all(), "is out of range")
         return array.astype(np.float64, copy=False) if kinds == "f" else array

@@ -11,12 +11,34 @@ from .._errors import InputError
 from .._numerics import tiles
 from .._numerics.moments import Sums
 from .._options import STORED, stored_options
-from .._output import Record
+from .._output import PathLike, Record, write_record
+from .._steps import Function
 from .._version import __version__
 from .checked_record import FORMAT_VERSION, Fields
 from .parameters import Info, Parameters
+from .schema import Schema
 from .schema_record import read_schema, schema_fields
 from .summary import Shard, Summary
+
+
+def write_model(path: PathLike, model: Parameters, overwrite: bool) -> None:
+    _refuse_functions(model._schema)
+    write_record(path, model_record(model), overwrite)
+
+
+def write_moments(path: PathLike, summary: Summary, overwrite: bool) -> None:
+    _refuse_functions(summary.schema)
+    tiles.mirror(summary.sums.scatter)  # other programs that read the file expect both triangles
+    write_record(path, moments_record(summary), overwrite)
+
+
+def _refuse_functions(schema: Schema) -> None:
+    for step in schema.steps:
+        if isinstance(step, Function):
+            raise step.refusal(
+                "is a function, which no file can hold. Use the built-in steps, or pickle the "
+                "model."
+            )
 
 
 def model_record(model: Parameters) -> Record:
@@ -74,8 +96,8 @@ def read_parameters(fields: Fields) -> dict[str, Any]:
 
 
 def moments_record(summary: Summary) -> Record:
+    """Return the record of moments, in which only the upper triangle of `scatter` counts."""
     sums = summary.sums
-    tiles.mirror(sums.scatter)
     attrs, arrays = schema_fields(summary.schema)
     attrs |= _header("moments") | {
         "count": sums.count,

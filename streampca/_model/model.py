@@ -13,20 +13,18 @@ from .._engine.resources import Resources
 from .._errors import InputError
 from .._numerics.rank import count_components, count_for_fraction
 from .._options import checked_count
-from .._output import PathLike, Target, read_record, write_record
+from .._output import PathLike, Target, read_record
 from .._privacy import shown
 from .._source.reading import Columns, Reading
 from .._source.streams import is_stream
-from . import apply, display, export, files, labelled
+from . import apply, display, export, files, labelled, old_pickles, pickles
 from .checked_record import Fields
 from .moments import Moments, summary_of
 from .outliers import Outliers, Screening
-from .parameters import Info, Parameters, count_varying, treating
+from .parameters import Parameters, count_varying, treating
 from .results import Call, whole_stream
 from .rotation import as_rotated, rotation_of
 from .schema import Schema
-
-__all__ = ["Info", "Model", "RotatedModel", "load"]  # pickles look for `Info` here
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -288,7 +286,10 @@ class Model(Parameters):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as plain HDF5 arrays, or as Zarr if `path` ends in ".zarr"."""
-        write_record(path, files.model_record(self), overwrite)
+        files.write_model(path, self, overwrite)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced(pickles.model_state(self, "Model"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -343,6 +344,9 @@ class RotatedModel:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         self._model.save(path, overwrite=overwrite)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced(pickles.model_state(self._model, "RotatedModel"))
+
 
 def unwrapped(model: Model | RotatedModel) -> Model:
     """What the jobs take. It projects and recovers as `model` does."""
@@ -360,6 +364,18 @@ def load(path: PathLike) -> Model | RotatedModel | Moments:
     if fields.choice("streampca_kind", ("model", "moments")) == "moments":
         return Moments(files.read_summary(fields))
     return wrapped(Model(**files.read_parameters(fields)))
+
+
+def _unpickle(state: dict[str, Any]) -> Model | RotatedModel | Moments:
+    """Rebuild a pickled object. Pickles call `streampca._unpickle`, a name that must stay."""
+    if state["class"] == "Moments":
+        return Moments(pickles.read_summary(state))
+    model = Model(**pickles.read_parameters(state))
+    return RotatedModel(model) if state["class"] == "RotatedModel" else model
+
+
+_unpickle.__module__ = "streampca"
+old_pickles.accept_models(Model, RotatedModel, Moments, _unpickle)
 
 
 def schema_of(holder: Model | RotatedModel | Moments) -> Schema:

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._output import PathLike, write_record
-from .files import moments_record
-from .summary import Shard, Summary, whole_if_possible
-
-__all__ = ["Moments", "Shard", "summary_of"]  # pickles look for `Shard` here
+from .._output import PathLike
+from . import files, pickles
+from .summary import Summary, whole_if_possible
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,16 +51,15 @@ class Moments:
         return Moments(self._summary.copy().absorb(other._summary))
 
     def __radd__(self, other: int) -> "Moments":
-        """Lets `sum` start from 0."""
+        """Let `sum` start from 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the moments as plain HDF5 arrays, or as Zarr if `path` ends in ".zarr"."""
-        write_record(path, moments_record(self._summary), overwrite)
+        files.write_moments(path, self._summary, overwrite)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Version 0.1.0 pickled the fields of the summary one by one."""
-        vars(self)["_summary"] = state.get("_summary") or Summary(*state.values())
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced(pickles.moments_state(self._summary))
 
 
 def summary_of(moments: Moments) -> Summary:

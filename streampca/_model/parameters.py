@@ -1,4 +1,7 @@
-"""What a fit found. The jobs that apply or store a model need only this, and `Model` calls them."""
+"""The arrays and options that a fit found, and the maps that follow from them.
+
+The jobs that apply or store a model take `Parameters`. `Model` adds the methods that call them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -20,7 +23,7 @@ Fitted = TypeVar("Fitted", bound="Parameters")
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_CACHED = 2**23  # bytes; a model with more in its components keeps nothing that it derives
+_MOST_CACHED = 2**23  # bytes of components; a larger model caches nothing
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,11 @@ class Info:
 
     solver: str
     reason: str
-    """Why that solver."""
+    """Why that solver was chosen."""
 
     kernel: str
     passes: int
-    """The reads of the data."""
+    """How many times the data was read."""
 
     error_estimate: float
     """The largest relative error that a kept variance is likely to have."""
@@ -43,7 +46,7 @@ class Info:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parameters:
-    """`Model` describes the fields. Pickles hold them by position, so a new one goes last."""
+    """The fields of a model. The docstring of `Model` describes the public ones."""
 
     components: np.ndarray
     explained_variance: np.ndarray
@@ -59,21 +62,19 @@ class Parameters:
     missing: str
     info: Info
     _schema: Schema
-    _errors: np.ndarray  # (k,) the estimate for each variance
+    _errors: np.ndarray  # (k,) the estimated relative error of each variance
     _spectrum: np.ndarray | None  # every variance, if the solver found them
-    _rotation: np.ndarray | None = None  # (k, k), if these are the scores of a `RotatedModel`
+    _rotation: np.ndarray | None = None  # (k, k) turns the scores; only in a `RotatedModel`
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if isinstance(value := getattr(self, field.name), np.ndarray):
+            value = getattr(self, field.name)
+            if isinstance(value, np.ndarray):
                 value.flags.writeable = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @cached_property
     def _cache(self) -> dict[Callable[..., Any], tuple[Any, Any]]:
-        """For each `cached` function, its last arguments and result. No pickle or file has it."""
+        """The last arguments and result of each `cached` function. The cache is never stored."""
         return {}
 
     @property
@@ -94,7 +95,7 @@ class Parameters:
 
     @property
     def steps(self) -> tuple[Any, ...]:
-        """As they were given: text, or a function."""
+        """The steps as the user gave them, each as text or as a function."""
         return tuple(getattr(step, "function", step.text) for step in self._schema.steps)
 
     @property
@@ -109,9 +110,10 @@ class Parameters:
 def cached(
     derive: Callable[Concatenate[Parameters, P], T],
 ) -> Callable[Concatenate[Parameters, P], T]:
-    """Keep the last result with the model, since for a few samples it costs more than their map.
+    """Make a function of a model keep its last result in that model.
 
-    Calls and threads share that result, so none may write to it.
+    Building a map can take longer than applying it to a few samples. Calls and threads share the
+    cached result, so they must not write to it.
     """
 
     @wraps(derive)
@@ -127,7 +129,7 @@ def cached(
 
 
 def treating(model: Fitted, missing: str | None) -> Fitted:
-    """The model with another way to treat missing values, if one is given."""
+    """Return the model with another option `missing`, or unchanged if `missing` is None."""
     if missing is None:
         return model
     return replace(model, missing=OPTIONS["missing"].checked("missing", missing))
@@ -143,7 +145,7 @@ def fill_of(model: Parameters) -> Fill:
 
 
 def scale_of(model: Parameters, standardized: bool = False) -> Scale:
-    """An absent feature has the weight 0."""
+    """Return each feature's divisor and weight. A feature that is always missing weighs 0."""
     weights = ~np.isnan(model.mean) * (
         1.0 if model.feature_weights is None else model.feature_weights
     )
@@ -151,7 +153,7 @@ def scale_of(model: Parameters, standardized: bool = False) -> Scale:
 
 
 def count_varying(model: Parameters) -> int:
-    """The features that are not constant, absent or of weight 0."""
+    """Count the features that are not constant, always missing or of weight 0."""
     return int(np.count_nonzero(varies(model.mean, model.std) * scale_of(model).factor))
 
 
@@ -161,43 +163,49 @@ def centre_of(model: Parameters) -> np.ndarray:
 
 @cached
 def filling(model: Parameters, dtype: np.dtype) -> tuple[Step, ...]:
-    """The step that fills missing values in data of this type, if it has anything to do."""
+    """Return the step that fills missing values in data of this type, or () if none is needed."""
     if dtype.kind != "f":
         return ()
     if model.missing == "em":
         return (Infer(_factors(model)),)
-    return () if (fill := fill_of(model)).idle else (fill,)
+    fill = fill_of(model)
+    return () if fill.idle else (fill,)
 
 
 def _factors(model: Parameters) -> Factors:
-    """The variance that the components leave is noise. If none is left, the last one's is."""
+    """Return the model as probabilistic PCA, from which missing values are inferred.
+
+    The variance that the components leave unexplained is the noise. If they leave none, the noise
+    is estimated from the variance of the last component.
+    """
     varying = varies(model.mean, model.std) | (centre_of(model) != np.nan_to_num(model.mean))
     factor, variances = scale_of(model).factor * varying, model.explained_variance
     k, d = np.count_nonzero(variances), np.count_nonzero(factor)
     least, n = LEAST_NOISE * variances[0] or 1, model.n_samples - model.center
     noise = (model.total_variance - variances.sum()) / (d - k) if d > k else 0
     if noise < least and k >= min(n, d) > 0:
-        noise = variances[k - 1] * min(n / d, 1)  # each holds the noise of d / n features
+        noise = variances[k - 1] * min(n / d, 1)  # a component has the noise of d / n features
     noise = max(noise, least)
     signal = np.maximum(variances - noise, 0)
     return Factors.of(centre_of(model), factor, model.components, signal, noise)
 
 
 def skips(model: Parameters) -> bool:
-    """Whether a sample that is left with NaN gives NaN, and is not refused."""
+    """Return whether a sample that still has NaN after filling gives NaN instead of an error."""
     return model.missing in ("drop", "em")
 
 
 @cached
 def to_scores(model: Parameters, dtype: np.dtype) -> Affine:
-    """Centring, scaling, the components and whitening, as one map."""
+    """Return one map that centres, scales, projects and whitens samples."""
     loadings, centre = model.components.T, centre_of(model)
     matrix = np.multiply(
         loadings, scale_of(model).factor[:, None], out=np.empty(loadings.shape, dtype)
     )
     if model.whiten or model._rotation is not None:
         matrix *= reciprocal(np.sqrt(model.explained_variance)).astype(dtype)
-    if (rotation := model._rotation) is not None:
+    rotation = model._rotation
+    if rotation is not None:
         lengths = 1 if model.whiten else np.sqrt(model.explained_variance @ rotation**2)
         matrix = matrix @ (rotation * lengths).astype(dtype)
     origin = origin_for(centre, model.std, dtype)
@@ -206,14 +214,18 @@ def to_scores(model: Parameters, dtype: np.dtype) -> Affine:
 
 @cached
 def from_scores(model: Parameters, dtype: np.dtype, standardized: bool = False) -> Affine:
-    """A feature of weight 0 left no trace in the scores, and comes back as its mean."""
+    """Return the map from scores back to samples.
+
+    A feature of weight 0 has no effect on the scores, so it is recovered as its mean.
+    """
     inverse = scale_of(model, standardized).inverse
     matrix = np.multiply(model.components, inverse, out=np.empty(model.components.shape, dtype))
     if model.whiten or model._rotation is not None:
         matrix *= np.sqrt(model.explained_variance).astype(dtype)[:, None]
-    if (rotation := model._rotation) is not None:
+    rotation = model._rotation
+    if rotation is not None:
         lengths = 1 if model.whiten else np.sqrt(model.explained_variance @ rotation**2)
         matrix = (rotation / lengths).T.astype(dtype) @ matrix
-    # NaN in the mean, even times 0, is what marks an absent feature in the result.
+    # A feature that was always missing has the mean NaN, so it is NaN even if the factor is 0.
     bias = (model.mean * (model.center and not standardized)).astype(dtype)
     return Affine(np.zeros(model.n_components, dtype), matrix, bias, skips(model))

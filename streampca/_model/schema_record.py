@@ -116,9 +116,7 @@ def _read_description(fields: Fields) -> Description:
 def _step_fields(at: int, step: Step, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     """Return a step's text and the plain values that it learnt, and add its arrays to `arrays`."""
     if isinstance(step, Function):
-        raise step.refusal(
-            "is a function, which no file can hold. Use the built-in steps, or pickle the model."
-        )
+        return {"text": step.text, "code": step.code, "width": step.width, "sparse": step.sparse}
     plain, unfitted = {"text": step.text}, stored_fields(*parse_steps(step.text))
     for name, value in stored_fields(step).items():
         if isinstance(value, np.ndarray):
@@ -131,9 +129,13 @@ def _step_fields(at: int, step: Step, arrays: dict[str, np.ndarray]) -> dict[str
 def _read_steps(fields: Fields, d: int) -> tuple[Step, ...]:
     if "steps" not in fields.record.attrs:
         return ()
-    steps = []
+    steps: list[Step] = []
     with fields.parsing("steps") as listed:
         for at, plain in enumerate(listed):
+            if at in fields.functions:
+                steps.append(Function(fields.functions[at], **plain))
+                d = plain["width"]
+                continue
             try:
                 (step,) = parse_steps(plain.pop("text"))
             except InputError:

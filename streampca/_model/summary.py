@@ -1,4 +1,7 @@
-"""All that a fit needs from some samples, in a form that adds up. `Moments` is its public face."""
+"""`Summary`: all that a fit needs from some samples, in a form that can be added up.
+
+The public class `Moments` wraps a summary.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -15,7 +18,7 @@ from .schema import Schema
 
 @dataclass(frozen=True, order=True)
 class Shard:
-    """Which part of which data some moments cover."""
+    """Says which part of which data some moments were accumulated from."""
 
     source: str  # a digest that changes with the data
     index: int
@@ -35,9 +38,12 @@ class Summary:
     missing: str
     kernel: str
     error: float = 0.0
-    """What an audit of that kernel found, relative to each variance. No file holds such sums."""
+    """The relative error of the variances that an audit of the kernel found.
+
+    Only the sums that `StreamingPCA.fit` keeps have an error. A pickle stores it; a file does not.
+    """
     dominant: tuple[Dominant, ...] = ()
-    """The few samples that made nearly all the variance of their part. No file holds them."""
+    """The few samples that made nearly all the variance of their part. No file stores them."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -47,14 +53,15 @@ class Summary:
         return replace(self, sums=self.sums.copy())
 
     def absorb(self, other: "Summary") -> "Summary":
-        """The sum, in the memory of this one."""
+        """Return the sum of both summaries. This summary's scatter matrix is overwritten."""
         self._check_steps(other)
         other = self._in_order(other)
         if self.missing != other.missing:
             raise self._mismatch(
                 other, f'`missing="{self.missing}"` and `missing="{other.missing}"`'
             )
-        if self.sums.count and other.sums.count and (odd := self.absent != other.absent).any():
+        odd = self.absent != other.absent
+        if self.sums.count and other.sums.count and odd.any():
             raise self._mismatch(
                 other, f"feature {odd.argmax()} missing throughout one and not the other"
             )
@@ -94,18 +101,16 @@ class Summary:
                 )
 
     def _in_order(self, other: "Summary") -> "Summary":
-        """The other with its features in the order of these."""
+        """Return `other` with its features in the order that this summary has."""
         ours, theirs = self.schema.final, other.schema.final
-        if not (found := ours.match(theirs)) or len(ours.feature_shape) != len(
-            theirs.feature_shape
-        ):
+        found = ours.match(theirs)
+        if not found or len(ours.feature_shape) != len(theirs.feature_shape):
             raise self._mismatch(
                 other, f"features of shape {ours.feature_shape} and {theirs.feature_shape}"
             )
         named = ours.feature_names and theirs.feature_names
-        if must_agree(ours.feature_names, theirs.feature_names) and (
-            unlike := next(iter(found.unlike), None)
-        ):
+        if found.unlike and must_agree(ours.feature_names, theirs.feature_names):
+            unlike = found.unlike[0]
             raise self._mismatch(
                 other, f"features {unlike.wanted!r} and {unlike.found!r} in one place"
             )
@@ -127,6 +132,7 @@ class Summary:
         )
 
     def check_whole(self) -> None:
+        """Refuse a sum that has some shards of an input but lacks others."""
         groups: dict[str, list[Shard]] = defaultdict(list)
         for shard in self.shards:
             groups[shard.source].append(shard)
@@ -137,14 +143,17 @@ class Summary:
         lacking = [i for i in range(min(first.count, len(found) + 10)) if i not in found]
         listed = ", ".join(f"{i}/{first.count}" for i in lacking)
         more = first.count - len(found) - len(lacking)
+        if more > 0:
+            listed += f" and {more} more"
+        noun = "shards" if len(lacking) > 1 else "shard"
         stray = (
             f" Mismatched: {partial[1][0]} is of other data, or of before a change."
             if len(partial) > 1
             else ""
         )
         raise InputError(
-            f"Missing shard{'s' * (len(lacking) > 1)} {listed}{f' and {more} more' * (more > 0)} "
-            f"of {first.name}.{stray} Accumulate what is missing and merge again."
+            f"Missing {noun} {listed} of {first.name}.{stray} "
+            "Accumulate what is missing and merge again."
         )
 
 
