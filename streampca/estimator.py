@@ -1,8 +1,7 @@
 """`StreamingPCA`: streampca behind the interface of scikit-learn's `PCA` and `IncrementalPCA`."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from operator import attrgetter
@@ -13,13 +12,13 @@ import numpy as np
 
 from ._engine.resources import Resources
 from ._errors import InputError, require
-from ._fit import Batches, Fitting, adds_up, moments_in, moments_suffice, prepare
+from ._fit import Batches, Fitting, adds_up, moments_suffice, prepare
 from ._model import Model, Moments, gaussian, old_pickles, schema_of
 from ._model.checked_record import FORMAT_VERSION, check_version
 from ._options import OPTIONS, Options
 from ._source.reading import Reading
-from ._source.source import Source, open
-from ._source.streams import batches, blocks_of, is_stream, refuse_checkpoint, spooled
+from ._source.source import Source
+from ._source.streams import batches, is_stream, refuse_checkpoint, spooled
 
 require("sklearn", "sklearn", "StreamingPCA")
 
@@ -29,20 +28,20 @@ from sklearn.base import (  # noqa: E402
     TransformerMixin,
 )
 from sklearn.exceptions import NotFittedError  # noqa: E402
-from sklearn.utils import check_array, check_random_state  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+from sklearn.utils import check_random_state  # noqa: E402
+from sklearn.utils.validation import check_is_fitted  # noqa: E402
+
+from . import _estimator_input as inputs  # noqa: E402
 
 __all__ = ["StreamingPCA"]
 
-# Nothing is cast or copied, and streampca finds NaN as it reads.
-_AS_IT_IS: dict[str, Any] = {"accept_sparse": True, "dtype": "numeric", "ensure_all_finite": False}
 _RESOURCES = "memory", "workers", "client", "checkpoint", "progress"
-_READING = "sample_axes", "columns", "image_size", "gray"
 _SVD_SOLVERS = "auto", "full", "covariance_eigh", "arpack", "randomized"
 _NARROW = 1024  # features; up to here svd_solver="full" is the covariance solver
 
 
 def _of_model(name: str) -> Any:
+    """Return a read-only property that gives this attribute of `model_`."""
     return property(attrgetter(f"model_.{name}"))
 
 
@@ -118,16 +117,19 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def fit(self, X: Any, y: Any = None, *, sample_weights: Any = None) -> Self:
         """Fit afresh, as `streampca.fit` does. `sample_weights` are frequencies."""
         self._forget()
-        return self._fit(self._checked(X, reset=True), sample_weights)
+        return self._fit(inputs.checked(self, X, reset=True), sample_weights)
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
-        """An iterable is read once, into scratch space: a loader may shuffle on every pass."""
+        """Fit to `X` and return its scores.
+
+        An iterable is read once, into scratch space, because a loader may shuffle on every pass.
+        """
         if not is_stream(X):
             return super().fit_transform(X, y, **fit_params)
         self._forget()
         resources = Resources(**self._pick(*_RESOURCES))
         refuse_checkpoint(resources)
-        data = Source(spooled(batches(X, Reading.of(self._pick(*_READING)), resources)))
+        data = Source(spooled(batches(X, Reading.of(inputs.reading_options(self)), resources)))
         return self._fit(data, **fit_params).model_.project(data, **self._pick(*_RESOURCES))
 
     def _forget(self) -> None:
@@ -165,7 +167,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
                 "and with `steps=` that learn nothing, or those of a model."
             )
         first = not self.__sklearn_is_fitted__()
-        data = self._checked(X if first else self._in_order(X), reset=first)
+        data = inputs.checked(self, X if first else inputs.in_fitted_order(self, X), reset=first)
         self._fitted = self._add(
             replace(before, options=self._for_fit(options)), data, sample_weights
         )
@@ -174,22 +176,22 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return self
 
     def transform(self, X: Any) -> Any:
-        """The scores, (samples, components). To write them to a file, use `model_.project`."""
+        """Return the scores, (samples, components). To write a file, use `model_.project`."""
         model = self.model_
-        return model.project(self._for_model(X), **self._pick(*_RESOURCES))
+        return model.project(inputs.for_model(self, X), **self._pick(*_RESOURCES))
 
     def inverse_transform(self, X: Any) -> Any:
-        scores = X if _is_ours(X) else check_array(X, **_AS_IT_IS)
+        scores = inputs.checked_scores(X)
         return self.model_.recover(scores, **self._pick(*_RESOURCES))
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """The log-likelihood of each sample under probabilistic PCA."""
+        """Return the log-likelihood of each sample under probabilistic PCA."""
         model = self.model_
-        found = model.outliers(self._for_model(X), **self._pick(*_RESOURCES))
+        found = model.outliers(inputs.for_model(self, X), **self._pick(*_RESOURCES))
         return gaussian.log_density(model, found.t2, found.q)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of the samples that are not dropped."""
+        """Return the mean log-likelihood of the samples that are not dropped."""
         return float(np.nanmean(self.score_samples(X)))
 
     def get_covariance(self) -> np.ndarray:
@@ -203,7 +205,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         check_is_fitted(self)
         try:
             model = self._fitted if isinstance(self._fitted, Model) else self._fitted.model
-        except InputError as error:  # as for too few samples so far; `dir` must still work
+        except InputError as error:
+            # There may be too few samples so far. `dir` and `hasattr` tolerate a NotFittedError.
             raise NotFittedError(f"`partial_fit` has no model yet: {error}") from error
         # As in scikit-learn, whitening is no part of the fit, and may be changed after it.
         return model if model.whiten == self.whiten else replace(model, whiten=bool(self.whiten))
@@ -227,7 +230,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     @property
     def var_(self) -> np.ndarray:
-        """Divided by n, as in `IncrementalPCA`."""
+        """The variance of each feature, with the divisor n as in `IncrementalPCA`."""
         std, n = self._statistics().std, self.n_samples_seen_
         return std**2 * (1 - 1 / n) if n > 1 else 0 * self.mean_
 
@@ -236,10 +239,16 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return gaussian.noise_variance(self.model_)
 
     def __getitem__(self, index: int) -> SimpleNamespace:
-        """HyperSpy takes whatever has `steps` for a Pipeline, and rescales its last's arrays."""
+        """Return writable copies of the fitted arrays as item -1, for HyperSpy.
+
+        HyperSpy treats any estimator with a `steps` attribute as a Pipeline. It takes the last
+        item and rescales that item's arrays in place.
+        """
         if index != -1:
             raise IndexError("StreamingPCA is one estimator, not a Pipeline.")
-        names = "components_", "explained_variance_", *["mean_"] * bool(self.center)
+        names = ["components_", "explained_variance_"]
+        if self.center:
+            names.append("mean_")
         return SimpleNamespace(**{name: getattr(self, name).copy() for name in names})
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -253,14 +262,15 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return tags
 
     def __sklearn_clone__(self) -> Self:
-        """A Dask client cannot be copied, so clones share it."""
+        """Return an unfitted copy that shares the Dask client, since a client cannot be copied."""
         bare = type(self).__new__(type(self))
         bare.__dict__.update(vars(self), client=None)
         return BaseEstimator.__sklearn_clone__(bare).set_params(client=self.client)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the client, and name no private class. See docs/file-formats.md."""
-        state = {**super().__getstate__(), "client": None, "_format_version": FORMAT_VERSION}
+        state: dict[str, Any] = dict(super().__getstate__())
+        state |= {"client": None, "_format_version": FORMAT_VERSION}
         if isinstance(state.get("_fitted"), Batches):
             state["_fitted"] = state["_fitted"].state()
         return state
@@ -275,44 +285,15 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def _pick(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 
-    def _checked(self, X: Any, reset: bool) -> Any:
-        """Plain arrays and frames go through scikit-learn's checks, and the rest streampca's."""
-        reading = self._pick(*_READING)
-        if moments_in(X):
-            return X
-        if is_stream(X):
-            return (open(block, **reading) if self._says_how else block for block in blocks_of(X))
-        if _is_ours(X) or self.sample_axes is not None or self.columns is not None:
-            return open(X, dataset=self.dataset if _has_datasets(X) else None, **reading)
-        if reset and hasattr(X, "columns"):
-            validate_data(self, X, skip_check_array=True)
-            if hasattr(self, "feature_names_in_"):  # the model then knows the names too
-                return open(X)
-        return validate_data(self, X, reset=reset, **_AS_IT_IS)
-
-    def _for_model(self, X: Any) -> Any:
-        """Left unopened, data is read as the fitted data was, whatever the order of its axes."""
-        return X if _is_ours(X) and not self._says_how else self._checked(X, reset=False)
-
-    @property
-    def _says_how(self) -> bool:
-        said = self.dataset, self.sample_axes, self.columns, self.image_size
-        return self.gray or any(each is not None for each in said)
-
-    def _in_order(self, X: Any) -> Any:
-        """A frame with the same columns as those before it, in their order."""
-        names = list(getattr(self, "feature_names_in_", ()))
-        is_frame = hasattr(X, "columns") and not _is_ours(X) and self.columns is None
-        return X[names] if is_frame and Counter(X.columns) == Counter(names) else X
-
     def _describe(self, fitted: Model | Moments) -> None:
+        """Set the attributes in which scikit-learn expects the count and names of the features."""
         schema = schema_of(fitted)
         self.n_features_in_ = schema.width
         if schema.feature_names:
             self.feature_names_in_ = np.array(schema.feature_names, object)
 
     def _options(self, data: Any) -> Options:
-        """Those of `streampca.fit` that decide the result."""
+        """Translate the parameters into the options of `streampca.fit` that decide the result."""
         if self.svd_solver not in _SVD_SOLVERS:
             raise InputError(
                 f"`svd_solver=` must be one of {_SVD_SOLVERS}, not {self.svd_solver!r}."
@@ -320,7 +301,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         options = {name: getattr(self, name) for name in OPTIONS if hasattr(self, name)}
         options["tol"] = self.tol or Options.tol
         if self.solver == "auto" and self.svd_solver in ("full", "covariance_eigh"):
-            n, d = _shape(data) or (0, 0)
+            n, d = inputs.shape_of(data) or (0, 0)
             wide = self.svd_solver == "full" and d > max(n, _NARROW)
             options["solver"] = "gram" if wide else "covariance"
         if isinstance(self.random_state, Integral):
@@ -330,13 +311,17 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return Options(**options)
 
     def _for_fit(self, options: Options) -> dict[str, Any]:
-        """The arguments with which moments are fitted. They have been read, so `passes` is not."""
+        """Return the arguments of `fit` for moments. `passes` does not apply to moments."""
         chosen = {name: getattr(options, name) for name in OPTIONS if name != "passes"}
         return chosen | self._pick("feature_weights")
 
     def _keeps_moments(self, data: Any, options: Options) -> bool:
-        """So that `partial_fit` can go on. A named weight needs a file, which moments lack."""
-        if (shape := _shape(data)) is None or isinstance(self.feature_weights, str):
+        """Return whether `fit` should keep the moments, so that `partial_fit` can add to them.
+
+        Feature weights that are given by name are read from the data's file, which moments lack.
+        """
+        shape = inputs.shape_of(data)
+        if shape is None or isinstance(self.feature_weights, str):
             return False
         return moments_suffice(options, shape[1], Resources(self.memory).budget)
 
@@ -352,39 +337,3 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
 
 old_pickles.accept_estimators(StreamingPCA)
-
-
-def _first(X: Any) -> Any:
-    return X[0] if isinstance(X, list | tuple) and X else X
-
-
-def _has_datasets(X: Any) -> bool:
-    return isinstance(first := _first(X), str | os.PathLike | Mapping) or hasattr(first, "columns")
-
-
-def _is_ours(X: Any) -> bool:
-    """Whether `np.asarray`, with which scikit-learn begins, would load, refuse or misread it."""
-    first = _first(X)
-    if isinstance(first, str | os.PathLike | Source | Mapping) or np.ma.isMaskedArray(X):
-        return True
-    if hasattr(type(first), "chunks") or hasattr(first, "column_names") or is_stream(X):
-        return True
-    if hasattr(X, "columns") and hasattr(X, "dtypes"):  # a frame, which may have labels or lists
-        return not all(map(_is_number, X.dtypes))
-    kind = str(getattr(X, "dtype", getattr(X, "type", ""))).lower()
-    if any(word in kind for word in ("bfloat16", "float8", "list", "array", "tensor")):
-        return True
-    if kind == "object" and X.ndim == 1 and np.ndim(next(iter(X), 0)):  # a column of vectors
-        return True
-    return len(getattr(first, "shape", ())) > (2 if first is X else 1)
-
-
-def _is_number(dtype: Any) -> bool:
-    """Of a column in pandas, or in polars."""
-    return dtype.kind in "biuf" if hasattr(dtype, "kind") else dtype.is_numeric()
-
-
-def _shape(data: Any) -> tuple[int, int] | None:
-    if isinstance(data, Source):
-        return data.n_samples, data.n_features
-    return getattr(data, "shape", None)
