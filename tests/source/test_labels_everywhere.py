@@ -55,7 +55,7 @@ def covering(*needs, pairs=PAIRS):
             it for it in able if can_group(it, grouping) and SELECTIONS[selection] <= it.holds
         ]
         format = min(fitting, key=lambda it: _spent[it, grouping] + _spent[it, selection])
-        cost = 8 if format.name in SLOW else 1
+        cost = 20 if format.name in SLOW else 1
         _spent.update({(format, grouping): cost, (format, selection): cost})
         found.append((format, grouping, selection))
     return found
@@ -66,9 +66,9 @@ def case_id(case):
     return f"{format.name}-{grouping}-{selection}"
 
 
-def everywhere(*needs, pairs=PAIRS):
-    """Parametrise a test by the containers that hold the labels in `needs`."""
-    cases = covering(*needs, pairs=pairs)
+def everywhere(*needs, pairs=PAIRS, also=()):
+    """Parametrise a test by the containers that hold the labels in `needs`, and those in `also`."""
+    cases = list(dict.fromkeys([*covering(*needs, pairs=pairs), *also]))
     return pytest.mark.parametrize("container", cases, indirect=True, ids=case_id)
 
 
@@ -82,16 +82,16 @@ def share(turn, count):
     ]
 
 
-def everywhere_with(name, needs, *, shared=False):
+def everywhere_with(name, needs):
     """Parametrise a test by the keys of `needs` too, each with containers that hold its labels.
 
-    With `shared`, the keys divide the pairs of grouping and selection among themselves.
+    Keys that need the same labels divide the pairs of grouping and selection among themselves.
     """
-    cases = [
-        pytest.param(value, case, id=f"{value}-{case_id(case)}")
-        for turn, (value, need) in enumerate(needs.items())
-        for case in covering(*need, pairs=share(turn, len(needs)) if shared else PAIRS)
-    ]
+    cases = []
+    for value, need in needs.items():
+        alike = [other for other in needs if needs[other] == need]
+        for case in covering(*need, pairs=share(alike.index(value), len(alike))):
+            cases.append(pytest.param(value, case, id=f"{value}-{case_id(case)}"))
     return pytest.mark.parametrize((name, "container"), cases, indirect=["container"])
 
 
@@ -136,10 +136,15 @@ def close(found, wanted):
     np.testing.assert_allclose(np.asarray(found), wanted, atol=1e-5)
 
 
-def fit(container, step=None, **options):
-    steps = [step.replace("batch", container.format.spelt("batch"))] if step else []
+def fit(container, **options):
     options |= {"rows": container.rows, "columns": container.columns}
-    return streampca.fit(container.data(), K, steps=steps, **options)
+    return streampca.fit(container.data(), K, **options)
+
+
+@cache
+def fit_with(container, step):
+    steps = [step.replace("batch", container.format.spelt("batch"))] if step else []
+    return fit(container, steps=steps)
 
 
 def check_fit(model, x):
@@ -155,7 +160,7 @@ def _fitted(whole, step):
     x = prepared(table, whole.features, step)
     truth = oracle(x, K)
     lost = x - truth.mean - truth.scores @ truth.components
-    return fit(whole, step), truth.scores, table[whole.features].to_numpy(float) - lost
+    return fit_with(whole, step), truth.scores, table[whole.features].to_numpy(float) - lost
 
 
 def fitted(container, step=None):
@@ -171,10 +176,10 @@ def fitted(container, step=None):
 
 @everywhere_with("step", STEPS)
 def test_a_step_learns_from_the_labels_of_the_picked_samples(step, container):
-    check_fit(fit(container, step), prepared(container.picked, container.features, step))
+    check_fit(fit_with(container, step), prepared(container.picked, container.features, step))
 
 
-@everywhere_with("step", STEPS, shared=True)
+@everywhere_with("step", STEPS)
 def test_a_model_applies_its_step_by_the_labels_of_new_data(step, container):
     right = fitted(container, step)
     close(right.model.project(container.data(), rows=container.rows), right.scores)
@@ -223,7 +228,7 @@ def test_denoised_samples_keep_the_names_of_their_features(container):
     close(denoised, right.denoised)
 
 
-@everywhere_with("suffix", {".csv": [], ".parquet": []}, shared=True)
+@everywhere_with("suffix", {".csv": [], ".parquet": []})
 def test_carried_labels_stay_beside_their_scores(suffix, container, out):
     right, picked, path = fitted(container), container.picked, out(suffix)
     wanted = {}
@@ -254,7 +259,7 @@ def test_a_new_h5ad_names_its_cells_as_the_samples_are_named(container, out):
         close(file["X"], right.scores)
 
 
-@everywhere_with("suffix", {".nc": ["dimensions"], ".zarr": ["dimensions"]}, shared=True)
+@everywhere_with("suffix", {".nc": ["dimensions"], ".zarr": ["dimensions"]})
 def test_an_output_has_the_times_of_its_samples_as_a_coordinate(suffix, container, out):
     right, path = fitted(container), out(suffix)
     right.model.project(container.data(), rows=container.rows, out=path)
@@ -292,7 +297,15 @@ def test_a_plot_colours_each_sample_by_its_own_label(container):
     close(found, wanted)
 
 
-@everywhere()
+# Features without names are the hard case, since the model must remember their positions.
+UNNAMED = [
+    (format, grouping, selection)
+    for format, (grouping, selection) in product(FORMATS, PAIRS)
+    if format.name == "npz" and can_group(format, grouping) and selection.startswith("columns")
+]
+
+
+@everywhere(also=UNNAMED)
 def test_a_model_of_some_columns_projects_the_whole_container(container):
     with_columns = container
     if not container.selection.startswith("columns"):

@@ -165,6 +165,8 @@ def test_a_call_heeds_the_option(call, cases):
     case = cases[4 if call == "plot.images" else 2]
     wanted = CALLS[call](case.model, case.values)
     found = CALLS[call](case.model, case.path, **case.option)
+    if call == "denoise" and "sample_axes" in case.option:
+        wanted = wanted.T  # Denoised data comes back in its own layout.
     np.testing.assert_allclose(np.ravel(found), np.ravel(wanted), rtol=1e-4, atol=1e-3)
 
 
