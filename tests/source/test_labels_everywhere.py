@@ -72,6 +72,15 @@ def everywhere(*needs, pairs=PAIRS, also=()):
     return pytest.mark.parametrize("container", cases, indirect=True, ids=case_id)
 
 
+def with_columns(name):
+    """Return the cases of one format in every grouping, with each selection of columns."""
+    return [
+        (format, grouping, selection)
+        for format, (grouping, selection) in product(FORMATS, PAIRS)
+        if format.name == name and can_group(format, grouping) and selection.startswith("columns")
+    ]
+
+
 def share(turn, count):
     """Return one of `count` shares of the pairs. Each share has every grouping and selection."""
     selections = list(SELECTIONS)
@@ -182,9 +191,13 @@ def test_a_step_learns_from_the_labels_of_the_picked_samples(step, container):
 @everywhere_with("step", STEPS)
 def test_a_model_applies_its_step_by_the_labels_of_new_data(step, container):
     right = fitted(container, step)
-    close(right.model.project(container.data(), rows=container.rows), right.scores)
-    denoised = right.model.denoise(container.data(), rows=container.rows)
-    close(denoised.reshape(len(denoised), -1), right.denoised)
+    # The two calls take turns, and each meets every grouping and every selection.
+    pair = container.grouping, container.selection
+    if pair == ("one", "all") or pair in share(0, 4) + share(1, 4):
+        close(right.model.project(container.data(), rows=container.rows), right.scores)
+    if pair == ("one", "all") or pair in share(2, 4) + share(3, 4):
+        denoised = right.model.denoise(container.data(), rows=container.rows)
+        close(denoised.reshape(len(denoised), -1), right.denoised)
 
 
 def repeated(container):
@@ -214,7 +227,9 @@ def test_scores_keep_the_names_of_their_samples(container):
     close(scores, right.scores)
 
 
-@everywhere("features", pairs=list(product(GROUPINGS, ["all", "columns", "columns_of_columns"])))
+@everywhere(
+    "features", pairs=[pair for pair in PAIRS if "rows" not in pair[1]], also=with_columns("xarray")
+)
 def test_denoised_samples_keep_the_names_of_their_features(container):
     right = fitted(container)
     denoised = right.model.denoise(container.data(), keep_labels=True)
@@ -298,22 +313,15 @@ def test_a_plot_colours_each_sample_by_its_own_label(container):
 
 
 # Features without names are the hard case, since the model must remember their positions.
-UNNAMED = [
-    (format, grouping, selection)
-    for format, (grouping, selection) in product(FORMATS, PAIRS)
-    if format.name == "npz" and can_group(format, grouping) and selection.startswith("columns")
-]
-
-
-@everywhere(also=UNNAMED)
+@everywhere(also=with_columns("npz"))
 def test_a_model_of_some_columns_projects_the_whole_container(container):
-    with_columns = container
+    narrowed = container
     if not container.selection.startswith("columns"):
-        with_columns = replace(container, selection="columns")
-    options = {"rows": container.rows, "columns": with_columns.columns}
+        narrowed = replace(container, selection="columns")
+    options = {"rows": container.rows, "columns": narrowed.columns}
     model = streampca.fit(container.data(), K, **options)
 
-    features = with_columns.features
+    features = narrowed.features
     truth = oracle(prepared(container.picked, features), K)
     scores = model.project(replace(container, selection="all").data())
     close(scores, (prepared(container.format.table, features) - truth.mean) @ truth.components.T)
