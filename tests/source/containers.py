@@ -256,17 +256,21 @@ def can_group(format, grouping):
     return grouping != "iterator" or not is_file
 
 
-# Each selection, with the labels that it needs.
-SELECTIONS = {
-    "all": set(),
-    "rows_range": set(),
-    "rows_shuffled": set(),
-    "rows_names": {"names"},
-    "rows_mask": {"keep"},
-    "rows_of_rows": set(),
-    "columns": set(),
-    "columns_of_columns": set(),
-}
+# Two selections pick both rows and columns, which saves time and crosses the two.
+SELECTIONS = [
+    "all",
+    "rows_range+columns_of_columns",
+    "rows_shuffled+columns",
+    "rows_names",
+    "rows_mask",
+    "rows_of_rows",
+]
+
+
+def can_select(format, selection):
+    need = {"rows_names": "names", "rows_mask": "keep"}.get(selection)
+    return need is None or need in format.holds
+
 
 SHUFFLED = [17, 2, 9, 0, 14, 5, 18, 11, 3, 16, 7, 12, 1, 8, 15, 6]
 COLUMNS = [3, 0, 4]
@@ -289,6 +293,10 @@ class Container:
     def format(self):
         return self.held.format
 
+    def kind(self, axis):
+        """Return the part of the selection that picks "rows" or "columns", or "all" for none."""
+        return next((it for it in self.selection.split("+") if it.startswith(axis)), "all")
+
     def data(self):
         """Return the data for one call. An iterator is new each time."""
         if self.grouping in ("one", "list", "glob"):
@@ -301,9 +309,9 @@ class Container:
 
     def _nested(self, data, span):
         """Apply the selections that go through `open` to data that holds the samples in `span`."""
-        if self.selection == "rows_of_rows":
+        if self.kind("rows") == "rows_of_rows":
             return streampca.open(data, rows=[at - span.start for at in FIRST_ROWS if at in span])
-        if self.selection == "columns_of_columns":
+        if self.kind("columns") == "columns_of_columns":
             first = streampca.open(data, columns=FIRST_COLUMNS)
             return streampca.open(first, columns=SECOND_COLUMNS)
         return data
@@ -317,12 +325,12 @@ class Container:
             "rows_names": list(self.format.table.index[SHUFFLED]),
             "rows_mask": self.format.spelt("keep"),
             "rows_of_rows": SHUFFLED,
-        }.get(self.selection)
+        }.get(self.kind("rows"))
 
     @property
     def columns(self):
         """The fit's option `columns`: names where the format has them, and else positions."""
-        if self.selection != "columns":
+        if self.kind("columns") != "columns":
             return None
         return self.features if "features" in self.format.holds else COLUMNS
 
@@ -330,20 +338,20 @@ class Container:
     def offered(self):
         """The samples of `data()`, before the call's own `rows`."""
         table = self.format.table
-        return table.iloc[FIRST_ROWS] if self.selection == "rows_of_rows" else table
+        return table.iloc[FIRST_ROWS] if self.kind("rows") == "rows_of_rows" else table
 
     @property
     def picked(self):
         """The samples that the call should read, in order."""
-        if self.selection == "rows_range":
+        if self.kind("rows") == "rows_range":
             return self.offered.iloc[3:21]
-        if self.selection == "rows_mask":
+        if self.kind("rows") == "rows_mask":
             return self.offered[self.offered.keep]
         return self.offered if self.rows is None else self.offered.iloc[SHUFFLED]
 
     @property
     def features(self):
         """The names of the features that the call should read, in order."""
-        if self.selection.startswith("columns"):
+        if self.kind("columns") != "all":
             return [FEATURES[at] for at in COLUMNS]
         return self.format.features

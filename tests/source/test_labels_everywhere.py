@@ -24,7 +24,15 @@ from matplotlib.figure import Figure
 import streampca
 from streampca import plot
 from tests.oracle import oracle
-from tests.source.containers import FORMATS, GROUPINGS, SELECTIONS, Container, Held, can_group
+from tests.source.containers import (
+    FORMATS,
+    GROUPINGS,
+    SELECTIONS,
+    Container,
+    Held,
+    can_group,
+    can_select,
+)
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*left out.*as (labels|row names):streampca.StreamPCAWarning"
@@ -33,6 +41,7 @@ pytestmark = pytest.mark.filterwarnings(
 K = 2
 STEPS = {"anomaly=batch": ["batch"], "anomaly=month": ["time"], "detrend": ["time"]}
 PAIRS = list(product(GROUPINGS, SELECTIONS))
+ONLY_COLUMNS = list(product(GROUPINGS, ["columns", "columns_of_columns"]))
 
 # These formats take several times as long to open, so their turn comes less often.
 SLOW = {"zarr", "netcdf", "netcdf_stations", "h5ad", "pandas_hdf5"}
@@ -51,9 +60,7 @@ def covering(*needs, pairs=PAIRS):
     for grouping, selection in pairs:
         if (grouping, selection) == ("one", "all"):
             continue
-        fitting = [
-            it for it in able if can_group(it, grouping) and SELECTIONS[selection] <= it.holds
-        ]
+        fitting = [it for it in able if can_group(it, grouping) and can_select(it, selection)]
         format = min(fitting, key=lambda it: _spent[it, grouping] + _spent[it, selection])
         cost = 20 if format.name in SLOW else 1
         _spent.update({(format, grouping): cost, (format, selection): cost})
@@ -72,22 +79,12 @@ def everywhere(*needs, pairs=PAIRS, also=()):
     return pytest.mark.parametrize("container", cases, indirect=True, ids=case_id)
 
 
-def with_columns(name):
-    """Return the cases of one format in every grouping, with each selection of columns."""
-    return [
-        (format, grouping, selection)
-        for format, (grouping, selection) in product(FORMATS, PAIRS)
-        if format.name == name and can_group(format, grouping) and selection.startswith("columns")
-    ]
-
-
 def share(turn, count):
     """Return one of `count` shares of the pairs. Each share has every grouping and selection."""
-    selections = list(SELECTIONS)
     return [
         (grouping, selection)
         for grouping, selection in PAIRS
-        if (GROUPINGS.index(grouping) + selections.index(selection)) % count == turn
+        if (GROUPINGS.index(grouping) + SELECTIONS.index(selection)) % count == turn
     ]
 
 
@@ -177,8 +174,9 @@ def fitted(container, step=None):
 
     The model is fitted to one file or object, so a fault in fitting to parts does not show here.
     """
-    selection = container.selection if container.selection.startswith("columns") else "all"
-    model, scores, denoised = _fitted(Container(container.held, "one", selection), step)
+    model, scores, denoised = _fitted(
+        Container(container.held, "one", container.kind("columns")), step
+    )
     at = container.format.table.index.get_indexer(container.picked.index)
     return SimpleNamespace(model=model, scores=scores[at], denoised=denoised[at])
 
@@ -191,13 +189,9 @@ def test_a_step_learns_from_the_labels_of_the_picked_samples(step, container):
 @everywhere_with("step", STEPS)
 def test_a_model_applies_its_step_by_the_labels_of_new_data(step, container):
     right = fitted(container, step)
-    # The two calls take turns, and each meets every grouping and every selection.
-    pair = container.grouping, container.selection
-    if pair == ("one", "all") or pair in share(0, 4) + share(1, 4):
-        close(right.model.project(container.data(), rows=container.rows), right.scores)
-    if pair == ("one", "all") or pair in share(2, 4) + share(3, 4):
-        denoised = right.model.denoise(container.data(), rows=container.rows)
-        close(denoised.reshape(len(denoised), -1), right.denoised)
+    close(right.model.project(container.data(), rows=container.rows), right.scores)
+    denoised = right.model.denoise(container.data(), rows=container.rows)
+    close(denoised.reshape(len(denoised), -1), right.denoised)
 
 
 def repeated(container):
@@ -227,16 +221,14 @@ def test_scores_keep_the_names_of_their_samples(container):
     close(scores, right.scores)
 
 
-@everywhere(
-    "features", pairs=[pair for pair in PAIRS if "rows" not in pair[1]], also=with_columns("xarray")
-)
+@everywhere("features", pairs=ONLY_COLUMNS)
 def test_denoised_samples_keep_the_names_of_their_features(container):
     right = fitted(container)
     denoised = right.model.denoise(container.data(), keep_labels=True)
     if isinstance(denoised, xr.DataArray):
-        assert denoised.dims[1:] == ("metal",)
         # A DataArray may come back on its whole grid, with NaN for the features that were left out.
-        denoised = denoised.dropna("metal").sel(metal=container.features)
+        along = denoised.dims[1]
+        denoised = denoised.dropna(along).sel({along: container.features})
     if isinstance(denoised, xr.DataArray | pl.DataFrame):
         denoised = denoised.to_pandas()
     assert list(denoised.columns) == container.features
@@ -289,8 +281,8 @@ def test_an_output_has_the_times_of_its_samples_as_a_coordinate(suffix, containe
         close(scores, right.scores)
 
 
-# Matplotlib is slow, so each grouping and each selection comes only once or twice.
-@everywhere("batch", pairs=list(zip(GROUPINGS * 2, list(SELECTIONS)[::-1], strict=False)))
+# Matplotlib is slow, so each grouping and each selection comes only once.
+@everywhere("batch", pairs=list(zip(GROUPINGS, SELECTIONS[::-1], strict=True)))
 def test_a_plot_colours_each_sample_by_its_own_label(container):
     right, ax = fitted(container), Figure().add_subplot()
     labels = container.format.spelt("batch")
@@ -313,10 +305,18 @@ def test_a_plot_colours_each_sample_by_its_own_label(container):
 
 
 # Features without names are the hard case, since the model must remember their positions.
-@everywhere(also=with_columns("npz"))
+UNNAMED = [
+    (it, *pair)
+    for it in FORMATS
+    for pair in ONLY_COLUMNS
+    if it.name == "npz" and can_group(it, pair[0])
+]
+
+
+@everywhere(also=UNNAMED)
 def test_a_model_of_some_columns_projects_the_whole_container(container):
     narrowed = container
-    if not container.selection.startswith("columns"):
+    if container.kind("columns") == "all":
         narrowed = replace(container, selection="columns")
     options = {"rows": container.rows, "columns": narrowed.columns}
     model = streampca.fit(container.data(), K, **options)
