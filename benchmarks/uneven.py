@@ -80,7 +80,7 @@ def one_pass(job: Job, *, times: int, client: Any = None) -> Answer:
         return state
 
     with patch.object(Engine, "fold", timed):
-        streampca.fit(streampca.Source(data), job.workload.k, client=client)
+        streampca.fit(streampca.Source.bare(data), job.workload.k, client=client)
     return answer
 
 

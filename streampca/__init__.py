@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from ._model.model import Model, RotatedModel, load
     from ._model.moments import Moments
     from ._model.outliers import Outliers
-    from ._source.source import Source, open
+    from ._source.open import open
+    from ._source.source import Source
     from .estimator import StreamingPCA
 
 __all__ = [
@@ -44,7 +45,7 @@ _HOMES = {
     "accumulate": "_fit.accumulate",
     "fit": "_fit.fit",
     "load": "_model.model",
-    "open": "_source.source",
+    "open": "_source.open",
 }
 
 if not TYPE_CHECKING:

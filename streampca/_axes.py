@@ -1,9 +1,9 @@
 """How an N-d array folds into samples × features, and what its axes are called."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Any
 
@@ -12,12 +12,53 @@ import numpy as np
 Region = tuple[slice, ...]
 
 
+TEXT = np.dtypes.StringDType()
+"""The type of text labels. Each takes its own length, so one long label does not widen the rest."""
+
+_TEXTS = 2**14  # that are Python objects at one time
+
+
+def texts(items: Iterable[str]) -> np.ndarray:
+    """Return an array of text. What is not Unicode, as in some names of files, is escaped."""
+    pieces: list[np.ndarray] = [np.empty(0, TEXT)]
+    rest = iter(items)
+    while piece := list(islice(rest, _TEXTS)):  # `np.fromiter` corrupts long texts
+        try:
+            pieces.append(np.array(piece, TEXT))
+        except UnicodeError:
+            pieces.append(
+                np.array([it.encode(errors="backslashreplace").decode() for it in piece], TEXT)
+            )
+    return np.concatenate(pieces)
+
+
+def is_text(values: np.ndarray) -> bool:
+    return values.dtype.kind in "TU"
+
+
 @dataclass(frozen=True)
 class Coordinate:
-    """The labels along one named dimension, as stored: numbers or text, never objects."""
+    """Labels and their attributes. The labels are numbers or text, never objects."""
 
     values: np.ndarray
     attrs: Mapping[str, Any] = field(default_factory=dict)  # JSON values: units, calendar…
+
+    def __getitem__(self, index: Any) -> "Coordinate":
+        return Coordinate(self.values[index], self.attrs)
+
+
+@dataclass(frozen=True)
+class Auxiliary:
+    """A coordinate that is not that of one dimension, such as the latitude on a curved grid."""
+
+    dims: tuple[str, ...]
+    coordinate: Coordinate
+
+    def at(self, grid: "Axes", flat: np.ndarray) -> Coordinate:
+        """Return the value at each of some flat indices into a grid that has these dimensions."""
+        places = dict(zip(grid.dims or (), np.unravel_index(flat, grid.shape), strict=True))
+        values = self.coordinate.values[tuple(places[dim] for dim in self.dims)]
+        return Coordinate(np.broadcast_to(values, len(flat)), self.coordinate.attrs)
 
 
 @dataclass(frozen=True)
@@ -29,6 +70,20 @@ class Axes:
     dims: tuple[str, ...] | None = None  # a name for each axis
     coords: Mapping[str, Coordinate] = field(default_factory=dict)  # by the name of the axis
     feature_names: tuple[str, ...] | None = None
+
+    @staticmethod
+    def of(samples: "Axes", features: "Axes", sample_axes: tuple[int, ...]) -> "Axes":
+        """Combine a grid of samples and a grid of features. This undoes the two `_grid`s below."""
+        shape = samples.shape + features.shape
+        others = [axis for axis in range(len(shape)) if axis not in sample_axes]
+        order = sorted(range(len(shape)), key=[*sample_axes, *others].__getitem__)
+        dims, coords = None, {}
+        if samples.dims:
+            names = samples.dims + (features.dims or default_dims("feature", len(others)))
+            dims, coords = tuple(names[at] for at in order), {**samples.coords, **features.coords}
+        return Axes(
+            tuple(shape[at] for at in order), sample_axes, dims, coords, features.feature_names
+        )
 
     @property
     def feature_axes(self) -> tuple[int, ...]:
@@ -66,6 +121,26 @@ class Axes:
         """The axes of one feature, with their labels."""
         dims = self.sample_dims if self.dims else None
         return Axes(self.sample_shape, (), dims, self.coords_along(self.sample_axes))
+
+    @property
+    def unlabelled(self) -> "Axes":
+        return Axes(self.shape, self.sample_axes)
+
+    @property
+    def without_samples(self) -> "Axes":
+        """The same axes, where those of the samples have length 0 and no labels."""
+        shape = tuple(0 if axis in self.sample_axes else n for axis, n in enumerate(self.shape))
+        return replace(self, shape=shape, coords=self.coords_along(self.feature_axes))
+
+    @property
+    def flattened(self) -> tuple[bool, bool]:
+        """Whether the samples, and whether the features, lie on several axes."""
+        return len(self.sample_axes) > 1, len(self.feature_axes) > 1
+
+    @property
+    def stamp(self) -> str:
+        """What to add to an array's stamp, so that reading it along other axes gives another."""
+        return "" if self.sample_axes == (0,) else f" samples along {self.sample_axes}"
 
     def coords_along(self, axes: tuple[int, ...]) -> dict[str, Coordinate]:
         dims = [self.dims[axis] for axis in axes] if self.dims else []
@@ -108,7 +183,7 @@ class Axes:
             dims = (*sample_dims, last)
             coords = {dim: self.coords[dim] for dim in sample_dims if dim in self.coords}
             if len(self.feature_axes) == 1 and last in self.coords:
-                coords[last] = replace(self.coords[last], values=self.coords[last].values[indices])
+                coords[last] = self.coords[last][indices]
         leading = tuple(range(len(self.sample_axes)))
         return Axes((*self.sample_shape, len(indices)), leading, dims, coords, names)
 
@@ -131,6 +206,11 @@ class Axes:
             # Splitting axes never copies.
             view = block[rows, columns].reshape([side.stop - side.start for side in box])
             yield tuple(box[axis] for axis in order), view.transpose(order)
+
+
+def default_dims(stem: str, count: int) -> tuple[str, ...]:
+    """Return names for some axes that have none, such as "feature_0" and "feature_1"."""
+    return (stem,) if count == 1 else tuple(f"{stem}_{at}" for at in range(count))
 
 
 def _boxes(shape: tuple[int, ...], flat: slice) -> Iterator[tuple[slice, Region]]:

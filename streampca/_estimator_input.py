@@ -14,7 +14,8 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from ._fit import moments_in
-from ._source.source import Source, open
+from ._source.open import open
+from ._source.source import Source
 from ._source.streams import blocks_of, is_stream
 
 # Nothing is cast or copied, and streampca finds NaN as it reads.

@@ -1,21 +1,309 @@
 """The table of all formats and conventions.
 
 Each row names the code that handles it, and that code is imported only when a file needs it. No
-other module of the core imports anything from `streampca._formats`.
+other module of the core imports anything from `streampca._formats`. The functions here only
+recognise a format, from a few bytes or names.
 """
 
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
+from ._internals import is_instance
+
 if TYPE_CHECKING:
     from ._output.conventions import Outline
+    from ._stores.detect import Probe
+    from ._stores.tree import Node, Tree
 
 
 def load(name: str) -> Any:
     """Import and return what a row names as "module:attribute" within the package."""
     return resolve_name(f"streampca.{name}")
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """A kind of file or folder that is read."""
+
+    names: str
+    """What it adds to the list of formats in messages, with commas between. It may be empty."""
+
+    recognises: Callable[["Probe"], object]
+
+    opener: str
+    """Makes a `Tree` or a `Reader` from the `Probe`."""
+
+
+ZARR_METADATA = "zarr.json", ".zarray", ".zgroup"
+TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_TEXT = ".csv", ".tsv", ".txt"
+_TEXT_OR_BINARY = ".asc", ".dat", ".data", ".out", ".prn", ".psv", ".tab", ".vec", ".xyz", ""
+_GROUPS = 4  # of a remote folder that are looked into, since each takes requests
+
+
+def _starts_with(*signatures: bytes) -> Callable[["Probe"], bool]:
+    return lambda probe: probe.head.startswith(signatures)
+
+
+def _is_hdf5(probe: "Probe") -> bool:
+    """Look for the signature, which lies behind a user block of 0, 512, 1024, … bytes."""
+    size, offset = probe.stream.seek(0, os.SEEK_END) if probe.is_file else 0, 0
+    while offset < size:
+        probe.stream.seek(offset)
+        if probe.stream.read(8) == _HDF5:
+            return True
+        offset = max(512, 2 * offset)
+    return False
+
+
+def _is_pandas_hdf5(probe: "Probe") -> bool:
+    by_pytables = probe.head.startswith(_HDF5) and "PYTABLES_FORMAT_VERSION" in probe.hdf5.attrs
+    return by_pytables and load("_formats.tables.pandas_hdf5:has_frames")(probe.hdf5, probe.dataset)
+
+
+def _is_matlab_4(probe: "Probe") -> bool:
+    """Go by the name, since such a file has no signature. It starts with a small number."""
+    named, head = probe.file.name.lower().endswith(".mat"), probe.head
+    return named and 0 in head[:4] and any(head[:20]) and not probe.is_other_format
+
+
+def _is_zarr(probe: "Probe") -> bool:
+    file = probe.file
+    if probe.is_file:
+        return any(name.name in ZARR_METADATA for name in probe.zipped or ())
+    if any(file.inside(name).is_file() for name in ZARR_METADATA):
+        return True
+    # A root may have no metadata; a folder of stores, each named .zarr, is not one.
+    names = [name for name in file.subfolders() if not name.endswith(".zarr")]
+    groups = map(file.inside, names[:_GROUPS] if file.remote else names)
+    return any(group.inside(name).is_file() for group in groups for name in ZARR_METADATA)
+
+
+def _is_npz(probe: "Probe") -> bool:
+    return probe.zipped is not None and all(name.suffix == ".npy" for name in probe.zipped)
+
+
+def _is_arrow(probe: "Probe") -> object:
+    """Look for a file's signature, or for the mark and the first message of a stream."""
+    return re.match(rb"(?s)ARROW1\0\0|\xff{4}...\0[^\0]\0\0\0", probe.head)
+
+
+def _is_saved_dataset(probe: "Probe") -> bool:
+    """Look for the files that Hugging Face's `save_to_disk` writes."""
+    notes = map(probe.file.inside, ("state.json", "dataset_info.json"))
+    is_one = bool(probe.members) and all(file.is_file() for file in notes)
+    return is_one or "dataset_dict.json" in probe.members
+
+
+def _is_parquet_folder(probe: "Probe") -> bool:
+    return bool(probe.members) and all(name.endswith(".parquet") for name in probe.members)
+
+
+def _is_matrix_market(probe: "Probe") -> bool:
+    """Look for the banner in a file, or for Cell Ranger's matrix and barcodes in a folder."""
+    if probe.is_file:
+        return probe.unpacked_head.startswith(b"%%MatrixMarket")
+    return len(probe.members_with(".mtx")) == 1 and any("barcodes" in it for it in probe.members)
+
+
+def _is_text(probe: "Probe") -> bool:
+    """Go by the suffix, since text has no signature, and by the content if the suffix is vague."""
+    if not probe.is_file or probe.suffix not in _TEXT + _TEXT_OR_BINARY or probe.is_other_format:
+        return False
+    start = probe.start(512)
+    printable = bool(start) and min(start) >= ord("\t")
+    return probe.suffix in _TEXT or (printable and not start.startswith((b"{", b"[", b"<")))
+
+
+# The first row that recognises a file opens it, so special cases come before general ones, and
+# formats that have no signature come last.
+FILES = (
+    FileFormat(".npy", _starts_with(b"\x93NUMPY"), "_stores.npy:NpyTree"),
+    FileFormat(
+        "NetCDF", _starts_with(b"CDF\1", b"CDF\2", b"CDF\5"), "_formats.climate.netcdf:NetcdfTree"
+    ),
+    FileFormat(
+        "MATLAB",
+        lambda probe: probe.head[124:] in (b"\x00\x01IM", b"\x01\x00MI"),
+        "_formats.matlab.version_5:MatlabTree",
+    ),
+    FileFormat(
+        "MATLAB",
+        lambda probe: probe.head.startswith(b"MATLAB 7.3") and _is_hdf5(probe),
+        "_formats.matlab.version_7_3:matlab_tree",
+    ),
+    FileFormat("", _is_pandas_hdf5, "_formats.tables.pandas_hdf5:StoredFrames"),
+    FileFormat("HDF5, AnnData", _is_hdf5, "_stores.hdf5.tree:hdf5_tree"),
+    FileFormat(
+        "images (PNG and the like), TIFF",
+        _starts_with(*TIFF_SIGNATURES),
+        "_formats.images.tiff:TiffTree",
+    ),
+    FileFormat("Zarr", _is_zarr, "_stores.zarr.tree:zarr_tree"),
+    FileFormat(".npz", _is_npz, "_stores.npy:NpzTree"),
+    FileFormat("Parquet", _starts_with(b"PAR1"), "_formats.tables.parquet:ParquetTable"),
+    FileFormat("Parquet", _is_parquet_folder, "_formats.tables.folders:parquet_folder"),
+    FileFormat("Arrow", _is_arrow, "_formats.tables.arrow_file:ArrowFileTable"),
+    FileFormat("Arrow", _is_saved_dataset, "_formats.tables.folders:saved_dataset"),
+    FileFormat(
+        "safetensors",
+        lambda probe: probe.head[4:9] == b"\0\0\0\0{",  # the length of the header, and its JSON
+        "_formats.embeddings.safetensors:SafetensorsTree",
+    ),
+    FileFormat(
+        "PLINK .bed", _starts_with(b"l\x1b\0", b"l\x1b\1"), "_formats.genotypes.plink:PlinkTree"
+    ),
+    FileFormat("Matrix Market", _is_matrix_market, "_formats.cells.matrix_market:MatrixMarketTree"),
+    FileFormat("MATLAB", _is_matlab_4, "_formats.matlab.version_5:MatlabTree"),
+    FileFormat("CSV or TSV", _is_text, "_formats.tables.text:TextTable"),
+)
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """A format in which many files, with a sample in each, make one data set."""
+
+    suffixes: tuple[str, ...]
+    signatures: re.Pattern[bytes]
+
+    gather: str
+    """Turns a list of files and plain folders into items to open, if one looks like this format."""
+
+
+IMAGES = FileSet(
+    (
+        *(".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".avif", ".jp2"),
+        *(".pbm", ".pgm", ".ppm", ".pnm", ".tif", ".tiff"),
+    ),
+    # The groups have Pillow's names. A table may begin "BMI" or "P1", so those two must show more.
+    re.compile(
+        rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG)|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<GIF>GIF8[79]a)"
+        rb"|(?P<BMP>BM.{13}\0\0\0)|(?P<PPM>P[1-6]\s+(?:#|\d+\s+\d+\s))|(?P<WEBP>RIFF.{4}WEBP)"
+        rb"|(?P<AVIF>.{4}ftypavi[fs])|(?P<JPEG2000>\0\0\0\x0cjP  |\xffO\xffQ)",
+        re.DOTALL,
+    ),
+    "_formats.images.files:gather",
+)
+
+
+@dataclass(frozen=True)
+class ObjectFormat:
+    """A class of another library's objects that is read, other than a plain array."""
+
+    recognises: Callable[[Any], bool]
+
+    opener: str
+    """Makes a `Tree` or a `Reader` from the object."""
+
+
+def _object_of(module: str, *classes: str) -> Callable[[Any], bool]:
+    return lambda item: is_instance(item, module, *classes)
+
+
+def _is_polars(item: Any) -> bool:
+    """Without pyarrow, which polars does not need, a polars frame is read as a plain array."""
+    return is_instance(item, "polars", "DataFrame") and find_spec("pyarrow") is not None
+
+
+def _is_series_of_vectors(item: Any) -> bool:
+    if not is_instance(item, "pandas", "Series") or item.dtype.kind != "O":
+        return False
+    return any(isinstance(cell, list | tuple | np.ndarray) for cell in item.dropna().iloc[:1])
+
+
+def _is_arrow_vectors(item: Any) -> bool:
+    if is_instance(item, "polars", "Series"):
+        return item.dtype.is_nested() and find_spec("pyarrow") is not None
+    is_arrow = is_instance(item, "pyarrow", "Array", "ChunkedArray")
+    return is_arrow and getattr(item.type, "storage_type", item.type).num_fields > 0
+
+
+OBJECTS = (
+    ObjectFormat(_object_of("h5py", "Dataset", "Group"), "_stores.hdf5.tree:live_tree"),
+    ObjectFormat(_object_of("zarr", "Array", "Group"), "_stores.zarr.tree:live_tree"),
+    ObjectFormat(_object_of("anndata", "AnnData"), "_formats.cells.anndata_object:AnnDataTree"),
+    ObjectFormat(
+        _object_of("xarray", "DataArray", "Dataset"), "_formats.climate.xarray_object:XarrayReader"
+    ),
+    ObjectFormat(_object_of("pandas", "DataFrame"), "_formats.tables.frames:FrameTable"),
+    ObjectFormat(
+        _object_of("pyarrow", "Table", "RecordBatch"), "_formats.tables.arrow_memory:HeldArrowTable"
+    ),
+    ObjectFormat(_is_polars, "_formats.tables.arrow_memory:PolarsTable"),
+    ObjectFormat(_is_series_of_vectors, "_formats.tables.frames:series_table"),
+    ObjectFormat(_is_arrow_vectors, "_formats.tables.arrow_memory:column_table"),
+)
+
+
+@dataclass(frozen=True)
+class InputConvention:
+    """What the arrays of a tree mean to the community that wrote it, whatever the format."""
+
+    may_apply: Callable[["Tree", Sequence["Node"]], object]
+    """Tells cheaply whether the convention may have something to say of these arrays."""
+
+    convention: str
+    """A subclass of `Convention`."""
+
+
+def _has_beside(tree: "Tree", nodes: Sequence["Node"], name: str) -> bool:
+    groups = {node.parent.removesuffix("layers") for node in nodes}
+    return any(tree.member(group, name) for group in groups)
+
+
+def _may_be_nexus(tree: "Tree", nodes: Sequence["Node"]) -> bool:
+    groups = filter(None, map(tree.node, {"", *(node.parent for node in nodes)}))
+    marks = {"NX_class", "default", "signal", "transform"}
+    return any(not marks.isdisjoint(node.attrs) for node in (*nodes, *groups))
+
+
+def _may_be_cf(tree: "Tree", nodes: Sequence["Node"]) -> bool:
+    declared = not {"_NCProperties", "Conventions"}.isdisjoint(tree.root.attrs)
+    return declared or "NetCDF" in tree.format or any(node.dims for node in nodes)
+
+
+# Every row that may apply is asked, in this order.
+CONVENTIONS = (
+    InputConvention(
+        lambda tree, nodes: tree.node("obs") or _has_beside(tree, nodes, "var"),
+        "_formats.cells.anndata:AnnData",
+    ),
+    InputConvention(
+        lambda tree, _: tree.node("row_attrs") and tree.node("col_attrs"),
+        "_formats.cells.loom:Loom",
+    ),
+    InputConvention(
+        lambda tree, nodes: any(
+            it.dtype is None and tree.member(it.name, "barcodes") for it in nodes
+        ),
+        "_formats.cells.cell_ranger:CellRanger",
+    ),
+    InputConvention(
+        lambda _, nodes: any(node.name.startswith("Experiments/") for node in nodes),
+        "_formats.instruments.hyperspy:HyperSpy",
+    ),
+    InputConvention(
+        lambda tree, _: {"ome", "multiscales"} & {*tree.root.attrs},
+        "_formats.instruments.ome:OmeZarr",
+    ),
+    InputConvention(_may_be_nexus, "_formats.instruments.nexus:Nexus"),
+    InputConvention(
+        lambda _, nodes: any(
+            node.base in ("genotypes", "call_genotype", "GT") or "ploidy" in (node.dims or ())
+            for node in nodes
+        ),
+        "_formats.genotypes.calls:Genotypes",
+    ),
+    InputConvention(_may_be_cf, "_formats.climate.cf:ClimateAndForecast"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +321,9 @@ class OutputFormat:
 
     keeps_shard: bool = True
     """Whether a file can record which shard it holds."""
+
+    names_samples: bool = False
+    """Whether a new file keeps the names of the samples without being asked to."""
 
     container: "OutputFormat | None" = None
     """The general format of which this one is a special case. Messages suggest only that one."""
@@ -59,7 +350,11 @@ OUTPUTS = (
     OutputFormat((".parquet", ".pq"), "columns", "_formats.tables.parquet_output:WRITER"),
     OutputFormat((".tif", ".tiff"), "one array", "_formats.images.tiff_output:WRITER"),
     OutputFormat(
-        (".h5ad",), "named arrays", "_formats.cells.h5ad_output:WRITER", container=HDF5_OUTPUT
+        (".h5ad",),
+        "named arrays",
+        "_formats.cells.h5ad_output:WRITER",
+        names_samples=True,
+        container=HDF5_OUTPUT,
     ),
 )
 
@@ -118,3 +413,4 @@ OUTPUT_CONVENTIONS = (
 )
 
 ANNOTATION = "_formats.cells.annotate:Annotation"
+"""What `Model.annotate` runs."""

@@ -5,11 +5,18 @@
 
 # ruff: noqa: SLF001
 
+import sys
 from collections.abc import Coroutine
 from contextlib import AbstractContextManager
 from typing import IO, Any, TypeVar
 
 T = TypeVar("T")
+
+
+def is_instance(data: object, module: str, *names: str) -> bool:
+    """Test an object's class without importing its library, which is loaded if it made one."""
+    loaded = sys.modules.get(module)
+    return any(isinstance(data, getattr(loaded, name, ())) for name in names)
 
 
 def on_zarr_loop(call: Coroutine[Any, Any, T]) -> T:

@@ -1,15 +1,12 @@
 """What the layers know of each other: a matrix to read, a pass to run, a sink to fill."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._axes import Axes, Coordinate
-from ._errors import InputError
-from ._source.times import times_along_samples
 from ._workspace import Workspace
 
 Block: TypeAlias = Any
@@ -21,12 +18,18 @@ SAMPLES, FEATURES = 0, 1
 
 
 class Matrix(ABC):
-    """Samples × features, read on demand. Many threads may read it at once."""
+    """The values of samples × features, read on demand. Many threads may read them at once.
+
+    A matrix has no labels. A `Source` holds it together with its samples and its features.
+    """
 
     name: str
-    """For messages and provenance, as in "faces.h5:/X". Never holds credentials."""
+    """The name in messages and provenance, as in "faces.h5:/X". It never holds credentials."""
 
-    axes: Axes
+    shape: tuple[int, int]
+
+    flattened: tuple[bool, bool] = (False, False)
+    """Whether the samples, and whether the features, lie on several axes of the stored array."""
 
     dtype: np.dtype
     """Of the blocks: bool, integer or float, in native byte order. A missing value is NaN."""
@@ -67,21 +70,11 @@ class Matrix(ABC):
     guessed: bool = False
     """Whether `stamp` is only a guess, which may stay the same when the data changes."""
 
-    attrs: Mapping[str, Any] = {}
-    """The stored array's attributes, where they are plain numbers or text."""
-
-    warnings: tuple[str, ...] = ()
-    """Warnings for whoever reads it, such as unwritten chunks or label columns left out."""
-
     depth: int = 0
     """How many views lie within it. Views of one depth may share a buffer, and others may not."""
 
-    origins: np.ndarray | None = None
-    """If steps kept only some features, the number that each had before them."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.axes.flat_shape
+    feature_numbers: np.ndarray | None = None
+    """If steps kept only some features, the number that each had before those steps."""
 
     @property
     def stored_size(self) -> int:
@@ -118,18 +111,6 @@ class Matrix(ABC):
         """That such a block stores, if it is sparse."""
         return self.footprint(axis, length) // (self.dtype.itemsize + 4)
 
-    def labels(self, name: str) -> np.ndarray:
-        """One number or text for each sample, from a dataset or column beside the data."""
-        raise not_in_a_file(self, name)
-
-    def times(self) -> Coordinate | None:
-        """Each sample's time, if it has one."""
-        return times_along_samples(self.axes)
-
-    def numbers(self) -> np.ndarray:
-        """What stands for each sample's time if it has none."""
-        return np.arange(self.shape[SAMPLES])
-
     def locate(self, sample: int) -> tuple[str, int]:
         """The name of the stored array that holds a sample, and the sample's number there."""
         return self.name, sample
@@ -139,32 +120,21 @@ class Matrix(ABC):
         return None
 
 
-def not_in_a_file(matrix: Matrix, name: str) -> InputError:
-    return InputError(
-        f'"{name}" would name a dataset beside the data, but {matrix.name} is not in a file. '
-        "Give the values themselves."
-    )
-
-
 class View(Matrix):
-    """Like another matrix in all that a subclass leaves alone.
+    """A matrix that is made from another, and is like it in all that a subclass leaves alone.
 
     A subclass that changes what `read` returns makes the same change in `lazy`.
     """
 
     def __init__(self, matrix: Matrix) -> None:
-        self.matrix, self.depth, self.origins = matrix, matrix.depth + 1, matrix.origins
-        self.name, self.axes, self.dtype = matrix.name, matrix.axes, matrix.dtype
+        self.matrix, self.depth = matrix, matrix.depth + 1
+        self.name, self.shape, self.dtype = matrix.name, matrix.shape, matrix.dtype
+        self.flattened, self.feature_numbers = matrix.flattened, matrix.feature_numbers
         self.chunks, self.compressed = matrix.chunks, matrix.compressed
-        self.gathers = matrix.gathers
+        self.gathers, self.in_memory = matrix.gathers, matrix.in_memory
         self.decoding, self.decodes_once = matrix.decoding, matrix.decodes_once
         self.nonzeros, self.resident, self.footer = matrix.nonzeros, matrix.resident, matrix.footer
-        self.portable, self.places, self.in_memory = (
-            matrix.portable,
-            matrix.places,
-            matrix.in_memory,
-        )
-        self.attrs, self.warnings, self.guessed = matrix.attrs, matrix.warnings, matrix.guessed
+        self.portable, self.places, self.guessed = matrix.portable, matrix.places, matrix.guessed
 
     @property
     def stored_size(self) -> int:
@@ -178,12 +148,6 @@ class View(Matrix):
 
     def most_values(self, axis: int, length: int) -> int:
         return self.matrix.most_values(axis, length)
-
-    def labels(self, name: str) -> np.ndarray:
-        return self.matrix.labels(name)
-
-    def times(self) -> Coordinate | None:
-        return self.matrix.times()
 
     def stamp(self) -> str:
         return self.matrix.stamp()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import partial, reduce
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -16,9 +16,23 @@ from ._errors import BadValue, InputError
 from ._protocols import FEATURES, SAMPLES, Block, Matrix, View
 from ._workspace import Workspace
 
+if TYPE_CHECKING:
+    from ._source.features import Features
+    from ._source.source import Source
+
 T = TypeVar("T")
 
 _SLAB = 2**19  # values of whole samples from which a few features are wanted
+
+
+@dataclass(frozen=True)
+class Standardizing:
+    """The map from x to (x − mean) / deviation, where a deviation of 0 gives 0."""
+
+    mean: np.ndarray  # (d,)
+    deviation: np.ndarray  # (d,)
+    near_zero: bool
+    """Whether x is known to lie so near 0 that float32 can centre it, as genotypes do."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +53,12 @@ class Step(ABC):
 
     needs_sample: ClassVar[bool] = False
     """Whether it cannot be undone from scores alone."""
+
+    needs_labels: ClassVar[bool] = False
+    """Whether it depends on each sample's time or group, which `bound` gives it."""
+
+    picks_features: ClassVar[bool] = False
+    """Whether all it does is to keep some of the features."""
 
     keeps_units: ClassVar[bool] = False
     """Whether its result is in the units of its input."""
@@ -68,9 +88,61 @@ class Step(ABC):
         """Whether it has yet to be fitted, as a `Learner` is."""
         return False
 
-    def bound(self, matrix: Matrix) -> Self:
-        """The step with what it must know of these samples besides their values."""
+    @property
+    def keeps_sparse(self) -> bool:
+        """Whether it gives a sparse block for a sparse block."""
+        return self.keeps_zeros
+
+    @property
+    def by_position(self) -> bool:
+        """Whether a sample's result may depend on its place among the other samples."""
+        return False
+
+    @property
+    def needs_times(self) -> bool:
+        """Whether the labels that it needs may be the samples' times."""
+        return False
+
+    @property
+    def label(self) -> str | None:
+        """The name of the column of labels that it may ask for."""
+        return None
+
+    @property
+    def kept(self) -> np.ndarray | None:
+        """The indices of the features that it keeps, once a step that picks features knows them."""
+        return None
+
+    @property
+    def new_width(self) -> int | None:
+        """The count of the features that it gives, if they need not be the ones that it gets."""
+        return None
+
+    @property
+    def affine(self) -> Standardizing | None:
+        """The same map for every sample, if that is all that the fitted step does."""
+        return None
+
+    @property
+    def left_out(self) -> np.ndarray | float:
+        """The constant that `for_centring` has left out of its result."""
+        return 0.0
+
+    def for_centring(self) -> Self:
+        """Return a step for sparse data that will be centred, which may leave out a constant."""
         return self
+
+    def sized(self, matrix: Matrix, features: "Features | None") -> Self:
+        """Return the step with what it must know of the features that reach it."""
+        return self
+
+    def bound(self, source: "Source") -> Self:
+        """Return the step with what it must know of these samples besides their values."""
+        return self
+
+    def finds_labels(self, source: "Source") -> bool:
+        """Return whether a source has the times or the groups that the step needs, if any."""
+        return True
 
     def view(self, matrix: Matrix) -> Matrix:
         return Stepped(matrix, self)
@@ -153,24 +225,26 @@ def applied(
     return step.apply(block, samples, features, workspace)
 
 
-def trace(error: Exception, origins: np.ndarray | None) -> None:
+def trace(error: Exception, feature_numbers: np.ndarray | None) -> None:
     """Have a bad value name its feature by the number that it had before any step chose some."""
     if isinstance(error, BadValue) and not error.traced:
-        error.feature = error.feature if origins is None else int(origins[error.feature])
+        error.feature = (
+            error.feature if feature_numbers is None else int(feature_numbers[error.feature])
+        )
         error.traced = True
 
 
 @contextmanager
-def tracing(origins: np.ndarray | None) -> Iterator[None]:
+def tracing(feature_numbers: np.ndarray | None) -> Iterator[None]:
     try:
         yield
     except BadValue as error:
-        trace(error, origins)
+        trace(error, feature_numbers)
         raise
 
 
-def bound(steps: Iterable[Step], matrix: Matrix) -> tuple[Step, ...]:
-    return tuple(step.bound(matrix) for step in steps)
+def bound(steps: Iterable[Step], source: "Source") -> tuple[Step, ...]:
+    return tuple(step.bound(source) for step in steps)
 
 
 def stepped(matrix: Matrix, steps: Iterable[Step]) -> Matrix:
@@ -204,7 +278,7 @@ class Stepped(View):
 
     def _read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         block = self.matrix.read(samples, features, workspace)
-        with tracing(self.matrix.origins):
+        with tracing(self.matrix.feature_numbers):
             own = workspace.part(("step", self.depth))
             return applied(self.step, block, samples, features, own)
 
@@ -232,14 +306,14 @@ class Stepped(View):
         if self.step.whole_samples:
             whole = whole.rechunk({FEATURES: -1}, method="tasks")
             chunks = whole.chunks[SAMPLES], (self.shape[FEATURES],)
-        function = partial(_apply_to_chunk, self.step, self.matrix.origins)
+        function = partial(_apply_to_chunk, self.step, self.matrix.feature_numbers)
         return whole.map_blocks(function, chunks=chunks, meta=np.empty((0, 0), self.dtype))
 
 
 def _apply_to_chunk(
-    step: Step, origins: np.ndarray | None, chunk: np.ndarray, block_info: Any = None
+    step: Step, feature_numbers: np.ndarray | None, chunk: np.ndarray, block_info: Any = None
 ) -> np.ndarray:
     samples, features = (slice(*ends) for ends in block_info[0]["array-location"])
-    with tracing(origins):
+    with tracing(feature_numbers):
         result = step.apply(chunk, samples, features, Workspace())
     return result.astype(block_info[None]["dtype"], copy=False)

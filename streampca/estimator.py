@@ -13,12 +13,13 @@ import numpy as np
 from ._engine.resources import Resources
 from ._errors import InputError, require
 from ._fit import Batches, Fitting, adds_up, moments_suffice, prepare
+from ._fit.preprocess import needed_by_fit
 from ._model import Model, Moments, gaussian, old_pickles, schema_of
 from ._model.checked_record import FORMAT_VERSION, check_version
 from ._options import OPTIONS, Options
 from ._source.reading import Reading
 from ._source.source import Source
-from ._source.streams import batches, is_stream, refuse_checkpoint, spooled
+from ._source.streams import Stream, is_stream, refuse_checkpoint
 
 require("sklearn", "sklearn", "StreamingPCA")
 
@@ -129,7 +130,10 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self._forget()
         resources = Resources(**self._pick(*_RESOURCES))
         refuse_checkpoint(resources)
-        data = Source(spooled(batches(X, Reading.of(inputs.reading_options(self)), resources)))
+        needed = needed_by_fit(
+            Options(steps=self.steps), fit_params.get("sample_weights"), self.rows
+        )
+        data = Stream.of(X, Reading.of(inputs.reading_options(self)), resources, needed).spooled()
         return self._fit(data, **fit_params).model_.project(data, **self._pick(*_RESOURCES))
 
     def _forget(self) -> None:

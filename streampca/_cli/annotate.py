@@ -11,32 +11,28 @@ from .values import Place
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
+    from .._source.reading import Reading
 
 
 @click.command("annotate")
 @options.model
 @click.argument("data", type=Place())
-@click.option(
-    "-d",
-    "--dataset",
-    metavar="NAME",
-    help="The matrix to read, such as layers/counts. By default that of the fit, or else X.",
-)
 @options.dtype
 @click.option("--overwrite", is_flag=True, help="Replace the results of an earlier PCA.")
 @options.dry_run
 @options.truncation
 @options.missing
+@options.reading
 @options.resources
 def annotate(
     model: str,
     data: str,
-    dataset: str | None,
     dtype: str | None,
     overwrite: bool,
     dry_run: bool,
     n_components: int | float | str | None,
     missing: str | None,
+    reading: "Reading",
     resources: "Resources",
 ) -> None:
     """Add a model's results to an AnnData file, for scanpy.
@@ -55,7 +51,7 @@ def annotate(
     from .inputs import load_model
 
     fitted = treating(load_model(model, n_components, [data]), missing)
-    annotation = Annotation.of(fitted, data, dataset, dtype, overwrite)
+    annotation = Annotation.of(fitted, data, reading, dtype, overwrite)
     if dry_run:
         show_preview(annotation.preview(resources))
         return

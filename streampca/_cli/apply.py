@@ -119,16 +119,16 @@ def application(
     name: str, model: "Model", reading: "Reading", params: dict[str, Any]
 ) -> "Application":
     """Return the job that the command `name` runs with these parameters."""
-    from .._model import denoising, projection, recovery, treating
+    from dataclasses import replace
 
-    model = treating(model, params.get("missing"))
-    if name == "project":
-        own = {key: params[key] for key in ("normalize", "carry", "shard")}
-        return projection(model, params["data"], reading, params["dtype"], **own)
-    make = recovery if name == "recover" else denoising
-    return make(
-        model, params["data"], reading, params["dtype"], params["standardized"], params["shard"]
-    )
+    from .._model import Denoise, Project, Recover, treating
+    from .._output import Extras
+
+    kinds: dict[str, Any] = {"project": Project, "recover": Recover, "denoise": Denoise}
+    flag = params["normalize" if name == "project" else "standardized"]
+    verb = kinds[name](treating(model, params.get("missing")), params["dtype"], flag)
+    job = verb.job(params["data"], reading, params["shard"])
+    return replace(job, extras=Extras.carrying(job.source, params.get("carry")))
 
 
 @click.command("outliers")

@@ -140,15 +140,15 @@ def accumulate(
     from .._fit import Accumulation
     from .._output import check_record_target
     from .._privacy import shown
-    from .._source.source import as_matrix
+    from .._source.open import open_source
     from .inputs import files_of, weights
 
     options.check_out(out)
     if out is not None:
         check_record_target(out, overwrite, files_of(data, sample_weights, steps))
-    matrix = as_matrix(data, reading)
+    source = open_source(data, reading)
     job = Accumulation.of(
-        matrix, Options(steps=steps, missing=missing), weights(sample_weights), shard
+        source, Options(steps=steps, missing=missing), weights(sample_weights), shard
     )
     if dry_run or out is None:
         show_preview(job.preview(resources))

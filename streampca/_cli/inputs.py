@@ -9,9 +9,9 @@ from .._errors import InputError
 from .._model import Model, Moments, load, unwrapped
 from .._output import Places, record_kind
 from .._privacy import shown
-from .._protocols import Matrix
+from .._source.open import open_source
 from .._source.reading import Reading
-from .._source.source import Source, as_matrix
+from .._source.source import Source
 from .._stores.files import find
 
 
@@ -43,7 +43,7 @@ def weights(word: str | None) -> Any:
 
     Otherwise return the name itself, which then stands for a dataset or a rule.
     """
-    return Source(as_matrix(word, Reading())) if word and _is_file(word) else word
+    return open_source(word, Reading()) if word and _is_file(word) else word
 
 
 def _is_file(weights: str) -> bool:
@@ -65,14 +65,14 @@ def files_among(values: Iterable[Any]) -> list[str]:
     return [word for word in words if word and isinstance(word, str) and _is_file(word)]
 
 
-def places_named(data: Sequence[Matrix], words: Iterable[object]) -> Places:
+def places_named(data: Sequence[Source], words: Iterable[object]) -> Places:
     """Return every place where the named weights and masks may be: a file, or beside the data."""
     places: list[tuple[str, str]] = []
     for word in words:
         if not isinstance(word, str) or not word.strip("/"):
             continue
         if _is_file(word):
-            places += as_matrix(word, Reading()).places
-        for file, dataset in (place for matrix in data for place in matrix.places):
+            places += open_source(word, Reading()).matrix.places
+        for file, dataset in (place for source in data for place in source.matrix.places):
             places += [(file, word), (file, posixpath.join(posixpath.dirname(dataset), word))]
     return places

@@ -18,7 +18,6 @@ from .._model import Application, Model, schema_of
 from .._options import checked_count
 from .._output import Target, check_record_target, check_target, resolve
 from .._privacy import shown
-from .._protocols import Matrix
 from .._source.reading import Reading
 from .._source.source import Source
 from .._text import counted
@@ -74,7 +73,7 @@ class _Preflight:
     """Checks calls in order, and remembers what the earlier ones would have read and written."""
 
     priced: bool
-    inputs: list[Matrix] = field(default_factory=list)
+    inputs: list[Source] = field(default_factory=list)
     others: list[tuple[str, str]] = field(default_factory=list)  # the job file, weights and masks
     outputs: dict[object, tuple[Call, str | None]] = field(default_factory=dict)
     fitting: Any = None
@@ -96,7 +95,7 @@ class _Preflight:
             self._claim(call, None)
         self.fitting = job = prepare_fit(params["data"], reading, params, resources)
         if isinstance(job, Fitting):
-            self.inputs.append(job.engine.matrix)
+            self.inputs.append(job.source)
             self.fitted = params["data"], reading
         self.others += places_named(self.inputs, [*weights, params["columns"], params["rows"]])
         return job.preview()
@@ -114,7 +113,9 @@ class _Preflight:
         check_target(target, self.inputs, self.others, job.extras)
         self._claim(call, target.name if target.names_arrays else None)
         shape = job.axes if not target.is_table else Axes(job.axes.flat_shape)
-        self.scores = Source(Unwritten(target.label, shape, job.dtype, target.suffix == ".zarr"))
+        self.scores = Source.bare(
+            Unwritten(target.label, shape.flat_shape, job.dtype, target.suffix == ".zarr"), shape
+        )
         return preview
 
     def report(self, call: Call, resources: Resources) -> Preview:
@@ -138,11 +139,11 @@ class _Preflight:
         if projecting:
             data, reading = self.scores, Reading(rows=reading.rows)
         elif fit and self.fitted == (data, reading):
-            data, reading = Source(self.fitting.engine.matrix), Reading()
+            data, reading = self.fitting.source, Reading()
         # The real call gives the same warnings later.
         with catch_warnings(action="ignore" if fit else None):
             job = application(call.name, model, reading, params | {"data": data})
-        self.inputs.insert(0, job.matrix)
+        self.inputs.insert(0, job.source)
         return job, not (fit or projecting)
 
     def _model(self, call: Call) -> Model:

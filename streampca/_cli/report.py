@@ -79,7 +79,6 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
     from .._model import schema_of
     from .._output import replacing
     from .._privacy import shown
-    from .._source.source import Source
     from ..plot._page import page
     from ..plot._report import Report, SampledScores
     from .inputs import load_model
@@ -90,7 +89,7 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
     report = Report(fitted, _shape(params["image_shape"]), params["image_order"], params["ordered"])
     _ = report.grid  # refuses a wrong shape before a read
     if data:
-        source = Source(schema_of(fitted).open(data, reading))
+        source = schema_of(fitted).open(data, reading)
         running = {
             key: getattr(resources, key) for key in ("memory", "workers", "client", "progress")
         }
@@ -112,9 +111,9 @@ def check_report(
     If the model's `schema` is given, the data is opened and checked too.
     """
     from .._output import check_replaceable
-    from .._source.label_files import labels_for
     from .._source.reading import Reading
     from ..plot._grid import feature_axes
+    from ..plot._label_files import labels_for
     from .inputs import files_of
 
     out, data, labels = params["out"], params["data"], params["labels"]
@@ -126,6 +125,6 @@ def check_report(
     if schema and not schema.steps:  # steps may still change the count of features
         feature_axes(schema, _shape(params["image_shape"]), params["image_order"])
     if schema and data:
-        matrix = schema.open(data, reading)
+        source = schema.open(data, reading)
         if labels is not None:
-            labels_for(matrix, labels)
+            labels_for(source, labels)

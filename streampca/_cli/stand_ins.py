@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._axes import Axes
 from .._fit import Fitting
 from .._fit.from_moments import MomentsFitting
 from .._model import Info, Model, Moments, load, schema_of
@@ -50,7 +49,7 @@ def unfitted(job: Fitting | MomentsFitting, k: object) -> Model:
 @dataclass(frozen=True, eq=False)
 class Unwritten(Matrix):
     name: str
-    axes: Axes
+    shape: tuple[int, int]
     dtype: np.dtype
     compressed: bool = False
 

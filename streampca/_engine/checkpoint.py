@@ -144,7 +144,9 @@ def _pieces(value: Any) -> Iterator[Any]:
     if isinstance(value, Matrix):
         # Folders are left out, since machines may mount the same data in different places.
         places = [(PurePath(path).name, dataset) for path, dataset in value.places]
-        yield from _pieces((places, value.axes, value.dtype, value.stamp()))
+        yield from _pieces((places, value.shape, value.dtype, value.stamp()))
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "TU":
+        yield from _pieces(value.tolist())
     elif isinstance(value, np.ndarray):
         yield f"{value.dtype}{value.shape}".encode()
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data

@@ -209,7 +209,7 @@ class Engine:
                 else:
                     state = run_on_threads(task, advance, first_here=self._stoppable)
         except InputError as error:
-            trace(error, matrix.origins)
+            trace(error, matrix.feature_numbers)
             self._check_unchanged()  # if the data has changed, report that instead
             raise
         self._check_unchanged()

@@ -151,7 +151,7 @@ def _asking(matrix: Matrix, schedule: Schedule) -> float:
     if matrix.nonzeros is None and not matrix.gathers and matrix.chunks[axis] > 1 and blocks > 1:
         # A block that cuts across the order of the storage is fetched in many pieces. A range of a
         # grid's points is a box of whole lines, and a part of a line at each end.
-        grid = matrix.axes.feature_axes if axis == FEATURES else matrix.axes.sample_axes
-        requests *= ceil(matrix.shape[1 - axis] / matrix.chunks[1 - axis]) * (3 if grid[1:] else 1)
+        boxes = 3 if matrix.flattened[axis] else 1
+        requests *= ceil(matrix.shape[1 - axis] / matrix.chunks[1 - axis]) * boxes
     openings = len(matrix.places) * (blocks if axis == FEATURES else 1)
     return requests * _REQUEST + openings * _OPENING

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -26,9 +26,10 @@ from .._numerics.weights import SampleWeights
 from .._options import Options
 from .._privacy import without_folders
 from .._protocols import SAMPLES, Demand, Matrix
-from .._source.reading import Columns, Reading, SampleAxes
-from .._source.source import as_matrix
-from .._source.streams import batches, full_batch, is_stream, refuse_checkpoint, spooled
+from .._source.open import open_source
+from .._source.reading import OpenOptions, Reading
+from .._source.source import Source
+from .._source.streams import Stream, full_batch, is_stream, refuse_checkpoint
 from .._step import Step
 from .._steps import chain, offset_of
 from .._text import size_text
@@ -40,6 +41,7 @@ from .preprocess import (
     at_fullest,
     check_shape,
     missing_demands,
+    needed_by_fit,
     problem_of,
     ready,
     seeks_missing,
@@ -53,13 +55,7 @@ _NO_EM = "`accumulate` keeps only their moments"
 def accumulate(
     data: Any,
     *,
-    dataset: str | None = None,
     shard: tuple[int, int] | None = None,
-    sample_axes: SampleAxes | None = None,
-    columns: Columns | None = None,
-    rows: Columns | None = None,
-    image_size: tuple[int, int] | None = None,
-    gray: bool = False,
     steps: Any = (),
     missing: str = "error",
     sample_weights: Any = None,
@@ -68,6 +64,7 @@ def accumulate(
     client: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    **reading: Unpack[OpenOptions],
 ) -> Moments:
     """Read data once into moments, which add with `+` and which `fit` takes in place of the data.
 
@@ -77,28 +74,33 @@ def accumulate(
         Read only part i, from 0, of n nearly equal parts.
     steps
         As for `fit`. Each shard learns from all the data, unless it is given another's moments.
-    data, dataset, sample_axes, columns, rows, image_size, gray, missing, sample_weights
+    data, missing, sample_weights
         As for `fit`.
     memory, workers, client, checkpoint, progress
         As for `fit`.
+    **reading
+        Any option of `open`.
     """
     options = with_steps(Options(missing=missing, steps=steps))
     refuse_em(options, _NO_EM)
-    reading = Reading.of(locals())
-    resources = Resources(memory, workers, client, checkpoint, progress)
+    asked, resources = (
+        Reading.given(reading),
+        Resources(memory, workers, client, checkpoint, progress),
+    )
     if is_stream(data):
-        if shard is None and sample_weights is None and rows is None and adds_up(options):
-            matrices = batches(data, reading, resources)
-            return _with_warnings(accumulate_stream(matrices, options, resources))
-        data, reading = spooled(batches(data, reading, resources)), Reading(rows=rows)
-    return Accumulation.of(as_matrix(data, reading), options, sample_weights, shard).run(resources)
+        if shard is None and sample_weights is None and asked.rows is None and adds_up(options):
+            batches = Stream.of(data, asked, resources, None).batches()
+            return _with_warnings(accumulate_stream(batches, options, resources))
+        needed = needed_by_fit(options, sample_weights, asked.rows)
+        data, asked = Stream.of(data, asked, resources, needed).spooled(), Reading(rows=asked.rows)
+    return Accumulation.of(open_source(data, asked), options, sample_weights, shard).run(resources)
 
 
 @dataclass(frozen=True)
 class Accumulation:
     """One shard of one matrix, ready to preview or to read."""
 
-    matrix: Matrix
+    source: Source
     options: Options
     sample_weights: Matrix | None = None
     index: int = 0
@@ -108,17 +110,21 @@ class Accumulation:
 
     @staticmethod
     def of(
-        matrix: Matrix, options: Options, sample_weights: Any = None, shard: Any = None
+        source: Source, options: Options, sample_weights: Any = None, shard: Any = None
     ) -> "Accumulation":
         refuse_em(options, _NO_EM)
         shard = checked_shard(shard)
-        check_shape(matrix.name, 2, matrix.shape[1], None)
-        parts = ready(matrix, replace(options, n_components=None), sample_weights)
+        check_shape(source.name, 2, source.n_features, None)
+        parts = ready(source, replace(options, n_components=None), sample_weights)
         return Accumulation(*parts, *shard)
+
+    @property
+    def matrix(self) -> Matrix:
+        return self.source.matrix
 
     def preview(self, resources: Resources) -> Preview:
         plan = Learning(self._engine(resources), dry=True)
-        problem = self._problem(steps := plan.of(self.options.steps))
+        problem = self._problem(steps := plan.of(self.options.steps, self.source.features))
         demands, size = _demands(problem), 8 * problem.d**2
         own = "finding missing values; " * seeks_missing(problem) + "accumulating"
         return Preview.of(
@@ -138,11 +144,13 @@ class Accumulation:
     def summarize(self, resources: Resources, offset: int = 0) -> Summary:
         """`offset` counts the samples of a stream that came before this matrix."""
         engine, steps = self._engine(resources), self.options.steps
-        for warning in self.matrix.warnings if not offset else ():
+        for warning in self.source.warnings if not offset else ():
             warn(warning)
         # Steps and means are found over all the data, so that every shard is treated alike.
-        with engine.running(), locating(self.matrix, offset=offset):
-            steps = Learning(engine, SampleWeights(self.sample_weights)).of(steps)
+        with engine.running(), locating(self.matrix, self.source.feature_names, offset=offset):
+            steps = Learning(engine, SampleWeights(self.sample_weights)).of(
+                steps, self.source.features
+            )
             if any(step.learns for step in self.options.steps):  # they may keep more than planned
                 replace(self, options=replace(self.options, steps=steps)).check_enough(engine)
             problem = self._problem(steps)
@@ -156,7 +164,9 @@ class Accumulation:
 
     def check_budget(self, engine: Engine) -> None:
         """Refuse the job if one of its passes does not fit the engine's budget."""
-        problem = self._problem(Learning(engine, dry=True).of(self.options.steps))
+        problem = self._problem(
+            Learning(engine, dry=True).of(self.options.steps, self.source.features)
+        )
         fullest = at_fullest(problem, engine.through(*problem.options.steps))
         for demand in _demands(problem):
             fullest.plan(demand)
@@ -166,7 +176,7 @@ class Accumulation:
     ) -> Summary:
         absent = np.zeros(problem.d, bool) if absent is None else absent
         name = without_folders(self.matrix.name, self.matrix.places)
-        shard = Shard(self._source(), self.index, self.count, name)
+        shard = Shard(self._identity(), self.index, self.count, name)
         sums = replace(sums, origin=sums.origin + offset_of(problem.options.steps))
         return Summary(
             sums, absent, schema.without_samples(), (shard,), self.options.missing, kernel
@@ -185,7 +195,7 @@ class Accumulation:
 
     @cached_property
     def _schema(self) -> Schema:
-        return Schema.of(self.matrix)
+        return Schema.of(self.source)
 
     def _problem(self, steps: tuple[Step, ...]) -> Problem:
         options = replace(self.options, steps=chain(steps, self.matrix, centred=True))
@@ -206,7 +216,7 @@ class Accumulation:
         whole = range(self.matrix.shape[SAMPLES])
         return split(self.matrix, SAMPLES, whole, self.count)[self.index]
 
-    def _source(self) -> str:
+    def _identity(self) -> str:
         """Tells this data from other data, for finding repeated and mismatched shards."""
         matrix = self.matrix
         if (matrix.guessed or not matrix.places) and self.count == 1:
@@ -232,7 +242,7 @@ def _kernel(problem: Problem) -> Kernel:
     return kernels.kernels_for(problem)[-1]
 
 
-def can_stream(batch: Matrix, options: Options, resources: Resources) -> bool:
+def can_stream(batch: Source, options: Options, resources: Resources) -> bool:
     """Return whether `accumulate_stream` has the memory for batches like this one."""
     try:
         _check_batches(Accumulation.of(batch, options), resources, resources.budget)
@@ -241,23 +251,21 @@ def can_stream(batch: Matrix, options: Options, resources: Resources) -> bool:
     return True
 
 
-def accumulate_stream(
-    matrices: Iterable[Matrix], options: Options, resources: Resources
-) -> Summary:
+def accumulate_stream(batches: Iterable[Source], options: Options, resources: Resources) -> Summary:
     """Each batch is accumulated as it comes, and let go."""
     refuse_checkpoint(resources)
     total, seen = None, 0
-    for matrix in matrices:
-        job = Accumulation.of(matrix, options)
+    for batch in batches:
+        job = Accumulation.of(batch, options)
         if total is not None and total.absent.any():
             job = replace(job, absent=total.absent)
         with (
             suggesting_enough(partial(_check_batches, job, resources)),
-            _for_one_batch(matrix, resources) as left,
+            _for_one_batch(batch.matrix, resources) as left,
         ):
             part = job.summarize(left, seen)
         total = part if total is None else replace(total.absorb(part), shards=total.shards)
-        seen += matrix.shape[0]
+        seen += batch.n_samples
         del part
     assert total is not None
     return total
@@ -281,4 +289,6 @@ def _check_batches(job: Accumulation, resources: Resources, memory: str | int) -
     resources = replace(resources, memory=memory)
     with _for_one_batch(job.matrix, resources) as left:
         for batch in (job.matrix, full_batch(job.matrix, resources)):
-            replace(job, matrix=batch).check_budget(Engine(batch, left, ()))
+            replace(job, source=replace(job.source, matrix=batch)).check_budget(
+                Engine(batch, left, ())
+            )

@@ -1,8 +1,7 @@
 """`fit`: from data, a stream or moments to a model."""
 
 import os
-from itertools import chain
-from typing import Any
+from typing import Any, Unpack
 
 from .._engine.loop import copy_samples
 from .._engine.resources import Resources
@@ -10,15 +9,16 @@ from .._errors import InputError
 from .._model import Model, Moments
 from .._options import Options
 from .._output import record_kind
-from .._source.reading import Columns, Reading, SampleAxes
-from .._source.source import as_matrix
-from .._source.streams import batches, is_stream, spooled
+from .._source.open import open_source
+from .._source.reading import OpenOptions, Reading
+from .._source.streams import Stream, is_stream
 from .._stores.files import File, find
 from .accumulate import accumulate_stream, can_stream
 from .checks import rows_to_peek
 from .from_data import Fitting
 from .from_gaps import check_em, refuse_em
-from .from_moments import MomentsFitting, moments_suffice
+from .from_moments import MomentsFitting, adds_up, moments_suffice
+from .preprocess import needed_by_fit
 from .steps import with_steps
 
 
@@ -26,12 +26,6 @@ def fit(
     data: Any,
     n_components: int | float | str | None = None,
     *,
-    dataset: str | None = None,
-    sample_axes: SampleAxes | None = None,
-    columns: Columns | None = None,
-    rows: Columns | None = None,
-    image_size: tuple[int, int] | None = None,
-    gray: bool = False,
     steps: Any = (),
     center: bool = True,
     standardize: bool = False,
@@ -49,6 +43,7 @@ def fit(
     client: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    **reading: Unpack[OpenOptions],
 ) -> Model:
     """Find the principal components of data of any size.
 
@@ -58,8 +53,6 @@ def fit(
         Anything that `open` takes; an iterable of row blocks; or `Moments`, or their files.
     n_components : int, float or str, optional
         A count, a fraction of the variance, "mle" or "gavish-donoho". By default all.
-    dataset, sample_axes, columns, rows, image_size, gray
-        As for `open`.
     steps : list of str or functions, or a model
         What raw values go through first, as in `["total=1e4", "log1p"]`. The model remembers
         them. A model, moments or their file lends its own steps, with what those have learnt.
@@ -93,10 +86,12 @@ def fit(
         A folder from which the same call goes on after a stop.
     progress : bool
         Whether to show progress on stderr.
+    **reading
+        Any option of `open`, such as `dataset`, `sample_axes`, `columns` or `rows`.
     """
-    options, reading = Options.of(locals()), Reading.of(locals())
+    options, asked = Options.of(locals()), Reading.given(reading)
     resources = Resources(memory, workers, client, checkpoint, progress)
-    return prepare(data, reading, options, sample_weights, feature_weights, resources).run()
+    return prepare(data, asked, options, sample_weights, feature_weights, resources).run()
 
 
 def prepare(
@@ -116,20 +111,22 @@ def prepare(
         return MomentsFitting(parts, options, feature_weights, resources)
     if is_stream(data):
         refuse_em(options, "an iterable gives them once")
-        matrices = batches(data, reading, resources)
-        first = next(matrices)
-        matrices = chain([first], matrices)
-        n, d = first.shape
-        whole = sample_weights is None and reading.rows is None
+        whole = sample_weights is None and reading.rows is None and adds_up(options)
+        needed = None if whole else needed_by_fit(options, sample_weights, reading.rows)
+        stream = Stream.of(data, reading, resources, needed)
+        first, (n, d) = stream.first, stream.first.matrix.shape
         summed = whole and moments_suffice(options, d, resources.budget, n)
         if summed and (options.passes == 1 or can_stream(first, options, resources)):
-            peeked = (
-                None if options.steps else copy_samples(first, slice(0, min(n, rows_to_peek(d))))
+            few = slice(0, min(n, rows_to_peek(d)))
+            peeked = None if options.steps else copy_samples(first.matrix, few)
+            moments = Moments(accumulate_stream(stream.batches(), options, resources))
+            return MomentsFitting(
+                [moments], options, feature_weights, resources, 1, peeked, first.features
             )
-            moments = Moments(accumulate_stream(matrices, options, resources))
-            return MomentsFitting([moments], options, feature_weights, resources, 1, peeked)
-        data, reading = spooled(matrices), Reading(rows=reading.rows)
-    return Fitting.of(as_matrix(data, reading), options, sample_weights, feature_weights, resources)
+        data, reading = stream.spooled(), Reading(rows=reading.rows)
+    return Fitting.of(
+        open_source(data, reading), options, sample_weights, feature_weights, resources
+    )
 
 
 def moments_in(data: Any) -> list[Moments | File]:

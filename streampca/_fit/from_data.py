@@ -1,7 +1,7 @@
 """A fit to data: plan it, run its solver, and check the result."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,43 +12,40 @@ from .._engine.resources import Resources
 from .._errors import InputError, warn
 from .._model import Info, Model, Moments, Schema
 from .._numerics.blocks import dense
-from .._numerics.fill import Presence
-from .._numerics.kernels import error_of
 from .._numerics.missing import filled_warnings, locating
 from .._numerics.problem import Problem, Solution
 from .._numerics.rank import check_minka
-from .._numerics.solvers import covariance, em
+from .._numerics.solvers import em
 from .._numerics.solvers.auto import Choice
 from .._numerics.weights import SampleWeights
 from .._options import Options
 from .._privacy import without_folders
 from .._protocols import Demand, Matrix
+from .._source.source import Source
 from .._steps import can_be_narrow, chain, offset_of
 from . import checks
 from .accumulate import Accumulation
 from .checks import Sampler
-from .choice import choice_within_budget, fills, planned_engine, refusal_of, through_steps
-from .finish import error_limit, finish, model_bytes, model_size
+from .choice import choice_within_budget, fills, planned_engine, through_steps
+from .finish import finish, model_bytes, model_size
 from .from_gaps import counted, em_demands, for_start
 from .preprocess import (
     check_shape,
-    check_some_present,
     missing_demands,
     problem_of,
     ready,
     seeks_missing,
-    with_filled,
 )
-from .steps import Learning, Read, described, too_narrow
+from .retries import RETRIES, Attempt
+from .steps import Learning, Read, described
 from .weights import check_absent, feature_weights_of
-
-_QUICK = 10.0  # core-seconds that are worth spending to replace an uncertain result
 
 
 @dataclass(frozen=True)
 class Fitting:
     """A fit to data, planned and not yet begun."""
 
+    source: Source
     engine: Engine
     options: Options
     sample_weights: Matrix | None
@@ -62,17 +59,18 @@ class Fitting:
 
     @staticmethod
     def of(
-        matrix: Matrix,
+        source: Source,
         options: Options,
         sample_weights: Any,
         feature_weights: Any,
         resources: Resources,
     ) -> "Fitting":
-        check_shape(matrix.name, *matrix.shape, None if options.steps else options.n_components)
-        matrix, options, weights = ready(matrix, options, sample_weights)
-        schema = Schema.of(matrix)
-        engine = Engine(matrix, resources, ("fit", options, weights, schema.columns))
-        job = Fitting(engine, options, weights, feature_weights, schema)
+        wanted = None if options.steps else options.n_components
+        check_shape(source.name, *source.matrix.shape, wanted)
+        source, options, weights = ready(source, options, sample_weights)
+        schema = Schema.of(source)
+        engine = Engine(source.matrix, resources, ("fit", options, weights, schema.columns))
+        job = Fitting(source, engine, options, weights, feature_weights, schema)
         with suggesting_enough(lambda memory: job.with_memory(memory).with_stand_ins()):
             return job.with_stand_ins()
 
@@ -81,7 +79,7 @@ class Fitting:
         job, options = self, self.options
         if options.steps:
             plan = Learning(self.engine, dry=True)
-            steps = plan.of(options.steps)
+            steps = plan.of(options.steps, self.source.features)
             free = options.precision != "float64" and options.passes == "auto"
             narrow = free and can_be_narrow(steps, self.engine.matrix)
             schema = replace(self.schema, steps=steps)
@@ -95,7 +93,7 @@ class Fitting:
     @cached_property
     def given_weights(self) -> np.ndarray | None:
         """Of the features: NaN where the problem has 0, for a feature that must be absent."""
-        return feature_weights_of(self.schema, self.engine.matrix, self.feature_weights)
+        return feature_weights_of(self.schema, self.source.features, self.feature_weights)
 
     @cached_property
     def problem(self) -> Problem:
@@ -153,14 +151,13 @@ class Fitting:
 
     def run_with_moments(self, keep: bool = False) -> tuple[Model, Moments | None]:
         """With `keep`, also the moments that the model came from, if its solver had them."""
-        job, matrix = self, self.engine.matrix
-        for warning in matrix.warnings:
+        job, source = self, self.source
+        for warning in source.warnings:
             warn(warning)
-        with self.engine.running(), locating(matrix):
+        with self.engine.running(), locating(source.matrix, source.feature_names):
             if self.reads:
-                steps = Learning(self.engine, SampleWeights(self.sample_weights)).of(
-                    self.options.steps
-                )
+                learning = Learning(self.engine, SampleWeights(self.sample_weights))
+                steps = learning.of(self.options.steps, source.features)
                 job = replace(self, schema=replace(self.schema, steps=steps))
             # What the steps have learnt, or how many components a fraction takes, may need more
             # memory than was planned.
@@ -189,94 +186,64 @@ class Fitting:
             assert replace(self, narrow=False).choice
 
     def solved(self, keep: bool) -> tuple[Model, Moments | None]:
-        """Once the steps have learnt."""
-        problem = replace(self.problem, keeps_sums=keep)
-        matrix, choice = self.engine.matrix, self.choice
-        engine = through_steps(problem, Learning(self.engine), choice.solver)
-        has_nan = self.given_weights is not None and np.isnan(self.given_weights).any()
-        if has_nan and problem.weights.given is None:  # most mistakes show in the first sample
-            check_absent(self.given_weights, np.isnan(dense(engine.peek(0, 1)))[0])
-        presence = counted(problem, engine) if self.em_demands else None
-        if gaps := presence if presence and presence.share else None:
-            problem, presence = for_start(problem, gaps)
-        solution = _solve(problem, engine, choice, presence)
-        if self.narrow and too_narrow(solution):
-            del solution
-            return replace(self, narrow=False).solved(keep)
+        """Solve, once the steps have learnt, and solve again if one of `RETRIES` calls for that."""
+        attempt = self._first_attempt(keep)
+        solution = attempt.solve()
+        for retry in RETRIES:
+            if again := retry(attempt, solution):
+                del solution  # before the next takes as much memory
+                attempt = again()
+                solution = attempt.solve()
         check_absent(self.given_weights, solution.features.absent)
-        if not gaps and (better := self._second_choice(solution)):
-            del solution
-            choice, solution = better, _solve(problem, engine, better, presence)
-        lost = _underflows(solution, problem, engine, choice)
-        narrow = lost and error_of(solution.kernel)
-        if narrow and (wider := _in_float64(problem, self.engine, choice.solver)):
-            del solution
-            solution = _solve(wider, engine, choice, presence)
-            lost = _underflows(solution, wider, engine, choice)
+        problem, engine, choice = attempt.problem, attempt.engine, attempt.choice
+        lost = attempt.underflows(solution)
         found = checks.dominance_warnings(Sampler.of(engine, problem, solution), solution)
         found += (checks.underflow_warning(solution.kernel),) if lost else ()
         found += filled_warnings(self.options.missing, solution.filled)
-        if gaps:
+        if gaps := attempt.gaps:  # the solution so far is only the start of the iteration
             problem = replace(self.problem, absent=gaps.absent)
             start = em.Estimate.from_filled(problem, solution, gaps)
             del solution
             solution, unsettled = em.solve(problem, engine, start, gaps.share)
             choice = replace(choice, solver="em", reason=f"started by the {choice.solver} solver")
             found += unsettled
+        return self._result(replace(attempt, problem=problem, choice=choice), solution, found)
+
+    def _first_attempt(self, keep: bool) -> Attempt:
+        problem = replace(self.problem, keeps_sums=keep)
+        engine = through_steps(problem, Learning(self.engine), self.choice.solver)
+        has_nan = self.given_weights is not None and np.isnan(self.given_weights).any()
+        if has_nan and problem.weights.given is None:  # most mistakes show in the first sample
+            check_absent(self.given_weights, np.isnan(dense(engine.peek(0, 1)))[0])
+        presence = counted(problem, engine) if self.em_demands else None
+        if gaps := presence if presence and presence.share else None:
+            problem, presence = for_start(problem, gaps)
+        wider = partial(Fitting._first_attempt, replace(self, narrow=False), keep)
+        return Attempt(
+            problem,
+            engine,
+            self.engine,
+            self.choice,
+            presence,
+            gaps,
+            wider if self.narrow else None,
+        )
+
+    def _result(
+        self, attempt: Attempt, solution: Solution, warnings: tuple[str, ...]
+    ) -> tuple[Model, Moments | None]:
+        problem, choice, source = attempt.problem, attempt.choice, self.source
         kernel, features, sums = solution.kernel, solution.features, solution.sums
-        info = Info(choice.solver, choice.reason, kernel, engine.passes, 0.0, matrix.warnings)
+        info = Info(
+            choice.solver, choice.reason, kernel, attempt.engine.passes, 0.0, source.warnings
+        )
         features = replace(features, mean=features.mean + offset_of(problem.options.steps))
-        model = finish(replace(solution, features=features), self.options, self.schema, info, found)
-        kept = tuple(without_folders(warning, matrix.places) for warning in model.info.warnings)
+        solution = replace(solution, features=features)
+        model = finish(solution, self.options, self.schema, info, warnings)
+        kept = tuple(without_folders(it, source.matrix.places) for it in model.info.warnings)
         model = replace(model, info=replace(model.info, warnings=kept))
         if sums is None:
             return model, None
-        job = Accumulation(matrix, self.options, self.sample_weights)
+        job = Accumulation(source, self.options, self.sample_weights)
         summary = job.summary(problem, sums, features.absent, self.schema, kernel)
         return model, Moments(replace(summary, error=model.info.error_estimate))
-
-    def _second_choice(self, solution: Solution) -> Choice | None:
-        """The covariance solver, which alone copes with features of very different scales."""
-        options = self.problem.options
-        limit = error_limit(self.choice.solver, options)
-        if (
-            options.solver != "auto"
-            or self.choice.solver == "covariance"
-            or options.passes != "auto"
-        ):
-            return None
-        if solution.pairs.errors.max() <= limit or options.precision == "float32":
-            return None
-        engine = planned_engine(self.problem, self.engine, "covariance")
-        strategy = covariance.strategy(self.problem, engine.memory)
-        affordable = strategy.seconds <= _QUICK + 2 * self.choice.strategy.seconds
-        if not affordable or refusal_of(self.problem, self.engine, "covariance"):
-            return None
-        return Choice(
-            "covariance", strategy, f"the {self.choice.solver} solver was not accurate enough"
-        )
-
-
-def _solve(problem: Problem, engine: Engine, choice: Choice, found: Presence | None) -> Solution:
-    def solve(filled: Problem, run: Engine) -> Solution:
-        return replace(choice.solve(filled, run), filled=filled.filled)
-
-    if fills(problem, choice.solver):
-        solution = choice.solve(problem, engine)
-        check_some_present(engine.matrix.name, solution.features.absent)
-    else:
-        solution = with_filled(problem, engine, solve, found)
-    peeks = Sampler.of(engine, problem, solution).values()
-    return checks.mark_false_zeros(solution, problem.options.center, problem.dtype, peeks)
-
-
-def _underflows(solution: Solution, problem: Problem, engine: Engine, choice: Choice) -> bool:
-    peeks = Sampler.of(engine, problem, solution).values()
-    return checks.underflows(solution, problem.options, choice.solver, peeks)
-
-
-def _in_float64(problem: Problem, engine: Engine, solver: str) -> Problem | None:
-    """The same problem with float64 products, if that is allowed and fits."""
-    wider = replace(problem, options=replace(problem.options, precision="float64"))
-    free = problem.options.precision == "auto"
-    return wider if free and not refusal_of(wider, engine, solver) else None

@@ -19,8 +19,8 @@ from .._numerics.problem import Problem
 from .._numerics.solvers.covariance import solving_seconds
 from .._numerics.solvers.decompose import decompose, footprint
 from .._options import Options
+from .._source.features import Features
 from .._source.reading import Reading
-from .._steps.regress import Regress
 from .._stores.files import File
 from .._text import size_text
 from .checks import mark_false_zeros, underflow_warning, underflows
@@ -40,7 +40,7 @@ def adds_up(options: Options) -> bool:
     """
     return (
         options.missing == "error"
-        and not any(step.learns or isinstance(step, Regress) for step in with_steps(options).steps)
+        and not any(step.learns or step.needs_labels for step in with_steps(options).steps)
         and options.passes != 2
         and options.precision != "float32"
         and options.solver in ("auto", "covariance")
@@ -69,6 +69,8 @@ class MomentsFitting:
     passes: int = 0
     peeked: np.ndarray | None = None
     """A few of the samples, if they came from a stream."""
+    features: Features | None = None
+    """Those of a stream, beside which weights may be found."""
 
     @staticmethod
     def refuse_unusable(reading: Reading, options: Options, sample_weights: Any) -> None:
@@ -163,7 +165,7 @@ class MomentsFitting:
     def _problem(self, total: Summary) -> Problem:
         n, d = total.sums.count, len(total.absent)
         check_shape(total.shards[0].name, n, d, self.options.n_components)
-        weights = feature_weights_of(total.schema, None, self.feature_weights)
+        weights = feature_weights_of(total.schema, self.features, self.feature_weights)
         check_absent(weights, total.absent)
         weights = None if weights is None else np.nan_to_num(weights)
         options = replace(self.options, missing=total.missing, steps=())

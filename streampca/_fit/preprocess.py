@@ -15,9 +15,10 @@ from .._numerics.problem import Problem
 from .._numerics.weights import SampleWeights
 from .._options import Options, Wanted
 from .._protocols import Demand, Matrix
-from .._source.views.rows import in_stored_order
+from .._source.copied_labels import Needed
+from .._source.source import Source
 from .._step import bound, stepped
-from .._steps.regress import Detrend
+from .._steps import labels_needed
 from .._steps.standard import is_stored_by_feature
 from .steps import with_steps
 from .weights import sample_weights_of
@@ -26,15 +27,23 @@ T = TypeVar("T")
 
 
 def ready(
-    matrix: Matrix, options: Options, sample_weights: Any
-) -> tuple[Matrix, Options, Matrix | None]:
-    """The matrix to read, options whose steps know its samples, and the weights of those."""
+    source: Source, options: Options, sample_weights: Any
+) -> tuple[Source, Options, Matrix | None]:
+    """Return the source to read, options whose steps know its samples, and the samples' weights."""
     options = with_steps(options)
-    if sample_weights is None and not any(isinstance(step, Detrend) for step in options.steps):
-        matrix = in_stored_order(matrix)
+    if sample_weights is None and not any(step.by_position for step in options.steps):
+        source = source.in_stored_order()
     if options.steps:
-        options = replace(options, steps=bound(options.steps, matrix))
-    return matrix, options, sample_weights_of(matrix, sample_weights)
+        options = replace(options, steps=bound(options.steps, source))
+    return source, options, sample_weights_of(source, sample_weights)
+
+
+def needed_by_fit(options: Options, sample_weights: Any, rows: Any) -> Needed:
+    """Return the labels that a fit may ask for, which must be copied from a stream."""
+    needed = labels_needed(with_steps(options).steps).picking(rows)
+    if isinstance(sample_weights, str):
+        return replace(needed, columns=(*needed.columns, sample_weights))
+    return replace(needed, names=needed.names or sample_weights is not None)
 
 
 def problem_of(matrix: Matrix, options: Options, sample_weights: Matrix | None) -> Problem:

@@ -14,9 +14,10 @@ from .._numerics.problem import Solution
 from .._numerics.weights import SampleWeights
 from .._options import Options
 from .._protocols import FEATURES, SAMPLES, Demand, Matrix
-from .._source.open import picked_features
+from .._source.features import Features
 from .._step import Step, restricted
-from .._steps import NARROW_ERROR, STEPS, Function, Keep, chain, parse_steps
+from .._steps import NARROW_ERROR, STEPS, chain, parse_steps
+from .._steps.function import Function
 from .._steps.learning import Both, Learner, ones
 from .._steps.samples import BySample, FindBySample
 from .._steps.values import Cast
@@ -69,14 +70,15 @@ class Learning:
     dry: bool = False
     reads: list[Read] = field(default_factory=list)
 
-    def of(self, steps: Sequence[Step]) -> tuple[Step, ...]:
+    def of(self, steps: Sequence[Step], features: Features | None) -> tuple[Step, ...]:
+        """`features` are those that the first step gets."""
         done: list[Step] = []
         ahead: dict[int, Any] = {}  # statistics from an earlier step's read, by the step's place
         for at, step in enumerate(steps):
             run = self.engine.through(
                 *chain(done, self.engine.matrix) or [Cast(np.dtype(np.float64))]
             )
-            step = _sized(step, run.matrix)
+            step = _sized(step, run.matrix, features)
             if isinstance(step, Learner) and step.learns:
                 if not run.matrix.shape[SAMPLES]:
                     raise step.refusal(
@@ -87,8 +89,12 @@ class Learning:
                     ahead = self._read(run, _sharing(steps, at))
                 state = ahead.pop(at)
                 step = step.planned(*run.matrix.shape) if self.dry else step.learnt(state)
-            if isinstance(step, Keep) and step.indices is not None and not self.dry:
-                ahead = {later: restricted(state, step.indices) for later, state in ahead.items()}
+            if step.kept is not None:
+                features = features and features.at(step.kept)
+                if not self.dry:
+                    ahead = {later: restricted(it, step.kept) for later, it in ahead.items()}
+            elif step.new_width not in (None, run.matrix.shape[FEATURES]):
+                features = None
             done.append(step)
         return tuple(done)
 
@@ -125,9 +131,9 @@ class Learning:
         )
 
 
-def _sized(step: Step, matrix: Matrix) -> Step:
+def _sized(step: Step, matrix: Matrix, features: Features | None) -> Step:
     """The step for the features that reach it."""
-    d, names = matrix.shape[FEATURES], matrix.axes.feature_names
+    d, names = matrix.shape[FEATURES], features and features.grid.feature_names
     if step.learnt_on:
         width, known = step.learnt_on
         if width != d or (names and known and names != known):
@@ -135,24 +141,17 @@ def _sized(step: Step, matrix: Matrix) -> Step:
                 f"was fitted to {width:,} features that are not the {d:,} of {matrix.name}. Pick "
                 "the same ones with `columns=`, or name the steps themselves."
             )
-    if isinstance(step, Function) and not step.width:
-        return step.tried(matrix)
-    if type(step) is Keep and step.indices is None:
-        try:
-            return replace(step, indices=picked_features(matrix, step.columns))
-        except InputError as error:
-            raise InputError(str(error).replace("`columns=", "`keep=")) from None
-    return step
+    return step.sized(matrix, features)
 
 
 def _sharing(steps: Sequence[Step], at: int) -> dict[int, Any]:
     """A learner that only chooses features shares its read with the next, if none lies between."""
     learners = {at: steps[at]}
-    if isinstance(steps[at], Keep):
+    if steps[at].picks_features:
         for later, step in enumerate(steps[at + 1 :], at + 1):
             if isinstance(step, Learner) and step.learns and step.by_feature:
                 return learners | {later: step}
-            if not isinstance(step, Keep):
+            if not step.picks_features:
                 break
     return learners
 

@@ -13,8 +13,7 @@ from .._output import PathLike, replacing, write_csv
 from .._output.dimensions import names_for
 from .._output.record_contents import CONTENTS
 from .._step import restricted
-from .._steps import Keep, kept_by
-from .._steps.standard import Standardize
+from .._steps import kept_by
 from .gaussian import noise_variance
 from .parameters import (
     Parameters,
@@ -182,20 +181,19 @@ def _folded(model: Parameters) -> Parameters:
     """A model without steps that gives the same scores, if they are all affine."""
     steps = model._schema.steps
     for at, step in reversed(list(enumerate(steps))):
-        if isinstance(step, Standardize) and not step.clip:
+        if affine := step.affine:
             kept = kept_by(steps[at:])
-            step = step if kept is None else restricted(step, kept)
-            assert step.mean is not None and step.deviation is not None
-            varying, weights = step.deviation > 0, scale_of(model).weights
+            affine = affine if kept is None else restricted(affine, kept)
+            varying, weights = affine.deviation > 0, scale_of(model).weights
             model = replace(
                 model,
-                mean=step.mean + step.deviation * model.mean * model.center,
-                std=model.std * step.deviation,
-                scale=model.scale * np.where(varying, step.deviation, 1),
+                mean=affine.mean + affine.deviation * model.mean * model.center,
+                std=model.std * affine.deviation,
+                scale=model.scale * np.where(varying, affine.deviation, 1),
                 feature_weights=varying * (1.0 if weights is None else weights),
                 center=True,
             )
-        elif not isinstance(step, Keep):
+        elif not step.picks_features:
             raise step.refusal(
                 "is not an affine map of the features, so an export cannot repeat it. Use "
                 "`project`, or export a model that was fitted to data already prepared."

@@ -12,7 +12,7 @@ from .._numerics import tiles
 from .._numerics.moments import Sums
 from .._options import STORED, stored_options
 from .._output import PathLike, Record, write_record
-from .._steps import Function
+from .._steps.function import Function
 from .._version import __version__
 from .checked_record import FORMAT_VERSION, Fields
 from .parameters import Info, Parameters

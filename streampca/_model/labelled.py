@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import TEXT, Axes, Coordinate, default_dims, is_text
 from .._errors import require
-from .._protocols import Matrix, View
-from .._source.description import Description
-from .._source.labels import sample_names
-from .._source.views.rows import Rows, without_rows
-from .._stores.lazy_inputs import is_instance
-from .apply import Application
+from .._internals import is_instance
+from .._source.features import Description
+from .application import Application
+from .coordinates import with_times
 from .parameters import Parameters
 from .schema import Schema
 
@@ -54,8 +52,10 @@ def labelled_result(values: Any, job: Application, data: Any, schema: Schema) ->
         return _frame(values.T if axes.sample_axes == (1,) else values, job, schema, data)
     xarray = require("xarray", "xarray", "`keep_labels=True`")
     if job.kind == "scores":
-        axes = replace(axes, dims=(*axes.sample_dims, "component"))
-        coords = _coords(axes, Description()) | {"component": _numbered(axes.shape[-1])}
+        dim = axes.dims[-1] if axes.dims else "component"
+        axes = replace(axes, dims=(*axes.sample_dims, dim))
+        times = with_times(job.source, axes)[1] if job.keeps_times else {}
+        coords = _coords(axes, Description(auxiliary=times)) | {dim: _numbered(axes.shape[-1])}
     else:
         if schema.final.columns is not None and len(schema.final.stored.feature_dims) > 1:
             grid, places = _grid_of(schema)
@@ -64,8 +64,8 @@ def labelled_result(values: Any, job: Application, data: Any, schema: Schema) ->
             axes = replace(axes, dims=job.axes.sample_dims + (grid.dims or ()))
         axes = _named(axes)
         coords = _coords(axes, schema.description)
-    if len(axes.sample_axes) == 1 and (names := sample_names(job.matrix)):
-        coords.setdefault(axes.sample_dims[0], list(names))
+    if len(axes.sample_axes) == 1 and (names := job.source.samples.names()) is not None:
+        coords.setdefault(axes.sample_dims[0], names.tolist())
     result = xarray.DataArray(values, coords, axes.dims, job.kind, dict(job.attrs))
     result.attrs.pop("coordinates", None)  # xarray keeps those itself
     if isinstance(data, xarray.DataArray):
@@ -92,7 +92,7 @@ def concatenated(results: list[Any], dim: str) -> Any:
 
 def _with_coords_of(data: Any, result: Any, job: Application) -> Any:
     """The data's own objects keep all that a file cannot hold, such as an index of two levels."""
-    taken, whole = _taken(job.matrix), without_rows(job.matrix)
+    taken, whole = _taken(job), job.source.samples.parts[0]
     dims = set(job.axes.sample_dims)
     if job.kind == "denoised" and set(result.dims) <= set(data.dims):
         dims |= {dim for dim in result.dims if _same_labels(data, result, dim)}
@@ -112,37 +112,30 @@ def _same_labels(data: Any, result: Any, dim: str) -> bool:
 
 
 def _frame(values: np.ndarray, job: Application, schema: Schema, data: Any) -> Any:
-    names, taken = job.axes.feature_names, _taken(job.matrix)
+    names, samples, taken = job.axes.feature_names, job.source.samples, _taken(job)
     if is_instance(data, "polars", "DataFrame"):
         import polars
 
         return polars.DataFrame(values, names and list(names), orient="row")
-    pandas, index = require("pandas", "xarray", "`keep_labels=True`"), None
+    pandas, index = require("pandas", "xarray", "`keep_labels=True`"), samples.pandas_index()
     columns: Any = names or (None if job.kind == "scores" else schema.final.columns)
     if isinstance(data, pandas.DataFrame):
-        index, features = data.axes[
-            :: 1 if without_rows(job.matrix).axes.sample_axes == (0,) else -1
-        ]
+        features = data.axes[1 - samples.parts[0].axes.sample_axes[0]]
         own = dict(zip(map(str, features), features, strict=True))  # which need not be text
         columns = names and [own.get(name, name) for name in names]
     elif isinstance(data, pandas.Series):
         index = pandas.Index([data.name]) if job.alone else data.index
-    if index is not None:
         index = index if taken is None else index[taken]
-    else:
-        index = sample_names(job.matrix) or taken
+    if index is None:
+        index = taken if (texts := samples.names()) is None else texts.tolist()
     frame = pandas.DataFrame(values, index, columns, copy=False)
     return frame.iloc[0] if job.alone else frame
 
 
-def _taken(matrix: Matrix) -> np.ndarray | None:
-    """The number in the data of each sample, if only some were read."""
-    if not isinstance(matrix, View):
-        return None
-    inner = _taken(matrix.matrix)
-    if isinstance(matrix, Rows):
-        return matrix.indices if inner is None else inner[matrix.indices]
-    return inner
+def _taken(job: Application) -> np.ndarray | None:
+    """Return the number in the data of each sample, if only some were read."""
+    samples = job.source.samples
+    return None if samples.is_whole else np.asarray(samples.index)
 
 
 def _grid_of(schema: Schema) -> tuple[Axes, np.ndarray | None]:
@@ -171,13 +164,13 @@ def _named(axes: Axes) -> Axes:
     """With a name for each axis, and the features' names as a coordinate."""
     dims, count = axes.dims, len(axes.feature_axes)
     if not dims:
-        names = axes.sample_dims + (
-            ("feature",) if count == 1 else tuple(f"feature_{at}" for at in range(count))
-        )
+        names = axes.sample_dims + default_dims("feature", count)
         dims = tuple(names[at] for at in np.argsort(axes.sample_axes + axes.feature_axes))
     coords = dict(axes.coords)
     if axes.feature_names and count == 1:
-        coords.setdefault(dims[axes.feature_axes[0]], Coordinate(np.array(axes.feature_names)))
+        coords.setdefault(
+            dims[axes.feature_axes[0]], Coordinate(np.array(axes.feature_names, TEXT))
+        )
     return replace(axes, dims=dims, coords=coords)
 
 
@@ -194,7 +187,10 @@ def _variable(dims: tuple[str, ...], coordinate: Coordinate) -> Any:
     """Times become dates, unless their unit is one such as months, which xarray cannot decode."""
     import xarray
 
-    variable = xarray.Variable(dims, coordinate.values.copy(), dict(coordinate.attrs))
+    values = coordinate.values.astype(
+        object if is_text(coordinate.values) else coordinate.values.dtype
+    )
+    variable = xarray.Variable(dims, values, dict(coordinate.attrs))
     with suppress(ValueError):
         variable = xarray.coders.CFDatetimeCoder().decode(variable).load()
     return variable

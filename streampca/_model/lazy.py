@@ -20,6 +20,7 @@ _CHUNK = 2**27  # bytes; Dask's own default
 
 def mapped(
     matrix: Matrix,
+    names: tuple[str, ...] | None,
     transform: Transform,
     axes: Axes,
     dtype: np.dtype,
@@ -40,13 +41,12 @@ def mapped(
     starts = np.cumsum([0, *rows[:-1]])[:, None]
 
     # A stand-in that names the data in messages, without carrying it into every task.
-    names = Axes(matrix.shape, feature_names=matrix.axes.feature_names)
-    named = InMemory(np.empty((0, 0)), matrix.name, names, {})
+    named = InMemory(np.empty((0, 0)), matrix.name)
     flat = da.map_blocks(
         _map_chunk,
         lazy.rechunk((rows, -1), method="tasks"),
         da.from_array(starts, chunks=1),
-        delayed(bytes, pure=True)(pickle.dumps((transform, named, remedy))),
+        delayed(bytes, pure=True)(pickle.dumps((transform, named, names, remedy))),
         chunks=(rows, (width,)),
         meta=np.empty((0, 0), dtype),
     )
@@ -61,6 +61,6 @@ def _parts(length: int, most: int) -> list[int]:
 
 
 def _map_chunk(chunk: np.ndarray, start: np.ndarray, payload: bytes) -> np.ndarray:
-    transform, named, remedy = pickle.loads(payload)
-    with Workspace() as workspace, locating(named, remedy):
+    transform, named, names, remedy = pickle.loads(payload)
+    with Workspace() as workspace, locating(named, names, remedy):
         return transform(start.item(), chunk, workspace)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,14 +15,18 @@ from .._numerics.rank import count_components, count_for_fraction
 from .._options import checked_count
 from .._output import PathLike, Target, read_record
 from .._privacy import shown
-from .._source.reading import Columns, Reading
+from .._source.reading import OpenOptions, Reading
 from .._source.streams import is_stream
-from . import apply, display, export, files, labelled, old_pickles, pickles
+from .._steps import labels_needed
+from . import display, export, files, labelled, old_pickles, pickles
+from .call import Call, whole_stream
 from .checked_record import Fields
+from .denoise import Denoise
 from .moments import Moments, summary_of
 from .outliers import Outliers, Screening
 from .parameters import Parameters, count_varying, treating
-from .results import Call, whole_stream
+from .project import Project
+from .recover import Recover
 from .rotation import as_rotated, rotation_of
 from .schema import Schema
 
@@ -74,11 +78,7 @@ class Model(Parameters):
         self,
         data: Any,
         *,
-        dataset: str | None = None,
-        rows: Columns | None = None,
         shard: tuple[int, int] | None = None,
-        image_size: tuple[int, int] | None = None,
-        gray: bool = False,
         missing: str | None = None,
         out: PathLike | None = None,
         out_dataset: str = "scores",
@@ -92,15 +92,14 @@ class Model(Parameters):
         client: Any = None,
         checkpoint: PathLike | None = None,
         progress: bool = False,
+        **reading: Unpack[OpenOptions],
     ) -> Any:
         """The scores of `data`, of shape (*samples, k).
 
         Parameters
         ----------
-        data, dataset, rows
-            As for `fit`. The fit's `sample_axes`, `columns` and `steps` are applied again.
-        image_size, gray
-            For image files, where the fit had none. Otherwise the fit's are applied again.
+        data
+            As for `fit`. The fit's `steps` are applied again.
         shard : (i, n), optional
             Only part i, from 0, of n nearly equal parts of the samples. A glob joins the outputs.
         missing : "error", "mean", "drop" or "em", optional
@@ -122,18 +121,19 @@ class Model(Parameters):
             Whether to return a DataArray, or a frame for a table of samples, not a bare array.
         memory, workers, client, checkpoint, progress
             As for `fit`.
+        **reading
+            Any option of `open`. The fit's `dataset`, `sample_axes`, `columns`, `image_size` and
+            `gray` apply again, unless others are given.
         """
-        make = partial(apply.projection, dtype=dtype, normalize=normalize, carry=carry)
+        verb = Project(treating(self, missing), dtype, normalize)
         resources = Resources(memory, workers, client, checkpoint, progress)
-        call = Call(treating(self, missing), make, Reading.of(locals()), resources, shard)
+        call = Call(verb, reading, resources, shard, carry)
         return call.result(data, Target(out, out_dataset, overwrite), keep_labels)
 
     def recover(
         self,
         scores: Any,
         *,
-        dataset: str | None = None,
-        rows: Columns | None = None,
         shard: tuple[int, int] | None = None,
         out: PathLike | None = None,
         out_dataset: str = "recovered",
@@ -146,26 +146,23 @@ class Model(Parameters):
         client: Any = None,
         checkpoint: PathLike | None = None,
         progress: bool = False,
+        **reading: Unpack[OpenOptions],
     ) -> Any:
         """The samples that `scores` stand for, in the shape and units of the fitted data.
 
         With `standardized=True` the scale and the mean are not put back. To an integer `dtype`
         values are rounded and clipped. The other options are those of `project`.
         """
-        make = partial(apply.recovery, dtype=dtype, standardized=standardized)
+        verb = Recover(self, dtype, standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
-        call = Call(self, make, Reading.of(locals()), resources, shard)
+        call = Call(verb, reading, resources, shard)
         return call.result(scores, Target(out, out_dataset, overwrite), keep_labels)
 
     def denoise(
         self,
         data: Any,
         *,
-        dataset: str | None = None,
-        rows: Columns | None = None,
         shard: tuple[int, int] | None = None,
-        image_size: tuple[int, int] | None = None,
-        gray: bool = False,
         missing: str | None = None,
         out: PathLike | None = None,
         out_dataset: str = "denoised",
@@ -178,11 +175,12 @@ class Model(Parameters):
         client: Any = None,
         checkpoint: PathLike | None = None,
         progress: bool = False,
+        **reading: Unpack[OpenOptions],
     ) -> Any:
         """`project` and then `recover`, in one pass and with no scores stored."""
-        make = partial(apply.denoising, dtype=dtype, standardized=standardized)
+        verb = Denoise(treating(self, missing), dtype, standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
-        call = Call(treating(self, missing), make, Reading.of(locals()), resources, shard)
+        call = Call(verb, reading, resources, shard)
         return call.result(data, Target(out, out_dataset, overwrite), keep_labels)
 
     def outliers(
@@ -190,11 +188,7 @@ class Model(Parameters):
         data: Any,
         *,
         alpha: float = 0.01,
-        dataset: str | None = None,
-        rows: Columns | None = None,
         shard: tuple[int, int] | None = None,
-        image_size: tuple[int, int] | None = None,
-        gray: bool = False,
         missing: str | None = None,
         out: PathLike | None = None,
         overwrite: bool = False,
@@ -204,23 +198,24 @@ class Model(Parameters):
         client: Any = None,
         checkpoint: PathLike | None = None,
         progress: bool = False,
+        **reading: Unpack[OpenOptions],
     ) -> Outliers:
         """Each sample's T² and Q, from one pass, with the limits that a share `alpha` exceed.
 
         With `out` they become its arrays "t2" and "q". The other options are those of `project`.
         """
-        model, reading = treating(self, missing), Reading.of(locals())
+        model, asked = treating(self, missing), Reading.given(reading)
         resources = Resources(memory, workers, client, checkpoint, progress)
         if is_stream(data):
-            data, reading = whole_stream(partial(apply.open_for, model), data, reading, resources)
-        job = Screening.of(model, data, reading, alpha, carry=carry, shard=shard)
+            needed = replace(labels_needed(model._schema.steps), coordinates=True, carry=carry)
+            data, asked = whole_stream(Project(model).open, data, asked, resources, needed)
+        job = Screening.of(model, data, asked, alpha, carry=carry, shard=shard)
         return job.run(out, overwrite, resources)
 
     def annotate(
         self,
         target: Any,
         *,
-        dataset: str | None = None,
         missing: str | None = None,
         dtype: DTypeLike | None = None,
         overwrite: bool = False,
@@ -229,6 +224,7 @@ class Model(Parameters):
         client: Any = None,
         checkpoint: PathLike | None = None,
         progress: bool = False,
+        **reading: Unpack[OpenOptions],
     ) -> None:
         """Write `obsm/X_pca`, `varm/PCs` and `uns/pca`, as scanpy's PCA does.
 
@@ -236,7 +232,9 @@ class Model(Parameters):
         has are replaced only with `overwrite`. The other options are those of `project`.
         """
         annotation = _format_table.load(_format_table.ANNOTATION)
-        job = annotation.of(treating(self, missing), target, dataset, dtype, overwrite)
+        job = annotation.of(
+            treating(self, missing), target, Reading.given(reading), dtype, overwrite
+        )
         job.run(Resources(memory, workers, client, checkpoint, progress))
 
     def to_xarray(self) -> Any:

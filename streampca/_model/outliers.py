@@ -26,18 +26,19 @@ from .._numerics.limits import Values
 from .._output import Extras, Layout, PathLike, Target, check_targets, staged_together, written
 from .._protocols import Matrix
 from .._signals import stop_on_sigterm
+from .._source.open import open_source
 from .._source.reading import Reading
-from .._source.source import Source, as_matrix
 from .._step import stepped
 from .._stores.spool import spool
 from .._workspace import Workspace
-from .apply import Application, open_for, row_values
-from .fields import coordinates_for
+from .application import Application
+from .coordinates import coordinates_for
 from .gaussian import variances_of
 from .parameters import Parameters, centre_of, scale_of, skips
 from .provenance import provenance
 from .shards import sharded
 from .steps import before_scores, mean_warnings
+from .verb import pads, row_values
 
 _NAMES = "t2", "q"
 _PIECE = 2**15  # samples
@@ -102,7 +103,7 @@ class Screening:
                 f"as 0.01 does; not {alpha!r}."
             )
         job = _distances(model, data, reading, shard)
-        return Screening(model, job, float(alpha), Extras.carrying(job.matrix, carry))
+        return Screening(model, job, float(alpha), Extras.carrying(job.source, carry))
 
     def preview(self, out: PathLike | None, overwrite: bool, resources: Resources) -> Preview:
         targets = self._targets(out, overwrite)
@@ -112,30 +113,30 @@ class Screening:
         targets, axes = self._targets(out, overwrite), _samples_only(self.job.axes)
         if out is None:
             both = np.asarray(self.job.run(targets[0], resources))
-            found = self._limits(as_matrix(both.reshape(-1, 2), Reading()))
+            found = self._limits(open_source(both.reshape(-1, 2), Reading()).matrix)
             return replace(found, t2=both[..., 0], q=both[..., 1])
-        extras, matrix = self.extras, self.job.matrix
+        extras, source = self.extras, self.job.source
         if extras.carried:
             extras.carried.read()  # so that a fault in the labels shows before the work
         with stop_on_sigterm(), self._measured(out, resources) as table:
             found = self._limits(table)
             attrs = {**self.job.attrs, **_attributes(found)}
-            memory = resources.budget - matrix.resident
-            auxiliary = coordinates_for(targets[0], matrix, axes)
+            memory = resources.budget - source.matrix.resident
+            auxiliary = coordinates_for(targets[0], source, axes)
             layout = Layout(axes, table.dtype, attrs, _PIECE, memory, auxiliary)
             with (
-                staged_together(targets, [layout, layout], [matrix], extras=extras) as sinks,
+                staged_together(targets, [layout, layout], [source], extras=extras) as sinks,
                 Workspace() as workspace,
             ):
                 for start, piece in _pieces(table):
                     for column, sink in enumerate(sinks):
                         sink.write(start, piece[:, [column]], workspace)
-        t2, q = (Source(written(target, axes, extras)) for target in targets)
+        t2, q = (written(target, axes, extras) for target in targets)
         return replace(found, t2=t2, q=q)
 
     def _targets(self, out: PathLike | None, overwrite: bool) -> list[Target]:
         targets = [Target(out, name, overwrite) for name in _NAMES]
-        check_targets(targets, [self.job.matrix], extras=self.extras)
+        check_targets(targets, [self.job.source], extras=self.extras)
         return targets
 
     @contextmanager
@@ -146,14 +147,16 @@ class Screening:
         if resources.checkpoint is None:
             with TemporaryDirectory(prefix="streampca-") as folder:
                 distances = job.run(Target(Path(folder, "distances.npy"), "distances"), resources)
-                yield as_matrix(distances, Reading())
+                yield open_source(distances, Reading()).matrix
             return
         # Only a Zarr output outlives a stopped job. It is slow to read many times over.
-        name = digest(job.matrix.name, str(out)).hex()[:16]
+        name = digest(job.source.name, str(out)).hex()[:16]
         store = Path(resources.checkpoint, f"streampca-{name}.zarr")
         prepare(store.parent)
         distances = job.run(Target(store, "distances", overwrite=True), resources)
-        table = spool((piece for _, piece in _pieces(as_matrix(distances, Reading()))), "T² and Q")
+        table = spool(
+            (piece for _, piece in _pieces(open_source(distances, Reading()).matrix)), "T² and Q"
+        )
         shutil.rmtree(store)
         yield table
 
@@ -181,10 +184,10 @@ class Screening:
 
 def _distances(model: Parameters, data: Any, reading: Reading, shard: Any) -> Application:
     """The map from data to an array of shape (*samples, 2), of T² and Q."""
-    matrix = open_for(model, data, reading)
-    axes = matrix.axes.with_features(2, "distance", _NAMES)
-    matrix, axes, attrs = sharded(matrix, axes, provenance("outliers", model, matrix), shard)
-    model, steps = before_scores(model, matrix)
+    source = model._schema.open(data, reading, pads(model))
+    axes = source.axes.with_features(2, "distance", _NAMES)
+    source, axes, attrs = sharded(source, axes, provenance("outliers", model, source.matrix), shard)
+    model, steps = before_scores(model, source)
     # A component with no variance is an arbitrary direction, so a move along it belongs to Q.
     k = int(np.count_nonzero(model.explained_variance))
 
@@ -199,17 +202,17 @@ def _distances(model: Parameters, data: Any, reading: Reading, shard: Any) -> Ap
             drops=skips(model),
         )
 
-    demand = outliers.demand(row_values(stepped(matrix, steps)), model.n_features, k)
+    demand = outliers.demand(row_values(stepped(source.matrix, steps)), model.n_features, k)
     return Application(
         "outliers",
-        matrix,
+        source,
         steps,
         transform,
-        replace(demand, after=_COUNTS + _PER_SAMPLE * min(matrix.shape[0], _PIECE)),
+        replace(demand, after=_COUNTS + _PER_SAMPLE * min(source.n_samples, _PIECE)),
         axes,
         np.dtype(np.float64),
         attrs,
-        look=lambda: mean_warnings(model, matrix),
+        look=lambda: mean_warnings(model, source),
     )
 
 

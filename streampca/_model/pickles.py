@@ -11,7 +11,7 @@ from typing import Any
 
 from .._numerics.dominant import Dominant
 from .._output import Record
-from .._steps import Function
+from .._steps.function import Function
 from . import files
 from .checked_record import Fields
 from .parameters import Parameters

@@ -6,6 +6,7 @@ from .._engine.checkpoint import digest
 from .._errors import warn
 from .._privacy import without_folders
 from .._protocols import Matrix
+from .._source.source import Source
 from .._version import __version__
 from .parameters import Parameters, cached
 
@@ -27,12 +28,12 @@ def _fingerprint(model: Parameters) -> str:
     return digest(model.components[0], model.mean, model.scale, model.whiten, *turned).hex()[:16]
 
 
-def check_scores(model: Parameters, matrix: Matrix) -> None:
+def check_scores(model: Parameters, scores: Source) -> None:
     """Warn of scores from which this model does not give the samples back."""
-    if matrix.attrs.get("streampca_model", _fingerprint(model)) != _fingerprint(model):
-        warn(f"{matrix.name} was projected with another model than the one that recovers it.")
-    if matrix.attrs.get("streampca_normalized"):
+    if scores.attrs.get("streampca_model", _fingerprint(model)) != _fingerprint(model):
+        warn(f"{scores.name} was projected with another model than the one that recovers it.")
+    if scores.attrs.get("streampca_normalized"):
         warn(
-            f"{matrix.name} was projected with `normalize=True`, so the samples have lost their "
+            f"{scores.name} was projected with `normalize=True`, so the samples have lost their "
             "distances from the mean. Project again without it to get them back."
         )

@@ -8,20 +8,14 @@ import numpy as np
 
 from .._axes import Axes
 from .._errors import InputError
-from .._formats.images.stack import Images
-from .._protocols import FEATURES, Matrix
+from .._protocols import FEATURES
 from .._source.align import Match, Unlike, line_up, match, must_agree
-from .._source.description import Description, describe
-from .._source.labels import first_part
-from .._source.objects import open_array
-from .._source.open import conversion_of, dataset_of, selection, with_rows
+from .._source.features import Description
+from .._source.open import open_source
+from .._source.pick import pick_rows
 from .._source.reading import AS_STORED, Conversion, Fitted, Reading
-from .._source.source import Source, as_matrix
-from .._source.views.columns import Selected
-from .._source.views.reshaped import Padded, arranged
-from .._source.views.rows import without_rows
+from .._source.source import Source
 from .._step import Step, without_samples
-from .._steps import Function, Keep
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +27,25 @@ class Schema:
     steps: tuple[Step, ...] = ()
     """Those of `Options.steps`, with what they have learnt."""
     dataset: str | None = None
-    description: Description = Description()  # noqa: RUF009 (it is frozen, and older pickles need it)
+    description: Description = Description()  # noqa: RUF009 (it is frozen)
     conversion: Conversion = AS_STORED
     """What `image_size` and `gray` did to each image."""
 
     @staticmethod
-    def of(matrix: Matrix) -> "Schema":
-        schema = Schema._of_features(matrix)
-        return replace(schema, description=describe(matrix), conversion=conversion_of(matrix))
+    def of(source: Source) -> "Schema":
+        features = source.features
+        described, part = features.description(source.attrs), features.part
+        return replace(
+            Schema._of_features(source),
+            dataset=part.dataset,
+            description=described,
+            conversion=part.conversion,
+        )
 
     @staticmethod
-    def _of_features(matrix: Matrix) -> "Schema":
-        axes, columns = selection(matrix) or (without_rows(matrix).axes, None)
-        shape = tuple(0 if axis in axes.sample_axes else n for axis, n in enumerate(axes.shape))
-        stored = Axes(shape, axes.sample_axes, axes.dims, axes.coords_along(axes.feature_axes))
-        return Schema(stored, columns, matrix.axes.feature_names, dataset=dataset_of(matrix))
+    def _of_features(source: Source) -> "Schema":
+        stored = replace(source.features.stored.without_samples, feature_names=None)
+        return Schema(stored, source.features.indices, source.feature_names)
 
     @property
     def axes(self) -> Axes:
@@ -68,12 +66,12 @@ class Schema:
         """Of the features that the steps leave, which are the model's own."""
         schema = replace(self, steps=())
         for step in self.steps:
-            if isinstance(step, Keep) and (kept := step.indices) is not None:
+            if (kept := step.kept) is not None:
                 columns = kept if schema.columns is None else schema.columns[kept]
                 names = schema.feature_names and tuple(schema.feature_names[at] for at in kept)
                 schema = replace(schema, columns=columns, feature_names=names)
-            elif isinstance(step, Function) and step.width != schema.width:
-                schema = Schema(Axes((0, step.width)), None, None)
+            elif step.new_width and step.new_width != schema.width:
+                schema = Schema(Axes((0, step.new_width)), None, None)
         return schema
 
     def attrs_after(self, steps: tuple[Step, ...]) -> dict[str, str]:
@@ -104,77 +102,80 @@ class Schema:
         at = int(places.lacking[0])
         return Match(None, (Unlike("columns", at, int(wanted[at]), int(other.columns[at]), 0),))
 
-    def open(self, data: Any, reading: Reading, pads: bool = False) -> Matrix:
+    def open(self, data: Any, reading: Reading, pads: bool = False) -> Source:
         """Open data as the fitted data was opened, with the same features in the same order.
 
-        With `pads`, named features that it lacks are NaN.
+        With `pads`, named features that the data lacks are NaN.
         """
-        if self._is_plain(data, reading):
-            return open_array(data)
+        return self.aligned(self.read(data, reading), pads)[0]
+
+    def read(self, data: Any, reading: Reading) -> Source:
+        """Open data with the fit's dataset, sample axes and conversion, unless others are given."""
         count, rows = self.stored.flat_shape[FEATURES], reading.rows
         fitted = Fitted(
             self.feature_names, self.columns, count, self.dataset, self.stored.dims, self.conversion
         )
         reading = replace(reading, fitted=fitted, rows=None)
-        matrix = as_matrix(data, reading)
+        source = open_source(data, reading)
         if reading.sample_axes is None and reading.columns is None:
-            axes = self._sample_axes_in(matrix)
-            if axes != matrix.axes.sample_axes and not (axes and isinstance(data, Source)):
+            axes = self._sample_axes_in(source)
+            if axes != source.sample_axes and not (axes and isinstance(data, Source)):
                 # Nested lists of numbers are one sample, not a sample in each row.
-                whole = not axes and isinstance(data, list | tuple) and first_part(matrix) is matrix
-                matrix = as_matrix(
-                    Source(matrix) if whole else data, replace(reading, sample_axes=axes)
-                )
-        matrix, names = with_rows(matrix, rows), matrix.axes.feature_names
+                is_one = isinstance(data, list | tuple) and len(source.samples.parts) == 1
+                data = source if is_one and not axes and not source.matrix.places else data
+                source = open_source(data, replace(reading, sample_axes=axes))
+        return pick_rows(source, rows)
+
+    def aligned(self, source: Source, pads: bool) -> tuple[Source, np.ndarray | None]:
+        """Return a source with the model's features in the model's order.
+
+        If the features were only put in another order on their grid, return that order too.
+        """
+        count, names = self.stored.flat_shape[FEATURES], source.feature_names
         if self.feature_names and names and self._goes_by(names):
             if names == self.feature_names:
-                return matrix
-            matrix = self._padded(matrix, names) if pads else matrix
-            return Selected(
-                matrix, self._positions_in(matrix.name, matrix.axes.feature_names or ())
-            )
-        if self.columns is not None and not selection(matrix) and matrix.shape[FEATURES] == count:
-            found = match(self.stored.feature_grid, matrix.axes.feature_grid)
-            return Selected(self._arranged(matrix, self.stored, found), self.columns)
-        if matrix.shape[FEATURES] != self.width:
+                return source, None
+            source = self._padded(source, names) if pads else source
+            places = self._positions_in(source.name, source.feature_names or ())
+            return source.with_columns(places), None
+        if (
+            self.columns is not None
+            and source.features.indices is None
+            and source.n_features == count
+        ):
+            found = match(self.stored.feature_grid, source.features.grid)
+            return self._arranged(source, self.stored, found).with_columns(self.columns), None
+        if source.n_features != self.width:
             full = "" if self.columns is None else f", chosen from {count}"
             raise InputError(
-                f"{matrix.name} has {matrix.shape[FEATURES]} features, but the model has "
-                f"{self.width}{full}. {self._remedy(matrix)}."
+                f"{source.name} has {source.n_features} features, but the model has "
+                f"{self.width}{full}. {self._remedy(source)}."
             )
-        return self._arranged(matrix, self.axes, self.match(Schema._of_features(matrix)))
+        found = self.match(Schema._of_features(source))
+        return self._arranged(source, self.axes, found), found.order if found else None
 
-    def _remedy(self, matrix: Matrix) -> str:
-        """For data with another number of features."""
+    def _remedy(self, source: Source) -> str:
+        """Return the advice for data that has another number of features."""
         shape = self.stored.feature_shape
-        if not isinstance(first_part(matrix), Images):
+        if not source.features.part.is_images:
             return "Check `dataset=`, or for one sample its length"
-        if len(shape) < 2 or shape[2:] not in ((), matrix.axes.feature_shape[2:]):
+        if len(shape) < 2 or shape[2:] not in ((), source.feature_shape[2:]):
             return "Give images like those of the fit, or make them so with `image_size=`"
-        gray = " and `gray=True`" * (len(matrix.axes.feature_shape) > len(shape))
+        gray = " and `gray=True`" if len(source.feature_shape) > len(shape) else ""
         return f"For images like those of the fit, use `image_size={shape[:2]}`{gray}"
 
-    def _is_plain(self, data: Any, reading: Reading) -> bool:
-        """Whether it is bare rows like those of the fit, with nothing to choose or to match."""
-        return (
-            reading.leaves_as_is(data)
-            and data.shape[1:] == self.stored.shape[1:]
-            and self.stored.sample_axes == (0,)
-            and self.columns is None
-        )
-
     @staticmethod
-    def _arranged(matrix: Matrix, like: Axes, found: Match | None) -> Matrix:
+    def _arranged(source: Source, like: Axes, found: Match | None) -> Source:
         if not found:
             raise InputError(
-                f"{matrix.name} has samples of shape {matrix.axes.feature_shape}, but the model's "
+                f"{source.name} has samples of shape {source.feature_shape}, but the model's "
                 f"have {like.feature_shape}. Put their axes in the model's order."
             )
-        return arranged(matrix, like, found, "the model")
+        return source.arranged(like, found, "the model")
 
-    def _sample_axes_in(self, matrix: Matrix) -> tuple[int, ...]:
-        """None of them, if each file or item has the shape of one of the model's samples."""
-        stored, axes, item = self.stored, matrix.axes, first_part(matrix).axes
+    def _sample_axes_in(self, source: Source) -> tuple[int, ...]:
+        """Return the sample axes of new data, or `()` if each file or item is one sample."""
+        stored, axes, item = self.stored, source.axes, source.features.part.axes
         if stored.dims and axes.dims and (features := set(stored.feature_dims)) <= set(axes.dims):
             return tuple(axis for axis, name in enumerate(axes.dims) if name not in features)
         widths = self.width, stored.flat_shape[FEATURES]
@@ -197,18 +198,16 @@ class Schema:
         by_position = len(names) in (self.width, self.stored.flat_shape[FEATURES])
         return not (by_position and (found.lacking.size or found.ambiguous))
 
-    def _padded(self, matrix: Matrix, names: tuple[str, ...]) -> Matrix:
+    def _padded(self, source: Source, names: tuple[str, ...]) -> Source:
         own = set(names)
         lacking = tuple(name for name in self.feature_names or () if name not in own)
         if len(lacking) in (0, self.width):
-            return matrix
-        padded = Padded(matrix, lacking)
-        padded.warnings += (
-            f"{matrix.name} lacks {len(lacking):,} of the model's {self.width:,} features, such as "
+            return source
+        return source.padded(lacking).warned(
+            f"{source.name} lacks {len(lacking):,} of the model's {self.width:,} features, such as "
             f"{', '.join(map(repr, lacking[:3]))}. They count as missing: "
             '`missing="mean"` draws the scores to 0, and `missing="em"` fits them to the rest.',
         )
-        return padded
 
     def _positions_in(self, name: str, names: tuple[str, ...]) -> np.ndarray:
         assert self.feature_names

@@ -7,13 +7,14 @@ from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import Auxiliary, Axes, Coordinate
 from .._errors import InputError
 from .._source.align import LooseNames
-from .._source.description import Auxiliary, Description
+from .._source.features import Description
 from .._source.reading import Conversion
 from .._step import Step, stored_fields
-from .._steps import Function, parse_steps
+from .._steps import parse_steps
+from .._steps.function import Function
 from .checked_record import Fields
 from .schema import Schema
 
@@ -47,7 +48,12 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
         attrs["steps"] = json.dumps(
             [_step_fields(*each, arrays) for each in enumerate(schema.steps)]
         )
-    return attrs, arrays
+    return attrs, {name: _storable(array) for name, array in arrays.items()}
+
+
+def _storable(array: np.ndarray) -> np.ndarray:
+    """Return an array as a record holds it, where text has one fixed width."""
+    return np.array(array.tolist(), str) if array.dtype.kind == "T" else array
 
 
 def read_schema(fields: Fields) -> Schema:

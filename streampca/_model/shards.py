@@ -1,6 +1,8 @@
 """The part of its samples to which one job of an array applies a model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
 from numbers import Integral
 from typing import Any
 
@@ -8,8 +10,9 @@ from .._axes import Axes
 from .._engine.checkpoint import digest
 from .._engine.plan import split
 from .._errors import InputError
-from .._protocols import SAMPLES, Matrix, View
-from .._source.shards import Mark, OneShard, samples_per_index
+from .._protocols import SAMPLES
+from .._source.shards import Mark
+from .._source.source import Source
 
 
 def checked_shard(shard: Any) -> tuple[int, int]:
@@ -22,24 +25,25 @@ def checked_shard(shard: Any) -> tuple[int, int]:
 
 
 def sharded(
-    matrix: Matrix, axes: Axes, attrs: Mapping[str, Any], shard: Any
-) -> tuple[Matrix, Axes, dict[str, Any]]:
-    """The input of one shard, and the axes and attributes of its output, from those of all.
+    source: Source, axes: Axes, attrs: Mapping[str, Any], shard: Any
+) -> tuple[Source, Axes, dict[str, Any]]:
+    """Return the input of one shard, and the axes and attributes of its output, given those of all.
 
-    What is made from one shard of an earlier result is that shard of a new one.
+    What is made from one shard of an earlier result is that shard of a new result.
     """
-    (index, count), earlier = checked_shard(shard), Mark.of(matrix)
+    (index, count), earlier = checked_shard(shard), Mark.of(source)
     made = {key: value for key, value in attrs.items() if key != "streampca_source"}
+    whole: Any = source.matrix, source.axes
     if count > 1:
-        samples = range(matrix.shape[SAMPLES])
-        source: Any = matrix
-        own = split(matrix, SAMPLES, samples, count, samples_per_index(matrix.axes))[index]
-        matrix = OneShard(matrix, own)
-        axes = matrix.cut(axes)
+        inner = prod(source.sample_shape[1:]) or 1  # shards are cut along the first sample axis
+        own = split(source.matrix, SAMPLES, range(source.n_samples), count, inner)[index]
+        source = source.with_slab(slice(own.start // inner, own.stop // inner))
+        axes = axes.with_samples(source.axes)
     elif earlier:
-        index, count, source, matrix = earlier.index, earlier.count, earlier.whole, View(matrix)
-        matrix.warnings = tuple(it for it in matrix.warnings if it != earlier.warning(matrix.name))
+        index, count, whole = earlier.index, earlier.count, earlier.whole
+        others = tuple(it for it in source.warnings if it != earlier.warning(source.name))
+        source = replace(source, warnings=others)
     else:
-        return matrix, axes, dict(attrs)
-    mark = Mark(index, count, axes.sample_axes[0], digest(source, made).hex()[:16])
-    return matrix, axes, {**attrs, **mark.attrs}
+        return source, axes, dict(attrs)
+    mark = Mark(index, count, axes.sample_axes[0], digest(whole, made).hex()[:16])
+    return replace(source, attrs={**source.attrs, **mark.attrs}), axes, {**attrs, **mark.attrs}

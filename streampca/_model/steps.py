@@ -9,6 +9,7 @@ from .._errors import warn
 from .._numerics.blocks import dense
 from .._numerics.missing import EM, filled_warnings
 from .._protocols import SAMPLES, Demand, Matrix
+from .._source.source import Source
 from .._step import Step, bound, stepped
 from .._steps import can_be_narrow, chain, offset_of
 from .._steps.undo import Undoing, undoable
@@ -20,23 +21,25 @@ _PLACES, _LOOK = 8, 2**15  # at which so many values are looked at
 
 
 def before_scores(
-    model: Parameters, matrix: Matrix, narrow: bool = False
+    model: Parameters, source: Source, narrow: bool = False
 ) -> tuple[Parameters, tuple[Step, ...]]:
     """What raw data goes through on its way to `to_scores`, and the model to give to that."""
+    matrix = source.matrix
     if not (own := model._schema.steps):
         return model, filling(model, matrix.dtype)
     narrow = narrow and can_be_narrow(own, matrix)
-    steps = chain(bound(own, matrix), matrix, narrow=narrow, centred=model.center)
+    steps = chain(bound(own, source), matrix, narrow=narrow, centred=model.center)
     model = replace(model, mean=model.mean - offset_of(steps))
     return model, steps + filling(model, _DOUBLE)
 
 
-def mean_warnings(model: Parameters, matrix: Matrix) -> tuple[str, ...]:
+def mean_warnings(model: Parameters, source: Source) -> tuple[str, ...]:
     """If a look at a few samples shows many gaps to fill with means, and nothing has said so."""
-    said = any(EM in warning for warning in model.info.warnings + matrix.warnings)
+    matrix = source.matrix
+    said = any(EM in warning for warning in model.info.warnings + source.warnings)
     if model.missing != "mean" or matrix.dtype.kind != "f" or said or matrix.lazy() is not None:
         return ()
-    view = stepped(matrix, chain(bound(model._schema.steps, matrix), matrix))
+    view = stepped(matrix, chain(bound(model._schema.steps, source), matrix))
     (n, d), expected = matrix.shape, ~np.isnan(model.mean)
     places, rows = 1 if matrix.compressed else _PLACES, max(_LOOK // d, 1)
     gaps = samples = 0
@@ -48,17 +51,17 @@ def mean_warnings(model: Parameters, matrix: Matrix) -> tuple[str, ...]:
     return filled_warnings("mean", share, "the values" + " that were looked at" * (samples < n))
 
 
-def undoing(model: Parameters, matrix: Matrix | None) -> Undoing:
-    """From the samples in `matrix` back to them or, without it, from scores alone."""
-    steps = model._schema.steps if matrix is None else bound(model._schema.steps, matrix)
-    undone = undoable(steps, with_samples=matrix is not None)
+def undoing(model: Parameters, source: Source, with_samples: bool) -> Undoing:
+    """Return the way back through the model's steps. `source` holds the samples or the scores."""
+    steps = bound(model._schema.steps, source) if with_samples else model._schema.steps
+    undone = undoable(steps, with_samples, source)
     if left := steps[: len(steps) - len(undone)]:
         remedy = " `denoise`, which has the samples, goes further." * left[-1].invertible
         warn(
             f'The step "{left[-1].text}" cannot be undone here, so the result is in the units '
             f"that it gives, not those of the data.{remedy}"
         )
-    if matrix is None:
+    if not with_samples:
         return Undoing((), (), undone)
     fills = filling(model, _DOUBLE)
     undone = tuple((at - len(fills), step) for at, step in undone)

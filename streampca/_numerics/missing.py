@@ -119,13 +119,14 @@ def refuse_marked(
 
 
 @contextmanager
-def locating(matrix: Matrix, remedy: str = FIT_REMEDY, offset: int = 0) -> Iterator[None]:
+def locating(
+    matrix: Matrix, names: tuple[str, ...] | None, remedy: str = FIT_REMEDY, offset: int = 0
+) -> Iterator[None]:
     """Turn a bad value into a message with its file, sample and feature."""
     try:
         yield
     except BadValue as error:
         name, sample = matrix.locate(error.sample)
-        names = matrix.axes.feature_names
         feature = f"{error.feature} ({names[error.feature]!r})" if names else error.feature
         if not np.isnan(error.value):
             remedy = "Replace it with a number, or with NaN if the value is missing."

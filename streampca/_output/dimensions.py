@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
-from .._source.description import Auxiliary
+from .._axes import Auxiliary, Axes, Coordinate
 from .._stores.tree import decoded, plain
 from .writer import Layout
 
@@ -93,7 +92,9 @@ def name_auxiliary(
 def is_same(stored: Any, attrs: Mapping[str, Any], coordinate: Coordinate) -> bool:
     """Return whether a stored array has a coordinate's values and all its attributes."""
     values = coordinate.values
-    if stored.shape != values.shape or (stored.dtype.kind in "biuf") != (values.dtype.kind != "U"):
+    if stored.shape != values.shape or (stored.dtype.kind in "biuf") != (
+        values.dtype.kind not in "UT"
+    ):
         return False
     described = all(plain(attrs.get(key)) == value for key, value in coordinate.attrs.items())
     return described and np.array_equal(decoded(stored[...]), values, values.dtype.kind == "f")

@@ -8,8 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .._axes import Coordinate
-from .._source.description import Auxiliary
+from .._axes import Auxiliary, Coordinate
 from .._stores.tree import UNLABELLED
 from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
 from .writer import Layout

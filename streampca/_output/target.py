@@ -11,8 +11,8 @@ from .._axes import Axes
 from .._errors import InputError
 from .._format_table import HDF5_OUTPUT, OUTPUTS, ZARR_OUTPUT, OutputFormat, load
 from .._privacy import shown
-from .._protocols import Matrix
-from .._source.shards import is_shard
+from .._source.shards import Mark
+from .._source.source import Source
 from .._stores.files import File
 from .._text import size_text
 from . import raw_sinks
@@ -35,6 +35,11 @@ class Target:
     def names_arrays(self) -> bool:
         """Whether the file holds arrays by name, so that `dataset` is needed to find this one."""
         return self.path is not None and _format_of(resolve(self.path)).holds == "named arrays"
+
+    @property
+    def names_samples(self) -> bool:
+        """Whether the file keeps the names of the samples without being asked to."""
+        return self.path is not None and _format_of(resolve(self.path)).names_samples
 
     @property
     def is_table(self) -> bool:
@@ -88,7 +93,7 @@ def _dataset_name(dataset: str) -> str:
 
 
 def check_target(
-    target: Target, inputs: Sequence[Matrix], others: Places = (), extras: Extras = NO_EXTRAS
+    target: Target, inputs: Sequence[Source], others: Places = (), extras: Extras = NO_EXTRAS
 ) -> None:
     """Refuse an output that cannot be written, without writing anything.
 
@@ -100,7 +105,7 @@ def check_target(
 
 def check_targets(
     targets: Sequence[Target],
-    inputs: Sequence[Matrix],
+    inputs: Sequence[Source],
     others: Places = (),
     extras: Extras = NO_EXTRAS,
 ) -> None:
@@ -120,7 +125,7 @@ def check_targets(
     out.check_columns(out.shapes if targets[1:] else ())  # then each dataset is a column
     if format_ is not ZARR_OUTPUT and is_vacant(out.path):
         _check_new_name(path, format_, out)
-    if inputs and is_shard(inputs[0]) and not format_.keeps_shard:
+    if inputs and Mark.of(inputs[0]) and not format_.keeps_shard:
         raise InputError(
             f"{targets[0].label} cannot record which shard it holds, so a missing shard would go "
             f"unnoticed. {_advice([row for row in OUTPUTS if row.keeps_shard])}"
@@ -144,7 +149,7 @@ def _check_new_name(path: PathLike, format_: OutputFormat, out: Destination) -> 
 def staged(
     target: Target,
     layout: Layout,
-    inputs: Sequence[Matrix],
+    inputs: Sequence[Source],
     resume: str | None = None,
     extras: Extras = NO_EXTRAS,
 ) -> Iterator[StagedSink]:
@@ -161,7 +166,7 @@ def staged(
 def staged_together(
     targets: Sequence[Target],
     layouts: Sequence[Layout],
-    inputs: Sequence[Matrix],
+    inputs: Sequence[Source],
     resume: str | None = None,
     extras: Extras = NO_EXTRAS,
 ) -> Iterator[Sequence[StagedSink]]:
@@ -183,7 +188,7 @@ def staged_together(
             draft.commit()
 
 
-def written(target: Target, axes: Axes, extras: Extras = NO_EXTRAS) -> Matrix:
+def written(target: Target, axes: Axes, extras: Extras = NO_EXTRAS) -> Source:
     """Open the finished array, given the axes and the extras that it was written with."""
     assert target.path is not None
     return _writer_of(target.path).written(File.at(target.path), target.name, axes, extras)
@@ -202,7 +207,7 @@ def _allocate(layout: Layout) -> np.ndarray:
 def _locate(
     targets: Sequence[Target],
     shapes: Sequence[Shape],
-    inputs: Sequence[Matrix],
+    inputs: Sequence[Source],
     extras: Extras,
     resume: str | None = None,
 ) -> tuple[OutputFormat, Destination]:
@@ -223,7 +228,7 @@ def _locate(
             check_writable(place)
     datasets = [group + target.name for target in targets]
     by_name = dict(zip(datasets, shapes, strict=True))
-    read = [at for matrix in inputs for at in matrix.places]
+    read = [at for source in inputs for at in source.matrix.places]
     extras = replace(extras, elements={group + name: it for name, it in extras.elements.items()})
     return format_, Destination(
         place, by_name, overwrite, read, resume, inputs[0] if inputs else None, extras

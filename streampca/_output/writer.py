@@ -10,12 +10,12 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from .._axes import Axes
+from .._axes import Auxiliary, Axes
 from .._errors import InputError
 from .._privacy import shown
-from .._protocols import Matrix, Sink
+from .._protocols import Sink
 from .._source.carried import Carried
-from .._source.description import Auxiliary
+from .._source.source import Source
 from .._stores.files import File
 from .paths import (
     PathLike,
@@ -81,9 +81,9 @@ class Extras:
     """Small values, by path. Each replaces the array or the whole group that has its path."""
 
     @staticmethod
-    def carrying(matrix: Matrix, carry: str | Sequence[str] | None) -> "Extras":
+    def carrying(source: Source, carry: str | Sequence[str] | None) -> "Extras":
         """Return the extras that copy the input's columns named in `carry` into a table."""
-        carried = None if carry is None else Carried(matrix, carry)
+        carried = None if carry is None else Carried(source.samples, source.name, carry)
         return Extras(carried if carried and carried.columns else None)
 
 
@@ -111,7 +111,7 @@ class Destination:
     overwrite: bool
     inputs: Places  # what the job reads, which must never be replaced
     resume: str | None  # the key of the job, if a stopped run should keep its draft
-    source: Matrix | None  # the input whose samples the output has
+    source: Source | None  # the input whose samples the output has
     extras: Extras = NO_EXTRAS
 
     @property
@@ -166,7 +166,7 @@ class Writer:
     draft: Callable[[Destination, Mapping[str, Layout]], AbstractContextManager[Draft]]
     """Begins the output in its stage, given the layout of each dataset."""
 
-    written: Callable[[File, str, Axes, Extras], Matrix]
+    written: Callable[[File, str, Axes, Extras], Source]
     """Opens an array of a finished output, given its name and the axes that it was written with."""
 
     types: tuple[np.dtype, ...] = ()

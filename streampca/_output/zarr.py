@@ -9,9 +9,9 @@ from hashlib import sha256
 from pathlib import Path
 
 from .._errors import InputError, StreamPCAError
+from .._format_table import ZARR_METADATA
 from .._privacy import shown
 from .._stores.arrays.chunks import chunk_count
-from .._stores.detect import ZARR_METADATA
 from .conventions import check_conventions
 from .paths import groups_above, resolve
 from .refusals import is_input, not_replaceable

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
+from .._format_table import ZARR_METADATA
 from .._privacy import shown
-from .._stores.detect import ZARR_METADATA
 from .._stores.files import file_system
 from .conventions import Outline
 from .paths import is_vacant, suffix_of

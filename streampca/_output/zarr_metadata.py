@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._axes import Coordinate
-from .._source.description import Auxiliary
-from .._stores.detect import ZARR_METADATA
+from .._axes import Auxiliary, Coordinate
+from .._format_table import ZARR_METADATA
 from .conventions import Storage, storage_of
 from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
 from .paths import groups_above
@@ -128,7 +127,7 @@ def _element(zarr_format: Any, name: str, element: Element) -> dict[str, Files]:
 
     def create(group: Any, key: str | None, item: Any) -> Any:
         values = np.asarray(item)
-        dtype = str if values.dtype.kind == "U" else values.dtype
+        dtype = str if values.dtype.kind in "UT" else values.dtype
         array = group.create_array(key, shape=values.shape, dtype=dtype)
         array[...] = values
         return array

@@ -5,15 +5,15 @@ are matched by position, and reported. Axes that have no labels are matched by p
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import TEXT, Axes, Coordinate, is_text, texts
 from .._errors import warn
 from .times import in_units_of
 
@@ -24,6 +24,27 @@ _EAST = {"lon", "longitude", "degrees_east", "degree_east", "degrees_e", "degree
 
 class LooseNames(tuple[str, ...]):
     """Names of features that need not agree with others: if they do not, positions count."""
+
+
+def as_text(labels: np.ndarray) -> np.ndarray:
+    """Return labels as text in which equal values are spelt alike: both 1 and 1.0 become "1"."""
+    spelt = labels.astype(TEXT)
+    stems = np.strings.rstrip(np.strings.rstrip(spelt, "0"), ".")
+    digits = np.strings.isdecimal(np.strings.lstrip(stems, "-"))
+    return np.where(digits & (np.strings.count(spelt, ".") == 1), stems, spelt)
+
+
+def name_of(label: object) -> str:
+    """Return a label of pandas as text. The levels of a nested one are joined by "/"."""
+    return "/".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def index_texts(cells: Any) -> np.ndarray:
+    """Return a pandas index or column as text, with "" for what is missing."""
+    names = texts(map(name_of, cells))
+    if getattr(cells, "nlevels", 1) == 1:
+        names[np.asarray(cells.isna())] = ""
+    return names
 
 
 def must_agree(*names: tuple[str, ...] | None) -> bool:
@@ -175,7 +196,7 @@ def _positions(wanted: Axes, axis: int, found: Axes, other: int) -> np.ndarray |
     if not ours or not theirs:
         return np.arange(length)
     a, b = ours.values, in_units_of(ours, theirs).values
-    if (a.dtype.kind == "U") != (b.dtype.kind == "U"):
+    if is_text(a) != is_text(b):
         with suppress(ValueError):  # a table's header may give wavelengths as text
             a, b = a.astype(float), b.astype(float)
     dim = wanted.dims[axis] if wanted.dims else None
@@ -184,14 +205,14 @@ def _positions(wanted: Axes, axis: int, found: Axes, other: int) -> np.ndarray |
     if alignment.difference is None or not (alignment.lacking.size or alignment.ambiguous):
         return alignment.positions
     at = alignment.difference
-    return Unlike(None if wanted.feature_names else dim, at, a[at].item(), b[at].item(), length)
+    return Unlike(None if wanted.feature_names else dim, at, a.item(at), b.item(at), length)
 
 
 def _labels(grid: Axes, axis: int, names: bool) -> Coordinate | None:
     """Where an axis has both names and a coordinate, `names` says which."""
     coordinate = grid.coords.get(grid.dims[axis]) if grid.dims else None
     if grid.feature_names and len(grid.shape) == 1 and (names or not coordinate):
-        return Coordinate(np.array(grid.feature_names))
+        return Coordinate(np.array(grid.feature_names, TEXT))
     return coordinate
 
 
@@ -201,6 +222,7 @@ class Labelled:
 
     values: np.ndarray
     grid: Axes
+    attrs: Mapping[str, Any] = field(default_factory=dict)
     numbered: bool = False
     """Whether its labels only count from 0, as pandas does unasked: they then need not fit."""
 

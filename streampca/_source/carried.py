@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError, require
-from .._protocols import SAMPLES, Matrix, View
-from .label_columns import label_columns, side_by_side
 from .label_spool import LabelSpool
-from .labels import Opened, first_part
-from .views.joined import Joined
-from .views.rows import Rows
+from .part import ArrowColumns
+from .samples import Samples
 
 _WINDOW = 2**23  # bytes of labels that are put in another order at a time
 
 
 class Carried:
-    """Some label columns of a matrix, as Arrow tables with a row for each of its samples."""
+    """Some label columns of some samples, as Arrow tables with a row for each sample."""
 
-    def __init__(self, matrix: Matrix, carry: str | Sequence[str]) -> None:
+    def __init__(self, samples: Samples, name: str, carry: str | Sequence[str]) -> None:
+        """`name` is what messages call the data."""
         require("pyarrow", "tables", "`carry=`")
-        self._matrix = matrix
+        self._samples, self._name = samples, name
         self._copy: LabelSpool | None = None
         if isinstance(carry, str):
             with suppress(InputError):  # a name may hold a comma
@@ -34,66 +32,70 @@ class Carried:
             raise InputError(f'`carry=` takes names of columns, as in `carry="id"`, not {carry!r}.')
         self._choose(names)
 
-    def _choose(self, names: list[str]) -> None:
-        """`columns` are their names in the output, where an index may take several."""
-        with label_columns(first_part(self._matrix), names) as columns:
-            self._names, self.columns = names, list(columns)
-
     def read(self) -> LabelSpool:
-        """Once, into scratch space, since a column's type is known only from all of it."""
-        tables = _tables(self._matrix, self._names, None)
-        self._copy = self._copy or LabelSpool(tables, self._matrix.name, self.columns)
+        """Copy the labels to scratch space, once. A column's type is known only from all of it."""
+        self._copy = self._copy or LabelSpool(self.tables(), self._name, self.columns)
         return self._copy
 
-    def append(self, matrix: Matrix) -> None:
-        """Add the labels of a stream's next block."""
-        self.read().extend(_tables(matrix, self._names, None))
+    def tables(self) -> Iterator[Any]:
+        index = self._samples.index
+        if isinstance(index, range) or (index[1:] > index[:-1]).all():
+            return self._in_stored_order(index)
+        return self._shuffled(index)
+
+    def _choose(self, names: list[str]) -> None:
+        """Set `columns` to the names in the output, where an index may take several."""
+        with self._samples.parts[0].arrow_columns(names) as columns:
+            self._names, self.columns = names, list(columns)
+
+    def _in_stored_order(self, index: range | np.ndarray) -> Iterator[Any]:
+        start = 0
+        for part in self._samples.parts:
+            if len(own := _within(index, start, part.count)):
+                with part.arrow_columns(self._names) as columns:
+                    yield from _taken(_side_by_side(columns), own)
+            start += part.count
+
+    def _shuffled(self, index: np.ndarray) -> Iterator[Any]:
+        """Copy the labels in their stored order, and pick each window of `index` from the copy."""
+        import pyarrow
+
+        ascending = np.sort(index)
+        copy = LabelSpool(self._in_stored_order(ascending), self._name)
+        step = max(_WINDOW * len(index) // copy.size, 1)
+        for start in range(0, len(index), step):
+            places = ascending.searchsorted(index[start : start + step])
+            in_order, order = np.unique(places, return_inverse=True)
+            yield pyarrow.concat_tables(_taken(copy, in_order)).take(order)
 
 
-def _tables(matrix: Matrix, names: list[str], wanted: np.ndarray | None) -> Iterator[Any]:
-    """The labels of the samples at some ascending indices, or of all."""
-    if not (matrix.shape[SAMPLES] if wanted is None else len(wanted)):
-        return
-    if isinstance(matrix, Rows):
-        indices = matrix.indices if wanted is None else matrix.indices[wanted]
-        read = _tables if (indices[1:] > indices[:-1]).all() else _shuffled
-        yield from read(matrix.matrix, names, indices)
-    elif isinstance(matrix, Joined):
-        for part, start in zip(matrix.parts, matrix.starts, strict=False):
-            own = None if wanted is None else _within(wanted, start, part.shape[SAMPLES])
-            yield from _tables(part, names, own)
-    elif isinstance(matrix, View) and not isinstance(matrix, Opened):
-        yield from _tables(matrix.matrix, names, wanted)
-    else:
-        with label_columns(matrix, names) as columns:
-            tables = side_by_side(columns)
-            yield from tables if wanted is None else _taken(tables, wanted)
-
-
-def _within(indices: np.ndarray, start: int, count: int) -> np.ndarray:
-    """Those of some ascending indices that lie in a range, counted from its start."""
-    return indices[slice(*indices.searchsorted([start, start + count]))] - start
-
-
-def _taken(tables: Iterable[Any], indices: np.ndarray) -> Iterator[Any]:
-    """The rows at some ascending indices."""
-    start = 0
-    for table in tables:
-        if len(own := _within(indices, start, len(table))):
-            yield table.take(own)
-        start += len(table)
-        if start > indices[-1]:
-            return
-
-
-def _shuffled(matrix: Matrix, names: list[str], indices: np.ndarray) -> Iterator[Any]:
-    """In the order of `indices`: each window of them is picked in one sweep of a copy."""
+def _side_by_side(columns: ArrowColumns) -> Iterator[Any]:
+    """Yield the columns as tables. The pieces of different columns may end at different rows."""
     import pyarrow
 
-    ascending = np.sort(indices)
-    copy = LabelSpool(_tables(matrix, names, ascending), matrix.name)
-    step = max(_WINDOW * len(indices) // copy.size, 1)
-    for start in range(0, len(indices), step):
-        places = ascending.searchsorted(indices[start : start + step])
-        in_order, order = np.unique(places, return_inverse=True)
-        yield pyarrow.concat_tables(_taken(copy, in_order)).take(order)
+    rests = {name: filter(len, pieces) for name, pieces in columns.items()}
+    heads: dict[str, Any] = dict.fromkeys(columns, ())
+    while True:
+        heads = {name: head if len(head) else next(rests[name], ()) for name, head in heads.items()}
+        if not (count := min(map(len, heads.values()), default=0)):
+            return
+        yield pyarrow.table({name: head[:count] for name, head in heads.items()})
+        heads = {name: head[count:] for name, head in heads.items()}
+
+
+def _within(index: range | np.ndarray, start: int, count: int) -> range | np.ndarray:
+    """Return those of some ascending indices that lie in a range, counted from its start."""
+    if isinstance(index, range):
+        return range(max(index.start - start, 0), min(index.stop - start, count))
+    return index[slice(*index.searchsorted([start, start + count]))] - start
+
+
+def _taken(tables: Iterable[Any], index: range | np.ndarray) -> Iterator[Any]:
+    """Yield the rows of some tables that lie at some ascending indices."""
+    start = 0
+    for table in tables:
+        if len(own := _within(index, start, len(table))):
+            yield table[own.start : own.stop] if isinstance(own, range) else table.take(own)
+        start += len(table)
+        if start > index[-1]:
+            return

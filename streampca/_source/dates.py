@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 
+from .._axes import TEXT
 from .._errors import InputError
 from .calendars import first_days
 from .time_units import DAY, HOUR, MINUTE, SECOND, carried
@@ -186,3 +187,13 @@ def _not_a_date(texts: np.ndarray, row: int, name: str, fits_other_order: bool) 
     else:
         cause = "which is not a date"
     return InputError(f"{name} has {_cell(texts, row)}, {cause}. {_ADVICE}")
+
+
+def date_texts(dates: np.ndarray) -> np.ndarray:
+    """Return datetime64 values as pandas prints each of them, with "" for NaT."""
+    spelt = np.datetime_as_string(dates, "ns")
+    for unit in ("us", "s"):
+        spelt = np.where(
+            dates.astype(f"M8[{unit}]") == dates, np.datetime_as_string(dates, unit), spelt
+        )
+    return np.where(np.isnat(dates), "", np.strings.replace(spelt, "T", " ")).astype(TEXT)

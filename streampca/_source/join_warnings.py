@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._axes import Axes
-from .._protocols import Matrix
+from .source import Source
 
 MANY = 4  # items of one shape, from which on that shape may be a sample's
 _SPATIAL = {"lat", "latitude", "lon", "longitude", "rlat", "rlon", "y", "x", "nj", "south_north"}
 
 
-def whole_samples_warning(parts: Sequence[Matrix], name: str) -> tuple[str, ...]:
+def whole_samples_warning(parts: Sequence[Source], name: str) -> tuple[str, ...]:
     """For items that were cut into samples along axis 0, because nobody said otherwise."""
     first = parts[0].axes
     if len(parts) < 2 or any(part.axes.shape != first.shape for part in parts):
@@ -30,7 +30,7 @@ def whole_samples_warning(parts: Sequence[Matrix], name: str) -> tuple[str, ...]
     )
 
 
-def _is_map(parts: Sequence[Matrix]) -> bool:
+def _is_map(parts: Sequence[Source]) -> bool:
     """Its first axis is one of space, and its coordinate, if any, is the same in every item."""
     dim = parts[0].axes.sample_dims[0]
     coordinate = parts[0].axes.coords.get(dim)
@@ -52,7 +52,7 @@ def _is_image(axes: Axes, dtype: np.dtype) -> bool:
     return short >= 8 and (short == long or (pixels and long <= 2 * short))
 
 
-def variables_warning(parts: Sequence[Matrix]) -> tuple[str, ...]:
+def variables_warning(parts: Sequence[Source]) -> tuple[str, ...]:
     """For a list of different quantities, which were probably meant to lie side by side."""
     first = parts[0]
     for part in parts[1:]:
@@ -70,11 +70,11 @@ def variables_warning(parts: Sequence[Matrix]) -> tuple[str, ...]:
     return ()
 
 
-def _variable(part: Matrix) -> str:
-    return part.name.rpartition(":/")[2] if ":/" in part.name or not part.places else ""
+def _variable(part: Source) -> str:
+    return part.name.rpartition(":/")[2] if ":/" in part.name or not part.matrix.places else ""
 
 
-def _share_samples(parts: Sequence[Matrix]) -> bool:
+def _share_samples(parts: Sequence[Source]) -> bool:
     """Whether all have the same labels along their first axis of samples."""
     dim = parts[0].axes.sample_dims[0]
     first, *others = (part.axes.coords.get(dim) for part in parts)

@@ -1,67 +1,51 @@
-"""Matrices from arrays that the caller already holds."""
+"""Sources from arrays that the caller already holds."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import Axes
 from .._errors import InputError
-from .._formats.climate import cf
-from .._internals import is_loaded
+from .._internals import is_instance
 from .._protocols import Matrix
 from .._stores.arrays.array import Array, Folded, block_dtype
-from .._stores.arrays.dask_array import DaskMatrix, with_known_chunks
+from .._stores.arrays.dask_array import DaskMatrix, reduction_warnings, with_known_chunks
 from .._stores.arrays.memory import Copied, Foreign, InMemory, realised, shared_map
 from .._stores.arrays.strided import Strided, extent
 from .._stores.files import File
-from .._stores.lazy_inputs import Backed, is_instance
-from .._stores.tree import plain_attrs
+from .._stores.lazy_inputs import Backed
 from .reading import SampleAxes, check_sparse_axes, fold
+from .source import Source
 
-_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
-
-def object_matrix(data: Any, sample_axes: SampleAxes | None, name: str) -> Matrix:
+def object_source(data: Any, sample_axes: SampleAxes | None, name: str) -> Source:
     if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
         return _sparse(data, sample_axes)
-    if is_instance(data, "xarray", "DataArray"):
-        return _labelled(data, sample_axes)
     if is_instance(data, "dask.array", "Array"):
         data = with_known_chunks(data)
-        matrix = DaskMatrix(data, "the Dask array", fold(name, data.shape, sample_axes), {})
-        return Backed(matrix, data)
-    if is_instance(data, "xarray", "Dataset"):
-        raise InputError(f"Give one variable of the xarray Dataset: {', '.join(map(str, data))}.")
+        axes = fold(name, data.shape, sample_axes)
+        matrix = Backed(DaskMatrix(data, "the Dask array", axes), data)
+        return Source.bare(matrix, axes).warned(*reduction_warnings(data, matrix.name))
     sliceable = all(hasattr(data, each) for each in ("shape", "dtype", "__getitem__"))
     is_series = is_instance(data, "pandas", "Series") or is_instance(data, "polars", "Series")
     if sliceable and not isinstance(data, np.ndarray) and not is_series:
         axes = fold(name, tuple(data.shape), sample_axes)
-        return Backed(Folded(_foreign(data, name), axes, {}), data)
+        return Source.bare(sliceable_matrix(data, name, axes), axes)
     if not isinstance(data, list | tuple | range) and not hasattr(data, "__array__"):
         raise InputError(
             f"The data is of the type {type(data).__name__}. Give a path, a URL, a glob, an array "
             "or a list of them."
         )
-    values = _numbers(data)
+    values = numbers(data)
     axes = fold(name, values.shape, sample_axes)
     if is_instance(data, "polars", "DataFrame") and axes.sample_axes == (0,):
         axes = replace(axes, feature_names=tuple(data.columns))
-    return _dense(values, name, axes, {})
+    return Source.bare(dense_matrix(values, name, axes), axes)
 
 
-def open_array(values: np.ndarray) -> Matrix:
-    """As `open_matrix` opens a 2-D NumPy array that has a sample in each row."""
-    name, axes = "the array", Axes(values.shape)
-    in_place = values.dtype in _FLOATS and values.flags.aligned and not shared_map(values)
-    return (
-        InMemory(values, name, axes, {}) if in_place else _dense(_numbers(values), name, axes, {})
-    )
-
-
-def _numbers(data: Any) -> np.ndarray:
+def numbers(data: Any) -> np.ndarray:
     try:
         values = data if np.ma.isMaskedArray(data) else np.asarray(data)
         if values.dtype == object and values.ndim == 1 and any(map(np.ndim, values[:1])):
@@ -73,24 +57,24 @@ def _numbers(data: Any) -> np.ndarray:
     return values
 
 
-def _dense(values: np.ndarray, name: str, axes: Axes, attrs: Mapping[str, Any]) -> Matrix:
+def dense_matrix(values: np.ndarray, name: str, axes: Axes) -> Matrix:
     dtype = block_dtype(values.dtype, name)
     if np.ma.is_masked(values):
         dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
     else:
         values = np.asarray(values)
         if mapped := _mapped(values):
-            return Folded(mapped, axes, attrs)
+            return Folded(mapped, axes)
         turned = values.transpose(axes.sample_axes + axes.feature_axes)
         one_axis = len(axes.sample_axes) == 1
         folds = turned.flags.c_contiguous or (
             one_axis and (turned.ndim <= 2 or turned[:1].flags.c_contiguous)
         )
         if folds and dtype == values.dtype and values.flags.aligned and not shared_map(values):
-            return InMemory(turned.reshape(axes.flat_shape), name, axes, attrs)
+            return InMemory(turned.reshape(axes.flat_shape), name)
     fortran = bool(values.flags.fnc)
     array = Copied(name=name, shape=values.shape, dtype=dtype, fortran=fortran, values=values)
-    matrix = Folded(array, axes, attrs)
+    matrix = Folded(array, axes)
     return Backed(matrix, values) if shared_map(values) else matrix
 
 
@@ -121,17 +105,20 @@ def _mapped(values: np.ndarray) -> Array | None:
     )
 
 
-def _foreign(data: Any, name: str, chunks: tuple[int, ...] | None = None) -> Array:
+def sliceable_matrix(
+    data: Any, name: str, axes: Axes, chunks: tuple[int, ...] | None = None
+) -> Matrix:
     """The type is taken from the first value, since netCDF4 unpacks and masks as it reads."""
     shape = tuple(map(int, data.shape))
     first = realised(data[(slice(0, 1),) * len(shape)])
     dtype = block_dtype(first.dtype, name)
     if np.ma.isMaskedArray(first) and dtype.kind != "f":
         dtype = np.dtype(np.float64)
-    return Foreign(name=name, shape=shape, dtype=dtype, chunks=chunks, values=data)
+    array = Foreign(name=name, shape=shape, dtype=dtype, chunks=chunks, values=data)
+    return Backed(Folded(array, axes), data)
 
 
-def _sparse(data: Any, sample_axes: SampleAxes | None) -> Matrix:
+def _sparse(data: Any, sample_axes: SampleAxes | None) -> Source:
     from .._stores.arrays.sparse import Lines, SparseRows
 
     name = "the sparse matrix"
@@ -145,37 +132,6 @@ def _sparse(data: Any, sample_axes: SampleAxes | None) -> Matrix:
     data_, indices, indptr = (
         Copied(name=name, shape=v.shape, dtype=v.dtype, values=v) for v in vectors
     )
-    matrix = SparseRows(Lines.of(name, data_, indices, indptr, axes.flat_shape[1]), axes, {})
+    matrix = SparseRows(Lines.of(name, data_, indices, indptr, axes.flat_shape[1]), axes)
     matrix.resident = 0 if rows is turned else sum(vector.nbytes for vector in vectors)
-    return matrix
-
-
-def _labelled(data: Any, sample_axes: SampleAxes | None) -> Matrix:
-    name = f"the DataArray {data.name}" if data.name else "the DataArray"
-    dims = tuple(map(str, data.dims))
-    coords = {
-        str(dim): xarray_coordinate(data[dim].variable)
-        for dim in data.dims
-        if dim in data.coords and data.sizes[dim] <= cf.LONGEST_COORDINATE
-    }
-    axes, attrs = fold(name, data.shape, sample_axes, dims, coords), plain_attrs(data.attrs)
-    matrix: Matrix
-    if data.chunks:
-        matrix = Backed(DaskMatrix(data.data, name, axes, attrs), data.data)
-    elif is_loaded(data.variable):
-        matrix = _dense(_numbers(realised(data.data)), name, axes, attrs)
-    else:
-        preferred = data.encoding.get("preferred_chunks", {})
-        chunks = tuple(preferred.get(dim, 1) for dim in data.dims) if preferred else None
-        lazy = Folded(_foreign(data.variable, name, chunks), axes, attrs)
-        matrix = Backed(lazy, data.variable)
-    return cf.decode(matrix, data.attrs)  # what xarray has decoded is no longer in `attrs`
-
-
-def xarray_coordinate(variable: Any) -> Coordinate:
-    """Times become numbers with units, as a file holds them."""
-    from xarray.conventions import encode_cf_variable
-
-    if variable.dtype.kind in "mM" or hasattr(next(iter(variable.values), None), "calendar"):
-        variable = encode_cf_variable(variable.to_base_variable())
-    return cf.coordinate(variable.values, variable.attrs, "A coordinate")
+    return Source.bare(matrix, axes)

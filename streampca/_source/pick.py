@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from numbers import Integral
@@ -10,14 +10,87 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Axes
+from .._axes import Axes, is_text
 from .._errors import InputError
 from .align import Labelled
+from .features import Features
+from .labels import labelled, named_grid
+from .part import NoSuchLabel
 from .reading import Columns
+from .source import Source
 
 _INDEX = re.compile(r"-?\d+")
 _RANGE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*))?")
 _TWICE = -1
+
+
+def pick_columns(source: Source, columns: Columns | None) -> Source:
+    return source if columns is None else source.with_columns(picked(source.features, columns))
+
+
+def pick_rows(source: Source, rows: Columns | None) -> Source:
+    if rows is None:
+        return source
+    named, grid = has_names(rows), source.samples.grid
+    if isinstance(rows, str) and named and (mask := _stored_rows(source, rows)) is not None:
+        rows, named = mask, False
+    rows = with_labels(rows)
+    if named or (isinstance(rows, Labelled) and rows.grid.feature_names):
+        grid = named_grid(source.samples)
+        for labels in grid.coords.values() if len(grid.shape) == 1 else ():
+            names = grid.feature_names or tuple(map(str, labels.values.tolist()))
+            grid = replace(grid, feature_names=names)
+    picking = Picking("rows", "sample", source.n_samples, grid.feature_names, grid)
+    return source.with_rows(picking.of(rows))
+
+
+def picked(features: Features, columns: Columns) -> np.ndarray:
+    """Return the indices of the features that `columns` picks."""
+    grid = features.grid
+    if isinstance(columns, str) and columns not in (grid.feature_names or ()):
+        columns = _stored_columns(features, columns) or columns
+    return resolve_columns(columns, grid.flat_shape[1], grid.feature_names, grid)
+
+
+def with_labels(wanted: Any) -> Any:
+    """Return a mask with the labels that it came with, and any other selection as it is."""
+    if getattr(getattr(wanted, "dtype", None), "kind", None) != "b" or not np.ndim(wanted):
+        return wanted
+    mask = labelled(wanted)
+    return replace(mask, values=mask.values.astype(bool))
+
+
+def _stored_rows(source: Source, name: str) -> np.ndarray | None:
+    """Return the mask of samples that has this name beside the data, if there is one."""
+    try:
+        values = source.samples.column(name)
+    except NoSuchLabel:
+        if "/" in name and name not in (named_grid(source.samples).feature_names or ()):
+            raise
+        return None
+    true, false = ("true", "false") if is_text(values) else (1, 0)
+    values = np.strings.lower(values) if is_text(values) else values
+    if not ((values == true) | (values == false)).all():
+        raise InputError(f'`rows="{name}"` names values that are not all true or false.')
+    return values == true
+
+
+def _stored_columns(features: Features, name: str) -> Labelled | None:
+    """Return the mask of features that has this name in the first file, if there is one."""
+    try:
+        mask = None if features.part.is_table else features.part.stored_feature_labels(name)
+    except NoSuchLabel:
+        return None
+    count = features.grid.flat_shape[1]
+    if mask is None or (name.isdigit() and mask.values.size != count):
+        return None
+    if is_text(mask.values) or not np.isin(mask.values, (0, 1)).all():  # NetCDF has no booleans
+        raise InputError(f'`columns="{name}"` names a dataset that is not of true and false.')
+    mask = replace(mask, values=mask.values.astype(bool))
+    if features.indices is not None and mask.values.size != count:  # it is for the stored features
+        whole = mask.on(features.stored.feature_grid, name, "the data", bool(mask.grid.dims))
+        return mask if whole is None else Labelled(whole[features.indices], Axes((count,), ()))
+    return mask
 
 
 def resolve_columns(

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral
-from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import Axes, Coordinate, is_text
 from .._errors import InputError
 from .align import Labelled
 
@@ -74,6 +73,27 @@ class Fitted:
     conversion: Conversion = AS_STORED
     """Done to images, unless another is asked for. Other data is read as it is."""
 
+    def picking(self, parts: Sequence[tuple[tuple[str, ...] | None, int]]) -> Columns | None:
+        """Return what picks these features from parts with such names and counts of features."""
+        if self.names and all({*(names or ())} >= {*self.names} for names, _ in parts):
+            return self.names
+        return self.positions if all(count == self.count for _, count in parts) else None
+
+
+class OpenOptions(TypedDict, total=False):
+    """The options of `open`, which every call that reads data takes."""
+
+    dataset: str | None
+    sample_axes: SampleAxes | None
+    columns: Columns | None
+    rows: Columns | None
+    delimiter: str | None
+    decimal: str | None
+    header: int | None
+    encoding: str | None
+    image_size: tuple[int, int] | None
+    gray: bool
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -98,10 +118,17 @@ class Reading:
         given = {name: arguments[name] for name in Reading.__dataclass_fields__.keys() & arguments}
         return Reading(**given | {"gray": None} if given.get("gray") is False else given)
 
-    def leaves_as_is(self, data: Any) -> bool:
-        """Whether the data is a bare 2-D array, and nothing was said of it."""
-        said = set(map(type, vars(self).values())) != {NoneType}
-        return type(data) is np.ndarray and data.ndim == 2 and not said
+    @staticmethod
+    def given(options: Mapping[str, Any]) -> "Reading":
+        """Return the reading that the `**options` of a call ask for, and refuse any other name."""
+        for name in options.keys() - OpenOptions.__annotations__.keys():
+            raise TypeError(f"Got an unexpected keyword argument {name!r}.")
+        return Reading.of(options)
+
+    @property
+    def remembered_dataset(self) -> str | None:
+        """The dataset of a model's fit, unless another has been named."""
+        return self.fitted.dataset if self.fitted and self.dataset is None else None
 
     @property
     def conversion(self) -> Conversion:
@@ -121,6 +148,11 @@ class Reading:
         for option in options:
             if getattr(self, option) is not None:
                 raise InputError(f"`{option}=` does not apply: {reason}. Leave it out.")
+
+    def refuse_for_array(self) -> None:
+        """Raise if an option was given that only files can take."""
+        self.refuse(IMAGE_OPTIONS, "the data is not image files")
+        self.refuse(["dataset", *TEXT_OPTIONS], "the data is an array, not a file")
 
 
 def fold(
@@ -143,7 +175,7 @@ def fold(
     others = [dim for axis, dim in enumerate(dims or ()) if axis not in chosen]
     if coords and len(others) == 1 and others[0] in coords:
         labels = coords[others[0]].values
-        names = tuple(labels.tolist()) if labels.dtype.kind == "U" else None
+        names = tuple(labels.tolist()) if is_text(labels) else None
     return Axes(tuple(map(int, shape)), tuple(chosen), dims, coords or {}, names)
 
 

@@ -1,82 +1,65 @@
-"""Data that has been opened, and stays in its storage."""
+"""A source is data that has been opened: a matrix of values, its samples and its features."""
 
-from collections.abc import Iterator, Mapping
-from math import prod
-from types import MappingProxyType
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._axes import Axes
 from .._protocols import Matrix
-from .open import open_matrix
-from .reading import Columns, Reading, SampleAxes
-from .views.rows import Rows
+from .align import Match
+from .features import Features
+from .indexing import indexed
+from .part import Part
+from .samples import Samples
+from .views.columns import Selected
+from .views.reshaped import OneSample, Padded
+from .views.rows import Rows, in_stored_order, rows_at
 
 
-def open(
-    data: Any,
-    *,
-    dataset: str | None = None,
-    sample_axes: SampleAxes | None = None,
-    columns: Columns | None = None,
-    rows: Columns | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    header: int | None = None,
-    encoding: str | None = None,
-    image_size: tuple[int, int] | None = None,
-    gray: bool = False,
-) -> "Source":
-    """Open data lazily, saying how to read it.
-
-    Parameters
-    ----------
-    data
-        A path, URL or glob; a folder of images; an array (NumPy, SciPy sparse, h5py, Zarr, Dask,
-        xarray); a pandas frame; or a list of these, whose samples are joined in order.
-    dataset
-        The array within a file. By default, the file's one plausible matrix.
-    sample_axes
-        The axes that run over samples, by number or name; axis 0 by default. The other axes are
-        flattened to features.
-    columns
-        The features to keep: indices, ranges, names, a boolean mask, or the name of such a mask
-        in the file.
-    rows
-        The samples to keep, spelt in the same ways.
-    delimiter, decimal, header, encoding
-        For a text table, where what is found from the file itself is wrong or ambiguous.
-        `header` is the line of names, counted from 1, or 0 for none.
-    image_size, gray
-        For image files: the (height, width) to resize each to, and whether to make it grey first.
-    """
-    return Source(as_matrix(data, Reading.of(locals())))
-
-
-def as_matrix(data: Any, reading: Reading) -> Matrix:
-    if isinstance(data, list | tuple):
-        data = [item._matrix if isinstance(item, Source) else item for item in data]
-    return open_matrix(data._matrix if isinstance(data, Source) else data, reading)
-
-
-def matrix_of(source: "Source") -> Matrix:
-    return source._matrix
-
-
+@dataclass(frozen=True, eq=False, repr=False)
 class Source:
     """A read-only array that stays in its storage. Indexing reads the samples that it needs."""
 
-    def __init__(self, matrix: Matrix) -> None:
-        self._matrix = matrix
+    # The matrix has only values, and all labels belong to the samples and the features. Every
+    # method below that gives another source changes the three together.
+    matrix: Matrix
+    samples: Samples
+    features: Features
+    sample_axes: tuple[int, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # those that are numbers or text
+    warnings: tuple[str, ...] = ()  # for whoever reads the values
+
+    @staticmethod
+    def of(
+        matrix: Matrix,
+        part: Part,
+        attrs: Mapping[str, Any] | None = None,
+        warnings: tuple[str, ...] = (),
+    ) -> "Source":
+        """Return the source of one whole file or object."""
+        samples, features = Samples.of(part), Features.of(part)
+        return Source(matrix, samples, features, part.axes.sample_axes, attrs or {}, warnings)
+
+    @staticmethod
+    def bare(matrix: Matrix, axes: Axes | None = None) -> "Source":
+        """Return a source whose only labels are those of `axes`."""
+        return Source.of(matrix, Part(matrix.name, axes or Axes(matrix.shape)))
+
+    @cached_property
+    def axes(self) -> Axes:
+        return Axes.of(self.samples.grid, self.features.grid, self.sample_axes)
 
     @property
     def name(self) -> str:
-        return self._matrix.name
+        return self.matrix.name
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._matrix.axes.shape
+        return self.axes.shape
 
     @property
     def ndim(self) -> int:
@@ -84,37 +67,33 @@ class Source:
 
     @property
     def dtype(self) -> np.dtype:
-        return self._matrix.dtype
+        return self.matrix.dtype
 
     @property
     def n_samples(self) -> int:
-        return prod(self.sample_shape)
+        return self.matrix.shape[0]
 
     @property
     def n_features(self) -> int:
-        return prod(self.feature_shape)
+        return self.matrix.shape[1]
 
     @property
     def sample_shape(self) -> tuple[int, ...]:
-        return self._matrix.axes.sample_shape
+        return self.samples.grid.shape
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
-        return self._matrix.axes.feature_shape
+        return self.features.grid.shape
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
-        return self._matrix.axes.feature_names
-
-    @property
-    def attrs(self) -> Mapping[str, Any]:
-        return MappingProxyType(dict(self._matrix.attrs))
+        return self.features.grid.feature_names
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        kind = "" if self._matrix.nonzeros is None else "sparse "
+        kind = "" if self.matrix.nonzeros is None else "sparse "
         return (
             f"<Source {self.name}: {self.shape} {kind}{self.dtype}, "
             f"{self.n_samples:,} samples × {self.n_features:,} features>"
@@ -126,77 +105,59 @@ class Source:
         return np.asarray(self[...], dtype)
 
     def __getitem__(self, key: Any) -> Any:
-        axes = self._matrix.axes
-        wanted, key = _split(key, self.shape)
-        order = axes.sample_axes + axes.feature_axes
-        held = np.empty([len(wanted[axis]) for axis in order], self.dtype)
-        if held.size:
-            samples = _flat([wanted[axis] for axis in axes.sample_axes], axes.sample_shape)
-            features = _flat([wanted[axis] for axis in axes.feature_axes], axes.feature_shape)
-            Rows(self._matrix, samples).fill(features, held.reshape(len(samples), len(features)))
-        result = held.transpose(np.argsort(order))[key]
-        # The result owns its memory, and is copied only if it is not all that was read.
-        if result.base is held and (result.shape, result.strides) == (held.shape, held.strides):
-            return held
-        return result if result.base is None else result.copy()
+        return indexed(self.matrix, self.axes, key)
 
+    def with_rows(self, indices: np.ndarray) -> "Source":
+        """Return the samples at these distinct indices, in that order, along one first axis."""
+        matrix, samples = rows_at(self.matrix, indices), self.samples.at(indices)
+        return replace(self, matrix=matrix, samples=samples, sample_axes=(0,))
 
-def _flat(positions: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """The flat index of every combination of positions on the axes."""
-    if len(shape) == 1:
-        return positions[0]
-    return np.ravel(np.ravel_multi_index(np.ix_(*positions), shape) if shape else 0)
+    def in_stored_order(self) -> "Source":
+        """Return the same samples in the order that is quickest to read."""
+        matrix = in_stored_order(self.matrix)
+        if matrix is self.matrix:
+            return self
+        assert self.samples.picked_from
+        whole, indices = self.samples.picked_from
+        return replace(self, matrix=matrix, samples=whole.at(np.sort(indices)))
 
+    def with_slab(self, along: slice) -> "Source":
+        """Return a range of the first sample axis. Unlike `with_rows`, this keeps all the axes."""
+        samples = self.samples.slab(along)
+        indices = samples.among(self.n_samples)
+        return replace(self, matrix=Rows(self.matrix, np.asarray(indices)), samples=samples)
 
-def _split(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-    """The positions that a key needs on each axis, and the key to use on just those."""
-    items = list(_plain_items(key, shape))
-    indexing = [at for at, item in enumerate(items) if item is not None and item is not ...]
-    wanted = []
-    for axis, (at, length) in enumerate(zip(indexing, shape, strict=True)):
-        if isinstance(item := items[at], slice):
-            positions = range(length)[item]
-            items[at] = slice(None, None, 1 if positions.step > 0 else -1)
-            wanted.append(np.arange(positions.start, positions.stop, positions.step)[items[at]])
-        elif not item.ndim and -length <= item < length:
-            items[at] = 0
-            wanted.append(np.array([int(item) % length]))
-        else:
-            if (outside := item[(item < -length) | (item >= length)]).size:
-                raise IndexError(f"index {outside[0]} is outside axis {axis}, of length {length}")
-            needed, places = np.unique(item % length, return_inverse=True)
-            items[at] = places.reshape(item.shape)[()]
-            wanted.append(needed)
-    return wanted, tuple(items)
+    def with_columns(self, indices: np.ndarray) -> "Source":
+        """Return the features at these indices, in that order, along one last axis."""
+        return self._with_flat(Selected(self.matrix, indices), self.features.at(indices))
 
+    def padded(self, names: tuple[str, ...]) -> "Source":
+        """Return the source with more features, which have these names and no values."""
+        return self._with_flat(Padded(self.matrix, len(names)), self.features.padded(names))
 
-def _plain_items(key: Any, shape: tuple[int, ...]) -> Iterator[Any]:
-    """A slice or an array of integers for each axis, with any `None` and `...` left in place."""
-    items: list[Any] = [
-        item if item is None or item is ... or isinstance(item, slice) else np.asarray(item)
-        for item in (key if isinstance(key, tuple) else (key,))
-    ]
-    is_mask = [isinstance(item, np.ndarray) and item.dtype == bool for item in items]
-    widths = [
-        item.ndim if mask else int(item is not None and item is not ...)
-        for item, mask in zip(items, is_mask, strict=True)
-    ]
-    if (spare := len(shape) - sum(widths)) < 0:
-        raise IndexError(f"too many indices for the shape {shape}")
-    axis = 0
-    for item, mask, width in zip(items, is_mask, widths, strict=True):
-        if item is ...:
-            yield from [item, *[slice(None)] * spare]
-            axis, spare = axis + spare, 0
-        elif mask:
-            if item.shape != shape[axis : axis + width] or not width:
-                raise IndexError(f"a mask of the shape {item.shape} does not fit {shape}")
-            yield from item.nonzero()
-        elif not isinstance(item, np.ndarray):
-            yield item
-        elif item.dtype.kind in "iu" or not item.size:
-            yield item.astype(np.intp)
-        else:
-            raise IndexError("indices are integers, slices, and arrays of integers or booleans")
-        axis += width
-    yield from [slice(None)] * spare
+    def arranged(self, like: Axes, found: Match, owner: str) -> "Source":
+        """Put the features in the order of `like`, and add a warning for labels that differ.
+
+        `owner` is the name that the warning gives to whatever has those axes.
+        """
+        source = self.warned(*(unlike.warning(self.name, owner) for unlike in found.unlike))
+        if found.order is None:
+            return source
+        return replace(
+            source,
+            matrix=Selected(self.matrix, found.order),
+            features=replace(self.features, grid=like.feature_grid, stored=like, indices=None),
+            sample_axes=like.with_samples(self.axes).sample_axes,
+        )
+
+    def as_one_sample(self, grid: Axes) -> "Source":
+        """Return all the values as one sample, whose features lie on this grid."""
+        part = replace(self.features.part, axes=grid.stacked(1), is_one_sample=True)
+        return Source.of(OneSample(self.matrix, grid), part, self.attrs, self.warnings)
+
+    def warned(self, *warnings: str) -> "Source":
+        return replace(self, warnings=self.warnings + warnings) if warnings else self
+
+    def _with_flat(self, matrix: Matrix, features: Features) -> "Source":
+        leading = tuple(range(len(self.sample_axes)))
+        return replace(self, matrix=matrix, features=features, sample_axes=leading)

@@ -1,29 +1,31 @@
-"""An iterable of row blocks, regrouped into matrices of a size that is worth a pass."""
+"""An iterable of blocks of samples, which can be read only once."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import Axes
 from .._engine.resources import Resources
 from .._errors import InputError, warn
 from .._numerics.blocks import dense
 from .._privacy import without_folders
-from .._protocols import Block, Matrix
+from .._protocols import Matrix
+from .._stores.arrays.memory import InMemory
 from .._stores.spool import spool
 from .._workspace import Workspace
 from .align import LooseNames, is_transposed, match
+from .copied_labels import LabelCopier, Needed
+from .join import common_attrs
 from .join_warnings import MANY, whole_samples_warning
-from .open import conversion_of, selection
-from .reading import AS_STORED, Conversion, Reading
-from .source import Source, as_matrix
-from .views.columns import Preselected
-from .views.joined import joined_coordinate
-from .views.reshaped import arranged
+from .open import open_source
+from .part import Part
+from .reading import Reading
+from .samples import Samples
+from .source import Source
 
 _NAME = "the iterable"
 _BATCH = 2**26  # bytes
@@ -62,28 +64,6 @@ def _is_target(y: Any, x: Any) -> bool:
     return len(theirs) != len(ours) or (theirs[:1] == ours[:1] and theirs[1:] != ours[1:])
 
 
-@dataclass(frozen=True, eq=False)
-class _Batch(Matrix):
-    values: np.ndarray
-    axes: Axes
-    dtype: np.dtype
-    warnings: tuple[str, ...] = ()
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    conversion: Conversion = AS_STORED
-    name: str = _NAME
-    in_memory: bool = True
-    portable: bool = False
-
-    def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
-        return self.values[samples, features]
-
-    def footprint(self, axis: int, length: int) -> int:
-        return 0
-
-    def stamp(self) -> str:
-        return ""
-
-
 def refuse_checkpoint(resources: Resources) -> None:
     if resources.checkpoint is not None:
         raise InputError(
@@ -91,111 +71,108 @@ def refuse_checkpoint(resources: Resources) -> None:
         )
 
 
-def batches(stream: Iterable[Any], reading: Reading, resources: Resources) -> Iterator[Matrix]:
-    """The stream opened and regrouped, with all its samples: `rows` counts over the whole."""
-    return regrouped(_opened(blocks_of(stream), replace(reading, rows=None)), resources)
+class Stream:
+    """Opened blocks, regrouped into batches that are large enough to be worth a pass.
 
-
-def regrouped(matrices: Iterator[Matrix], resources: Resources) -> Iterator[Matrix]:
-    """At least one matrix, each of which lasts until the next is asked for.
-
-    Rows are copied as they come, since a generator may reuse its buffer.
+    The blocks are gone once they are read, so the labels that are `needed` later are copied.
     """
-    first = next(matrices)
-    d, axes, attrs = first.shape[1], first.axes, first.attrs
-    warnings = tuple(without_folders(warning, first.places) for warning in first.warnings)
-    rows = _batch_rows(d, resources)
-    values, filled, chosen = np.empty((rows, d), first.dtype), 0, selection(first)
-    labels: list[Coordinate | None] = []
 
-    def batch() -> Matrix:
-        stacked = _stacked(axes, filled, labels)
-        matrix = _Batch(
-            values[:filled], stacked, values.dtype, warnings, attrs, conversion_of(first)
+    def __init__(
+        self, blocks: Iterator[Source], resources: Resources, needed: Needed | None = None
+    ) -> None:
+        like = next(blocks)
+        self._features, self._attrs = like.features, like.attrs
+        self._warnings = tuple(without_folders(it, like.matrix.places) for it in like.warnings)
+        self._labels = LabelCopier(_NAME, needed) if needed else None
+        self._rest = self._regrouped(like, blocks, _batch_rows(like.n_features, resources))
+        self.first = next(self._rest)
+
+    @staticmethod
+    def of(
+        iterable: Iterable[Any], reading: Reading, resources: Resources, needed: Needed | None
+    ) -> "Stream":
+        """Open each block as `reading` says, except for `rows`, which counts over the whole."""
+        return Stream(_opened(blocks_of(iterable), replace(reading, rows=None)), resources, needed)
+
+    def batches(self) -> Iterator[Source]:
+        """Yield at least one batch, with no labels of samples. Each lasts until the next."""
+        return chain([self.first], self._rest)
+
+    def spooled(self) -> Source:
+        """Copy all the batches to scratch space, for work that must read them more than once."""
+        blocks = (
+            batch.matrix.read(slice(None), slice(None), Workspace()).reshape(batch.shape)
+            for batch in self.batches()
         )
-        return Preselected(matrix, *chosen) if chosen else matrix
+        whole = self._source(spool(blocks, _NAME))
+        return replace(whole, samples=self._labels.samples()) if self._labels else whole
 
-    with Workspace() as workspace:
-        for number, matrix in enumerate(chain([first], matrices)):
-            matrix, start = _in_order_of(axes, matrix, number), 0
-            if not np.can_cast(matrix.dtype, values.dtype):
-                values = values.astype(np.result_type(matrix.dtype, values.dtype))
-            while start < matrix.shape[0]:
-                if filled == rows:
-                    yield batch()
-                    filled, labels = 0, []
-                stop = matrix.block_end(0, start, rows - filled)
-                block = matrix.read(slice(start, stop), slice(0, d), workspace)
-                values[filled : filled + stop - start] = dense(block)
-                labels.append(_labels_of(matrix.axes, slice(start, stop)))
-                start, filled = stop, filled + stop - start
-    yield batch()
+    def _regrouped(self, first: Source, others: Iterator[Source], rows: int) -> Iterator[Source]:
+        """Copy rows as they come, since a generator may reuse its buffer."""
+        d, axes = first.n_features, first.axes
+        values, filled = np.empty((rows, d), first.dtype), 0
+        with Workspace() as workspace:
+            for number, block in enumerate(chain([first], others)):
+                matrix, start = _in_order_of(axes, block, number).matrix, 0
+                self._attrs = common_attrs([self._attrs, block.attrs])
+                if self._labels:
+                    self._labels.add(block.samples)
+                if not np.can_cast(matrix.dtype, values.dtype):
+                    values = values.astype(np.result_type(matrix.dtype, values.dtype))
+                while start < matrix.shape[0]:
+                    if filled == rows:
+                        yield self._source(_Batch(values, _NAME))
+                        filled = 0
+                    stop = matrix.block_end(0, start, rows - filled)
+                    piece = matrix.read(slice(start, stop), slice(0, d), workspace)
+                    values[filled : filled + stop - start] = dense(piece)
+                    start, filled = stop, filled + stop - start
+        yield self._source(_Batch(values[:filled], _NAME))
+
+    def _source(self, matrix: Matrix) -> Source:
+        dims = self._features.grid.dims and ("sample",)
+        samples = Samples.of(Part(_NAME, Axes(matrix.shape[:1], (0,), dims)))
+        return Source(matrix, samples, self._features, (0,), self._attrs, self._warnings)
+
+
+class _Batch(InMemory):
+    def stamp(self) -> str:
+        return ""  # a batch is never read again, so its checksum would be wasted
 
 
 def full_batch(like: Matrix, resources: Resources) -> Matrix:
-    """Return a stand-in for the longest batch that `regrouped` gives under this budget."""
+    """Return a stand-in for the longest batch that a stream gives under this budget."""
     shape = _batch_rows(like.shape[1], resources), like.shape[1]
-    values = np.broadcast_to(np.zeros((), like.dtype), shape)
-    return _Batch(values, _stacked(like.axes, len(values), []), like.dtype)
+    return _Batch(np.broadcast_to(np.zeros((), like.dtype), shape), _NAME)
 
 
 def _batch_rows(d: int, resources: Resources) -> int:
     return max(min(_BATCH, resources.budget // 4) // (8 * max(d, 1)), 1)
 
 
-def spooled(matrices: Iterator[Matrix]) -> Matrix:
-    """What `regrouped` gives, in scratch space, for work that must read it more than once."""
-    first, labels = next(matrices), []
-
-    def blocks() -> Iterator[np.ndarray]:
-        for matrix in chain([first], matrices):
-            labels.append(_labels_of(matrix.axes, slice(None)))
-            yield matrix.read(slice(None), slice(None), Workspace()).reshape(matrix.axes.shape)
-
-    whole = spool(blocks(), _NAME)
-    axes = _stacked(first.axes, whole.shape[0], labels)
-    whole = replace(whole, axes=axes, warnings=first.warnings, conversion=conversion_of(first))
-    return Preselected(whole, *chosen) if (chosen := selection(first)) else whole
-
-
-def _labels_of(axes: Axes, samples: slice) -> Coordinate | None:
-    found = axes.coords.get(axes.sample_dims[0]) if len(axes.sample_axes) == 1 else None
-    return found and replace(found, values=found.values[samples].copy())
-
-
-def _stacked(axes: Axes, count: int, labels: list[Coordinate | None]) -> Axes:
-    """So many samples along one axis, with these features, and labels if every piece has them."""
-    stacked = axes.feature_grid.stacked(count)
-    if stacked.dims and len(axes.sample_axes) == 1:
-        whole = labels and all(labels) and joined_coordinate([*filter(None, labels)])
-        coords = {**stacked.coords, **({axes.sample_dims[0]: whole} if whole else {})}
-        stacked = replace(stacked, dims=axes.sample_dims + axes.feature_dims, coords=coords)
-    return replace(stacked, feature_names=axes.feature_names)
-
-
-def _opened(blocks: Iterator[Any], reading: Reading) -> Iterator[Matrix]:
+def _opened(blocks: Iterator[Any], reading: Reading) -> Iterator[Source]:
     first, few = None, []
     for number, block in enumerate(blocks):
-        matrix = as_matrix(block, reading)
-        if len((axes := matrix.axes).shape) < 2:
+        source = open_source(block, reading)
+        if source.ndim < 2:
             raise InputError(
-                f"Block {number} of the iterable has shape {axes.shape}. Each block must be "
+                f"Block {number} of the iterable has shape {source.shape}. Each block must be "
                 "samples × features: give a single sample the shape (1, features), or say "
                 "`sample_axes=()`."
             )
-        first = first or axes
-        if is_transposed(first, axes) and not isinstance(block, Source):
-            matrix = as_matrix(block, replace(reading, sample_axes=first.sample_dims))
+        first = first or source.axes
+        if is_transposed(first, source.axes) and not isinstance(block, Source):
+            source = open_source(block, replace(reading, sample_axes=first.sample_dims))
         if reading.sample_axes is None and number < MANY:
-            few.append(_Batch(np.empty(0), matrix.axes, matrix.dtype))  # without its values
+            few.append(Source.bare(_Batch(np.empty((0, 0), source.dtype), _NAME), source.axes))
             if number == MANY - 1:
                 for warning in whole_samples_warning(few, "The blocks of the iterable"):
                     warn(warning)
-        yield matrix
+        yield source
 
 
-def _in_order_of(first: Axes, matrix: Matrix, number: int) -> Matrix:
-    name, axes = f"Block {number} of the iterable", matrix.axes
+def _in_order_of(first: Axes, block: Source, number: int) -> Source:
+    name, axes = f"Block {number} of the iterable", block.axes
     found = match(first.feature_grid, axes.feature_grid)
     if not found or len(axes.feature_shape) != len(first.feature_shape):
         raise InputError(
@@ -208,4 +185,4 @@ def _in_order_of(first: Axes, matrix: Matrix, number: int) -> Matrix:
         raise InputError(f"{name} names its features unlike the first.")
     for unlike in found.unlike:
         warn(unlike.warning("A block of the iterable", "the first"))
-    return arranged(matrix, first, replace(found, unlike=()), "")
+    return block.arranged(first, replace(found, unlike=()), "")

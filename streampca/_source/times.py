@@ -8,7 +8,7 @@ from math import isfinite
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import Coordinate
 from .._errors import InputError
 from .calendars import (
     CALENDARS,
@@ -45,6 +45,8 @@ class Times:
     nanosecond: np.ndarray  # (n,) int64, from the start of the day
     missing: np.ndarray  # (n,) bool; the other arrays mean nothing where this is true
     offset: np.ndarray | None = None  # (n,) int64 nanoseconds, or None if all are 0
+    counts: np.ndarray | None = None
+    """(n,) the stored numbers, if they count months or years. Trends in format 2 used them."""
 
     @classmethod
     def of(cls, coordinate: Coordinate, bounds: np.ndarray | None = None) -> "Times | None":
@@ -68,7 +70,8 @@ class Times:
             unbounded = start.missing | end.missing
             day, nanosecond = np.where(unbounded, (day, nanosecond), middle)
             missing = missing & unbounded
-        times = cls(units.calendar, day, nanosecond, missing)
+        counts = None if units.step else coordinate.values.ravel()
+        times = cls(units.calendar, day, nanosecond, missing, counts=counts)
         return _with_offsets(times, str(coordinate.attrs.get(_OFFSETS, "")))
 
     @classmethod
@@ -90,16 +93,19 @@ class Times:
         moved = [piece.in_calendar(pieces[0].dating) for piece in pieces]
         arrays = ((it.day, it.nanosecond, it.missing, it.offsets()) for it in moved)
         day, nanosecond, missing, offset = map(np.concatenate, zip(*arrays, strict=True))
-        return cls(pieces[0].dating, day, nanosecond, missing, offset if offset.any() else None)
+        own = [piece.counts for piece in pieces if piece.counts is not None]
+        counts = np.concatenate(own) if len(own) == len(pieces) else None
+        offsets = offset if offset.any() else None
+        return cls(pieces[0].dating, day, nanosecond, missing, offsets, counts)
 
     def __len__(self) -> int:
         return len(self.day)
 
     def __getitem__(self, index: slice | np.ndarray) -> "Times":
-        offset = None if self.offset is None else self.offset[index]
-        return Times(
-            self.dating, self.day[index], self.nanosecond[index], self.missing[index], offset
-        )
+        arrays = self.day, self.nanosecond, self.missing, self.offset, self.counts
+        day, nanosecond, missing, *rest = (None if it is None else it[index] for it in arrays)
+        assert day is not None and nanosecond is not None and missing is not None
+        return Times(self.dating, day, nanosecond, missing, *rest)
 
     @property
     def calendar(self) -> str:
@@ -276,50 +282,6 @@ def in_common_units(pieces: Sequence[Coordinate]) -> list[Coordinate]:
 
 def is_time(coordinate: Coordinate) -> bool:
     return coordinate.values.dtype.kind in "iuf" and " since " in str(coordinate.attrs.get("units"))
-
-
-def times_along_samples(axes: Axes) -> Coordinate | None:
-    """A time for each sample, from the first of the samples' axes that has times."""
-    for at, dim in enumerate(axes.sample_dims):
-        if (found := axes.coords.get(dim)) and is_time(found):
-            along = found.values.reshape(-1, *[1] * (len(axes.sample_axes) - 1 - at))
-            return Coordinate(np.broadcast_to(along, axes.sample_shape).ravel(), found.attrs)
-    return None
-
-
-def times_in_text(labels: np.ndarray) -> Coordinate | None:
-    """Dates written from the year down, on their own clock. None if that is not what they are."""
-    if labels.dtype.kind != "U" or not labels.size or not re.match(r"\d{4}-\d\d", labels[0]):
-        return None
-    try:
-        dates = (
-            np.char.partition(np.char.rstrip(labels, "Z"), "+")[:, 0].astype("U19").astype("M8[s]")
-        )
-    except ValueError:
-        return None
-    return times_of(dates)
-
-
-def times_of(dates: np.ndarray) -> Coordinate:
-    """From NumPy's datetime64."""
-    seconds = (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return Coordinate(seconds, {"units": "seconds since 1970-01-01"})
-
-
-def days_of(times: Coordinate) -> np.ndarray | None:
-    """From the calendar's day 0, so that all files count alike. None if the units do not say."""
-    if not (units := _fixed_units(times)):
-        return None
-    return times.values * (units.step / DAY) + units.origin / DAY
-
-
-def calendar_field(times: Coordinate, field: str) -> np.ndarray | None:
-    """One of `CALENDAR_FIELDS` for each time; None unless all are known."""
-    try:
-        found = Times.of(times)
-    except InputError:
-        return None
-    return None if found is None or found.missing.any() else found.field(field)
 
 
 def calendar_of(coordinate: Coordinate) -> str:

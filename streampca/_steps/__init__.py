@@ -10,18 +10,14 @@ from difflib import get_close_matches
 import numpy as np
 
 from .._errors import InputError
-from .._numerics.fill import Fill
-from .._numerics.scale import Scale
 from .._protocols import FEATURES, SAMPLES, Matrix
+from .._source.copied_labels import Needed
 from .._step import Step, restricted
-from .function import Function
 from .keep import Keep, Variable
 from .regress import Anomaly, Detrend
 from .samples import L2, Poisson, Snv, Total
-from .standard import Binomial, Standardize, Zscore
+from .standard import Binomial, Zscore
 from .values import Asinh, Cast, Log1p, Sqrt
-
-__all__ = ["STEPS", "Fill", "Function", "Keep", "Scale"]
 
 STEPS: dict[str, type[Step]] = {
     "total": Total,
@@ -74,8 +70,8 @@ def kept_by(steps: Sequence[Step]) -> np.ndarray | None:
     """The features that come through all the selections among some steps, if there are any."""
     kept = None
     for step in steps:
-        if isinstance(step, Keep) and step.indices is not None:
-            kept = step.indices if kept is None else kept[step.indices]
+        if step.kept is not None:
+            kept = step.kept if kept is None else kept[step.kept]
     return kept
 
 
@@ -99,26 +95,24 @@ def chain(
     for step in steps:
         at = len(ordered)
         # Features that will be dropped need not go through the steps that treat each on its own.
-        while at and isinstance(step, Keep) and _commutes(ordered[at - 1]):
-            assert step.indices is not None
+        while at and step.kept is not None and _commutes(ordered[at - 1]):
             at -= 1
-            ordered[at] = restricted(ordered[at], step.indices)
+            ordered[at] = restricted(ordered[at], step.kept)
         ordered.insert(at, step)
     *before, last = ordered
-    sparse = matrix.nonzeros is not None and all(map(_stays_sparse, before))
-    if centred and sparse and isinstance(last, Standardize):
-        last = replace(last, sparse=True)
-    return *before, last
+    sparse = matrix.nonzeros is not None and all(step.keeps_sparse for step in before)
+    return *before, last.for_centring() if centred and sparse else last
 
 
 def offset_of(steps: Sequence[Step]) -> np.ndarray | float:
-    last = steps[-1] if steps else None
-    return last.offset if isinstance(last, Standardize) and last.sparse else 0.0
+    return steps[-1].left_out if steps else 0.0
 
 
 def _commutes(step: Step) -> bool:
-    return not (step.whole_samples or step.needs_sample or isinstance(step, Keep))
+    return not (step.whole_samples or step.needs_sample or step.needs_labels or step.picks_features)
 
 
-def _stays_sparse(step: Step) -> bool:
-    return step.sparse if isinstance(step, Function) else step.keeps_zeros
+def labels_needed(steps: Sequence[Step]) -> Needed:
+    """Return the labels that some steps may ask for, which must be copied from a stream."""
+    columns = tuple(step.label for step in steps if step.label)
+    return Needed(columns, times=any(step.needs_times for step in steps))

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._axes import Axes
 from .._numerics.blocks import dense
 from .._protocols import FEATURES, Block, Matrix
+from .._source.features import Features
 from .._step import Step, Stepped
 from .._workspace import Workspace
 
@@ -42,8 +42,10 @@ class Function(Step):
         name = getattr(function, "__name__", type(function).__name__)
         return Function(function, sha256(code).hexdigest(), text=name)
 
-    def tried(self, matrix: Matrix) -> "Function":
-        """With the width and kind of its result, as two made-up samples show them."""
+    def sized(self, matrix: Matrix, features: Features | None) -> "Function":
+        """Call the function on two made-up samples, to learn the width and kind of its result."""
+        if self.width:
+            return self
         from scipy import sparse
 
         block = 1 + np.random.default_rng(0).random((2, matrix.shape[FEATURES]))
@@ -57,6 +59,14 @@ class Function(Step):
     def whole_samples(self) -> bool:
         return True
 
+    @property
+    def keeps_sparse(self) -> bool:
+        return self.sparse
+
+    @property
+    def new_width(self) -> int | None:
+        return self.width
+
     def agrees(self, other: Step) -> bool:
         return isinstance(other, Function) and (
             self.function is other.function or self.code == other.code
@@ -66,7 +76,7 @@ class Function(Step):
         view = Stepped(matrix, self)
         view.nonzeros = matrix.nonzeros if self.sparse else None
         if self.width != matrix.shape[FEATURES]:
-            view.axes, view.origins = Axes((matrix.shape[0], self.width)), None
+            view.shape, view.feature_numbers = (matrix.shape[0], self.width), None
         return view
 
     def per_value(self, given: np.dtype) -> int:

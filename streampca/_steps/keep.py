@@ -5,8 +5,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from .._errors import InputError
 from .._numerics.weights import SampleWeights
 from .._protocols import FEATURES, Block, Matrix, Pass, Run
+from .._source.features import Features
+from .._source.pick import picked, resolve_columns
 from .._source.views.columns import Selected
 from .._step import Step
 from .._workspace import Workspace
@@ -22,6 +25,7 @@ class Keep(Step):
     indices: np.ndarray | None = None
     """What `columns` picks of the features that reach the step."""
 
+    picks_features: ClassVar[bool] = True
     keeps_units: ClassVar[bool] = True
     narrow: ClassVar[bool] = True
 
@@ -30,6 +34,20 @@ class Keep(Step):
         if not argument:
             raise ValueError("names, indices or ranges, as `columns=` does")
         return cls(argument)
+
+    @property
+    def kept(self) -> np.ndarray | None:
+        return self.indices
+
+    def sized(self, matrix: Matrix, features: Features | None) -> Self:
+        if self.indices is not None or self.learns:
+            return self
+        try:
+            if features is None:  # a function has made new ones
+                return replace(self, indices=resolve_columns(self.columns, matrix.shape[1], None))
+            return replace(self, indices=picked(features, self.columns))
+        except InputError as error:
+            raise InputError(str(error).replace("`columns=", "`keep=")) from None
 
     def suits(self, d: int) -> bool:
         at = np.asarray(self.indices)
@@ -53,7 +71,9 @@ class Keep(Step):
 class _Kept(Selected):
     def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
         super().__init__(matrix, indices)
-        self.origins = indices if matrix.origins is None else matrix.origins[indices]
+        self.feature_numbers = (
+            indices if matrix.feature_numbers is None else matrix.feature_numbers[indices]
+        )
 
     def share_of_nonzeros(self, total: int) -> float:
         """Not counted, since the steps before it may not be fitted yet."""

@@ -1,18 +1,23 @@
 """Steps that take out what a sample's group or time explains of each feature."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._errors import InputError
+from .._axes import is_text
 from .._numerics.blocks import dense
 from .._numerics.missing import refuse_infinity
 from .._numerics.scale import reciprocal
 from .._numerics.weights import SampleWeights
 from .._protocols import FEATURES, Block, Demand, Matrix, Pass, Run
-from .._source.times import CALENDAR_FIELDS, calendar_field, days_of
+from .._source.align import as_text
+from .._source.calendars import CALENDARS
+from .._source.part import NoSuchLabel
+from .._source.source import Source
+from .._source.times import CALENDAR_FIELDS, Times
 from .._workspace import Workspace
 from .learning import Learner, ones, slice_demand
 
@@ -28,7 +33,7 @@ class TermSums:
 
 @dataclass(frozen=True, eq=False)
 class Regress(Learner):
-    needs_sample: ClassVar[bool] = True
+    needs_labels: ClassVar[bool] = True
     keeps_units: ClassVar[bool] = True
 
     @property
@@ -114,33 +119,53 @@ class Anomaly(Regress):
     def suits(self, d: int) -> bool:
         if self.groups is None or self.means is None or not self.groups.size:
             return False
-        kinds = self.groups.dtype.kind, self.means.dtype.kind
-        return kinds == ("U", "f") and self.means.shape == (*self.groups.shape, d)
+        sound = is_text(self.groups) and self.means.dtype.kind == "f"
+        return sound and self.means.shape == (*self.groups.shape, d)
 
-    def bound(self, matrix: Matrix) -> Self:
-        names, members = np.unique(self._labels(matrix), return_inverse=True)
-        whole = names.dtype.kind == "f" and (names % 1 == 0).all()  # as a text table gives them
-        names = (names.astype(np.int64) if whole else names).astype(str)
-        groups = np.sort(names) if self.groups is None else self.groups
-        places = np.minimum(np.searchsorted(groups, names), len(groups) - 1)
-        if (unseen := (groups[places] != names)[members]).any():
-            name, sample = matrix.locate(at := int(unseen.argmax()))
+    @property
+    def needs_times(self) -> bool:
+        return self.by in CALENDAR_FIELDS
+
+    @property
+    def label(self) -> str:
+        return self.by
+
+    def finds_labels(self, source: Source) -> bool:
+        with suppress(NoSuchLabel):
+            return self._groups_of(source) is not None
+        return False
+
+    def bound(self, source: Source) -> Self:
+        distinct, members = np.unique(self._groups_of(source), return_inverse=True)
+        names = as_text(distinct)
+        groups = np.unique(names) if self.groups is None else self.groups
+        numbers = {name: at for at, name in enumerate(as_text(groups).tolist())}
+        places = np.array([numbers.get(name, -1) for name in names.tolist()], np.int32)[members]
+        if (unseen := places < 0).any():
+            name, sample = source.matrix.locate(at := int(unseen.argmax()))
             raise self.refusal(
                 f"never saw the group {str(names[members[at]])!r}, to which sample {sample} of "
                 f"{name} belongs. Leave it out with `rows=`, or fit to data with that group."
             )
-        return replace(self, groups=groups, members=places.astype(np.int32)[members])
+        return replace(self, groups=groups, members=places)
 
-    def _labels(self, matrix: Matrix) -> np.ndarray:
-        times = matrix.times() if self.by in CALENDAR_FIELDS else None
-        if times and (values := calendar_field(times, self.by)) is not None:
-            return values
+    def _groups_of(self, source: Source) -> np.ndarray:
+        """Return each sample's group, from its time or from a column.
+
+        The times come first, except for a column "season", since seasons are defined in many ways.
+        """
+        samples, from_times = source.samples, self.by in CALENDAR_FIELDS
+        if self.by == "season":
+            with suppress(NoSuchLabel):
+                return samples.column(self.by)
+        if from_times and (times := samples.times()) is not None:
+            return _known(self, source, times).field(self.by)
         try:
-            return matrix.labels(self.by)
-        except InputError as error:
-            if self.by in CALENDAR_FIELDS:
-                raise _no_times(self, matrix, "or name a column of labels") from None
-            raise self.refusal(f"needs a label for each sample. {error}") from None
+            return samples.column(self.by)
+        except NoSuchLabel as error:
+            why = _no_times(source, "or name a column of labels")
+            why = why if from_times else f"needs a label for each sample. {error}"
+            raise NoSuchLabel(str(self.refusal(why))) from None
 
     @property
     def term_count(self) -> int:
@@ -173,25 +198,70 @@ class Detrend(Regress):
     """The time at which `level` holds."""
     level: np.ndarray | None = None  # (d,)
     slope: np.ndarray | None = None  # (d,)
+    calendar: str | None = None
+    """The calendar in which `middle` counts days. Models of format 2 do not record it."""
     times: np.ndarray | None = field(default=None, compare=False)  # (n,) from the middle
 
     @property
     def learns(self) -> bool:
         return self.slope is None or self.level is None
 
-    def bound(self, matrix: Matrix) -> Self:
-        coordinate = None if self.dated is False else matrix.times()
-        if self.dated and not coordinate:
-            raise _no_times(self, matrix, "as the fitted data had")
-        times = days_of(coordinate) if coordinate else matrix.numbers().astype(float)
-        if times is None:  # such as months, which have no fixed length
-            assert coordinate
-            times = coordinate.values.astype(float)
-        if (undated := ~np.isfinite(times)).any():
-            name, sample = matrix.locate(int(undated.argmax()))
-            raise self.refusal(f"has no time for sample {sample} of {name}. Use `rows=`.")
-        middle = float(times.mean()) if self.dated is None and times.size else self.middle
-        return replace(self, dated=bool(coordinate), middle=middle, times=times - middle)
+    @property
+    def needs_times(self) -> bool:
+        return self.dated is not False
+
+    @property
+    def by_position(self) -> bool:
+        return not self.dated
+
+    def suits(self, d: int) -> bool:
+        return super().suits(d) and self.calendar in (None, *CALENDARS)
+
+    def finds_labels(self, source: Source) -> bool:
+        return bool(self.dated) and source.samples.times() is not None
+
+    def bound(self, source: Source) -> Self:
+        times = None if self.dated is False else source.samples.times()
+        if times is None:
+            if self.dated:
+                raise self.refusal(_no_times(source, "as the fitted data had"))
+            return self._by_number(source)
+        times = _known(self, source, times)
+        if self.dated is None:
+            middle = float(times.days().mean()) if len(times) else 0.0
+            fitted = replace(self, dated=True, middle=middle, calendar=times.dating)
+            return replace(fitted, times=times.days_since(middle))
+        if self.calendar is None:
+            return replace(self, times=self._as_in_format_2(source, times))
+        return replace(self, times=times.days_since(self.middle, self.calendar))
+
+    def _by_number(self, source: Source) -> Self:
+        """Number the samples. Later data must be the samples of the fit, or picked from them."""
+        if self.dated is None:
+            middle = max(source.n_samples - 1, 0) / 2
+            return replace(
+                self, dated=False, middle=middle, times=np.arange(source.n_samples) - middle
+            )
+        count = round(2 * self.middle) + 1
+        if (numbers := source.samples.among(count if source.n_samples else 0)) is None:
+            raise self.refusal(
+                f"was fitted to {count:,} samples without times, so it cannot tell where the "
+                f"{source.n_samples:,} of {source.name} lie on its line. Give all {count:,} and "
+                "pick some with `rows=`, or fit again to samples that have times."
+            )
+        return replace(self, times=numbers - self.middle)
+
+    def _as_in_format_2(self, source: Source, times: Times) -> np.ndarray:
+        """Return the times from the middle for a stored model, which did not record its calendar.
+
+        The standard calendar numbers its days about 1.7 million higher than the others do.
+        """
+        if times.counts is not None and abs(self.middle) < 1e5:
+            return times.counts - self.middle
+        for calendar in (None, "standard"):
+            if (abs(days := times.days_since(self.middle, calendar)) < 8e5).all():
+                return days
+        raise self.refusal(f"was fitted in another calendar than {source.name} has. Fit again.")
 
     @property
     def term_count(self) -> int:
@@ -217,8 +287,16 @@ class Detrend(Regress):
         return np.add(line, self.level[features], out=line)
 
 
-def _no_times(step: Regress, matrix: Matrix, otherwise: str) -> InputError:
-    return step.refusal(
-        f"needs a time coordinate along the samples, and {matrix.name} has none. Give it one with "
+def _known(step: Regress, source: Source, times: Times) -> Times:
+    """Return the times, after checking that none is missing."""
+    if times.missing.any():
+        name, sample = source.matrix.locate(int(times.missing.argmax()))
+        raise step.refusal(f"has no time for sample {sample} of {name}. Use `rows=`.")
+    return times
+
+
+def _no_times(source: Source, otherwise: str) -> str:
+    return (
+        f"needs a time coordinate along the samples, and {source.name} has none. Give it one with "
         f'units such as "days since 2000-01-01", {otherwise}.'
     )

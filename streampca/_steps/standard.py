@@ -1,7 +1,7 @@
 """Steps that take out each feature's mean and divide by a deviation."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from .._numerics.missing import refuse_infinity, refuse_marked
 from .._numerics.scale import reciprocal, varies
 from .._numerics.weights import SampleWeights
 from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, Pass, Run
+from .._step import Standardizing
 from .._workspace import Workspace
 from .learning import FeatureSums, Learner, ones, positive
 
@@ -26,6 +27,8 @@ class Standardize(Learner):
     sparse: bool = field(default=False, compare=False)
     """Whether `offset` is left out of the result, so that 0 stays 0. Centring removes it."""
 
+    near_zero: ClassVar[bool] = False
+
     @property
     def learns(self) -> bool:
         return self.mean is None or self.deviation is None
@@ -40,6 +43,19 @@ class Standardize(Learner):
         assert self.mean is not None and self.deviation is not None
         limit = self.clip or np.inf
         return np.clip(-self.mean * reciprocal(self.deviation), -limit, limit)
+
+    @property
+    def affine(self) -> Standardizing | None:
+        if self.clip or self.mean is None or self.deviation is None:
+            return None
+        return Standardizing(self.mean, self.deviation, self.near_zero)
+
+    @property
+    def left_out(self) -> np.ndarray | float:
+        return self.offset if self.sparse else 0.0
+
+    def for_centring(self) -> Self:
+        return replace(self, sparse=True)
 
     def planned(self, n: int, d: int) -> Self:
         return replace(self, mean=ones(d), deviation=ones(d))
@@ -86,6 +102,8 @@ class Zscore(Standardize):
 @dataclass(frozen=True, eq=False)
 class Binomial(Standardize):
     """Genotypes, by the deviation of their allele frequency p (Patterson and others, 2006)."""
+
+    near_zero: ClassVar[bool] = True
 
     def demand(self, matrix: Matrix) -> Demand:
         demand = super().demand(matrix)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._protocols import Block, Transform
+from .._source.source import Source
 from .._step import Step, applied, restricted, tracing
 from .._workspace import Workspace
 from . import kept_by
@@ -39,12 +40,23 @@ class Undoing:
         return block
 
 
-def undoable(steps: Sequence[Step], with_samples: bool) -> tuple[tuple[int, Step], ...]:
-    """As `Undoing.undone`, each for the features that are left at the end."""
+def undoable(
+    steps: Sequence[Step], with_samples: bool, scores: Source | None = None
+) -> tuple[tuple[int, Step], ...]:
+    """Return the last steps that can be undone, in the form of `Undoing.undone`.
+
+    Without the samples, a step that needs labels is undone only if the `scores` have them.
+    """
     undone = []
     for at in range(-1, -len(steps) - 1, -1):
-        if not (step := steps[at]).invertible or (step.needs_sample and not with_samples):
+        if not (step := steps[at]).invertible:
             break
+        if not with_samples:
+            if step.needs_sample or (
+                step.needs_labels and (scores is None or not step.finds_labels(scores))
+            ):
+                break
+            step = step if scores is None else step.bound(scores)
         kept = kept_by(steps[at:])
         undone.append((at, step if kept is None else restricted(step, kept)))
     return tuple(undone)

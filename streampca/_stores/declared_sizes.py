@@ -8,12 +8,12 @@ files, so only a file that is tiny beside what it declares is refused.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from math import inf, prod
 from os import SEEK_END
 
 import numpy as np
 
+from .._axes import texts
 from .._errors import InputError
 from .._text import size_text
 from .files import File
@@ -23,7 +23,6 @@ OBJECT = 64
 """The bytes of a short text or a number as a Python object, with the pointer to it."""
 
 _TIMES = 200
-_TEXTS = 2**14  # that are Python objects at one time
 
 
 def check_declared(name: str, what: str, size: int, files: Iterable[File]) -> None:
@@ -45,20 +44,18 @@ def held_bytes(shape: tuple[int, ...], dtype: np.dtype) -> int:
     return prod(max(length, 1) for length in shape) * max(dtype.itemsize, OBJECT if is_text else 1)
 
 
-def check_texts(name: str, count: int, longest: int, files: Iterable[File]) -> None:
-    """Judge an array of text. NumPy gives each item four bytes for each letter of the longest."""
-    what = f"{count:,} texts of up to {longest:,} characters"
-    check_declared(name, what, 4 * count * longest, files)
-
-
-def text_array(texts: Iterable[str], name: str, files: list[File]) -> np.ndarray:
+def text_array(items: Iterable[str], name: str, files: list[File]) -> np.ndarray:
     """Gather texts into an array, which is judged as it grows."""
-    pieces, rest, count, longest = [np.empty(0, str)], iter(texts), 0, OBJECT // 4
-    while piece := list(islice(rest, _TEXTS)):
-        count, longest = count + len(piece), max(longest, *map(len, piece))
-        check_texts(name, count, longest, files)
-        pieces.append(np.array(piece, str))
-    return np.concatenate(pieces)
+
+    def judged() -> Iterator[str]:
+        size, limit = 0, FREE
+        for count, item in enumerate(items, 1):
+            if (size := size + OBJECT + len(item)) > limit:
+                check_declared(name, f"{count:,} texts or more", size, files)
+                limit += FREE // 4
+            yield item
+
+    return texts(judged())
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import gc
 import mmap
 import os
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import StreamPCAError
-from .._internals import netcdf_place, pytables_place, unloaded_values
+from .._internals import is_instance, netcdf_place, pytables_place, unloaded_values
 from .._protocols import Matrix, View
 from .arrays.memory import checksum
 from .files import File
@@ -36,12 +35,6 @@ _SEARCHED = {
     "streampca",
 }
 _TRUSTED = _SEARCHED | {"numpy", "pandas", "_operator", "operator", "_thread", "datetime", "cftime"}
-
-
-def is_instance(data: object, module: str, *names: str) -> bool:
-    """Without importing: an object of a library can exist only if the library is loaded."""
-    loaded = sys.modules.get(module)
-    return any(isinstance(data, getattr(loaded, name, ())) for name in names)
 
 
 class Backed(View):
@@ -102,6 +95,8 @@ class _Backing:
             return (item.__closure__ or ()) if isinstance(item, FunctionType) else ()
         if isinstance(item, MethodType):
             return item.__self__, item.__func__
+        if is_instance(item, "streampca", "Source"):  # its labels do not change its values
+            return (item.matrix,)
         if isinstance(item, Matrix):
             self.stamps |= dict.fromkeys(item.places, item.stamp)
             self.complete &= bool(item.places) and not item.guessed

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
+from math import prod
 
 import numpy as np
 
-from .._axes import Axes
 from .._errors import InputError, StreamPCAError
 from .._protocols import FEATURES, Matrix
-from .._source.reading import AS_STORED, Conversion
 from .._text import size_text
 from .._workspace import Workspace
 from .arrays.strided import STAGE, Bytes, dense_strides
@@ -34,14 +33,13 @@ class Spooled(Matrix):
     """C-ordered rows at an offset in a scratch file."""
 
     name: str
-    axes: Axes
+    shape: tuple[int, int]
+    feature_shape: tuple[int, ...]
     dtype: np.dtype
     scratch: Bytes
     offset: int
     checksum: int
     places: tuple[tuple[str, str], ...] = ()
-    warnings: tuple[str, ...] = ()
-    conversion: Conversion = AS_STORED
     portable: bool = False
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
@@ -56,12 +54,10 @@ class Spooled(Matrix):
         return super().footprint(axis, length) + (STAGE if axis == FEATURES else 0)
 
     def stamp(self) -> str:
-        return f"{self.axes.shape} {self.dtype} {self.checksum:08x}"
+        return f"{(self.shape[0], *self.feature_shape)} {self.dtype} {self.checksum:08x}"
 
 
-def spool(
-    blocks: Iterable[np.ndarray], name: str, feature_names: tuple[str, ...] | None = None
-) -> Spooled:
+def spool(blocks: Iterable[np.ndarray], name: str) -> Spooled:
     """Write dense row blocks once to scratch space, in a type that holds them all."""
     rest = _checked(blocks, name)
     block = next(rest, None)
@@ -85,11 +81,12 @@ def spool(
             size, checksum = size + slab.nbytes, crc32(slab, checksum)
         count += len(block)
         block = next(rest, None)
-    axes = Axes((count, *feature_shape), feature_names=feature_names)
-    spooled = Spooled(name, axes, dtype, scratch, offset, checksum)
+    spooled = Spooled(
+        name, (count, prod(feature_shape)), feature_shape, dtype, scratch, offset, checksum
+    )
     if block is not None:
         earlier = _reread(spooled, np.result_type(dtype, block.dtype))
-        return spool(chain(earlier, [block], rest), name, feature_names)
+        return spool(chain(earlier, [block], rest), name)
     if offset + size < _SHARED_UP_TO:
         with _lock:
             _with_room.add(scratch)
@@ -122,7 +119,7 @@ def _reread(spooled: Spooled, dtype: np.dtype) -> Iterator[np.ndarray]:
     with Workspace() as workspace:
         for start in range(0, max(count, 1), step):
             block = spooled.read(slice(start, min(start + step, count)), slice(0, width), workspace)
-            yield block.astype(dtype).reshape(len(block), *spooled.axes.feature_shape)
+            yield block.astype(dtype).reshape(len(block), *spooled.feature_shape)
 
 
 @contextmanager

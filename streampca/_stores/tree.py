@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._axes import texts
 from .._text import shape_text
 from .._workspace import Workspace
 from .arrays.array import Array
-from .declared_sizes import check_declared, check_texts, held_bytes
+from .declared_sizes import check_declared, held_bytes
 from .files import File, is_staged
 
 # NetCDF-4 stores a dimension that has no variable as an array that holds nothing, with this name.
@@ -41,6 +42,11 @@ class Node:
     def base(self) -> str:
         return posixpath.basename(self.name)
 
+    @property
+    def is_dimension(self) -> bool:
+        """Whether the node only stands for a dimension of NetCDF-4, and holds no values."""
+        return self.text("NAME").startswith(UNLABELLED)
+
     def text(self, attribute: str) -> str:
         """An attribute that should be text, or ""."""
         value = plain(self.attrs.get(attribute))
@@ -67,6 +73,7 @@ class Tree(ABC):
     file: File
     format: str  # as `streampca info` names it
     start: str = ""  # the group or array that the caller gave, if not the whole file
+    conversion: Any = None  # what to do to each image; None unless the arrays are images
 
     @abstractmethod
     def node(self, name: str) -> Node | None: ...
@@ -96,12 +103,7 @@ class Tree(ABC):
         """Call `read`, unless the array is far larger than the files that hold it."""
         self.check_held(node, "an array", node.shape, linked)
         self.check_held(node, "chunks", node.chunks or (), linked)
-        values = read()
-        if values.dtype.kind in "OT":  # only now are the lengths of its texts known
-            lengths = (len(each) for each in values.flat if isinstance(each, str | bytes))
-            name = self.file.label(node.name)
-            check_texts(name, values.size, max(lengths, default=0), self._files(linked))
-        return values
+        return read()
 
     def check_held(
         self, node: Node, what: str, shape: tuple[int, ...], linked: FindFiles = tuple
@@ -143,15 +145,14 @@ class Tree(ABC):
 def decoded(values: Any) -> np.ndarray:
     """Numbers as they are, and every sort of text as Unicode."""
     values = np.asarray(values)
-    if values.dtype.kind not in "SOT":
+    if values.dtype.kind not in "SOU":
         return values
     if values.dtype == "S1" and values.ndim == 2:  # NetCDF's text is a row of characters
         values = np.ascontiguousarray(values).view(f"S{values.shape[1]}")[:, 0]
-    text = [
-        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        for value in values.ravel()
-    ]
-    return np.array(text, str).reshape(values.shape)
+    each = (
+        it.decode(errors="replace") if isinstance(it, bytes) else str(it) for it in values.ravel()
+    )
+    return texts(each).reshape(values.shape)
 
 
 def plain(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil, sqrt
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from .._errors import InputError
 from .._model import Model, as_rotated, schema_of, unwrapped
-from .._source.reading import Columns, Reading
+from .._source.reading import OpenOptions, Reading
 from ._canvas import (
     BLANK,
     BLUE,
@@ -113,17 +113,16 @@ def score_map(
     data: Any = None,
     /,
     *,
-    dataset: str | None = None,
-    rows: Columns | None = None,
     components: Indices | None = None,
     ax: Axes | None = None,
+    **reading: Unpack[OpenOptions],
 ) -> Axes:
     """Scores where their samples lie: one component on two sample axes, or lines along one.
 
     Call it as `score_map(model, data)` or `score_map(stored)`, like `scores`. By default it shows
     the first component. Beyond 640 × 640 pixels, or 4000 samples in a line, it skips evenly.
     """
-    found = Scores.open(source, data, Reading(dataset, rows=rows), components, 1)
+    found = Scores.open(source, data, Reading.given(reading), components, 1)
     return draw_score_map(canvas(ax), found.in_time())
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, isqrt, prod, sqrt
@@ -12,7 +13,7 @@ import numpy as np
 from .._axes import Axes, Coordinate
 from .._errors import InputError
 from .._model import Schema
-from .._source.times import calendar_of, days_of
+from .._source.times import Times, calendar_of
 from ._canvas import plain
 
 Shape = Sequence[int]
@@ -101,7 +102,11 @@ def axis_of(length: int, name: str, coordinate: Coordinate | None) -> Axis:
         values = np.unwrap(values, period=360)  # a region may straddle the meridian
     if not _is_monotonic(values):
         return axis
-    if (days := days_of(coordinate)) is not None:
+    times = None
+    with suppress(InputError):  # times in units that are not understood are drawn as numbers
+        times = Times.of(coordinate)
+    if times is not None:
+        days = times.days()
         if per_year := _YEARS.get(calendar_of(coordinate)):
             return Axis(length, f"{plain(name)} (years)", days / per_year, downward=False)
         days = days - _DAY_OF_1970

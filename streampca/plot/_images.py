@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil, sqrt
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,9 +11,8 @@ from matplotlib.cm import ScalarMappable
 
 from .._errors import InputError
 from .._model import Model, Schema, schema_of, unwrapped
-from .._protocols import SAMPLES, Matrix
-from .._source.reading import Columns, Reading
-from .._source.source import as_matrix
+from .._source.reading import OpenOptions, Reading
+from .._source.source import Source
 from ._canvas import (
     BLANK,
     GREY,
@@ -27,7 +26,7 @@ from ._canvas import (
 )
 from ._components import axis_of_features, colours_for, draw_line
 from ._grid import Grid, Order, Shape, axes_along, feature_axes, feature_grid, is_flat
-from ._samples import Indices, chosen, denoised, read_samples
+from ._samples import Indices, chosen, denoised, open_data, read_samples
 
 _MOSAIC = 1600  # pixels a side; larger images are thinned
 
@@ -35,12 +34,11 @@ _MOSAIC = 1600  # pixels a side; larger images are thinned
 def images(
     data: Any,
     *,
-    dataset: str | None = None,
-    rows: Columns | None = None,
     samples: Indices | None = None,
     shape: Shape | None = None,
     order: Order = "C",
     ax: Axes | None = None,
+    **reading: Unpack[OpenOptions],
 ) -> Axes:
     """A grid of samples, by default the first 100, in grey or colour and on one scale.
 
@@ -51,10 +49,10 @@ def images(
     order : "C" or "F"
         How those rows were flattened: row by row, or column by column as MATLAB does.
     """
-    matrix = as_matrix(data, Reading(dataset, rows=rows))
-    wanted = chosen(samples, matrix.shape[SAMPLES], 100, "samples")
-    grid = feature_grid(Schema.of(matrix), shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
-    tiles = grid.arrange(read_samples(matrix, wanted, grid.wanted))
+    source = open_data(None, data, Reading.given(reading))
+    wanted = chosen(samples, source.n_samples, 100, "samples")
+    grid = feature_grid(Schema.of(source), shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
+    tiles = grid.arrange(read_samples(source, wanted, grid.wanted))
     return _draw_tiles(ax, grid, _stretched(tiles, tiles), "viridis")
 
 
@@ -81,33 +79,32 @@ def recoveries(
     model: AnyModel,
     data: Any,
     *,
-    dataset: str | None = None,
-    rows: Columns | None = None,
     k: int | Sequence[int] | None = None,
     samples: Indices | None = None,
     shape: Shape | None = None,
     order: Order = "C",
     ax: Axes | None = None,
+    **reading: Unpack[OpenOptions],
 ) -> Axes:
     """A row of samples and, under it, a row of their recoveries for each count in `k`.
 
     By default three counts up to the model's own. Flat samples with no `shape` are drawn as lines,
     each sample above the last.
     """
-    matrix = schema_of(model).open(data, Reading(dataset, rows=rows))
+    source = open_data(model, data, Reading.given(reading))
     model = unwrapped(model)
     counts = _counts(k, model)
     names = ["original", *(f"k = {count}" for count in counts)]
     if is_flat(feature_axes(schema_of(model).final, shape, order)):
-        wanted = chosen(samples, matrix.shape[SAMPLES], 3, "samples")
-        lines = denoised(model, matrix, wanted, counts, np.arange(model.n_features))
+        wanted = chosen(samples, source.n_samples, 3, "samples")
+        lines = denoised(model, source, wanted, counts, np.arange(model.n_features))
         return _draw_spectra(canvas(ax), model, lines, names)
     grid = feature_grid(schema_of(model).final, shape, order, _MOSAIC // 8)
     height, width = grid.indices.shape[:2]
-    wanted = chosen(samples, matrix.shape[SAMPLES], min(ceil(8 * height / width), 8), "samples")
-    tiles = grid.arrange(denoised(model, matrix, wanted, counts, grid.wanted))
+    wanted = chosen(samples, source.n_samples, min(ceil(8 * height / width), 8), "samples")
+    tiles = grid.arrange(denoised(model, source, wanted, counts, grid.wanted))
     if grid.has_coordinates and tiles.ndim == 4:
-        return _draw_fields(ax, grid, tiles, names, matrix, wanted)
+        return _draw_fields(ax, grid, tiles, names, source, wanted)
     return _draw_tiles(ax, grid, np.concatenate(_stretched(tiles, tiles[0])), "viridis", names)
 
 
@@ -116,15 +113,15 @@ def _draw_fields(
     grid: Grid,
     tiles: np.ndarray,
     names: list[str],
-    matrix: Matrix,
+    source: Source,
     samples: np.ndarray,
 ) -> Axes:
     """Maps are read by their values, so they get a colour bar, and their dates above them."""
     colours, norm = colours_for(tiles[0])
     shades = np.concatenate(_stretched(tiles, np.array([norm.vmin, norm.vmax])))
     ax = _draw_tiles(ax, grid, shades, colours, names)
-    colour_bar(ax, ScalarMappable(norm, colours), plain(matrix.attrs.get("units", "")))
-    along = axes_along(matrix.axes, matrix.axes.sample_axes)
+    colour_bar(ax, ScalarMappable(norm, colours), plain(source.attrs.get("units", "")))
+    along = axes_along(source.axes, source.axes.sample_axes)
     if len(along) == 1 and along[0].is_measured:
         middles = (np.arange(len(samples)) + 0.5) * ax.get_xlim()[1] / len(samples)
         ax.set_xticks(middles, [along[0].text_at(sample) for sample in samples], size="small")

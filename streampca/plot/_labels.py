@@ -10,6 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.lines import Line2D
 
+from .._axes import TEXT, is_text
 from ._canvas import GREY, colour_bar, legend, palette, plain
 
 _FEW_CLASSES, _MOST_CLASSES, _MOST_NAMES = 18, 60, 100
@@ -31,7 +32,7 @@ class Classes:
     @property
     def own_names(self) -> np.ndarray | None:
         """The samples' names, to write beside them, if they are few and no two are alike."""
-        few = self.labels.dtype.kind == "U" and len(self.labels) <= _MOST_NAMES
+        few = is_text(self.labels) and len(self.labels) <= _MOST_NAMES
         return self.labels if few and len(set(self.labels)) == len(self.labels) else None
 
     @property
@@ -84,7 +85,7 @@ def colouring(values: np.ndarray, title: str, categorical: bool | None = None) -
         values = 1970 + (values - np.datetime64(0, "D")) / np.timedelta64(1, "D") / 365.2425
     if values.dtype.kind not in "iuf":
         values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
-        return _classes(values.astype(str, copy=False), plain(title))
+        return _classes(values.astype(TEXT), plain(title))
     finite = values[np.isfinite(values)]
     if not finite.size or (_are_classes(finite) if categorical is None else categorical):
         return _classes(values, plain(title))
@@ -114,14 +115,14 @@ def _are_classes(numbers: np.ndarray) -> bool:
 
 def _classes(labels: np.ndarray, title: str) -> Classes:
     distinct, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    is_text = labels.dtype.kind == "U"
-    present = np.flatnonzero(~np.isin(distinct, _MISSING) if is_text else np.isfinite(distinct))
+    are_text = is_text(labels)
+    present = np.flatnonzero(~np.isin(distinct, _MISSING) if are_text else np.isfinite(distinct))
     shown = np.sort(present[np.argsort(-counts[present], stable=True)[:_MOST_CLASSES]]).tolist()
-    if is_text:
+    if are_text:
         shown.sort(key=lambda at: _naturally(distinct[at]))
     codes = np.full(len(distinct), -1, np.int8)
     codes[shown] = range(len(shown))
-    names = [plain(name) if is_text else f"{name:.15g}" for name in distinct[shown]]
+    names = [plain(name) if are_text else f"{name:.15g}" for name in distinct[shown]]
     others = len(present) - len(shown)
     rest = [f"{others:,} more"] * bool(others) + ["no label"] * (len(present) < len(distinct))
     table = np.vstack([palette(len(shown)), to_rgb(GREY)])

@@ -7,7 +7,6 @@ from html import escape
 from .._model import Model, as_rotated
 from .._model.display import cells, facts_of, summary_text, table
 from .._privacy import without_folders
-from .._source.source import matrix_of
 from .._text import VARIANCE_HEADINGS, variance_rows
 from .._version import __version__
 from ._report import Picture, Report
@@ -49,8 +48,8 @@ table:not(.facts) { white-space: nowrap }
 def page(name: str, report: Report, spell: Callable[[str], str]) -> str:
     """The whole page. `spell` rewrites the Python options in a message as flags."""
     model, sampled = report.model, report.sampled
-    matrix = matrix_of(sampled.data) if sampled else None
-    places, of_data = (matrix.places, matrix.warnings) if matrix else ((), ())
+    matrix = sampled.data.matrix if sampled else None
+    places, of_data = (sampled.data.matrix.places, sampled.data.warnings) if sampled else ((), ())
     warnings = dict.fromkeys(
         [*model.info.warnings, *(without_folders(it, places) for it in of_data)]
     )

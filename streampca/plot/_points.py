@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,10 +13,8 @@ from matplotlib.markers import MarkerStyle
 from matplotlib.ticker import MaxNLocator
 
 from .._errors import InputError
-from .._model import Model, as_rotated, schema_of, unwrapped
-from .._protocols import SAMPLES
-from .._source.label_files import labels_for
-from .._source.reading import Columns, Reading
+from .._model import Model, as_rotated, unwrapped
+from .._source.reading import OpenOptions, Reading
 from ._canvas import (
     BLUE,
     GREY,
@@ -32,8 +30,9 @@ from ._canvas import (
     open_frame,
     plain,
 )
+from ._label_files import labels_for
 from ._labels import Classes, Colouring, colouring
-from ._samples import Indices, Scores, denoised, evenly, require_samples
+from ._samples import Indices, Scores, denoised, evenly, open_data, require_samples
 
 Blocks = Iterable[tuple[slice, np.ndarray]]
 
@@ -49,12 +48,11 @@ def scores(
     data: Any = None,
     /,
     *,
-    dataset: str | None = None,
-    rows: Columns | None = None,
     components: Indices = (0, 1),
     labels: Any = None,
     categorical: bool | None = None,
     ax: Axes | None = None,
+    **reading: Unpack[OpenOptions],
 ) -> Axes:
     """Two components' scores: as points or, beyond 20,000 samples, as a density image.
 
@@ -71,9 +69,7 @@ def scores(
         Whether numbers stand for classes, or for a quantity, which gets a colour bar. By default
         whole numbers are classes if they are few, or repeat as the numbers of classes do.
     """
-    found, colours = _open(
-        source, data, Reading(dataset, rows=rows), components, labels, categorical
-    )
+    found, colours = _open(source, data, Reading.given(reading), components, labels, categorical)
     return draw_scores(canvas(ax), found, colours)
 
 
@@ -81,17 +77,14 @@ def biplot(
     model: AnyModel,
     data: Any,
     *,
-    dataset: str | None = None,
-    rows: Columns | None = None,
     components: Indices = (0, 1),
     labels: Any = None,
     categorical: bool | None = None,
     ax: Axes | None = None,
+    **reading: Unpack[OpenOptions],
 ) -> Axes:
     """The picture of `scores`, with arrows for the ten features that load most in its plane."""
-    found, colours = _open(
-        model, data, Reading(dataset, rows=rows), components, labels, categorical
-    )
+    found, colours = _open(model, data, Reading.given(reading), components, labels, categorical)
     ax = draw_scores(canvas(ax), found, colours)
     return draw_arrows(ax, unwrapped(model), found.components)
 
@@ -104,11 +97,11 @@ def _open(
     labels: Any,
     categorical: bool | None,
 ) -> tuple[Scores, Colouring | None]:
-    found = Scores.open(source, data, reading, components, 2)
+    found = Scores.open(source, data, reading, components, 2, labels)
     if len(found.components) != 2:
         raise InputError(f"`components=` must be two indices, such as (0, 1), not {components!r}.")
     return found, None if labels is None else colouring(
-        *labels_for(found.matrix, labels), categorical
+        *labels_for(found.source, labels), categorical
     )
 
 
@@ -269,10 +262,9 @@ def principal_axes(
     model: AnyModel,
     data: Any,
     *,
-    dataset: str | None = None,
-    rows: Columns | None = None,
     recovered: bool = True,
     ax: Axes | None = None,
+    **reading: Unpack[OpenOptions],
 ) -> Axes:
     """Points of two features, with each component as an arrow of two standard deviations.
 
@@ -290,10 +282,10 @@ def principal_axes(
             f"This picture is for two features, and the model has {model.n_features:,}. "
             "Fit two with `columns=`, or draw the scores."
         )
-    matrix = schema_of(model).open(data, Reading(dataset, rows=rows))
-    require_samples(matrix)
-    shown = evenly(matrix.shape[SAMPLES], _MOST_ORIGINALS)
-    points, *recoveries = denoised(model, matrix, shown, [1] if recovered else [], np.arange(2))
+    source = open_data(model, data, Reading.given(reading))
+    require_samples(source)
+    shown = evenly(source.n_samples, _MOST_ORIGINALS)
+    points, *recoveries = denoised(model, source, shown, [1] if recovered else [], np.arange(2))
     ax = canvas(ax)
     size = np.clip(300 / len(points) ** 0.6, 4, 22)
     dots = [ax.scatter(points[:, 0], points[:, 1], s=size, color=BLUE, linewidths=0, zorder=2)]

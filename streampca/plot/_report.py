@@ -17,17 +17,15 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import Bbox
 
 from .._errors import InputError
-from .._formats.images.stack import Images
 from .._model import Model, schema_of
-from .._protocols import SAMPLES, Matrix
-from .._source.label_files import labels_for, own_names
-from .._source.labels import first_part
+from .._protocols import Matrix
 from .._source.reading import Reading
 from .._source.source import Source
 from ._canvas import is_rotated
 from ._components import draw_score_map, loadings, mean, spectrum_of
 from ._grid import Axis, Grid, Order, Shape, feature_axes, feature_grid, is_flat
 from ._images import eigenimages, recoveries
+from ._label_files import labels_for, own_names
 from ._labels import Colouring, colouring
 from ._points import draw_arrows, draw_scores, principal_axes
 from ._samples import Indices, Scores, evenly
@@ -64,8 +62,8 @@ class SampledScores:
         found = Scores.open(model, data, Reading(), None, _LEADING)
         if labels is not None and len(found.components) < 2:
             raise InputError("`labels=` colours the plane of two components. The model has 1.")
-        rows = _sampled(found.matrix)
-        given = _own_labels(found.matrix) if labels is None else labels_for(found.matrix, labels)
+        rows = _sampled(found.source.matrix)
+        given = _own_labels(found.source) if labels is None else labels_for(found.source, labels)
         colours = colouring(given[0][rows], given[1], categorical) if given else None
         values = found.at(rows, **resources)
         axes = found.in_time().sample_axes if len(rows) == len(found) else [Axis(len(rows))]
@@ -81,13 +79,13 @@ class SampledScores:
         return replace(stored, model=self.model, sample_axes=self.sample_axes)
 
 
-def _own_labels(matrix: Matrix) -> tuple[np.ndarray, str] | None:
+def _own_labels(source: Source) -> tuple[np.ndarray, str] | None:
     """The subfolders of images, or else the names of a few samples."""
-    if isinstance(first_part(matrix), Images):
+    if source.features.part.is_images:
         with suppress(InputError):  # they may be joined to other data
-            if len(set(folders := matrix.labels("folder"))) > 1:
+            if len(set(folders := source.samples.column("folder"))) > 1:
                 return folders, "folder"
-    names = own_names(matrix) if matrix.shape[SAMPLES] <= _FEW_SAMPLES else None
+    names = own_names(source) if source.n_samples <= _FEW_SAMPLES else None
     return None if names is None else (names, "")
 
 

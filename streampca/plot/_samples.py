@@ -1,19 +1,25 @@
 """The little of the data that a picture needs: a few samples, or scores a run at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._engine.resources import Resources
 from .._errors import InputError, warn
 from .._model import Model, open_scores, schema_of, unwrapped
-from .._protocols import FEATURES, SAMPLES, Matrix
+from .._model.call import whole_stream
+from .._protocols import FEATURES, SAMPLES, Matrix, View
+from .._source.copied_labels import Needed
+from .._source.open import open_source
 from .._source.reading import Reading
 from .._source.source import Source
+from .._source.streams import is_stream
 from .._source.views.rows import Rows
 from .._step import bound, stepped
-from .._steps import chain, kept_by
+from .._steps import chain, kept_by, labels_needed
 from .._steps.undo import undoable
 from .._workspace import Workspace
 from ._canvas import AnyModel, is_rotated
@@ -46,23 +52,24 @@ def evenly(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def read_samples(matrix: Matrix, indices: np.ndarray, features: np.ndarray) -> np.ndarray:
+def read_samples(source: Source, indices: np.ndarray, features: np.ndarray) -> np.ndarray:
     """(samples, features), dense, for samples in any order and ascending features."""
     ascending, places = np.unique(indices, return_inverse=True)
-    _warn_of(matrix)
-    return _read(matrix, ascending, features)[places]
+    _warn_of(source)
+    return _read(source.matrix, ascending, features)[places]
 
 
 def denoised(
-    model: Model, matrix: Matrix, indices: np.ndarray, counts: Sequence[int], features: np.ndarray
+    model: Model, source: Source, indices: np.ndarray, counts: Sequence[int], features: np.ndarray
 ) -> np.ndarray:
     """(1 + counts, samples, features): the samples, and then their recovery from each count."""
     ascending, places = np.unique(indices, return_inverse=True)
-    _warn_of(matrix)
-    loaded = _Loaded(matrix, ascending)
-    source, versions = Source(loaded), [_originals(model, loaded, features)]
+    _warn_of(source)
+    few = source.with_rows(ascending)
+    few = replace(few, matrix=_Loaded(few.matrix), warnings=())
+    versions = [_originals(model, few, features)]
     for count in counts:
-        recovered = _truncated(model, count).denoise(source, dtype=float)
+        recovered = _truncated(model, count).denoise(few, dtype=float)
         versions.append(recovered.reshape(len(ascending), -1)[:, features])
     return np.array(versions)[:, places]
 
@@ -71,7 +78,7 @@ def denoised(
 class Scores:
     """Some components' scores, stored or yet to be projected."""
 
-    matrix: Matrix
+    source: Source
     """The scores if they are stored, and otherwise the data."""
 
     components: np.ndarray
@@ -81,7 +88,12 @@ class Scores:
 
     @staticmethod
     def open(
-        source: Any, data: Any, reading: Reading, components: Indices | None, default: int
+        source: Any,
+        data: Any,
+        reading: Reading,
+        components: Indices | None,
+        default: int,
+        labels: Any = None,
     ) -> "Scores":
         """From a model and its data, or from stored scores alone."""
         model = unwrapped(source) if isinstance(source, AnyModel) else None
@@ -89,39 +101,42 @@ class Scores:
             raise InputError("Give a model and then the data to project, or stored scores alone.")
         if model:
             wanted = chosen(components, model.n_components, default, "components")
-            matrix = schema_of(model).open(data, reading)
+            opened = open_data(model, data, reading, labels)
         else:
-            matrix = open_scores(source, reading)
-            wanted = chosen(components, matrix.shape[FEATURES], default, "components")
-        require_samples(matrix)
-        sample_axes = axes_along(matrix.axes, matrix.axes.sample_axes)
-        return Scores(matrix, wanted, model, model is None, sample_axes)
+            opened = _whole(open_scores, source, reading, Needed(), labels)
+            wanted = chosen(components, opened.n_features, default, "components")
+        require_samples(opened)
+        sample_axes = axes_along(opened.axes, opened.sample_axes)
+        return Scores(opened, wanted, model, model is None, sample_axes)
 
     def in_time(self) -> "Scores":
         """With the samples' times as their axis, as a table's dates are, if that has no other."""
         axis, *others = self.sample_axes or [Axis(1)]
-        if others or axis.is_measured or not (times := self.matrix.times()):
+        times = None
+        with suppress(InputError):  # dates that cannot be read leave the samples numbered
+            times = None if others or axis.is_measured else self.source.samples.times()
+        if times is None:
             return self
-        timed = axis_of(len(self), "time", times)
+        timed = axis_of(len(self), "time", times.as_coordinate())
         return replace(self, sample_axes=[timed]) if timed.is_measured else self
 
     def __len__(self) -> int:
-        return self.matrix.shape[SAMPLES]
+        return self.source.matrix.shape[SAMPLES]
 
     def at(self, indices: np.ndarray, **resources: Any) -> np.ndarray:
         """(samples, components), for ascending indices. `resources` are options of `project`."""
         if self.is_stored:
-            _warn_of(self.matrix)
+            _warn_of(self.source)
         runs = np.split(indices, range(self._run, len(indices), self._run))
         return np.concatenate([self._leading(run, resources)[:, self.components] for run in runs])
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """All the scores, as ranges of samples with their (samples, components)."""
         if self.is_stored:
-            _warn_of(self.matrix)
+            _warn_of(self.source)
         start = 0
         while start < len(self):
-            stop = self.matrix.block_end(SAMPLES, start, self._run)
+            stop = self.source.matrix.block_end(SAMPLES, start, self._run)
             run = self._leading(np.arange(start, stop), {})
             for at in range(0, len(run), _BLOCK):
                 block = run[at : at + _BLOCK, self.components]
@@ -141,7 +156,7 @@ class Scores:
     def _run(self) -> int:
         """The most samples whose scores are held at once."""
         if self.is_stored:
-            return max(_STORED_RUN // self.matrix.shape[FEATURES], 1)
+            return max(_STORED_RUN // self.source.matrix.shape[FEATURES], 1)
         return max(_PROJECTED_RUN // self._projected, 1)
 
     @property
@@ -154,39 +169,61 @@ class Scores:
     def _leading(self, indices: np.ndarray, resources: dict[str, Any]) -> np.ndarray:
         """The scores of some samples, on every component up to the last that is wanted."""
         if self.is_stored:
-            return _read(self.matrix, indices, np.arange(self._count)).astype(float, copy=False)
+            return _read(self.source.matrix, indices, np.arange(self._count)).astype(
+                float, copy=False
+            )
         assert self.model
         model = _truncated(self.model, self._projected)
-        if len(indices) == len(self):
-            source = Source(self.matrix)
-        else:
-            source = Source(_Eager(self.matrix, indices))
+        source = self.source
+        if len(indices) < len(self):
+            source = source.with_rows(indices)
+            source = replace(source, matrix=_Eager(source.matrix))
         scores = np.asarray(model.project(source, dtype=float, **resources))  # computes a lazy one
         return scores.reshape(len(indices), -1)
 
 
-def require_samples(matrix: Matrix) -> None:
-    if not matrix.shape[SAMPLES]:
-        raise InputError(f"{matrix.name} has no samples to draw.")
+def open_data(model: AnyModel | None, data: Any, reading: Reading, labels: Any = None) -> Source:
+    """Open data, as a model does if one is given. `labels` is what the picture is coloured by."""
+    if model is None:
+        return _whole(open_source, data, reading, Needed(), labels)
+    schema = schema_of(model)
+    return _whole(schema.open, data, reading, labels_needed(schema.steps), labels)
 
 
-class _Eager(Rows):
-    """Read in blocks even from a Dask array, so that an error gives a sample's number in it."""
+def _whole(
+    opener: Callable[[Any, Reading], Source],
+    data: Any,
+    reading: Reading,
+    needed: Needed,
+    labels: Any,
+) -> Source:
+    """Open data with `opener`. An iterable is first copied to scratch space with its labels."""
+    if is_stream(data):
+        columns = (*needed.columns, labels) if isinstance(labels, str) else needed.columns
+        needed = replace(needed, columns=columns, names=True)
+        data, reading = whole_stream(opener, data, reading, Resources(), needed)
+    return opener(data, reading)
+
+
+def require_samples(source: Source) -> None:
+    if not source.n_samples:
+        raise InputError(f"{source.name} has no samples to draw.")
+
+
+class _Eager(View):
+    """Is read in blocks even from a Dask array, so that an error gives a sample's number in it."""
 
     def lazy(self) -> None:
         return None
-
-    def numbers(self) -> np.ndarray:
-        return self.matrix.numbers()[self.indices]
 
 
 class _Loaded(_Eager):
     """A few samples, read once for several uses."""
 
-    def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
-        super().__init__(matrix, indices)
-        self.values = _read(matrix, indices, np.arange(matrix.shape[FEATURES]))
-        self.nonzeros, self.warnings = None, ()
+    def __init__(self, matrix: Matrix) -> None:
+        super().__init__(matrix)
+        self.values = _read(matrix, *map(np.arange, matrix.shape))
+        self.nonzeros = None
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         return self.values[samples, features]
@@ -195,9 +232,9 @@ class _Loaded(_Eager):
         return 0
 
 
-def _originals(model: Model, matrix: Matrix, features: np.ndarray) -> np.ndarray:
+def _originals(model: Model, source: Source, features: np.ndarray) -> np.ndarray:
     """Some of the model's features, in the units in which `denoise` gives them."""
-    steps = bound(schema_of(model).steps, matrix)
+    steps, matrix = bound(schema_of(model).steps, source), source.matrix
     left = len(steps) - len(undoable(steps, with_samples=True))
     view, kept = stepped(matrix, chain(steps[:left], matrix)), kept_by(steps[left:])
     values = _read(view, np.arange(view.shape[SAMPLES]), np.arange(view.shape[FEATURES]))
@@ -214,6 +251,6 @@ def _read(matrix: Matrix, samples: np.ndarray, features: np.ndarray) -> np.ndarr
     return values
 
 
-def _warn_of(matrix: Matrix) -> None:
-    for warning in matrix.warnings:
+def _warn_of(source: Source) -> None:
+    for warning in source.warnings:
         warn(warning)

@@ -75,7 +75,7 @@ def readers(folder):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_workers_read_a_file_for_every_solver(client, tmp_path, solver):
     x = samples(*SOLVERS[solver], offset=1e3, decay=2)
-    source = streampca.Source(Watched(stored(tmp_path, x), tmp_path))
+    source = streampca.Source.bare(Watched(stored(tmp_path, x), tmp_path))
     model = streampca.fit(source, 4, solver=solver, standardize=True, client=client)
     assert_right(model, oracle(x, 4, standardize=True), solver)
     assert readers(tmp_path) == set(client.run(os.getpid).values())
@@ -163,7 +163,7 @@ def test_errors_come_back_as_themselves(client, tmp_path):
         streampca.fit(X, 2, sample_weights=np.r_[np.ones(8999), -1], client=client)
     source = Watched(stored(tmp_path, X), tmp_path, go_wrong)
     with pytest.raises(ZeroDivisionError):
-        streampca.fit(streampca.Source(source), 2, client=client)
+        streampca.fit(streampca.Source.bare(source), 2, client=client)
     until(lambda: not client.cluster.scheduler.tasks)  # it hears of the end a moment later
 
 
@@ -254,7 +254,7 @@ def test_a_worker_that_joins_late_takes_the_spans_that_a_slow_one_leaves(tmp_pat
         Client(cluster, set_as_default=False) as client,
         ThreadPoolExecutor() as pool,
     ):
-        job = pool.submit(streampca.fit, streampca.Source(data), 2, client=client)
+        job = pool.submit(streampca.fit, streampca.Source.bare(data), 2, client=client)
         until(data.begun.exists)
         cluster.scale(2)
         assert variance_error(job.result(), oracle(X[:, :4], 2)) < 1e-10
@@ -349,8 +349,8 @@ def die_once(folder):
 
 def test_a_worker_killed_in_mid_pass_leaves_the_bits_alone(client, tmp_path):
     path = stored(tmp_path, X)
-    calm = streampca.fit(streampca.Source(Watched(path, tmp_path)), 5, client=client)
-    source = streampca.Source(Watched(path, tmp_path, die_once))
+    calm = streampca.fit(streampca.Source.bare(Watched(path, tmp_path)), 5, client=client)
+    source = streampca.Source.bare(Watched(path, tmp_path, die_once))
     model = streampca.fit(source, 5, client=client)
     assert (tmp_path / "died").exists()
     assert np.array_equal(model.components, calm.components)
@@ -358,7 +358,7 @@ def test_a_worker_killed_in_mid_pass_leaves_the_bits_alone(client, tmp_path):
 
 
 def test_a_worker_killed_while_the_driver_writes_loses_no_block(client, tmp_path, model):
-    source = streampca.Source(Watched(stored(tmp_path, X), tmp_path, die_once))
+    source = streampca.Source.bare(Watched(stored(tmp_path, X), tmp_path, die_once))
     scores = model.project(source, client=client)
     assert (tmp_path / "died").exists()
     np.testing.assert_allclose(scores, model.project(X), atol=1e-10)

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streampca
-from streampca._axes import Axes
 from streampca._engine.plan import Capacity, OverBudget, Schedule, plan, shortened, spans_of, split
 from streampca._protocols import Demand, Matrix
 from tests.oracle import samples
@@ -19,7 +18,7 @@ class Shaped(Matrix):
     """1000 bytes a row, never read."""
 
     def __init__(self, n, chunk=1):
-        self.axes, self.dtype, self.chunks = Axes((n, 1000)), np.dtype("u1"), (chunk, 1)
+        self.shape, self.dtype, self.chunks = (n, 1000), np.dtype("u1"), (chunk, 1)
 
     def read(self, samples, features, workspace):
         raise AssertionError("planning must not read")

@@ -80,7 +80,7 @@ class Job:
     def run(self, client=None, alarm=None, **options):
         """The result, and how many blocks were read for it."""
         (log := self.folder / "reads").write_bytes(b"")
-        data = streampca.Source(Counted(self.folder / "x.npy", log, alarm))
+        data = streampca.Source.bare(Counted(self.folder / "x.npy", log, alarm))
         options = {"checkpoint": self.folder / "kept", "workers": 2, "client": client} | options
         if self.model is None:
             model = streampca.fit(data, 3, solver=self.kind, **options)
@@ -211,9 +211,9 @@ def test_data_that_the_driver_sends_resumes(tmp_path, monkeypatch, capsys, kind)
 
     def run(data):
         if kind == "fit":
-            return streampca.fit(streampca.Source(data), 3, workers=1, **options).components
+            return streampca.fit(streampca.Source.bare(data), 3, workers=1, **options).components
         out = {"out": tmp_path / "out.zarr", "overwrite": True}
-        return np.asarray(model.project(streampca.Source(data), workers=1, **out, **options))
+        return np.asarray(model.project(streampca.Source.bare(data), workers=1, **out, **options))
 
     calm = run(Fragile(x))
     with pytest.raises(ConnectionError):

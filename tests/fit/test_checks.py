@@ -205,7 +205,7 @@ def test_squares_that_underflow_in_float64_give_a_warning(solver):
 @pytest.mark.parametrize(("size", "weight"), [(1e-24, 1), (1e-36, 1), (1e14, 1e-44), (1e-14, 1e40)])
 @pytest.mark.parametrize("whiten", [False, True])
 def test_projection_in_float32_does_not_underflow(size, weight, whiten, monkeypatch):
-    monkeypatch.setattr("streampca._model.apply._FLOAT32_ABOVE", 0)
+    monkeypatch.setattr("streampca._model.verb._FLOAT32_ABOVE", 0)
     x = (samples(300, 8) * size).astype("f4")
     model = streampca.fit(x, 3, feature_weights=np.full(8, weight), whiten=whiten)
     for call in (model.project, model.denoise):

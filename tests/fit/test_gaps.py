@@ -306,11 +306,11 @@ class Failing(View):
 def test_it_resumes_with_the_same_bits(tmp_path):
     np.save(path := tmp_path / "x.npy", planted(400, 40)[1])
     options = {"checkpoint": tmp_path / "kept", "workers": 1}
-    expected = fit(streampca.Source(whole := Failing(path)), **options)
+    expected = fit(streampca.Source.bare(whole := Failing(path)), **options)
     assert whole.reads == expected.info.passes
     with pytest.raises(KeyboardInterrupt):
-        fit(streampca.Source(Failing(path, at=6)), **options)
-    model = fit(streampca.Source(rest := Failing(path)), **options)
+        fit(streampca.Source.bare(Failing(path, at=6)), **options)
+    model = fit(streampca.Source.bare(rest := Failing(path)), **options)
     assert_array_equal(model.components, expected.components)
     assert rest.reads == whole.reads - 5
 

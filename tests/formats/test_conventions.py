@@ -17,7 +17,6 @@ from tests.stores.contract import (
     check_source,
     info,
     labels,
-    matrix_of,
     read_all,
     warnings_of,
 )
@@ -71,14 +70,14 @@ def test_a_climate_field_is_chosen_and_decoded_as_xarray_does(tmp_path, saver, e
         expected = data.sst.values
     source = streampca.open(path, sample_axes="time")
     assert source.dtype == expected.dtype
-    assert matrix_of(source).axes.dims == ("time", "lat", "lon")
-    assert matrix_of(source).axes.coords["lat"].values.tolist() == [-90, 0, 45]
-    assert matrix_of(source).axes.coords["time"].attrs["units"].startswith("days since 2000-01-01")
+    assert source.axes.dims == ("time", "lat", "lon")
+    assert source.axes.coords["lat"].values.tolist() == [-90, 0, 45]
+    assert source.axes.coords["time"].attrs["units"].startswith("days since 2000-01-01")
     assert source.attrs["units"] == "K"
     assert "scale_factor" not in source.attrs
     np.testing.assert_array_equal(np.isnan(expected), np.isnan(FIELD))
     check_source(source, expected)
-    assert matrix_of(beside(source, "cell")).axes.dims == ("lat", "lon")
+    assert beside(source, "cell").axes.dims == ("lat", "lon")
 
 
 @pytest.mark.parametrize(
@@ -120,7 +119,7 @@ def test_files_that_count_time_from_their_own_dates_join_on_one_scale(tmp_path):
     data.isel(time=slice(3)).to_netcdf(tmp_path / "1.nc")
     hourly = {"time": {"units": "hours since 2000-01-04"}}
     data.isel(time=slice(3, 6)).to_netcdf(tmp_path / "2.nc", encoding=hourly)
-    time = matrix_of(streampca.open(tmp_path / "?.nc")).axes.coords["time"]
+    time = streampca.open(tmp_path / "?.nc").axes.coords["time"]
     assert time.attrs["units"].startswith("days since 2000-01-01")
     np.testing.assert_allclose(time.values, range(6))
 
@@ -168,7 +167,7 @@ def test_a_data_array_keeps_its_names_and_stays_lazy(tmp_path, options):
         source = streampca.open(data.sst, sample_axes=["lat", "lon"])
         check_source(source, FIELD.reshape(6, -1).T)
         assert not data.sst.variable._in_memory
-        assert matrix_of(source).axes.coords["time"].values.tolist() == list(range(6))
+        assert source.axes.coords["time"].values.tolist() == list(range(6))
         check_source(streampca.open(data.sst.load()), FIELD)
     with netCDF4.Dataset(tmp_path / "a.nc") as file:
         check_source(streampca.open(file["sst"]), FIELD)
@@ -188,7 +187,7 @@ def test_joined_fields_join_their_times_and_must_share_a_grid(tmp_path):
     data.isel(time=slice(2)).to_netcdf(tmp_path / "1.nc")
     data.isel(time=slice(2, 6)).to_netcdf(tmp_path / "2.nc")
     joined = streampca.open(tmp_path / "*.nc")
-    assert matrix_of(joined).axes.coords["time"].values.tolist() == list(range(6))
+    assert joined.axes.coords["time"].values.tolist() == list(range(6))
     data.isel(lat=slice(None, None, -1)).to_netcdf(tmp_path / "3.nc")
     np.testing.assert_array_equal(streampca.open(tmp_path / "*.nc")[6:], joined[:])
     data.assign_coords(lat=data.lat + 7).to_netcdf(tmp_path / "3.nc")

@@ -7,7 +7,7 @@ import scipy.io
 
 import streampca
 from tests.public import refused
-from tests.stores.contract import check_source, labels, matrix_of, read_all, warnings_of
+from tests.stores.contract import check_source, labels, read_all, warnings_of
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_spectrum_image_says_which_axes_it_scanned(real):
     assert "`sample_axes=(0, 1)`" in warnings_of(streampca.open(path))[0]
     source = streampca.open(path, sample_axes="y,x")
     assert not warnings_of(source)
-    energy, y, x = (matrix_of(source).axes.coords[name] for name in ("Energy loss", "y", "x"))
+    energy, y, x = (source.axes.coords[name] for name in ("Energy loss", "y", "x"))
     assert (energy.values[:2].tolist(), energy.attrs) == ([700, 708], {"units": "eV"})
     assert (y.attrs, x.attrs) == ({"units": "nm", "positive": "down"}, {"units": "nm"})
     with h5py.File(path) as file:
@@ -80,7 +80,7 @@ def test_single_cell_files_have_cells_as_samples(real):
     counts = read_all(streampca.open(real / "scanpy_10x-10k-subset.zarr"))
     assert (counts.shape, (np.ptp(counts, axis=0) == 0).sum()) == ((10000, 1000), 285)
     raw = streampca.open(real / "pbmc68k_reduced.h5ad", dataset="raw/X")
-    assert (matrix_of(raw).nonzeros, len(raw.feature_names)) == (
+    assert (raw.matrix.nonzeros, len(raw.feature_names)) == (
         np.count_nonzero(read_all(raw)),
         765,
     )
@@ -120,7 +120,7 @@ def test_climate_files_read_as_netcdf4_has_them(real, name, dataset, variable):
     with netCDF4.Dataset(real / name) as file:
         expected = file[variable][...].filled(np.nan)
     source = streampca.open(real / name, dataset=dataset)
-    assert {"lat", "latitude"} & set(matrix_of(source).axes.coords)
+    assert {"lat", "latitude"} & set(source.axes.coords)
     np.testing.assert_array_equal(
         read_all(source), expected.reshape(source.n_samples, source.n_features)
     )

@@ -17,13 +17,13 @@ from scipy import sparse
 import streampca
 from tests.formats.test_conventions import COUNTS, GENES, SAVERS, climate
 from tests.public import refused
-from tests.stores.contract import check_source, matrix_of, read_all, warnings_of
+from tests.stores.contract import check_source, read_all, warnings_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:Writing zarr v2")
 
 
 def coordinate(path, dim):
-    return matrix_of(streampca.open(path)).axes.coords[dim]
+    return streampca.open(path).axes.coords[dim]
 
 
 @pytest.mark.parametrize("saver", SAVERS)

@@ -152,7 +152,7 @@ def test_the_results_are_those_of_one_machine(client, bucket, tmp_path, model, p
 
 
 def test_every_host_reads_a_part(client, tmp_path):
-    streampca.fit(streampca.Source(data := Held(X, tmp_path)), 5, client=client)
+    streampca.fit(streampca.Source.bare(data := Held(X, tmp_path)), 5, client=client)
     assert set(data.readers) == {FIRST, "second", "third"}
 
 
@@ -176,9 +176,9 @@ def test_a_scratch_folder_serves_only_what_the_driver_carries(client, hosts, mod
 
 def test_a_fit_outlives_a_worker_that_is_cut_off(client, hosts, tmp_path):
     options = {"client": client, "checkpoint": tmp_path / "kept"}
-    calm = streampca.fit(streampca.Source(Held(X, tmp_path)), 5, **options)
+    calm = streampca.fit(streampca.Source.bare(Held(X, tmp_path)), 5, **options)
     data = Held(X, tmp_path, holds=True)
-    job = in_background(streampca.fit, streampca.Source(data), 5, **options)
+    job = in_background(streampca.fit, streampca.Source.bare(data), 5, **options)
     until(data.holding.exists)
     fail(hosts[FIRST], "cut off")
     assert np.array_equal(bits(job.result(PATIENCE)), bits(calm))
@@ -200,7 +200,7 @@ def test_a_worker_that_comes_back_harms_no_output(
     data, out = Held(X, tmp_path, holds=True), out if "://" in out else tmp_path / out
     if back != "afterwards":  # the engine calls this when a pass has ended
         monkeypatch.setattr(Engine, "_check_unchanged", lambda _: come_back(hosts[FIRST], data))
-    job = in_background(model.project, streampca.Source(data), out=out, client=client)
+    job = in_background(model.project, streampca.Source.bare(data), out=out, client=client)
     until(data.holding.exists)
     fail(hosts[FIRST], fault)
     job.result(PATIENCE)
@@ -212,9 +212,11 @@ def test_a_worker_that_comes_back_harms_no_output(
 
 def test_a_job_resumes_after_the_scheduler_restarts(client, hosts, tmp_path, capsys):
     kept = tmp_path / "kept"
-    calm = streampca.fit(streampca.Source(Held(X, tmp_path)), 5, client=client)
+    calm = streampca.fit(streampca.Source.bare(Held(X, tmp_path)), 5, client=client)
     data = Held(X, tmp_path, holds=True)
-    job = in_background(streampca.fit, streampca.Source(data), 5, client=client, checkpoint=kept)
+    job = in_background(
+        streampca.fit, streampca.Source.bare(data), 5, client=client, checkpoint=kept
+    )
     until(lambda: data.holding.exists() and list(kept.glob("*.checkpoint")))
     hosts["scheduler"].kill()
     hosts["scheduler"].start()
@@ -225,7 +227,7 @@ def test_a_job_resumes_after_the_scheduler_restarts(client, hosts, tmp_path, cap
 
     with started(hosts) as again:
         data = Held(X, tmp_path)
-        resumed = streampca.fit(streampca.Source(data), 5, client=again, checkpoint=kept)
+        resumed = streampca.fit(streampca.Source.bare(data), 5, client=again, checkpoint=kept)
     assert np.array_equal(bits(resumed), bits(calm))
     assert 0 < len(data.readers) < BLOCKS
     assert f"Resuming from {kept}: pass 1" in capsys.readouterr().err

@@ -49,7 +49,7 @@ def test_outputs_are_float32_for_narrow_input(digits, model, given, result):
 
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_float32_maps_stay_close_whatever_the_offset(offset, monkeypatch):
-    monkeypatch.setattr("streampca._model.apply._FLOAT32_ABOVE", 0)
+    monkeypatch.setattr("streampca._model.verb._FLOAT32_ABOVE", 0)
     x = samples(2000, 40, dtype="f4", offset=offset)
     np.testing.assert_allclose(streampca.fit(x, 8).project(x), oracle(x, 8).scores, atol=3e-6)
 

@@ -20,7 +20,7 @@ from PIL import Image
 from pyarrow import parquet
 
 import streampca
-from streampca._source import carried, label_columns
+from streampca._source import arrow_labels, carried
 from tests.engine.clusters import start
 from tests.output.outputs import DATA, snapshot
 from tests.public import main, refused
@@ -50,8 +50,8 @@ TABLE = LABELS.append_column("vector", pyarrow.array(list(X)))
 @pytest.fixture(autouse=True)
 def _in_small_pieces(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(label_columns, "_ROWS", 4)
-    monkeypatch.setattr(label_columns, "_JUDGED", 2)
+    monkeypatch.setattr(arrow_labels, "_MOST_ROWS", 4)
+    monkeypatch.setattr(arrow_labels, "FIRST_ROWS", 2)
 
 
 def labels(data, carry="index", model=MODEL, **options):
@@ -226,8 +226,8 @@ def test_images_come_with_their_files_and_folders(tmp_path):
 
 
 def test_labels_are_never_all_in_memory(monkeypatch):
-    monkeypatch.setattr(label_columns, "_ROWS", 2**14)
-    monkeypatch.setattr(label_columns, "_PIECE", 2**17)
+    monkeypatch.setattr(arrow_labels, "_MOST_ROWS", 2**14)
+    monkeypatch.setattr(arrow_labels, "_PIECE", 2**17)
     with h5py.File("in.h5", "w") as file:
         file["X"], file["text"] = np.tile(DATA, (40, 1)), np.full(2000, b"x" * 5000)
     table = pyarrow.table({"text": [f"{at:5000}" for at in range(2000)], "v": list(DATA) * 40})

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import streampca
-from tests.stores.contract import check_memory, check_source, matrix_of
+from tests.stores.contract import check_memory, check_source
 
 WIDE = np.random.default_rng(0).integers(0, 99, (6, 300_000)).astype(np.float64)
 
@@ -21,7 +21,7 @@ def test_distant_features_take_less_than_one_whole_sample(tmp_path, name, column
             file.create_dataset("X", data=WIDE, chunks=(3, 1000))
     source = streampca.open(tmp_path / name, columns=columns)
     check_source(source, WIDE[:, columns])
-    matrix = matrix_of(source)
+    matrix = source.matrix
     assert matrix.footprint(0, 6) < matrix.matrix.footprint(0, 1)
     for axis in (0, 1):
         check_memory(matrix, axis, 3)
@@ -48,6 +48,6 @@ def test_the_count_of_nonzeros_is_that_of_the_chosen_features(tmp_path, kind, co
     density = np.where(np.arange(1000) < 20, 0.5, 0.01)
     values = (np.random.default_rng(0).random((2000, 1000)) < density).astype(np.float32)
     sparse.save_npz(tmp_path / "a.npz", kind(values))
-    matrix = matrix_of(streampca.open(tmp_path / "a.npz", columns=columns))
+    matrix = streampca.open(tmp_path / "a.npz", columns=columns).matrix
     assert matrix.nonzeros == pytest.approx(values[:, columns].sum(), rel=0.1)
     check_memory(matrix, 0, 500)

@@ -10,9 +10,8 @@ import pytest
 import xarray as xr
 
 import streampca
-from streampca._source.open import selection
 from tests.public import refused
-from tests.stores.contract import Workspace, beside, check_source, labels, matrix_of, read_all
+from tests.stores.contract import Workspace, beside, check_source, labels, read_all
 from tests.stores.test_formats import WRITERS
 
 CUBE = np.random.default_rng(0).integers(0, 100, (40, 3, 4))
@@ -27,7 +26,7 @@ def test_parts_join_in_order_with_their_types_promoted(tmp_path):
     parts = [tmp_path / "empty.npy", tmp_path / "a.npy", tmp_path / "empty.npy", tmp_path / "b.h5"]
     source = streampca.open([*parts, CUBE[30:].astype("i2"), CUBE[:0]])
     assert (source.dtype, source.shape) == (np.float32, CUBE.shape)
-    assert matrix_of(source).locate(3) == (f"{tmp_path}/b.h5:/X", 0)
+    assert source.matrix.locate(3) == (f"{tmp_path}/b.h5:/X", 0)
     check_source(source, CUBE)
 
 
@@ -56,11 +55,11 @@ def test_many_small_files_share_blocks_and_few_descriptors(tmp_path):
     for at in range(300):
         np.save(tmp_path / f"{at}.npy", np.full((2, 3), at))
     source = streampca.open(tmp_path / "*.npy")
-    assert matrix_of(source).block_end(0, 0, 101) == 100
+    assert source.matrix.block_end(0, 0, 101) == 100
     before = os.dup(0)
     os.close(before)
     with Workspace() as workspace:
-        block = matrix_of(source).read(slice(0, 600), slice(0, 3), workspace)
+        block = source.matrix.read(slice(0, 600), slice(0, 3), workspace)
         descriptors = [os.dup(0) for _ in range(10)]
     for descriptor in descriptors:
         os.close(descriptor)
@@ -109,8 +108,8 @@ def test_wrong_columns_are_refused(columns, symptom):
 def test_a_selection_is_outermost_and_keeps_the_contract(tmp_path, indices):
     np.save(tmp_path / "a.npy", CUBE[:9])
     source = streampca.open([tmp_path / "a.npy", CUBE[9:]], columns=indices)
-    axes, kept = selection(matrix_of(source))
-    assert (axes.flat_shape, kept.tolist()) == (ROWS.shape, indices)
+    axes, kept = source.features.stored, source.features.indices
+    assert (axes.flat_shape[1], kept.tolist()) == (ROWS.shape[1], indices)
     check_source(source, ROWS[:, indices])
     check_source(streampca.open(source, columns="::-1"), ROWS[:, indices[::-1]])
 
@@ -170,7 +169,7 @@ def test_every_view_keeps_a_dask_array_lazy(wrap, options, expected):
 
     cube = da.from_array(CUBE, (15, 2, 4)).map_blocks(watched, meta=CUBE[:0, :0, :0])
     source = streampca.open(wrap(cube), **options)
-    lazy = matrix_of(source).lazy()
+    lazy = source.matrix.lazy()
     assert isinstance(lazy, da.Array)
     assert not computed
     values = lazy.compute(scheduler="sync")

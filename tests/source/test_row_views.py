@@ -11,7 +11,6 @@ from scipy import sparse
 
 import streampca
 from streampca._protocols import FEATURES, SAMPLES
-from streampca._source.source import matrix_of
 from streampca._source.views.rows import Rows
 from streampca._workspace import Workspace
 
@@ -25,7 +24,7 @@ FORMS = {
 
 
 def rows_of(data, indices, **options):
-    return Rows(matrix_of(streampca.open(data, **options)), np.asarray(indices))
+    return Rows(streampca.open(data, **options).matrix, np.asarray(indices))
 
 
 def blocks(rows, axis, length):

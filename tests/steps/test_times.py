@@ -8,7 +8,7 @@ import xarray as xr
 
 import streampca
 from streampca._axes import Coordinate
-from streampca._source.times import calendar_field
+from streampca._source.times import Times
 from tests.oracle import oracle, samples, variance_error
 from tests.public import refused
 
@@ -95,5 +95,5 @@ def test_months_and_days_are_those_of_cftime(calendar):
     days = np.r_[np.random.default_rng(0).uniform(-100_000, 160_000, 3000), 260:310]
     attrs = {"units": "days since 1582-01-01", "calendar": calendar}
     times, dates = Coordinate(days, attrs), cftime.num2date(days, **attrs)
-    assert calendar_field(times, "month").tolist() == [date.month for date in dates]
-    assert calendar_field(times, "dayofyear").tolist() == [date.dayofyr for date in dates]
+    assert Times.of(times).field("month").tolist() == [date.month for date in dates]
+    assert Times.of(times).field("dayofyear").tolist() == [date.dayofyr for date in dates]

@@ -14,8 +14,6 @@ import numpy as np
 from scipy import sparse
 
 import streampca
-from streampca._source.labels import open_beside
-from streampca._source.source import matrix_of
 from streampca._workspace import Workspace
 from tests.public import main
 
@@ -39,21 +37,21 @@ def arrays_in(path):
 
 def warnings_of(source):
     """What a fit of it would warn of."""
-    return matrix_of(source).warnings
+    return source.warnings
 
 
 def beside(source, name):
     """What `sample_weights=name` reads."""
-    return streampca.open(open_beside(matrix_of(source), name))
+    return streampca.Source.bare(source.samples.column_matrix(name))
 
 
 def labels(source, name):
     """What a plot reads for labels of this name."""
-    return matrix_of(source).labels(name)
+    return source.samples.column(name)
 
 
 def check_source(source, expected):
-    check_matrix(matrix_of(source), expected)
+    check_matrix(source.matrix, expected)
 
 
 def check_matrix(matrix, expected):
@@ -109,7 +107,7 @@ def check_memory(matrix, axis, length, uncounted=UNCOUNTED):
 
 def read_all(source):
     """All of it in one block, as a dense array of samples × features."""
-    matrix = matrix_of(source)
+    matrix = source.matrix
     with Workspace() as workspace:
         block = matrix.read(*(slice(0, length) for length in matrix.shape), workspace)
         return np.array(_dense(matrix, block))

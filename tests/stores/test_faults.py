@@ -14,7 +14,7 @@ import zarr
 
 import streampca
 from tests.public import refused
-from tests.stores.contract import Workspace, check_source, matrix_of, read_all, warnings_of
+from tests.stores.contract import Workspace, check_source, read_all, warnings_of
 from tests.stores.test_formats import CUBE, WRITERS
 
 ROWS = CUBE.reshape(90, -1)
@@ -45,13 +45,13 @@ def test_a_truncated_file_is_refused_at_opening(path, writer):
 def test_a_file_truncated_while_it_is_read_never_gives_zeros(path, writer):
     WRITERS[writer](path, CUBE)
     source = streampca.open(path)
-    stamp = matrix_of(source).stamp()
+    stamp = source.matrix.stamp()
     with Workspace() as workspace:
-        matrix_of(source).read(slice(0, 5), slice(0, 280), workspace)
+        source.matrix.read(slice(0, 5), slice(0, 280), workspace)
         halve(path)
         with refused(match="truncated"):
-            matrix_of(source).read(slice(80, 90), slice(0, 280), workspace)
-    assert matrix_of(source).stamp() != stamp
+            source.matrix.read(slice(80, 90), slice(0, 280), workspace)
+    assert source.matrix.stamp() != stamp
 
 
 @pytest.mark.parametrize("options", [{"compression": "gzip"}, {"fletcher32": True}])
@@ -73,9 +73,9 @@ def test_a_damaged_hdf5_chunk_is_an_error(path, options, rows):
 def test_a_damaged_zarr_chunk_is_an_error_and_changes_the_stamp(path, writer):
     WRITERS[writer](path, CUBE)
     source = streampca.open(path)
-    stamp = matrix_of(source).stamp()
+    stamp = source.matrix.stamp()
     halve(path / ("1.0.0" if writer == "zarr 2" else "c/1/0/0"))
-    assert matrix_of(source).stamp() != stamp
+    assert source.matrix.stamp() != stamp
     with refused(match=r"data cannot be read.*damaged"):
         read_all(source)
 
@@ -205,8 +205,8 @@ def test_a_chunk_larger_than_a_block_is_counted_only_if_it_must_be_decoded_whole
             file.create_dataset(
                 str(compression), (2**18, 1024), "u1", chunks=(2**18, 1024), compression=compression
             )
-    assert matrix_of(streampca.open(path, dataset="gzip")).footprint(0, 100) > 2**28
-    assert matrix_of(streampca.open(path, dataset="None")).footprint(0, 100) < 2**24
+    assert streampca.open(path, dataset="gzip").matrix.footprint(0, 100) > 2**28
+    assert streampca.open(path, dataset="None").matrix.footprint(0, 100) < 2**24
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from scipy import sparse
 
 import streampca
 from tests.public import refused
-from tests.stores.contract import Workspace, check_source, info, matrix_of, read_all, warnings_of
+from tests.stores.contract import Workspace, check_source, info, read_all, warnings_of
 
 CUBE = np.random.default_rng(0).normal(size=(90, 7, 40)).astype("f4")
 
@@ -131,8 +131,8 @@ def test_a_file_is_known_by_its_content_and_keeps_the_contract(tmp_path, writer)
     WRITERS[writer](path := tmp_path / "data", CUBE)
     source = streampca.open(path)
     assert (source.shape, source.dtype, warnings_of(source)) == (CUBE.shape, np.float32, ())
-    assert matrix_of(source).portable
-    assert matrix_of(source).places[0][0] == str(path)
+    assert source.matrix.portable
+    assert source.matrix.places[0][0] == str(path)
     check_source(source, CUBE)
     turned = streampca.open(path, sample_axes=(0, -1))
     np.testing.assert_array_equal(read_all(turned), CUBE.transpose(0, 2, 1).reshape(-1, 7))
@@ -193,7 +193,7 @@ def test_rows_beyond_two_to_the_31_are_reached(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("X", (n,), np.uint8, chunks=(2**16,), compression="gzip")[-1] = 7
     for path in ("vast://a.npy", tmp_path / "a.h5"):
-        matrix = matrix_of(streampca.open(path))
+        matrix = streampca.open(path).matrix
         assert matrix.block_end(0, n - 2, 100) == n
         with Workspace() as workspace:
             assert matrix.read(slice(n - 2, n), slice(0, 1), workspace).tolist() == [[0], [7]]
@@ -205,7 +205,7 @@ def test_rows_beyond_two_to_the_31_are_reached(tmp_path):
 )
 def test_chunks_are_what_storage_fetches_together(tmp_path, writer, chunks):
     WRITERS[writer](tmp_path / "data", CUBE)
-    assert matrix_of(streampca.open(tmp_path / "data")).chunks == chunks
+    assert streampca.open(tmp_path / "data").matrix.chunks == chunks
 
 
 def test_matlab_keeps_small_doubles_as_stored_and_counts_them_in_the_budget(tmp_path):
@@ -216,7 +216,7 @@ def test_matlab_keeps_small_doubles_as_stored_and_counts_them_in_the_budget(tmp_
         stream.write(struct.pack("<B", 6))  # the class "double", as MATLAB would have it
     source = streampca.open(path)
     assert source.dtype == np.uint8
-    assert matrix_of(source).resident >= values.nbytes
+    assert source.matrix.resident >= values.nbytes
     check_source(source, values)
 
 
@@ -250,7 +250,7 @@ def test_a_url_is_read_like_a_path(tmp_path, s3, writer):
     url = f"{s3}/read/{writer.replace(' ', '-')}"
     s3fs.S3FileSystem().put(str(tmp_path / "data"), url, recursive=True)
     source = streampca.open(url)
-    assert (matrix_of(source).places[0][0], warnings_of(source)) == (url, ())
+    assert (source.matrix.places[0][0], warnings_of(source)) == (url, ())
     check_source(source, values)
 
 
@@ -265,9 +265,9 @@ def test_urls_are_globbed_stamped_and_missed_like_paths(tmp_path, s3):
     put("9.h5", CUBE[:5])
     source = streampca.open(f"{s3}/parts/*.h5")
     np.testing.assert_array_equal(read_all(source), CUBE[:9].reshape(9, -1))
-    before = matrix_of(source).stamp()
+    before = source.matrix.stamp()
     put("9.h5", -CUBE[:5])
-    assert matrix_of(source).stamp() != before
+    assert source.matrix.stamp() != before
     with refused(match="none.h5 does not exist"):
         streampca.open(f"{s3}/parts/none.h5")
 
@@ -284,6 +284,6 @@ def test_credentials_in_a_url_are_never_shown(tmp_path):
     check_source(source, CUBE)
     assert (
         "hunter2"
-        not in f"{missing.value}{source.name}{matrix_of(source).places}{matrix_of(source).stamp()}"
+        not in f"{missing.value}{source.name}{source.matrix.places}{source.matrix.stamp()}"
     )
     fsspec.filesystem("memory").rm_file(url)

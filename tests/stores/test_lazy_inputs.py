@@ -16,7 +16,6 @@ import zarr
 import streampca
 from streampca import StreamPCAWarning
 from tests.public import refused
-from tests.stores.contract import matrix_of
 
 DATA = np.random.default_rng(0).normal(size=(200, 40))
 FIELD = xr.DataArray(DATA, {"time": np.arange(200)}, ("time", "x"), name="v")
@@ -79,13 +78,13 @@ def write(name):
 @pytest.mark.parametrize(("name", "dataset", "opener"), OPENERS.values(), ids=OPENERS)
 def test_the_stamp_follows_the_file(tmp_path, keep, name, dataset, opener):
     write(name)
-    matrix = matrix_of(source := streampca.open(data := opener(keep)))
+    matrix = (source := streampca.open(data := opener(keep))).matrix
     assert (matrix.places, matrix.guessed) == (((str(tmp_path / name), dataset),), False)
     np.testing.assert_allclose(
         streampca.fit(source, 1).mean, np.asarray(data[:]).mean(0), atol=1e-12
     )
     before = matrix.stamp()
-    assert matrix_of(streampca.open(data)).stamp() == before
+    assert streampca.open(data).matrix.stamp() == before
     os.utime("a.zarr/v/c/0/0" if name == "a.zarr" else name, (0, 0))
     assert matrix.stamp() != before
 
@@ -119,8 +118,8 @@ def test_parts_of_one_variable_differ_though_they_are_mostly_equal(keep):
 
 def test_chunks_in_memory_count_whatever_their_name():
     first, other = (da.from_array(values, 50, name="same") for values in (DATA, DATA + 1))
-    assert matrix_of(streampca.open(first)).stamp() != matrix_of(streampca.open(other)).stamp()
-    assert not matrix_of(streampca.open(da.random.normal(size=(9, 3)) + first[:9, :3])).guessed
+    assert streampca.open(first).matrix.stamp() != streampca.open(other).matrix.stamp()
+    assert not streampca.open(da.random.normal(size=(9, 3)) + first[:9, :3]).matrix.guessed
 
 
 class Opaque:
@@ -151,4 +150,4 @@ def test_a_checkpoint_does_not_outlive_a_change(keep, monkeypatch):
 @pytest.mark.parametrize("argument", ["a*.nc", "memory://a.nc", "./"])
 def test_a_task_that_finds_its_own_files_makes_the_stamp_a_guess(argument):
     array = da.from_delayed(dask.delayed(xr.open_mfdataset)(argument), DATA.shape, "f8")
-    assert matrix_of(streampca.open(array)).guessed
+    assert streampca.open(array).matrix.guessed

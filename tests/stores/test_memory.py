@@ -20,7 +20,7 @@ import zarr
 from scipy import sparse
 
 import streampca
-from tests.stores.contract import check_memory, matrix_of
+from tests.stores.contract import check_memory
 from tests.stores.test_formats import WRITERS, by_stream, hdf5, zarr_array
 from tests.stores.test_sparse import write as write_sparse
 
@@ -34,7 +34,7 @@ COUNTS = sparse.csr_array(np.where(SMALL > 3, SMALL, 0))
 def check(data, **options):
     streampca.open(data, **options)[:1]  # imports are not the reader's memory
     for axis in (0, 1):
-        matrix = matrix_of(streampca.open(data, **options))
+        matrix = streampca.open(data, **options).matrix
         check_memory(matrix, axis, matrix.shape[axis] // 2)
 
 
@@ -185,6 +185,6 @@ def test_the_estimate_for_small_files_covers_the_objects_too(tmp_path, writer, c
         write_sparse(tmp_path / "a", sparse.csr_array(values.reshape(600, -1)))
     else:
         WRITERS[writer](tmp_path / "a", values)
-    matrix = matrix_of(streampca.open([tmp_path / "a"] * 2, columns=columns))
+    matrix = streampca.open([tmp_path / "a"] * 2, columns=columns).matrix
     for axis in (0, 1):
         check_memory(matrix, axis, matrix.shape[axis] // 2, uncounted=0)

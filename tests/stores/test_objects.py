@@ -12,7 +12,7 @@ import zarr
 
 import streampca
 from tests.public import refused
-from tests.stores.contract import Workspace, check_source, matrix_of, read_all
+from tests.stores.contract import Workspace, check_source, read_all
 
 CUBE = np.random.default_rng(0).normal(size=(30, 4, 6))
 ROWS = CUBE.reshape(30, -1)
@@ -49,7 +49,7 @@ def test_an_array_of_any_sort_keeps_the_contract(data):
 def test_blocks_of_a_numpy_array_are_read_only_views(values):
     source = streampca.open(values)
     check_source(source, values)
-    block = matrix_of(source).read(slice(2, 9), slice(0, source.n_features), Workspace())
+    block = source.matrix.read(slice(2, 9), slice(0, source.n_features), Workspace())
     assert np.shares_memory(block, values)
     assert not block.flags.writeable
     assert values.flags.writeable
@@ -58,9 +58,9 @@ def test_blocks_of_a_numpy_array_are_read_only_views(values):
 def test_the_stamp_of_an_array_follows_any_of_its_values():
     values = CUBE.copy()
     source = streampca.open(values)
-    before = matrix_of(source).stamp()
+    before = source.matrix.stamp()
     values[17, 2, 3] += 1
-    assert matrix_of(source).stamp() != before
+    assert source.matrix.stamp() != before
 
 
 @pytest.mark.parametrize("dtype", ["i2", "f4"])
@@ -76,8 +76,8 @@ def test_a_memmap_is_read_from_its_file(tmp_path, view):
     mapped = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", float, CUBE.shape)
     mapped[...] = CUBE
     source = streampca.open(view(mapped))
-    assert matrix_of(source).portable
-    assert len(pickle.dumps(matrix_of(source))) < 1500
+    assert source.matrix.portable
+    assert len(pickle.dumps(source.matrix)) < 1500
     check_source(source, view(CUBE))
 
 
@@ -103,7 +103,7 @@ def test_an_open_dataset_shows_its_unflushed_writes_and_travels_as_a_path(tmp_pa
         source = streampca.open(dataset)
         dataset[3] = values[3] = 7
         check_source(source, values)
-        assert len(pickle.dumps(matrix_of(source))) < 2000
+        assert len(pickle.dumps(source.matrix)) < 2000
         check_source(streampca.open(file), values)
         assert file
     check_source(source, values)
@@ -118,20 +118,20 @@ def test_a_dataset_with_no_path_is_read_in_this_process(tmp_path, where):
         (tmp_path / "a.h5").unlink(missing_ok=True)
         file["X"] = CUBE
         source = streampca.open(file["X"])
-        assert not matrix_of(source).portable
+        assert not source.matrix.portable
         check_source(source, CUBE)
 
 
 def test_an_open_zarr_array_travels_as_a_path(tmp_path):
     array = zarr.create_array(tmp_path / "a.zarr", name="g/X", data=CUBE)
     source = streampca.open(array)
-    assert matrix_of(source).places == ((str(tmp_path / "a.zarr"), "g/X"),)
+    assert source.matrix.places == ((str(tmp_path / "a.zarr"), "g/X"),)
     check_source(source, CUBE)
 
 
 def test_blocks_of_a_dask_array_follow_its_chunks():
     source = streampca.open(da.from_array(ROWS, chunks=((7, 20, 3), -1)))
-    assert [matrix_of(source).block_end(0, start, 22) for start in (0, 7, 27)] == [7, 27, 30]
+    assert [source.matrix.block_end(0, start, 22) for start in (0, 7, 27)] == [7, 27, 30]
 
 
 @pytest.mark.parametrize(

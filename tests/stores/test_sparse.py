@@ -9,7 +9,7 @@ from scipy import sparse
 
 import streampca
 from tests.public import refused
-from tests.stores.contract import Workspace, check_source, matrix_of, read_all
+from tests.stores.contract import Workspace, check_source, read_all
 
 _rng = np.random.default_rng(0)
 COUNTS = _rng.poisson(_rng.exponential(0.3, (120, 1)), (120, 35)).astype("f4")
@@ -43,7 +43,7 @@ def small_pieces(monkeypatch):
 )
 def test_scipy_matrices_keep_the_contract(kind):
     source = streampca.open(kind(COUNTS))
-    assert matrix_of(source).nonzeros == np.count_nonzero(COUNTS)
+    assert source.matrix.nonzeros == np.count_nonzero(COUNTS)
     check_source(source, COUNTS)
     check_source(streampca.open(kind(COUNTS), sample_axes=1), COUNTS.T)
 
@@ -53,7 +53,7 @@ def test_scipy_matrices_keep_the_contract(kind):
 def test_stored_matrices_keep_the_contract_in_both_directions(tmp_path, kind, index):
     path = write(tmp_path / "a.h5", kind(COUNTS), index)
     source = streampca.open(path)
-    assert matrix_of(source).places == ((str(path), "X"),)
+    assert source.matrix.places == ((str(path), "X"),)
     check_source(source, COUNTS)
     check_source(streampca.open(path, sample_axes=1), COUNTS.T)
 
@@ -78,14 +78,14 @@ def test_blocks_are_shorter_where_the_rows_are_fuller(tmp_path, kind):
     values = np.zeros((400, 50), "f4")
     values[:40] = 1
     source = streampca.open(write(tmp_path / "a.h5", kind(values)))
-    assert matrix_of(source).block_end(0, 0, 100) <= 15
-    assert matrix_of(source).block_end(0, 40, 100) == 140
+    assert source.matrix.block_end(0, 0, 100) <= 15
+    assert source.matrix.block_end(0, 40, 100) == 140
 
 
 def test_storage_by_feature_is_sorted_once_for_all_blocks_and_tasks(tmp_path):
     path = write(tmp_path / "a.h5", sparse.csc_array(COUNTS))
     source = streampca.open(path)
-    first_task, next_task = (pickle.loads(pickle.dumps(matrix_of(source))) for _ in range(2))
+    first_task, next_task = (pickle.loads(pickle.dumps(source.matrix)) for _ in range(2))
     with Workspace() as workspace:
         first_task.read(slice(0, 10), slice(0, 35), workspace)
     path.unlink()
@@ -120,7 +120,7 @@ def test_sparse_matrices_join_and_select(tmp_path):
         sparse.csr_array(COUNTS[70:].astype("i8")),
     ]
     joined = streampca.open(parts, columns=[30, 3, 4])
-    assert matrix_of(joined).nonzeros is not None
+    assert joined.matrix.nonzeros is not None
     check_source(joined, COUNTS[:, [30, 3, 4]])
     check_source(streampca.open(parts), COUNTS)
     check_source(streampca.open([parts[0], COUNTS[70:]]), COUNTS)

@@ -16,7 +16,11 @@ from tests.stores.contract import check_matrix
 def test_blocks_come_back_in_any_range(shape):
     data = np.random.default_rng(0).normal(size=shape).astype(">f4")
     matrix = spool((np.asfortranarray(part) for part in np.array_split(data, 11)), "blocks")
-    assert (matrix.axes.shape, matrix.dtype, matrix.portable) == (shape, np.float32, False)
+    assert ((matrix.shape[0], *matrix.feature_shape), matrix.dtype, matrix.portable) == (
+        shape,
+        np.float32,
+        False,
+    )
     check_matrix(matrix, data)
 
 

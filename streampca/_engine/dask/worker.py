@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from distributed import Reschedule, get_client, get_worker
 
-from ..._axes import Axes
 from ..._blas import blas_threads
 from ..._errors import StreamPCAError
 from ..._protocols import SAMPLES, Block, Matrix
@@ -51,7 +50,7 @@ class Given(Matrix):
     """Replaces a matrix that workers cannot read. Each task is given the values of its span."""
 
     def __init__(self, matrix: Matrix, axis: int) -> None:
-        self.name, self.dtype, self.axes = matrix.name, matrix.dtype, Axes(matrix.shape)
+        self.name, self.dtype, self.shape = matrix.name, matrix.dtype, matrix.shape
         self.axis, self.start = axis, 0
         self.values: Block = None
 

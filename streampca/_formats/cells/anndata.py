@@ -1,14 +1,18 @@
-"""Single-cell files: AnnData, old and new, Loom, and 10x Genomics' Cell Ranger."""
+"""AnnData's layout, old and new, in HDF5, in Zarr or as an object."""
 
-import html
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..._stores.declared_sizes import check_texts
-from ..._stores.tree import Node, Tree, decoded
+from ..._axes import TEXT
+from ..._source.arrow_labels import arrow_array, in_pieces
+from ..._source.convention import Convention, Meaning, read_labels
+from ..._stores.declared_sizes import check_declared
+from ..._stores.tree import Node, Tree
 
-_MISSING: dict[str, Any] = {"b": False, "U": "NA"}
+_MISSING: dict[str, Any] = {"b": False, "T": "NA"}
 
 
 def is_anndata(tree: Tree) -> bool:
@@ -17,63 +21,113 @@ def is_anndata(tree: Tree) -> bool:
     )
 
 
-def cell_index(tree: Tree) -> str:
-    """The path of the column that names the cells."""
-    obs = tree.node("obs")
-    return f"obs/{(obs and obs.text('_index')) or 'index'}"
+class AnnData(Convention):
+    def format_name(self) -> str | None:
+        return f"AnnData ({self.tree.format})" if is_anndata(self.tree) else None
 
+    def default_dataset(self) -> str | None:
+        return "X" if is_anndata(self.tree) else None
 
-def gene_names(tree: Tree, node: Node) -> np.ndarray | None:
-    """The names along the second axis of a matrix."""
-    if node.dtype is None and tree.member(node.name, "barcodes"):
-        stored = tree.member(node.name, "features/name") or tree.member(node.name, "gene_names")
-        return decoded(tree.values(stored)) if stored else None
-    if node.base == "raw.X":
-        frame = tree.node("raw.var")
-    elif node.parent.rpartition("/")[2] == "layers":
-        frame = tree.member(node.parent.removesuffix("layers"), "var")
-    elif node.base == "X":
-        frame = tree.member(node.parent, "var")
-    else:
-        return None
-    if not frame:
-        return None
-    index = frame.text("_index") or (frame.dtype and frame.dtype.names and frame.dtype.names[0])
-    return column(tree, f"{frame.name}/{index}") if index else None
+    def marked(self, arrays: Sequence[Node]) -> list[str]:
+        return ["X"] if is_anndata(self.tree) else []
 
-
-def loom_genes(tree: Tree) -> np.ndarray | None:
-    """Loom stores what is not ASCII as XML's character references."""
-    for name in ("Gene", "var_names"):  # the second is anndata's
-        if (genes := column(tree, f"row_attrs/{name}")) is not None:
-            return np.array([html.unescape(str(gene)) for gene in genes])
-    return None
-
-
-def column(tree: Tree, name: str) -> np.ndarray | None:
-    """A small array, or a column of an AnnData frame with its categories spelled out."""
-    frame_name, _, base = name.rpartition("/")
-    frame = tree.node(frame_name)
-    if frame and frame.dtype and base in (frame.dtype.names or ()):  # before anndata 0.7
-        return _with_categories(tree, tree.values(frame)[base], tree.node(f"uns/{base}_categories"))
-    if not (node := tree.node(name)) or node.fault:
-        return None
-    if node.dtype is not None:  # anndata 0.7 kept categories aside
-        return _with_categories(
-            tree, tree.values(node), tree.member(frame_name, f"__categories/{base}")
+    def in_place_of(self, dataset: str) -> tuple[str | None, tuple[str, ...]] | None:
+        if dataset == "raw.X" and self.tree.node("raw/X"):  # anndata renamed it in version 0.7
+            return "raw/X", ()
+        if not is_anndata(self.tree) or "/" not in dataset.strip("/"):
+            return None
+        warning = (
+            f'{self.tree.file.name} has no "{dataset}", to which the model was fitted, so its X '
+            'was read. If that is right, say `dataset="X"`.'
         )
-    if codes := tree.member(name, "codes"):
-        return _with_categories(tree, tree.values(codes), tree.member(name, "categories"))
-    values, mask = column(tree, f"{name}/values"), column(tree, f"{name}/mask")
-    if values is None or mask is None or not mask.any():
-        return values
-    return np.where(mask, _MISSING.get(values.dtype.kind, np.nan), values)
+        return None, (warning,)
+
+    def refined(self, meaning: Meaning) -> Meaning:
+        genes = self.gene_names(meaning.node)
+        return meaning if genes is None else replace(meaning, feature_names=genes)
+
+    def gene_names(self, node: Node) -> np.ndarray | None:
+        """Return the names along the second axis of X, of a layer or of `raw`."""
+        frame = self._genes(node)
+        return self.read_labels(_index_of(frame)) if frame else None
+
+    def index_node(self, node: Node) -> str | None:
+        frame = self._cells(node)
+        return _index_of(frame) if frame else None
+
+    def label_node(self, node: Node, name: str, of_samples: bool) -> str | None:
+        frame = self._cells(node) if of_samples else self._genes(node) or self.tree.node("var")
+        is_path = name.strip("/").startswith(("obs/", "var/"))
+        return f"{frame.name}/{name}" if frame and not is_path else None
+
+    def read_labels(self, path: str) -> np.ndarray | None:
+        """Return a column of a frame, with its categories spelt out."""
+        tree = self.tree
+        frame, _, base = path.rpartition("/")
+        if (values := read_labels(tree, path)) is not None:
+            # Before version 0.7 the categories were in `uns`, and in 0.7 they were in the frame.
+            apart = f"{frame}/__categories/{base}" if tree.node(path) else f"uns/{base}_categories"
+            return self._spelt_out(values, apart)
+        if (codes := read_labels(tree, f"{path}/codes")) is not None:
+            return self._spelt_out(codes, f"{path}/categories")
+        values, mask = (read_labels(tree, f"{path}/{part}") for part in ("values", "mask"))
+        if values is None or mask is None or not mask.any():
+            return values
+        return np.where(mask, _MISSING.get(values.dtype.kind, np.nan), values)
+
+    def arrow_labels(self, path: str, count: int) -> Iterable[Any] | None:
+        """Return categories as Arrow's dictionaries, and a nullable column with its nulls."""
+        import pyarrow
+
+        tree = self.tree
+        if not (node := tree.node(path)):
+            return None
+        if tree.member(node.parent, f"__categories/{node.base}"):
+            spelt = self.read_labels(path)
+            assert spelt is not None
+            return in_pieces(count, lambda rows: arrow_array(spelt[rows]))
+
+        def vector(base: str) -> Any:
+            found = tree.member(path, base) if node.dtype is None else None
+            fits = found and found.dtype is not None and found.shape == (count,)
+            return tree.vector(found) if found and fits else None
+
+        if (codes := vector("codes")) is not None:
+            categories = arrow_array(self.read_labels(f"{path}/categories"))
+            ordered = bool(node.attrs.get("ordered"))
+            pieces = in_pieces(count, lambda rows: pyarrow.array(own := codes[rows], mask=own < 0))
+            from_arrays = pyarrow.DictionaryArray.from_arrays
+            return (from_arrays(piece, categories, ordered=ordered) for piece in pieces)
+        if (values := vector("values")) is not None and (mask := vector("mask")) is not None:
+            return in_pieces(count, lambda rows: arrow_array(values[rows], mask=mask[rows]))
+        return None
+
+    def _cells(self, node: Node) -> Node | None:
+        """Return the nearest `obs` above a node. MuData has one in each modality too."""
+        group = node.parent
+        while not (frame := self.tree.member(group, "obs")) and group:
+            group = group.rpartition("/")[0]
+        return frame
+
+    def _genes(self, node: Node) -> Node | None:
+        if node.base == "raw.X":
+            return self.tree.node("raw.var")
+        if node.parent.rpartition("/")[2] == "layers":
+            return self.tree.member(node.parent.removesuffix("layers"), "var")
+        return self.tree.member(node.parent, "var") if node.base == "X" else None
+
+    def _spelt_out(self, codes: np.ndarray, categories: str) -> np.ndarray:
+        are_codes = codes.dtype.kind in "iu" and self.tree.node(categories)
+        if (names := self.read_labels(categories) if are_codes else None) is None:
+            return codes
+        names = np.append(names.astype(TEXT), "NA")  # a missing value has the code -1
+        size = int(np.strings.str_len(names)[codes].sum())
+        label = self.tree.file.label(categories)
+        check_declared(label, f"{codes.size:,} texts", size, [self.tree.file])
+        return names[codes]
 
 
-def _with_categories(tree: Tree, codes: np.ndarray, categories: Node | None) -> np.ndarray:
-    names = column(tree, categories.name) if categories and codes.dtype.kind in "iu" else None
-    if names is None or not categories:
-        return decoded(codes)
-    names = np.append(names.astype(str), "NA")  # a missing value has the code -1
-    check_texts(tree.file.label(categories.name), codes.size, names.itemsize // 4, [tree.file])
-    return names[codes]
+def _index_of(frame: Node) -> str:
+    """Return the path of a frame's index. Before version 0.7 it was the first field of records."""
+    fields = frame.dtype.names if frame.dtype is not None else None
+    return f"{frame.name}/{frame.text('_index') or (fields[0] if fields else 'index')}"

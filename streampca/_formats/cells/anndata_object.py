@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._internals import is_instance
 from ..._stores.arrays.array import Array, block_dtype
 from ..._stores.arrays.memory import Copied
 from ..._stores.files import File
-from ..._stores.lazy_inputs import is_instance
 from ..._stores.tree import Node, Tree
 from ..tables.frames import labels_of
 

@@ -12,20 +12,19 @@ from numpy.typing import DTypeLike
 from ..._engine.engine import Preview
 from ..._engine.resources import Resources
 from ..._errors import InputError
-from ..._model.apply import Application, projection
+from ..._internals import is_instance
+from ..._model import Application, Project
 from ..._model.parameters import Parameters
 from ..._output import Extras, PathLike, Target
 from ..._privacy import shown
-from ..._protocols import FEATURES, Matrix, View
 from ..._source.align import line_up
-from ..._source.labels import first_part, stored_genes
-from ..._source.open import dataset_of
 from ..._source.reading import Reading
-from ..._source.views.columns import Selected
-from ..._source.views.reshaped import Padded
+from ..._source.source import Source
 from ..._steps import kept_by
-from ..._stores.files import find
-from ..._stores.lazy_inputs import is_instance
+from ..._stores.detect import open_file
+from ..._stores.files import File, find
+from ..._stores.tree import Node, Tree
+from .anndata import AnnData
 from .anndata_output import as_element
 
 _SCORES, _LOADINGS, _SUMMARY = "obsm/X_pca", "varm/PCs", "uns/pca"
@@ -45,15 +44,16 @@ class Annotation:
 
     @staticmethod
     def of(
-        model: Parameters, data: Any, dataset: str | None, dtype: DTypeLike | None, overwrite: bool
+        model: Parameters, data: Any, reading: Reading, dtype: DTypeLike | None, overwrite: bool
     ) -> "Annotation":
+        reading.refuse(["rows"], "every cell needs its scores")
         if is_instance(data, "anndata", "AnnData"):
-            return _of_object(model, data, dataset, dtype, overwrite)
+            return _of_object(model, data, reading, dtype, overwrite)
         if not isinstance(data, str | os.PathLike):
             raise InputError(
                 f"`annotate` takes an AnnData or the path of its file, not a {type(data).__name__}."
             )
-        return _of_file(model, data, dataset, dtype, overwrite)
+        return _of_file(model, data, reading, dtype, overwrite)
 
     def preview(self, resources: Resources) -> Preview:
         return self.job.preview(self.target, resources)
@@ -67,7 +67,7 @@ class Annotation:
 
 
 def _of_object(
-    model: Parameters, table: Any, dataset: str | None, dtype: DTypeLike | None, overwrite: bool
+    model: Parameters, table: Any, reading: Reading, dtype: DTypeLike | None, overwrite: bool
 ) -> Annotation:
     for path in () if overwrite else (_SCORES, _LOADINGS, _SUMMARY):
         if posixpath.basename(path) in getattr(table, posixpath.dirname(path)):
@@ -75,23 +75,23 @@ def _of_object(
                 f"The AnnData already has {path}. Use `overwrite=True` to replace it, or annotate "
                 "a copy."
             )
-    job = projection(model, table, Reading(dataset), dtype)
-    read = (dataset_of(job.matrix) or "X").strip("/")
-    elements = _elements(model, job.matrix, read, tuple(map(str, table.var_names)))
+    job = Project(model, dtype).job(table, reading)
+    read = (job.source.features.part.dataset or "X").strip("/")
+    elements = _elements(model, job.source, read, tuple(map(str, table.var_names)))
     return Annotation(job, elements, Target(None, _SCORES), table)
 
 
 def _of_file(
-    model: Parameters, path: PathLike, dataset: str | None, dtype: DTypeLike | None, overwrite: bool
+    model: Parameters, path: PathLike, reading: Reading, dtype: DTypeLike | None, overwrite: bool
 ) -> Annotation:
     file, *others = find(path)
     if others:
         raise InputError(f"{shown(path)} matches several files. Annotate one at a time.")
-    job = projection(model, path, Reading(dataset), dtype)
-    read = job.matrix.places[0][1].strip("/") if job.matrix.places else ""
+    job = Project(model, dtype).job(path, reading)
+    read = job.source.matrix.places[0][1].strip("/") if job.source.matrix.places else ""
     root = found["root"] if (found := _MATRIX.fullmatch(read)) else ""
-    genes = stored_genes(file, root)
-    elements = _elements(model, job.matrix, read, genes)
+    genes = _stored_genes(file, root)
+    elements = _elements(model, job.source, read, genes)
     extras = Extras(elements={root + name: as_element(value) for name, value in elements.items()})
     demand = replace(job.demand, after=_COPIES * elements[_LOADINGS].nbytes)
     job = replace(job, extras=extras, demand=demand)
@@ -99,14 +99,14 @@ def _of_file(
 
 
 def _elements(
-    model: Parameters, matrix: Matrix, dataset: str, genes: tuple[str, ...]
+    model: Parameters, source: Source, dataset: str, genes: tuple[str, ...]
 ) -> dict[str, Any]:
-    if not (found := _MATRIX.fullmatch(dataset)) or matrix.axes.sample_axes != (0,):
+    if not (found := _MATRIX.fullmatch(dataset)) or source.sample_axes != (0,):
         raise InputError(
-            f"The features of {matrix.name} are not the genes, so they have no place in "
+            f"The features of {source.name} are not the genes, so they have no place in "
             f"{_LOADINGS}. Give `dataset=` X or a layer, or use `project` for the scores alone."
         )
-    places = _gene_of_each_feature(model, matrix, genes)
+    places = _gene_of_each_feature(model, source, genes)
     loadings, used = np.zeros((len(genes), model.n_components)), np.zeros(len(genes), bool)
     loadings[places[places >= 0]] = model.components.T[places >= 0]
     used[places[places >= 0]] = True
@@ -120,29 +120,38 @@ def _elements(
     return {_LOADINGS: loadings, _SUMMARY: summary}
 
 
-def _gene_of_each_feature(model: Parameters, matrix: Matrix, genes: tuple[str, ...]) -> np.ndarray:
+def _gene_of_each_feature(model: Parameters, source: Source, genes: tuple[str, ...]) -> np.ndarray:
     """Its number among `genes`, or −1 if it is not among them."""
     if model._schema.final.stored is not model._schema.stored:
         raise InputError(
             f"A function among the model's steps makes new features, which have no place in "
             f"{_LOADINGS}. Use `project` for the scores alone."
         )
-    places, stored = _places(matrix)
+    places = source.features.places
     if (kept := kept_by(model._schema.steps)) is not None:
         places = places[kept]
-    if (names := stored.axes.feature_names) and names != genes:  # `raw` has genes of its own
+    if (
+        names := source.features.stored.feature_names
+    ) and names != genes:  # `raw` has genes of its own
         places = np.append(line_up(names, genes).positions, -1)[places]
     return places
 
 
-def _places(matrix: Matrix) -> tuple[np.ndarray, Matrix]:
-    """Where each feature lies in the stored matrix, and that matrix."""
-    if isinstance(matrix, Selected):
-        places, stored = _places(matrix.matrix)
-        return places[matrix.indices], stored
-    if isinstance(matrix, Padded):
-        places, stored = _places(matrix.matrix)
-        return np.append(places, np.full(matrix.shape[FEATURES] - len(places), -1)), stored
-    if isinstance(matrix, View) and matrix is not first_part(matrix):
-        return _places(matrix.matrix)
-    return np.arange(matrix.shape[FEATURES]), matrix
+def _stored_genes(file: File, root: str) -> tuple[str, ...]:
+    """The index of `var`, in a file whose group `root` must be an AnnData that can take more."""
+    genes, slots = None, []
+    with open_file(file) as tree:
+        if isinstance(tree, Tree) and tree.node(f"{root}obs"):
+            genes = AnnData(tree).gene_names(Node(f"{root}X"))
+            slots = [tree.node(root + name) for name in ("obsm", "varm")]
+    if genes is None:
+        raise InputError(
+            f"{file.name} is not an AnnData file, so it cannot be annotated. Save it as one, or "
+            "use `project` for the scores alone."
+        )
+    if any(node and node.dtype is not None for node in slots):
+        raise InputError(
+            f"{file.name} has obsm or varm as anndata stored them before version 0.7, so they "
+            "can take no more. Read it with anndata and write it again, or annotate the object."
+        )
+    return tuple(map(str, genes.tolist()))

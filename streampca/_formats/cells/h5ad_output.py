@@ -15,13 +15,9 @@ import numpy as np
 
 from ..._errors import InputError
 from ..._output import hdf5, hdf5_check
-from ..._output.paths import PathLike, is_vacant, suffix_of
+from ..._output.paths import PathLike, is_vacant
 from ..._output.reopen import open_named_array
 from ..._output.writer import Destination, Draft, Layout, Writer
-from ..._protocols import Matrix
-from ..._stores.detect import open_file
-from ..._stores.files import File
-from ..._stores.tree import Tree
 from ..._version import __version__
 from .anndata_output import INDEX, MADE_BY, allowed_shape, encoding
 
@@ -123,10 +119,10 @@ def _indexes(out: Destination, layouts: Mapping[str, Layout]) -> dict[str, Names
     cells, genes = _sizes(out, name, layout.axes.shape)
     source = out.source if layout.axes.sample_axes == (0,) else None
     gene_names = layout.axes.feature_names
-    if name.startswith(("obs", "uns")) and source:
+    if name.startswith(("obs", "uns")) and source is not None:
         gene_names = source.axes.feature_names
     return {
-        "obs": _names_or_numbers(_cell_names(source) if source else None, cells),
+        "obs": _names_or_numbers(None if source is None else source.samples.names(), cells),
         "var": _names_or_numbers(gene_names, genes),
     }
 
@@ -137,23 +133,10 @@ def _names_or_numbers(names: Names | None, length: int) -> Names:
 
 def _sizes(out: Destination, name: str, shape: Any) -> tuple[int, int]:
     """Return the counts of cells and genes. A count that the array's shape lacks is the input's."""
-    cells, genes = out.source.shape if out.source else (0, 0)
+    cells, genes = (0, 0) if out.source is None else out.source.matrix.shape
     sizes: dict[object, int] = {"cells": cells, "genes": genes}
     sizes.update(zip(allowed_shape(name, "cells", "genes") or (), shape, strict=False))
     return sizes["cells"], sizes["genes"]
-
-
-def _cell_names(matrix: Matrix) -> np.ndarray | None:
-    """The index of `obs`, if the input is AnnData files."""
-    if not matrix.places or suffix_of(place := matrix.places[0][0]) not in (SUFFIX, ".zarr"):
-        return None
-    with suppress(InputError):
-        with open_file(File.at(place)) as tree:
-            frame = tree.node("obs") if isinstance(tree, Tree) else None
-        if frame:  # before version 0.7 it was records, with the index first
-            fields = frame.dtype.names if frame.dtype else None
-            return matrix.labels(f"obs/{fields[0] if fields else frame.text('_index')}")
-    return None
 
 
 WRITER = Writer(_check, _draft, open_named_array, stored_name=_stored_name, check_new=_check_new)

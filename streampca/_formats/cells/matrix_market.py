@@ -48,7 +48,9 @@ class MatrixMarketTree(Tree):
     format = "Matrix Market"
 
     def __init__(self, probe: Probe) -> None:
-        self.file = probe.file if probe.is_file else probe.file.inside(probe.matrices[0])
+        self.file = (
+            probe.file if probe.is_file else probe.file.inside(probe.members_with(".mtx")[0])
+        )
         with _buffered(self.file) as stream:
             header = _header(stream)
         rows, columns, self._count, layout, self._field, symmetry = scipy.io.mminfo(

@@ -3,20 +3,19 @@
 VCF-Zarr, and scikit-allel before it, keep instead the number of each allele that was called.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._axes import Region
+from ..._axes import TEXT, Region, is_text
 from ..._errors import InputError
-from ..._protocols import Matrix
-from ..._source.reading import SampleAxes, fold
-from ..._step import Stepped
-from ..._stores.arrays.array import Array, Folded
+from ..._source.convention import Convention, Meaning, read_labels
+from ..._source.packing import Unpack
+from ..._source.reading import fold
+from ..._stores.arrays.array import Array
 from ..._stores.tree import Node, Tree
 from ..._workspace import Workspace
-from ..cells.anndata import column
-from ..climate.cf import Unpack
 
 MISSING = -127
 """A missing count, as bed-reader gives it."""
@@ -42,49 +41,47 @@ _LAYOUTS = (
 )
 
 
-def is_genotypes(tree: Tree, node: Node) -> bool:
-    return _layout(tree, node) is not None
+class Genotypes(Convention):
+    def marked(self, arrays: Sequence[Node]) -> list[str]:
+        return [node.name for node in arrays if _layout(self.tree, node)]
 
+    def refined(self, meaning: Meaning) -> Meaning:
+        """Read counts in float32, with NaN for a missing call. `sample_axes` are stored axes."""
+        node, array, sample_axes = meaning.node, meaning.array, meaning.sample_axes
+        if not array or not _layout(self.tree, node):
+            return meaning
+        if len(array.shape) == 3:
+            axes = fold(array.name, array.shape, 1 if sample_axes is None else sample_axes, _DIMS)
+            if axes.sample_axes not in ((0,), (1,)):
+                raise InputError(
+                    f"{array.name} is read as counts of alleles, so `sample_axes=` must be "
+                    '"samples" or "variants".'
+                )
+            array, sample_axes = _counts(array), 1 - axes.sample_axes[0]
+        unpack = Unpack(array.dtype, (np.int8(MISSING),), np.float32(1), np.float32(0))
+        names = _variant_names(self.tree, node)
+        return Meaning(Node(node.name), array, sample_axes, names, {}, unpack)
 
-def genotype_matrix(
-    tree: Tree, node: Node, sample_axes: SampleAxes | None
-) -> tuple[Matrix, np.ndarray | None]:
-    """In float32 with NaN for a missing call, and the names of the variants.
-
-    `sample_axes` counts the axes as they are stored.
-    """
-    array = tree.array(node)
-    if len(array.shape) == 3:
-        axes = fold(array.name, array.shape, 1 if sample_axes is None else sample_axes, _DIMS)
-        if axes.sample_axes not in ((0,), (1,)):
-            raise InputError(
-                f"{array.name} is read as counts of alleles, so `sample_axes=` must be "
-                '"samples" or "variants".'
-            )
-        array, sample_axes = _counts(array), 1 - axes.sample_axes[0]
-    counts = Folded(array, fold(array.name, array.shape, sample_axes), {})
-    unpack = Unpack(array.dtype, (np.int8(MISSING),), np.float32(1), np.float32(0))
-    return Stepped(counts, unpack), _variant_names(tree, node)
-
-
-def people(tree: Tree, node: Node) -> np.ndarray | None:
-    layout = _layout(tree, node)
-    return column(tree, layout.people) if layout else None
+    def index_node(self, node: Node) -> str | None:
+        layout = _layout(self.tree, node)
+        return layout.people if layout else None
 
 
 def _variant_names(tree: Tree, node: Node) -> np.ndarray | None:
     """A variant whose id is "." is named by its place, as in "7:117559590"."""
     layout = _layout(tree, node)
     assert layout
-    if (names := column(tree, layout.variants)) is None or not (nameless := names == ".").any():
+    if (names := read_labels(tree, layout.variants)) is None or not (
+        nameless := names == "."
+    ).any():
         return names
-    contigs, positions = column(tree, layout.contigs), column(tree, layout.positions)
+    contigs, positions = read_labels(tree, layout.contigs), read_labels(tree, layout.positions)
     if contigs is None or positions is None:
         return None
-    if contigs.dtype.kind != "U":
-        ids = column(tree, layout.contigs.replace("variant_contig", "contig_id"))
-        contigs = contigs.astype(str) if ids is None else ids[contigs]
-    return np.where(nameless, contigs + ":" + positions.astype(str), names)
+    if not is_text(contigs):
+        ids = read_labels(tree, layout.contigs.replace("variant_contig", "contig_id"))
+        contigs = contigs.astype(TEXT) if ids is None else ids[contigs]
+    return np.where(nameless, contigs + ":" + positions.astype(TEXT), names)
 
 
 def _layout(tree: Tree, node: Node) -> _Layout | None:

@@ -4,7 +4,6 @@ Pillow decodes and converts. It has no modes for colour of more than 8 bits, whi
 an array throughout. TIFF is in `tiff.py`.
 """
 
-import re
 from functools import cache
 from math import inf
 from os import SEEK_END
@@ -13,18 +12,12 @@ from typing import IO, Any
 import numpy as np
 
 from ..._errors import InputError, require
+from ..._format_table import IMAGES
 from ..._source.reading import Conversion
 
 HEAD = 32
 """The bytes that tell an image's format."""
 
-# By Pillow's names. Tables may begin "BMI" or "P1", so those two formats must show more.
-_SIGNATURES = re.compile(
-    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG)|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<GIF>GIF8[79]a)"
-    rb"|(?P<BMP>BM.{13}\0\0\0)|(?P<PPM>P[1-6]\s+(?:#|\d+\s+\d+\s))|(?P<WEBP>RIFF.{4}WEBP)"
-    rb"|(?P<AVIF>.{4}ftypavi[fs])|(?P<JPEG2000>\0\0\0\x0cjP  |\xffO\xffQ)",
-    re.DOTALL,
-)
 _FEW_PIXELS = 2**22  # which take little memory, whatever a header says
 # The most pixels that a byte can encode, in formats whose decoders make up what a file lacks.
 _DENSEST = {"JPEG": 512, "GIF": 4096}
@@ -38,7 +31,7 @@ def pillow() -> Any:
 
 
 def image_format(head: bytes) -> str | None:
-    found = _SIGNATURES.match(head)
+    found = IMAGES.signatures.match(head)
     return found.lastgroup if found else None
 
 

@@ -1,83 +1,39 @@
-"""Which of the files and folders that were given are images, and what those are called."""
+"""Which of the files and folders that were given are images."""
 
-import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import islice
 
 from ..._errors import InputError
-from ..._privacy import shown
-from ..._stores.detect import is_read
+from ..._format_table import IMAGES
+from ..._source.reading import Reading
+from ..._stores.detect import DATA_SUFFIXES
 from ..._stores.files import File
 from ..._stores.read_errors import faults
 from ..._text import counted
 from . import tiff
 from .decode import HEAD, image_format
+from .file_list import ImageFiles
+from .stack import ImageReader
 
 _TIFF = ".tif", ".tiff"
-_IMAGES = (
-    *(".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".avif", ".jp2"),
-    *(".pbm", ".pgm", ".ppm", ".pnm", *_TIFF),
-)
+_IMAGES = IMAGES.suffixes
 _TEXT = ".csv", ".tsv", ".txt"
-_DATA = {".h5", ".hdf5", ".h5ad", ".nc", ".npy", ".npz", ".mat", ".parquet", ".csv", ".tsv"}
 _TRIED = 8  # files of a list, to see whether it is one of images
 
 
-@dataclass(frozen=True)
-class ImageFiles:
-    """There may be millions, so each is only its path within the folder that they share."""
-
-    folder: File  # its path and name end in "/", or are empty
-    names: tuple[str, ...]
-
-    @staticmethod
-    def of(paths: Sequence[str], given: File) -> "ImageFiles":
-        """`given` is one of them, or a folder of some, as the user wrote it."""
-        start = os.path.commonprefix([min(paths), max(paths)]).rfind("/") + 1  # noqa: RUF071
-        root, name = paths[0][:start], shown(paths[0][:start])
-        if not given.remote and root:
-            written = posixpath.join(given.name, os.path.relpath(root, given.path))
-            name = f"{posixpath.normpath(written)}/".removeprefix("./")
-        return ImageFiles(File(root, name), tuple(path[start:] for path in paths))
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, at: int) -> File:
-        path, name = self.folder.path + self.names[at], self.folder.name + self.names[at]
-        return File(path, shown(name) if "://" in name else name)
-
-    @property
-    def name(self) -> str:
-        return f"{self[0].name} and {len(self) - 1:,} more" if self.names[1:] else self[0].name
-
-    @property
-    def places(self) -> tuple[tuple[str, str], ...]:
-        """A folder's first file stands for the others, except for TIFF, which an output can be."""
-        firsts: dict[str, int] = {}
-        for at, name in enumerate(self.names):
-            firsts.setdefault(name if _has(name, _TIFF) else name.rpartition("/")[0], at)
-        return tuple((self[at].place, "") for at in firsts.values())
-
-    def file_labels(self) -> list[str]:
-        return list(map(shown, self.names) if self[0].remote else self.names)
-
-    def folder_labels(self) -> list[str]:
-        own = posixpath.basename(self.folder.place.rstrip("/"))
-        return [posixpath.dirname(name) or own for name in self.file_labels()]
-
-
-def gather(files: list[File], own_axes: bool) -> tuple[list[File | ImageFiles], tuple[str, ...]]:
+def gather(
+    files: list[File], folders: set[File], reading: Reading
+) -> tuple[list[File | ImageReader], tuple[str, ...]]:
     """The images among some files and in their folders, with a warning of what is left out.
 
-    Files that hold no images are returned as they are, and TIFF stacks one by one. With `own_axes`,
-    a lone TIFF of one page is an array too, and not one image.
+    Files that hold no images are returned as they are, and TIFF stacks one by one. If the reading
+    or its model names axes, a lone TIFF of one page is an array too, and not one image.
     """
-    folders = {file for file in files if _is_plain_folder(file)}
+    fitted_to_tiff = bool(reading.fitted and "Y" in (reading.fitted.dims or ()))
+    own_axes = fitted_to_tiff or reading.sample_axes is not None
     named = islice((file for file in files if _has(file.name, _IMAGES)), _TRIED)
     if not folders and not any(map(_format_of, {*files[:_TRIED], *named})):
         return [*files], ()
@@ -88,7 +44,7 @@ def gather(files: list[File], own_axes: bool) -> tuple[list[File | ImageFiles], 
         return [*files], ()
     _refuse_other_data(paths, others, files[0])
     images = ImageFiles.of(paths, files[0])
-    items: list[File | ImageFiles] = [images]
+    items: list[File | ImageReader] = [ImageReader(images)]
     if _format_of(images[0]) == "TIFF":
         if (axes := tiff.page_axes(images[0])) is None:
             items = []
@@ -127,9 +83,9 @@ def _within(folder: File) -> Iterator[tuple[str, bool]]:
         yield f"{root}/{name}", "/." in f"/{name}" or "/__MACOSX/" in f"/{name}"
 
 
-def _stack(file: File) -> File | ImageFiles:
+def _stack(file: File) -> File | ImageReader:
     """The last file of a recording may hold one frame."""
-    return ImageFiles.of([file.path], file) if tiff.page_axes(file) else file
+    return ImageReader(ImageFiles.of([file.path], file)) if tiff.page_axes(file) else file
 
 
 def _has(path: str, suffixes: tuple[str, ...]) -> bool:
@@ -142,18 +98,10 @@ def _format_of(file: File) -> str | None:
     return None if found == "PPM" and _has(file.name, _TEXT) else found  # a column named P1
 
 
-def _is_plain_folder(file: File) -> bool:
-    """Not a Zarr store, or any other folder that a format reads."""
-    if file.remote and _has(file.name, (*_IMAGES, *_DATA)):  # to ask would take a request
-        return False
-    with faults(file.name):
-        return file.is_folder() and not is_read(file)
-
-
 def _refuse_other_data(paths: list[str], others: list[str], given: File) -> None:
     """A few pictures among files of data are not the data."""
     counts = Counter(posixpath.splitext(path)[1].lower() for path in others)
-    for suffix in sorted(_DATA & counts.keys()):
+    for suffix in sorted(counts.keys() & DATA_SUFFIXES):
         if counts[suffix] > len(paths):
             data = ImageFiles.of([path for path in others if _has(path, (suffix,))], given)
             pattern = data.folder.name + "**/" * any("/" in name for name in data.names)

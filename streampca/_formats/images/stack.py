@@ -9,15 +9,18 @@ from hashlib import sha256
 from io import BufferedReader, BytesIO
 from math import prod
 from threading import Event
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from ..._axes import Axes, Region
+from ..._axes import Auxiliary, Axes, Coordinate, Region, texts
 from ..._errors import InputError
 from ..._parallel import on_threads
 from ..._protocols import SAMPLES, Block, Matrix
-from ..._source.reading import Conversion, SampleAxes, fold
+from ..._source.part import INDEX, NoSuchLabel, Part
+from ..._source.reader import Reader
+from ..._source.reading import TEXT_OPTIONS, Conversion, Reading, SampleAxes, fold
+from ..._source.source import Source
 from ..._stores.arrays.array import Array, Folded
 from ..._stores.arrays.cache import Cache, has_room
 from ..._stores.arrays.memory import Once
@@ -26,8 +29,8 @@ from ..._stores.files import File, versions
 from ..._stores.read_errors import faults
 from ..._workspace import Workspace
 from . import decode as image
-from . import jpeg, tiff
-from .files import ImageFiles
+from . import tiff
+from .file_list import ImageFiles
 
 _DIMS = "image", "y", "x", "channel"
 _AT_ONCE = 2**25  # bytes; a worker's threads decode fewer images at a time than would take more
@@ -36,22 +39,59 @@ _SHORT = 2**16  # bytes of a file that is read in one call
 _PER_NAME = 64  # bytes, besides its letters
 
 
+@dataclass(frozen=True)
+class ImageReader(Reader):
+    files: ImageFiles
+
+    format = "images"
+    has_whole_samples = True
+
+    def source(self, item: Any, reading: Reading) -> Source:
+        reading.refuse(["dataset", *TEXT_OPTIONS], "the data is images")
+        sample_axes = None if reading.one_sample_each else reading.sample_axes
+        # A model is applied in one read, so its images are not worth keeping.
+        matrix = Images(self.files, reading.conversion, sample_axes, keep=not reading.fitted)
+        part = _ImagePart(
+            matrix.name, matrix.axes, self.files, conversion=reading.conversion, is_images=True
+        )
+        return Source.of(matrix, part)
+
+
+@dataclass(frozen=True, eq=False)
+class _ImagePart(Part):
+    """The names of the files and of their folders label the samples."""
+
+    files: ImageFiles
+
+    def stored_names(self) -> np.ndarray | None:
+        return texts(self.files.file_labels()) if self.axes.sample_axes == (0,) else None
+
+    def stored_labels(self, name: str) -> Auxiliary:
+        known = {INDEX: self.files.file_labels, "folder": self.files.folder_labels}
+        if name not in known or 0 not in self.axes.sample_axes:
+            raise NoSuchLabel(
+                f'The images {self.name} have no label "{name}". Each has its file\'s name as '
+                '"index", and its folder\'s as "folder".'
+            )
+        return Auxiliary(_DIMS[:1], Coordinate(texts(known[name]())))
+
+
 class Images(Matrix):
-    """The first file sets the size and mode. File names and their folders label the samples."""
+    """The pixels of image files. The first file sets the size and the mode."""
 
     def __init__(
         self, files: ImageFiles, conversion: Conversion, sample_axes: SampleAxes | None, keep: bool
     ) -> None:
         """With `keep`, decoded images are kept in scratch space, if there is room."""
         self.files, self.name, self.places = files, files.name, files.places
-        self.conversion, first = conversion, _decode(files[0], conversion)
+        first = _decode(files[0], conversion)
         shape = len(files), *first.shape
         self.axes = fold(self.name, shape, sample_axes, _DIMS[: len(shape)])
+        self.shape, self.flattened = self.axes.flat_shape, self.axes.flattened
         # A range of an image's features is several boxes, for each of which it would be decoded.
         axes = Axes(self.shape) if self.axes.sample_axes == (0,) else self.axes
         keep = keep and len(files) > 1 and has_room(len(files) * first.nbytes)
         work, copies = _work(files, conversion), 4 * first.nbytes
-        jpegs = _small_jpegs(files[0], first, conversion) if files.names[1:] else None
         self.decoding = (_OPENING + work * _PER_BYTE) * len(files) / max(self.shape[SAMPLES], 1)
         array = _ImageArray(
             name=self.name,
@@ -63,11 +103,10 @@ class Images(Matrix):
             files=files,
             conversion=conversion,
             plane=first.shape,
-            work=work + (jpegs.work + jpegs.count * copies if jpegs else copies),
-            jpegs=jpegs,
+            work=work + copies,
             cache=Once(partial(Cache, axes.shape, first.dtype)) if keep else None,
         )
-        self._folded = Folded(array, axes, {})
+        self._folded = Folded(array, axes)
         self.dtype, self.chunks = self._folded.dtype, self._folded.chunks
         self.compressed, self.decodes_once = array.compressed, keep
         self.resident = sum(map(len, files.names)) + _PER_NAME * len(files)
@@ -81,15 +120,6 @@ class Images(Matrix):
     def stamp(self) -> str:
         return self._folded.stamp()
 
-    def labels(self, name: str) -> np.ndarray:
-        known = {"index": self.files.file_labels, "folder": self.files.folder_labels}
-        if name not in known or 0 not in self.axes.sample_axes:
-            raise InputError(
-                f'The images {self.name} have no label "{name}". Each has its file\'s name as '
-                '"index", and its folder\'s as "folder".'
-            )
-        return np.repeat(known[name](), self.shape[SAMPLES] // len(self.files))
-
     def locate(self, sample: int) -> tuple[str, int]:
         if 0 not in self.axes.sample_axes:
             return super().locate(sample)
@@ -102,28 +132,24 @@ class _ImageArray(Array):
     files: ImageFiles
     conversion: Conversion
     plane: tuple[int, ...]  # the shape of one image
-    work: int  # the bytes that decoding one run takes
-    jpegs: jpeg.SmallJpegs | None
+    work: int  # the bytes that decoding one image takes
     cache: Once[Cache] | None
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         threads = min(workspace.threads, self._most_threads)
-        first, stop = region[0].start, region[0].stop
-        step = self.jpegs.count if self.jpegs else 1
-        runs = [range(at, min(at + step, stop)) for at in range(first, stop, step)]
+        wanted = range(region[0].start, region[0].stop)
         if self.cache:
             cache = self.cache()
-            if not cache.holds(range(first, stop)):
-                _share(runs, threads, lambda some: cache.add(some, self._run))
+            if not cache.holds(wanted):
+                _share(wanted, threads, lambda some: cache.add(some, self._pixels))
             if cache.fill(region, out, workspace):
                 return
 
-        def decode(some: list[range]) -> None:
-            for run in some:
-                pixels = self._run(run).reshape(len(run), *self.shape[1:])
-                out[run.start - first : run.stop - first] = pixels[:, *region[1:]]
+        def decode(some: range) -> None:
+            for at in some:
+                out[at - wanted.start] = self._pixels(at).reshape(self.shape[1:])[region[1:]]
 
-        _share(runs, threads, decode)
+        _share(wanted, threads, decode)
 
     def scratch(self, size: int) -> int:
         return self._most_threads * self.work + (STAGE if self.cache else 0)
@@ -140,14 +166,6 @@ class _ImageArray(Array):
     @property
     def _most_threads(self) -> int:
         return max(min(_AT_ONCE // self.work, os.cpu_count() or 1, len(self.files)), 1)
-
-    def _run(self, run: range) -> np.ndarray:
-        if self.jpegs:
-            with suppress(OSError):  # it is met again below, and named
-                batch = self.jpegs.decode([self.files[at].start(_SHORT) for at in run])
-                if batch is not None:
-                    return batch
-        return np.stack([self._pixels(at) for at in run])
 
     def _pixels(self, at: int) -> np.ndarray:
         pixels = _decode(file := self.files[at], self.conversion)
@@ -186,7 +204,7 @@ def _in_depth(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.rint(pixels * (np.iinfo(dtype).max / np.iinfo(pixels.dtype).max)).astype(dtype)
 
 
-def _share(items: list[range], threads: int, work: Callable[[list[range]], None]) -> None:
+def _share(items: range, threads: int, work: Callable[[range], None]) -> None:
     """Call `work` on a few items at a time, on several threads if there are enough."""
     if threads == 1 or len(items) < 2 * threads:
         work(items)
@@ -222,14 +240,6 @@ def _decode(file: File, conversion: Conversion) -> np.ndarray:
         if format_ == "TIFF":
             return tiff.decode(stream, file.name, conversion)
         return image.decode(stream, format_, file.name, conversion)
-
-
-def _small_jpegs(first: File, pixels: np.ndarray, conversion: Conversion) -> jpeg.SmallJpegs | None:
-    with _opened(first) as (stream, format_):
-        if format_ != "JPEG" or first.remote or not isinstance(stream, BytesIO):
-            return None
-        size = image.open_image(stream, format_, first.name).size[::-1]
-        return jpeg.SmallJpegs.like(stream.getvalue(), size, pixels, conversion)
 
 
 def _work(files: ImageFiles, conversion: Conversion) -> int:

@@ -10,14 +10,14 @@ import numpy as np
 
 from ..._axes import Axes
 from ..._errors import InputError, require, warn
+from ..._format_table import TIFF_SIGNATURES
 from ..._output.publish import publish
 from ..._output.raw_sinks import RawSink, hide_signature, reserve
 from ..._output.stage import check_room, staging
 from ..._output.writer import Destination, Draft, Extras, Layout, Writer, check_whole_file
-from ..._protocols import Matrix
+from ..._source.source import Source
 from ..._stores.arrays.array import Folded
 from ..._stores.arrays.strided import Strided, dense_strides
-from ..._stores.detect import TIFF_SIGNATURES
 from ..._stores.files import File
 
 _TYPES = tuple(map(np.dtype, ("float32", "uint8", "uint16", "int16")))
@@ -93,7 +93,7 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
         yield Draft([RawSink(axes, file, gap[0], path, order=stack.order)], commit)
 
 
-def _written(file: File, name: str, axes: Axes, extras: Extras) -> Matrix:
+def _written(file: File, name: str, axes: Axes, extras: Extras) -> Source:
     """Open a finished file as an array with the axes that it was written with."""
     import tifffile
 
@@ -106,7 +106,7 @@ def _written(file: File, name: str, axes: Axes, extras: Extras) -> Matrix:
     array = Strided(
         name=file.name, shape=axes.shape, dtype=dtype, file=file, offset=offset, strides=strides
     )
-    return Folded(array, axes, {})
+    return Source.bare(Folded(array, axes), axes)
 
 
 def _stack(axes: Axes, dtype: np.dtype) -> Stack:

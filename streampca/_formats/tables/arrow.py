@@ -3,27 +3,31 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from ..._axes import TEXT
 from ..._errors import InputError
 from ..._protocols import Matrix
+from ..._source.arrow_labels import FIRST_ROWS, arrow_pieces, rows_like
+from ..._source.part import INDEX, ArrowColumns
 from ..._source.reading import TEXT_OPTIONS, Reading
 from ..._source.views.columns import Selected
 from ..._stores.declared_sizes import check_declared
 from ..._stores.files import File
 from ..._stores.tree import Candidate
 from . import spark
+from .labels import find_column
 from .table import (
     JUDGED_ROWS,
     ChosenColumns,
     NumberType,
     Table,
     choose_features,
-    find_column,
     nested_names,
     refuse_stray_text,
 )
@@ -90,9 +94,9 @@ class ArrowTable(Table):
             if spark.is_vector(stored) or (depth and _is_number(values))
         ]
 
-    def rows(self, reading: Reading) -> Matrix:
+    def rows(self, reading: Reading) -> tuple[Matrix, ChosenColumns]:
         chosen = self.choose(reading)
-        return chosen.with_positions(self._sparse(chosen) or self.dense(chosen))
+        return self._sparse(chosen) or self.dense(chosen), chosen
 
     def choose(self, reading: Reading, *, named: bool = True) -> ChosenColumns:
         reading.refuse(TEXT_OPTIONS, f"{self.name} is not a text file")
@@ -136,6 +140,29 @@ class ArrowTable(Table):
                     levels.append(np.arange(*ends))
         # Arrow keeps what pandas wrote even when rows are taken out.
         return nested_names([level for level in levels if len(level) == self.count])
+
+    def arrow_columns(self, names: Sequence[str], reading: Reading) -> dict[str, ArrowColumns]:
+        found: dict[str, ArrowColumns] = {}
+        levels = [name for name in self.field_names if name not in self.names]
+        for name in names:
+            if name != INDEX or name in self.field_names:
+                found[name] = {
+                    name: self._in_pieces(find_column(self.name, self.field_names, name))
+                }
+            elif levels:
+                pieces = (self._in_pieces(self.field_names.index(level)) for level in levels)
+                found[name] = dict(zip(levels if levels[1:] else [INDEX], pieces, strict=True))
+            elif (numbered := self.row_names(reading)) is not None:
+                found[name] = {INDEX: arrow_pieces(numbered)}
+        return found
+
+    def _in_pieces(self, field: int) -> Iterator[Any]:
+        import pyarrow
+
+        for head in islice(self.pieces(field, FIRST_ROWS), 1):
+            is_view = head.type == pyarrow.string_view()  # of which Arrow can pick no rows
+            for piece in self.pieces(field, rows_like(head)):
+                yield piece.cast(pyarrow.large_string()) if is_view else piece
 
     def text_columns(self, reading: Reading) -> list[str]:
         from pyarrow import types
@@ -199,7 +226,6 @@ class ArrowTable(Table):
         self._check_held(f"{self.count:,} rows", self.count)  # each gets an offset
         pieces = self.pieces(field, _LABELS // max(stored, 64) + 1)
         matrix = spark.sparse_matrix(pieces, (self.count, length), self.name, self.places)
-        matrix.warnings = chosen.warnings
         return Selected(matrix, chosen.indices) if chosen.among else matrix
 
     def _first(self, field: int) -> Any:
@@ -245,7 +271,7 @@ def _labels(array: Any) -> np.ndarray:
         )
     if not is_string(array.type) and (values := np.asarray(array)).dtype.kind in "biuf":
         return values
-    return np.array(["" if cell is None else str(cell) for cell in array.to_pylist()], str)
+    return np.array(["" if cell is None else str(cell) for cell in array.to_pylist()], TEXT)
 
 
 def has_nulls(array: Any) -> bool:

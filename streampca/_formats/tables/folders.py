@@ -4,17 +4,20 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from ..._axes import Axes
 from ..._errors import InputError
 from ..._protocols import Matrix
-from ..._source.labels import Opened
-from ..._source.reading import Reading
+from ..._source.join import common_attrs
+from ..._source.part import Part
 from ..._source.shards import in_shard_order
-from ..._source.views.joined import join
+from ..._source.source import Source
+from ..._source.views.joined import stacked
 from ..._stores.detect import Probe, is_shown, open_file
 from ..._stores.files import File, suffixes
 from ..._text import counted
 from .arrow import ArrowTable
-from .table import ChosenColumns, listed
+from .labels import listed
+from .table import ChosenColumns
 
 
 class Shards(ArrowTable):
@@ -39,14 +42,14 @@ class Shards(ArrowTable):
         super().__init__(folder.name, schema, count)
 
     def dense(self, chosen: ChosenColumns) -> Matrix:
-        parts = [shard.dense(chosen) for shard in self._shards()]
-        tables: list[Matrix] = [Opened(part, None, Reading(), None) for part in parts]
-        if in_shard_order(tables, named=False) != tables:
+        parts = [_source(shard, chosen) for shard in self._shards()]
+        if in_shard_order(parts, named=False) != parts:
             raise InputError(
                 f"The names of the files in {self.name} are not in the order of their shards. Give "
                 f"{self.name.rstrip('/')}/**/*.parquet, which puts them in order."
             )
-        whole = join(parts)
+        self.attrs = common_attrs([part.attrs for part in parts])
+        whole = stacked([part.matrix for part in parts])
         whole.name = self.name
         return whole
 
@@ -63,6 +66,12 @@ class Shards(ArrowTable):
                 if not isinstance(shard, ArrowTable):
                     raise InputError(f"{file.name} is {shard.format}, not Parquet or Arrow.")
                 yield shard
+
+
+def _source(shard: ArrowTable, chosen: ChosenColumns) -> Source:
+    """Return one file's values with its attributes, which may mark it as a shard of a result."""
+    matrix = shard.dense(chosen)
+    return Source.of(matrix, Part(matrix.name, Axes(matrix.shape), is_table=True), shard.attrs)
 
 
 def parquet_folder(probe: Probe) -> Shards:

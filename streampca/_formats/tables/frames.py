@@ -1,5 +1,6 @@
 """A pandas frame, read block by block through its own methods."""
 
+from collections.abc import Iterator, Sequence
 from numbers import Number
 from typing import Any
 
@@ -7,8 +8,13 @@ import numpy as np
 
 from ..._errors import InputError
 from ..._protocols import Matrix
+from ..._source.align import index_texts, name_of
+from ..._source.arrow_labels import in_pieces
+from ..._source.part import INDEX, ArrowColumns
 from ..._source.reading import TEXT_OPTIONS, Reading
+from ..._source.times import Times
 from ..._workspace import Workspace
+from .labels import find_column
 from .table import (
     JUDGED_ROWS,
     ChosenColumns,
@@ -16,8 +22,6 @@ from .table import (
     NumberType,
     Table,
     choose_features,
-    find_column,
-    name_of,
     refuse_stray_text,
     stray_text,
 )
@@ -59,23 +63,55 @@ class FrameTable(Table):
     def __init__(self, frame: Any) -> None:
         self.frame, self.names = frame, [name_of(label) for label in frame.columns]
 
-    def rows(self, reading: Reading) -> Matrix:
+    def rows(self, reading: Reading) -> tuple[Matrix, ChosenColumns]:
         reading.refuse(TEXT_OPTIONS, "a frame is not a text file")
 
         def kind_of(column: int) -> NumberType | None:
             return _kind(self.frame.iloc[:, column], self.names[column])
 
         chosen = choose_features(_NAME, self.names, kind_of, reading, reading.dataset)
-        return chosen.with_positions(Frame(self.frame, chosen))
+        return Frame(self.frame, chosen), chosen
 
     def column(self, name: str, reading: Reading) -> np.ndarray:
-        return labels_of(self.frame.iloc[:, find_column(_NAME, self.names, name)])
+        return labels_of(self._cells(name))
 
     def holds(self, dataset: str) -> bool:
         return dataset in self.names and isinstance(self._first(self.names.index(dataset)), _LISTS)
 
     def row_names(self, reading: Reading) -> np.ndarray:
         return labels_of(self.frame.index)
+
+    def row_times(self, reading: Reading) -> Times | None:
+        index = self.frame.index
+        index = index.to_timestamp() if hasattr(index, "asfreq") else index  # periods
+        if index.dtype.kind != "M":
+            return None
+        utc, local = np.asarray(index.values), np.asarray(index.tz_localize(None).values)
+        return Times.of_datetimes(utc, local - utc if index.tz else None)
+
+    def pandas_index(self, axis: int, columns: tuple[str, ...] | None) -> Any:
+        if axis == 0 or columns is None or list(columns) == self.names:
+            return self.frame.axes[axis]
+        return self.frame.columns[[self.names.index(name) for name in columns]]
+
+    def arrow_columns(self, names: Sequence[str], reading: Reading) -> dict[str, ArrowColumns]:
+        index, found = self.frame.index, dict[str, ArrowColumns]()
+        for name in names:
+            if name != INDEX or name in self.names or name in index.names:
+                found[name] = {name: _in_pieces(self._cells(name))}
+            elif index.nlevels == 1:
+                found[name] = {INDEX: _in_pieces(index)}
+            else:
+                titles = (f"level_{at}" if it is None else it for at, it in enumerate(index.names))
+                levels = map(_in_pieces, map(index.get_level_values, range(index.nlevels)))
+                found[name] = dict(zip(map(name_of, titles), levels, strict=True))
+        return found
+
+    def _cells(self, name: str) -> Any:
+        """Return a column or, failing that, a level of the index."""
+        if name not in self.names and name in self.frame.index.names:
+            return self.frame.index.get_level_values(name)
+        return self.frame.iloc[:, find_column(_NAME, self.names, name)]
 
     def text_columns(self, reading: Reading) -> list[str]:
         objects = (at for at, dtype in enumerate(self.frame.dtypes) if dtype.kind in "OU")
@@ -96,9 +132,21 @@ def labels_of(cells: Any) -> np.ndarray:
     """A pandas column or index as numbers, or else as text."""
     if cells.dtype.kind in "biuf":
         return _numbers(cells, _dtype(cells))
-    if getattr(cells, "nlevels", 1) > 1:
-        return np.array([name_of(cell) for cell in cells], str)
-    return np.where(cells.notna(), np.array([name_of(cell) for cell in cells], str), "")
+    return index_texts(cells)
+
+
+def _in_pieces(cells: Any) -> Iterator[Any]:
+    """Yield a Series or an Index as Arrow arrays."""
+    import pyarrow
+
+    def piece(rows: slice) -> Any:
+        values = getattr(cells, "iloc", cells)[rows]
+        try:
+            return pyarrow.array(values, from_pandas=True)
+        except (pyarrow.ArrowException, OverflowError):  # objects of several types
+            return pyarrow.array(list(map(name_of, values)), mask=np.asarray(values.isna()))
+
+    return in_pieces(len(cells), piece)
 
 
 def _numbers(column: Any, dtype: np.dtype) -> np.ndarray:

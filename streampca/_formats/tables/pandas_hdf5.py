@@ -2,6 +2,7 @@
 
 import pickletools
 from collections import defaultdict, deque
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -9,9 +10,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ..._axes import TEXT, texts
 from ..._errors import InputError
 from ..._protocols import Matrix
+from ..._source.align import name_of
+from ..._source.dates import date_texts
 from ..._source.reading import TEXT_OPTIONS, Reading
+from ..._source.times import Times
 from ..._stores.declared_sizes import OBJECT, check_declared
 from ..._stores.detect import Probe
 from ..._stores.files import File
@@ -22,16 +27,8 @@ from ..._stores.read_errors import faults
 from ..._stores.tree import Candidate
 from ..._text import size_text
 from ..._workspace import Workspace
-from .table import (
-    NumberType,
-    StoredTable,
-    Table,
-    choose_features,
-    find_column,
-    listed,
-    name_of,
-    nested_names,
-)
+from .labels import find_column, listed
+from .table import ChosenColumns, NumberType, StoredTable, Table, choose_features, nested_names
 
 _SLAB = 1 << 20  # bytes of stored rows read at a time
 _PER_COLUMN = 4 * OBJECT  # bytes of a column's name and place
@@ -143,10 +140,10 @@ class StoredFrames(Table):
     def __init__(self, probe: Probe) -> None:
         self.file, self._root, self._keys = probe.file, probe.hdf5, _frame_keys(probe.hdf5)
 
-    def rows(self, reading: Reading) -> Matrix:
+    def rows(self, reading: Reading) -> tuple[Matrix, ChosenColumns]:
         reading.refuse(TEXT_OPTIONS, f"{self.file.name} is not a text file")
         frame = StoredFrame(self.file, self._root[self._key(reading.dataset)], reading)
-        return frame.chosen.with_positions(frame)
+        return frame, frame.chosen
 
     def column(self, name: str, reading: Reading) -> np.ndarray:
         table = self.file.label(key := self._key(reading.dataset))
@@ -162,9 +159,12 @@ class StoredFrames(Table):
         _check_held(self.file, dataset, count, dtype.itemsize)
         values = np.empty((count, 1), dtype)
         _fill(values, self._root, (column,), 0, table)
+        kind = dataset.attrs.get(f"{column.field}_dtype" if column.field else "value_type", b"")
+        if kind.startswith(b"datetime64"):
+            return date_texts(_dates(values[:, 0], kind, dataset, f'Column "{name}" of {table}'))
         if categories := group.get(f"meta/{column.field}/meta/table"):
             labels = _whole(self.file, categories, "values")
-            labels = _text(labels, group) if labels.dtype.kind == "S" else labels.astype(str)
+            labels = _text(labels, group) if labels.dtype.kind == "S" else labels.astype(TEXT)
             return np.append(labels, "")[values[:, 0]]  # the code -1 means missing
         return _text(values[:, 0], group) if dtype.kind == "S" else values[:, 0]
 
@@ -173,7 +173,10 @@ class StoredFrames(Table):
 
     def row_names(self, reading: Reading) -> np.ndarray | None:
         group = self._root[self._key(reading.dataset)]
-        if _has_dates(group):  # stored as counts, which would not match a frame's own dates
+        if _index_kind(group).startswith((b"date", b"timedelta")):  # these are stored as counts
+            with suppress(InputError):
+                dates = self._index_dates(reading)
+                return None if dates is None else date_texts(dates)
             return None
         if "table" not in group:
             labels = _index(self.file, group, "axis1")
@@ -184,6 +187,18 @@ class StoredFrames(Table):
         return nested_names(
             [_text(each, group) if each.dtype.kind == "S" else each for each in levels]
         )
+
+    def row_times(self, reading: Reading) -> Times | None:
+        dates = self._index_dates(reading)
+        return None if dates is None else Times.of_datetimes(dates)
+
+    def _index_dates(self, reading: Reading) -> np.ndarray | None:
+        group = self._root[key := self._key(reading.dataset)]
+        if not (kind := _index_kind(group)).startswith(b"datetime64"):
+            return None
+        index, field = (group["table"], "index") if "table" in group else (group["axis1"], None)
+        name = f"The index of {self.file.label(key)}"
+        return _dates(_whole(self.file, index, field), kind, index, name)
 
     def candidates(self) -> list[Candidate]:
         found = []
@@ -209,11 +224,20 @@ class StoredFrames(Table):
         )
 
 
-def _has_dates(group: h5py.Group) -> bool:
-    """Whether the index of a frame holds dates or durations."""
+def _index_kind(group: h5py.Group) -> bytes:
     index = group.get("table") or group.get("axis1") or group
-    kind = index.attrs.get("index_kind", index.attrs.get("kind", b""))
-    return kind.startswith((b"date", b"timedelta"))
+    return index.attrs.get("index_kind", index.attrs.get("kind", b""))
+
+
+def _dates(counts: np.ndarray, kind: bytes, dataset: h5py.Dataset, name: str) -> np.ndarray:
+    """Return stored counts as datetime64. They are in UTC, so those of another zone are refused."""
+    zone = dataset.attrs.get("tz", b"")
+    is_zoned = zone not in (b"", b"UTC") or b"Vtz\n" in dataset.parent.attrs.get("info", b"")
+    if is_zoned:
+        raise InputError(
+            f"{name} has dates with a time zone, which pandas pickles. Save the frame as Parquet."
+        )
+    return counts.astype(np.int64).view(kind.decode() if b"[" in kind else "M8[ns]")
 
 
 def _frame_layout(
@@ -298,7 +322,10 @@ def _attribute(item: Any, key: str) -> Any:
 
 
 def _text(values: np.ndarray, group: h5py.Group) -> np.ndarray:
-    return np.strings.decode(values, group.attrs.get("encoding", b"utf-8").decode(), "replace")
+    encoding = group.attrs.get("encoding", b"utf-8").decode()
+    return texts(value.decode(encoding, "replace") for value in values.ravel()).reshape(
+        values.shape
+    )
 
 
 def plain_value(pickle: bytes) -> Any:

@@ -169,6 +169,8 @@ class ParquetTable(ArrowTable):
         metadata = self._reader.metadata
         super().__init__(self.file.name, self._reader.schema_arrow, metadata.num_rows)
         self.places, self.files = ((self.file.place, ""),), (self.file,)
+        with suppress(KeyError, TypeError, ValueError):  # pandas and our outputs keep them there
+            self.attrs = plain_attrs(json.loads(metadata.metadata[b"PANDAS_ATTRS"]))
         self._uses = Counter(self.names)
         self._leaves: dict[str, list[int]] = defaultdict(list)
         for leaf in range(metadata.num_columns):
@@ -178,8 +180,6 @@ class ParquetTable(ArrowTable):
     def dense(self, chosen: ChosenColumns) -> Matrix:
         matrix = Parquet(self.file, self._reader.metadata, self.names, chosen)
         _last_footer[matrix] = self._stamp, self._reader.metadata
-        with suppress(KeyError, TypeError, ValueError):  # pandas and our outputs keep them there
-            matrix.attrs = plain_attrs(json.loads(self._reader.metadata.metadata[b"PANDAS_ATTRS"]))
         return matrix
 
     def kind_of(self, column: int) -> NumberType | None:

@@ -47,7 +47,7 @@ def sparse_matrix(
             cells, features, numbers = _entries(piece, shape[1], table, rows)
             yield rows[cells], features, numbers
 
-    return SparseRows(spool_entries(entries(), shape, table, places), Axes(shape), {})
+    return SparseRows(spool_entries(entries(), shape, table, places), Axes(shape))
 
 
 def _entries(array: Any, length: int, table: str, rows: np.ndarray) -> "Entries":

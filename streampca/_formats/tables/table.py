@@ -1,26 +1,30 @@
 """What all table formats share: their interface, and the choice of columns as features."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import cached_property
 from itertools import chain, islice
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from ..._axes import Axes
+from ..._axes import Axes, texts
 from ..._errors import InputError
 from ..._protocols import SAMPLES, Block, Matrix, View
-from ..._source.align import LooseNames
+from ..._source.align import LooseNames, name_of
+from ..._source.part import ArrowColumns
 from ..._source.pick import resolve_columns
-from ..._source.reading import Columns, Fitted, Reading, fold
+from ..._source.reader import Reader
+from ..._source.reading import IMAGE_OPTIONS, Columns, Fitted, Reading, fold
+from ..._source.source import Source
+from ..._source.times import Times
 from ..._stores.checksums import crc32
 from ..._stores.files import File
-from ..._stores.tree import Candidate
 from ..._workspace import Workspace
+from .labels import TablePart, find_column, listed
 from .text_cells import holds_numbers, is_number, is_text
 
 JUDGED_ROWS = 1000
@@ -30,22 +34,19 @@ _MOST_NAMES = 2**21  # of features; each takes about 100 bytes outside the budge
 _SLAB = 2**22  # bytes of a table in memory that are added to its checksum at a time
 
 
-class Table(ABC):
-    """An open file or frame of named columns. The matrix that it gives outlives it."""
+class Table(Reader):
+    """An open file or frame of named columns."""
 
-    format: str  # as `streampca info` names it
+    picks_columns = True
+    attrs: Mapping[str, Any] = {}
 
     @abstractmethod
-    def rows(self, reading: Reading) -> Matrix:
-        """The columns that `choose_features` picks, with a sample in each row."""
+    def rows(self, reading: Reading) -> tuple[Matrix, "ChosenColumns"]:
+        """Return the columns that `choose_features` picks, with a sample in each row."""
 
     @abstractmethod
     def column(self, name: str, reading: Reading) -> np.ndarray:
         """One column, as numbers or else as text, whether or not `reading.columns` picks it."""
-
-    def candidates(self) -> list[Candidate]:
-        """The matrices in a file. The name "" stands for its plain columns."""
-        return []
 
     def holds(self, dataset: str) -> bool:
         """Whether `dataset=` may name this: a column of lists, or one frame of a file."""
@@ -59,17 +60,48 @@ class Table(ABC):
         """The names of the columns of text, whether or not `reading.columns` picks them."""
         return []
 
-    def matrix(self, reading: Reading) -> Matrix:
+    def row_times(self, reading: Reading) -> Times | None:
+        """Return the index as times, if its type is one of dates. Text is read by the caller."""
+        return None
+
+    def pandas_index(self, axis: int, columns: tuple[str, ...] | None) -> Any:
+        """Return the index of a pandas frame, or with axis 1 the labels of these of its columns."""
+        return None
+
+    def arrow_columns(self, names: Sequence[str], reading: Reading) -> dict[str, ArrowColumns]:
+        """Return, for each name that it has, a column in its stored type or an index's levels."""
+        return {}
+
+    def source(self, item: Any, reading: Reading) -> Source:
+        reading.refuse(IMAGE_OPTIONS, "the data is not image files")
+        if (remembered := reading.remembered_dataset) and self.holds(remembered):
+            reading = replace(reading, dataset=remembered)
         if reading.sample_axes is not None:  # then the columns may be samples
             reading = replace(reading, fitted=None)
-        rows = self.rows(reading)
-        sample_axes = fold(rows.name, rows.shape, reading.sample_axes).sample_axes
+        matrix, chosen = self.rows(reading)
+        axes = Axes((matrix.shape[SAMPLES], *chosen.feature_shape), feature_names=chosen.names)
+        sample_axes = fold(matrix.name, matrix.shape, reading.sample_axes).sample_axes
         if sample_axes == (0, 1):
-            raise InputError(f"{rows.name} is a table, so `sample_axes=` must be 0 or 1.")
-        if sample_axes == (0,):
-            return rows
-        named = rows.shape[SAMPLES] <= _MOST_NAMES
-        return Sideways(rows, self._feature_names(reading) if named else None)
+            raise InputError(f"{matrix.name} is a table, so `sample_axes=` must be 0 or 1.")
+        if sample_axes == (1,):
+            names = self._feature_names(reading) if matrix.shape[SAMPLES] <= _MOST_NAMES else None
+            matrix, axes = Sideways(matrix), Axes(matrix.shape, (1,), feature_names=names)
+        part = TablePart(
+            matrix.name,
+            axes,
+            replace(reading, columns=None, fitted=None),
+            chosen.names,
+            item=item,
+            dataset=reading.dataset,
+            is_table=True,
+        )
+        source = Source.of(matrix, part, self.attrs, chosen.warnings)
+        if chosen.among and not chosen.names and sample_axes == (0,):
+            # Features without names are known by their places, which a model must remember.
+            stored = Axes((0, chosen.among))
+            features = replace(source.features, stored=stored, indices=chosen.indices)
+            return replace(source, features=features)
+        return source
 
     def _feature_names(self, reading: Reading) -> tuple[str, ...] | None:
         """Of a table with a feature in each row: its row names, or else its one column of text."""
@@ -89,10 +121,12 @@ def _only_count(names: np.ndarray) -> bool:
 class Sideways(View):
     """A table with a sample in each column, as genes × samples and spectra are often saved."""
 
-    def __init__(self, table: Matrix, feature_names: tuple[str, ...] | None) -> None:
+    def __init__(self, table: Matrix) -> None:
         super().__init__(table)
-        self.axes = Axes(table.shape, sample_axes=(1,), feature_names=feature_names)
-        self.chunks = table.chunks[::-1]
+        self.shape, self.chunks = table.shape[::-1], table.chunks[::-1]
+
+    def stamp(self) -> str:
+        return self.matrix.stamp() + Axes(self.matrix.shape, (1,)).stamp
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         return self.matrix.read(features, samples, workspace).T
@@ -119,14 +153,6 @@ class NumberType:
         return prod(self.shape) if self.shape else 0
 
 
-class PickedByPosition(View):
-    """A table whose features have no names, and so are known by their `positions` in `count`."""
-
-    def __init__(self, table: Matrix, positions: np.ndarray, count: int) -> None:
-        super().__init__(table)
-        self.positions, self.count = positions, count
-
-
 @dataclass(frozen=True)
 class ChosenColumns:
     """The features: some columns of the table or, if `vector` is one, some of its entries."""
@@ -139,22 +165,18 @@ class ChosenColumns:
     shape: tuple[int, ...] = ()  # of each cell of `vector`
     among: int | None = None  # how many there were to pick from, if they were picked
 
-    def with_positions(self, table: Matrix) -> Matrix:
-        """The table, with what a model needs to pick the same features again."""
-        return (
-            PickedByPosition(table, self.indices, self.among)
-            if self.among and not self.names
-            else table
-        )
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return self.shape if self.shape and not self.among else (len(self.indices),)
 
 
 class TableMatrix(Matrix):
     """The chosen columns of a table of `count` rows, which a subclass reads."""
 
     def __init__(self, name: str, count: int, chosen: ChosenColumns) -> None:
-        shape = chosen.shape if chosen.shape and not chosen.among else (len(chosen.indices),)
-        self.name, self.axes = name, Axes((count, *shape), feature_names=chosen.names)
-        self.chosen, self.dtype, self.warnings = chosen, chosen.dtype, chosen.warnings
+        self.name, self.shape = name, (count, len(chosen.indices))
+        self.chosen, self.dtype = chosen, chosen.dtype
+        self.flattened = False, len(chosen.feature_shape) > 1
 
 
 class StoredTable(TableMatrix):
@@ -257,24 +279,11 @@ def _resolved(columns: Columns | None, count: int, names: tuple[str, ...] | None
     return np.arange(count) if columns is None else resolve_columns(columns, count, names)
 
 
-def find_column(table: str, names: Sequence[str], name: str) -> int:
-    if name not in names:
-        near = get_close_matches(name, names)
-        hint = f"Did you mean {listed(near)}?" if near else f"It has {listed(names)}."
-        raise InputError(f'{table} has no column "{name}". {hint}')
-    return names.index(name)
-
-
-def name_of(label: object) -> str:
-    """A pandas column label as text; the levels of a nested one are joined by "/"."""
-    return "/".join(map(str, label)) if isinstance(label, tuple) else str(label)
-
-
 def nested_names(levels: Sequence[np.ndarray]) -> np.ndarray | None:
     """Row names from the levels of an index, if it has any."""
     if len(levels) <= 1:
         return levels[0] if levels else None
-    return np.array([name_of(row) for row in zip(*levels, strict=True)], str)
+    return texts(map(name_of, zip(*levels, strict=True)))
 
 
 def refuse_stray_text(table: str, name: str, cells: Iterator[str]) -> None:
@@ -292,8 +301,3 @@ def stray_text(place: str, column: str, cell: str, hint: str = "") -> InputError
         "Correct the cell, empty it if it is missing, or leave the column out with `columns=`."
         + hint
     )
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
-    return ", ".join(f'"{name}"' for name in names[:8]) + more or "no columns"

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -10,13 +10,16 @@ from itertools import chain, count
 
 import numpy as np
 
+from ..._axes import TEXT, texts
 from ..._errors import InputError
 from ..._protocols import Matrix
+from ..._source.part import ArrowColumns
 from ..._source.reading import Reading
 from ..._stores.detect import Probe
 from ..._stores.spool import spool
 from ..._stores.tree import Candidate
-from .table import ChosenColumns, NumberType, Table, choose_features, find_column, stray_text
+from .labels import find_column
+from .table import ChosenColumns, NumberType, Table, choose_features, stray_text
 from .text_cells import (
     REMARKS,
     TextRow,
@@ -32,6 +35,7 @@ from .text_cells import (
     take,
     unclear_mark,
 )
+from .text_labels import typed_columns
 from .text_layout import TextLayout, find_layout
 
 _BATCH = 1 << 19  # characters
@@ -50,23 +54,21 @@ class TextTable(Table):
     def __init__(self, probe: Probe) -> None:
         self.file = probe.file
 
-    def rows(self, reading: Reading) -> Matrix:
+    def rows(self, reading: Reading) -> tuple[Matrix, ChosenColumns]:
         reading.refuse(
             ["dataset"], f"{self.file.name} is one table, whose columns `columns=` picks"
         )
         layout = find_layout(self.file, reading)
         chosen, labels = _choose(layout, reading)
         parser = Parser(layout, chosen.indices.tolist(), labels, reading.decimal)
-        spooled = spool(parser.blocks(), layout.name, chosen.names)
+        spooled = spool(parser.blocks(), layout.name)
         warnings = (*layout.warnings, *chosen.warnings, *parser.warnings())
         if chosen.among is None and layout.named and _counts_rows(layout):
             warnings += (
                 f'{layout.name}: "{layout.label(0)}" seems to number the rows, but was read as a '
                 'feature. To leave it out, use `columns="1:"`.',
             )
-        return chosen.with_positions(
-            replace(spooled, places=((self.file.place, ""),), warnings=warnings)
-        )
+        return replace(spooled, places=((self.file.place, ""),)), replace(chosen, warnings=warnings)
 
     def column(self, name: str, reading: Reading) -> np.ndarray:
         layout = find_layout(self.file, reading)
@@ -76,18 +78,21 @@ class TextTable(Table):
                 return np.concatenate([*Parser(layout, [column], [], reading.decimal).blocks()])[
                     :, 0
                 ]
-        return np.array([row.cells[layout.row_names + column].strip() for row in layout.samples()])
+        return texts(row.cells[layout.row_names + column].strip() for row in layout.samples())
 
     def row_names(self, reading: Reading) -> np.ndarray | None:
         layout = find_layout(self.file, reading)
         if not layout.row_names:
             return None
         cells = (row.cells[: layout.row_names] for row in layout.samples())
-        names = np.array(["/".join(map(str.strip, levels)) for levels in cells])
+        names = texts("/".join(map(str.strip, levels)) for levels in cells)
         with suppress(ValueError, OverflowError):
-            if ((whole := names.astype(np.int64)).astype(str) == names).all():
+            if ((whole := names.astype(np.int64)).astype(TEXT) == names).all():
                 return whole
         return names if any(names) else None
+
+    def arrow_columns(self, names: Sequence[str], reading: Reading) -> dict[str, ArrowColumns]:
+        return typed_columns(find_layout(self.file, reading), names)
 
     def text_columns(self, reading: Reading) -> list[str]:
         layout = find_layout(self.file, reading)

@@ -9,6 +9,7 @@ from itertools import pairwise, repeat
 import numpy as np
 
 from ..._errors import InputError
+from ..._source.reader import NoSamples
 from ..._source.reading import Reading
 from ..._stores.files import File
 from .table import JUDGED_ROWS
@@ -31,10 +32,6 @@ _HEAD = 1 << 18  # characters
 
 _COMPARED_ROWS = 50
 _SHORTEST_VECTOR = 4  # a remark may well be a few numbers, such as the shape of the table
-
-
-class NoSamples(InputError):
-    """A header alone, which does no harm among other files."""
 
 
 @dataclass(frozen=True)

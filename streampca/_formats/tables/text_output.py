@@ -19,8 +19,8 @@ from ..._output.reopen import open_columns
 from ..._output.small_csv import byte_order_mark, cell_text, delimiter_of
 from ..._output.stage import staging
 from ..._output.writer import Destination, Draft, Extras, Layout, Writer, check_whole_file
-from ..._protocols import Matrix
 from ..._source.label_spool import LabelSpool
+from ..._source.source import Source
 from ..._stores.files import File
 from ..._stores.spool import spool
 
@@ -137,13 +137,13 @@ def _digits(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
     return np.where(np.isnan(values), b"NaN", values.astype(bytes))
 
 
-def _written(file: File, name: str, axes: Axes, extras: Extras) -> Matrix:
+def _written(file: File, name: str, axes: Axes, extras: Extras) -> Source:
     if extras.carried and axes.flat_shape[0]:
         return beside_labels(file, name, axes)
     return open_columns(file, name, axes, extras)
 
 
-def beside_labels(file: File, name: str, axes: Axes) -> Matrix:
+def beside_labels(file: File, name: str, axes: Axes) -> Source:
     """Open an array of a finished table that has carried columns.
 
     The usual reader is not used, because it would mistake some labels for damaged lines.
@@ -158,7 +158,8 @@ def beside_labels(file: File, name: str, axes: Axes) -> Matrix:
         csv.ConvertOptions(column_types=dict.fromkeys(names, "f8"), include_columns=names),
     ) as batches:
         blocks = (np.asarray(batch.to_tensor(null_to_nan=True)) for batch in batches)
-        return replace(spool(blocks, file.name, names), places=((file.place, ""),))
+        matrix = replace(spool(blocks, file.name), places=((file.place, ""),))
+    return Source.bare(matrix, Axes(matrix.shape, feature_names=names))
 
 
 def _columns(name: str, axes: Axes) -> Iterable[str]:

@@ -10,8 +10,6 @@ from typing import Any, cast
 import numpy as np
 
 from ..._protocols import FEATURES, Demand, Pass, Run, State
-from ..._steps.standard import Binomial, Standardize
-from ..._steps.values import Cast
 from ..problem import Problem, Solution, Strategy
 from ..rank import check_count
 from ..scale import reciprocal
@@ -55,17 +53,14 @@ def _transposed(problem: Problem, run: Run, prepare: wide.Prepare) -> "_Transpos
     iteration then reads the stored values, and only the last read applies the step.
     """
     options, stored = problem.options, run.before_steps()
-    match options.steps:
-        case Cast(), Standardize(clip=None, deviation=np.ndarray() as deviation) if (
-            options.center and not options.standardize and options.missing != "em"
-        ):
-            given = 1.0 if problem.feature_weights is None else problem.feature_weights
-            # Genotypes lie near 0, so float32 can centre them.
-            narrow = isinstance(options.steps[-1], Binomial) and options.precision == "auto"
-            dtype = np.dtype(np.float32 if narrow and options.tol >= 5e-7 else np.float64)
-            prepare = replace(prepare, feature_weights=given * reciprocal(deviation), dtype=dtype)
-            return _Transposed(problem, stored, prepare)
-    return _Transposed(problem, run, prepare)
+    affine = options.steps[1].affine if len(options.steps) == 2 else None  # the first only casts
+    if not affine or not options.center or options.standardize or options.missing == "em":
+        return _Transposed(problem, run, prepare)
+    given = 1.0 if problem.feature_weights is None else problem.feature_weights
+    narrow = affine.near_zero and options.precision == "auto"
+    dtype = np.dtype(np.float32 if narrow and options.tol >= 5e-7 else np.float64)
+    prepare = replace(prepare, feature_weights=given * reciprocal(affine.deviation), dtype=dtype)
+    return _Transposed(problem, stored, prepare)
 
 
 def _gaps_demand(problem: Problem) -> Demand:

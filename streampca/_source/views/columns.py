@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._axes import Axes
 from ..._protocols import FEATURES, SAMPLES, Block, Matrix, View
 from ..._workspace import Workspace
 
@@ -24,7 +23,8 @@ class Selected(View):
     def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
         super().__init__(matrix)
         self.indices = np.asarray(indices, np.intp)
-        self.axes = matrix.axes.selected(self.indices)
+        self.shape = matrix.shape[SAMPLES], len(self.indices)
+        self.flattened = matrix.flattened[SAMPLES], False
         count, steps = len(self.indices), np.diff(self.indices)
         # Features out of order are fetched with all that lie between them.
         together = matrix.chunks[FEATURES] if (steps > 0).all() else count
@@ -136,14 +136,6 @@ class Selected(View):
                 slab = matrix.read(slice(start, stop), slice(0, d), workspace)
                 kept, seen = kept + slab[:, self.indices].nnz, seen + slab.nnz
             return kept / seen if kept else count / d
-
-
-class Preselected(View):
-    """A copy of the features at `indices` of samples that had the axes `among`."""
-
-    def __init__(self, matrix: Matrix, among: Axes, indices: np.ndarray) -> None:
-        super().__init__(matrix)
-        self.among, self.indices = among, indices
 
 
 def sparse_size(matrix: Matrix, axis: int, length: int) -> int:

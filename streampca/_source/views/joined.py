@@ -1,23 +1,17 @@
-"""Several matrices, one after another, and what they must agree on."""
+"""Several matrices, one below another, as one matrix."""
 
 import hashlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from ..._axes import Axes, Coordinate
-from ..._errors import InputError
 from ..._protocols import FEATURES, SAMPLES, Block, Matrix
 from ..._workspace import Workspace
-from ..align import match, must_agree
-from ..times import calendar_of, in_common_units
 from .columns import sparse_size
-from .reshaped import arranged
 
 
 class Joined(Matrix):
@@ -25,9 +19,12 @@ class Joined(Matrix):
 
     def __init__(self, parts: Sequence[Matrix]) -> None:
         self.parts, self.depth = tuple(parts), 1 + max(part.depth for part in parts)
-        self.axes = _joined_axes(parts)
         self.starts = [0, *accumulate(part.shape[SAMPLES] for part in parts)]
         filled = [part for part in parts if part.shape[SAMPLES]] or parts
+        self.shape, self.flattened = (
+            (self.starts[-1], filled[0].shape[FEATURES]),
+            filled[0].flattened,
+        )
         self.name = f"{parts[0].name} and {len(parts) - 1:,} more"
         self.dtype = np.result_type(*{part.dtype for part in filled})
         self.chunks = max(part.chunks[0] for part in filled), max(part.chunks[1] for part in filled)
@@ -41,12 +38,6 @@ class Joined(Matrix):
         self.portable = all(part.portable for part in parts)
         self.guessed = any(part.guessed for part in parts)
         self.places = tuple(place for part in parts for place in part.places)
-        self.attrs = {
-            key: value
-            for key, value in parts[0].attrs.items()
-            if all(repr(part.attrs.get(key)) == repr(value) for part in parts)
-        }
-        self.warnings = _joined_warnings(parts, self.name)
 
     @property
     def stored_size(self) -> int:
@@ -106,13 +97,6 @@ class Joined(Matrix):
         counts = [part.most_values(axis, length) for part in self.parts]
         return max(counts) if axis == SAMPLES else sum(counts)
 
-    def labels(self, name: str) -> np.ndarray:
-        return np.concatenate([part.labels(name) for part in self.parts])
-
-    def times(self) -> Coordinate | None:
-        pieces = [part.times() for part in self.parts if part.shape[SAMPLES]]
-        return joined_coordinate([piece for piece in pieces if piece]) if all(pieces) else None
-
     def lazy(self) -> Any:
         parts = [part.lazy() for part in self.parts]
         if any(part is None for part in parts):
@@ -130,85 +114,6 @@ class Joined(Matrix):
             start = stop
 
 
-def join(parts: list[Matrix]) -> Matrix:
-    """Each part's features are first put in the order of the first one's."""
-    if len(parts) == 1:
-        return parts[0]
-    filled = [part for part in parts if part.shape[SAMPLES]] or parts
-    first = next((part for part in filled if part.axes.feature_names), filled[0])
-    return Joined([_like(first, part) if part.shape[SAMPLES] else part for part in parts])
-
-
-def _like(first: Matrix, part: Matrix) -> Matrix:
-    ours, theirs = first.axes, part.axes
-    found = match(ours.feature_grid, theirs.feature_grid)
-    alike = ours.sample_shape[1:] == theirs.sample_shape[1:] and len(ours.shape) == len(
-        theirs.shape
-    )
-    if not found or not alike:
-        raise InputError(
-            f"{part.name} has the shape {theirs.shape} ({part.shape[FEATURES]:,} features), but "
-            f"{first.name} has {ours.shape} ({first.shape[FEATURES]:,} features). Files that are "
-            "joined may differ only in their number of samples."
-        )
-    if (
-        ours.dims
-        and ours.sample_dims != theirs.sample_dims
-        and {*ours.dims} == {*(theirs.dims or ())}
-    ):
-        raise InputError(
-            f"{part.name} has samples along {theirs.sample_dims}, but {first.name} along "
-            f"{ours.sample_dims}. Files that are joined need these dimensions in the same order."
-        )
-    for unlike in found.unlike:
-        if unlike.axis is None and must_agree(ours.feature_names, theirs.feature_names):
-            raise InputError(
-                f"Feature {unlike.at} is {unlike.found!r} in {part.name}, but {unlike.wanted!r} in "
-                f"{first.name}. Files that are joined need the same features."
-            )
-        numbers = not isinstance(unlike.wanted, str) and not isinstance(unlike.found, str)
-        if numbers and unlike.length > 1 and unlike.axis in theirs.feature_dims:
-            raise InputError(
-                f"The coordinate {unlike.axis!r} of {part.name} differs from that of {first.name}. "
-                "Files that are joined need the same grid."
-            )
-    return arranged(part, ours, found, first.name)
-
-
-def _joined_axes(parts: Sequence[Matrix]) -> Axes:
-    """The first sample axis grows."""
-    first = next((part for part in parts if part.shape[SAMPLES]), parts[0])
-    axes, axis = first.axes, first.axes.sample_axes[0]
-    filled = [part for part in parts if part.shape[SAMPLES]]
-    named = next((part for part in filled if part.axes.feature_names), first)
-    length = sum(part.axes.sample_shape[0] for part in filled)
-    coords = dict(axes.coords)
-    if axes.dims and coords.pop(dim := axes.dims[axis], None):
-        pieces = [piece for part in filled if (piece := part.axes.coords.get(dim))]
-        if len(pieces) == len(filled) and (whole := joined_coordinate(pieces)):
-            coords[dim] = whole
-    shape = (*axes.shape[:axis], length, *axes.shape[axis + 1 :])
-    return replace(axes, shape=shape, coords=coords, feature_names=named.axes.feature_names)
-
-
-def joined_coordinate(pieces: Sequence[Coordinate]) -> Coordinate | None:
-    """None unless they can be put in the same units."""
-    pieces = pieces and in_common_units(pieces)
-    kinds = {(p.values.dtype.kind == "U", p.attrs.get("units"), calendar_of(p)) for p in pieces}
-    if len(kinds) != 1:
-        return None
-    return Coordinate(np.concatenate([piece.values for piece in pieces]), pieces[0].attrs)
-
-
-def _joined_warnings(parts: Sequence[Matrix], name: str) -> tuple[str, ...]:
-    """Warnings that differ only in the name of their file are given once."""
-    alike: dict[str, list[str]] = defaultdict(list)
-    for part in parts:
-        for warning in part.warnings:
-            alike[warning.replace(part.name, "").split(": ", 1)[-1]].append(warning)
-    warnings = [
-        f"{first} The same holds for {len(others):,} more of the files." if others else first
-        for first, *others in map(dict.fromkeys, alike.values())
-    ]
-    more = f"There are {len(warnings) - 5:,} more such warnings about {name}."
-    return (*warnings[:5], more) if warnings[6:] else tuple(warnings)
+def stacked(parts: Sequence[Matrix]) -> Matrix:
+    """Return one matrix with the samples of each part in turn."""
+    return Joined(parts) if parts[1:] else parts[0]

@@ -1,4 +1,4 @@
-"""Views that lay a matrix out anew: in another's order, with more features, or as one sample."""
+"""A matrix with more features that have no values, and a whole matrix as one sample."""
 
 from typing import Any
 
@@ -7,37 +7,17 @@ import numpy as np
 from ..._axes import Axes
 from ..._protocols import FEATURES, SAMPLES, Block, Matrix, View
 from ..._workspace import Workspace
-from ..align import Match
-from .columns import Selected
-
-
-def arranged(matrix: Matrix, like: Axes, found: Match, owner: str) -> Matrix:
-    """The matrix with its features in the order of `owner`'s, and a warning of unlike labels."""
-    if found.order is None and not found.unlike:
-        return matrix
-    view = View(matrix) if found.order is None else Reordered(matrix, found.order, like)
-    view.warnings += tuple(unlike.warning(matrix.name, owner) for unlike in found.unlike)
-    return view
-
-
-class Reordered(View):
-    """All the features, on the grid of other axes. Unlike a selection, a model does not keep it."""
-
-    def __init__(self, matrix: Matrix, order: np.ndarray, like: Axes) -> None:
-        super().__init__(Selected(matrix, order))
-        self.order, self.axes_as_stored = order, matrix.axes
-        self.axes = like.with_samples(matrix.axes)
 
 
 class Padded(View):
-    """With more features at the end, which have these names and are NaN in every sample."""
+    """A matrix with more features at the end, which are NaN in every sample."""
 
-    def __init__(self, matrix: Matrix, names: tuple[str, ...]) -> None:
+    def __init__(self, matrix: Matrix, more: int) -> None:
         super().__init__(matrix)
-        (n, d), own = matrix.shape, matrix.axes.feature_names or ()
-        self.axes = matrix.axes.with_features(d + len(names), "feature", own + names)
+        n, d = matrix.shape
+        self.shape, self.flattened = (n, d + more), (matrix.flattened[SAMPLES], False)
         self.dtype = np.result_type(matrix.dtype, np.float32)
-        self.nonzeros = None if matrix.nonzeros is None else matrix.nonzeros + n * len(names)
+        self.nonzeros = None if matrix.nonzeros is None else matrix.nonzeros + n * more
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         own = slice(
@@ -76,7 +56,8 @@ class OneSample(View):
 
     def __init__(self, matrix: Matrix, grid: Axes) -> None:
         super().__init__(matrix)
-        self.axes, self.nonzeros = grid.stacked(1), None
+        self.shape, self.flattened = (1, grid.flat_shape[FEATURES]), (False, len(grid.shape) > 1)
+        self.nonzeros = None
         self._width = max(matrix.shape[FEATURES], 1)
         self.chunks = 1, matrix.chunks[SAMPLES] * self._width
 

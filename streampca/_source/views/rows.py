@@ -1,7 +1,6 @@
 """Some of the samples of a matrix, as a matrix."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
 from math import ceil
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._axes import Axes, Coordinate
 from ..._protocols import FEATURES, SAMPLES, Block, Matrix, View
 from ..._workspace import Workspace
 from .columns import sparse_size
@@ -33,7 +31,7 @@ class Rows(View):
         cover = self._cover(slice(0, count))
         self._spanned = spanned = cover.stop - cover.start
         self._range = cover if spanned == count else None  # set if no sample between is left out
-        self.axes = _axes_of(matrix.axes, self._range or self.indices, count)
+        self.shape, self.flattened = (count, d), (False, matrix.flattened[FEATURES])
         self.chunks = max(chunk * count // max(spanned, 1), 1), matrix.chunks[FEATURES]
         self.resident += self.indices.nbytes
         self._sample_bytes = max(d * self.dtype.itemsize, 1)
@@ -106,13 +104,6 @@ class Rows(View):
         slab = self.matrix.footprint(SAMPLES, self._slab)
         return block + slab + taken * (self._sample_bytes + 3 * self.indices.itemsize)
 
-    def labels(self, name: str) -> np.ndarray:
-        return self.matrix.labels(name)[self.indices]
-
-    def times(self) -> Coordinate | None:
-        times = self.matrix.times()
-        return times and replace(times, values=times.values[self.indices])
-
     def stamp(self) -> str:
         return f"{self.matrix.stamp()}+{self._checksum}"
 
@@ -172,7 +163,7 @@ class _Shuffled(Rows):
     def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
         super().__init__(matrix, np.sort(indices))
         self.indices, self._range = indices, None
-        self.axes, self.chunks = _axes_of(matrix.axes, indices, len(indices)), (1, self.chunks[1])
+        self.chunks = 1, self.chunks[FEATURES]
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         ascending, places = np.unique(self.indices[samples], return_inverse=True)
@@ -197,19 +188,3 @@ def rows_at(matrix: Matrix, indices: np.ndarray) -> Rows:
 def in_stored_order(matrix: Matrix) -> Matrix:
     """The same samples, quicker to read, for work to which their order does not matter."""
     return Rows(matrix.matrix, np.sort(matrix.indices)) if isinstance(matrix, _Shuffled) else matrix
-
-
-def without_rows(matrix: Matrix) -> Matrix:
-    return without_rows(matrix.matrix) if isinstance(matrix, Rows) else matrix
-
-
-def _axes_of(axes: Axes, samples: slice | np.ndarray, count: int) -> Axes:
-    """The samples become one first axis, which keeps its name and labels if they were one."""
-    dims, coords = None, {}
-    if axes.dims:
-        first = axes.dims[axes.sample_axes[0]] if len(axes.sample_axes) == 1 else "sample"
-        dims = (first, *(axes.dims[axis] for axis in axes.feature_axes))
-        coords = {dim: axes.coords[dim] for dim in dims[1:] if dim in axes.coords}
-        if len(axes.sample_axes) == 1 and first in axes.coords:
-            coords[first] = replace(axes.coords[first], values=axes.coords[first].values[samples])
-    return Axes((count, *axes.feature_shape), (0,), dims, coords, axes.feature_names)

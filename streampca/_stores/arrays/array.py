@@ -1,10 +1,8 @@
 """A stored N-d array, and the matrix that folds one into samples × features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -88,9 +86,10 @@ def reverse(array: Array) -> Array:
 class Folded(Matrix):
     """An N-d array with its sample axes flattened to one, and its feature axes to another."""
 
-    def __init__(self, array: Array, axes: Axes, attrs: Mapping[str, Any]) -> None:
-        self.array, self.axes, self.attrs = array, axes, attrs
-        self.name, self.warnings, self.places = array.name, array.warnings, array.places
+    def __init__(self, array: Array, axes: Axes) -> None:
+        self.array, self.axes = array, axes.unlabelled
+        self.shape, self.flattened = axes.flat_shape, axes.flattened
+        self.name, self.places = array.name, array.places
         self.compressed, self.resident = array.compressed, array.resident
         self.portable, self.guessed = array.file is not None, array.guessed
         self.dtype = block_dtype(array.dtype, array.name)
@@ -130,7 +129,7 @@ class Folded(Matrix):
         return size + native + self.array.scratch(size)
 
     def stamp(self) -> str:
-        return self.array.stamp()
+        return self.array.stamp() + self.axes.stamp
 
 
 def block_dtype(stored: np.dtype, name: str) -> np.dtype:

@@ -12,7 +12,7 @@ from ..._axes import Region
 from ..._workspace import Workspace
 from .strided import Bytes, dense_strides
 
-_LOCKS = 61  # a prime, so that runs of any length spread over them
+_LOCKS = 61
 
 
 def has_room(size: int) -> bool:
@@ -21,7 +21,7 @@ def has_room(size: int) -> bool:
 
 
 class Cache:
-    """An array in a nameless file, written in runs of items along axis 0. Threads may share it."""
+    """An array in a nameless file, written item by item along axis 0. Threads may share it."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._strides = dense_strides(shape, dtype.itemsize)
@@ -35,18 +35,18 @@ class Cache:
         if stamp != self._stamp:
             self._held, self._stamp = bytearray(len(self._held)), stamp
 
-    def holds(self, run: range) -> bool:
-        return 0 not in self._held[run.start : run.stop]
+    def holds(self, items: range) -> bool:
+        return 0 not in self._held[items.start : items.stop]
 
-    def add(self, runs: list[range], decode: Callable[[range], np.ndarray]) -> None:
-        """Threads that ask for the same runs share the work, and each returns when all is done."""
+    def add(self, items: range, decode: Callable[[int], np.ndarray]) -> None:
+        """Threads that ask for the same items share the work, and each returns when all is done."""
         for waits in (False, True):
-            for run in runs:
-                if self.holds(run) or not (lock := self._locks[run.start % _LOCKS]).acquire(waits):
+            for at in items:
+                if self._held[at] or not (lock := self._locks[at % _LOCKS]).acquire(waits):
                     continue
                 try:
-                    if not self.holds(run) and (file := self._file):
-                        self._write(file, run, decode(run))
+                    if not self._held[at] and (file := self._file):
+                        self._write(file, at, decode(at))
                 finally:
                     lock.release()
 
@@ -56,9 +56,9 @@ class Cache:
             file.gather(0, self._strides, region, out, workspace)
         return file is not None
 
-    def _write(self, file: Bytes, run: range, values: np.ndarray) -> None:
+    def _write(self, file: Bytes, at: int, values: np.ndarray) -> None:
         try:
-            file.write(run.start * self._strides[0], values)
-            self._held[run.start : run.stop] = b"\1" * len(run)
+            file.write(at * self._strides[0], np.ascontiguousarray(values))
+            self._held[at] = 1
         except OSError:  # the disk has filled since
             self._file = None

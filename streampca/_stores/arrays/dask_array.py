@@ -32,23 +32,29 @@ def with_known_chunks(array: Any) -> Any:
         return array.copy().compute_chunk_sizes()
 
 
+def reduction_warnings(array: Any, name: str) -> tuple[str, ...]:
+    """Return a warning if computing a large array may hold all of it in memory."""
+    if array.nbytes <= _LARGE or not _reductions(dict(array.__dask_graph__())):
+        return ()
+    return (
+        f"Chunks of {name} wait for a reduction over others, as after polyfit or "
+        "mean. Dask computes that outside `memory=`, and may hold all the data for it. "
+        'Give the plain data with a step such as `steps="detrend"` or '
+        '`steps="anomaly=month"`, or compute the reduction first.',
+    )
+
+
 class DaskMatrix(Matrix):
     portable = False
 
-    def __init__(self, array: Any, name: str, axes: Axes, attrs: Mapping[str, Any]) -> None:
-        self.array, self.name, self.axes, self.attrs = array, name, axes, attrs
+    def __init__(self, array: Any, name: str, axes: Axes) -> None:
+        self.array, self.name, self.axes = array, name, axes.unlabelled
+        self.shape, self.flattened = axes.flat_shape, axes.flattened
         self.dtype = block_dtype(array.dtype, name)
         if isinstance(empty_chunk(array), np.ma.MaskedArray) and self.dtype.kind != "f":
             self.dtype = np.dtype(np.float64)
         self.chunks = flat_chunks(axes, array.chunksize)
         self._local = Once(partial(_for_this_process, array))
-        if array.nbytes > _LARGE and _reductions(dict(array.__dask_graph__())):
-            self.warnings = (
-                f"Chunks of {name} wait for a reduction over others, as after polyfit or "
-                "mean. Dask computes that outside `memory=`, and may hold all the data for it. "
-                'Give the plain data with a step such as `steps="detrend"` or '
-                '`steps="anomaly=month"`, or compute the reduction first.',
-            )
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         from dask.local import get_sync
@@ -75,7 +81,7 @@ class DaskMatrix(Matrix):
         return 3 * super().footprint(axis, min(length, self.shape[axis])) + 2 * chunk
 
     def stamp(self) -> str:
-        return str(self.array.name)
+        return str(self.array.name) + self.axes.stamp
 
     @cached_property
     def _edges(self) -> list[list[int]]:

@@ -2,7 +2,7 @@
 
 import mmap
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
@@ -10,7 +10,7 @@ from uuid import UUID, uuid4
 
 import numpy as np
 
-from ..._axes import Axes, Region
+from ..._axes import Region
 from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..checksums import crc32
@@ -27,9 +27,8 @@ class InMemory(Matrix):
 
     in_memory, portable = True, False
 
-    def __init__(self, flat: np.ndarray, name: str, axes: Axes, attrs: Mapping[str, Any]) -> None:
-        self.flat, self.dtype = flat, flat.dtype
-        self.name, self.axes, self.attrs = name, axes, attrs
+    def __init__(self, flat: np.ndarray, name: str) -> None:
+        self.flat, self.name, self.shape, self.dtype = flat, name, flat.shape, flat.dtype
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         block = self.flat[samples, features]

@@ -4,7 +4,7 @@ One that is stored feature by feature is sorted once into samples, in a scratch 
 """
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -147,12 +147,11 @@ class SparseRows(Matrix):
 
     nonzeros: int
 
-    def __init__(self, lines: Lines, axes: Axes, attrs: Mapping[str, Any]) -> None:
-        self.lines, self.axes, self.attrs = lines, axes, attrs
+    def __init__(self, lines: Lines, axes: Axes) -> None:
+        self.lines, self.shape, self._axes_stamp = lines, axes.flat_shape, axes.stamp
         self.name, self.dtype, self.nonzeros = lines.name, lines.dtype, lines.data.shape[0]
         self.chunks, self.compressed = (1, max(1, self.shape[1])), lines.data.compressed
         self.resident = sum(array.resident for array in lines.arrays)
-        self.warnings = lines.data.warnings
         self.portable, self.guessed = lines.data.file is not None, lines.data.guessed
         self.places = tuple((path, name.rpartition("/")[0]) for path, name in lines.data.places)
 
@@ -191,14 +190,15 @@ class SparseRows(Matrix):
         return 2 * kept + self.lines.footprint(min(n, PIECE // 8), min(self.nonzeros, PIECE + d))
 
     def stamp(self) -> str:
-        return "+".join(dict.fromkeys(array.stamp() for array in self.lines.arrays))
+        stamps = dict.fromkeys(array.stamp() for array in self.lines.arrays)
+        return "+".join(stamps) + self._axes_stamp
 
 
 class SparseColumns(SparseRows):
     """Stored feature by feature. The first read of only some samples sorts it by sample."""
 
-    def __init__(self, lines: Lines, axes: Axes, attrs: Mapping[str, Any]) -> None:
-        super().__init__(lines, axes, attrs)
+    def __init__(self, lines: Lines, axes: Axes) -> None:
+        super().__init__(lines, axes)
         n, d = self.shape
         self.chunks = (1, 1)
         # For each sample an offset, a count and their sum, as int64. Then one piece as it is read,

@@ -1,4 +1,4 @@
-"""HDF5 as a tree, and with it NetCDF-4, AnnData, NeXus and MATLAB 7.3."""
+"""An HDF5 file as a tree. NetCDF-4, AnnData and NeXus files are HDF5 too."""
 
 import os
 import posixpath
@@ -14,10 +14,8 @@ import h5py
 import numpy as np
 
 from ..._errors import InputError
-from ..arrays.array import Array, reverse
+from ..arrays.array import Array
 from ..arrays.chunks import chunk_count
-from ..arrays.strided import Strided
-from ..declared_sizes import text_array
 from ..detect import Probe
 from ..files import File
 from ..tree import Node, Tree
@@ -27,7 +25,6 @@ from .files import Linked, external_files, virtual_sources
 from .filters import filters, load_filters
 
 _FILTER_NAMES = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc"}
-_MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 _REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
 
 
@@ -190,10 +187,6 @@ def hdf5_tree(probe: Probe) -> Tree:
     return Hdf5Tree(probe.file, probe.hdf5)
 
 
-def matlab_tree(probe: Probe) -> Tree:
-    return MatlabHdf5Tree(probe.file, probe.hdf5)
-
-
 def live_tree(item: h5py.HLObject) -> Tree:
     """The tree that the caller's open dataset or group is in."""
     if not item or item.name is None:
@@ -249,66 +242,3 @@ def _unwritten(dataset: h5py.Dataset, name: str) -> tuple[str, ...]:
 
 def _fill(dataset: h5py.Dataset) -> Any:
     return dataset.fillvalue if is_filled(dataset) and not dataset.dtype.shape else 0
-
-
-class MatlabHdf5Tree(Hdf5Tree):
-    """MATLAB stores every array with its axes reversed."""
-
-    format = "MATLAB 7.3"
-
-    def node(self, name: str) -> Node | None:
-        node = super().node(name) or self._absent_vector(name)
-        if not node or node.dtype is None or not (kind := node.text("MATLAB_class")):
-            return node
-        if "MATLAB_empty" in node.attrs:  # what is stored is its shape
-            return None
-        # Text is stored as uint16, and objects such as tables as uint32.
-        dtype = node.dtype if kind.startswith(_MATLAB_NUMBERS) else np.dtype(object)
-        return replace(
-            node, shape=node.shape[::-1], chunks=node.chunks and node.chunks[::-1], dtype=dtype
-        )
-
-    def children(self, name: str) -> list[str]:
-        return [child for child in super().children(name) if not child.startswith("#")]
-
-    def array(self, node: Node) -> Array:
-        if node.name not in self._opened:
-            assert node.dtype
-            return Strided(
-                name=self.file.label(node.name),
-                shape=node.shape,
-                dtype=node.dtype,
-                file=self.file,
-                dataset=node.name,
-                offset=0,
-                strides=(node.dtype.itemsize,),
-            )
-        return reverse(super().array(node)) if "MATLAB_class" in node.attrs else super().array(node)
-
-    def values(self, node: Node) -> np.ndarray:
-        values = super().values(node).T
-        if node.text("MATLAB_class") == "cell":
-
-            def text(cell: h5py.Dataset) -> str:
-                stored = Node(node.name, {}, cell.shape, cell.dtype, cell.chunks)
-                return _matlab_text(self.read_whole(stored, lambda: cell[()]))
-
-            texts = (text(self._opened[reference]) for reference in values.flat)
-            return text_array(texts, self.file.label(node.name), [self.file])
-        if node.text("MATLAB_class") == "char":
-            return np.array([_matlab_text(row).rstrip() for row in values])
-        return values
-
-    def _absent_vector(self, name: str) -> Node | None:
-        """A sparse matrix of zeros is stored without its values and their rows."""
-        parent, base = posixpath.split(name)
-        group = super().node(parent) if base in ("data", "ir") else None
-        if not group or "MATLAB_sparse" not in group.attrs:
-            return None
-        return Node(name, shape=(0,), dtype=np.dtype(np.float64 if base == "data" else np.uint64))
-
-
-def _matlab_text(values: np.ndarray) -> str:
-    if values.dtype == np.uint16:
-        return values.tobytes().decode("utf-16-le", errors="replace")
-    return " ".join(map(str, values.flat))

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import posixpath
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,11 @@ import numpy as np
 import zarr
 from zarr.storage import FsspecStore, LocalStore
 
-from ..._formats.instruments.nexus import ome_levels
+from ..._format_table import ZARR_METADATA
 from ..._internals import on_zarr_loop
 from ..arrays.array import Array
 from ..arrays.chunks import chunk_count
-from ..detect import ZARR_METADATA, Probe
+from ..detect import Probe
 from ..files import File
 from ..tree import Node, Tree
 from .array import ZarrArray, compressor_names, local_chunks, open_array, open_store
@@ -173,3 +174,11 @@ def _collected(names: Any) -> list[str]:
         return [name async for name in names]
 
     return on_zarr_loop(collect())
+
+
+def ome_levels(attrs: Mapping[str, Any]) -> list[str]:
+    """Return the arrays of the OME-Zarr image with these attributes, from the finest down."""
+    match attrs.get("ome", attrs):
+        case {"multiscales": [{"datasets": [{"path": str()}, *_] as levels}, *_]}:
+            return [level.get("path") for level in levels]
+    return []

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import streampca
 from tests.public import refused
-from tests.stores.contract import check_memory, check_source, labels, matrix_of, read_all
+from tests.stores.contract import check_memory, check_source, labels, read_all
 
 COUNTS = np.random.default_rng(0).poisson(0.4, (40, 9))
 GENES = tuple(f"gene {at}" for at in range(9))
@@ -53,7 +53,7 @@ def test_cells_are_the_samples_of_a_folder(tmp_path, names):
     for path in (tmp_path, tmp_path / names.split()[0]):
         source = streampca.open(path)
         check_source(source, COUNTS)
-        assert (source.feature_names, matrix_of(source).nonzeros) == (GENES, (COUNTS > 0).sum())
+        assert (source.feature_names, source.matrix.nonzeros) == (GENES, (COUNTS > 0).sum())
     assert labels(source, "barcodes").tolist() == CELLS
     check_source(streampca.open(tmp_path, rows=["AC7-1"], columns=["gene 2"]), COUNTS[[7]][:, [2]])
 
@@ -110,7 +110,7 @@ def test_reading_takes_no_more_than_its_estimate(tmp_path, monkeypatch):
     monkeypatch.undo()
     scipy.io.mmwrite(tmp_path / "a.mtx", sparse.csr_array(np.ones((600, 500), int)))
     for axis in (0, 1):
-        check_memory(matrix_of(streampca.open(tmp_path / "a.mtx")), axis, 300)
+        check_memory(streampca.open(tmp_path / "a.mtx").matrix, axis, 300)
 
 
 def test_a_real_folder_has_the_counts_of_its_hdf5_file(real):

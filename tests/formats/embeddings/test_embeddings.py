@@ -24,7 +24,6 @@ from tests.stores.contract import (
     check_source,
     info,
     labels,
-    matrix_of,
     read_all,
     warnings_of,
 )
@@ -117,7 +116,7 @@ def test_arrow_is_read_as_a_file_or_a_stream(tmp_path, writer):
     ARROW[writer](embeddings(), path := tmp_path / "data")
     source = streampca.open(path)
     check_source(source, X)
-    assert matrix_of(source).portable
+    assert source.matrix.portable
     assert labels(source, "kind").tolist() == ["a", "b"] * 25
     assert [each["name"] for each in info(path)["arrays"] if each["default"]] == ["vector"]
     check_source(streampca.open(path, dataset="vector", columns=[4, 1]), X[:, [4, 1]])
@@ -137,7 +136,7 @@ def test_arrow_is_read_as_a_file_or_a_stream(tmp_path, writer):
 @pytest.mark.parametrize("writer", ARROW)
 def test_an_arrow_file_takes_no_more_than_its_estimate(tmp_path, writer):
     ARROW[writer](embeddings(np.ones((3000, 1000), "f4")), tmp_path / "data")
-    check_memory(matrix_of(streampca.open(tmp_path / "data")), 0, 1000)
+    check_memory(streampca.open(tmp_path / "data").matrix, 0, 1000)
 
 
 def saved_dataset(folder, table):
@@ -206,7 +205,7 @@ def test_the_vectors_of_spark_are_dense_or_sparse_or_missing(tmp_path, length):
     table = spark_folder(tmp_path, rows)
     for data in (tmp_path, tmp_path / "*.parquet", table):
         check_source(streampca.open(data), rows)
-    assert (matrix_of(streampca.open(tmp_path)).nonzeros is None) == (length == 4)
+    assert (streampca.open(tmp_path).matrix.nonzeros is None) == (length == 4)
     rows = np.delete(rows, 4, 0)[:, [3, 0, 1]]
     model = streampca.fit(tmp_path, 2, dataset="features", columns=[3, 0, 1], missing="drop")
     np.testing.assert_allclose(model.explained_variance, np.linalg.eigvalsh(np.cov(rows.T))[:0:-1])

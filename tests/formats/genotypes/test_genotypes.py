@@ -10,7 +10,7 @@ from bed_reader import open_bed, to_bed
 
 import streampca
 from tests.public import refused
-from tests.stores.contract import check_memory, check_source, info, labels, matrix_of
+from tests.stores.contract import check_memory, check_source, info, labels
 
 NAN = np.nan
 COUNTS = np.random.default_rng(0).choice([0, 1, 2, NAN], (23, 31), p=[0.5, 0.3, 0.15, 0.05])
@@ -98,7 +98,7 @@ def test_reading_takes_no_more_than_its_estimate(tmp_path):
     vcf_zarr(tmp_path / "a.vcz", np.ones((2000, 1000, 2), "i1"), (500, 1000, 2))
     for name in ("a.bed", "a.vcz"):
         for axis in (0, 1):
-            check_memory(matrix_of(streampca.open(tmp_path / name)), axis, 1000)
+            check_memory(streampca.open(tmp_path / name).matrix, axis, 1000)
 
 
 def test_hapmap_gives_the_variances_of_plink(real):

@@ -23,7 +23,6 @@ from tests.stores.contract import (
     check_memory,
     check_source,
     labels,
-    matrix_of,
     warnings_of,
 )
 
@@ -293,7 +292,7 @@ def test_the_threads_of_one_worker_share_a_block(tmp_path, monkeypatch, room):
     monkeypatch.setattr(cache, "has_room", lambda size: room)
     save(tmp_path, GREY)
     with Workspace(threads=2) as workspace:
-        block = matrix_of(streampca.open(tmp_path)).read(slice(1, 12), slice(3, 99), workspace)
+        block = streampca.open(tmp_path).matrix.read(slice(1, 12), slice(3, 99), workspace)
         np.testing.assert_array_equal(block, GREY.reshape(12, -1)[1:, 3:99])
 
 
@@ -312,7 +311,7 @@ def test_images_take_no_more_than_their_estimate(tmp_path, options, suffix, tile
     large = np.tile(COLOUR, (1, tiles, tiles, 1))
     save(tmp_path, [*COLOUR[:1], *large] if options else large, suffix)
     for axis in (0, 1):
-        matrix = matrix_of(streampca.open(tmp_path, **options))
+        matrix = streampca.open(tmp_path, **options).matrix
         check_memory(matrix, axis, matrix.shape[axis] // 2)
 
 

@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 
 import streampca
-from tests.stores.contract import arrays_in, check_memory, check_source, matrix_of, warnings_of
+from tests.stores.contract import arrays_in, check_memory, check_source, warnings_of
 
 RNG = np.random.default_rng(0)
 STACK = RNG.integers(0, 2**16, (6, 20, 18), np.uint16)
@@ -18,7 +18,7 @@ AXES = {"metadata": {"axes": "TZCYX"}}
 
 
 def dims(source):
-    return " ".join(matrix_of(source).axes.dims)
+    return " ".join(source.axes.dims)
 
 
 @pytest.mark.parametrize(
@@ -159,5 +159,5 @@ def test_a_stack_that_is_cut_anywhere_is_refused_or_whole(tmp_path, options):
 def test_a_stack_takes_no_more_than_its_estimate(tmp_path, options):
     tifffile.imwrite(tmp_path / "a.tif", np.tile(STACK, (1, 30, 30)), **options)
     for axis in (0, 1):
-        matrix = matrix_of(streampca.open(tmp_path / "a.tif"))
+        matrix = streampca.open(tmp_path / "a.tif").matrix
         check_memory(matrix, axis, matrix.shape[axis] // 2)

@@ -8,7 +8,7 @@ import pytest
 
 import streampca
 from tests.public import refused
-from tests.stores.contract import check_memory, check_source, labels, matrix_of, warnings_of
+from tests.stores.contract import check_memory, check_source, labels, warnings_of
 
 NAN = np.nan
 DATA = np.random.default_rng(0).normal(size=(30, 4))
@@ -77,7 +77,7 @@ def test_stray_text_is_named(held):
 
 def test_a_table_is_never_copied_whole(held):
     columns = dict(zip("abcdefgh", np.ones((8, 100_000)), strict=True))
-    matrix = matrix_of(streampca.open(held(columns)))
+    matrix = streampca.open(held(columns)).matrix
     assert matrix.footprint(0, 1000) < matrix.stored_size
     check_memory(matrix, 0, 10_000)
 
@@ -85,8 +85,7 @@ def test_a_table_is_never_copied_whole(held):
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_the_stamp_follows_the_values(make):
     first, same, other = (
-        matrix_of(streampca.open(make({"x": [1.0, 2.0], "y": [3, last]}))).stamp()
-        for last in (4, 4, 5)
+        streampca.open(make({"x": [1.0, 2.0], "y": [3, last]})).matrix.stamp() for last in (4, 4, 5)
     )
     assert first == same != other
 
@@ -101,7 +100,7 @@ def test_what_an_array_could_hold_is_still_read():
 
 
 def test_polars_keeps_its_names_without_pyarrow(monkeypatch):
-    monkeypatch.setattr("streampca._stores.detect.find_spec", lambda name: None)
+    monkeypatch.setattr("streampca._format_table.find_spec", lambda name: None)
     source = streampca.open(pl.DataFrame(DATA, schema=list("wxyz")))
     assert source.feature_names == tuple("wxyz")
     check_source(source, DATA)

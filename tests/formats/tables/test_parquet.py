@@ -14,7 +14,6 @@ from tests.stores.contract import (
     check_source,
     info,
     labels,
-    matrix_of,
     read_all,
     warnings_of,
 )
@@ -41,7 +40,7 @@ def test_plain_columns_in_any_row_groups(save, monkeypatch, rows, large):
     path = save({f"c.{index}": column for index, column in enumerate(DATA.T)}, row_group_size=rows)
     assert info(path)["format"] == "Parquet"
     source = streampca.open(path)
-    assert (source.dtype, matrix_of(source).portable, warnings_of(source)) == (np.float32, True, ())
+    assert (source.dtype, source.matrix.portable, warnings_of(source)) == (np.float32, True, ())
     check_source(source, DATA)
     check_source(streampca.open(path, columns=["c.7", 2]), DATA[:, [7, 2]])
 
@@ -140,9 +139,9 @@ def test_a_list_of_another_length_is_named(save):
 def test_a_truncated_file_is_named_and_changes_the_stamp(save):
     path = save({"a": DATA[:, 0]})
     source = streampca.open(path)
-    stamp = matrix_of(source).stamp()
+    stamp = source.matrix.stamp()
     os.truncate(path, 1000)
-    assert matrix_of(source).stamp() != stamp
+    assert source.matrix.stamp() != stamp
     with refused(match="t.parquet cannot be read"):
         streampca.open(path)
 

@@ -18,7 +18,6 @@ from tests.stores.contract import (
     check_source,
     info,
     labels,
-    matrix_of,
     read_all,
     warnings_of,
 )
@@ -86,7 +85,7 @@ def test_ordinary_spellings_read_alike(table, text):
 def test_a_table_keeps_the_contract_and_says_what_it_left_out(table, tmp_path):
     source = table(CLEAN)
     check_source(source, VALUES)
-    assert matrix_of(source).places == ((str(tmp_path / "t.csv"), ""),)
+    assert source.matrix.places == ((str(tmp_path / "t.csv"), ""),)
     assert len(warnings_of(source)) == 1
     assert '"city"' in warnings_of(source)[0]
     assert warnings_of(table(CLEAN, columns="x,y")) == ()

@@ -1,0 +1,29 @@
+"""Loom, which stores genes × cells."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..._axes import TEXT
+from ..._source.convention import Convention, Meaning, read_labels
+from ..._stores.arrays.array import reverse
+from ..._stores.tree import Node
+
+
+class Loom(Convention):
+    def marked(self, arrays: Sequence[Node]) -> list[str]:
+        return ["matrix"]
+
+    def refined(self, meaning: Meaning) -> Meaning:
+        if not meaning.array or (meaning.node.name != "matrix" and meaning.node.parent != "layers"):
+            return meaning
+        return replace(meaning, array=reverse(meaning.array), feature_names=self._genes())
+
+    def _genes(self) -> np.ndarray | None:
+        """Return the genes. Loom stores what is not ASCII as XML's character references."""
+        for name in ("Gene", "var_names"):  # the second is anndata's
+            if (genes := read_labels(self.tree, f"row_attrs/{name}")) is not None:
+                return np.array([html.unescape(str(gene)) for gene in genes], TEXT)
+        return None

@@ -1,0 +1,97 @@
+"""An xarray DataArray, whether its values are in memory, in Dask or still in their file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..._axes import Auxiliary, Axes, Coordinate
+from ..._errors import InputError
+from ..._internals import is_loaded
+from ..._protocols import Matrix
+from ..._source.features import projection
+from ..._source.objects import dense_matrix, numbers, sliceable_matrix
+from ..._source.packing import coordinate, unpacked_attrs, unpacking
+from ..._source.part import NoSuchLabel, Part
+from ..._source.reader import Reader
+from ..._source.reading import Reading, fold
+from ..._source.source import Source
+from ..._source.tree_source import LONGEST_COORDINATE
+from ..._step import Stepped
+from ..._stores.arrays.dask_array import DaskMatrix, reduction_warnings
+from ..._stores.arrays.memory import realised
+from ..._stores.lazy_inputs import Backed
+from ..._stores.tree import plain_attrs
+
+
+class XarrayReader(Reader):
+    format = "xarray"
+
+    def __init__(self, data: Any) -> None:
+        if hasattr(data, "data_vars"):
+            listed = ", ".join(map(str, data))
+            raise InputError(f"Give one variable of the xarray Dataset: {listed}.")
+
+    def source(self, item: Any, reading: Reading) -> Source:
+        reading.refuse_for_array()
+        name = f"the DataArray {item.name}" if item.name else "the DataArray"
+        coords = {
+            str(dim): _coordinate(item[dim].variable)
+            for dim in item.dims
+            if dim in item.coords and item.sizes[dim] <= LONGEST_COORDINATE
+        }
+        axes = fold(name, item.shape, reading.sample_axes, tuple(map(str, item.dims)), coords)
+        matrix, attrs = _matrix(item, name, axes), plain_attrs(item.attrs)
+        # What xarray has unpacked already is no longer in the attributes.
+        if unpack := unpacking(matrix.dtype, item.attrs, name):
+            matrix, attrs = Stepped(matrix, unpack), unpacked_attrs(attrs, unpack)
+        warnings = reduction_warnings(item.data, name) if item.chunks else ()
+        return Source.of(matrix, _XarrayPart(name, axes, item=item), attrs, warnings)
+
+
+def _matrix(data: Any, name: str, axes: Axes) -> Matrix:
+    if data.chunks:
+        return Backed(DaskMatrix(data.data, name, axes), data.data)
+    if is_loaded(data.variable):
+        return dense_matrix(numbers(realised(data.data)), name, axes)
+    preferred = data.encoding.get("preferred_chunks", {})
+    chunks = tuple(preferred.get(dim, 1) for dim in data.dims) if preferred else None
+    return sliceable_matrix(data.variable, name, axes, chunks)
+
+
+@dataclass(frozen=True, eq=False)
+class _XarrayPart(Part):
+    def stored_labels(self, name: str) -> Auxiliary:
+        if name not in self.item.coords:
+            raise NoSuchLabel(
+                f'{self.name} has no coordinate "{name}". Give the values themselves.'
+            )
+        variable = self.item.coords[name].variable
+        return Auxiliary(tuple(map(str, variable.dims)), _coordinate(variable))
+
+    def stored_coordinate_names(self) -> list[str]:
+        return [str(name) for name in self.item.coords if name not in self.item.dims]
+
+    def stored_coordinates(self, dims: Sequence[str]) -> dict[str, Auxiliary]:
+        found = {}
+        for name in sorted(self.stored_coordinate_names()):
+            own = self.item.coords[name]
+            too_long = {*own.dims} <= {*self.axes.sample_dims} and own.size > LONGEST_COORDINATE
+            if {*own.dims} <= {*dims} and not too_long:
+                found[name] = self.stored_labels(name)
+        return found
+
+    def stored_projection(self) -> dict[str, Auxiliary]:
+        name = self.item.attrs.get("grid_mapping") or self.item.encoding.get("grid_mapping")
+        if name not in self.item.coords:
+            return {}
+        return projection(str(name), plain_attrs(self.item[name].attrs))
+
+
+def _coordinate(variable: Any) -> Coordinate:
+    """Return the labels of a variable. Times become numbers with units, as a file holds them."""
+    from xarray.conventions import encode_cf_variable
+
+    shape = variable.shape
+    if variable.dtype.kind in "mM" or hasattr(next(variable.values.flat, None), "calendar"):
+        variable = encode_cf_variable(variable.to_base_variable())
+    return coordinate(variable.values.reshape(shape), variable.attrs, "A coordinate")

@@ -1,0 +1,75 @@
+"""HyperSpy's files, whose signals have named and calibrated axes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..._axes import Coordinate
+from ..._source.convention import Convention, Meaning
+from ..._source.tree_source import LONGEST_COORDINATE
+from ..._stores.tree import Node, Tree, plain
+from .nexus import UNNAMED, with_dims
+
+
+class HyperSpy(Convention):
+    def marked(self, arrays: Sequence[Node]) -> list[str]:
+        is_hyperspy = self.tree.root.text("file_format") == "HyperSpy"
+        return [node.name for node in arrays if is_hyperspy and _is_signal(node)]
+
+    def annotated(self, node: Node) -> Node:
+        return with_dims(node, [axis.text("name") for axis in _axes(self.tree, node)])
+
+    def refined(self, meaning: Meaning) -> Meaning:
+        node, warnings = meaning.node, meaning.warnings
+        scanned = _navigation_axes(self.tree, node)
+        if meaning.sample_axes is None and scanned not in ((), (0,)):
+            warnings += (
+                f"Axis 0 of {self.tree.file.label(node.name)} is taken as the samples, but the "
+                f"file navigates over the axes {scanned}. For a sample at each position, give "
+                f"`sample_axes={scanned}`.",
+            )
+        return replace(meaning, coords=_calibration(self.tree, node) or None, warnings=warnings)
+
+
+def _navigation_axes(tree: Tree, node: Node) -> tuple[int, ...]:
+    """The axes that HyperSpy itself would take as samples."""
+    axes = _axes(tree, node)
+    return tuple(at for at, axis in enumerate(axes) if plain(axis.attrs.get("navigate")))
+
+
+def _calibration(tree: Tree, node: Node) -> dict[str, Coordinate]:
+    """The coordinates that HyperSpy's axes describe, by the names of the axes."""
+    axes = _axes(tree, node)
+    scanned = len(_navigation_axes(tree, node))
+    # The vertical axes: of the scanned image, and of the signal if that is an image too.
+    rows = {scanned - 2, len(axes) - 2 if len(axes) - scanned > 1 else -1}
+    found = {}
+    for at, (axis, dim, length) in enumerate(zip(axes, node.dims or (), node.shape, strict=False)):
+        if (
+            0 < length <= LONGEST_COORDINATE
+            and (values := _axis_values(tree, axis, length)) is not None
+        ):
+            attrs = {} if axis.text("units") in UNNAMED else {"units": axis.text("units")}
+            if at in rows:  # the first row is the top, which CF says with `positive`
+                attrs["positive"] = "up" if values[-1] < values[0] else "down"
+            found[dim] = Coordinate(values, attrs)
+    return found
+
+
+def _axis_values(tree: Tree, axis: Node, length: int) -> np.ndarray | None:
+    offset, scale = plain(axis.attrs.get("offset")), plain(axis.attrs.get("scale"))
+    if isinstance(offset, int | float) and isinstance(scale, int | float):
+        return offset + scale * np.arange(length, dtype=float)
+    uneven = tree.member(axis.name, "axis")
+    is_numbers = uneven and uneven.dtype and uneven.dtype.kind in "iuf"
+    return tree.values(uneven) if uneven and is_numbers and uneven.shape == (length,) else None
+
+
+def _is_signal(node: Node) -> bool:
+    return node.name.split("/")[::2] == ["Experiments", "data"] and node.name.count("/") == 2
+
+
+def _axes(tree: Tree, node: Node) -> list[Node]:
+    count = len(node.shape) if _is_signal(node) else 0
+    return [tree.member(node.parent, f"axis-{at}") or Node("") for at in range(count)]

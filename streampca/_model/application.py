@@ -1,0 +1,150 @@
+"""One pass that maps each block of a source into a staged output."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .._axes import Auxiliary, Axes
+from .._engine.engine import Engine, Preview
+from .._engine.resources import Resources
+from .._errors import InputError, warn
+from .._numerics import maps
+from .._numerics.missing import locating
+from .._output import Extras, Layout, Target, check_target, staged, written
+from .._protocols import Demand, Transform
+from .._source.source import Source
+from .._step import Step, stepped
+from .._text import shape_text, size_text
+from . import lazy
+from .coordinates import coordinates_for, with_times
+
+_UNCOUNTED = 2**25  # bytes of a result in memory that are taken as part of the interpreter's
+
+_TITLES = {
+    "scores": "Projecting",
+    "recovered": "Recovering",
+    "denoised": "Denoising",
+    "outliers": "Finding outliers",
+}
+NAN_REMEDY = (
+    'Fit or apply the model with `missing="mean"`, `missing="em"` or `missing="drop"` to let such '
+    "samples through."
+)
+
+
+@dataclass(frozen=True)
+class Application:
+    """A map of one matrix by a model, ready to preview or to run."""
+
+    kind: str
+    source: Source
+    steps: tuple[Step, ...]
+    transform: Callable[[], Transform]  # built only once it is known to fit in memory
+    demand: Demand
+    axes: Axes
+    dtype: np.dtype
+    attrs: Mapping[str, Any]
+    alone: bool = False
+    """Whether one sample was given without an axis of samples, as its result in memory then is."""
+    asked: bool = True
+    """Whether `dtype` must be kept, and may not give way to one that the output's format has."""
+    auxiliary: Mapping[str, Auxiliary] = field(default_factory=dict)
+    """The coordinates of the features that are not those of a dimension."""
+    extras: Extras = field(default_factory=Extras)
+    look: Callable[[], tuple[str, ...]] = tuple
+    """Reads a few samples, and gives the warnings that they call for."""
+    keeps_times: bool = False
+    """Whether the result must keep its samples' times, because `recover` will need them."""
+
+    def preview(self, target: Target, resources: Resources) -> Preview:
+        if (job := self.into(target)) is not self:
+            return job.preview(target, resources)
+        engine, demand = self._prepare(target, resources)
+        output = f"{shape_text(self.axes.shape)} {self.dtype}, {size_text(self._bytes)}"
+        return Preview.of(engine, (demand,), output, (self._bytes, target.suffix))
+
+    def run(self, target: Target, resources: Resources) -> np.ndarray | Source:
+        if (
+            target.path is None
+            and self.kind != "outliers"
+            and self.source.matrix.lazy() is not None
+        ):
+            check_target(target, [self.source], extras=self.extras)
+            matrix, transform = stepped(self.source.matrix, self.steps), self.transform()
+            for warning in self.source.warnings:
+                warn(warning)
+            names = self.source.feature_names
+            array = lazy.mapped(
+                matrix, names, transform, self.axes, self.dtype, NAN_REMEDY, resources
+            )
+        elif (array := self.write(target, resources)) is None:
+            return written(target, self.axes, self.extras)
+        return array.squeeze(self.axes.sample_axes) if self.alone else array
+
+    def write(self, target: Target, resources: Resources) -> np.ndarray | None:
+        """Fill the target, and return it if it is memory."""
+        if (job := self.into(target)) is not self:
+            return job.write(target, resources)
+        engine, demand = self._prepare(target, resources)
+        layout = Layout(self.axes, self.dtype, self.attrs, engine.plan(demand).rows)
+        if target.path is not None:
+            axes, times = self.axes, dict[str, Auxiliary]()
+            if self.keeps_times and target.names_arrays:
+                axes, times = with_times(self.source, axes)
+            auxiliary = {
+                **coordinates_for(target, self.source, self.axes),
+                **self.auxiliary,
+                **times,
+            }
+            memory = engine.budget - self.source.matrix.resident
+            layout = replace(layout, axes=axes, memory=memory, auxiliary=auxiliary)
+        for warning in self.source.warnings:
+            warn(warning)
+        with (
+            engine.running(),
+            locating(self.source.matrix, self.source.feature_names, NAN_REMEDY),
+            staged(target, layout, [self.source], engine.key, self.extras) as sink,
+        ):
+            for warning in self.look():
+                warn(warning)
+            token = sink.token if sink.portable else None  # only Zarr outlives a stopped job
+            engine.write(_TITLES[self.kind], self.transform(), sink, demand, token)
+        return sink.array
+
+    def into(self, target: Target) -> "Application":
+        """With a type that the target's format has."""
+        if (dtype := target.dtype(self.dtype, asked=self.asked)) == self.dtype:
+            return self
+        return replace(self, dtype=dtype, transform=lambda: maps.Chain((self.transform(),), dtype))
+
+    @property
+    def _bytes(self) -> int:
+        return prod(self.axes.shape) * self.dtype.itemsize
+
+    def _prepare(self, target: Target, resources: Resources) -> tuple[Engine, Demand]:
+        check_target(target, [self.source], extras=self.extras)
+        job = f"{self.kind} {target.path} {target.dataset}", self.attrs, self.dtype, self.axes
+        engine = Engine(self.source.matrix, resources, job, target.path is not None).through(
+            *self.steps
+        )
+        commit = target.commit_memory(Layout(self.axes, self.dtype, self.attrs, 0))
+        demand = replace(self.demand, after=max(self.demand.after, commit))
+        return engine, with_output(engine, demand, target, self._bytes, self.axes)
+
+
+def with_output(engine: Engine, demand: Demand, target: Target, size: int, axes: Axes) -> Demand:
+    """The demand with the output's own memory: the whole result, or a file's buffers."""
+    if target.path is not None:  # a slice in the file's order, encoded, and on its way out
+        return replace(demand, per_row=demand.per_row + 3 * size // max(axes.flat_shape[0], 1))
+    if size <= _UNCOUNTED:
+        return demand
+    holding = replace(demand, held=demand.held + size - _UNCOUNTED)
+    if engine.fits(demand) and not engine.fits(holding):
+        raise InputError(
+            f"The result takes {size_text(size)}, too much for a budget of "
+            f"{size_text(engine.budget)}. Write it to a file with `out=`, or raise `memory=`."
+        )
+    return holding

@@ -1,0 +1,120 @@
+"""Recovery: from scores back to samples."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._axes import Axes
+from .._errors import InputError
+from .._numerics import maps
+from .._protocols import Transform
+from .._source.open import open_source
+from .._source.pick import pick_rows
+from .._source.reading import Fitted, Reading
+from .._source.source import Source
+from .application import Application
+from .coordinates import of_field
+from .parameters import Parameters, component_names, from_scores
+from .provenance import check_scores, provenance
+from .schema import Schema
+from .shards import sharded
+from .steps import undoing, with_undoing
+from .verb import Verb, is_alone
+
+_MAPS = ("Z", "Y", "X"), ("image", "y", "x")  # the last axes of a TIFF stack, and of images
+
+
+@dataclass(frozen=True)
+class Recover(Verb):
+    standardized: bool = False
+
+    kind = "recovered"
+    takes_samples = False
+
+    def open(self, data: Any, reading: Reading) -> Source:
+        names = component_names(self.model)  # a table may have labels beside the scores
+        scores, k = (
+            open_scores(data, replace(reading, fitted=Fitted(names, None, len(names)))),
+            len(names),
+        )
+        if scores.shape == (k,) != (1,):  # the scores of one sample
+            scores = open_source(scores, Reading(sample_axes=()))
+        if scores.n_features != k:
+            raise InputError(
+                f"{scores.name} has {scores.n_features} scores for each sample, but the model has "
+                f"{k} components. Check `dataset=`, or truncate the model to match: "
+                "with its method `truncate`, or with -k in the shell."
+            )
+        check_scores(self.model, scores)
+        return scores
+
+    def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
+        model, schema, scores = self.model, self.model._schema, self.open(data, reading)
+        undoes, dtype = bool(schema.steps) and not self.standardized, self.result_type(scores.dtype)
+        working = np.dtype(np.float64) if undoes else self.working_type(scores, dtype)
+        axes, attrs = (
+            recovered_axes(schema.final, scores.axes),
+            provenance(self.kind, model, scores.matrix),
+        )
+        if self.standardized:
+            attrs["streampca_standardized"] = 1
+        scores, axes, attrs = sharded(scores, axes, attrs, shard)
+        way_back = undoing(model, scores, with_samples=False) if undoes else None
+        left = schema.steps[: len(schema.steps) - len(way_back.undone)] if way_back else ()
+        said = of_field(schema, None, axes, None if self.standardized else left)
+
+        def transform() -> Transform:
+            own = self.maps(model, working)
+            return maps.Chain((replace(way_back, maps=own),) if way_back else own, dtype)
+
+        demand = self.demand(scores.matrix, working)
+        if way_back:
+            demand = with_undoing(demand, scores.matrix, scores.matrix, model.n_features)
+        return Application(
+            self.kind,
+            scores,
+            (),
+            transform,
+            demand,
+            axes,
+            dtype,
+            {**attrs, **said.attrs},
+            alone=shard is None and is_alone(data, scores),
+            asked=self.dtype is not None,
+            auxiliary=said.auxiliary,
+        )
+
+    def maps(self, model: Parameters, working: np.dtype) -> tuple[Transform, ...]:
+        return (from_scores(model, working, self.standardized),)
+
+
+def open_scores(scores: Any, reading: Reading) -> Source:
+    """Open scores. They lie along the last axis, unless another is `component` or they are maps.
+
+    A file that also holds the data has them under the name "scores".
+    """
+    rows, reading = reading.rows, replace(reading, rows=None)
+    try:
+        named = replace(reading, dataset=reading.dataset or "scores")
+        source, reading = open_source(scores, named), named
+    except InputError:
+        source = open_source(scores, reading)
+    leading = tuple(range(max(source.ndim - 1, 1)))
+    dims = source.axes.dims or ()
+    if own := [dim for dim in dims if dim.partition("_")[0] == "component" and dims[1:]]:
+        leading = tuple(axis for axis, dim in enumerate(dims) if dim != own[-1])
+    elif dims[-3:] in _MAPS:
+        leading = (*leading[:-2], -2, -1)
+    is_settled = (
+        isinstance(scores, Source) or reading.sample_axes is not None or reading.columns is not None
+    )
+    if source.sample_axes != leading and not is_settled:
+        source = open_source(scores, replace(reading, sample_axes=leading))
+    return pick_rows(source, rows)
+
+
+def recovered_axes(schema: Schema, samples: Axes) -> Axes:
+    if schema.columns is None:
+        return schema.axes.with_samples(samples)
+    return samples.with_features(schema.width, "feature", schema.feature_names)

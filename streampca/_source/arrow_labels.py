@@ -1,0 +1,65 @@
+"""Labels as Arrow arrays, a few thousand rows at a time, which is how `carry` copies them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .._axes import Auxiliary, Axes, is_text
+from .._errors import InputError
+from .packing import coordinate
+from .times import Times
+
+FIRST_ROWS = 64
+"""The length of the first piece, which shows how large a column's cells are."""
+
+_MOST_ROWS = 2**14
+_PIECE = 2**20  # bytes, about: a label may be a whole document
+
+
+def in_pieces(count: int, piece: Callable[[slice], Any]) -> Iterator[Any]:
+    """Yield `piece` of each range of rows in turn. Each piece sets the length of the next."""
+    start, rows = 0, FIRST_ROWS
+    while start < count:
+        found = piece(slice(start, min(start + rows, count)))
+        yield found
+        start, rows = start + rows, rows_like(found)
+
+
+def rows_like(piece: Any) -> int:
+    """Return how many rows like those of this Arrow array or table make a piece."""
+    return min(max(_PIECE * len(piece) // max(piece.nbytes, 1), FIRST_ROWS), _MOST_ROWS)
+
+
+def arrow_pieces(values: Any, attrs: Mapping[str, Any] | None = None) -> Iterator[Any]:
+    """Yield the pieces of a vector that can be sliced, such as an array or an HDF5 dataset."""
+    return in_pieces(values.shape[0], lambda rows: arrow_array(values[rows], attrs))
+
+
+def coordinate_pieces(labels: Auxiliary, grid: Axes) -> Iterator[Any]:
+    """Yield the pieces of a coordinate of some axes of a grid, repeated along the other axes."""
+
+    def piece(rows: slice) -> Any:
+        found = labels.at(grid, np.arange(rows.start, rows.stop))
+        return arrow_array(found.values, found.attrs)
+
+    return in_pieces(prod(grid.shape), piece)
+
+
+def arrow_array(
+    stored: Any, attrs: Mapping[str, Any] | None = None, mask: np.ndarray | None = None
+) -> Any:
+    """Return stored numbers or text as an Arrow array, decoded as their attributes say."""
+    import pyarrow
+
+    labels = coordinate(stored, attrs or {}, "A label")
+    values = labels.values
+    with suppress(InputError):  # times in units that are not understood stay numbers
+        if (times := Times.of(labels)) is not None:
+            values = times.as_labels()
+    if is_text(values):  # a file's name need not be valid Unicode
+        texts = [text.encode(errors="backslashreplace") for text in values.tolist()]
+        return pyarrow.array(texts, pyarrow.string(), mask=mask)
+    return pyarrow.array(values, mask=mask)

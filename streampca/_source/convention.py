@@ -1,0 +1,122 @@
+"""A convention says what the arrays of a tree mean: which is the data, and where its labels are.
+
+`_format_table.CONVENTIONS` lists them. Each overrides only the methods for which it has a rule.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._axes import Coordinate
+from .._format_table import CONVENTIONS, load
+from .._stores.arrays.array import Array
+from .._stores.tree import Node, Tree, decoded
+from .packing import Unpack
+from .reading import SampleAxes
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """How to read one stored array as a matrix. Each convention may refine it in turn."""
+
+    node: Node
+    array: Array | None  # None if the matrix is sparse, or is the caller's own object
+    sample_axes: SampleAxes | None
+    feature_names: np.ndarray | None = None
+    coords: Mapping[str, Coordinate] | None = None  # None for the arrays named as the dimensions
+    unpack: Unpack | None = None  # None for what the node's attributes say
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Convention:
+    tree: Tree
+
+    def format_name(self) -> str | None:
+        """Return what `streampca info` calls the file, if more is to be said than its format."""
+        return None
+
+    def default_dataset(self) -> str | None:
+        """Return the name that the data must have, if the convention fixes one."""
+        return None
+
+    def marked(self, arrays: Sequence[Node]) -> list[str]:
+        """Return the names of those among some arrays that the file marks as its data."""
+        return []
+
+    def without_labels(self, arrays: Sequence[Node]) -> Sequence[Node]:
+        """Return some arrays without those that only describe others."""
+        return arrays
+
+    def in_place_of(self, dataset: str) -> tuple[str | None, tuple[str, ...]] | None:
+        """Return the dataset to read, and any warning, if the file lacks the one of a model."""
+        return None
+
+    def annotated(self, node: Node) -> Node:
+        """Return a node with the names of its axes and its packing, if the file has them apart."""
+        return node
+
+    def refined(self, meaning: Meaning) -> Meaning:
+        return meaning
+
+    def label_node(self, node: Node, name: str, of_samples: bool) -> str | None:
+        """Return the path at which a label of a node's samples or features would be kept."""
+        return None
+
+    def index_node(self, node: Node) -> str | None:
+        """Return the path of the labels that name a node's samples."""
+        return None
+
+    def read_labels(self, path: str) -> np.ndarray | None:
+        """Return the labels at a path, if the convention has its own way to encode them."""
+        return None
+
+    def arrow_labels(self, path: str, count: int) -> Iterable[Any] | None:
+        """Return what `read_labels` does as pieces of an Arrow array, in their stored type."""
+        return None
+
+    def coordinate_names(self, node: Node) -> list[str]:
+        """Return the names of a node's coordinates that are not those of a dimension."""
+        return []
+
+    def pointed_to(self, node: Node, role: str) -> Node | None:
+        """Return the array that a node names as its "bounds" or as its "grid_mapping"."""
+        return None
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """All the conventions that may apply to some arrays of a tree."""
+
+    tree: Tree
+    each: tuple[Convention, ...]
+
+    @staticmethod
+    def of(tree: Tree, nodes: Sequence[Node] = ()) -> "Conventions":
+        rows = (row for row in CONVENTIONS if row.may_apply(tree, nodes))
+        return Conventions(tree, tuple(load(row.convention)(tree) for row in rows))
+
+    def first(self, ask: Callable[[Convention], T | None]) -> T | None:
+        """Return the first answer that is not None."""
+        return next((answer for it in self.each if (answer := ask(it)) is not None), None)
+
+    def annotated(self, node: Node) -> Node:
+        for convention in self.each:
+            node = convention.annotated(node)
+        return node
+
+
+def read_labels(tree: Tree, path: str) -> np.ndarray | None:
+    """Return all of a small array, or one field of an array of records. None if there is none."""
+    parent, _, base = path.rpartition("/")
+    records = tree.node(parent)
+    if records and records.dtype and base in (records.dtype.names or ()):
+        return decoded(tree.values(records)[base])
+    node = tree.node(path)
+    return (
+        decoded(tree.values(node)) if node and node.dtype is not None and not node.fault else None
+    )

@@ -1,0 +1,131 @@
+"""The labels of an iterable's samples, which are copied as its blocks go by."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._axes import Auxiliary, Axes, Coordinate
+from .carried import Carried
+from .label_spool import LabelSpool
+from .part import ArrowColumns, NoSuchLabel, Part
+from .pick import has_names
+from .samples import Samples
+from .times import Times
+
+_AT_ONCE = 64  # blocks whose copies are merged into one, since a block may be a single sample
+
+
+@dataclass(frozen=True)
+class Needed:
+    """The labels that a job will ask for. The coordinate of the samples' axis is always copied."""
+
+    columns: tuple[str, ...] = ()
+    names: bool = False  # with the pandas index
+    times: bool = False
+    coordinates: bool = False
+    carry: str | Sequence[str] | None = None
+
+    def picking(self, rows: Any) -> "Needed":
+        """Return these labels together with those by which `rows` may pick samples."""
+        columns = (*self.columns, rows) if isinstance(rows, str) else self.columns
+        by_name = has_names(rows) or hasattr(rows, "iloc")
+        return replace(self, columns=columns, names=self.names or by_name)
+
+
+class LabelCopier:
+    def __init__(self, name: str, needed: Needed) -> None:
+        self._name, self._needed = name, needed
+        self._merged: list[Samples] = []
+        self._latest: list[Samples] = []
+        self._carried: LabelSpool | None = None
+
+    def add(self, samples: Samples) -> None:
+        """Copy the labels of the next block."""
+        if self._needed.carry is not None:
+            carried = Carried(samples, self._name, self._needed.carry)
+            if self._carried is None:
+                self._carried = carried.read()
+            else:
+                self._carried.extend(carried.tables())
+        if len(samples.grid.shape) > 1:
+            samples = samples.at(np.arange(len(samples)))
+        self._latest.append(Samples.of(self._copy(samples)))
+        if len(self._latest) == _AT_ONCE:
+            self._merged.append(Samples.of(self._copy(Samples.joined(self._latest))))
+            self._latest = []
+
+    def samples(self) -> Samples:
+        """Return the samples of all the blocks so far."""
+        whole = self._copy(Samples.joined(self._merged + self._latest))
+        return Samples.of(replace(whole, carried=self._carried))
+
+    def _copy(self, samples: Samples) -> "_Copy":
+        needed, grid = self._needed, samples.grid
+        columns: dict[str, np.ndarray | str] = {}
+        for name in needed.columns:
+            try:
+                columns[name] = samples.column(name).copy()
+            except NoSuchLabel as error:  # that is a fault only if the label is asked for
+                columns[name] = str(error)
+        coords = {dim: _copied(labels) for dim, labels in grid.coords.items()}
+        auxiliary = samples.coordinates() if needed.coordinates else {}
+        return _Copy(
+            self._name,
+            Axes(grid.shape, (0,), grid.dims, coords),
+            columns,
+            copy(samples.names()) if needed.names else None,
+            samples.pandas_index() if needed.names else None,
+            samples.times() if needed.times else None,
+            {
+                name: replace(it, coordinate=_copied(it.coordinate))
+                for name, it in auxiliary.items()
+            },
+        )
+
+
+def _copied(labels: Coordinate) -> Coordinate:
+    return replace(labels, values=labels.values.copy())
+
+
+@dataclass(frozen=True, eq=False)
+class _Copy(Part):
+    columns: Mapping[str, np.ndarray | str]  # or why there is no such column
+    sample_names: np.ndarray | None
+    index: Any
+    sample_times: Times | None
+    auxiliary: dict[str, Auxiliary]
+    carried: LabelSpool | None = None
+
+    def times(self) -> Times | None:
+        return super().times() if self.sample_times is None else self.sample_times
+
+    @contextmanager
+    def arrow_columns(self, names: Sequence[str]) -> Iterator[ArrowColumns]:
+        """Yield the columns that were copied for `carry`, which names the same ones again."""
+        tables = self.carried
+        assert tables is not None
+        yield {name: _column(tables, name) for name in tables.schema.names}
+
+    def stored_names(self) -> np.ndarray | None:
+        return self.sample_names
+
+    def stored_index(self) -> Any:
+        return self.index
+
+    def stored_labels(self, name: str) -> Auxiliary:
+        if (values := self.columns.get(name)) is None:
+            return super().stored_labels(name)
+        if isinstance(values, str):
+            raise NoSuchLabel(values)
+        return Auxiliary((), Coordinate(values))
+
+    def stored_coordinates(self, dims: Sequence[str]) -> dict[str, Auxiliary]:
+        return self.auxiliary
+
+
+def _column(tables: LabelSpool, name: str) -> Iterator[Any]:
+    return (table[name] for table in tables)

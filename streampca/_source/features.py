@@ -1,0 +1,107 @@
+"""The features of a source: which they are, and all their labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._axes import Auxiliary, Axes, Coordinate
+from .part import Part
+
+_DESCRIBING = "units", "long_name", "standard_name"
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    grid: Axes
+    """The axes along which the features lie, with their coordinates and the features' names."""
+
+    stored: Axes
+    """The axes of the array before any features were picked."""
+
+    indices: np.ndarray | None
+    """The place of each feature in `stored`, or −1 for padding. None if none were picked."""
+
+    part: Part
+    """The first file or object, whose masks, weights and coordinates count for all the parts."""
+
+    @staticmethod
+    def of(part: Part) -> "Features":
+        return Features(part.axes.feature_grid, part.axes, None, part)
+
+    @staticmethod
+    def joined(pieces: Sequence["Features"], names: tuple[str, ...] | None) -> "Features":
+        """Return the features of parts that are joined, and which go by these names.
+
+        A selection is remembered only if all the parts that have one made the same.
+        """
+        first = pieces[0]
+        grid = replace(first.grid, feature_names=names)
+        picked = [piece for piece in pieces if piece.indices is not None]
+        if picked and all(piece._picked_as(picked[0]) for piece in picked):  # noqa: SLF001
+            return replace(picked[0], grid=grid, part=first.part)
+        stored = first.stored if first.indices is None else first.grid.stacked(0)
+        return Features(grid, replace(stored, feature_names=names), None, first.part)
+
+    def at(self, indices: np.ndarray) -> "Features":
+        """Return some features along one axis, which keeps its labels if it was the only one."""
+        stored = indices if self.indices is None else self.indices[indices]
+        return replace(self, grid=self.grid.selected(indices), indices=stored)
+
+    def padded(self, names: tuple[str, ...]) -> "Features":
+        """Return the features with more at the end, which have these names and are not stored."""
+        indices = np.append(self.places, np.full(len(names), -1))
+        names = (*(self.grid.feature_names or ()), *names)
+        grid = Axes(indices.shape, (), self.grid.dims and ("feature",), feature_names=names)
+        return replace(self, grid=grid, indices=indices)
+
+    @property
+    def places(self) -> np.ndarray:
+        """`indices`, even if no features were picked."""
+        return np.arange(self.grid.flat_shape[1]) if self.indices is None else self.indices
+
+    def description(self, attrs: Mapping[str, Any]) -> "Description":
+        """Return what `attrs` say of the values, and the coordinates of the stored features."""
+        described = {key: str(attrs[key]) for key in _DESCRIBING if key in attrs}
+        if not (dims := self.part.axes.feature_dims) and not self.part.axes.dims:
+            return Description(described)
+        on_grid = {
+            name: each
+            for name, each in self.part.stored_coordinates(dims).items()
+            if each.dims and each.coordinate.values.dtype.kind in "biuf"
+        }
+        return Description(described, self.part.stored_projection() | on_grid)
+
+    def _picked_as(self, other: "Features") -> bool:
+        same_grid = self.stored.feature_shape == other.stored.feature_shape
+        return same_grid and np.array_equal(self.places, other.places)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What labelled data says of its values and its grid, beyond the labels of its axes."""
+
+    attrs: Mapping[str, str] = field(default_factory=dict)
+    """The units and names of the quantity."""
+
+    auxiliary: Mapping[str, Auxiliary] = field(default_factory=dict)
+    """By name. One without dimensions is the map projection, which its attributes describe."""
+
+    def __bool__(self) -> bool:
+        return bool(self.attrs or self.auxiliary)
+
+    def on(self, axes: Axes) -> dict[str, Auxiliary]:
+        """Return the coordinates that fit an array with these axes."""
+        lengths = dict(zip(axes.dims or (), axes.shape, strict=False))
+        return {
+            name: each
+            for name, each in self.auxiliary.items()
+            if tuple(map(lengths.get, each.dims)) == each.coordinate.values.shape
+        }
+
+
+def projection(name: str, attrs: Mapping[str, Any]) -> dict[str, Auxiliary]:
+    """Return a map projection as a coordinate without dimensions, whose attributes describe it."""
+    own = {key: attrs[key] for key in attrs if key not in ("bounds", "coordinates", "grid_mapping")}
+    return {name: Auxiliary((), Coordinate(np.zeros((), np.int32), own))}

@@ -1,0 +1,91 @@
+"""Joining sources along their samples, and what the sources must agree on."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._errors import InputError
+from .align import match, must_agree
+from .features import Features
+from .samples import Samples
+from .source import Source
+from .views.joined import stacked
+
+_MOST_WARNINGS = 5
+
+
+def join(parts: Sequence[Source]) -> Source:
+    """Return the samples of each part in turn, with the features in the order of the first."""
+    if len(parts) == 1:
+        return parts[0]
+    filled = [part for part in parts if part.n_samples] or parts
+    first = next((part for part in filled if part.feature_names), filled[0])
+    arranged = [_in_order_of(first, part) if part.n_samples else part for part in parts]
+    matrix = stacked([part.matrix for part in arranged])
+    return Source(
+        matrix,
+        Samples.joined([part.samples for part in parts]),
+        Features.joined([part.features for part in filled], first.feature_names),
+        filled[0].sample_axes,
+        common_attrs([part.attrs for part in parts]),
+        _joined_warnings(arranged, matrix.name),
+    )
+
+
+def common_attrs(attrs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the attributes that have the same value in all of these."""
+    return {
+        key: value
+        for key, value in attrs[0].items()
+        if all(repr(other.get(key)) == repr(value) for other in attrs)
+    }
+
+
+def _in_order_of(first: Source, part: Source) -> Source:
+    ours, theirs = first.axes, part.axes
+    found = match(ours.feature_grid, theirs.feature_grid)
+    alike = ours.sample_shape[1:] == theirs.sample_shape[1:] and len(ours.shape) == len(
+        theirs.shape
+    )
+    if not found or not alike:
+        raise InputError(
+            f"{part.name} has the shape {theirs.shape} ({part.n_features:,} features), but "
+            f"{first.name} has {ours.shape} ({first.n_features:,} features). Files that are "
+            "joined may differ only in their number of samples."
+        )
+    if (
+        ours.dims
+        and ours.sample_dims != theirs.sample_dims
+        and {*ours.dims} == {*(theirs.dims or ())}
+    ):
+        raise InputError(
+            f"{part.name} has samples along {theirs.sample_dims}, but {first.name} along "
+            f"{ours.sample_dims}. Files that are joined need these dimensions in the same order."
+        )
+    for unlike in found.unlike:
+        if unlike.axis is None and must_agree(ours.feature_names, theirs.feature_names):
+            raise InputError(
+                f"Feature {unlike.at} is {unlike.found!r} in {part.name}, but {unlike.wanted!r} in "
+                f"{first.name}. Files that are joined need the same features."
+            )
+        numbers = not isinstance(unlike.wanted, str) and not isinstance(unlike.found, str)
+        if numbers and unlike.length > 1 and unlike.axis in theirs.feature_dims:
+            raise InputError(
+                f"The coordinate {unlike.axis!r} of {part.name} differs from that of {first.name}. "
+                "Files that are joined need the same grid."
+            )
+    return part.arranged(ours, found, first.name)
+
+
+def _joined_warnings(parts: Sequence[Source], name: str) -> tuple[str, ...]:
+    """Return the warnings of all parts. Those that differ only in their file's name become one."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for part in parts:
+        for warning in part.warnings:
+            alike[warning.replace(part.name, "").split(": ", 1)[-1]].append(warning)
+    warnings = [
+        f"{first} The same holds for {len(others):,} more of the files." if others else first
+        for first, *others in map(dict.fromkeys, alike.values())
+    ]
+    more = f"There are {len(warnings) - _MOST_WARNINGS:,} more such warnings about {name}."
+    return (*warnings[:_MOST_WARNINGS], more) if warnings[_MOST_WARNINGS + 1 :] else tuple(warnings)
