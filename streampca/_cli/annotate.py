@@ -45,13 +45,13 @@ def annotate(
       streampca annotate model.h5 cells.h5ad
       streampca annotate model.h5 cells.zarr -k 30 --overwrite
     """
-    from .._formats.cells.annotate import Annotation
+    from .._format_table import ANNOTATION, load
     from .._model import treating
     from .._privacy import shown
     from .inputs import load_model
 
     fitted = treating(load_model(model, n_components, [data]), missing)
-    annotation = Annotation.of(fitted, data, reading, dtype, overwrite)
+    annotation = load(ANNOTATION).of(fitted, data, reading, dtype, overwrite)
     if dry_run:
         show_preview(annotation.preview(resources))
         return

@@ -208,7 +208,7 @@ class Accumulation:
         """Return the job's engine, once every pass is known to fit its budget."""
         verb = f"accumulate {self.index}/{self.count}"
         job = verb, self.options, self.sample_weights, self._schema.columns
-        engine = Engine(self.matrix, resources, job)
+        engine = Engine(self.source.budgeted(), resources, job)
         self.check_enough(engine)
         return engine
 

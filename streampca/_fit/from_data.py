@@ -69,7 +69,7 @@ class Fitting:
         check_shape(source.name, *source.matrix.shape, wanted)
         source, options, weights = ready(source, options, sample_weights)
         schema = Schema.of(source)
-        engine = Engine(source.matrix, resources, ("fit", options, weights, schema.columns))
+        engine = Engine(source.budgeted(), resources, ("fit", options, weights, schema.columns))
         job = Fitting(source, engine, options, weights, feature_weights, schema)
         with suggesting_enough(lambda memory: job.with_memory(memory).with_stand_ins()):
             return job.with_stand_ins()

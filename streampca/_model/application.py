@@ -127,7 +127,7 @@ class Application:
     def _prepare(self, target: Target, resources: Resources) -> tuple[Engine, Demand]:
         check_target(target, [self.source], extras=self.extras)
         job = f"{self.kind} {target.path} {target.dataset}", self.attrs, self.dtype, self.axes
-        engine = Engine(self.source.matrix, resources, job, target.path is not None).through(
+        engine = Engine(self.source.budgeted(), resources, job, target.path is not None).through(
             *self.steps
         )
         commit = target.commit_memory(Layout(self.axes, self.dtype, self.attrs, 0))

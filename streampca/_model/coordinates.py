@@ -42,6 +42,15 @@ def coordinates_for(target: Target, source: Source, axes: Axes) -> dict[str, Aux
     return Description(auxiliary=found).on(axes)
 
 
+def with_components(axes: Axes) -> Axes:
+    """Return the axes of scores with the last one numbered from 1, if the axes have names."""
+    if not axes.dims:
+        return axes
+    dim = "component_2" if "component" in axes.sample_dims else "component"
+    numbers = Coordinate(np.arange(1, axes.shape[-1] + 1))
+    return replace(axes, dims=(*axes.sample_dims, dim), coords={**axes.coords, dim: numbers})
+
+
 def with_times(source: Source, axes: Axes) -> tuple[Axes, dict[str, Auxiliary]]:
     """Return the axes of a result, and a coordinate of times if the axes alone do not give them.
 
@@ -52,7 +61,7 @@ def with_times(source: Source, axes: Axes) -> tuple[Axes, dict[str, Auxiliary]]:
         return axes, {}
     if not axes.dims:
         dims = default_dims("sample", len(axes.sample_axes))
-        axes = replace(axes, dims=(*dims, "component"))
+        axes = with_components(replace(axes, dims=(*dims, "component")))
     flat = times.as_coordinate()
     exact = replace(flat, values=flat.values.reshape(axes.sample_shape))
     return axes, {SAMPLE_TIME: Auxiliary(axes.sample_dims, exact)}

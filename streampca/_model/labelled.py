@@ -12,7 +12,7 @@ from .._errors import require
 from .._internals import is_instance
 from .._source.features import Description
 from .application import Application
-from .coordinates import with_times
+from .coordinates import with_components, with_times
 from .parameters import Parameters
 from .schema import Schema
 
@@ -52,10 +52,9 @@ def labelled_result(values: Any, job: Application, data: Any, schema: Schema) ->
         return _frame(values.T if axes.sample_axes == (1,) else values, job, schema, data)
     xarray = require("xarray", "xarray", "`keep_labels=True`")
     if job.kind == "scores":
-        dim = axes.dims[-1] if axes.dims else "component"
-        axes = replace(axes, dims=(*axes.sample_dims, dim))
+        axes = with_components(replace(axes, dims=(*axes.sample_dims, "component")))
         times = with_times(job.source, axes)[1] if job.keeps_times else {}
-        coords = _coords(axes, Description(auxiliary=times)) | {dim: _numbered(axes.shape[-1])}
+        coords = _coords(axes, Description(auxiliary=times))
     else:
         if schema.final.columns is not None and len(schema.final.stored.feature_dims) > 1:
             grid, places = _grid_of(schema)

@@ -12,6 +12,7 @@ from .._protocols import Transform
 from .._source.reading import Reading
 from .._step import stepped
 from .application import Application
+from .coordinates import with_components
 from .parameters import Parameters, component_names, to_scores
 from .provenance import provenance
 from .shards import sharded
@@ -28,9 +29,7 @@ class Project(Verb):
 
     def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
         source, names = self.open(data, reading), component_names(self.model)
-        taken = source.axes.sample_dims
-        dim = "component_2" if "component" in taken else "component"
-        axes = source.axes.with_features(len(names), dim, names)
+        axes = with_components(source.axes.with_features(len(names), "component", names))
         dtype = self.result_type(source.dtype)
         working = self.working_type(source, dtype)  # before sharding, so that all shards agree
         attrs = provenance(self.kind, self.model, source.matrix)

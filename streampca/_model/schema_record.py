@@ -15,6 +15,7 @@ from .._source.reading import Conversion
 from .._step import Step, stored_fields
 from .._steps import parse_steps
 from .._steps.function import Function
+from .._stores.tree import decoded
 from .checked_record import Fields
 from .schema import Schema
 
@@ -67,7 +68,7 @@ def read_schema(fields: Fields) -> Schema:
         fields.require("axes", not dims or len(dims) == len(shape))
         coords = {
             dims[int(axis)]: Coordinate(
-                fields.array(f"coords/{axis}", (shape[int(axis)],), "biufU"), dict(attrs)
+                decoded(fields.array(f"coords/{axis}", (shape[int(axis)],), "biufU")), dict(attrs)
             )
             for axis, attrs in axes["coords"].items()
         }
@@ -121,7 +122,7 @@ def _read_description(fields: Fields) -> Description:
 
 def _step_fields(at: int, step: Step, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     """Return a step's text and the plain values that it learnt, and add its arrays to `arrays`."""
-    if isinstance(step, Function):
+    if isinstance(step, Function):  # only a pickle can hold the function itself
         return {"text": step.text, "code": step.code, "width": step.width, "sparse": step.sparse}
     plain, unfitted = {"text": step.text}, stored_fields(*parse_steps(step.text))
     for name, value in stored_fields(step).items():
@@ -148,7 +149,9 @@ def _read_steps(fields: Fields, d: int) -> tuple[Step, ...]:
                 raise fields.damaged("steps") from None
             prefix, arrays = f"steps/{at}/", fields.record.arrays
             own: dict[str, Any] = {
-                key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)
+                key.removeprefix(prefix): decoded(arrays[key])
+                for key in arrays
+                if key.startswith(prefix)
             }
             fields.require("steps", {*plain, *own} <= {*stored_fields(step)})
             fields.require("steps", all(_has_its_type(step, *each) for each in plain.items()))

@@ -52,14 +52,29 @@ def arrow_array(
     stored: Any, attrs: Mapping[str, Any] | None = None, mask: np.ndarray | None = None
 ) -> Any:
     """Return stored numbers or text as an Arrow array, decoded as their attributes say."""
-    import pyarrow
-
     labels = coordinate(stored, attrs or {}, "A label")
     values = labels.values
     with suppress(InputError):  # times in units that are not understood stay numbers
         if (times := Times.of(labels)) is not None:
             values = times.as_labels()
-    if is_text(values):  # a file's name need not be valid Unicode
-        texts = [text.encode(errors="backslashreplace") for text in values.tolist()]
-        return pyarrow.array(texts, pyarrow.string(), mask=mask)
-    return pyarrow.array(values, mask=mask)
+    return from_numpy(values, mask)
+
+
+def from_numpy(values: np.ndarray, mask: np.ndarray | None = None) -> Any:
+    """Return a vector as an Arrow array, with nulls where `mask` is true and for NaT.
+
+    `pyarrow.array` would do the same, but it imports pandas, which takes 40 MB.
+    """
+    import pyarrow
+
+    kind = pyarrow.string() if is_text(values) else pyarrow.from_numpy_dtype(values.dtype)
+    data: list[Any] = [np.ascontiguousarray(values)]
+    if is_text(values):
+        encoded = [text.encode() for text in values.tolist()]
+        data = [np.cumsum([0, *map(len, encoded)]).astype(np.int32), b"".join(encoded)]
+    elif values.dtype.kind == "b":
+        data = [np.packbits(values, bitorder="little")]
+    elif values.dtype.kind in "mM":
+        data, mask = [data[0].view(np.int64)], np.isnat(values) | (False if mask is None else mask)
+    valid = None if mask is None else pyarrow.py_buffer(np.packbits(mask == 0, bitorder="little"))
+    return pyarrow.Array.from_buffers(kind, len(values), [valid, *map(pyarrow.py_buffer, data)])

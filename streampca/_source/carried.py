@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError, require
+from .arrow_labels import from_numpy
 from .label_spool import LabelSpool
 from .part import ArrowColumns
 from .samples import Samples
@@ -66,7 +67,7 @@ class Carried:
         for start in range(0, len(index), step):
             places = ascending.searchsorted(index[start : start + step])
             in_order, order = np.unique(places, return_inverse=True)
-            yield pyarrow.concat_tables(_taken(copy, in_order)).take(order)
+            yield pyarrow.concat_tables(_taken(copy, in_order)).take(from_numpy(order))
 
 
 def _side_by_side(columns: ArrowColumns) -> Iterator[Any]:
@@ -95,7 +96,11 @@ def _taken(tables: Iterable[Any], index: range | np.ndarray) -> Iterator[Any]:
     start = 0
     for table in tables:
         if len(own := _within(index, start, len(table))):
-            yield table[own.start : own.stop] if isinstance(own, range) else table.take(own)
+            yield (
+                table[own.start : own.stop]
+                if isinstance(own, range)
+                else table.take(from_numpy(own))
+            )
         start += len(table)
         if start > index[-1]:
             return

@@ -15,6 +15,7 @@ from .._protocols import Block
 from .._step import Step
 from .._stores.tree import decoded, plain, plain_attrs
 from .._workspace import Workspace
+from .times import Times
 
 POINTERS = (
     *("bounds", "climatology", "coordinates", "grid_mapping"),
@@ -29,6 +30,9 @@ _VALID = "valid_range", "valid_min", "valid_max"
 def coordinate(stored: Any, attrs: Mapping[str, Any], name: str) -> Coordinate:
     """Unpack stored labels. Integers stay so if none is missing, since times need every digit."""
     values = decoded(stored)
+    if values.dtype.kind == "M":
+        counts = Times.of_datetimes(values).as_coordinate()
+        return Coordinate(counts.values.reshape(values.shape), counts.attrs)
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
     if unpack := unpacking(values.dtype, attrs, name):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._axes import Axes
-from .._protocols import Matrix
+from .._protocols import Matrix, View
 from .align import Match
 from .features import Features
 from .indexing import indexed
@@ -18,6 +18,9 @@ from .samples import Samples
 from .views.columns import Selected
 from .views.reshaped import OneSample, Padded
 from .views.rows import Rows, in_stored_order, rows_at
+
+_PER_NAME = 112  # bytes for the name of a feature, besides its letters
+_UNCOUNTED = 2**23  # bytes of names that are taken as part of the interpreter's memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -154,6 +157,15 @@ class Source:
         """Return all the values as one sample, whose features lie on this grid."""
         part = replace(self.features.part, axes=grid.stacked(1), is_one_sample=True)
         return Source.of(OneSample(self.matrix, grid), part, self.attrs, self.warnings)
+
+    def budgeted(self) -> Matrix:
+        """Return the matrix for a job, whose budget must also hold the names of many features."""
+        names = self.feature_names or ()
+        if (size := _PER_NAME * len(names) + sum(map(len, names)) - _UNCOUNTED) <= 0:
+            return self.matrix
+        view = View(self.matrix)
+        view.resident += size
+        return view
 
     def warned(self, *warnings: str) -> "Source":
         return replace(self, warnings=self.warnings + warnings) if warnings else self

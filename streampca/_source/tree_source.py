@@ -107,7 +107,7 @@ def _coords(conventions: Conventions, node: Node) -> dict[str, Coordinate]:
         if not stored or stored.dtype is None or length > LONGEST_COORDINATE:
             continue
         characters = stored.shape[1:2] if stored.dtype == "S1" else ()  # a row for each label
-        if stored.dtype.kind in "biufSUOT" and stored.shape == (length, *characters):
+        if stored.dtype.kind in "biufMSUOT" and stored.shape == (length, *characters):
             attrs = conventions.annotated(stored).attrs
             found[dim] = coordinate(tree.values(stored), attrs, tree.file.label(stored.name))
     return found

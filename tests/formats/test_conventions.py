@@ -77,7 +77,7 @@ def test_a_climate_field_is_chosen_and_decoded_as_xarray_does(tmp_path, saver, e
     assert "scale_factor" not in source.attrs
     np.testing.assert_array_equal(np.isnan(expected), np.isnan(FIELD))
     check_source(source, expected)
-    assert beside(source, "cell").axes.dims == ("lat", "lon")
+    assert source.features.part.stored_feature_labels("cell").grid.dims == ("lat", "lon")
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def contents(value):
         return (
             value.dtype,
             value.shape,
-            value.tolist() if value.dtype == object else value.tobytes(),
+            value.tolist() if value.dtype.kind in "OT" else value.tobytes(),
         )
     if isinstance(value, StreamingPCA):
         return contents(vars(value))

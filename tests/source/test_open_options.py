@@ -164,7 +164,10 @@ def test_the_file_is_read_right_only_with_its_option(cases):
 def test_a_call_heeds_the_option(call, cases):
     case = cases[4 if call == "plot.images" else 2]
     wanted = CALLS[call](case.model, case.values)
-    found = CALLS[call](case.model, case.path, **case.option)
+    option = case.option
+    if call == "recover" and {"image_size", "gray"} & {*option}:
+        option = option | {"sample_axes": 0}  # By default, images of scores are maps of components.
+    found = CALLS[call](case.model, case.path, **option)
     if call == "denoise" and "sample_axes" in case.option:
         wanted = wanted.T  # Denoised data comes back in its own layout.
     np.testing.assert_allclose(np.ravel(found), np.ravel(wanted), rtol=1e-4, atol=1e-3)
@@ -173,7 +176,7 @@ def test_a_call_heeds_the_option(call, cases):
 @pytest.mark.parametrize("call", CALLS)
 def test_an_unknown_keyword_is_a_type_error_that_names_it(call):
     with pytest.raises(TypeError, match="delimeter"):
-        CALLS[call](streampca.fit(X, 2), X, delimeter=";")
+        CALLS[call](streampca.fit(X[:, :2], 2), X[:, :2], delimeter=";")
 
 
 def test_open_names_an_unknown_keyword_too():

@@ -61,7 +61,7 @@ def test_a_dask_array_stays_lazy(indices):
 
 def test_samples_keep_their_labels_and_their_shape():
     data = xr.DataArray(X.reshape(2, 20, 6), {"time": np.arange(20) * 10}, ("y", "time", "x"))
-    axes = rows_of(data, [1, 7], sample_axes="time").axes
+    axes = streampca.open(data, rows=[1, 7], sample_axes="time").axes
     assert (axes.shape, axes.dims) == ((2, 2, 6), ("time", "y", "x"))
     assert axes.coords["time"].values.tolist() == [10, 70]
 

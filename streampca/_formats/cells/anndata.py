@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._axes import TEXT
-from ..._source.arrow_labels import arrow_array, in_pieces
+from ..._source.arrow_labels import arrow_array, from_numpy, in_pieces
 from ..._source.convention import Convention, Meaning, read_labels
 from ..._stores.declared_sizes import check_declared
 from ..._stores.tree import Node, Tree
@@ -95,7 +95,7 @@ class AnnData(Convention):
         if (codes := vector("codes")) is not None:
             categories = arrow_array(self.read_labels(f"{path}/categories"))
             ordered = bool(node.attrs.get("ordered"))
-            pieces = in_pieces(count, lambda rows: pyarrow.array(own := codes[rows], mask=own < 0))
+            pieces = in_pieces(count, lambda rows: from_numpy(own := codes[rows], own < 0))
             from_arrays = pyarrow.DictionaryArray.from_arrays
             return (from_arrays(piece, categories, ordered=ordered) for piece in pieces)
         if (values := vector("values")) is not None and (mask := vector("mask")) is not None:

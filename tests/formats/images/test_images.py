@@ -112,7 +112,7 @@ def test_exif_rotation_comes_before_resizing(tmp_path, suffix):
 @pytest.mark.parametrize("stored", ["L", "RGB"])
 @pytest.mark.parametrize("gray", [False, True])
 @pytest.mark.parametrize("size", [None, (6, 17), (10, 5)])
-def test_small_jpegs_in_batches_are_as_pillow_reads_them(tmp_path, decoded, stored, gray, size):
+def test_jpegs_are_as_pillow_reads_them(tmp_path, stored, gray, size):
     pictures = [Image.fromarray(each).convert(stored) for each in COLOUR] * 3
     paths = save(tmp_path, pictures, ".jpg")
     (exif := Image.Exif())[0x0112] = 3
@@ -120,11 +120,10 @@ def test_small_jpegs_in_batches_are_as_pillow_reads_them(tmp_path, decoded, stor
     pictures[9].save(paths[9], progressive=True, subsampling=0)
     source = streampca.open(tmp_path, image_size=size, gray=gray)
     check_source(source, by_pillow(paths, "L" if gray else stored, size))
-    assert str(paths[12]) not in decoded
 
 
 @pytest.mark.parametrize("odd", [COLOUR[0].swapaxes(0, 1), COLOUR[0, :5], GREY[0]])
-def test_an_unlike_jpeg_is_not_lost_in_its_batch(tmp_path, odd):
+def test_an_unlike_jpeg_is_named(tmp_path, odd):
     paths = save(tmp_path, [*COLOUR, odd], ".jpg")
     with pytest.raises(ValueError, match=r"12\.jpg is "):
         streampca.fit(tmp_path, 2)

@@ -95,6 +95,7 @@ def test_a_table_says_what_dataset_may_name(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["hdf5", "hdf5 table"])
-def test_dates_that_are_stored_as_counts_are_no_names(kind, tmp_path):
+def test_dates_that_are_stored_as_counts_are_the_names_that_a_frame_has(kind, tmp_path):
     data = WITH_INDEX[kind](FRAME.set_axis(pd.date_range("2020", periods=4)), tmp_path)
-    assert streampca.open(data, sample_axes=1).feature_names is None
+    names = streampca.open(data, sample_axes=1).feature_names
+    assert names == tuple(map(str, pd.date_range("2020", periods=4)))
