@@ -1,6 +1,6 @@
-"""The steps, one kind to a file, and the chains that are made of them.
+"""The steps that prepare values for PCA, and the functions that parse and chain them.
 
-`streampca._step` says what a step is.
+`streampca._step` defines what a step is.
 """
 
 from collections.abc import Sequence
@@ -34,17 +34,19 @@ STEPS: dict[str, type[Step]] = {
     "anomaly": Anomaly,
     "detrend": Detrend,
 }
-"""By the name that users write, and under which a file stores each."""
+"""Each step's class, by the name that users write and that model files store."""
 
-_NARROW_FROM = 10**7  # values; on fewer, float32 saves nothing that matters
-_WIDEST_NARROW = 4096  # features; a longer sum in float32 drifts
+# The fewest values for which steps run in float32 ("narrow"). On fewer it saves little.
+_NARROW_FROM = 10**7
+# The most features for which steps run in float32. A longer sum would lose accuracy.
+_WIDEST_NARROW = 4096
 
 NARROW_ERROR = 3e-7
-"""Of a sample that has been through steps in float32, relative to its length."""
+"""The rounding error of a sample after steps in float32, relative to the sample's norm."""
 
 
 def parse_steps(text: str) -> list[Step]:
-    """Commas separate the steps, and also the items of a "keep"."""
+    """Parse the text of `steps=`. Commas separate the steps, and also the items of a "keep"."""
     texts: list[str] = []
     for part in map(str.strip, text.split(",")):
         if texts and texts[-1].startswith("keep") and part.partition("=")[0].strip() not in STEPS:
@@ -67,7 +69,7 @@ def _parse(text: str) -> Step:
 
 
 def kept_by(steps: Sequence[Step]) -> np.ndarray | None:
-    """The features that come through all the selections among some steps, if there are any."""
+    """Return the indices of the features that all the steps keep, or None if no step selects."""
     kept = None
     for step in steps:
         if step.kept is not None:
@@ -85,16 +87,18 @@ def can_be_narrow(steps: Sequence[Step], matrix: Matrix) -> bool:
 def chain(
     steps: Sequence[Step], matrix: Matrix, *, narrow: bool = False, centred: bool = False
 ) -> tuple[Step, ...]:
-    """What to apply to a matrix for the result of some fitted steps, at the least cost.
+    """Return the cheapest sequence of steps that gives the same result as some fitted steps.
 
-    If the result will be `centred`, sparse data may stay sparse by lacking `offset_of` the chain.
+    With `centred`, the caller promises to centre the result. Sparse data may then stay sparse,
+    because the chain leaves out a constant, which `offset_of` returns.
     """
     if not steps:
         return ()
     ordered: list[Step] = [Cast(np.dtype(np.float32 if narrow else np.float64))]
     for step in steps:
         at = len(ordered)
-        # Features that will be dropped need not go through the steps that treat each on its own.
+        # A selection moves ahead of the steps that treat each feature on its own, so that they do
+        # no work on features that will be dropped.
         while at and step.kept is not None and _commutes(ordered[at - 1]):
             at -= 1
             ordered[at] = restricted(ordered[at], step.kept)

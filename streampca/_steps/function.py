@@ -20,14 +20,18 @@ from .._workspace import Workspace
 
 @dataclass(frozen=True, eq=False)
 class Function(Step):
-    """It gets a copy of a block of whole samples, in float64, and sparse if the data is."""
+    """A step that calls a user's function on each block.
+
+    The function gets a copy of a block of whole samples, in float64. The block is sparse if the
+    data is.
+    """
 
     function: Callable[[Block], Block] = field(compare=False)
     code: str = ""
-    """Changes with the function, so that a checkpoint does not outlive it."""
+    """A hash of the function, so that a checkpoint is not reused after the function changes."""
     width: int = 0
     sparse: bool = False
-    """Whether it gave a sparse block for one."""
+    """Whether the function returned a sparse block when `sized` tried it."""
 
     needs_sample: ClassVar[bool] = True
 
@@ -37,7 +41,8 @@ class Function(Step):
 
         try:
             code = cloudpickle.dumps(function) + marshal.dumps(getattr(function, "__code__", None))
-        except Exception:  # what it holds cannot be seen, so it is never the same again
+        except Exception:
+            # A change in this function cannot be detected, so its hash must never match.
             code = os.urandom(8)
         name = getattr(function, "__name__", type(function).__name__)
         return Function(function, sha256(code).hexdigest(), text=name)
@@ -80,7 +85,7 @@ class Function(Step):
         return view
 
     def per_value(self, given: np.dtype) -> int:
-        return 4 * 8  # the copy, the result, and a guess at what lies between
+        return 4 * 8  # the copy, the result, and a guess at the function's temporary arrays
 
     def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
         result = self.function(block.copy())
@@ -99,7 +104,7 @@ class Function(Step):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A lambda can then reach a Dask worker."""
+        """Pickle the step with cloudpickle, so that even a lambda can reach a Dask worker."""
         import cloudpickle
 
         return _unpickled, (cloudpickle.dumps(vars(self)),)

@@ -16,14 +16,14 @@ from .._workspace import Workspace
 from .learning import FeatureSums, FindFeatureSums, Learner
 
 _BINS = 20
-_ALIKE = 1e-9  # dispersions or scores that lie so close differ only by rounding
+_ALIKE = 1e-9  # dispersions or scores that are this close differ only by rounding
 
 
 @dataclass(frozen=True, eq=False)
 class Keep(Step):
     columns: str = ""
     indices: np.ndarray | None = None
-    """What `columns` picks of the features that reach the step."""
+    """The indices that `columns` selects among the features that reach this step."""
 
     picks_features: ClassVar[bool] = True
     keeps_units: ClassVar[bool] = True
@@ -43,7 +43,7 @@ class Keep(Step):
         if self.indices is not None or self.learns:
             return self
         try:
-            if features is None:  # a function has made new ones
+            if features is None:  # an earlier function has made new features, which have no names
                 return replace(self, indices=resolve_columns(self.columns, matrix.shape[1], None))
             return replace(self, indices=picked(features, self.columns))
         except InputError as error:
@@ -64,7 +64,7 @@ class Keep(Step):
         return block if isinstance(block, np.ndarray) else block.sorted_indices()
 
     def undo(self, block: np.ndarray, samples: slice, taken: Any) -> np.ndarray:
-        """The other features stay lost."""
+        """Return the block unchanged, since the dropped features cannot be recovered."""
         return block
 
 
@@ -76,12 +76,18 @@ class _Kept(Selected):
         )
 
     def share_of_nonzeros(self, total: int) -> float:
-        """Not counted, since the steps before it may not be fitted yet."""
+        """Estimate the share from the count of features, without reading any values.
+
+        The values cannot be read, since the earlier steps may not be fitted yet.
+        """
         return len(self.indices) / self.matrix.shape[FEATURES]
 
 
 class _Chosen(_Kept):
-    """Features that a plan cannot know in advance. They are copied even if they lie together."""
+    """The features that `Variable` chose, which are not yet known when memory is planned.
+
+    They are copied even if they are adjacent, so that reading takes the memory that was planned.
+    """
 
     def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
         super().__init__(matrix, indices)
@@ -90,7 +96,7 @@ class _Chosen(_Kept):
 
 @dataclass(frozen=True, eq=False)
 class Variable(Keep, Learner):
-    """The most variable features of log1p data (Satija and others, 2015), as scanpy finds them.
+    """Keeps the most variable features of log1p data, as scanpy does (Satija and others, 2015).
 
     Each feature's dispersion is compared with that of features whose mean is about the same.
     """
@@ -138,5 +144,5 @@ class Variable(Keep, Learner):
             else:
                 score[members] = (values - values.mean()) / values.std(ddof=1)
         least = np.sort(score[varying])[-min(self.count, varying.sum())]
-        # All that tie for the last place are kept, so that rounding chooses none of them.
+        # All the features that tie for the last place are kept, so that rounding does not decide.
         return replace(self, indices=np.flatnonzero(score >= least - _ALIKE))

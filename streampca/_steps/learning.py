@@ -14,20 +14,22 @@ from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, Pass, Run
 from .._step import Step
 from .._workspace import Workspace
 
-SLICE = 2**18  # values; a slice of that size stays in cache through several steps
-_CANCELLED = 1e-4  # a difference of squares this far below its terms has lost four digits
+SLICE = 2**18  # values; a slice of this size stays in the CPU's cache through several steps
+# A difference of squares that is this small, relative to its terms, has lost four digits.
+_CANCELLED = 1e-4
 
 
 class Learner(Step):
-    """A step that is fitted by one pass. By default that finds the features' `FeatureSums`."""
+    """A step that is fitted in one pass over the data. By default the pass finds `FeatureSums`."""
 
     @property
     def by_feature(self) -> bool:
-        """Whether each feature's statistics are its own, so that `restricted` can choose some."""
+        """Whether the statistics are separate for each feature, so that `restricted` applies."""
         return True
 
     def demand(self, matrix: Matrix) -> Demand:
-        # A value without NaN, less the mean, and squared, with its mark; two states and a merge.
+        # Each value needs a boolean mask and three float64: without NaN, centred, and squared. The
+        # state allows for two `FeatureSums` and their merge.
         return slice_demand(matrix, 3 * 8 + 1, state=12 * 8 * matrix.shape[FEATURES])
 
     def statistics(self, run: Run, weights: SampleWeights) -> Pass[Any]:
@@ -45,7 +47,7 @@ class Learner(Step):
 
 
 def ones(*shape: int) -> np.ndarray:
-    """Return an array for a stand-in. Its `nbytes` count in a plan, but it takes no memory."""
+    """Return ones for `planned`. The array's `nbytes` count in a plan, but it takes no memory."""
     return np.broadcast_to(1.0, shape)
 
 
@@ -66,11 +68,11 @@ def positive(argument: str | None) -> float:
 
 @dataclass(frozen=True)
 class FeatureSums:
-    """Over the samples that have each feature."""
+    """Each feature's total weight, mean and sum of squares, over the samples that have it."""
 
     weight: np.ndarray  # (d,)
-    mean: np.ndarray  # (d,) 0 if none has it
-    squares: np.ndarray  # (d,) about the mean
+    mean: np.ndarray  # (d,) 0 for a feature that is missing in every sample
+    squares: np.ndarray  # (d,) the sum of squared deviations from the mean
 
     @property
     def variance(self) -> np.ndarray:
@@ -82,7 +84,7 @@ class FindFeatureSums:
     d: int
     weights: SampleWeights
     exponential: bool = False
-    """Whether they are of eˣ − 1."""
+    """Whether to find the sums of eˣ − 1 instead of those of x."""
 
     def empty(self) -> FeatureSums:
         return FeatureSums(*np.zeros((3, self.d)))
@@ -91,7 +93,9 @@ class FindFeatureSums:
         self, state: FeatureSums, start: int, block: Block, workspace: Workspace
     ) -> FeatureSums:
         weights = self.weights.read(slice(start, start + block.shape[0]), workspace)
-        if self.exponential:  # `expm1` is three times as slow, for digits that choose no feature
+        if self.exponential:
+            # `expm1` is three times as slow, and its extra digits would not change which features
+            # are chosen.
             with np.errstate(over="ignore"):
                 values = np.exp(values_of(block), out=buffer_like(block, block.dtype, workspace))
             block = with_values(block, np.subtract(values, 1, out=values))
@@ -114,7 +118,8 @@ def _sums(start: int, block: Block, weights: np.ndarray) -> FeatureSums:
         weight, mean = found.weight, found.mean
     if isinstance(block, np.ndarray):
         z = block - mean if clean else np.nan_to_num(block - mean, copy=False)
-        rest = weights @ z / np.where(weight > 0, weight, 1)  # the rounding of a large mean
+        # This corrects the rounding error of a large mean.
+        rest = weights @ z / np.where(weight > 0, weight, 1)
         squares = weights @ np.square(z, out=z) - weight * rest**2
         return FeatureSums(weight, mean + rest, np.maximum(squares, 0))
     raw = weights @ with_values(block, np.square(values if clean else np.nan_to_num(values)))
@@ -127,7 +132,7 @@ def _sums(start: int, block: Block, weights: np.ndarray) -> FeatureSums:
 
 @dataclass(frozen=True)
 class Both:
-    """Two passes in one read, or their two states."""
+    """A pair of passes that run during one read of the data, or the pair of their states."""
 
     first: Any
     second: Any

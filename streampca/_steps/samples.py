@@ -1,4 +1,4 @@
-"""Steps that scale each sample by what the whole of it shows."""
+"""Steps that scale each sample by a statistic of the whole sample, such as its sum or norm."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
@@ -20,10 +20,13 @@ from .values import refuse_negative
 @dataclass(frozen=True, eq=False)
 class BySample(Step):
     known: np.ndarray | None = field(default=None, compare=False, kw_only=True)
-    """`of_samples` for all the data, from an earlier pass. Any block of features will then do."""
+    """The result of `of_samples` for all the data, if an earlier pass found it.
+
+    With it, the step can be applied to blocks that hold only some of the features.
+    """
 
     numbers: ClassVar[int] = 1
-    """How many `of_samples` takes from each."""
+    """The count of numbers that `of_samples` returns for each sample."""
     needs_sample: ClassVar[bool] = True
 
     @property
@@ -31,7 +34,7 @@ class BySample(Step):
         return self.known is None
 
     def per_value(self, given: np.dtype) -> int:
-        return 2 * given.itemsize + 1  # the result, and a copy without NaN with its marks
+        return 2 * given.itemsize + 1  # the result, a copy without NaN, and the mask of NaN
 
     @abstractmethod
     def of_samples(self, start: int, block: Block) -> np.ndarray: ...
@@ -42,7 +45,7 @@ class BySample(Step):
 
 @dataclass(frozen=True, eq=False)
 class DivideSamples(BySample):
-    """A sample whose divisor is 0 stays as it is."""
+    """A step that divides each sample by a number. A sample whose divisor is 0 is unchanged."""
 
     narrow: ClassVar[bool] = True
 
@@ -81,7 +84,10 @@ class Total(DivideSamples, Learner):
         return FindBySample(run.matrix.shape[SAMPLES], self, weights)
 
     def learnt(self, state: "SampleNumbers") -> Self:
-        """The median of the sums that are not 0, where a weight of 2 is a repeated sample."""
+        """Return the step with `total` set to the median of the samples' sums that are not 0.
+
+        The median is weighted, so that a weight of 2 counts as a repeated sample.
+        """
         sums, weights = state.taken[:, 0], state.weights
         order = np.flatnonzero((sums != 0) & (weights > 0))
         if not order.size:
@@ -109,9 +115,12 @@ class L2(DivideSamples):
 
 @dataclass(frozen=True, eq=False)
 class Poisson(DivideSamples, Learner):
-    """Keenan and Kotula, 2004."""
+    """Scales counts for Poisson noise (Keenan and Kotula, 2004).
 
-    roots: np.ndarray | None = None  # (d,) of each feature's sum
+    Each value is divided by the square roots of its sample's sum and of its feature's sum.
+    """
+
+    roots: np.ndarray | None = None  # (d,) the square root of each feature's sum
 
     narrow: ClassVar[bool] = False
 
@@ -141,7 +150,10 @@ class Poisson(DivideSamples, Learner):
 
 @dataclass(frozen=True, eq=False)
 class Snv(BySample):
-    """The standard normal variate. A constant sample becomes 0."""
+    """The standard normal variate: each sample is centred and divided by its own deviation.
+
+    A constant sample becomes 0.
+    """
 
     numbers: ClassVar[int] = 2
 
@@ -169,7 +181,7 @@ class Snv(BySample):
 
 @np.errstate(all="ignore")
 def _row_sums(start: int, block: Block, power: int) -> np.ndarray:
-    """Of the values or their squares, without NaN, in float64."""
+    """Return each row's sum of values (`power` 1) or of squares (2) in float64, ignoring NaN."""
 
     def sums(block: Block) -> np.ndarray:
         if isinstance(block, np.ndarray):
@@ -186,7 +198,7 @@ def _row_sums(start: int, block: Block, power: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SampleNumbers:
-    taken: np.ndarray  # (n, numbers); 0 for samples that were not read
+    taken: np.ndarray  # (n, numbers) the results of `of_samples`; 0 for samples not read
     weights: np.ndarray  # (n,)
 
 
@@ -201,8 +213,9 @@ class FindBySample:
     @staticmethod
     def demand(step: BySample, matrix: Matrix) -> Demand:
         state = 8 * matrix.shape[SAMPLES] * (step.numbers + 1)
-        demand = slice_demand(matrix, 3 * 8 + 1, state)  # two copies of a value, and its mark
-        return replace(demand, after=3 * state)  # sorted, for a median
+        # Each value needs two copies and a boolean mask.
+        demand = slice_demand(matrix, 3 * 8 + 1, state)
+        return replace(demand, after=3 * state)  # finding a median sorts the state
 
     def empty(self) -> SampleNumbers:
         return SampleNumbers(np.zeros((self.n, self.step.numbers)), np.zeros(self.n))

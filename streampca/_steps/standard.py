@@ -1,4 +1,4 @@
-"""Steps that take out each feature's mean and divide by a deviation."""
+"""Steps that subtract each feature's mean and divide by a deviation."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -14,18 +14,21 @@ from .._step import Standardizing
 from .._workspace import Workspace
 from .learning import FeatureSums, Learner, ones, positive
 
-_SLICE = 2**20  # values
+_SLICE = 2**20  # the values in one slice of a pass over features
 
 
 @dataclass(frozen=True, eq=False)
 class Standardize(Learner):
-    """(x − mean) / deviation, within ±clip. A deviation of 0 gives 0."""
+    """A step that gives (x − mean) / deviation, limited to ±clip. A deviation of 0 gives 0."""
 
     clip: float | None = None
     mean: np.ndarray | None = None  # (d,)
     deviation: np.ndarray | None = None  # (d,)
     sparse: bool = field(default=False, compare=False)
-    """Whether `offset` is left out of the result, so that 0 stays 0. Centring removes it."""
+    """Whether `offset` is subtracted from the result, so that 0 stays 0.
+
+    This is allowed only if the result will be centred, which removes any constant.
+    """
 
     near_zero: ClassVar[bool] = False
 
@@ -39,7 +42,7 @@ class Standardize(Learner):
 
     @property
     def offset(self) -> np.ndarray:
-        """(d,) what 0 becomes."""
+        """The value that the step gives for 0, for each of the d features."""
         assert self.mean is not None and self.deviation is not None
         limit = self.clip or np.inf
         return np.clip(-self.mean * reciprocal(self.deviation), -limit, limit)
@@ -61,7 +64,7 @@ class Standardize(Learner):
         return replace(self, mean=ones(d), deviation=ones(d))
 
     def per_value(self, given: np.dtype) -> int:
-        return 2 * 8 + 1  # the result; a sparse value's own mean or deviation; and a mark
+        return 2 * 8 + 1  # the result, the mean or deviation for each sparse value, and a mask
 
     def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
         assert self.mean is not None and self.deviation is not None
@@ -82,13 +85,16 @@ class Standardize(Learner):
         return block
 
     def check(self, block: Block, samples: slice, features: slice) -> None:
-        if self.clip:  # which would hide it
+        if self.clip:  # clipping would hide an infinite value
             refuse_infinity(samples.start, block, features.start)
 
 
 @dataclass(frozen=True, eq=False)
 class Zscore(Standardize):
-    """A constant feature keeps the deviation 1."""
+    """Standardizes each feature by its mean and standard deviation.
+
+    A constant feature gets the deviation 1.
+    """
 
     @classmethod
     def parse(cls, argument: str | None) -> Self:
@@ -101,7 +107,10 @@ class Zscore(Standardize):
 
 @dataclass(frozen=True, eq=False)
 class Binomial(Standardize):
-    """Genotypes, by the deviation of their allele frequency p (Patterson and others, 2006)."""
+    """Standardizes genotypes by √(2p(1 − p)), where p is the variant's allele frequency.
+
+    The method is that of Patterson and others, 2006.
+    """
 
     near_zero: ClassVar[bool] = True
 
@@ -110,7 +119,7 @@ class Binomial(Standardize):
         if not is_stored_by_feature(matrix):
             return demand
         n = matrix.shape[SAMPLES]
-        per_value = 4 * 8  # if it is missing, three indices and a weight
+        per_value = 4 * 8  # a missing value needs three indices and a weight
         return Demand(max(64, _SLICE // n), per_value * n, demand.state, axis=FEATURES)
 
     def statistics(self, run: Run, weights: SampleWeights) -> Pass[Any]:
@@ -133,7 +142,10 @@ class Binomial(Standardize):
 
 
 def is_stored_by_feature(matrix: Matrix) -> bool:
-    """Whether it is wide, and a block of a few samples would take reading many more."""
+    """Return whether a matrix is dense and wide, and is quicker to read feature by feature.
+
+    The chunks of such a matrix span many samples, so reading a few samples would read many more.
+    """
     (n, d), (samples, features) = matrix.shape, matrix.chunks
     return matrix.nonzeros is None and d > n and samples >= min(n, 1000) and 4 * features <= d
 
@@ -158,7 +170,8 @@ class _FindMeans:
         self.step.check(block.T, slice(0, n), features := slice(start, start + c))
         variants, people = np.divmod(np.flatnonzero(np.isnan(block)), n)
         present = weights.sum() - np.bincount(variants, weights[people], c)
-        state.mean[features] = np.fmax(block, 0) @ weights * reciprocal(present)  # NaN becomes 0
+        # `fmax` turns NaN into 0.
+        state.mean[features] = np.fmax(block, 0) @ weights * reciprocal(present)
         return state
 
     def merge(self, left: FeatureSums, right: FeatureSums) -> FeatureSums:

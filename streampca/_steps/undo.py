@@ -1,4 +1,4 @@
-"""From the values that a model gives back to those that its steps were given."""
+"""Undoing steps, to turn the values that a model recovers back into the data's own units."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,15 +14,16 @@ from . import kept_by
 
 @dataclass(frozen=True)
 class Undoing:
-    """Some maps, after which steps are undone from the last one back.
+    """A transform that applies `maps` to a block, and then undoes steps from the last to the first.
 
-    If the samples are at hand, `steps` take them there and note what each needs on the way back.
+    If the input is samples and not scores, `steps` are applied before the maps. Each step then
+    records what it needs in order to be undone, such as the sum of each sample.
     """
 
     steps: tuple[Step, ...]
     maps: tuple[Transform, ...]
     undone: tuple[tuple[int, Step], ...]
-    """Each with its place among `steps`, counted from their end."""
+    """The steps to undo, in that order, each with its negative index among the model's steps."""
 
     def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
         samples, taken = slice(start, start + block.shape[0]), {}

@@ -27,7 +27,10 @@ def refuse_negative(step: Step, block: Block, samples: slice, features: slice) -
 
 @dataclass(frozen=True, eq=False)
 class Cast(Step):
-    """It comes first, since each step works in the type that it is given."""
+    """Converts a block to the type `to`.
+
+    This step runs first, since every other step works in the type that it is given.
+    """
 
     to: np.dtype
 
@@ -61,7 +64,7 @@ class Sqrt(Step):
         return mapped(np.sqrt, block, workspace)
 
     def undo(self, block: np.ndarray, samples: slice, taken: Any) -> np.ndarray:
-        """A recovered root may fall below 0, where no root lies."""
+        """Square the values. A recovered root can be negative, and is then taken as 0."""
         return np.square(np.maximum(block, 0, out=block), out=block)
 
 

@@ -1,4 +1,4 @@
-"""The bytes of an array, whatever its strides, and their checksum."""
+"""Reading the bytes of an array of any strides, and computing their checksum."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +10,7 @@ PIECE = 2**20
 
 
 def pieces(array: np.ndarray) -> Iterator[memoryview]:
-    """An array's bytes in C order, with no copy of the whole."""
+    """Yield an array's bytes in C order, in pieces, without copying the whole array."""
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     size = max(PIECE // array.itemsize, 1)
     for piece in np.nditer(array, flags, order="C", buffersize=size):

@@ -1,9 +1,9 @@
-"""Judging a size that a file declares, before any memory is taken for it.
+"""Checking a size that a file declares, before any memory is allocated for it.
 
-A matrix is read in blocks, which the planner fits to the budget. Its names, labels, offsets and
-headers are held whole, and most of them before any budget is known. One rule bounds all of those:
-each may take `FREE` bytes, and `_TIMES` as many as its files have. The data counts among the
-files, so only a file that is tiny beside what it declares is refused.
+A matrix is read in blocks, which the planner fits to the budget. But its names, labels, offsets and
+headers are held whole, and most are read before any budget is known. One rule limits them all: each
+may take `FREE` bytes, plus `_TIMES` times the size of its files. That size includes the data, so a
+file is refused only if it is tiny compared with what it declares.
 """
 
 from collections.abc import Iterable, Iterator
@@ -45,7 +45,7 @@ def held_bytes(shape: tuple[int, ...], dtype: np.dtype) -> int:
 
 
 def text_array(items: Iterable[str], name: str, files: list[File]) -> np.ndarray:
-    """Gather texts into an array, which is judged as it grows."""
+    """Gather texts into an array, and raise if it grows too large for `files` to account for."""
 
     def judged() -> Iterator[str]:
         size, limit = 0, FREE
@@ -60,10 +60,10 @@ def text_array(items: Iterable[str], name: str, files: list[File]) -> np.ndarray
 
 @contextmanager
 def allocating(name: str) -> Iterator[None]:
-    """Blame the file if a library cannot reserve the memory that the file asks for.
+    """Turn a `MemoryError` in a library into an `InputError` that names the file.
 
-    This is for sizes that only the library sees. It finds a false one before it fills the memory,
-    unless the system has already refused to reserve so much.
+    This is for sizes that only the library sees. The library notices a false size before it fills
+    the memory, unless the system refuses the allocation first.
     """
     try:
         yield

@@ -30,10 +30,13 @@ _MEMBERS = 200
 
 @dataclass
 class Probe:
-    """A file or folder that is being opened. What it opens stays open for the format's reader."""
+    """A file or folder whose format is being detected.
+
+    Any stream that the probe opens stays open for the format's reader.
+    """
 
     file: File
-    dataset: str | None  # the one that was asked for
+    dataset: str | None  # the dataset that the caller asked for
     stack: ExitStack
 
     @cached_property
@@ -42,12 +45,12 @@ class Probe:
 
     @cached_property
     def stream(self) -> IO[bytes]:
-        """At any position: seek before reading."""
+        """The open file. It may be at any position, so seek before reading."""
         return self.stack.enter_context(self.file.open())
 
     @cached_property
     def head(self) -> bytes:
-        """The first bytes of a file; none of a folder."""
+        """The first bytes of a file as stored, or `b""` for a folder."""
         if not self.is_file:
             return b""
         self.stream.seek(0)
@@ -55,7 +58,7 @@ class Probe:
 
     @cached_property
     def content(self) -> bytes:
-        """The first bytes of what a file holds, which may be compressed."""
+        """The first bytes of a file, after decompressing it if it is compressed."""
         with suppress(InputError), faults(self.file.name):
             if self.head.startswith(b"\x1f\x8b"):
                 self.stream.seek(0)
@@ -67,14 +70,14 @@ class Probe:
 
     @cached_property
     def members(self) -> list[str]:
-        """The first files at or under a folder, by their paths within it."""
+        """The relative paths of the first visible files in a folder and its subfolders."""
         if self.is_file or not self.file.exists():
             return []
         return list(islice((name for name, _ in self.file.listing() if is_shown(name)), _MEMBERS))
 
     @property
     def suffix(self) -> str:
-        """The suffix of the name in lower case, without that of any compression."""
+        """The file's suffix in lower case, without a suffix of compression such as ".gz"."""
         return suffixes(self.file)[0]
 
     @property
@@ -84,11 +87,11 @@ class Probe:
 
     @property
     def is_other_format(self) -> bool:
-        """Whether the file is in a format that is known, but is not read."""
+        """Whether the file is in a format that streampca recognises but cannot read."""
         return other_format(self) is not None
 
     def start(self, size: int) -> bytes:
-        """Return the first bytes of the unpacked content, and raise if it cannot be unpacked."""
+        """Return the first `size` bytes of the unpacked content. Raise if unpacking fails."""
         with unpacked(self.file) as stream:
             return stream.read(size)
 
@@ -97,7 +100,7 @@ class Probe:
 
     @cached_property
     def zipped(self) -> list[PurePosixPath] | None:
-        """The names in it, if it is a zip archive."""
+        """The names of the members if the file is a zip archive, and otherwise None."""
         with suppress(InputError), faults(self.file.name):
             if self.head.startswith(b"PK"):
                 return list(map(PurePosixPath, zipfile.ZipFile(self.stream).namelist()))
@@ -112,7 +115,7 @@ class Probe:
 
 
 def is_shown(name: str) -> bool:
-    """Not hidden, nor one of Spark's notes such as _SUCCESS."""
+    """Return False for a hidden file, and for one of Spark's marker files such as _SUCCESS."""
     return not re.search(r"(^|/)[._]", name)
 
 
@@ -148,9 +151,12 @@ def is_read(file: File) -> bool:
 
 
 def is_plain_folder(file: File) -> bool:
-    """Return whether a path is a folder that no format reads as one data set, as Zarr does."""
+    """Return whether a path is a folder that no format reads as one data set.
+
+    A Zarr store, for example, is a folder but not a plain one.
+    """
     if file.remote and file.name.lower().endswith((*DATA_SUFFIXES, *IMAGES.suffixes)):
-        return False  # to ask would take a request
+        return False  # asking the server would cost a request
     with faults(file.name):
         return file.is_folder() and not is_read(file)
 

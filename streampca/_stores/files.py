@@ -28,10 +28,10 @@ _ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
 
 @dataclass(frozen=True)
 class File:
-    """A file or a folder."""
+    """The path or URL of a file or a folder, with the name that messages use for it."""
 
     path: str = field(repr=False)  # absolute, or a URL that may hold credentials
-    name: str  # as the user wrote it, less any credentials
+    name: str  # as the user wrote it, but without any credentials
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "File":
@@ -60,12 +60,15 @@ class File:
         return self._with_path(lambda file: file[: file.rfind("/") + 1] + name)
 
     def _with_path(self, change: Callable[[str], str]) -> "File":
-        """Return another file. A web address keeps its query, which may be what gives access."""
+        """Return the file whose path and name are those of this file after `change`.
+
+        A web address keeps its query, which may hold the token that gives access.
+        """
         path, query = self.split_query()
         return File(change(path) + f"?{query}" * bool(query), change(self.name))
 
     def split_query(self) -> tuple[str, str]:
-        """Return the path and the query apart. Only a web address has a query."""
+        """Return the path without its query, and the query. Only a web address has a query."""
         path, _, query = self.path.partition("?") if _WEB.match(self.path) else (self.path, "", "")
         return path, query
 
@@ -75,7 +78,10 @@ class File:
         return self._details().get("type") == "file"
 
     def is_one_file(self) -> bool:
-        """Return whether it is a file, and not a store for which a web server gives a page."""
+        """Return whether this is a single file.
+
+        A remote path that ends in ".zarr" never is, although a web server may give a page for it.
+        """
         return not (self.remote and self.name.rstrip("/").endswith(".zarr")) and self.is_file()
 
     def is_folder(self) -> bool:
@@ -87,9 +93,9 @@ class File:
         return bool(self._details()) if self.remote else Path(self.path).exists()
 
     def _details(self) -> dict[str, Any]:
-        """Return what its server says of a remote file, or nothing if there is no such file.
+        """Return the server's details of a remote file, or `{}` if there is no such file.
 
-        fsspec's `exists`, `isfile` and `isdir` would take a refused login or a fault for a no.
+        fsspec's `exists`, `isfile` and `isdir` would return False for a refused login or a fault.
         """
         system, path = file_system(self.path)
         with faults(self.name):
@@ -101,7 +107,7 @@ class File:
 
     @property
     def guessed(self) -> bool:
-        """Whether `stamp` may miss a change, as it does where a web server gives only a size."""
+        """Whether `stamp` may miss a change, as it may if a web server gives only the size."""
         return bool(_WEB.match(self.path)) and not _tag(self._details())
 
     def open(self) -> IO[bytes]:
@@ -111,7 +117,10 @@ class File:
         return system.open(path, "rb", block_size=2**17)
 
     def start(self, count: int) -> bytes:
-        """Its first bytes. For a local file this takes three system calls, and `open` more."""
+        """Return the file's first `count` bytes.
+
+        For a local file this takes three system calls, which is fewer than `open` takes.
+        """
         if self.remote:
             with self.open() as stream:
                 return stream.read(count)
@@ -122,7 +131,10 @@ class File:
             os.close(descriptor)
 
     def listing(self, folder: str = "") -> Iterator[tuple[str, str]]:
-        """Each file at or under a path within this one, with text that changes when it does."""
+        """Yield the relative path and the version of each file at or below `folder`.
+
+        `folder` is a path within this one. A version is text that changes when the file does.
+        """
         if self.remote:
             system, root = file_system(self.path)
             for key, details in sorted(_objects(system, f"{root}/{folder}").items()):
@@ -135,7 +147,7 @@ class File:
                 yield str(path.relative_to(self.path)), _local_version(path)
 
     def subfolders(self) -> list[str]:
-        """Return the names of the folders in this one. There are none if it is not a folder."""
+        """Return the names of the folders in this folder, or `[]` if it is not a folder."""
         if not self.is_folder():
             return []
         if not self.remote:
@@ -146,7 +158,10 @@ class File:
         return [PurePath(folder).name for folder in folders]
 
     def names(self) -> list[str]:
-        """The path of each file within this folder, in natural order. None is looked at."""
+        """Return the relative path of each file below this folder, in natural order.
+
+        No file is opened. In natural order "2.png" comes before "10.png".
+        """
         with faults(self.name):
             if not self.remote:
                 return list(_names_in(self.path, "", set()))
@@ -168,7 +183,7 @@ class File:
 
 
 def file_system(url: str) -> tuple[Any, str]:
-    """What serves a URL, and the path within it."""
+    """Return fsspec's file system for a URL, and the path within that file system."""
     if url.startswith(("s3://", "s3a://")):
         require("s3fs", "s3", shown(url))
         if re.match(r"s3a?://[^/]*:.*@", url) and not url.partition("//")[2].startswith("arn:"):
@@ -181,15 +196,18 @@ def file_system(url: str) -> tuple[Any, str]:
     try:
         # By default fsspec remembers listings for the life of the process.
         return fsspec.url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:  # fsspec says what to install
+    except (ImportError, ValueError) as error:  # fsspec's message says what to install
         raise InputError(f"{shown(url)} cannot be opened: {error}") from None
 
 
 def find(path: str | os.PathLike[str]) -> list[File]:
-    """The file of this name or, failing that, the matches of a glob in natural order."""
+    """Return the file at a path or, if the path is a glob and no such file exists, its matches.
+
+    The matches are in natural order, in which "2.h5" comes before "10.h5".
+    """
     file = File.at(path)
     with faults(file.name):
-        # The name of a remote file has lost whatever looks like a query.
+        # A remote file's `name` has lost whatever looks like a query, but "?" may be a wildcard.
         given = file.path if file.remote and not _WEB.match(file.path) else file.name
         if not _WILDCARD.search(given) or file.exists():
             return [file]
@@ -205,8 +223,12 @@ def find(path: str | os.PathLike[str]) -> list[File]:
 
 
 def _glob(system: Any, pattern: str) -> list[str]:
-    """Match a remote pattern, folder by folder. fsspec would skip one that it fails to list."""
-    if "**" in pattern:  # object storage answers this with one listing, whose failure is raised
+    """Return the matches of a remote pattern, by listing one folder at a time.
+
+    fsspec's own `glob` would silently skip a folder that it fails to list.
+    """
+    if "**" in pattern:
+        # Object storage answers this with a single listing, and fsspec raises if that fails.
         return system.glob(pattern)
     parts = pattern.rstrip("/").split("/")
     first = next((at for at, part in enumerate(parts) if _WILDCARD.search(part)), len(parts) - 1)
@@ -228,7 +250,7 @@ def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
 
 
 def is_staged(path: str) -> bool:
-    """Whether a file or dataset is, or lies in, an unfinished output."""
+    """Return whether a file or dataset is an unfinished output, or lies in one."""
     return any(
         part.startswith(".streampca") or part.endswith(".streampca-partial")
         for part in path.split("/")
@@ -236,7 +258,10 @@ def is_staged(path: str) -> bool:
 
 
 def _names_in(folder: str, within: str, above: set[str]) -> Iterator[str]:
-    """Links are followed, unless they lead back to a folder `above`."""
+    """Yield the path of each file below a local folder, with the prefix `within`.
+
+    Links are followed, unless they lead back to one of the folders in `above`.
+    """
     if (real := os.path.realpath(folder)) in above:
         return
     with os.scandir(folder) as entries:
@@ -262,11 +287,11 @@ def _local_version(path: str | Path) -> str:
 
 
 def versions(folder: File, names: Iterable[str]) -> Iterator[str]:
-    """The stamp of each of these files in a folder, whose path ends in "/"."""
+    """Yield the stamp of each named file in a folder. The folder's path must end in "/"."""
     for name in names:
         try:
             yield _local_version(folder.path + name)
-        except OSError:  # it is remote, or its own stamp will say what is wrong
+        except OSError:  # the file is remote, or `File.stamp` will report what is wrong
             yield File(folder.path + name, shown(folder.name + name)).stamp()
 
 

@@ -1,4 +1,4 @@
-"""The files behind another library's lazy array, found among the objects that it refers to."""
+"""Finding the files behind another library's lazy array, by searching the objects it refers to."""
 
 import gc
 import mmap
@@ -22,8 +22,9 @@ from .arrays.memory import checksum
 from .files import File
 from .read_errors import faults
 
-# These libraries are trusted to read only the files that they are given. Any other function or
-# object may read one that cannot be seen from outside. Only the first kind hold others' arrays.
+# The libraries in `_TRUSTED` read only the files that they are given. Any other function or object
+# may read a file that cannot be seen from outside. Only the objects of the libraries in `_SEARCHED`
+# can hold other libraries' arrays, so only those are searched.
 _SEARCHED = {
     "builtins",
     "collections",
@@ -38,7 +39,10 @@ _TRUSTED = _SEARCHED | {"numpy", "pandas", "_operator", "operator", "_thread", "
 
 
 class Backed(View):
-    """A matrix with the places of what its values are made from, and a stamp that follows them."""
+    """A view of a lazy matrix that knows which files its values come from.
+
+    `places` lists the files, and the stamp changes when any of them does.
+    """
 
     def __init__(self, matrix: Matrix, values: Any) -> None:
         super().__init__(matrix)
@@ -54,16 +58,22 @@ class Backed(View):
 
     @cached_property
     def _own_stamp(self) -> str:
-        """It tells this array from others of the same files, and may take reading to find."""
+        """The wrapped matrix's stamp, which tells it from other arrays made of the same files.
+
+        It is cached, since finding it may read data.
+        """
         return self.matrix.stamp()
 
 
 @dataclass
 class _Backing:
-    stamps: dict[tuple[str, str], Callable[[], str]] = field(default_factory=dict)  # by place
-    held: list[np.ndarray] = field(default_factory=list)  # in memory, as persisted chunks are
-    slices: list[str] = field(default_factory=list)  # that xarray has yet to apply
-    complete: bool = True  # whether nothing else can change the values
+    # For each file and dataset that was found, the function that returns its stamp.
+    stamps: dict[tuple[str, str], Callable[[], str]] = field(default_factory=dict)
+    # Arrays in memory, such as persisted chunks.
+    held: list[np.ndarray] = field(default_factory=list)
+    # The selections that xarray has yet to apply.
+    slices: list[str] = field(default_factory=list)
+    complete: bool = True  # False if something that was not found may change the values
 
     def stamp(self) -> str:
         files = [self.stamps[place]() for place in sorted(self.stamps)]
@@ -79,7 +89,7 @@ class _Backing:
                 waiting += self._visit(item)
 
     def _visit(self, item: Any) -> Iterable[Any]:
-        """Note what an object holds, and return the objects to search next."""
+        """Record any file or array that an object stands for, and return what to search next."""
         if type(item) in (tuple, list, dict, set, frozenset, slice):
             return gc.get_referents(item)
         if isinstance(item, str | Path):  # an argument, as in `delayed(np.load)("day1.npy")`
@@ -122,7 +132,7 @@ class _Backing:
         return ()
 
     def _add_stored(self, item: Any) -> bool:
-        """Returns whether it is an array of a library that is known."""
+        """Record the file of an h5py, Zarr, netCDF4 or PyTables array. Return False for others."""
         if is_instance(item, "h5py", "Dataset"):
             self._add_live("hdf5", item)
         elif is_instance(item, "zarr", "Array"):
@@ -151,8 +161,10 @@ class _Backing:
             whole = whole.base
         if isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap):
             self._add_file(whole.filename, "")
-            self.complete &= whole.mode != "c"  # such a map's changes never reach the file
-        elif array.size > 1 and array.dtype.kind in "biuf":  # one value may be an unset example
+            # A copy-on-write map's changes never reach the file.
+            self.complete &= whole.mode != "c"
+        elif array.size > 1 and array.dtype.kind in "biuf":
+            # An array of one value may be an uninitialised placeholder, so it is not recorded.
             self.held += np.ma.getdata(array), np.asarray(np.ma.getmask(array))
 
     def _add_argument(self, text: str) -> None:
@@ -171,7 +183,10 @@ class _Backing:
 
 
 def _file_stamp(file: File, flush: Callable[[], Any] | None) -> str:
-    """What its library has yet to write is written first, or reading might change the stamp."""
+    """Return a file's stamp, after flushing what its library has yet to write.
+
+    Otherwise a later read might flush the file, and so change the stamp.
+    """
     if flush:
         flush()
     return file.stamp()

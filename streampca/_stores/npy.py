@@ -1,4 +1,4 @@
-"""NumPy's .npy, and its .npz archive of them."""
+"""Reading NumPy's .npy files and .npz archives."""
 
 import io
 import json
@@ -28,8 +28,11 @@ from .tree import Node, Tree, decoded
 NPY_ATTRS = b"streampca attributes "
 """A shard that streampca writes as .npy ends with this marker and its attributes in JSON."""
 
-_LONGEST_HEADER = 2**14  # bytes. NumPy refuses one of over 10,000, but reads it first.
-_INFLATING = 2**21  # NumPy reads 256 kB at a time, which zipfile and zlib each copy and join
+# Bytes. NumPy refuses a header of over 10,000 bytes, but only after reading all of it.
+_LONGEST_HEADER = 2**14
+# The bytes that decompressing takes. NumPy reads 256 kB at a time, which zipfile and zlib each copy
+# and join.
+_INFLATING = 2**21
 
 
 class NpyTree(Tree):
@@ -72,7 +75,7 @@ class NpzTree(Tree):
         }
         if (node := self.node("format")) and not node.shape and self.node("data"):
             layout = str(decoded(self.values(node)))
-            if layout in ("coo", "bsr", "dia"):  # their `data` is not the matrix
+            if layout in ("coo", "bsr", "dia"):  # in these layouts `data` is not the matrix
                 raise InputError(
                     f"{self.file.name} is a sparse matrix in SciPy's {layout.upper()} format, "
                     "which cannot be read by rows. Load it with scipy.sparse.load_npz, and give "
@@ -105,7 +108,8 @@ class NpzTree(Tree):
     def array(self, node: Node) -> Array:
         member, name = self._member(node), self.file.label(node.name)
         if not member.compress_type:
-            self._stream.seek(member.header_offset + 26)  # two lengths end a zip's local header
+            # A zip's local header ends with the lengths of the name and of the extra field.
+            self._stream.seek(member.header_offset + 26)
             start = sum(struct.unpack("<HH", self._stream.read(4)), self._stream.tell())
             check = Once(partial(_check_crc, self.file, name, start, member.file_size, member.CRC))
             return _StoredMember(
@@ -143,7 +147,7 @@ class _StoredMember(Strided):
         super().fill(region, out, workspace)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Check the member before it is sent, or every Dask worker would read all of it."""
+        """Check the member before pickling it, or every Dask worker would read all of it."""
         if self.check:
             self.check()
         return {**vars(self), "check": None}

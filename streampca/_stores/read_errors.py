@@ -1,4 +1,4 @@
-"""The errors of reading, which tell bad input from a fault that may pass."""
+"""Turning errors of reading into messages that tell bad input from a temporary fault."""
 
 import errno
 import zipfile
@@ -13,7 +13,7 @@ _PASSING_CODES = {
     *(errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EBUSY),
     *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, getattr(errno, "EREMOTEIO", -1)),
 }
-# The errors of aiohttp and botocore for a connection that failed, which are not Python's own.
+# aiohttp and botocore have their own errors for a failed connection, which are matched by name.
 _PASSING_CLASSES = {
     *("ConnectionError", "TimeoutError", "ClientConnectionError", "ClientPayloadError"),
     *("HTTPClientError", "IncompleteReadError"),
@@ -22,7 +22,10 @@ _PASSING_CLASSES = {
 
 @contextmanager
 def faults(name: str) -> Iterator[None]:
-    """Name the place of whatever a library raises in reading; codecs raise all sorts."""
+    """Turn whatever a library raises while reading into an error that mentions `name`.
+
+    Every kind of exception is caught, since codecs raise many kinds.
+    """
     try:
         yield
     except (StreamPCAError, MemoryError):
@@ -42,14 +45,14 @@ def faults(name: str) -> Iterator[None]:
 
 
 def raise_if_passing(name: str, error: BaseException) -> None:
-    """Report a fault of the disk, network or server as a failed run, which may be tried again.
+    """Raise a `StreamPCAError` if the error is a temporary fault of disk, network or server.
 
     The causes of the error count too: fsspec reports a web server's 503 as a missing file.
     """
     cause: BaseException | None = error
     while cause:
         status = getattr(cause, "status", None) or getattr(cause, "code", None)
-        if isinstance(response := getattr(cause, "response", None), dict):  # botocore's
+        if isinstance(response := getattr(cause, "response", None), dict):  # an error of botocore
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         if (
             getattr(cause, "errno", None) in _PASSING_CODES
@@ -58,7 +61,7 @@ def raise_if_passing(name: str, error: BaseException) -> None:
         ):
             message = f"Reading {name} failed: {_reason(cause)}. Try again."
             raise StreamPCAError(message) from safe_cause(error)
-        # zipfile blames the file for a read that failed.
+        # zipfile raises BadZipFile for a read that failed, with the real error as its context.
         cause = cause.__context__ if isinstance(cause, zipfile.BadZipFile) else cause.__cause__
 
 

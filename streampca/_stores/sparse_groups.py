@@ -1,4 +1,4 @@
-"""The ways in which a group of three vectors is a sparse matrix."""
+"""Recognising a group of three vectors as a sparse matrix, in each library's layout."""
 
 from dataclasses import dataclass
 
@@ -31,9 +31,10 @@ def sparse_group(tree: Tree, group: Node) -> SparseGroup | None:
         layout, shape = "csc", [plain(group.attrs["MATLAB_sparse"]), indptr.shape[0] - 1]
     elif shape is None and (stored := tree.member(group.name, "shape")) and stored.shape == (2,):
         shape = tree.values(stored).tolist()
-        if named := tree.member(group.name, "format"):  # scipy.sparse.save_npz
+        if named := tree.member(group.name, "format"):  # written by scipy.sparse.save_npz
             layout = str(decoded(tree.values(named)))
-        elif tree.member(group.name, "barcodes"):  # 10x: genes × cells, stored cell by cell
+        elif tree.member(group.name, "barcodes"):
+            # Cell Ranger stores genes × cells, cell by cell.
             layout, shape = "csr", shape[::-1]
     if not (isinstance(shape, list) and len(shape) == 2):
         return None

@@ -1,4 +1,7 @@
-"""Data that can be read only once, or only slowly, copied to scratch space as plain rows."""
+"""Copying data that can be read only once, or only slowly, to scratch space as plain rows.
+
+Such a copy is called a spool.
+"""
 
 import os
 import tempfile
@@ -20,7 +23,7 @@ from .arrays.strided import STAGE, Bytes, dense_strides
 from .checksums import crc32
 
 _SLAB = 1 << 20  # bytes handled at a time where a copy is needed
-_SHARED_UP_TO = 1 << 28  # the size from which a scratch file takes no further spool
+_SHARED_UP_TO = 1 << 28  # bytes; a larger scratch file is not shared with further spools
 
 # Small spools follow one another in one file, so thousands of them take one descriptor.
 _with_room: weakref.WeakSet[Bytes] = weakref.WeakSet()
@@ -30,7 +33,7 @@ os.register_at_fork(after_in_child=_with_room.clear)
 
 @dataclass(frozen=True, eq=False)
 class Spooled(Matrix):
-    """C-ordered rows at an offset in a scratch file."""
+    """A matrix whose rows lie in C order at an offset in a scratch file."""
 
     name: str
     shape: tuple[int, int]
@@ -76,7 +79,8 @@ def spool(blocks: Iterable[np.ndarray], name: str) -> Spooled:
                 with needing_room(name, size):
                     scratch.write(offset + size, slab)
             except StreamPCAError:
-                scratch.stream.truncate(offset)  # earlier spools may keep the file alive
+                # Free the space, since earlier spools may keep the file open.
+                scratch.stream.truncate(offset)
                 raise
             size, checksum = size + slab.nbytes, crc32(slab, checksum)
         count += len(block)

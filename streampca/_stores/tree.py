@@ -1,4 +1,4 @@
-"""Any file as a tree of groups and arrays, so that conventions need not know the format."""
+"""A common view of any file as a tree of groups and arrays, which hides its format."""
 
 import posixpath
 from abc import ABC, abstractmethod
@@ -32,7 +32,8 @@ class Node:
     compression: str | None = None
     dims: tuple[str, ...] | None = None
     fault: str = ""  # why the library cannot open it
-    identity: Hashable = None  # shared by all the names of one object, in a format that has links
+    # In a format that has links, this is equal for all the names of one object.
+    identity: Hashable = None
 
     @property
     def parent(self) -> str:
@@ -48,14 +49,14 @@ class Node:
         return self.text("NAME").startswith(UNLABELLED)
 
     def text(self, attribute: str) -> str:
-        """An attribute that should be text, or ""."""
+        """Return an attribute if it is text, and otherwise ""."""
         value = plain(self.attrs.get(attribute))
         return value if isinstance(value, str) else ""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """Something in a file that could be read as the matrix."""
+    """An array, sparse matrix or table in a file that could be read as the data."""
 
     name: str
     shape: tuple[int, ...]
@@ -64,7 +65,7 @@ class Candidate:
     compression: str | None = None
     sparse: bool = False
     chosen: bool = False  # whether it is read when no dataset is named
-    attrs: Mapping[str, Any] = field(default_factory=dict)  # those that are numbers or text
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # only those that are numbers or text
 
 
 class Tree(ABC):
@@ -73,21 +74,22 @@ class Tree(ABC):
     file: File
     format: str  # as `streampca info` names it
     start: str = ""  # the group or array that the caller gave, if not the whole file
-    conversion: Any = None  # what to do to each image; None unless the arrays are images
+    # For a tree of images, the resizing and conversion to apply to each. Otherwise None.
+    conversion: Any = None
 
     @abstractmethod
     def node(self, name: str) -> Node | None: ...
 
     @abstractmethod
     def children(self, name: str) -> list[str]:
-        """The base names of a group's members."""
+        """Return the base names of a group's members."""
 
     @abstractmethod
     def array(self, node: Node) -> Array:
-        """An array of real numbers, which outlives the tree."""
+        """Return a node of real numbers as an `Array`, which can be read after the tree closes."""
 
     def values(self, node: Node) -> np.ndarray:
-        """Read all of a small array of any type. An override must call `read_whole` too."""
+        """Read a small array of any type whole. An override must also use `read_whole`."""
 
         def read() -> np.ndarray:
             values = np.empty(node.shape, node.dtype)
@@ -108,7 +110,7 @@ class Tree(ABC):
     def check_held(
         self, node: Node, what: str, shape: tuple[int, ...], linked: FindFiles = tuple
     ) -> None:
-        """Refuse to hold a box of this shape from an array, if its files are too small for that."""
+        """Raise if a box of this shape is too large for the array's files to account for."""
         assert node.dtype is not None
         name, what = self.file.label(node.name), f"{what} of {shape_text(shape) or 1} values"
         check_declared(name, what, held_bytes(shape, node.dtype), self._files(linked))
@@ -118,7 +120,10 @@ class Tree(ABC):
         yield from linked()
 
     def vector(self, node: Node) -> Any:
-        """A one-dimensional array of any type, to be sliced. It is held whole if it must be."""
+        """Return a one-dimensional array of any type as an object that can be sliced.
+
+        By default the array is read whole. A format that can read slices overrides this.
+        """
         return self.values(node)
 
     def other_files(self) -> Iterable[File]:
@@ -126,7 +131,10 @@ class Tree(ABC):
         return ()
 
     def held(self, node: Node) -> Any:
-        """The caller's own array, if the node is one. It is then read as if it had been given."""
+        """Return the caller's own array if the node stands for one, and otherwise None.
+
+        Such an array is read as if the caller had given it directly.
+        """
         return None
 
     @property
@@ -143,7 +151,7 @@ class Tree(ABC):
 
 
 def decoded(values: Any) -> np.ndarray:
-    """Numbers as they are, and every sort of text as Unicode."""
+    """Return an array with every kind of text decoded to Unicode. Numbers are unchanged."""
     values = np.asarray(values)
     if values.dtype.kind not in "SOU":
         return values
@@ -156,7 +164,7 @@ def decoded(values: Any) -> np.ndarray:
 
 
 def plain(value: Any) -> Any:
-    """An attribute as a JSON number, text or list of them; None if it is anything else."""
+    """Return an attribute as a number, a text or a list of them, or None if it is anything else."""
     if isinstance(value, list | tuple | np.ndarray):
         items = [plain(item) for item in (value.flat if isinstance(value, np.ndarray) else value)]
         if None in items:
@@ -170,7 +178,7 @@ def plain(value: Any) -> Any:
 
 
 def plain_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that describe the values, without those that libraries keep for themselves."""
+    """Return the attributes that are numbers or text, except those that libraries use privately."""
     return {
         key: value
         for key in attrs

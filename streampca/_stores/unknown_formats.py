@@ -58,7 +58,7 @@ _SUFFIXES = {
         f"each row, {_AS_NPY}"
     ),
 }
-_TRIED = 8  # the most kinds of file in a folder that are opened in search of an example
+_TRIED = 8  # the most kinds of file in a folder that are tried, to find one that is readable
 
 
 def other_format(probe: "Probe") -> str | None:

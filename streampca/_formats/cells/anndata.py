@@ -1,4 +1,4 @@
-"""AnnData's layout, old and new, in HDF5, in Zarr or as an object."""
+"""The conventions of AnnData, old and new, whether in HDF5, in Zarr or as an object."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -61,7 +61,7 @@ class AnnData(Convention):
         return f"{frame.name}/{name}" if frame and not is_path else None
 
     def read_labels(self, path: str) -> np.ndarray | None:
-        """Return a column of a frame, with its categories spelt out."""
+        """Return a column of a frame, with the codes of any categories replaced by their names."""
         tree = self.tree
         frame, _, base = path.rpartition("/")
         if (values := read_labels(tree, path)) is not None:
@@ -128,6 +128,9 @@ class AnnData(Convention):
 
 
 def _index_of(frame: Node) -> str:
-    """Return the path of a frame's index. Before version 0.7 it was the first field of records."""
+    """Return the path of a frame's index.
+
+    Before version 0.7 a frame was an array of records, and its index was the first field.
+    """
     fields = frame.dtype.names if frame.dtype is not None else None
     return f"{frame.name}/{frame.text('_index') or (fields[0] if fields else 'index')}"

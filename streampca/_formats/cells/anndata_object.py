@@ -22,7 +22,8 @@ class AnnDataTree(Tree):
     file = File("", "the AnnData")
 
     def __init__(self, cells: Any) -> None:
-        self._parts = {"": cells}  # kept, since a view copies its matrix each time it is asked
+        # Parts are cached, since a view of an AnnData copies its matrix at each access.
+        self._parts = {"": cells}
 
     def node(self, name: str) -> Node | None:
         if (part := self._part(name)) is None:
@@ -47,7 +48,7 @@ class AnnDataTree(Tree):
 
     def held(self, node: Node) -> Any:
         part = self._part(node.name)
-        # A sparse matrix that is still in its file is a group there.
+        # A backed sparse matrix is read through its group in the file.
         return getattr(part, "group", part) if len(node.shape) > 1 else None
 
     def _part(self, name: str) -> Any:
@@ -59,7 +60,10 @@ class AnnDataTree(Tree):
 
 
 def _members(part: Any) -> dict[str, Callable[[], Any]] | None:
-    """How to fetch each, if anndata would write this part as a group."""
+    """Return a function that fetches each member of a part, by the member's name.
+
+    Return None unless anndata would write the part as a group.
+    """
     if is_instance(part, "anndata", "AnnData", "Raw"):
         return {slot: partial(getattr, part, slot, None) for slot in _SLOTS}
     if is_instance(part, "pandas", "Series") and part.dtype.name == "category":

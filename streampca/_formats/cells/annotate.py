@@ -1,4 +1,4 @@
-"""A model's results in an AnnData or its file, where and as `scanpy.pp.pca` puts them."""
+"""Storing a model's results in an AnnData or its file, just as `scanpy.pp.pca` stores them."""
 
 import os
 import posixpath
@@ -29,7 +29,8 @@ from .anndata_output import as_element
 
 _SCORES, _LOADINGS, _SUMMARY = "obsm/X_pca", "varm/PCs", "uns/pca"
 _MATRIX = re.compile(r"(?P<root>(.*/)??)(X|raw[/.]X|layers/(?P<layer>[^/]+))")
-_COPIES = 4  # of the loadings: themselves, and as a file's library lays them out and writes them
+# The copies of the loadings at the peak: the original, and those that a library makes to write it.
+_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Annotation:
 
     job: Application
     elements: dict[str, Any]
-    """All but the scores, by path."""
+    """Everything to be stored except the scores, by its path in the AnnData."""
     target: Target
     table: Any = None  # the AnnData, if it is an object
 
@@ -121,7 +122,7 @@ def _elements(
 
 
 def _gene_of_each_feature(model: Parameters, source: Source, genes: tuple[str, ...]) -> np.ndarray:
-    """Its number among `genes`, or −1 if it is not among them."""
+    """Return the position of each of the model's features in `genes`, or −1 if it is absent."""
     if model._schema.final.stored is not model._schema.stored:
         raise InputError(
             f"A function among the model's steps makes new features, which have no place in "
@@ -132,13 +133,16 @@ def _gene_of_each_feature(model: Parameters, source: Source, genes: tuple[str, .
         places = places[kept]
     if (
         names := source.features.stored.feature_names
-    ) and names != genes:  # `raw` has genes of its own
+    ) and names != genes:  # `raw` has its own list of genes
         places = np.append(line_up(names, genes).positions, -1)[places]
     return places
 
 
 def _stored_genes(file: File, root: str) -> tuple[str, ...]:
-    """The index of `var`, in a file whose group `root` must be an AnnData that can take more."""
+    """Return the gene names (the index of `var`) of the AnnData in the group `root` of a file.
+
+    Raise if the group is not an AnnData, or has a layout too old for results to be added.
+    """
     genes, slots = None, []
     with open_file(file) as tree:
         if isinstance(tree, Tree) and tree.node(f"{root}obs"):

@@ -8,7 +8,7 @@ from ..._stores.tree import Node
 
 class CellRanger(Convention):
     def refined(self, meaning: Meaning) -> Meaning:
-        for name in ("features/name", "gene_names"):  # the second is that of version 2
+        for name in ("features/name", "gene_names"):  # the second name is used by Cell Ranger 2
             if genes := self.tree.member(meaning.node.name, name):
                 return replace(meaning, feature_names=read_labels(self.tree, genes.name))
         return meaning

@@ -1,4 +1,4 @@
-"""Loom, which stores genes × cells."""
+"""The conventions of Loom files, which store genes × cells."""
 
 import html
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ class Loom(Convention):
         return replace(meaning, array=reverse(meaning.array), feature_names=self._genes())
 
     def _genes(self) -> np.ndarray | None:
-        """Return the genes. Loom stores what is not ASCII as XML's character references."""
-        for name in ("Gene", "var_names"):  # the second is anndata's
+        """Return the names of the genes. Loom escapes characters outside ASCII as XML does."""
+        for name in ("Gene", "var_names"):  # anndata writes the second name
             if (genes := read_labels(self.tree, f"row_attrs/{name}")) is not None:
                 return np.array([html.unescape(str(gene)) for gene in genes], TEXT)
         return None

@@ -1,6 +1,6 @@
-"""Matrix Market text, alone or as Cell Ranger writes it beside lists of genes and barcodes.
+"""Reading Matrix Market text, alone or with Cell Ranger's lists of genes and barcodes beside it.
 
-SciPy parses it, a few megabytes at a time, into scratch space.
+SciPy parses the text a few megabytes at a time, and the values are copied to scratch space.
 """
 
 import io
@@ -29,7 +29,7 @@ from ..._stores.tree import Node, Tree
 from ..._text import size_text
 from ..tables.text_cells import bounded_lines
 
-_PIECE = 2**21  # bytes of text
+_PIECE = 2**21  # bytes of text that are parsed at a time
 _LONGEST_HEADER = 2**22  # bytes, with its comments
 _LONGEST_LINE = 2**12  # characters. The format allows 1024.
 _TYPES = {
@@ -38,12 +38,16 @@ _TYPES = {
     "real": np.float64,
     "pattern": np.int32,
 }
-_GENES = {"features/id": 0, "features/name": 1, "features/feature_type": 2}  # and their columns
+# The column of the list of genes that each node reads.
+_GENES = {"features/id": 0, "features/name": 1, "features/feature_type": 2}
 _KINDS = r"matrix|barcodes|features|genes"
 
 
 class MatrixMarketTree(Tree):
-    """It has the names of Cell Ranger's HDF5 file, with `matrix` stored sample by sample."""
+    """A Matrix Market file and its lists, under the names that Cell Ranger's HDF5 file uses.
+
+    The node `matrix` is sparse, and is stored sample by sample.
+    """
 
     format = "Matrix Market"
 
@@ -98,17 +102,22 @@ class MatrixMarketTree(Tree):
 
     @cached_property
     def _lines(self) -> Lines:
-        samples = self._shape[0]  # each has an offset of eight bytes
+        samples = self._shape[0]  # each sample needs an offset of eight bytes
         check_declared(self.file.name, f"{samples:,} samples", 8 * samples, self._with_lists)
         return spool_entries(self._entries(), self._shape, self.file.name, ((self.file.place, ""),))
 
     def _column(self, kind: str, at: int) -> np.ndarray:
         file = self._lists[kind]
-        cells = (row[min(at, len(row) - 1)] for row in _rows(file))  # a list may have only names
+        # A list may have only one column, of names.
+        cells = (row[min(at, len(row) - 1)] for row in _rows(file))
         return text_array(cells, file.name, self._with_lists)
 
     def _has_cells_in_columns(self, header: bytes) -> bool:
-        """Cell Ranger's has, and kallisto's has them in rows. The lists tell which."""
+        """Return whether the cells are the columns of the stored matrix.
+
+        They are in Cell Ranger's files, but not in kallisto's. The lengths of the lists decide.
+        Without lists, a comment that Cell Ranger writes in the header does.
+        """
         rows, columns = self._size
         if "barcodes" in self._lists:
             if self._lengths["barcodes"] not in self._size:
@@ -141,7 +150,10 @@ class MatrixMarketTree(Tree):
             )
 
     def _parsed(self, lines: bytes, seen: int) -> Any:
-        """Some of the lines, under a header of their own."""
+        """Parse some lines of values, by giving them a header of their own.
+
+        `seen` is the count of values before these lines, which an error message needs.
+        """
         lines = lines.strip()
         blank = len(re.findall(rb"\n\r?(?=\n)", lines)) if b"\n\n" in lines or b"\r" in lines else 0
         count = bool(lines) + lines.count(b"\n") - blank
@@ -162,7 +174,7 @@ def _buffered(file: File) -> Iterator[IO[bytes]]:
 
 
 def _header(stream: IO[bytes]) -> bytes:
-    """The banner, the comments and the line of sizes."""
+    """Read and return the header: the banner, the comments and the line of sizes."""
     header, line = bytearray(), b"%"
     while line.startswith(b"%") or line.isspace():
         header += (line := stream.readline(_LONGEST_HEADER - len(header)))
@@ -180,7 +192,10 @@ def _rows(file: File) -> Iterator[list[str]]:
 
 
 def _lists_beside(matrix: File) -> dict[str, File]:
-    """Its barcodes and genes, whose files are named as it is but for that word."""
+    """Find the lists of barcodes and genes that belong to a matrix.
+
+    A list has the matrix's file name, with "barcodes", "features" or "genes" for "matrix".
+    """
 
     def stem(file: File) -> list[str]:
         name = PurePosixPath(file.name).name.lower().removesuffix("".join(suffixes(file)))
@@ -196,7 +211,10 @@ def _lists_beside(matrix: File) -> dict[str, File]:
 
 
 def _neighbours(matrix: File) -> list[File]:
-    """Return the files in a matrix's folder or, if that cannot be listed, its usual lists."""
+    """Return the files in a matrix's folder.
+
+    If the folder cannot be listed, return the files that exist under the usual names of the lists.
+    """
     folder = posixpath.dirname(matrix.path)
     names: list[str] = []
     # A web server need not list its folders, and access may be granted to single files.
@@ -212,7 +230,11 @@ def _neighbours(matrix: File) -> list[File]:
 
 
 def _usual_lists(matrix: File) -> Iterator[str]:
-    """Yield the names that Cell Ranger and GEO give the lists, and then those of kallisto."""
+    """Yield the names that the lists usually have.
+
+    If the matrix's name has the word "matrix", these are the names that Cell Ranger and GEO use.
+    Otherwise they are kallisto's.
+    """
     name = posixpath.basename(matrix.name)
     stem = name[: len(name) - len("".join(suffixes(matrix)))]
     before, word, after = stem.rpartition("matrix")

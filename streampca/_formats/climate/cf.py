@@ -1,6 +1,6 @@
 """The Climate and Forecast conventions, which NetCDF files and xarray's Zarr stores follow.
 
-Their packing of values applies to every format, so it is in `_source/packing.py`.
+CF's rules for packed values apply to every format, so they are in `_source/packing.py`.
 """
 
 import posixpath
@@ -11,8 +11,8 @@ from ..._source.convention import Convention, Meaning
 from ..._source.packing import POINTERS, stored_type
 from ..._stores.tree import Node
 
-# NetCDF's fills for variables that declare none. Those of bytes and unsigned types are too often
-# real values, as of a saturated pixel.
+# NetCDF's fill values for variables that declare none. The defaults for bytes and unsigned types
+# are left out, since they are too often real values, such as a saturated pixel.
 _DEFAULT_FILLS = {
     "float32": 9.969209968386869e36,
     "float64": 9.969209968386869e36,

@@ -1,4 +1,4 @@
-"""Classic NetCDF (CDF-1, 2 and 5): a short header, then uncompressed values at regular places.
+"""Reading classic NetCDF (CDF-1, 2 and 5): a short header, then uncompressed values.
 
 The header is read here, after Unidata's "File Format Specifications", because SciPy's reader has
 no CDF-5, needs a local file, and fails on attributes with names such as `mode`.
@@ -38,11 +38,12 @@ class NetcdfTree(Tree):
             used = [dims[header.number()] for _ in range(header.number())]
             shape, names = tuple(length for _, length in used), tuple(dim for dim, _ in used)
             self._nodes[name] = Node(name, header.attrs(), shape, header.dtype(), dims=names)
-            header.number()  # a size that overflows for large variables
+            header.number()  # skip the variable's size, which overflows for large variables
             offsets[name] = header.number(4 if header.version == 1 else 8)
         end = stream.tell()
         stream.seek(start)
-        fixed = start, stream.read(end - start)  # all but the count of records, which may grow
+        # The header is remembered without the count of records, which may grow.
+        fixed = start, stream.read(end - start)
         self._arrays = {
             name: replace(array, header=fixed)
             for name, array in _laid_out(file, self._nodes, offsets, records)
@@ -86,7 +87,7 @@ class _Header:
         return np.dtype(">" + _TYPES[self.number(4)])
 
     def names(self) -> Iterator[str]:
-        """Start each entry of a list; the caller reads the rest of it."""
+        """Yield the name of each entry in a list. The caller must read the rest of each entry."""
         self.take(4)
         for _ in range(self.number()):
             yield self.take(self.number()).decode(errors="replace")
@@ -103,7 +104,11 @@ class _Header:
 def _laid_out(
     file: File, nodes: dict[str, Node], offsets: dict[str, int], records: int
 ) -> Iterator[tuple[str, Strided]]:
-    """The unlimited dimension has the length 0. Its variables take turns, record by record."""
+    """Yield the name and the `Strided` array of each variable.
+
+    The header gives the unlimited dimension the length 0. The variables along that dimension are
+    interleaved: each record holds one slice of every such variable.
+    """
     variables = [(name, node.shape, node.dtype) for name, node in nodes.items() if node.dtype]
     sizes = [prod(shape[1:]) * dtype.itemsize for _, shape, dtype in variables if shape[:1] == (0,)]
     record = sum(size + -size % 4 for size in sizes) if len(sizes) > 1 else sum(sizes)

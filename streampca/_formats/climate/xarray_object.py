@@ -1,4 +1,4 @@
-"""An xarray DataArray, whether its values are in memory, in Dask or still in their file."""
+"""Reading an xarray DataArray, whose values may be in memory, in Dask or still in their file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class XarrayReader(Reader):
         }
         axes = fold(name, item.shape, reading.sample_axes, tuple(map(str, item.dims)), coords)
         matrix, attrs = _matrix(item, name, axes), plain_attrs(item.attrs)
-        # What xarray has unpacked already is no longer in the attributes.
+        # If xarray has already unpacked the values, it has removed the attributes for unpacking.
         if unpack := unpacking(matrix.dtype, item.attrs, name):
             matrix, attrs = Stepped(matrix, unpack), unpacked_attrs(attrs, unpack)
         warnings = reduction_warnings(item.data, name) if item.chunks else ()

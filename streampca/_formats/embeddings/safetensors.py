@@ -1,7 +1,7 @@
-"""Tensors as Hugging Face's safetensors saves them.
+"""Reading tensors in Hugging Face's safetensors format.
 
-The library reads and checks the header. The values are plain bytes, and are read as those of any
-other file are, since the library would map them into memory.
+The library reads and checks the header. The values are plain bytes, and `Strided` reads them, since
+the library would map them into memory.
 """
 
 import os
@@ -76,13 +76,16 @@ class SafetensorsTree(Tree):
 
 
 def _bits(code: str) -> int:
-    """Of a type such as BF16 or F8_E4M3. BOOL alone has no number."""
+    """Return the bits in a value of a type such as BF16 or F8_E4M3. BOOL has 8."""
     found = re.search(r"\d+", code)
     return int(found[0]) if found else 8
 
 
 def _stand_in(probe: Probe, size: int) -> str:
-    """For the library, which opens only paths: a file of that size, with nothing but the header."""
+    """Return the path of a temporary file with a remote file's header and size, but no values.
+
+    The library needs it to check the header, since it opens only local paths.
+    """
     copy = probe.stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
     probe.stream.seek(0)
     copy.write(

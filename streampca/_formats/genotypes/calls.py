@@ -1,6 +1,7 @@
-"""Genotypes: people × variants, each value a count of alleles.
+"""Reading genotypes as people × variants, where each value is a count of alleles.
 
-VCF-Zarr, and scikit-allel before it, keep instead the number of each allele that was called.
+VCF-Zarr and scikit-allel store which allele was called on each copy of a chromosome, so their calls
+are converted to counts.
 """
 
 from collections.abc import Sequence
@@ -18,14 +19,14 @@ from ..._stores.tree import Node, Tree
 from ..._workspace import Workspace
 
 MISSING = -127
-"""A missing count, as bed-reader gives it."""
+"""The value that marks a missing count, as in bed-reader."""
 
 _DIMS = "variants", "samples", "ploidy"
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """The names of the arrays, within one group."""
+    """The names that one format gives to its arrays, relative to their group."""
 
     calls: str
     people: str
@@ -46,7 +47,10 @@ class Genotypes(Convention):
         return [node.name for node in arrays if _layout(self.tree, node)]
 
     def refined(self, meaning: Meaning) -> Meaning:
-        """Read counts in float32, with NaN for a missing call. `sample_axes` are stored axes."""
+        """Read the calls as counts in float32, with NaN for a missing call.
+
+        The `sample_axes` that the user gave refer to the axes as they are stored.
+        """
         node, array, sample_axes = meaning.node, meaning.array, meaning.sample_axes
         if not array or not _layout(self.tree, node):
             return meaning
@@ -68,7 +72,10 @@ class Genotypes(Convention):
 
 
 def _variant_names(tree: Tree, node: Node) -> np.ndarray | None:
-    """A variant whose id is "." is named by its place, as in "7:117559590"."""
+    """Return the names of the variants, or None if they cannot all be named.
+
+    A variant whose id is "." is named by its chromosome and position, as in "7:117559590".
+    """
     layout = _layout(tree, node)
     assert layout
     if (names := read_labels(tree, layout.variants)) is None or not (
@@ -85,12 +92,16 @@ def _variant_names(tree: Tree, node: Node) -> np.ndarray | None:
 
 
 def _layout(tree: Tree, node: Node) -> _Layout | None:
-    """With each name from the root. scikit-allel often keeps a group for each chromosome."""
+    """Return the layout whose calls are this node, or None if the node holds no calls.
+
+    The names in the result are paths from the root, since scikit-allel often keeps a group for each
+    chromosome.
+    """
     if tree.format == "PLINK":
         return _PLINK if node.name == _PLINK.calls else None
     if len(node.shape) != 3 or node.dtype is None or node.dtype.kind != "i":
         return None
-    if not node.name:  # the array itself was opened
+    if not node.name:  # the caller opened the array itself, not its group
         return _LAYOUTS[0] if node.dims == _DIMS else None
     for layout in _LAYOUTS:
         if f"/{node.name}".endswith(f"/{layout.calls}"):
@@ -109,9 +120,9 @@ def _counts(calls: Array) -> Array:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Counts(Array):
-    """The alleles of each call that are not the reference, 0.
+    """An array that counts, for each call, the alleles other than the reference allele 0.
 
-    An allele of −1 makes its call missing. One of −2 only pads a call of lower ploidy.
+    An allele of −1 makes its call missing. An allele of −2 only pads a call of lower ploidy.
     """
 
     calls: Array  # (variants, people, ploidy)
@@ -128,4 +139,5 @@ class _Counts(Array):
 
     def scratch(self, size: int) -> int:
         calls = size * self.calls.shape[2] * self.calls.dtype.itemsize
-        return calls + self.calls.scratch(calls) + 2 * size  # with two marks for each call
+        # The last term is for two boolean masks.
+        return calls + self.calls.scratch(calls) + 2 * size

@@ -1,4 +1,4 @@
-"""PLINK's .bed file of genotypes, with the people of its .fam and the variants of its .bim."""
+"""Reading PLINK's .bed file of genotypes, with the people in its .fam and variants in its .bim."""
 
 import os
 from collections.abc import Iterator
@@ -20,17 +20,21 @@ from ..._stores.tree import Node, Tree
 from ..._workspace import Workspace
 from ..tables.text_cells import lines_of
 
-# The columns of each list, by the names that bed-reader gives them.
+# The columns of the .fam and of the .bim, by the names that bed-reader gives them.
 _LISTS = {
     ".fam": ("fid", "iid", "father", "mother", "sex", "pheno"),
     ".bim": ("chromosome", "sid", "cm_position", "bp_position", "allele_1", "allele_2"),
 }
 _NUMBERS = "pheno", "cm_position"
-_AHEAD, _BAND = 16, 2**26  # times as many calls as are asked for are decoded, up to so many
+# A read decodes up to `_AHEAD` times the calls asked for, but reads ahead only to `_BAND` calls.
+_AHEAD, _BAND = 16, 2**26
 
 
 class PlinkTree(Tree):
-    """`genotypes` counts allele 1, as PLINK does. Each column of the lists lies beside it."""
+    """A PLINK data set, with the node `genotypes` and a node for each column of the .fam and .bim.
+
+    A genotype is the count of allele 1, as it is in PLINK.
+    """
 
     format = "PLINK"
 
@@ -88,7 +92,10 @@ class PlinkTree(Tree):
         return self.file.beside(Path(self.file.path).with_suffix(suffix).name)
 
     def _column(self, name: str) -> np.ndarray:
-        """Read a column here, since PLINK takes blanks between them and bed-reader only tabs."""
+        """Return a column of the .fam or the .bim as text.
+
+        bed-reader is not used, since it splits only at tabs and PLINK also allows spaces.
+        """
         suffix = next(suffix for suffix, names in _LISTS.items() if name in names)
         file = self._list(suffix)
         if not file.is_file():
@@ -110,7 +117,7 @@ def _cells(file: File, at: int) -> Iterator[str]:
 
 
 class _Band:
-    """The calls that a worker last decoded, and their file and place."""
+    """The calls that a worker last decoded, with the array and the box that they came from."""
 
     of: "_Bed | None" = None
     region: Region = ()
@@ -119,7 +126,11 @@ class _Band:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Bed(Array):
-    """More is decoded than is asked for, since each read visits every one of its variants."""
+    """The genotypes in a .bed file, which bed-reader decodes.
+
+    Each read decodes more than was asked for, and keeps the rest for the next reads. That is
+    quicker, since even a read of a few people visits every one of its variants.
+    """
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         band = workspace.opened("PLINK band", lambda: nullcontext(_Band()))
@@ -131,14 +142,14 @@ class _Bed(Array):
         out[...] = band.calls[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in sides)]
 
     def _extended(self, region: Region, size: int) -> Region:
-        """With more people or, if it has them all, more variants."""
+        """Return a box extended to more people or, if it has all the people, to more variants."""
         axis = int(region[0] == slice(0, self.shape[0]))
         start, stop = region[axis].start, region[axis].stop
         stop = min(start + (stop - start) * self._ahead(size) // max(size, 1), self.shape[axis])
         return (*region[:axis], slice(start, stop), *region[axis + 1 :])
 
     def scratch(self, size: int) -> int:
-        """The band, and bed-reader's indices of people and variants."""
+        """Count the calls decoded ahead, and bed-reader's indices of people and variants."""
         return min(self._ahead(size), prod(self.shape)) + 48 * sum(self.shape)
 
     def _ahead(self, size: int) -> int:

@@ -1,7 +1,7 @@
-"""One image file as pixels: upright, grey or RGB, and converted as the user asked.
+"""Decoding one image file to pixels that are upright, grey or RGB, and converted as asked.
 
-Pillow decodes and converts. It has no modes for colour of more than 8 bits, which therefore stays
-an array throughout. TIFF is in `tiff.py`.
+Pillow decodes and converts. It has no mode for colour of more than 8 bits, so such an image is kept
+as a NumPy array throughout. TIFF is decoded in `tiff.py`.
 """
 
 from functools import cache
@@ -16,10 +16,10 @@ from ..._format_table import IMAGES
 from ..._source.reading import Conversion
 
 HEAD = 32
-"""The bytes that tell an image's format."""
+"""The count of bytes at the start of a file that identify an image's format."""
 
-_FEW_PIXELS = 2**22  # which take little memory, whatever a header says
-# The most pixels that a byte can encode, in formats whose decoders make up what a file lacks.
+_FEW_PIXELS = 2**22  # so few pixels take little memory, and are allowed in a file of any size
+# The most pixels that one byte can encode, for formats whose decoders pad a file that is cut short.
 _DENSEST = {"JPEG": 512, "GIF": 4096}
 _ORIENTATION = 0x0112  # the EXIF tag
 _LUMA = np.array([0.299, 0.587, 0.114])  # as in Pillow's `convert("L")`
@@ -36,7 +36,7 @@ def image_format(head: bytes) -> str | None:
 
 
 def open_image(stream: IO[bytes], format_: str, name: str) -> Any:
-    """Only the header is read."""
+    """Open an image with Pillow and check its size. Only the header is read."""
     library = pillow()
     try:
         image = library.open(stream, formats=[format_])
@@ -63,7 +63,7 @@ def _oversized(name: str) -> InputError:
 
 
 def decode(stream: IO[bytes], format_: str, name: str, conversion: Conversion) -> np.ndarray:
-    """(y, x) or (y, x, 3). Of an animation, the first frame."""
+    """Return an image's pixels, shaped (y, x) or (y, x, 3). An animation gives its first frame."""
     image = open_image(stream, format_, name)
     if format_ == "PNG" and image.tile[0][3] in ("RGB;16B", "RGBA;16B", "LA;16B"):
         stream.seek(0)  # Pillow would keep only the high byte of each value
@@ -72,11 +72,13 @@ def decode(stream: IO[bytes], format_: str, name: str, conversion: Conversion) -
         return convert(upright(pixels, image.getexif().get(_ORIENTATION)), conversion)
     image.load()
     orientation = image.getexif().get(_ORIENTATION, 1)
-    if image.mode.startswith(("I", "F")):  # deep grey, which `convert("L")` would clip at 255
+    if image.mode.startswith(("I", "F")):
+        # This is grey of more than 8 bits, which `convert("L")` would clip at 255.
         pixels = np.asarray(image)
         deep = pixels.astype(np.uint16) if image.mode != "F" else pixels
         return convert(upright(deep, orientation), conversion)
-    image.info.pop("transparency", None)  # alpha is left out, and Pillow would warn of that
+    # Alpha is dropped, and Pillow would warn about that.
+    image.info.pop("transparency", None)
     mode = "L" if conversion.gray or image.mode in ("1", "L", "LA") else "RGB"
     image = image if image.mode == mode else image.convert(mode)
     if orientation != 1:
@@ -85,7 +87,10 @@ def decode(stream: IO[bytes], format_: str, name: str, conversion: Conversion) -
 
 
 def upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
-    """Turned as an EXIF orientation says: 1 to 4 mirror the axes, and 5 to 8 swap them first."""
+    """Return the pixels turned upright according to an EXIF orientation.
+
+    Orientations 1 to 4 only mirror the axes, and 5 to 8 swap the axes first.
+    """
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
     down, across = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
@@ -93,7 +98,10 @@ def upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
 
 
 def convert(pixels: np.ndarray, conversion: Conversion) -> np.ndarray:
-    """(y, x) or (y, x, channel), of any type, which the result keeps."""
+    """Make pixels grey and resize them, as `conversion` asks.
+
+    The pixels are (y, x) or (y, x, channel). They may have any type, and the result keeps it.
+    """
     if conversion.gray and pixels.shape[2:] == (3,):
         if pixels.dtype == np.uint8:
             pixels = np.asarray(pillow().fromarray(pixels).convert("L"))
@@ -110,10 +118,10 @@ def convert(pixels: np.ndarray, conversion: Conversion) -> np.ndarray:
 
 
 def decoding_bytes(pixels: int, channels: int, itemsize: int) -> int:
-    """The most that decoding and converting one image takes.
+    """Return the most bytes that decoding and converting one image takes.
 
-    Pillow holds 4 bytes for a pixel in colour, and so does a progressive JPEG's decoder; NumPy's
-    copy is made in pieces and then joined.
+    Pillow holds 4 bytes for each pixel in colour, and so does the decoder of a progressive JPEG.
+    NumPy's copy is made in pieces, which are then joined.
     """
     return pixels * (8 + 4 * channels * itemsize)
 

@@ -1,4 +1,4 @@
-"""A list of image files, and what they are called."""
+"""A list of image files, and the labels that their names and folders give."""
 
 import os
 import posixpath
@@ -11,14 +11,18 @@ from ..._stores.files import File
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """There may be millions, so each is only its path within the folder that they share."""
+    """A list of image files. There may be millions, so only their relative paths are stored."""
 
-    folder: File  # its path and name end in "/", or are empty
+    folder: File  # the folder that they share; its path and name end in "/", or are empty
     names: tuple[str, ...]
 
     @staticmethod
     def of(paths: Sequence[str], given: File) -> "ImageFiles":
-        """`given` is one of them, or a folder of some, as the user wrote it."""
+        """Return the list of the files at these paths.
+
+        `given` is one of the files, or a folder that holds some, as the user wrote it. The names in
+        messages are written in the same way.
+        """
         start = os.path.commonprefix([min(paths), max(paths)]).rfind("/") + 1  # noqa: RUF071
         root, name = paths[0][:start], shown(paths[0][:start])
         if not given.remote and root:
@@ -39,7 +43,10 @@ class ImageFiles:
 
     @property
     def places(self) -> tuple[tuple[str, str], ...]:
-        """A folder's first file stands for the others, except for TIFF, which an output can be."""
+        """The `Matrix.places` of the images, in which each folder's first file stands for all.
+
+        TIFF files are all listed, since an output can be a TIFF file and must not overwrite one.
+        """
         firsts: dict[str, int] = {}
         for at, name in enumerate(self.names):
             firsts.setdefault(

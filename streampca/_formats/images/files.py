@@ -1,4 +1,4 @@
-"""Which of the files and folders that were given are images."""
+"""Finding the images among the files and folders that the user gave."""
 
 import posixpath
 import re
@@ -21,16 +21,17 @@ from .stack import ImageReader
 _TIFF = ".tif", ".tiff"
 _IMAGES = IMAGES.suffixes
 _TEXT = ".csv", ".tsv", ".txt"
-_TRIED = 8  # files of a list, to see whether it is one of images
+_TRIED = 8  # the files of a list that are opened to see whether it holds images
 
 
 def gather(
     files: list[File], folders: set[File], reading: Reading
 ) -> tuple[list[File | ImageReader], tuple[str, ...]]:
-    """The images among some files and in their folders, with a warning of what is left out.
+    """Return readers for the images in some files and folders, and a warning of any left out.
 
-    Files that hold no images are returned as they are, and TIFF stacks one by one. If the reading
-    or its model names axes, a lone TIFF of one page is an array too, and not one image.
+    If there are no images, the files are returned unchanged. TIFF stacks are returned one by one.
+    If the reading or its model names axes, a single TIFF of one page is read as an array, and not
+    as one image.
     """
     fitted_to_tiff = bool(reading.fitted and "Y" in (reading.fitted.dims or ()))
     own_axes = fitted_to_tiff or reading.sample_axes is not None
@@ -59,9 +60,9 @@ def gather(
 
 
 def _sorted_out(files: list[File], folders: set[File]) -> tuple[list[str], list[str]]:
-    """The paths of the images, and of the other files.
+    """Return the paths of the images, and the paths of the other files.
 
-    A file that is named as an image is not opened: if it is none, that is an error when it is read.
+    A file with the suffix of an image is not opened. If it is not an image, reading it will fail.
     """
     paths: list[str] = []
     others: list[str] = []
@@ -71,20 +72,26 @@ def _sorted_out(files: list[File], folders: set[File]) -> tuple[list[str], list[
                 raise InputError(f"{file.name} does not exist. Check the path.")
             is_image = not hidden and (_has(path, _IMAGES) or _format_of(File.at(path)))
             (paths if is_image else others).append(path)
-    if folders:  # "**/*" matches them and their files too
+    if folders:  # a glob such as "**/*" matches a folder and also the files in it
         return list(dict.fromkeys(paths)), list(dict.fromkeys(others))
     return paths, others
 
 
 def _within(folder: File) -> Iterator[tuple[str, bool]]:
-    """Each file's path, and whether it is hidden, as "._1.jpg" and a notebook's copies are."""
+    """Yield the path of each file in a folder, and whether the file is hidden.
+
+    Examples of hidden files are "._1.jpg" and the copies in ".ipynb_checkpoints".
+    """
     root = folder.path.rstrip("/")
     for name in folder.names():
         yield f"{root}/{name}", "/." in f"/{name}" or "/__MACOSX/" in f"/{name}"
 
 
 def _stack(file: File) -> File | ImageReader:
-    """The last file of a recording may hold one frame."""
+    """Return a TIFF stack unchanged, or a reader of one image if the file has only one page.
+
+    The last file of a recording may hold a single frame.
+    """
     return ImageReader(ImageFiles.of([file.path], file)) if tiff.page_axes(file) else file
 
 
@@ -95,11 +102,12 @@ def _has(path: str, suffixes: tuple[str, ...]) -> bool:
 def _format_of(file: File) -> str | None:
     with faults(file.name):
         found = image_format(file.start(HEAD)) if file.is_file() else None
-    return None if found == "PPM" and _has(file.name, _TEXT) else found  # a column named P1
+    # A table whose first column is named P1 starts like a PPM image.
+    return None if found == "PPM" and _has(file.name, _TEXT) else found
 
 
 def _refuse_other_data(paths: list[str], others: list[str], given: File) -> None:
-    """A few pictures among files of data are not the data."""
+    """Raise if the files of one data format outnumber the images, which are then not the data."""
     counts = Counter(posixpath.splitext(path)[1].lower() for path in others)
     for suffix in sorted(counts.keys() & DATA_SUFFIXES):
         if counts[suffix] > len(paths):
@@ -112,7 +120,10 @@ def _refuse_other_data(paths: list[str], others: list[str], given: File) -> None
 
 
 def _left_out(others: list[str], images: ImageFiles) -> tuple[str, ...]:
-    """Return a warning that names no file, since a model keeps it and may be shared."""
+    """Return a warning about the files that were left out, if there are any.
+
+    The warning names no file, since a model keeps it and may be shared.
+    """
     if not others:
         return ()
     suffixes = (posixpath.splitext(path)[1].lower() for path in others)

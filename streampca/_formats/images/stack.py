@@ -33,10 +33,12 @@ from . import tiff
 from .file_list import ImageFiles
 
 _DIMS = "image", "y", "x", "channel"
-_AT_ONCE = 2**25  # bytes; a worker's threads decode fewer images at a time than would take more
-_OPENING, _PER_BYTE = 2.5e-4, 4e-10  # seconds: for a file, and for each byte that decoding takes
-_SHORT = 2**16  # bytes of a file that is read in one call
-_PER_NAME = 64  # bytes, besides its letters
+# A worker limits its threads, so that the images being decoded take at most so many bytes.
+_AT_ONCE = 2**25
+# The seconds to open a file, and the seconds for each byte of memory that decoding takes.
+_OPENING, _PER_BYTE = 2.5e-4, 4e-10
+_SHORT = 2**16  # bytes; a shorter file is read in one call
+_PER_NAME = 64  # bytes that a file's name takes in memory, besides its characters
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class ImageReader(Reader):
     def source(self, item: Any, reading: Reading) -> Source:
         reading.refuse(["dataset", *TEXT_OPTIONS], "the data is images")
         sample_axes = None if reading.one_sample_each else reading.sample_axes
-        # A model is applied in one read, so its images are not worth keeping.
+        # Applying a model reads each image only once, so the images are not worth caching.
         matrix = Images(self.files, reading.conversion, sample_axes, keep=not reading.fitted)
         part = _ImagePart(
             matrix.name, matrix.axes, self.files, conversion=reading.conversion, is_images=True
@@ -59,7 +61,7 @@ class ImageReader(Reader):
 
 @dataclass(frozen=True, eq=False)
 class _ImagePart(Part):
-    """The names of the files and of their folders label the samples."""
+    """The labels of images, which are the names of their files and of their folders."""
 
     files: ImageFiles
 
@@ -77,7 +79,7 @@ class _ImagePart(Part):
 
 
 class Images(Matrix):
-    """The pixels of image files. The first file sets the size and the mode."""
+    """A matrix of the pixels of image files. The first file sets the size and the mode."""
 
     def __init__(
         self, files: ImageFiles, conversion: Conversion, sample_axes: SampleAxes | None, keep: bool
@@ -88,7 +90,8 @@ class Images(Matrix):
         shape = len(files), *first.shape
         self.axes = fold(self.name, shape, sample_axes, _DIMS[: len(shape)])
         self.shape, self.flattened = self.axes.flat_shape, self.axes.flattened
-        # A range of an image's features is several boxes, for each of which it would be decoded.
+        # Each image is treated as one flat row if it is one sample. Otherwise a range of features
+        # would be several boxes, and the image would be decoded for each.
         axes = Axes(self.shape) if self.axes.sample_axes == (0,) else self.axes
         keep = keep and len(files) > 1 and has_room(len(files) * first.nbytes)
         work, copies = _work(files, conversion), 4 * first.nbytes
@@ -176,7 +179,10 @@ class _ImageArray(Array):
         return pixels
 
     def _unlike(self, file: File, pixels: np.ndarray) -> InputError:
-        """With every option that it takes to make them alike."""
+        """Return the error for an image that differs from the first in size or mode.
+
+        The message names every option that is needed to make the two alike.
+        """
         height, width, *bands = self.plane
         options = [f"`image_size=({height}, {width})`"] * (pixels.shape[:2] != (height, width))
         remedy = "Save them in one mode"
@@ -198,7 +204,7 @@ def _described(shape: tuple[int, ...], dtype: np.dtype) -> str:
 
 
 def _in_depth(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """From 8 bits to 16 or back, so that white stays white."""
+    """Rescale pixels from 8 bits to 16 or from 16 to 8, so that white stays white."""
     if {pixels.dtype.name, dtype.name} != {"uint8", "uint16"}:
         return pixels
     return np.rint(pixels * (np.iinfo(dtype).max / np.iinfo(pixels.dtype).max)).astype(dtype)
@@ -223,7 +229,7 @@ def _share(items: range, threads: int, work: Callable[[range], None]) -> None:
 
 @contextmanager
 def _opened(file: File) -> Iterator[tuple[IO[bytes], str]]:
-    """The file, and the name of its format."""
+    """Open an image file, and yield its stream and the name of its format."""
     with faults(file.name):
         if not (format_ := image.image_format(start := file.start(_SHORT))):
             what = "not an image, or its start is damaged" if start else "empty"
@@ -243,10 +249,13 @@ def _decode(file: File, conversion: Conversion) -> np.ndarray:
 
 
 def _work(files: ImageFiles, conversion: Conversion) -> int:
-    """The bytes that decoding takes, by the header of the first file, and of the longest."""
+    """Estimate the bytes that decoding one image takes, from the header of the first file.
+
+    If local images are resized, and so may differ in size, the largest file is measured too.
+    """
     work = _measure(files[0])
     if conversion.size and not files[0].remote:
-        with suppress(InputError, OSError):  # it is reported if that file is read
+        with suppress(InputError, OSError):  # a faulty file is reported when it is read
             longest = max(range(len(files)), key=lambda at: os.stat(files[at].path).st_size)  # noqa: PTH116
             work = max(work, _measure(files[longest]))
     return work

@@ -1,4 +1,4 @@
-"""TIFF by tifffile: a stack as a tree of its series, and a single page as an image."""
+"""Reading TIFF with tifffile: a stack as a tree of its series, and a single page as an image."""
 
 import os
 import re
@@ -25,11 +25,11 @@ from ..._stores.tree import Node, Tree
 from ..._workspace import Workspace
 from . import decode as image
 
-# Without these kinds of metadata, which may refer to other files, a file is just its own pages.
+# These flags make tifffile ignore metadata that may refer to other files.
 _OWN_PAGES = {"is_ome": False, "is_mmstack": False, "is_ndtiff": False}
-_FEW_PLANES = 2**18  # tifffile lists so many missing planes in a moment
+_FEW_PLANES = 2**18  # tifffile can list so many missing planes quickly
 _GREY, _RGB, _PALETTE = 1, 2, 3  # photometric interpretations
-_YCBCR, _JPEG = 6, 7  # such a page is decoded to RGB
+_YCBCR, _JPEG = 6, 7  # a YCbCr page with JPEG compression is decoded to RGB
 
 
 def _open(stream: IO[bytes], name: str, **flags: bool) -> Any:
@@ -39,11 +39,15 @@ def _open(stream: IO[bytes], name: str, **flags: bool) -> Any:
 
 
 def _series_in(tiff: Any, name: str) -> list[Any]:
-    """Without thumbnails. tifffile only logs that a file is cut short, and gives what is left."""
+    """Return a file's series without its thumbnails, and raise if the file is truncated.
+
+    tifffile only logs that a file is truncated, and returns the pages that are left.
+    """
     series = [each for each in tiff.series if not each.keyframe.is_reduced] or tiff.series
     file, width = tiff.filehandle, tiff.tiff.offsetsize
     file.seek(tiff.pages.next_page_offset or file.size)
-    # ScanImage's pages are computed, not followed to the last.
+    # The last page should point to no further page. For ScanImage, tifffile computes the pages'
+    # offsets and never reaches the last pointer.
     ends = file.read(width) == bytes(width) or tiff.is_scanimage
     planes = sum(each.size // prod(each.keyframe.shaped[1:]) for each in series)
     stated = tiff.imagej_metadata.get("images", 1) if tiff.is_imagej else 1
@@ -61,7 +65,10 @@ def _is_one_page(series: list[Any]) -> bool:
 
 
 def page_axes(file: File) -> str | None:
-    """The axes of the file's one page, with "S" for colour and "C" for other bands; else None."""
+    """Return the axes of a file's only page, or None if the file has several pages.
+
+    "S" stands for the channels of colour, and "C" for other bands.
+    """
     with faults(file.name), file.open() as stream:
         series = _series_in(_open(stream, file.name, **_OWN_PAGES), file.name)
         if not _is_one_page(series):
@@ -71,12 +78,12 @@ def page_axes(file: File) -> str | None:
 
 
 def measure(stream: IO[bytes], name: str) -> int:
-    """The bytes that `decode` takes."""
+    """Return the bytes of memory that `decode` takes for this file."""
     return _decoding_bytes(_open(stream, name, **_OWN_PAGES).pages.first)
 
 
 def decode(stream: IO[bytes], name: str, conversion: Conversion) -> np.ndarray:
-    """A file of one page, as `image.decode` gives other images."""
+    """Return the pixels of a file of one page, in the form that `image.decode` returns."""
     tiff = _open(stream, name, **_OWN_PAGES)
     if not _is_one_page(series := _series_in(tiff, name)):
         raise InputError(
@@ -95,7 +102,7 @@ def decode(stream: IO[bytes], name: str, conversion: Conversion) -> np.ndarray:
 
 
 def _check_page(page: Any, name: str) -> None:
-    """Refuse a page that is too large to decode before the budget is known.
+    """Refuse a page that is too large to be decoded safely while the memory budget is unknown.
 
     Four channels count as one pixel, as they do in Pillow. A tile may be larger than its page.
     """
@@ -118,12 +125,13 @@ def _is_colour(page: Any) -> bool:
 
 
 def _decoding_bytes(page: Any) -> int:
-    pixels = max(page.size, prod(page.chunks)) // page.samplesperpixel  # a tile may be the larger
+    # A tile may be larger than its page.
+    pixels = max(page.size, prod(page.chunks)) // page.samplesperpixel
     return image.decoding_bytes(pixels, page.samplesperpixel, page.dtype.itemsize)
 
 
 def _spans(pages: list[Any]) -> np.ndarray:
-    """(page, 2, strip or tile): the offset and the length of each in the file."""
+    """Return the offset and length of each strip or tile, in an array of (page, 2, strip)."""
     return np.array([(page.dataoffsets, page.databytecounts) for page in pages], np.int64)
 
 
@@ -133,7 +141,11 @@ def _check_size(name: str, tiff: Any, spans: np.ndarray) -> None:
 
 
 class TiffTree(Tree):
-    """One series is the root. Several are its members, by name or else by number."""
+    """A TIFF file as a tree of its series.
+
+    A single series is the root itself. Several are members of the root, under their names or, if
+    those are missing or repeated, under their numbers.
+    """
 
     format = "TIFF"
 
@@ -141,7 +153,7 @@ class TiffTree(Tree):
         self.file, self._stream, name = probe.file, probe.stream, probe.file.name
         self._warnings: tuple[str, ...] = ()
         self.conversion = AS_STORED
-        """What is done to each page."""
+        """The resizing and the conversion to grey that are applied to each page."""
         self._tiff = _open(probe.stream, name)
         series = [] if _overstates_planes(self._tiff) else _series_in(self._tiff, name)
         if not series or any(each.is_multifile or _lacks_pages(each) for each in series):
@@ -213,23 +225,24 @@ class TiffTree(Tree):
         )
 
     def _provenance(self) -> dict[str, str]:
-        """What streampca notes in the stacks that it writes."""
+        """Return the attributes that streampca records in the stacks that it writes."""
         info = str((self._tiff.imagej_metadata or {}).get("Info", ""))
         return dict(re.findall(r"^(streampca_\w+) = (.*)$", info, re.MULTILINE))
 
     def _offset(self, series: Any) -> int | None:
-        """Of values that are read as the plain bytes that they are."""
+        """Return the offset of a series that can be read as raw bytes, and otherwise None."""
         return None if self.conversion else series.dataoffset
 
 
 def _overstates_planes(tiff: Any) -> bool:
-    """Whether OME metadata describes far more than the pages of the file hold.
+    """Return whether OME metadata describes far more planes than the file has pages.
 
-    This is asked first, because tifffile makes a list with a place for each page that it misses.
+    This must be checked before asking for the series, because tifffile then makes a list with an
+    entry for each missing page.
     """
     try:
         elements = list(ElementTree.fromstring(tiff.ome_metadata or "").iter())
-    except ElementTree.ParseError:  # there is none, or tifffile will pass it over too
+    except ElementTree.ParseError:  # there is no metadata, or tifffile will ignore it too
         return False
     images = [
         [abs(int(each.get(f"Size{axis}", 1))) for axis in "TZCYX"]
@@ -239,12 +252,13 @@ def _overstates_planes(tiff: Any) -> bool:
     counted = sum(abs(int(each.get("PlaneCount", each.get("NumPlanes", 0)))) for each in elements)
 
     def misses_many(page: Any) -> bool:
-        """Whether too many pages like this one would be needed."""
+        """Return whether too many pages would be missing, if all were like this one."""
         planes = sum(t * z * c * max(1, y * x // page.size) for t, z, c, y, x in images)
         excess = max(planes // page.samplesperpixel, counted) - _FEW_PLANES
         return excess > 0 and excess > len(tiff.pages)
 
-    return all(misses_many(page.keyframe) for page in tiff.pages)  # the first may be a thumbnail
+    # Every page is tried, since the first may be a thumbnail.
+    return all(misses_many(page.keyframe) for page in tiff.pages)
 
 
 def _lacks_pages(series: Any) -> bool:
@@ -252,7 +266,10 @@ def _lacks_pages(series: Any) -> bool:
 
 
 def _is_appended(series: list[Any]) -> bool:
-    """tifffile starts a series at each call that writes, as when frames are saved in a loop."""
+    """Return whether the series are really one stack that was written frame by frame.
+
+    tifffile starts a new series at each call that writes, as when frames are saved in a loop.
+    """
     first = series[0].keyframe
     return len(series) > 1 and all(
         (each.kind, each.name, each.axes.removeprefix("Q")) == ("shaped", "", first.axes)
@@ -262,14 +279,17 @@ def _is_appended(series: list[Any]) -> bool:
 
 
 def _outer_axes(series: Any) -> int:
-    """How many of the leading axes run over pages."""
+    """Return the count of leading axes that run over pages, and not within a page."""
     sizes = accumulate(reversed(series.shape), int.__mul__)
     inner = next(count for count, size in enumerate(sizes, 1) if size >= series.keyframe.size)
     return len(series.shape) - inner
 
 
 def _converted_shape(page: Any, conversion: Conversion) -> tuple[int, ...]:
-    """Return the shape of a page after conversion. One pixel shows which channels are left."""
+    """Return the shape of a page after conversion.
+
+    The channels that remain are found by converting a single pixel.
+    """
     sides = zip(page.axes, page.shape, strict=True)
     pixel = np.zeros([length if axis == "S" else 1 for axis, length in sides], page.dtype)
     channels = _converted(page, pixel, conversion).shape[2:]
@@ -284,9 +304,12 @@ def _converted(page: Any, pixels: np.ndarray, conversion: Conversion) -> np.ndar
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Pages(Array):
-    """Each page is a chunk. Their places are kept, or each worker would read every header."""
+    """A TIFF series that is decoded page by page, so that each page is a chunk.
 
-    key: int  # the page whose header serves for all
+    The pages' offsets are kept in `spans`. Otherwise each worker would read every page's header.
+    """
+
+    key: int  # the number of the page whose header describes all the pages
     spans: np.ndarray
     conversion: Conversion
     work: int  # the bytes that decoding a page takes

@@ -1,4 +1,4 @@
-"""HyperSpy's files, whose signals have named and calibrated axes."""
+"""The conventions of HyperSpy's files, whose signals have named and calibrated axes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,16 +33,16 @@ class HyperSpy(Convention):
 
 
 def _navigation_axes(tree: Tree, node: Node) -> tuple[int, ...]:
-    """The axes that HyperSpy itself would take as samples."""
+    """Return the navigation axes, which HyperSpy itself would take as the samples."""
     axes = _axes(tree, node)
     return tuple(at for at, axis in enumerate(axes) if plain(axis.attrs.get("navigate")))
 
 
 def _calibration(tree: Tree, node: Node) -> dict[str, Coordinate]:
-    """The coordinates that HyperSpy's axes describe, by the names of the axes."""
+    """Return the coordinates that HyperSpy's axes describe, by the names of the axes."""
     axes = _axes(tree, node)
     scanned = len(_navigation_axes(tree, node))
-    # The vertical axes: of the scanned image, and of the signal if that is an image too.
+    # Find the vertical axis of the scanned image, and that of the signal if it is an image too.
     rows = {scanned - 2, len(axes) - 2 if len(axes) - scanned > 1 else -1}
     found = {}
     for at, (axis, dim, length) in enumerate(zip(axes, node.dims or (), node.shape, strict=False)):
@@ -51,7 +51,8 @@ def _calibration(tree: Tree, node: Node) -> dict[str, Coordinate]:
             and (values := _axis_values(tree, axis, length)) is not None
         ):
             attrs = {} if axis.text("units") in UNNAMED else {"units": axis.text("units")}
-            if at in rows:  # the first row is the top, which CF says with `positive`
+            if at in rows:
+                # The first row is the top of the image. CF's attribute `positive` records that.
                 attrs["positive"] = "up" if values[-1] < values[0] else "down"
             found[dim] = Coordinate(values, attrs)
     return found

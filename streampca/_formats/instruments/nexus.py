@@ -1,4 +1,4 @@
-"""NeXus, whose files name their own signal, its axes and its corrections."""
+"""The conventions of NeXus, whose files name their own signal, its axes and its corrections."""
 
 import posixpath
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Nexus(Convention):
             if (holder := tree.node(name)) and holder.text("signal")
             if holder.text("NX_class") != "NXmonitor"
         ]
-        # Before 2014 the mark was on the array.
+        # Before 2014 the attribute `signal` was on the array, and not on its group.
         return named or [
             node.name for node in arrays if plain(node.attrs.get("signal")) in (1, "1")
         ]
@@ -52,7 +52,7 @@ class Nexus(Convention):
 
 
 def with_dims(node: Node, names: Sequence[str]) -> Node:
-    """Return a node with these names for its axes, unless it has names or they are too few."""
+    """Return a node with these names for its axes, if it has none and there is one for each."""
     if node.dims or not names or len(names) != len(node.shape):
         return node
     dims = (f"dim_{axis}" if name in UNNAMED else str(name) for axis, name in enumerate(names))
@@ -60,7 +60,11 @@ def with_dims(node: Node, names: Sequence[str]) -> Node:
 
 
 def _with_scaling(tree: Tree, node: Node) -> Node:
-    """A field of NXdata with its (stored + offset) · scaling factor as CF's two attributes."""
+    """Return a node with its NeXus corrections as CF's `scale_factor` and `add_offset`.
+
+    NeXus defines the value as (stored + offset) · scaling_factor. The node is unchanged unless its
+    corrections are single numbers.
+    """
     numbers = {"scaling_factor": 1.0, "offset": 0.0}
     fields = _corrections(tree, node)
     if not fields or any(prod(field.shape) != 1 for field in fields.values()):
@@ -71,7 +75,7 @@ def _with_scaling(tree: Tree, node: Node) -> Node:
 
 
 def _unapplied_scaling(tree: Tree, node: Node) -> str | None:
-    """What the file asks to be done to the stored values, if `_with_scaling` cannot express it."""
+    """Return the name of any correction that the file asks for but `_with_scaling` cannot apply."""
     if node.text("transform") in _TRANSFORMS:
         return f'the transform "{node.text("transform")}"'
     arrays = [field.base for field in _corrections(tree, node).values() if prod(field.shape) != 1]
@@ -79,7 +83,7 @@ def _unapplied_scaling(tree: Tree, node: Node) -> str | None:
 
 
 def _corrections(tree: Tree, node: Node) -> dict[str, Node]:
-    """The fields that hold the scaling factor and the offset of another."""
+    """Return the fields that hold a node's scaling factor and offset, if it has any."""
     group = tree.node(node.parent)
     if not group or group.text("NX_class") != "NXdata":
         return {}
@@ -87,7 +91,8 @@ def _corrections(tree: Tree, node: Node) -> dict[str, Node]:
     found = {}
     for kind in ("scaling_factor", "offset"):
         field = tree.member(group.name, f"{node.base}_{kind}")
-        # The older spelling has no prefix. An array of that name is more likely an axis.
+        # Older files name the field without a prefix. But if such a field has several values, it is
+        # more likely an axis.
         if not field and is_signal and (old := tree.member(group.name, kind)):
             field = old if prod(old.shape) == 1 and kind not in (node.dims or ()) else None
         if field and field.dtype is not None and field.dtype.kind in "iuf":

@@ -1,4 +1,4 @@
-"""OME-Zarr, which keeps an image at several resolutions."""
+"""The conventions of OME-Zarr, which keeps an image at several resolutions."""
 
 from collections.abc import Sequence
 
@@ -9,4 +9,4 @@ from ..._stores.zarr.tree import ome_levels
 
 class OmeZarr(Convention):
     def marked(self, arrays: Sequence[Node]) -> list[str]:
-        return ome_levels(self.tree.root.attrs)[:1]  # the finest
+        return ome_levels(self.tree.root.attrs)[:1]  # the finest resolution

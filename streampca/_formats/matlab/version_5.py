@@ -1,7 +1,8 @@
-"""MATLAB files up to version 7, whose variables can only be loaded whole.
+"""Reading MATLAB files up to version 7, whose variables can only be loaded whole.
 
-SciPy loads them, and trusts every size and type that it meets. So a variable is first walked here,
-element by element and without its values, to see that they agree and what they will take.
+SciPy loads the variables, but trusts every size and type in the file. So this module first walks
+through a variable's elements, without loading its values. That checks that the sizes and types
+agree, and finds how much memory loading will take.
 """
 
 import struct
@@ -24,7 +25,7 @@ from ..._stores.files import File
 from ..._stores.read_errors import truncated
 from ..._stores.tree import Node, Tree
 
-# From MathWorks' "MAT-File Format".
+# The codes of the types and classes, from MathWorks' "MAT-File Format".
 _TYPES = {
     1: "i1",
     2: "u1",
@@ -37,13 +38,13 @@ _TYPES = {
     12: "i8",
     13: "u8",
 }
-_UNICODE = 16, 17, 18  # further types, of text
+_UNICODE = 16, 17, 18  # the types of UTF-8, UTF-16 and UTF-32 text
 _MATRIX, _COMPRESSED = 14, 15
 _CELL, _STRUCT, _OBJECT, _CHAR, _SPARSE, _NUMERIC = 1, 2, 3, 4, 5, range(6, 16)  # classes
 _FUNCTION, _OPAQUE = 16, 17
 _LOGICAL, _COMPLEX = 0x200, 0x800
 _READ = 2**17  # the compressed bytes that SciPy inflates at a time
-_LONGEST_NAMES = 2**24  # bytes of an element that holds a shape, a name or a struct's names
+_LONGEST_NAMES = 2**24  # the most bytes in a shape, a name or the names of a struct's fields
 
 
 @dataclass(frozen=True)
@@ -51,21 +52,22 @@ class _Variable:
     shape: tuple[int, ...]
     dtype: np.dtype | None  # None for a struct
     nonzeros: int | None = None
-    held: int = 0  # the bytes of its values as SciPy reads them, with those of any cells or fields
+    # The bytes that SciPy takes to load the values, including those of any cells or fields.
+    held: int = 0
 
 
 @dataclass(frozen=True)
 class _Stored:
-    """A variable at the top of a file of version 5 to 7."""
+    """The position in the file of a top-level variable, for versions 5 to 7."""
 
     order: str
-    start: int  # of its tag
+    start: int  # the offset of the variable's tag
     size: int
     compressed: bool
 
 
 class MatlabTree(Tree):
-    """A struct is a group, and a sparse matrix a group in AnnData's style."""
+    """A MATLAB file as a tree. A struct is a group, and so is a sparse matrix, as in AnnData."""
 
     format = "MATLAB"
 
@@ -73,7 +75,7 @@ class MatlabTree(Tree):
         self.file, self._stream = probe.file, probe.stream
         self._variables: dict[str, _Variable] = {}
         self._unwalked: dict[str, _Stored] = {}
-        self._inflating: dict[str, int] = {}  # the bytes that decompressing each takes
+        self._inflating: dict[str, int] = {}  # the bytes that decompressing each variable takes
         self._loaders: dict[str, Once[Any]] = {}
         if not io.matlab.matfile_version(self._stream)[0]:
             self._variables = dict(_version_4(self.file, self._stream))
@@ -81,9 +83,11 @@ class MatlabTree(Tree):
         for stored in _stored_variables(self._stream, self.file.name):
             elements = _Elements(self._stream, stored)
             name, _, variable = _head(elements)
-            if name and variable and name not in self._variables:  # SciPy loads the first of a name
+            if name and variable and name not in self._variables:
+                # If several variables have one name, SciPy loads the first.
                 self._variables[name], self._unwalked[name] = variable, stored
-                # What one read inflates to, which zlib makes in pieces and then joins.
+                # The result of one of SciPy's reads is held twice, since zlib makes it in pieces
+                # and then joins them.
                 inflated = elements.end * stored.compressed
                 self._inflating[name] = 2 * min(inflated, inflated * _READ // stored.size)
 
@@ -115,7 +119,7 @@ class MatlabTree(Tree):
         name = self.file.label(node.name)
         check_declared(name, "a variable", self._walked(node.name).held, [self.file])
         values = self.read_whole(node, self._loader(node.name))
-        if values.dtype == object:  # a cell array, as of labels
+        if values.dtype == object:  # a cell array, such as a list of labels
             texts = (" ".join(map(str, np.ravel(cell))) for cell in values.flat)
             return text_array(texts, name, [self.file])
         return values
@@ -124,7 +128,8 @@ class MatlabTree(Tree):
         assert node.dtype
         name, part = (node.name, None) if node.name in self._variables else (node.parent, node.base)
         top, size = name.partition("/")[0], prod(node.shape) * node.dtype.itemsize
-        struct_bytes = self._walked(name).held * (name != top)  # a field is loaded with the rest
+        # A field can only be loaded with its whole struct.
+        struct_bytes = self._walked(name).held * (name != top)
         # SciPy holds a dense variable as read and as an array. It holds the values and indices of
         # a sparse one as read, as CSC and as CSR, with an offset for each row and column.
         offsets = sum(self._variables[name].shape)
@@ -145,7 +150,7 @@ class MatlabTree(Tree):
         )
 
     def _walked(self, name: str) -> _Variable:
-        """Check the variable that is loaded for a name, note its fields, and return it."""
+        """Check the top-level variable that holds `name`, record its fields, and return it."""
         top = name.partition("/")[0]
         if stored := self._unwalked.get(top):
             fields: dict[str, _Variable] = {}
@@ -166,13 +171,16 @@ def _load(file: File, name: str) -> Any:
         value = value[0, 0][field]
     if sparse.issparse(value):
         if value.format == "csc":
-            value.check_format()  # SciPy's C code trusts the indices
+            value.check_format()  # SciPy's C code would not check the indices
         return value.tocsr()
     return value
 
 
 def _version_4(file: File, stream: IO[bytes]) -> Iterator[tuple[str, _Variable]]:
-    """Load each variable to describe it. Nothing is compressed, and there are no structs."""
+    """Yield the name and the description of each variable in a file of version 4.
+
+    Each variable is loaded to describe it. Version 4 has no compression and no structs.
+    """
     with allocating(file.name):
         listed = io.whosmat(stream)
     for name, shape, kind in listed:
@@ -195,40 +203,45 @@ def _stored_variables(stream: IO[bytes], file_name: str) -> Iterator[_Stored]:
 
 
 class _Elements:
-    """The elements of one variable, in turn. Values are inflated only to get at what follows."""
+    """Reads the elements of one variable in order.
+
+    Compressed values are inflated only to reach the elements that follow them.
+    """
 
     def __init__(self, stream: IO[bytes], stored: _Stored) -> None:
         self.order, self._stream, self._stored = stored.order, stream, stored
         self._inflater = zlib.decompressobj()
-        self._taken = 0  # bytes of the compressed variable
-        self._start, self._window = 0, b""  # the content that is at hand, and its place
+        self._taken = 0  # the compressed bytes that have been read so far
+        # `_window` is the part of the content that is in memory, and `_start` is its offset.
+        self._start, self._window = 0, b""
         self._at, self.end = 0, 8
         self.end += self.enter()
 
     def enter(self) -> int:
-        """Step into a matrix, and return its bytes."""
+        """Read the tag of a matrix, so that its elements come next. Return its size in bytes."""
         kind, size = struct.unpack(self.order + "II", self._bytes(self._at, 8))
         _require(kind == _MATRIX, "an element that should be a matrix and is not")
         self._at += 8
         return size
 
     def peek(self) -> tuple[int, int]:
-        """Return the type and the bytes of the next element."""
+        """Return the type and the size in bytes of the next element, without moving past it."""
         kind, size = struct.unpack(self.order + "II", self._bytes(self._at, 8))
         return (kind & 0xFFFF, kind >> 16) if kind >> 16 else (kind, size)
 
     def skip(self) -> tuple[int, int, int]:
-        """Pass the next element, and return its type, its bytes and their place."""
+        """Move past the next element, and return its type, and the size and offset of its data."""
         (kind, size), tag = self.peek(), self._bytes(self._at, 4)
         _require(kind in _TYPES or kind in _UNICODE, f"values of the unknown type {kind}")
-        is_small = struct.unpack(self.order + "I", tag)[0] != kind  # it shares its tag's 8 bytes
+        # A small element packs its tag and its data into 8 bytes.
+        is_small = struct.unpack(self.order + "I", tag)[0] != kind
         start = self._at + (4 if is_small else 8)
         _require(size <= (4 if is_small else self.end - start), "values that run past their end")
         self._at = start + (4 if is_small else size + -size % 8)
         return kind, size, start
 
     def take(self) -> bytes:
-        """Read the next element, which is a shape or the like."""
+        """Return the data of the next element, which must be short, such as a shape or a name."""
         _, size, start = self.skip()
         _require(size <= _LONGEST_NAMES, f"a name or a shape of {size:,} bytes")
         return self._bytes(start, size)
@@ -248,7 +261,10 @@ class _Elements:
         return self._window[start - self._start : start - self._start + count]
 
     def _inflated(self) -> bytes:
-        """Return some more of the content. Small steps at first keep a look at the head cheap."""
+        """Return the next piece of the decompressed content.
+
+        The first pieces are small, so that reading only a variable's header is cheap.
+        """
         step = min(max(self._taken, 4096), _READ)
         if not (packed := self._inflater.unconsumed_tail):
             self._stream.seek(self._stored.start + 8 + self._taken)
@@ -271,7 +287,7 @@ def _head(elements: _Elements) -> tuple[str, int, _Variable | None]:
     doubles from 0 to 255 as uint8.
     """
     flags, _ = struct.unpack(elements.order + "II", elements.take())
-    if (class_ := flags & 0xFF) == _OPAQUE:  # it has neither shape nor name
+    if (class_ := flags & 0xFF) == _OPAQUE:  # an opaque object has neither shape nor name
         return "", flags, None
     shape = tuple(np.frombuffer(elements.take(), elements.order + "i4").tolist())
     _require(min(shape, default=0) >= 0, f"the shape {shape}")
@@ -285,13 +301,16 @@ def _head(elements: _Elements) -> tuple[str, int, _Variable | None]:
     _require(kind in _TYPES, f"numbers of the unknown type {kind}")
     stored = np.dtype(_TYPES[kind])
     dtype = np.dtype(complex if flags & _COMPLEX else bool if flags & _LOGICAL else float)
-    if class_ == _SPARSE:  # the rows of its values come first
+    if class_ == _SPARSE:  # the first element holds the row index of each non-zero
         return name, flags, _Variable(shape, dtype, size // stored.itemsize)
     return name, flags, _Variable(shape, dtype if flags & (_COMPLEX | _LOGICAL) else stored)
 
 
 def _walk(elements: _Elements, path: str, fields: dict[str, _Variable] | None) -> _Variable:
-    """Pass over a matrix as SciPy will. The fields of structs are added to `fields` by path."""
+    """Check a matrix by walking through its elements as SciPy will, and return its description.
+
+    The fields of structs are added to `fields`, by their paths.
+    """
     _, flags, variable = _head(elements)
     variable = variable or _Variable((), np.dtype(object))
     class_, count, held = flags & 0xFF, prod(variable.shape), 4 * OBJECT
@@ -309,10 +328,10 @@ def _walk(elements: _Elements, path: str, fields: dict[str, _Variable] | None) -
             _require((size := elements.skip()[1]) <= 8 * (most + 1), "too many sparse values")
             held += size
         return replace(variable, held=held)
-    if class_ == _CHAR:  # SciPy fills one that has no bytes with blanks
+    if class_ == _CHAR:  # SciPy fills a text that has no bytes with blanks
         return replace(variable, held=held + 4 * max(elements.skip()[1], count))
     _require(class_ in (_CELL, _STRUCT, _OBJECT, _FUNCTION, _OPAQUE), f"the class {class_}")
-    for _ in range({_OBJECT: 1, _OPAQUE: 3}.get(class_, 0)):  # the names of its class
+    for _ in range({_OBJECT: 1, _OPAQUE: 3}.get(class_, 0)):  # skip the names of the object's class
         elements.take()
     if class_ in (_STRUCT, _OBJECT):
         (width,), text = struct.unpack(elements.order + "i", elements.take()), elements.take()
@@ -322,7 +341,7 @@ def _walk(elements: _Elements, path: str, fields: dict[str, _Variable] | None) -
     noted = fields if variable.dtype is None else None
     for at in range(count * len(names)):
         inner, part = f"{path}/{names[at % len(names)]}", _Variable((1, 0), np.dtype(float))
-        if elements.enter():  # an empty matrix may have no elements at all
+        if elements.enter():  # an empty matrix may have no elements to read
             part = _walk(elements, inner, noted)
         held += part.held
         if noted is not None:

@@ -21,7 +21,10 @@ def matlab_tree(probe: Probe) -> Tree:
 
 
 class MatlabHdf5Tree(Hdf5Tree):
-    """MATLAB stores every array with its axes reversed."""
+    """A MATLAB 7.3 file as a tree.
+
+    MATLAB stores every array with its axes reversed, and this class reverses them back.
+    """
 
     format = "MATLAB 7.3"
 
@@ -29,7 +32,7 @@ class MatlabHdf5Tree(Hdf5Tree):
         node = super().node(name) or self._absent_vector(name)
         if not node or node.dtype is None or not (kind := node.text("MATLAB_class")):
             return node
-        if "MATLAB_empty" in node.attrs:  # what is stored is its shape
+        if "MATLAB_empty" in node.attrs:  # an empty array stores its shape in place of values
             return None
         # Text is stored as uint16, and objects such as tables as uint32.
         dtype = node.dtype if kind.startswith(_MATLAB_NUMBERS) else np.dtype(object)
@@ -69,7 +72,10 @@ class MatlabHdf5Tree(Hdf5Tree):
         return values
 
     def _absent_vector(self, name: str) -> Node | None:
-        """A sparse matrix of zeros is stored without its values and their rows."""
+        """Return an empty node for the `data` or `ir` of a sparse matrix that has only zeros.
+
+        MATLAB does not store those two vectors for such a matrix.
+        """
         parent, base = posixpath.split(name)
         group = super().node(parent) if base in ("data", "ir") else None
         if not group or "MATLAB_sparse" not in group.attrs:

@@ -1,4 +1,4 @@
-"""Some of the features of a matrix."""
+"""A view of some of the features of a matrix."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,14 +11,17 @@ import numpy as np
 from ..._protocols import FEATURES, SAMPLES, Block, Matrix, View
 from ..._workspace import Workspace
 
-_SLAB = 2**22  # bytes of whole samples from which features are picked at a time
-_BAND = 2**16  # bytes of a sample; fewer are quicker to read through than to skip
+_SLAB = 2**22  # bytes of whole samples that are read at a time, to pick features from them
+_BAND = 2**16  # bytes; a shorter stretch of a sample is quicker to read than to skip
 _COUNTED_SLABS, _COUNTED_FEATURES = 16, 128
-_LARGEST_LOAD = 2**27  # bytes; a file that cannot stream is not loaded just to count
+_LARGEST_LOAD = 2**27  # bytes; a larger file that cannot stream is not loaded to count non-zeros
 
 
 class Selected(View):
-    """The features of `matrix` at `indices`, in that order. `nonzeros` is an estimate."""
+    """A view of the features of `matrix` at `indices`, in that order.
+
+    For a sparse matrix, `nonzeros` is only an estimate.
+    """
 
     def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
         super().__init__(matrix)
@@ -26,7 +29,7 @@ class Selected(View):
         self.shape = matrix.shape[SAMPLES], len(self.indices)
         self.flattened = matrix.flattened[SAMPLES], False
         count, steps = len(self.indices), np.diff(self.indices)
-        # Features out of order are fetched with all that lie between them.
+        # If the features are out of order, reading some of them also reads all that lie between.
         together = matrix.chunks[FEATURES] if (steps > 0).all() else count
         self.chunks = matrix.chunks[SAMPLES], max(1, min(together, count))
         self._adjacent = bool((steps == 1).all())
@@ -55,7 +58,8 @@ class Selected(View):
                 out = block[slab.start - samples.start : slab.stop - samples.start]
                 if len(places) < len(indices):
                     out[:, places] = self.matrix.read(slab, cover, workspace)[:, within]
-                else:  # with the default mode, `take` fills a copy of `out` first
+                else:
+                    # Without "clip", `take` would fill a copy of `out` first.
                     self.matrix.read(slab, cover, workspace).take(within, 1, out, "clip")
         return block
 
@@ -72,25 +76,32 @@ class Selected(View):
         return None if whole is None else whole[:, self.indices]
 
     def footprint(self, axis: int, length: int) -> int:
-        if self.nonzeros is not None:  # the pieces, the block made of them, and one slab as read
+        if self.nonzeros is not None:
+            # Count the pieces, the block that is joined from them, and one slab of samples as read.
             rows = length if axis == SAMPLES else self.shape[SAMPLES]
             slab = self.matrix.footprint(SAMPLES, min(self._slab, rows))
             block = sparse_size(self, axis, length)
-            return 2 * block + slab + 8 * self.matrix.shape[FEATURES]  # SciPy counts each feature
-        # A run of some samples takes no more than those samples whole, nor than the run whole.
+            # To pick columns, SciPy keeps a counter for each feature.
+            return 2 * block + slab + 8 * self.matrix.shape[FEATURES]
+        # Reading a run of features for some samples takes no more memory than reading those samples
+        # with every feature, or than reading the run for every sample.
         run = self.matrix.footprint(FEATURES, self._widest)
         if self._adjacent:
             return min(self.matrix.footprint(axis, length), run)
         rows = min(self._slab, length if axis == SAMPLES else self.shape[SAMPLES])
         slab = min(self.matrix.footprint(SAMPLES, rows), run)
-        copy = rows * self._widest * self.dtype.itemsize  # of what is taken from a slab
+        copy = rows * self._widest * self.dtype.itemsize  # the features that are picked from a slab
         return Matrix.footprint(self, axis, min(length, self.shape[axis])) + slab + copy
 
     @cached_property
     def _band(self) -> int:
-        """The features in one band of this width are a run, and are read together."""
+        """The width of the bands into which the matrix's features are divided.
+
+        The selected features that lie in one band are called a run, and are read together.
+        """
         d, chunk = max(self.matrix.shape[FEATURES], 1), self.matrix.chunks[FEATURES]
-        band = chunk * ceil(_BAND / (chunk * self.dtype.itemsize))  # no chunk lies in two
+        # A band is a whole number of chunks, so that no chunk is read twice.
+        band = chunk * ceil(_BAND / (chunk * self.dtype.itemsize))
         # Many small reads are slower than one large one, unless they skip most of it.
         return band if 8 * sum(self._widths(band)) < self._widths(d)[0] else d
 
@@ -103,11 +114,12 @@ class Selected(View):
 
     @cached_property
     def _slab(self) -> int:
-        """The samples to read at once: a few megabytes with every feature, or a row of chunks."""
+        """The count of samples to read at once: a few megabytes of them, or one row of chunks."""
         (n, d), nonzeros = self.matrix.shape, self.matrix.nonzeros
         if nonzeros is None and n * self._widest * self.dtype.itemsize <= _SLAB:
-            return max(n, 1)  # a run of all of them is as small
-        values = d if nonzeros is None else 2 * nonzeros // max(n, 1)  # with indices
+            return max(n, 1)  # even for all the samples, a run of features fits in one slab
+        # A sparse value counts twice, because of its index.
+        values = d if nonzeros is None else 2 * nonzeros // max(n, 1)
         rows = max(1, _SLAB // max(1, values * self.dtype.itemsize))
         return max(rows, min(self.matrix.chunks[SAMPLES], 16 * rows))
 
@@ -119,7 +131,11 @@ class Selected(View):
             start = stop
 
     def share_of_nonzeros(self, total: int) -> float:
-        """Counted in a few places, since the chosen features are often the fuller ones."""
+        """Estimate the share of the matrix's non-zeros that lie in the selected features.
+
+        Parts of the matrix are read and counted, since selected features are often denser than the
+        others.
+        """
         matrix, (n, d), count = self.matrix, self.matrix.shape, len(self.indices)
         if not total or not count or (matrix.portable and matrix.resident > _LARGEST_LOAD):
             return count / d
@@ -150,7 +166,7 @@ def _cover(indices: np.ndarray) -> slice:
 
 
 def _runs(indices: np.ndarray, band: int) -> list[np.ndarray]:
-    """For each band of features that holds some of `indices`, their places among those."""
+    """Group `indices` by their band of features, and return each group's positions in `indices`."""
     bands = indices // band
     order = np.argsort(bands, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(bands[order])) + 1)

@@ -1,4 +1,4 @@
-"""Several matrices, one below another, as one matrix."""
+"""Joining several matrices, one below another, into one matrix."""
 
 import hashlib
 from bisect import bisect_right
@@ -15,7 +15,7 @@ from .columns import sparse_size
 
 
 class Joined(Matrix):
-    """The samples of each part in turn. It is sparse if they all are."""
+    """A matrix with the samples of each part in turn. It is sparse if all the parts are."""
 
     def __init__(self, parts: Sequence[Matrix]) -> None:
         self.parts, self.depth = tuple(parts), 1 + max(part.depth for part in parts)
@@ -65,7 +65,10 @@ class Joined(Matrix):
         return block
 
     def block_end(self, axis: int, start: int, length: int) -> int:
-        """A block ends within its first part or at the end of a part, so it may hold many files."""
+        """Return where a block should end: within its first part, or at the end of some part.
+
+        A dense block may so span many small files. A sparse block stays within one part.
+        """
         if axis == FEATURES:
             return super().block_end(axis, start, length)
         at = bisect_right(self.starts, start) - 1
@@ -75,16 +78,18 @@ class Joined(Matrix):
         return self.starts[bisect_right(self.starts, start + length) - 1]
 
     def footprint(self, axis: int, length: int) -> int:
-        # Parts that are stored alike use the same buffers in turn; the others each keep their own.
+        # Parts that are stored alike reuse the same buffers. Each kind of storage needs its own.
         buffers: dict[tuple[int, bool, bool], int] = defaultdict(int)
         for part in self.parts:
             storage = part.depth, part.compressed, part.nonzeros is None
             buffers[storage] = max(buffers[storage], part.footprint(axis, length))
-        if self.nonzeros is not None:  # the pieces in the common type, and their join
+        if self.nonzeros is not None:
+            # The pieces are held twice: converted to the common type, and joined.
             return sum(buffers.values()) + 2 * sparse_size(self, axis, length)
         block = super().footprint(axis, min(length, self.shape[axis]))
         densified = block if any(part.nonzeros is not None for part in self.parts) else 0
-        return sum(buffers.values()) + densified + block + self.footer  # of the worker's own file
+        # Each worker also holds the footer of the file that it is reading.
+        return sum(buffers.values()) + densified + block + self.footer
 
     def stamp(self) -> str:
         return hashlib.sha256("\n".join(part.stamp() for part in self.parts).encode()).hexdigest()
@@ -104,7 +109,10 @@ class Joined(Matrix):
         return np.concatenate(parts).astype(self.dtype)  # NumPy hands this to Dask
 
     def _pieces(self, samples: slice) -> Iterator[tuple[Matrix, slice, slice]]:
-        """Each part that holds some of the samples, with their places in it and in the block."""
+        """Yield each part that holds some of the samples.
+
+        With the part come the range of those samples in the part, and their range in the block.
+        """
         start = samples.start
         while start < samples.stop:
             at = bisect_right(self.starts, start) - 1

@@ -1,4 +1,4 @@
-"""A matrix with more features that have no values, and a whole matrix as one sample."""
+"""Views that pad a matrix with missing features, or present a whole matrix as one sample."""
 
 from typing import Any
 
@@ -40,7 +40,7 @@ class Padded(View):
 
     def footprint(self, axis: int, length: int) -> int:
         length = min(length, self.shape[axis])
-        dense = 2 * Matrix.footprint(self, axis, length)  # the padding, and the whole
+        dense = 2 * Matrix.footprint(self, axis, length)  # the padding, and the padded block
         own = dense if self.nonzeros is None else 48 * self.most_values(axis, length)
         return self.matrix.footprint(axis, length) + own
 
@@ -52,7 +52,10 @@ class Padded(View):
 
 
 class OneSample(View):
-    """A whole array as one sample. `matrix` has its samples along the leading axes."""
+    """A view of a whole array as one sample.
+
+    `matrix` must have the array's leading axes as its samples, so that its rows are in C order.
+    """
 
     def __init__(self, matrix: Matrix, grid: Axes) -> None:
         super().__init__(matrix)
@@ -73,9 +76,9 @@ class OneSample(View):
 
     def footprint(self, axis: int, length: int) -> int:
         rows = self.matrix.shape[SAMPLES]
-        if axis == FEATURES:  # a range may begin and end inside a row
+        if axis == FEATURES:  # a range of features may begin and end inside a row
             rows = min(length // self._width + 2, rows)
-        # What is read, and a copy if that is sparse or not in C order.
+        # Count the rows that are read, and a copy in case they are sparse or not in C order.
         return self.matrix.footprint(SAMPLES, rows) + Matrix.footprint(self.matrix, SAMPLES, rows)
 
     def locate(self, sample: int) -> tuple[str, int]:

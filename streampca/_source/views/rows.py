@@ -1,4 +1,4 @@
-"""Some of the samples of a matrix, as a matrix."""
+"""Views of some of the samples of a matrix."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,15 +13,16 @@ from ..._workspace import Workspace
 from .columns import sparse_size
 
 _SLAB = 2**22  # bytes read at once, from which the wanted samples are then taken
-_FILL_SLAB = 2**24  # the same for `fill`, which has no budget to keep
-_GAP = 2**20  # bytes; fewer are quicker to read through than to skip
-_SLOW = 5e-5  # seconds; a sample that takes longer to decode, as an image does, is always skipped
+_FILL_SLAB = 2**24  # the same for `Rows.fill`, which runs outside the memory budget
+_GAP = 2**20  # bytes; a shorter gap between wanted samples is quicker to read than to skip
+# Seconds. If a sample takes longer to decode, as an image does, unwanted ones are never read.
+_SLOW = 5e-5
 
 
 class Rows(View):
-    """The samples of `matrix` at `indices`, which ascend and do not repeat, along one first axis.
+    """A view of the samples of `matrix` at `indices`, which must ascend and not repeat.
 
-    `nonzeros` is an estimate: the share of the whole that so many samples have on average.
+    For a sparse matrix, `nonzeros` is an estimate that assumes the samples are of average density.
     """
 
     def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
@@ -30,7 +31,8 @@ class Rows(View):
         (n, d), count, chunk = matrix.shape, len(indices), matrix.chunks[SAMPLES]
         cover = self._cover(slice(0, count))
         self._spanned = spanned = cover.stop - cover.start
-        self._range = cover if spanned == count else None  # set if no sample between is left out
+        # `_range` is set only if the samples are consecutive.
+        self._range = cover if spanned == count else None
         self.shape, self.flattened = (count, d), (False, matrix.flattened[FEATURES])
         self.chunks = max(chunk * count // max(spanned, 1), 1), matrix.chunks[FEATURES]
         self.resident += self.indices.nbytes
@@ -38,13 +40,13 @@ class Rows(View):
         if matrix.nonzeros is not None:
             self.nonzeros = matrix.nonzeros * count // max(n, 1)
             self._sample_bytes = matrix.nonzeros * (self.dtype.itemsize + 4) // max(n, 1) + 8
-        # A slab grows to a whole row of chunks, within reason, so that none is decoded twice.
+        # A slab grows up to 16 times to cover a row of chunks, so that no chunk is decoded twice.
         slab = max(_SLAB // self._sample_bytes, 1)
         self._slab = max(slab, min(chunk, 16 * slab))
 
     @property
     def stored_size(self) -> int:
-        """From the first of these samples to the last."""
+        """The stored bytes from the first selected sample to the last, with those between."""
         return self.matrix.stored_size * self._spanned // max(self.matrix.shape[SAMPLES], 1)
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
@@ -60,7 +62,7 @@ class Rows(View):
         block = workspace.buffer(("view", self.depth), shape, self.dtype)
         for place, piece in pieces:
             block[place] = piece
-            del piece  # before the next is made
+            del piece  # free it before the next piece is made
         return block
 
     def fill(self, features: np.ndarray, out: np.ndarray) -> None:
@@ -72,7 +74,7 @@ class Rows(View):
             for place, piece in self._pieces(slice(0, len(out)), cover, slab, workspace):
                 kept = piece[:, features - cover.start] if len(features) < width else piece
                 out[place] = kept if self.nonzeros is None else kept.toarray()
-                del piece, kept  # before the next is made
+                del piece, kept  # free them before the next piece is made
 
     def block_end(self, axis: int, start: int, length: int) -> int:
         if axis == FEATURES:
@@ -81,7 +83,8 @@ class Rows(View):
         if start >= stop:
             return stop
         if self._range or self.nonzeros is not None:
-            # Within one of the matrix's own blocks, whose size it knows even if samples vary.
+            # The block stays within one block of the underlying matrix, whose size that matrix
+            # knows even if its samples vary in density.
             return self._count_before(super().block_end(axis, int(self.indices[start]), length))
         if stop == len(self.indices):
             return stop
@@ -93,12 +96,13 @@ class Rows(View):
         if self._range:
             return self.matrix.footprint(axis, length)
         if self.nonzeros is not None:
-            # Beside what the matrix reads, the values are held three times: as the samples that
-            # are taken, as their copies, and joined. A block of features is read in whole slabs.
+            # Besides the matrix's own read, the values are held three times: as picked, as copied,
+            # and joined. A block of features is read in whole slabs.
             slab = self.matrix.footprint(SAMPLES, self._slab) if axis == FEATURES else 0
             block = sparse_size(self.matrix, axis, length)
             return self.matrix.footprint(axis, length) + 3 * block + slab
-        # The block, one slab of the matrix, and the samples taken from that, with their indices.
+        # Count the block, one slab of the matrix, and the samples picked from it with their
+        # indices.
         block = Matrix.footprint(self, axis, min(length, self.shape[axis]))
         taken = min(self._slab, length if axis == SAMPLES else len(self.indices))
         slab = self.matrix.footprint(SAMPLES, self._slab)
@@ -121,7 +125,10 @@ class Rows(View):
     def _pieces(
         self, samples: slice, features: slice, slab: int, workspace: Workspace
     ) -> Iterator[tuple[slice, Block]]:
-        """The values in parts, each with its place among `samples`. One lasts until the next."""
+        """Yield the values in pieces, each after its range within `samples`.
+
+        A piece is valid only until the next one is requested.
+        """
         for run in self._runs(samples, slab):
             cover = self._cover(run)
             piece = self.matrix.read(cover, features, workspace)
@@ -131,7 +138,10 @@ class Rows(View):
             del piece
 
     def _runs(self, samples: slice, slab: int) -> Iterator[slice]:
-        """Samples to read together: within `slab` of the first, and with no long gap between."""
+        """Yield the ranges of `samples` that are read together.
+
+        A range spans at most `slab` samples of the matrix, and has no long gap of unwanted samples.
+        """
         chunk, start = self.matrix.chunks[SAMPLES], samples.start
         grain = 1 if self.decoding > _SLOW else chunk * ceil(_GAP / (chunk * self._sample_bytes))
         reading_is_free = not self.matrix.footprint(SAMPLES, 1)
@@ -149,7 +159,7 @@ class Rows(View):
             start = stop
 
     def _cover(self, samples: slice) -> slice:
-        """The range of the matrix from the first of these samples to the last."""
+        """Return the range of the underlying matrix from the first of these samples to the last."""
         indices = self.indices[samples]
         return slice(int(indices[0]), int(indices[-1]) + 1) if len(indices) else slice(0, 0)
 
@@ -158,7 +168,7 @@ class Rows(View):
 
 
 class _Shuffled(Rows):
-    """In any order. The samples of each block are fetched in that of the matrix."""
+    """A view of samples in any order. Each block is read in stored order, and then rearranged."""
 
     def __init__(self, matrix: Matrix, indices: np.ndarray) -> None:
         super().__init__(matrix, np.sort(indices))
@@ -175,16 +185,20 @@ class _Shuffled(Rows):
     def footprint(self, axis: int, length: int) -> int:
         if self.nonzeros is None:
             return 2 * super().footprint(axis, length)
-        # The samples lie all over the matrix, so it is read in whole slabs. They are then sorted.
+        # The samples lie all over the matrix, so it is read in whole slabs. Rearranging the block
+        # takes two more copies.
         slab = super().footprint(SAMPLES, self._slab) if axis == SAMPLES else 0
         return max(slab, super().footprint(axis, length)) + 2 * sparse_size(self, axis, length)
 
 
 def rows_at(matrix: Matrix, indices: np.ndarray) -> Rows:
-    """In the order of `indices`, which do not repeat."""
+    """Return a view of the samples at `indices`, in that order. The indices must not repeat."""
     return (Rows if (np.diff(indices) > 0).all() else _Shuffled)(matrix, indices)
 
 
 def in_stored_order(matrix: Matrix) -> Matrix:
-    """The same samples, quicker to read, for work to which their order does not matter."""
+    """Return the same samples in their stored order, which is quicker to read.
+
+    Use this for work in which the order of the samples does not matter.
+    """
     return Rows(matrix.matrix, np.sort(matrix.indices)) if isinstance(matrix, _Shuffled) else matrix

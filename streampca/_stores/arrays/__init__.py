@@ -1,1 +1,1 @@
-"""N-d stored arrays, by how their bytes are laid out, and the matrices made of them."""
+"""Stored N-d arrays, one class for each layout of bytes, and the matrices that read them."""

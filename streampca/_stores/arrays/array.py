@@ -1,4 +1,4 @@
-"""A stored N-d array, and the matrix that folds one into samples × features."""
+"""The interface of a stored N-d array, and `Folded`, which reads one as samples × features."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,13 +15,17 @@ from ..read_errors import faults
 
 PAGE = 4096
 BFLOAT16 = np.dtype("V2")
-"""NumPy has no such type, so files keep it as two raw bytes. Nothing else is saved in that way."""
+"""Stands for bfloat16, which NumPy lacks. Any value of two raw bytes is taken to be one."""
 _ADDED = 2  # `isbuiltin` of a type that a library adds to NumPy, like ml_dtypes' bfloat16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Array(ABC):
-    """Like a matrix, it holds nothing open, and many threads may read it at once."""
+    """An N-d array in storage, which is read one box at a time.
+
+    A box, or `Region`, is a range along each axis. An array holds no file open, and many threads
+    may read it at once.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -30,23 +34,28 @@ class Array(ABC):
     dataset: str = ""
     chunks: tuple[int, ...] | None = None
     compressed: bool = False
-    gathers: bool = False  # whether one request fetches a box, however its values are scattered
-    decoding: float = 0.0  # core-seconds for each value, beside copying and decompressing
+    # True if one request fetches a box, however scattered its values are.
+    gathers: bool = False
+    decoding: float = 0.0  # core-seconds to decode one value, besides copying and decompressing
     fortran: bool = False  # whether the first axis varies fastest
     resident: int = 0
     warnings: tuple[str, ...] = ()
-    role: str = "values"  # names its buffers: a sparse matrix reads three arrays at once
+    # The role keeps buffers apart, since a sparse matrix reads three arrays at once.
+    role: str = "values"
 
     @abstractmethod
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
-        """Copy a box into `out`, which has its shape, the stored type and any strides."""
+        """Copy a box into `out`, which has the box's shape, the stored type and any strides."""
 
     @abstractmethod
     def scratch(self, size: int) -> int:
-        """The most bytes that filling `size` bytes takes besides them."""
+        """Return the most bytes of extra memory that `fill` needs for a box of `size` bytes."""
 
     def fits(self, shape: tuple[int, ...], dtype: np.dtype) -> bool:
-        """Whether what is stored now still holds this array; rows may have been appended."""
+        """Return whether a dataset of this shape and type can still be read as this array.
+
+        The dataset may have more rows than the array, since rows may have been appended.
+        """
         return dtype == self.dtype and shape[1:] == self.shape[1:] and shape[:1] >= self.shape[:1]
 
     def stamp(self) -> str:
@@ -55,7 +64,7 @@ class Array(ABC):
 
     @property
     def guessed(self) -> bool:
-        """Whether `stamp` is only a guess, as it is where no file is known."""
+        """Whether `stamp` may miss a change of the data, as it may if the file is unknown."""
         return self.file is None or self.file.guessed
 
     @property
@@ -65,7 +74,7 @@ class Array(ABC):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Reversed(Array):
-    """An array with its axes in the opposite order."""
+    """A view of an array with its axes in the opposite order."""
 
     stored: Array
 
@@ -84,7 +93,7 @@ def reverse(array: Array) -> Array:
 
 
 class Folded(Matrix):
-    """An N-d array with its sample axes flattened to one, and its feature axes to another."""
+    """A matrix that reads an N-d array, by flattening its sample axes and its feature axes."""
 
     def __init__(self, array: Array, axes: Axes) -> None:
         self.array, self.axes = array, axes.unlabelled
@@ -94,7 +103,7 @@ class Folded(Matrix):
         self.portable, self.guessed = array.file is not None, array.guessed
         self.dtype = block_dtype(array.dtype, array.name)
         self.decoding, self.gathers = array.decoding * self.shape[1], array.gathers
-        # Blocks are laid out as the storage is, so that bytes go straight to their place.
+        # A block has the same memory order as the storage, so that reading needs no transpose.
         fastest = 0 if array.fortran else len(axes.shape) - 1
         self._by_column = fastest in axes.sample_axes and self.shape[1] > 1
         if array.chunks:
@@ -122,7 +131,7 @@ class Folded(Matrix):
         return block
 
     def footprint(self, axis: int, length: int) -> int:
-        """The block as stored, a copy if its type must change, and the array's own scratch."""
+        """Count the block as stored, a copy if its type must change, and the array's scratch."""
         count = min(length, self.shape[axis]) * self.shape[1 - axis]
         size = count * self.array.dtype.itemsize
         native = 0 if self.array.dtype == self.dtype else count * self.dtype.itemsize
@@ -133,7 +142,7 @@ class Folded(Matrix):
 
 
 def block_dtype(stored: np.dtype, name: str) -> np.dtype:
-    """The type of the blocks that stored values make, if they are real numbers."""
+    """Return the type in which stored values are read, or raise if they are not real numbers."""
     if _is_small_float(stored):
         return np.dtype(np.float32)
     if stored.kind in "biuf":
@@ -152,7 +161,10 @@ def block_dtype(stored: np.dtype, name: str) -> np.dtype:
 
 
 def convert(out: np.ndarray, values: np.ndarray) -> None:
-    """Copy stored values into a block. The bits of bfloat16 are the upper half of float32's."""
+    """Copy stored values into a block, and convert them to the block's type.
+
+    bfloat16 is converted by a shift, since its bits are the upper half of a float32.
+    """
     if values.dtype == BFLOAT16 != out.dtype:
         np.left_shift(values.view("<u2"), 16, out=out.view(np.uint32), dtype=np.uint32)
     else:
@@ -168,13 +180,13 @@ def _is_small_float(stored: np.dtype) -> bool:
 
 
 def is_complex(stored: np.dtype) -> bool:
-    """HDF5 files keep complex numbers as records, under various names."""
+    """Return whether a type is complex, or a record in which HDF5 files keep complex numbers."""
     fields = tuple(name.lower() for name in stored.names or ())
     return stored.kind == "c" or fields in (("real", "imag"), ("re", "im"), ("r", "i"))
 
 
 def flat_chunks(axes: Axes, chunks: tuple[int, ...]) -> tuple[int, int]:
-    """The shortest runs of samples and of features that never split an N-d chunk."""
+    """Return the shortest runs of samples and of features that never split an N-d chunk."""
 
     def run(group: tuple[int, ...]) -> int:
         lengths = [axes.shape[axis] for axis in group]

@@ -1,4 +1,4 @@
-"""Items that are slow to decode, kept in scratch space from the first time that each is read."""
+"""A cache on disk for items that are slow to decode, such as images."""
 
 import shutil
 import tempfile
@@ -16,12 +16,12 @@ _LOCKS = 61
 
 
 def has_room(size: int) -> bool:
-    """Whether scratch space can take so many bytes, and leave as many for others."""
+    """Return whether the folder for temporary files has at least twice `size` bytes free."""
     return 2 * size <= shutil.disk_usage(tempfile.gettempdir()).free
 
 
 class Cache:
-    """An array in a nameless file, written item by item along axis 0. Threads may share it."""
+    """An array in a temporary file, filled item by item along axis 0. Threads may share it."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._strides = dense_strides(shape, dtype.itemsize)
@@ -31,7 +31,7 @@ class Cache:
         self._file = Bytes.temporary() if has_room(prod(shape) * dtype.itemsize) else None
 
     def follow(self, stamp: str) -> None:
-        """Forget every item, unless the data still has the stamp that it had."""
+        """Forget every item if the data's stamp has changed since the last call."""
         if stamp != self._stamp:
             self._held, self._stamp = bytearray(len(self._held)), stamp
 
@@ -39,7 +39,10 @@ class Cache:
         return 0 not in self._held[items.start : items.stop]
 
     def add(self, items: range, decode: Callable[[int], np.ndarray]) -> None:
-        """Threads that ask for the same items share the work, and each returns when all is done."""
+        """Decode and store the items that are not yet in the cache.
+
+        Threads that ask for the same items share the work, and each returns when all are done.
+        """
         for waits in (False, True):
             for at in items:
                 if self._held[at] or not (lock := self._locks[at % _LOCKS]).acquire(waits):
@@ -51,7 +54,7 @@ class Cache:
                     lock.release()
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> bool:
-        """Copy a box of items that were added. False if there was no room for them."""
+        """Copy a box of added items into `out`. Return False if the disk had no room for them."""
         if file := self._file:
             file.gather(0, self._strides, region, out, workspace)
         return file is not None
@@ -60,5 +63,5 @@ class Cache:
         try:
             file.write(at * self._strides[0], np.ascontiguousarray(values))
             self._held[at] = 1
-        except OSError:  # the disk has filled since
+        except OSError:  # the disk has filled up since the cache was made
             self._file = None

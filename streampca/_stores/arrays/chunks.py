@@ -1,4 +1,4 @@
-"""Boxes from chunks that can only be decoded whole."""
+"""Reading a box of an array whose chunks can only be decoded whole."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -21,7 +21,11 @@ def fill_from_chunks(
     out: np.ndarray,
     workspace: Workspace,
 ) -> None:
-    """`decode` fills a contiguous array of a chunk's full shape, at the edges too."""
+    """Copy a box into `out` by decoding each chunk that overlaps it.
+
+    `decode(index, chunk)` fills a contiguous array that has a chunk's full shape, even at the edges
+    of the array.
+    """
     assert array.chunks
     for index, in_chunk, in_box in overlaps(region, array.chunks):
         target = out[in_box]
@@ -38,7 +42,11 @@ def fill_from_chunks(
 
 
 def overlaps(region: Region, chunks: Index) -> Iterator[tuple[Index, Region, Region]]:
-    """The index of each chunk that a box meets, and their common part within each."""
+    """Yield each chunk that overlaps a box.
+
+    Each item is the chunk's index, the overlap's position in the chunk, and its position in the
+    box.
+    """
     for index in product(*_chunk_ranges(region, chunks)):
         in_chunk, in_box = [], []
         for at, length, side in zip(index, chunks, region, strict=True):
@@ -60,7 +68,7 @@ def chunk_count(shape: Index, chunks: Index) -> int:
 
 
 def chunk_region(array: Array, index: Index) -> tuple[Region, Region]:
-    """The box of the array that a chunk holds, and the box of the chunk that holds it."""
+    """Return the box of the array that a chunk covers, and that box's position in the chunk."""
     assert array.chunks
     region = tuple(
         slice(at * side, min((at + 1) * side, length))
@@ -72,8 +80,8 @@ def chunk_region(array: Array, index: Index) -> tuple[Region, Region]:
 def slabs(region: Region, chunks: Index, most: int) -> list[tuple[Region, Region]]:
     """Cut a box along the edges of chunks into boxes of at most `most` chunks.
 
-    Each comes with its place in the whole box. Libraries spend kilobytes on every chunk of a
-    request, and may hold all of them at once.
+    Each small box is returned with its position in the whole box. Requests are kept small because
+    libraries spend kilobytes on every chunk of a request, and may hold all the chunks at once.
     """
     cuts = []
     for side, length, indices in reversed(

@@ -17,12 +17,15 @@ from ..._workspace import Workspace
 from .array import block_dtype, flat_chunks
 from .memory import Once, assign, realised
 
-_SHARED = 2**23  # bytes of results that are kept because many chunks need them
-_LARGE = 2**25  # bytes of an array below which it matters little if all of it is held
+_SHARED = 2**23  # the most bytes of reductions whose results are kept for all the chunks
+_LARGE = 2**25  # bytes; a smaller array gets no warning that Dask may hold all of it
 
 
 def with_known_chunks(array: Any) -> Any:
-    """`compute_chunk_sizes` changes its array, so it gets a copy."""
+    """Return the array with known chunk sizes, and compute the sizes if they are unknown.
+
+    `compute_chunk_sizes` changes its array in place, so it is called on a copy.
+    """
     if not np.isnan(array.shape).any():
         return array
     import dask
@@ -76,7 +79,7 @@ class DaskMatrix(Matrix):
         return edge if edge > start else stop
 
     def footprint(self, axis: int, length: int) -> int:
-        """The block, the pieces that Dask joins, their join, and a chunk with its input."""
+        """Count the block, Dask's pieces of it, their concatenation, and a chunk with its input."""
         chunk = prod(self.array.chunksize) * self.dtype.itemsize
         return 3 * super().footprint(axis, min(length, self.shape[axis])) + 2 * chunk
 
@@ -85,7 +88,10 @@ class DaskMatrix(Matrix):
 
     @cached_property
     def _edges(self) -> list[list[int]]:
-        """Of the chunks along the outermost axis of the samples, and of the features."""
+        """The sample numbers and the feature numbers at which chunks begin and end.
+
+        Only the outermost sample axis and the outermost feature axis are considered.
+        """
         edges = []
         for group in (self.axes.sample_axes, self.axes.feature_axes):
             inner = prod(self.axes.shape[other] for other in group[1:])
@@ -108,7 +114,10 @@ def _futures(collection: Any) -> list[Any]:
 
 
 def _for_this_process(array: Any) -> Any:
-    """The array with a graph that fetches persisted chunks, and has its reductions computed."""
+    """Return a version of the array that this process can compute block by block.
+
+    Its graph fetches persisted chunks from the cluster, and its reductions are already computed.
+    """
     fetching = {future.key: (future.result,) for future in _futures(array)}
     graph = {**array.__dask_graph__(), **fetching}
     if not _compute_reductions(graph) and not fetching:
@@ -117,9 +126,9 @@ def _for_this_process(array: Any) -> Any:
 
 
 def _compute_reductions(graph: dict[Any, Any]) -> bool:
-    """Replace each reduction by its value. Returns whether there was any.
+    """Replace the reductions in a graph by their values, and return whether there were any.
 
-    Each block is computed on its own, so every one would otherwise read all of x again.
+    Each block is computed on its own, so every block would otherwise read all the data again.
     """
     from dask.local import get_sync
     from dask.optimization import cull
@@ -135,14 +144,18 @@ def _compute_reductions(graph: dict[Any, Any]) -> bool:
 
 
 def _reductions(graph: Mapping[Any, Any]) -> list[Any]:
-    """The keys of what comes from many chunks and goes to many, like the mean in x − x.mean(0)."""
+    """Return the keys of the tasks that depend on many chunks and that many tasks depend on.
+
+    An example is the mean in x − x.mean(0).
+    """
     from dask.core import get_deps, toposort
 
     needs, needed_by = get_deps(graph)
-    reduced: dict[Any, None] = {}  # in order
+    reduced: dict[Any, None] = {}  # an ordered set
     for key in toposort(graph, needs):
-        # A task with several chunks of one array, or whatever comes after one.
+        # A task counts if it needs several chunks of one array, or needs a task that counts.
         arrays = [each[0] for each in needs[key] if isinstance(each, tuple)]
         if len(set(arrays)) < len(arrays) or not reduced.keys().isdisjoint(needs[key]):
             reduced[key] = None
-    return [key for key in reduced if len(needed_by[key]) > 3]  # overlapping neighbours make three
+    # Up to three tasks may need a result merely because neighbouring chunks overlap.
+    return [key for key in reduced if len(needed_by[key]) > 3]

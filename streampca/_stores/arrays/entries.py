@@ -1,4 +1,4 @@
-"""Sparse data that can only be read in order, copied to scratch space as the rows of a matrix."""
+"""Copying sparse entries that can only be read in sequence to scratch space, sorted by sample."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -16,7 +16,10 @@ def spool_entries(
     name: str,
     places: tuple[tuple[str, str], ...],
 ) -> Lines:
-    """From pieces in any order. `places` are where they were read."""
+    """Copy pieces of entries, in any order, to scratch space, and return them as CSR rows.
+
+    `places` names the file and the dataset from which the entries were read.
+    """
     offsets, last, in_order = np.zeros(shape[0] + 1, np.int64), 0, True
 
     def tables() -> Iterator[np.ndarray]:
@@ -57,7 +60,7 @@ def _column(table: Spooled, at: int) -> Scratch:
 
 
 def _in_pieces(table: Spooled) -> Iterator[Entries]:
-    """Each in the order of the samples."""
+    """Yield the entries of a table in pieces, each of which is sorted by sample."""
     count = table.shape[0]
     with Workspace() as workspace:
         for start in range(0, count, PIECE):

@@ -1,4 +1,4 @@
-"""Values that are in memory, or behind an object that slices like an array."""
+"""Arrays and matrices whose values are in memory, or in an object that slices like an array."""
 
 import mmap
 import threading
@@ -23,7 +23,7 @@ _FOREIGN = threading.Lock()  # netCDF4 and PyTables crash when two threads enter
 
 
 class InMemory(Matrix):
-    """Its blocks are views of the caller's array."""
+    """A matrix whose blocks are read-only views of a NumPy array."""
 
     in_memory, portable = True, False
 
@@ -44,14 +44,18 @@ class InMemory(Matrix):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Copied(Array):
-    """A NumPy array that cannot be used in place: masked, byte-swapped, or folded across gaps."""
+    """A NumPy array whose blocks must be copied.
+
+    It is masked, or byte-swapped, or its strides do not allow a view as samples × features.
+    """
 
     values: np.ndarray
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         assign(out, self.values[region])
         if mapped := shared_map(self.values):
-            mapped[1].madvise(mmap.MADV_DONTNEED)  # or its pages would stay resident
+            # Release the mapped pages, which would otherwise count as resident memory.
+            mapped[1].madvise(mmap.MADV_DONTNEED)
 
     def scratch(self, size: int) -> int:
         return size if shared_map(self.values) else 0  # the mapped pages that were touched
@@ -68,7 +72,7 @@ class Copied(Array):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Foreign(Array):
-    """Another library's lazy array."""
+    """A lazy array of another library, which is read by slicing, one thread at a time."""
 
     values: Any
 
@@ -77,7 +81,7 @@ class Foreign(Array):
             assign(out, realised(self.values[region]))
 
     def scratch(self, size: int) -> int:
-        return 3 * size  # its result, and a guess at what decoding that takes
+        return 3 * size  # the library's result, and a guess at what decoding takes
 
     def stamp(self) -> str:
         return sampled_stamp(self)
@@ -118,10 +122,13 @@ def _recent_slot(token: UUID) -> _Slot:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Whole(Array):
-    """From a file that cannot stream: loaded at the first read, and counted as `resident`."""
+    """An array in a file that cannot be read in parts.
+
+    The whole array is loaded at the first read, and its memory is counted in `resident`.
+    """
 
     load: Once[Any]
-    part: str | None = None  # the attribute of what is loaded that holds the values
+    part: str | None = None  # the attribute of the loaded object that holds the values, if any
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         if self.part:
@@ -142,7 +149,7 @@ def assign(out: np.ndarray, values: np.ndarray) -> None:
 
 
 def realised(values: Any) -> np.ndarray:
-    if hasattr(values, "detach"):  # a tensor of PyTorch, whose smaller floats NumPy does not have
+    if hasattr(values, "detach"):  # a PyTorch tensor; NumPy lacks some of its small float types
         values = values.detach().cpu()
         small = values.is_floating_point() and values.element_size() < 4
         return (values.float() if small else values).numpy()
@@ -150,7 +157,10 @@ def realised(values: Any) -> np.ndarray:
 
 
 def shared_map(values: np.ndarray) -> tuple[np.memmap, mmap.mmap] | None:
-    """The memmap that an array is a view of, unless its changes are private to this process."""
+    """Return the `np.memmap` that an array is a view of, and its `mmap`.
+
+    Return None if there is no memmap, or if it is copy-on-write and so may differ from its file.
+    """
     while isinstance(values.base, np.ndarray):
         values = values.base
     if isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap) and values.mode != "c":
@@ -159,13 +169,16 @@ def shared_map(values: np.ndarray) -> tuple[np.memmap, mmap.mmap] | None:
 
 
 def checksum(values: Any) -> str:
-    """The stamp of values in memory, which have no modification time. It is as fast as a copy."""
+    """Return a stamp for values in memory, which have no modification time.
+
+    Computing the checksum is about as fast as copying the values.
+    """
     values = np.asarray(values)
     return f"{values.shape}{crc32(values.T if values.flags.fnc else values):08x}"
 
 
 def sampled_stamp(array: Array) -> str:
-    """A stamp where nothing is known of the storage: the checksum of five small boxes."""
+    """Return a stamp for an array whose storage is unknown: the checksum of five small boxes."""
     sides = tuple(min(length, 8) for length in array.shape)
     boxes = np.zeros((5, *sides), array.dtype)
     with Workspace() as workspace, faults(array.name):

@@ -1,6 +1,6 @@
-"""Sparse matrices, from three stored vectors.
+"""Sparse matrices that are stored as the three vectors `data`, `indices` and `indptr`.
 
-One that is stored feature by feature is sorted once into samples, in a scratch file.
+A matrix that is stored feature by feature is sorted by sample once, into a scratch file.
 """
 
 import tempfile
@@ -26,15 +26,19 @@ from .strided import STAGE, Bytes
 
 PIECE = 2**19  # the non-zeros that a scan holds at once
 _SLACK = 1.25  # how much fuller than the average a block may be
-_AHEAD, _KNOWN = 2**14, 8  # the offsets that are read at once to cut blocks, and the runs kept
+# `Lines.end` reads at least `_AHEAD` offsets at once, and remembers `_KNOWN` such reads.
+_AHEAD, _KNOWN = 2**14, 8
 
 Entries: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The sample, the feature and the value of some non-zeros."""
+"""Three vectors that give the sample, the feature and the value of some non-zeros."""
 
 
 @dataclass(frozen=True)
 class Lines:
-    """The rows of a CSR matrix or the columns of a CSC one, each of `width` places."""
+    """The lines of a sparse matrix: its rows if it is CSR, or its columns if it is CSC.
+
+    Each line has the length `width`.
+    """
 
     name: str
     data: Array
@@ -50,7 +54,7 @@ class Lines:
 
     @classmethod
     def over(cls, data: Array, indices: Array, offsets: np.ndarray, width: int) -> "Lines":
-        """With offsets that are held in memory."""
+        """Return lines whose offsets (`indptr`) are held in memory."""
         indptr = Copied(name=data.name, shape=offsets.shape, dtype=offsets.dtype, values=offsets)
         return cls.of(data.name, data, indices, indptr, width)
 
@@ -70,7 +74,10 @@ class Lines:
         return offsets
 
     def end(self, start: int, length: int, nonzeros: int, workspace: Workspace) -> int:
-        """The end of the longest run, of one line at least, within both limits."""
+        """Return the end of the longest run of lines that begins at `start` and is within limits.
+
+        The run has at most `length` lines and `nonzeros` values, but always at least one line.
+        """
         stop = min(start + length, self.count)
         for first, offsets in tuple(self._known):
             if first <= start and stop < first + len(offsets):
@@ -84,7 +91,10 @@ class Lines:
 
     @cached_property
     def _known(self) -> list[tuple[int, np.ndarray]]:
-        """The last few runs of offsets, each with its first line. They save opening the file."""
+        """The last few runs of offsets that were read, each with the number of its first line.
+
+        They often spare `end` from opening the file.
+        """
         return []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,7 +104,7 @@ class Lines:
         offsets = self.offsets(start, stop, workspace)
         first, last = int(offsets[0]), int(offsets[-1])
         indices = self._vector("indices", first, last, workspace)
-        # SciPy's C code trusts the indices.
+        # SciPy's C code does not check the indices, and could crash on a bad one.
         if indices.size and (indices.min() < 0 or indices.max() >= self.width):
             raise self._damaged(f"indices outside 0…{self.width - 1}")
         if (data := self._vector("data", first, last, workspace)).dtype != self.dtype:
@@ -102,7 +112,8 @@ class Lines:
             convert(data, stored)
         index = np.int32 if max(self.width, last - first, stop - start) < 2**31 else np.int64
         block = sparse.csr_array((stop - start, self.width), dtype=self.dtype)
-        # The constructor would copy any view that is under half of its buffer.
+        # The vectors are set directly, since the constructor would copy any view that is smaller
+        # than half of its buffer.
         block.data, block.indices = data, indices.astype(index, copy=False)
         block.indptr = (offsets - first).astype(index)
         block.sum_duplicates()
@@ -115,8 +126,11 @@ class Lines:
             start = end
 
     def footprint(self, lines: int, nonzeros: int) -> int:
-        """Each vector as stored, the scratch to fill it, and a copy if its type must change."""
-        total = 24 * lines  # the offsets as int64, their differences, and the block's own
+        """Return the most bytes that reading so many lines and non-zeros takes.
+
+        Each vector needs its stored bytes, its scratch, and a copy if its type must change.
+        """
+        total = 24 * lines  # the offsets as int64, their differences, and the block's `indptr`
         counts = (nonzeros, nonzeros, lines + 1)
         ready = (self.dtype, np.dtype(np.int32), self.indptr.dtype)
         for array, count, dtype in zip(self.arrays, counts, ready, strict=True):
@@ -143,7 +157,7 @@ class Lines:
 
 
 class SparseRows(Matrix):
-    """Stored sample by sample."""
+    """A sparse matrix that is stored sample by sample (CSR)."""
 
     nonzeros: int
 
@@ -173,7 +187,7 @@ class SparseRows(Matrix):
             return self.rows().end(start, length, self.most(length), workspace)
 
     def most(self, length: int) -> int:
-        """The non-zeros that a block of `length` samples may have."""
+        """Return the most non-zeros that a block of `length` samples may have."""
         n, d = self.shape
         return min(self.nonzeros, ceil(_SLACK * self.nonzeros * length / max(n, 1)) + d)
 
@@ -186,7 +200,8 @@ class SparseRows(Matrix):
             return self.lines.footprint(min(length, n), self.most(length))
         # How the non-zeros fall among the features is unknown, so the worst is assumed.
         kept = min(self.nonzeros, n * length) * (self.dtype.itemsize + 4) + 4 * n
-        # The kept values in pieces and joined, and the piece of whole samples being scanned.
+        # The kept values are held twice, in pieces and joined. One piece of whole samples is being
+        # scanned besides.
         return 2 * kept + self.lines.footprint(min(n, PIECE // 8), min(self.nonzeros, PIECE + d))
 
     def stamp(self) -> str:
@@ -195,14 +210,17 @@ class SparseRows(Matrix):
 
 
 class SparseColumns(SparseRows):
-    """Stored feature by feature. The first read of only some samples sorts it by sample."""
+    """A sparse matrix that is stored feature by feature (CSC).
+
+    The first read that asks for only some of the samples sorts the whole matrix by sample.
+    """
 
     def __init__(self, lines: Lines, axes: Axes) -> None:
         super().__init__(lines, axes)
         n, d = self.shape
         self.chunks = (1, 1)
-        # For each sample an offset, a count and their sum, as int64. Then one piece as it is read,
-        # and as it is sorted: up to five int64 indices and four copies for each value.
+        # Sorting holds three int64 for each sample: an offset, a count and their sum. It also holds
+        # one piece as read, and up to five int64 indices and four copies of each of its values.
         piece = min(self.nonzeros, PIECE + max(n, d))
         self.resident += 24 * n + lines.footprint(d, piece) + piece * (40 + 4 * self.dtype.itemsize)
         self._offsets = Once(partial(_sample_offsets, lines))
@@ -229,7 +247,7 @@ class SparseColumns(SparseRows):
         if axis == SAMPLES and length < n:
             return super().footprint(axis, length)
         nonzeros = min(self.nonzeros, n * length) if axis == FEATURES else self.nonzeros
-        # The features as they are read, and their transpose with an offset for each sample.
+        # Count the features as they are read, and their transpose with an offset for each sample.
         return self.lines.footprint(d, nonzeros) + nonzeros * (self.dtype.itemsize + 4) + 4 * n
 
 
@@ -239,8 +257,8 @@ class Scratch(Array):
 
     stored: Bytes
     offset: int = 0
-    step: int = 1  # from one value to the next, in values
-    sources: tuple[tuple[str, str], ...] = ()  # the places of what it is a copy of
+    step: int = 1  # the distance from one value to the next, counted in values
+    sources: tuple[tuple[str, str], ...] = ()  # the file and the dataset that it was copied from
     checksum: str = ""
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
@@ -286,7 +304,10 @@ def _sorted_rows(columns: Lines, offsets: Once[np.ndarray]) -> Lines:
 def sort_by_sample(
     pieces: Iterable[Entries], offsets: np.ndarray, width: int, dtype: np.dtype, name: str
 ) -> tuple[Scratch, Scratch]:
-    """The values and their features, from pieces that are each in the order of the samples."""
+    """Sort entries by sample into scratch files, and return their values and their features.
+
+    Each piece must already be sorted by sample. `offsets` is the `indptr` of the result.
+    """
     total = int(offsets[-1])
     index = np.dtype(np.int32 if max(width, len(offsets)) < 2**31 else np.int64)
     try:

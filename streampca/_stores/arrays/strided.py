@@ -1,6 +1,7 @@
-"""Uncompressed values at regular places in a file, read straight into their buffer.
+"""Reading uncompressed values that lie at regular offsets in a file, straight into a buffer.
 
-Not by mmap: the pages of a map count as resident memory, and a file that shrinks is a SIGBUS.
+mmap is not used, because mapped pages count as resident memory, and because a file that shrinks
+would kill the process with SIGBUS.
 """
 
 import os
@@ -21,7 +22,7 @@ from ..files import write_at
 from ..read_errors import changed, truncated
 from .array import PAGE, Array
 
-STAGE = 2**20  # the buffer through which scattered values are gathered
+STAGE = 2**20  # bytes of the staging buffer, through which scattered values are gathered
 _HUGE_PAGE = 2**21
 
 
@@ -29,7 +30,8 @@ _HUGE_PAGE = 2**21
 class Strided(Array):
     offset: int
     strides: tuple[int, ...]
-    header: tuple[int, bytes] = (0, b"")  # its offset and bytes, to notice a replaced file
+    # The offset and the bytes of the file's header, which show whether the file was replaced.
+    header: tuple[int, bytes] = (0, b"")
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         file = workspace.opened(self, self._open)
@@ -51,9 +53,10 @@ class Strided(Array):
 
 
 def scratch(*, remote: bool, size: int, whole: int) -> int:
-    """The stage and, for a URL, the response in pieces, joined, and in fsspec's cache.
+    """Return the extra bytes that reading `size` bytes from an array of `whole` bytes takes.
 
-    The stage is no larger than the `whole` array.
+    Every read may need the staging buffer, which is no larger than the array. A read from a URL
+    also holds the response three times: in pieces, joined, and in fsspec's cache.
     """
     stage = min(STAGE, whole)
     return stage + (3 * (size + stage) if remote else 0)
@@ -67,7 +70,7 @@ def dense_strides(shape: tuple[int, ...], itemsize: int, fortran: bool = False) 
 
 
 def extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int:
-    """The bytes from the first value to the end of the last."""
+    """Return the count of bytes from the start of the first value to the end of the last."""
     if 0 in shape:
         return 0
     return itemsize + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
@@ -87,7 +90,7 @@ class Bytes:
 
     @staticmethod
     def temporary() -> "Bytes":
-        """A file that has no name, so it is removed once unused, however the process ends."""
+        """Return a file without a name, which is removed once unused, however the process ends."""
         file = Bytes(tempfile.TemporaryFile(buffering=0), "A scratch file")  # noqa: SIM115
         weakref.finalize(file, file.stream.close)
         return file
@@ -100,11 +103,12 @@ class Bytes:
         out: np.ndarray,
         workspace: Workspace,
     ) -> None:
-        """Read a box of the array that starts at `offset`."""
+        """Read a box into `out`, from an array with these strides that starts at `offset`."""
         offset += sum(side.start * stride for side, stride in zip(region, strides, strict=True))
         order = sorted(range(out.ndim), key=lambda axis: (out.shape[axis] > 1, -strides[axis]))
         strides, out = tuple(strides[axis] for axis in order), out.transpose(order)
-        # Only one unbroken run is evicted: the gaps in any other box hold values of later blocks.
+        # Only a contiguous box is dropped from the page cache. The gaps in any other box hold
+        # values that later blocks will need.
         if self.local and not workspace.cacheable and _is_one_run(strides, out):
             self._read_and_evict(offset, out)
         else:
@@ -138,14 +142,14 @@ class Bytes:
         return self.stream.seek(0, os.SEEK_END)
 
     def read(self, offset: int, out: np.ndarray) -> None:
-        """Fill a contiguous array."""
+        """Fill a contiguous array with the bytes that start at `offset`."""
         self._read(offset, out.reshape(-1).view(np.uint8).data)
 
     def write(self, offset: int, values: np.ndarray) -> None:
         write_at(self.stream.fileno(), values.ravel().view(np.uint8).data, offset)
 
     def _runs(self, offsets: Sequence[int], out: np.ndarray) -> None:
-        """Fill a contiguous array from runs of one length.
+        """Fill a contiguous array from runs of bytes of equal length, one at each offset.
 
         The next block continues each run, so the kernel is asked to read that far ahead.
         """
@@ -161,12 +165,14 @@ class Bytes:
     def _read_and_evict(self, offset: int, out: np.ndarray) -> None:
         """Fill a contiguous array, and drop the pages that were read from the page cache.
 
-        Data larger than memory would lose them before the next pass anyway. The kernel then reuses
-        a few pages, which is faster than taking new ones and spares the cache of other programs.
+        If the data is larger than memory, the pages would be lost before the next pass anyway. The
+        kernel can now reuse a few pages, which is faster than taking new ones and spares the cache
+        of other programs.
         """
         self.read(offset, out)
         if out.size and sys.platform == "linux":
-            start = offset - offset % _HUGE_PAGE  # a page goes only if all of it is in the range
+            # The kernel drops a page only if all of it is in the range.
+            start = offset - offset % _HUGE_PAGE
             length = offset + out.nbytes - start
             os.posix_fadvise(self.stream.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 

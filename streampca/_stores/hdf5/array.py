@@ -1,6 +1,6 @@
-"""Reading an HDF5 dataset, outside the library's one global lock if possible.
+"""Reading an HDF5 dataset, outside the library's global lock if possible.
 
-The library reads many faults as zeros or fill values, so those are looked for here.
+The library silently returns zeros or fill values for many faults, so this module checks for them.
 """
 
 import os
@@ -28,22 +28,25 @@ from .booleans import read, read_into
 from .files import CACHE, Linked, open_hdf5
 from .filters import can_undo, filters, load_filters, undo_filters
 
-_SMALL_CHUNK = 2**14  # below it, one iteration of a Python loop costs more than the lock does
-_SMALL_DATASET = 2**22  # below it, opening the file again is much of the cost of reading it
+_SMALL_CHUNK = 2**14  # bytes; for a smaller chunk, a Python loop costs more than the lock does
+_SMALL_DATASET = 2**22  # bytes; for a smaller dataset, reopening the file is much of the cost
 _CHUNKS_AT_ONCE = 256
-_LIBRARY = 5 * CACHE  # its caches, and its records of the chunks in one request
+_LIBRARY = 5 * CACHE  # bytes of the library's caches, and of its records of one request's chunks
 
 
 def shape_and_type(dataset: h5py.Dataset) -> tuple[tuple[int, ...], np.dtype]:
-    """As h5py returns the values: if each element is an array, its axes come last."""
+    """Return the shape and the type of a dataset's values, as h5py would return them.
+
+    If each element is itself an array, the element's axes come last.
+    """
     none = np.empty(0, dataset.dtype)
     return (*(dataset.shape or ()), *none.shape[1:]), none.dtype
 
 
 def is_filled(dataset: h5py.Dataset) -> bool:
-    """Whether the library reads what was never written as the fill value.
+    """Return whether the library reads values that were never written as the fill value.
 
-    Otherwise it leaves that part of the buffer as it was, which in h5py is zero.
+    Otherwise the library leaves that part of the buffer unchanged, and h5py returns zeros.
     """
     properties = dataset.id.get_create_plist()
     return (
@@ -54,14 +57,20 @@ def is_filled(dataset: h5py.Dataset) -> bool:
 
 @dataclass(frozen=True)
 class Shortcut:
-    """Where a small dataset's plain bytes lie, for as long as its file is untouched."""
+    """The offset of a small dataset's raw bytes, which lets them be read without h5py.
+
+    The offset is valid only while the file still has this `version`.
+    """
 
     offset: int
     version: tuple[int, ...]
 
     @staticmethod
     def to(dataset: h5py.Dataset, file: h5py.File) -> "Shortcut | None":
-        """`file` is local, and holds the dataset itself."""
+        """Return a shortcut to a dataset, or None unless it is small and stored as raw bytes.
+
+        `file` must be local, and must hold the dataset itself and not a link to it.
+        """
         if dataset.nbytes > _SMALL_DATASET or not _is_plain(dataset):
             return None
         offset = _offset(dataset)
@@ -95,18 +104,19 @@ class Hdf5Array(Array):
         datasets[self].fill(region, out, workspace)
 
     def scratch(self, size: int) -> int:
-        """The library's caches, a buffer for a box that is not contiguous, and any decoding."""
+        """Count the library's caches, a buffer for a box that is not contiguous, and decoding."""
         remote = bool(self.file and self.file.remote)
         chunk = prod(self.chunks or (0,)) * self.dtype.itemsize
         # The caches hold no more than the dataset, with a record of some kilobytes for each chunk.
         count = chunk_count(self.shape, self.chunks) if self.chunks else 0
         whole = count * (chunk + 2**14) or prod(self.shape) * self.dtype.itemsize
         library = _LIBRARY if self.linked else min(_LIBRARY, CACHE // 2 + 2 * whole)
-        # The library fills only contiguous memory, as a part of a vector always is.
+        # The library fills only contiguous memory, so a box of several axes may need a buffer.
         staged = size if len(self.shape) > 1 else 0
         if self.compressed:
-            # The kept chunk, its stored bytes, and one filter's result. A URL adds the response
-            # in pieces, joined, and in fsspec's cache. Small chunks are read many at a time.
+            # Decoding holds the cached chunk, its stored bytes, and one filter's result. A URL adds
+            # the response in pieces, joined, and in fsspec's cache. Small chunks are read many at a
+            # time.
             decoding = (6 if remote else 3) * chunk
             return library + decoding + min(staged, _CHUNKS_AT_ONCE * _SMALL_CHUNK)
         if self.chunks:
@@ -133,7 +143,10 @@ class Hdf5Array(Array):
 
     @contextmanager
     def _open(self) -> Iterator[tuple[h5py.File, ExitStack, dict["Hdf5Array", "_OpenDataset"]]]:
-        """The file, what closes with it, and its datasets in use: three, for a sparse matrix."""
+        """Yield the open file, a stack that closes with it, and a dict for its open datasets.
+
+        Arrays of one file share these, as the three vectors of a sparse matrix do.
+        """
         with ExitStack() as stack:
             if self.live:
                 yield self.live, stack, {}
@@ -146,11 +159,14 @@ class Hdf5Array(Array):
 
 
 class _OpenDataset:
-    """Where a dataset's values lie is found anew at each opening, since datasets can move."""
+    """A dataset that one worker has open, and the quickest way to read it.
+
+    The offset of the values is looked up at each opening, since a dataset can move in its file.
+    """
 
     def __init__(self, array: Hdf5Array, file: h5py.File, stack: ExitStack) -> None:
         self.array, self.dataset = array, _reopen(array, file)
-        holder = self.dataset.file  # another file, behind an external link
+        holder = self.dataset.file  # a different file if the dataset is behind an external link
         if holder.mode != "r":
             holder.flush()
         self.bytes = None
@@ -186,7 +202,10 @@ class _OpenDataset:
             self._check_unchanged()
 
     def _check_unchanged(self) -> None:
-        """The library reads zeros past the end of a file, and fill for a source that is gone."""
+        """Raise if the dataset's file or a linked file has shrunk or is gone.
+
+        The library would read zeros past the end of a file, and fill values for a missing source.
+        """
         if self.bytes and (size := self.bytes.size()) < self.size:
             raise truncated(self.array.name, size, self.size)
         for linked in self.array.linked:
@@ -203,8 +222,8 @@ class _OpenDataset:
             out[...] = stage
 
     def _read_into(self, out: np.ndarray, region: Region, part: Region | None = None) -> None:
-        """Fill a contiguous array, or a part of it."""
-        if (rank := self.dataset.ndim) < len(region):  # elements are arrays, and are read whole
+        """Read a box through the library into a contiguous array, or into `part` of that array."""
+        if (rank := self.dataset.ndim) < len(region):  # each element is an array, and is read whole
             out[part or ...] = read(self.dataset, region[:rank])[..., *region[rank:]]
             return
         if not self.filled:
@@ -216,8 +235,8 @@ class _OpenDataset:
         corner = tuple(side.start for side in region[: self.dataset.ndim])
         with faults(f"The chunk at {corner} of {self.array.name}"):
             skipped, raw = self._stored_chunk(corner) if self.inflates else (0, None)
-            # A dataset may store its edge chunks unfiltered, which neither their masks nor h5py
-            # tell. Such a chunk has its full size.
+            # A dataset may store its edge chunks unfiltered, and neither their filter masks nor
+            # h5py say so. Such a chunk is recognised by having its full size.
             if raw is None or (len(raw) == out.nbytes and out[part].shape != out.shape):
                 self._read_into(out, region, part)
                 return
@@ -226,10 +245,11 @@ class _OpenDataset:
 
     def _stored_chunk(self, corner: Index) -> tuple[int, Any]:
         try:
-            with h5py_lock():  # h5py 3.12 takes it for every call but this one
+            with h5py_lock():  # h5py 3.12 takes its lock for every call but this one
                 return self.dataset.id.read_direct_chunk(corner)
         except (OSError, RuntimeError, MemoryError):
-            # Usually it was never written. If no chunk was, h5py asks for a buffer of any size.
+            # Usually the chunk was never written. If no chunk was ever written, h5py asks for a
+            # buffer of an arbitrary size, which may raise MemoryError.
             return 0, None
 
 
@@ -247,12 +267,15 @@ def _reopen(array: Hdf5Array, file: h5py.File) -> h5py.Dataset:
 
 
 def _is_plain(dataset: h5py.Dataset) -> bool:
-    """An HDF5 type may have padding bits or an odd exponent, which only the library converts."""
+    """Return whether the stored bytes are exactly those of the dataset's NumPy type.
+
+    An HDF5 type may have padding bits or an unusual exponent, which only the library can convert.
+    """
     return dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
 
 
 def _offset(dataset: h5py.Dataset) -> int | None:
     if dataset.chunks or dataset.external or dataset.is_virtual:
         return None
-    # Unallocated storage behind a user block has an offset too.
+    # In a file with a user block, even unallocated storage has an offset, so check the size too.
     return dataset.id.get_offset() if dataset.id.get_storage_size() == dataset.nbytes else None

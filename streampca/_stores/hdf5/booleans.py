@@ -1,7 +1,7 @@
-"""Reading datasets that may hold PyTables' booleans, and so those of pandas.
+"""Reading datasets that may hold the booleans of PyTables, which pandas also writes.
 
-Since version 3.12 they are bitfields of one bit, for which h5py has no conversion. The library
-does convert them to bitfields of eight bits, which are the bytes 0 and 1.
+Since version 3.12, PyTables stores them as bitfields of one bit, which h5py cannot convert. The
+HDF5 library can convert them to bitfields of eight bits, which are the bytes 0 and 1.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ def has_booleans(dataset: h5py.Dataset) -> bool:
 
 
 def read(dataset: h5py.Dataset, region: Region = (), field: str | None = None) -> Any:
-    """`dataset[region]`, or one field of that."""
+    """Return `dataset[region]`, or one field of its records."""
     if not has_booleans(dataset):
         return (dataset.fields(field) if field else dataset)[region]
     dtype = np.dtype([(field, dataset.dtype[field])]) if field else dataset.dtype
@@ -29,7 +29,7 @@ def read(dataset: h5py.Dataset, region: Region = (), field: str | None = None) -
 
 
 def read_into(dataset: h5py.Dataset, out: np.ndarray, region: Region, part: Region | None) -> None:
-    """`out[part] = dataset[region]` without a copy. `out` is contiguous."""
+    """Do `out[part] = dataset[region]` without a temporary copy. `out` must be contiguous."""
     if has_booleans(dataset):
         _read(dataset, region, out, _space(out.shape, part or ()), out.dtype)
     else:
@@ -58,7 +58,7 @@ def _space(shape: tuple[int, ...], region: Region) -> h5s.SpaceID:
 
 
 def _memory_type(stored: h5t.TypeID, dtype: np.dtype) -> h5t.TypeID:
-    """What h5py would make of `dtype`, but with a bitfield for each byte that is stored as one."""
+    """Return h5py's type for `dtype`, but with a bitfield wherever the stored type has one."""
     if not stored.detect_class(h5t.BITFIELD):
         return h5t.py_create(dtype)
     if dtype.shape:

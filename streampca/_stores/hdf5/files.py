@@ -19,8 +19,9 @@ from .filters import load_filters
 from .remote import RemoteHdf5
 
 CACHE = 2**20
-_NO_LOCKS = {errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS, 524}  # network file systems
-_DEEPEST = 16  # virtual datasets, each the source of the one before
+# The errors by which a network file system says that it has no locks.
+_NO_LOCKS = {errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS, 524}
+_DEEPEST = 16  # the most levels of virtual datasets whose sources are virtual too
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def _open(target: object, name: str, ours: bool, **options: bool) -> h5py.File:
     except OSError as error:
         text = str(error)
         held = error.errno == errno.EAGAIN or "already open for write" in text
-        # Within a process, the library wants every opening of a file to agree on both options.
+        # Within a process, every opening of a file must agree on the options `swmr` and `locking`.
         if "SWMR" in text and not held and "swmr" not in options:
             return _open(target, name, ours, swmr=True, **options)
         unlockable = error.errno in _NO_LOCKS or "locking flag" in text or (held and ours)
@@ -68,7 +69,7 @@ class Linked:
 
     file: File
     dataset: str  # empty for a raw file
-    size: int  # of the file, when it was opened
+    size: int  # the file's size in bytes when it was opened
 
     @staticmethod
     def at(path: str | Path, dataset: str = "") -> "Linked":
@@ -84,11 +85,14 @@ class Linked:
 
 
 def virtual_sources(dataset: h5py.Dataset, name: str, depth: int = 0) -> Iterator[h5py.Dataset]:
-    """Yield each dataset that a virtual one maps, however indirectly. It is open until the next."""
+    """Yield each source of a virtual dataset, and the sources of those that are virtual too.
+
+    A source may be closed as soon as the next one is requested.
+    """
     if depth > _DEEPEST:
         raise InputError(f"{name} is a virtual dataset that is among its own sources.")
     for path, inner in dict.fromkeys(s[1:3] for s in dataset.virtual_sources()):
-        # A pattern stands for the sources numbered 0, 1, …, and the dataset ends where they do.
+        # A name with "%b" stands for the sources numbered 0, 1, …, up to the first missing one.
         is_pattern = "%b" in path + inner
         for number in count() if is_pattern else [0]:
             place = (text.replace("%b", str(number)).replace("%%", "%") for text in (path, inner))
@@ -109,7 +113,10 @@ def virtual_sources(dataset: h5py.Dataset, name: str, depth: int = 0) -> Iterato
 
 @contextmanager
 def _source(dataset: h5py.Dataset, path: str, inner: str) -> Iterator[h5py.Dataset | str]:
-    """Open a virtual dataset's source where the library looks for it, or say what is missing."""
+    """Open a source of a virtual dataset, searching the folders that the library searches.
+
+    If the source is missing, yield its name as text instead.
+    """
     here = Path(dataset.file.filename)
     base = Path(path).name if Path(path).is_absolute() else path
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here.parent))
@@ -130,7 +137,7 @@ def _source(dataset: h5py.Dataset, path: str, inner: str) -> Iterator[h5py.Datas
 
 
 def external_files(dataset: h5py.Dataset, name: str) -> tuple[str, list[Path]]:
-    """The folder that the raw files of a dataset are named from, and those files."""
+    """Return the folder to which a dataset's raw files are relative, and the files' paths."""
     beside = Path(dataset.file.filename).absolute().parent
     folder = beside if (beside / dataset.external[0][0]).exists() else Path.cwd()
     paths, rest = [], prod(dataset.shape) * dataset.id.get_type().get_size()

@@ -1,4 +1,7 @@
-"""The filters of an HDF5 dataset, and undoing the usual three without holding the GIL."""
+"""Listing and loading an HDF5 dataset's filters, and undoing three of them without the GIL.
+
+The three are deflate (gzip), shuffle and the Fletcher-32 checksum.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +17,7 @@ _OUR_FILTERS = {FILTER_DEFLATE, FILTER_SHUFFLE, FILTER_FLETCHER32}
 
 
 def filters(dataset: h5py.Dataset) -> tuple[tuple[int, str], ...]:
-    """The number and name of each filter, in the order of writing."""
+    """Return the number and the name of each filter, in the order that writing applies them."""
     properties = dataset.id.get_create_plist()
     found = map(properties.get_filter, range(properties.get_nfilters()))
     return tuple((code, name.decode(errors="replace")) for code, _, _, name in found)
@@ -33,7 +36,11 @@ def load_filters(dataset: h5py.Dataset, name: str) -> None:
 
 
 def can_undo(dataset: h5py.Dataset, itemsize: int) -> bool:
-    """Ours only, each at most once, and a shuffle only of the bytes of single numbers."""
+    """Return whether `undo_filters` can decode a dataset's chunks.
+
+    Each filter must be one of `_OUR_FILTERS` and be used only once. A shuffle must work on items of
+    `itemsize` bytes.
+    """
     codes = [code for code, _ in filters(dataset)]
     if len(_OUR_FILTERS.intersection(codes)) < len(codes):
         return False
@@ -47,7 +54,8 @@ def undo_filters(raw: Any, applied: Sequence[int], out: np.ndarray) -> None:
     target = out.reshape(-1).view(np.uint8)
     for at, code in reversed(list(enumerate(applied))):
         if code == FILTER_DEFLATE:
-            raw = deflate.zlib_decompress(raw, target.size + 4)  # NetCDF's checksum is inside
+            # NetCDF adds a checksum of 4 bytes before it compresses.
+            raw = deflate.zlib_decompress(raw, target.size + 4)
         elif code == FILTER_FLETCHER32:
             from numcodecs import Fletcher32
 

@@ -1,4 +1,4 @@
-"""A file at a URL, as h5py can read it without a deadlock."""
+"""A wrapper that lets h5py read a file at a URL without a deadlock."""
 
 import gc
 import io
@@ -6,17 +6,18 @@ from typing import IO, Any
 
 
 class RemoteHdf5(io.RawIOBase):
-    """No garbage is collected during a read.
+    """A remote stream that turns off garbage collection during each read.
 
-    h5py reads with its global lock held, and fsspec has another thread do the work. A collection
-    that began on that thread would wait for the lock to free any object of h5py's, for ever.
+    h5py holds its global lock while it reads, and fsspec has another thread do the work. If a
+    collection began on that thread and freed an object of h5py's, it would wait for the lock for
+    ever.
     """
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream: Any = stream
 
     def readinto(self, buffer: Any) -> int:
-        collecting = gc.isenabled()  # the lock lets in one reader at a time
+        collecting = gc.isenabled()  # h5py's lock lets in only one reader at a time
         gc.disable()
         try:
             return self._stream.readinto(buffer)

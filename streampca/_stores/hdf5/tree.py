@@ -103,12 +103,15 @@ class Hdf5Tree(Tree):
                 elif isinstance(item, h5py.Dataset):
                     name = self.file.label(item.name.strip("/"))
                     sources = virtual_sources(item, name) if item.is_virtual else ()
-                    with suppress(InputError):  # it is refused if it is ever read
+                    with suppress(InputError):  # a faulty dataset is refused when it is read
                         for each in chain([item], sources):
                             yield from (linked.file for linked in Linked.holding(each, name))
 
     def _item(self, name: str) -> Any:
-        """As h5py gives it, at less cost: opening thousands of files is mostly this."""
+        """Return the h5py group or dataset of this name, more cheaply than indexing the file.
+
+        This lookup is most of the cost of opening thousands of files.
+        """
         if not name:
             return self._root
         if not self._last or self._last[0] != name:
@@ -129,7 +132,7 @@ class Hdf5Tree(Tree):
                 chunks = (1,) * (dataset.ndim - source.ndim) + source.chunks
                 chunks += array.shape[dataset.ndim :]
                 array = replace(array, chunks=chunks, compressed=True)
-        with suppress(RuntimeError, ValueError):  # an unlimited mapping has no count
+        with suppress(RuntimeError, ValueError):  # an unlimited mapping cannot count its values
             mapped = sum(each.vspace.get_select_npoints() for each in dataset.virtual_sources())
             if 0 <= mapped < dataset.size:
                 warnings.append(
@@ -172,7 +175,10 @@ class Hdf5Tree(Tree):
         )
 
     def _has(self, name: str) -> bool:
-        """Conventions ask for many names at the root, which need no walk along a path."""
+        """Return whether the file has a link of this name.
+
+        Conventions ask for many names at the root, so those are looked up without walking a path.
+        """
         return name in self._opened if "/" in name else self._links.exists(_encoded(name))
 
     def _broken_link(self, name: str) -> Node | None:
@@ -188,14 +194,18 @@ def hdf5_tree(probe: Probe) -> Tree:
 
 
 def live_tree(item: h5py.HLObject) -> Tree:
-    """The tree that the caller's open dataset or group is in."""
+    """Return the tree of the file that holds the caller's open dataset or group."""
     if not item or item.name is None:
         raise InputError("The h5py object is closed or has no name. Give the file's path instead.")
     return Hdf5Tree(File.at(item.file.filename), item.file, item.name.strip("/"), live=True)
 
 
 def _has_path(opened: h5py.File) -> bool:
-    """False if it is in memory, was deleted, or has a path relative to an earlier folder."""
+    """Return whether the name of an open file still leads to that file.
+
+    It does not if the file is in memory or was deleted, or if the name is relative and the working
+    directory has changed.
+    """
     if opened.driver != "sec2" or not (path := Path(opened.filename)).is_file():
         return False
     return os.path.samestat(path.stat(), os.fstat(opened.id.get_vfd_handle()))
@@ -209,13 +219,16 @@ def _attrs(item: h5py.HLObject) -> dict[str, Any]:
     attrs = {}
     for key in item.attrs:
         if key not in _REFERENCES:
-            with suppress(OSError, TypeError):  # a type that NumPy lacks
+            with suppress(OSError, TypeError):  # NumPy has no type for this attribute
                 attrs[key] = item.attrs[key]
     return attrs
 
 
 def _dims(dataset: h5py.Dataset) -> tuple[str, ...] | None:
-    """From dimension scales, as NetCDF-4 has them, or else from labels."""
+    """Return the names of a dataset's axes, or None if they have none.
+
+    The names come from dimension scales, as in NetCDF-4, or else from dimension labels.
+    """
     if dataset.ndim == 1 and dataset.is_scale:
         return (posixpath.basename(dataset.name),)
     if not any(key in dataset.attrs for key in ("DIMENSION_LIST", "DIMENSION_LABELS")):

@@ -35,12 +35,12 @@ from ..arrays.strided import Bytes
 from ..files import File
 from ..read_errors import changed, faults
 
-_DECODER = 2**20  # a decompressor's own tables and buffers
+_DECODER = 2**20  # bytes of a decompressor's own tables and buffers
 _REQUEST = 2**23  # the bytes asked of zarr-python at once, which fetches them concurrently
 
 _COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
 _PLAIN_BYTES = ({"name": "bytes"}, {"name": "bytes", "configuration": {"endian": "little"}})
-_REMEMBERED = 2**10  # the shards whose index a worker knows to be sound
+_REMEMBERED = 2**10  # the most shards for which a worker remembers that their index was checked
 _ABSENT = 2**64 - 1
 _LOST = (
     "a chunk is missing, though streampca stores them all (if another program has saved it again "
@@ -55,7 +55,7 @@ def open_store(file: File) -> Iterator[Any]:
         with file.open() as stream, closing(zip_store(stream)) as store:
             yield store
     elif file.remote:
-        url, query = file.split_query()  # which goes with the request for each key
+        url, query = file.split_query()  # the query is sent with the request for each key
         options = {"params": parse_qsl(query, keep_blank_values=True)} if query else None
         yield FsspecStore.from_url(url, options, read_only=True)
     else:
@@ -80,7 +80,7 @@ def fill_of(item: Any) -> Any:
 
 
 def _as_raw_bytes(place: StorePath) -> Any:
-    """An array of bfloat16, which TensorStore writes and zarr-python has no type for."""
+    """Open an array of bfloat16 as raw bytes. TensorStore writes that type, but zarr lacks it."""
     stored = on_zarr_loop((place / "zarr.json").get()) or on_zarr_loop((place / ".zarray").get())
     assert stored
     metadata = json.loads(stored.to_bytes())
@@ -130,11 +130,12 @@ class ZarrArray(Array):
     def scratch(self, size: int) -> int:
         chunk = prod(self.chunks) * self.dtype.itemsize
         if not self.local:
-            # Each chunk in flight as stored, decoded, copied by codecs twice, and kept; and the
-            # array that the library returns.
+            # Each requested chunk is held five times: as stored, decoded, in two copies by codecs,
+            # and cached. The array that the library returns comes on top.
             request = min(self._chunks_at_once, chunk_count(self.shape, self.chunks)) * chunk
             return 5 * request + min(_REQUEST, request + _DECODER)
-        # The kept chunk, its stored bytes, and a decoder's result. gzip also copies its input.
+        # Decoding holds the cached chunk, its stored bytes, and the decoder's result. gzip also
+        # copies its input.
         return (3 + (self.compression == "gzip")) * chunk + _DECODER
 
     def stamp(self) -> str:
@@ -142,7 +143,8 @@ class ZarrArray(Array):
             return super().stamp()
         if not self.file:
             return sampled_stamp(self)
-        found = stored_objects(self.live.store, self.key)  # only it has the caller's credentials
+        # Only the live store has the caller's credentials.
+        found = stored_objects(self.live.store, self.key)
         return sha256(repr(sorted(found.items())).encode()).hexdigest()
 
     @property
@@ -175,7 +177,7 @@ class ZarrArray(Array):
         with faults(name):
             if not local.decode(index, out, name, workspace):
                 assert self.file
-                if not self.file.exists():  # a store that is gone is not one full of fill
+                if not self.file.exists():  # a deleted store must not read as fill values
                     raise FileNotFoundError
                 if self.whole:
                     raise ValueError(_LOST)
@@ -184,7 +186,7 @@ class ZarrArray(Array):
 
 @dataclass(frozen=True)
 class LocalChunks:
-    """The chunks of an array in a local folder that has at most one plain compressor."""
+    """Decodes the chunks of an array in a local folder, if it has at most one plain compressor."""
 
     item: Any
     compressor: Any
@@ -193,7 +195,7 @@ class LocalChunks:
     _sound: set[str] = field(default_factory=set)
 
     def decode(self, index: Index, out: np.ndarray, name: str, workspace: Workspace) -> bool:
-        """Fill a contiguous array with a chunk, and say whether the chunk is stored."""
+        """Fill a contiguous array with a chunk. Return False if the chunk is not stored."""
         target = out.reshape(-1).view(np.uint8)
         outer = index
         if self.per_shard:
@@ -209,14 +211,15 @@ class LocalChunks:
                 return False
             if not self.compressor and size != target.size:
                 raise ValueError(f"it has {size:,} bytes and should have {target.size:,}")
-            # With room to spare, so that chunks of about one size reuse the buffer.
+            # The buffer is at least as large as a decoded chunk, so that most chunks can reuse it.
             room = (max(size, target.size),)
             raw = workspace.buffer("zarr bytes", room, "B")[:size] if self.compressor else target
             Bytes(stream, name).read(start, raw)
         if self.compressor:
             if self.compressor.codec_id == "blosc":
                 _check_blosc(raw)
-            # numcodecs does not say whether it filled `out`, so a mark at the end must be gone.
+            # numcodecs does not say whether it filled `out`. So the end of `out` is marked first,
+            # and the mark should be overwritten.
             tail = target[-_UNTOUCHED.size :]
             tail[...] = mark = _UNTOUCHED[: tail.size]
             self.compressor.decode(raw, out=target)
@@ -225,7 +228,10 @@ class LocalChunks:
         return True
 
     def _span(self, file: Bytes, key: str, index: Index) -> tuple[int, int]:
-        """The offset and size of a chunk. A shard lists those of its chunks, then a checksum."""
+        """Return the offset and the size of a chunk within its file.
+
+        A shard has an index that lists these for each of its chunks, followed by a checksum.
+        """
         length = file.size()
         if not self.per_shard:
             return 0, length
@@ -279,7 +285,10 @@ def _with_compressor(item: Any, compressors: list[str], **sharding: Any) -> Loca
 
 
 def _check_blosc(raw: np.ndarray) -> None:
-    """numcodecs trusts the size in Blosc's header, and would decode whatever follows in memory."""
+    """Raise if a Blosc chunk is shorter than its header says.
+
+    numcodecs trusts the header, and would decode whatever follows the chunk in memory.
+    """
     needed = max(16, int.from_bytes(raw[12:16].tobytes(), "little"))
     if raw.size < needed:
         raise ValueError(f"a Blosc chunk is truncated to {raw.size:,} of its {needed:,} bytes")

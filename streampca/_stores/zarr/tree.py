@@ -1,4 +1,4 @@
-"""Zarr 2 and 3, in a folder, a zip file or an object store."""
+"""A Zarr 2 or 3 store as a tree. The store may be a folder, a zip file or in an object store."""
 
 import base64
 import json
@@ -26,7 +26,10 @@ _METADATA = (*ZARR_METADATA, ".zattrs", ".zmetadata")
 
 
 class ZarrTree(Tree):
-    """Consolidated metadata is never read: it goes stale, and libraries disagree on its form."""
+    """The groups and arrays of a Zarr store.
+
+    Consolidated metadata is never read, since it goes stale and libraries disagree on its form.
+    """
 
     format = "Zarr"
 
@@ -90,7 +93,7 @@ class ZarrTree(Tree):
         )
         if array.whole or not self._store.supports_listing:
             return array
-        # Chunks that hold only the fill value are not stored either, so this is no error.
+        # Writers also leave out chunks that hold only the fill value, so this is only a warning.
         total = chunk_count(item.shape, item.shards or item.chunks)
         keys = _collected(self._store.list_prefix(item.path + "/" if item.path else ""))
         missing = total - sum(posixpath.basename(key) not in _METADATA for key in keys)
@@ -101,24 +104,31 @@ class ZarrTree(Tree):
         return replace(array, warnings=(warning,)) if keys and missing > 0 else array
 
     def _missing_marker(self, name: str, item: Any) -> dict[str, Any]:
-        """xarray keeps it as Zarr 2's `fill_value`, and in Zarr 3 as a float's bytes in base 64."""
+        """Return the attribute `_FillValue` for an array that xarray wrote, or `{}`.
+
+        In Zarr 2 xarray stores the marker of missing values as the array's `fill_value`. In Zarr 3
+        it stores an attribute with the bytes of a float in base 64.
+        """
         marker, dims = item.attrs.get("_FillValue"), item.attrs.get("_ARRAY_DIMENSIONS")
         if isinstance(marker, str) and len(marker) == 12 and marker.endswith("="):
             return {"_FillValue": np.frombuffer(base64.b64decode(marker), "<f8")[0]}
         by_xarray = dims is not None and "streampca_kind" not in item.attrs
         if not by_xarray or item.metadata.zarr_format != 2 or marker is not None:
             return {}
-        # Zero is also Zarr's default, and no sign that a coordinate or a pixel is missing.
+        # Zero is also Zarr's default fill, so in a coordinate or an image it does not mean missing.
         if item.fill_value == 0 and (dims == [item.basename] or self._is_ome_level(name)):
             return {}
         return {} if item.fill_value is None else {"_FillValue": item.fill_value}
 
     def _is_ome_level(self, name: str) -> bool:
-        """OME-Zarr 0.3 names its axes as xarray does."""
+        """Return whether an array is one resolution of an OME-Zarr image.
+
+        OME-Zarr 0.3 names its axes as xarray does, so it could be mistaken for xarray's output.
+        """
         if name:
             parent, base = posixpath.split(name)
             attrs = getattr(self._item(parent), "attrs", {})
-        else:  # the level itself was opened
+        else:  # the caller opened the array itself, so look in the folder above
             folder = Path(self.file.path)
             above, base = folder.parent / ".zattrs", folder.name
             attrs = json.loads(above.read_bytes()) if above.is_file() else {}
@@ -140,7 +150,7 @@ class ZarrTree(Tree):
         except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
             pass
         except (ValueError, TypeError, KeyError) as error:
-            # One odd array must not keep its neighbours from being read.
+            # One unreadable array must not prevent the other arrays from being read.
             return Node(name, dtype=np.dtype(object), fault=str(error))
         try:
             return zarr.open_group(
@@ -158,7 +168,7 @@ def zarr_tree(probe: Probe) -> Tree:
 
 
 def live_tree(item: Any) -> Tree:
-    """The tree that the caller's open array or group is in."""
+    """Return the tree of the store that holds the caller's open array or group."""
     store = item.store.with_read_only(True) if type(item.store) is LocalStore else item.store
     if type(store) is LocalStore:
         return ZarrTree(File.at(store.root), store, start=item.path)
