@@ -65,7 +65,8 @@ class File:
         A web address keeps its query, which may hold the token that gives access.
         """
         path, query = self.split_query()
-        return File(change(path) + f"?{query}" * bool(query), change(self.name))
+        path = f"{change(path)}?{query}" if query else change(path)
+        return File(path, change(self.name))
 
     def split_query(self) -> tuple[str, str]:
         """Return the path without its query, and the query. Only a web address has a query."""
@@ -265,7 +266,7 @@ def _names_in(folder: str, within: str, above: set[str]) -> Iterator[str]:
     if (real := os.path.realpath(folder)) in above:
         return
     with os.scandir(folder) as entries:
-        names = [entry.name + "/" * entry.is_dir() for entry in entries]
+        names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries]
     for name in sorted(names, key=_natural):
         if is_staged(name):
             continue

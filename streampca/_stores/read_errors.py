@@ -37,7 +37,7 @@ def faults(name: str) -> Iterator[None]:
             raise InputError(f"{name} does not exist. Check the path.") from None
         if isinstance(error, PermissionError):
             raise InputError(f"{name} may not be read: {reason}. Check your access.") from cause
-        remote = "Check the URL and your credentials. " * ("://" in name)
+        remote = "Check the URL and your credentials. " if "://" in name else ""
         raise InputError(
             f"{name} cannot be read: {reason}. {remote}If it is damaged or incomplete, copy or "
             "make it again."

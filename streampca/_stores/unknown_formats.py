@@ -119,7 +119,8 @@ def _example(folder: "Probe", is_read: Callable[[File], bool]) -> tuple[File, st
     for name in folder.members:
         store, is_store, _ = name.partition(".zarr/")
         path = PurePosixPath(f"{store}.zarr" if is_store else name)
-        pattern = "**/" * (len(path.parts) > 1) + "*" + "".join(suffixes(File.at(path)))
+        wildcard = "**/*" if len(path.parts) > 1 else "*"
+        pattern = wildcard + "".join(suffixes(File.at(path)))
         if not pattern.endswith("*"):
             examples.setdefault(pattern, folder.file.inside(str(path)))
             counts[pattern] += 1

@@ -112,7 +112,9 @@ def _refuse_other_data(paths: list[str], others: list[str], given: File) -> None
     for suffix in sorted(counts.keys() & DATA_SUFFIXES):
         if counts[suffix] > len(paths):
             data = ImageFiles.of([path for path in others if _has(path, (suffix,))], given)
-            pattern = data.folder.name + "**/" * any("/" in name for name in data.names)
+            pattern = data.folder.name
+            if any("/" in name for name in data.names):
+                pattern += "**/"
             raise InputError(
                 f"There are {counts[suffix]:,} {suffix} files and {counted(len(paths), 'image')} "
                 f"among the data. Give a pattern for one kind, such as {pattern}*{suffix}."

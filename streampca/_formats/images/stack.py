@@ -184,8 +184,9 @@ class _ImageArray(Array):
         The message names every option that is needed to make the two alike.
         """
         height, width, *bands = self.plane
-        options = [f"`image_size=({height}, {width})`"] * (pixels.shape[:2] != (height, width))
-        remedy = "Save them in one mode"
+        options, remedy = [], "Save them in one mode"
+        if pixels.shape[:2] != (height, width):
+            options.append(f"`image_size=({height}, {width})`")
         if (pixels.shape[2:], pixels.dtype) != (tuple(bands), self.dtype):
             options.append("`gray=True`")
         types = {pixels.dtype.name, self.dtype.name}

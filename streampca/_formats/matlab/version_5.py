@@ -88,7 +88,7 @@ class MatlabTree(Tree):
                 self._variables[name], self._unwalked[name] = variable, stored
                 # The result of one of SciPy's reads is held twice, since zlib makes it in pieces
                 # and then joins them.
-                inflated = elements.end * stored.compressed
+                inflated = elements.end if stored.compressed else 0
                 self._inflating[name] = 2 * min(inflated, inflated * _READ // stored.size)
 
     def node(self, name: str) -> Node | None:
@@ -128,8 +128,9 @@ class MatlabTree(Tree):
         assert node.dtype
         name, part = (node.name, None) if node.name in self._variables else (node.parent, node.base)
         top, size = name.partition("/")[0], prod(node.shape) * node.dtype.itemsize
+        variable = self._walked(name)
         # A field can only be loaded with its whole struct.
-        struct_bytes = self._walked(name).held * (name != top)
+        struct_bytes = variable.held if name != top else 0
         # SciPy holds a dense variable as read and as an array. It holds the values and indices of
         # a sparse one as read, as CSC and as CSR, with an offset for each row and column.
         offsets = sum(self._variables[name].shape)

@@ -135,7 +135,9 @@ class Lines:
         ready = (self.dtype, np.dtype(np.int32), self.indptr.dtype)
         for array, count, dtype in zip(self.arrays, counts, ready, strict=True):
             size = count * array.dtype.itemsize
-            total += size + array.scratch(size) + (array.dtype != dtype) * count * dtype.itemsize
+            total += size + array.scratch(size)
+            if array.dtype != dtype:
+                total += count * dtype.itemsize
         return total
 
     @property

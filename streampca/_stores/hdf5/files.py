@@ -121,7 +121,9 @@ def _source(dataset: h5py.Dataset, path: str, inner: str) -> Iterator[h5py.Datas
     base = Path(path).name if Path(path).is_absolute() else path
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here.parent))
     folders = [*map(Path, filter(None, prefixes.split(":"))), here.parent, Path()]
-    tried = [Path(path)] * (base != path) + [Path(folder, base) for folder in folders]
+    tried = [Path(folder, base) for folder in folders]
+    if base != path:
+        tried.insert(0, Path(path))
     found = next((each for each in tried if each.is_file()), None)
     with ExitStack() as stack:
         if path == ".":

@@ -155,7 +155,7 @@ class Hdf5Tree(Tree):
         try:
             shape, dtype = shape_and_type(item)
         except (TypeError, ValueError) as error:
-            fault = f"NumPy has no type for its values ({error})" * (item.ndim > 1)
+            fault = f"NumPy has no type for its values ({error})" if item.ndim > 1 else ""
             return Node(name, shape=item.shape or (), dtype=np.dtype(object), fault=fault)
         names = (
             _FILTER_NAMES.get(code) or text.split(";")[0] or str(code)
