@@ -61,7 +61,7 @@ def one_pass(job: Job, *, times: int, client: Any = None) -> Answer:
 
     if client is None:  # the rehearsal before the cluster starts
         return {}
-    data, answer, fold = Slowed(streampca.open([job.path] * times)._matrix), {}, Engine.fold
+    data, answer, fold = Slowed(streampca.open([job.path] * times).matrix), {}, Engine.fold
     data.process = min(client.run(os.getpid).values())
 
     def timed(*arguments: Any) -> Any:

@@ -200,6 +200,9 @@ class Detrend(Regress):
     slope: np.ndarray | None = None  # (d,)
     calendar: str | None = None
     """The calendar in which `middle` counts days. Models of format 2 do not record it."""
+    first: int = 0
+    whole: int = 0
+    """If `rows` picked a range of samples without times: its start, and the count of them all."""
     times: np.ndarray | None = field(default=None, compare=False)  # (n,) from the middle
 
     @property
@@ -236,20 +239,24 @@ class Detrend(Regress):
         return replace(self, times=times.days_since(self.middle, self.calendar))
 
     def _by_number(self, source: Source) -> Self:
-        """Number the samples. Later data must be the samples of the fit, or picked from them."""
+        """Number the samples. Later data must be the data of the fit, or be picked from it."""
+        samples, n = source.samples, source.n_samples
         if self.dated is None:
-            middle = max(source.n_samples - 1, 0) / 2
-            return replace(
-                self, dated=False, middle=middle, times=np.arange(source.n_samples) - middle
-            )
+            fitted = replace(self, dated=False, middle=max(n - 1, 0) / 2)
+            if samples.picked_from and n and (np.diff(samples.picked_from[1]) == 1).all():
+                whole, places = samples.picked_from
+                fitted = replace(fitted, first=int(places[0]), whole=len(whole))
+            return replace(fitted, times=np.arange(n) - fitted.middle)
         count = round(2 * self.middle) + 1
-        if (numbers := source.samples.among(count if source.n_samples else 0)) is None:
-            raise self.refusal(
-                f"was fitted to {count:,} samples without times, so it cannot tell where the "
-                f"{source.n_samples:,} of {source.name} lie on its line. Give all {count:,} and "
-                "pick some with `rows=`, or fit again to samples that have times."
-            )
-        return replace(self, times=numbers - self.middle)
+        if self.whole and (numbers := samples.among(self.whole)) is not None:
+            return replace(self, times=numbers - self.first - self.middle)
+        if (numbers := samples.among(count if n else 0)) is not None:
+            return replace(self, times=numbers - self.middle)
+        raise self.refusal(
+            f"was fitted to {count:,} samples without times, so it cannot tell where the {n:,} of "
+            f"{source.name} lie on its line. Give the fit and this call the same data, and pick "
+            "ranges of it with `rows=`; or give the samples times."
+        )
 
     def _as_in_format_2(self, source: Source, times: Times) -> np.ndarray:
         """Return the times from the middle for a stored model, which did not record its calendar.

@@ -55,7 +55,7 @@ class Watched(View):
     """Leaves a file for each process that reads, and may act at one sample."""
 
     def __init__(self, path, folder, action=None):
-        super().__init__(streampca.open(path)._matrix)
+        super().__init__(streampca.open(path).matrix)
         self.folder, self.action = folder, action
 
     def block_end(self, axis, start, length):
@@ -202,7 +202,7 @@ def blas_pools():
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_states_merge_in_a_fixed_order(client, tmp_path, in_memory):
     data = np.zeros((5, 1)) if in_memory else stored(tmp_path, np.zeros((5, 1)))
-    engine = Engine(streampca.open(data)._matrix, Resources(None, 5, client), ("t",))
+    engine = Engine(streampca.open(data).matrix, Resources(None, 5, client), ("t",))
     state = engine.fold("", Tracing(), Demand(1, 8, 16))
     left = 3 * (3 * 0 + 1) + 2
     merged = 3 * (3 * left + 3) + 4 if in_memory else 3 * left + (3 * 3 + 4)
@@ -221,7 +221,7 @@ def test_the_scheduler_holds_only_a_few_of_the_blocks_that_the_driver_sends(clie
             held.append(sum(key[0].startswith("fold") for key in list(tasks)))
             return super().read(*arguments)
 
-    engine = Engine(Noting(streampca.open(X[:24])._matrix), Resources(client=client), ("t",))
+    engine = Engine(Noting(streampca.open(X[:24]).matrix), Resources(client=client), ("t",))
     engine.fold("", Tracing(), Demand(1, 8, 16))
     assert len(held) == 24
     assert 0 < max(held) <= 8  # four are under way, and Dask forgets the others a moment later
@@ -232,7 +232,7 @@ class Waiting(View):
     """The first read waits until another thread has read the last sample."""
 
     def __init__(self, path):
-        super().__init__(streampca.open(path)._matrix)
+        super().__init__(streampca.open(path).matrix)
         self.begun, self.ended = path.with_name("begun"), path.with_name("ended")
 
     def read(self, samples, features, workspace):
@@ -261,7 +261,7 @@ def test_a_worker_that_joins_late_takes_the_spans_that_a_slow_one_leaves(tmp_pat
 
 
 def test_the_plan_follows_workers_and_memory(client):
-    matrix = streampca.open(np.broadcast_to(0.0, (10**6, 100)))._matrix
+    matrix = streampca.open(np.broadcast_to(0.0, (10**6, 100))).matrix
 
     def planned(demand, **options):
         return Engine(matrix, Resources(client=client, **options), ("t",)).plan(demand)
@@ -291,7 +291,7 @@ def test_a_cluster_without_workers_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr("streampca._engine.dask.members._ARRIVAL", 0.2)
     monkeypatch.setattr("streampca._engine.dask.driver._EMPTY_TIMEOUT", 0.2)
     with start(1, processes=False) as cluster, Client(cluster, set_as_default=False) as client:
-        engine = Engine(streampca.open(X)._matrix, Resources(client=client), ("t",))
+        engine = Engine(streampca.open(X).matrix, Resources(client=client), ("t",))
         cluster.scale(0)
         while client.nthreads():
             sleep(0.02)

@@ -83,7 +83,7 @@ def test_a_large_array_with_a_reduction_gets_a_warning(monkeypatch):
         with pytest.warns(streampca.StreamPCAWarning, match="reduction.*`steps="):
             streampca.fit(lazy, 4)
     for lazy in (np.log(field), field - field.mean("x"), field.chunk(time=600, x=9)):
-        assert not streampca.open(lazy)._matrix.warnings
+        assert not streampca.open(lazy).warnings
 
 
 def test_unknown_sizes_masks_and_more_axes(client):

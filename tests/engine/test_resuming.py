@@ -37,7 +37,7 @@ class Counted(View):
     """Has about 24 blocks, logs their reads, and signals a process at one of them."""
 
     def __init__(self, path, log, alarm=None):
-        super().__init__(streampca.open(path)._matrix)
+        super().__init__(streampca.open(path).matrix)
         self.log, self.alarm = log, alarm
 
     def block_end(self, axis, start, length):
@@ -192,7 +192,7 @@ class Fragile(View):
     """Data that only the driver can read. It notes each read, and fails at a sample if given."""
 
     def __init__(self, values, fails_at=None):
-        super().__init__(streampca.open(values)._matrix)
+        super().__init__(streampca.open(values).matrix)
         self.fails_at, self.starts = fails_at, []
 
     def read(self, samples, features, workspace):

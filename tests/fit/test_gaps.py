@@ -293,7 +293,7 @@ class Failing(View):
     """Counts its reads of more than a few samples, and fails at one."""
 
     def __init__(self, path, at=None):
-        super().__init__(streampca.open(path)._matrix)
+        super().__init__(streampca.open(path).matrix)
         self.reads, self.at = 0, at
 
     def read(self, samples, features, workspace):

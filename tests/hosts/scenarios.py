@@ -88,7 +88,7 @@ class Held(View):
     def __init__(self, values, folder, holds=False):
         if not (folder / "x.npy").exists():
             np.save(folder / "x.npy", values)
-        super().__init__(streampca.open(folder / "x.npy")._matrix)
+        super().__init__(streampca.open(folder / "x.npy").matrix)
         self.log, self.holding, self.holds = folder / "reads", folder / "holding", holds
         self.log.write_text("")
 

@@ -159,8 +159,8 @@ def one_long_gene():
 
 
 def one_long_category():
-    arrays = {"X": X, "keep/codes": np.zeros(10**5, "i1"), "keep/categories": [b"g" * 10**4]}
-    return tree("h5", arrays, flags="-d X --rows keep/")
+    arrays = {"X": X, "obs/k/codes": np.zeros(10**5, "i1"), "obs/k/categories": [b"g" * 10**4]}
+    return tree("h5", arrays, flags="-d X --rows obs/k")
 
 
 def coordinate(suffix, declared):
@@ -392,12 +392,7 @@ REFUSED = {
             DECLARED,
         ),
     },
-    "one long name among many": {
-        "HDF5": (one_long_gene, DECLARED),
-        "categories": (one_long_category, DECLARED),
-        "Matrix Market": (long_listed_gene, DECLARED),
-        "PLINK": (lambda: plink(b"v" * 100_000), DECLARED),
-    },
+    "one long text for every sample": {"categories": (one_long_category, DECLARED)},
     "a giant chunk": {
         "HDF5": (lambda: tree("h5", {"X": ((77, 5), "f8", (10**8, 5))}), BUDGETED),
         "Zarr": (lambda: tree("zarr", {"X": ((77, 5), "f8", (10**8, 5))}), BUDGETED),
@@ -463,6 +458,12 @@ def test_a_false_size_that_is_not_needed_is_passed_over(fit, write):
     assert status == 0, output
 
 
+@pytest.mark.parametrize("write", [one_long_gene, long_listed_gene, lambda: plink(b"v" * 100_000)])
+def test_one_long_name_among_many_takes_only_its_own_length(fit, write):
+    status, output = fit(write())
+    assert status == 0, output
+
+
 def linked_mask():
     with h5py.File("far.h5", "w") as file:
         file["m"] = np.ones(4000)
@@ -511,7 +512,7 @@ def damage(name, values):
         lambda source: streampca.fit(source, 1),
         lambda source: streampca.fit(source, 1, rows="0:9"),
         lambda source: source[:2],
-        lambda source: pickle.dumps(source._matrix),
+        lambda source: pickle.dumps(source.matrix),
     ],
     ids=["fit", "rows", "slice", "sent to a worker"],
 )
