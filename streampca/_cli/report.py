@@ -112,8 +112,8 @@ def check_report(
     """
     from .._output import check_replaceable
     from .._source.reading import Reading
+    from ..plot._given_labels import labels_for
     from ..plot._grid import feature_axes
-    from ..plot._label_files import labels_for
     from .inputs import files_of
 
     out, data, labels = params["out"], params["data"], params["labels"]

@@ -30,7 +30,7 @@ from ._canvas import (
     open_frame,
     plain,
 )
-from ._label_files import labels_for
+from ._given_labels import labels_for
 from ._labels import Classes, Colouring, colouring
 from ._samples import Indices, Scores, denoised, evenly, open_data, require_samples
 

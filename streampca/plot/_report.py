@@ -23,9 +23,9 @@ from .._source.reading import Reading
 from .._source.source import Source
 from ._canvas import is_rotated
 from ._components import draw_score_map, loadings, mean, spectrum_of
+from ._given_labels import labels_for, own_names
 from ._grid import Axis, Grid, Order, Shape, feature_axes, feature_grid, is_flat
 from ._images import eigenimages, recoveries
-from ._label_files import labels_for, own_names
 from ._labels import Colouring, colouring
 from ._points import draw_arrows, draw_scores, principal_axes
 from ._samples import Indices, Scores, evenly

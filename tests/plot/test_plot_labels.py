@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy.io import savemat
 
 import streampca
 from streampca import StreamPCAWarning, plot
@@ -72,6 +73,9 @@ def hdf5(path):
         ("y.npz", lambda path: np.savez(path, kind=KINDS)),
         ("y.h5:/meta/kind", hdf5),
         ("y.parquet", TABLE.reset_index(drop=True).to_parquet),
+        ("y.csv", lambda path: TABLE.reset_index().to_csv(path, index=False)),
+        ("y.nc", xr.DataArray(KINDS, dims="cell", name="kind").to_netcdf),
+        ("y.mat:kind", lambda path: savemat(path, {"kind": np.array(KINDS, object)})),
     ],
 )
 def test_a_file_of_labels_is_matched_by_position(labels, save):
@@ -93,7 +97,10 @@ def test_a_file_of_labels_is_matched_by_position(labels, save):
         ("y.txt", lambda path: MIXED.to_csv(path, sep=" ")),
         ("y.csv", lambda path: pd.concat([TABLE.add_prefix("x", axis=0), MIXED]).to_csv(path)),
         ("y.csv:kind", MIXED.assign(note='two\nlines; "quoted"').to_csv),
+        ("y.psv", lambda path: MIXED.to_csv(path, sep="|")),
         ("y.parquet", MIXED.to_parquet),
+        ("y.h5", lambda path: MIXED.to_hdf(path, key="meta", format="table")),
+        ("y.h5ad:obs/kind", lambda path: anndata.AnnData(obs=MIXED.copy()).write_h5ad(path)),
         ("y.parquet", MIXED.reset_index().to_parquet),
         ("y.h5ad:kind", lambda path: anndata.AnnData(obs=MIXED.copy()).write_h5ad(path)),
     ],
@@ -125,10 +132,15 @@ def test_images_are_matched_by_their_files_with_or_without_the_suffix():
         assert drawn("images", "y.csv") == KINDS
 
 
-def test_a_series_is_matched_by_its_index_unless_one_side_only_counts():
+def test_a_series_is_matched_by_its_index_as_weights_are():
     assert drawn(NAMED, MIXED.kind) == KINDS
     assert drawn(X, MIXED.kind) == list(MIXED.kind)
-    assert drawn(NAMED.set_axis([5, 3, 4, 0, 1, 2]), pd.Series(KINDS)) == KINDS
+    assert drawn(NAMED, pd.Series(KINDS)) == KINDS
+    assert drawn(pd.DataFrame(X), pd.Series(KINDS)[::-1]) == KINDS
+    assert drawn(NAMED.set_axis(range(5, -1, -1)), pd.Series(KINDS)) == KINDS[::-1]
+    days = pd.date_range("2020-01-01", periods=6)
+    daily = xr.DataArray(X, {"time": days}, ("time", "band"))
+    assert drawn(daily, pd.Series(KINDS, days)[::-1]) == KINDS
     assert drawn(pd.DataFrame(X).iloc[[1, 4, 5]], pd.Series(KINDS)) == [
         KINDS[at] for at in (1, 4, 5)
     ]
@@ -141,10 +153,27 @@ def test_labels_with_coordinates_are_matched_by_them():
     assert drawn(data, xr.DataArray(KINDS, {"depth": data.depth})[::-1]) == KINDS
 
 
-@pytest.mark.parametrize("lines", [KINDS, ["kind", *KINDS[:5]], ["kind", *KINDS]])
+@pytest.mark.parametrize("lines", [KINDS, ["kind", *KINDS]])
 def test_a_header_is_not_taken_for_the_sample_that_rows_leaves_out(lines):
     Path("y.txt").write_text("\n".join(lines))
     assert drawn(X, "y.txt", rows=":5") == KINDS[:5]
+
+
+def test_a_first_line_that_could_be_a_header_or_a_label_is_refused():
+    Path("y.txt").write_text("\n".join(["kind", *KINDS[:5]]))
+    with refused(match="unclear whether 'kind'.*y.txt:kind"):
+        drawn(X, "y.txt", rows=":5")
+    assert drawn(X, "y.txt:kind", rows=":5") == KINDS[:5]
+
+
+def test_blanks_within_labels_do_not_make_columns():
+    clusters = [f"cluster {at % 2}" for at in range(6)]
+    Path("y.txt").write_text("\n".join(clusters))
+    assert drawn(NAMED, "y.txt") == clusters
+    Path("y.txt").write_text("\n".join(["kind", *clusters]))
+    assert drawn(NAMED, "y.txt:kind") == clusters
+    pd.Series(clusters, NAMES)[::-1].to_csv("y.csv", header=False)
+    assert drawn(NAMED, "y.csv") == clusters
 
 
 def test_names_that_are_lacking_are_reported():
@@ -160,7 +189,8 @@ def test_names_that_are_lacking_are_reported():
     ("text", "expected"),
     [
         ("3.0e+00\n1\n\n1\nNA\n3\n", ["3", "1", "no label", "1", "no label", "3"]),
-        ("1 2 1 2 1 2\n", ["1", "2"] * 3),
+        ('kind\na\n\nb\na\nb\n""\n', ["a", "no label", "b", "a", "b", "no label"]),
+        ("01\n" + "10\n" * 5, ["01"] + ["10"] * 5),
         ("01\n02\n" * 3, ["01", "02"] * 3),
         ("True\nFalse\n" * 3, ["True", "False"] * 3),
     ],
@@ -176,7 +206,12 @@ def test_cells_of_text_keep_their_meaning(text, expected):
         ("z.csv", lambda path: None, "no such file"),
         ("y.txt", write("a\nb\n"), "y.txt has 2 values, but .* 6 samples"),
         ("y.txt", write("y\n1\n2\n1\n2\n1\n"), "y.txt has 5 values"),
-        ("y.txt", write(""), "is empty"),
+        ("y.txt", write(""), "has no samples"),
+        ("y.txt", write("1 2 1 2 1 2\n"), "one row. Give one label on each line"),
+        ("y.txt", write("1,2,1,2,1,2\n"), "one row. Give one label on each line"),
+        ("y.txt", write("a, b\n" * 4 + "c\n" * 2), "line 5 has 1 cells.*double quotes"),
+        ("y.h5ad", lambda path: anndata.AnnData(obs=TABLE.copy()).write_h5ad(path), "y.h5ad:kind"),
+        ("y.h5:knd", hdf5, 'no dataset "knd"'),
         ("y.txt", write("é\n" * 6, "cp1252"), "Save it as UTF-8"),
         ("y.csv", TABLE.assign(age=3).to_csv, '"y.csv:age"`. It has "kind", "age"'),
         ("y.csv:knd", TABLE.to_csv, 'Did you mean "kind"'),

@@ -15,13 +15,13 @@ from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._source.arrow_labels import FIRST_ROWS, arrow_pieces, rows_like
 from ..._source.part import INDEX, ArrowColumns
+from ..._source.reader import find_column
 from ..._source.reading import TEXT_OPTIONS, Reading
 from ..._source.views.columns import Selected
 from ..._stores.declared_sizes import check_declared
 from ..._stores.files import File
 from ..._stores.tree import Candidate
 from . import spark
-from .labels import find_column
 from .table import (
     JUDGED_ROWS,
     ChosenColumns,
@@ -123,6 +123,9 @@ class ArrowTable(Table):
         field = find_column(self.name, self.field_names, name)
         self._check_held(f"{self.count:,} rows", self.count)
         return np.concatenate([*map(_labels, self.pieces(field, _LABELS))] or [np.empty(0)])
+
+    def column_names(self) -> Sequence[str]:
+        return self.names
 
     def holds(self, dataset: str) -> bool:
         stored = self._types[self.names.index(dataset)] if dataset in self.names else None

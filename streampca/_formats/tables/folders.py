@@ -9,6 +9,7 @@ from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._source.join import common_attrs
 from ..._source.part import Part
+from ..._source.reader import listed
 from ..._source.shards import in_shard_order
 from ..._source.source import Source
 from ..._source.views.joined import stacked
@@ -16,7 +17,6 @@ from ..._stores.detect import Probe, is_shown, open_file
 from ..._stores.files import File, suffixes
 from ..._text import counted
 from .arrow import ArrowTable
-from .labels import listed
 from .table import ChosenColumns
 
 

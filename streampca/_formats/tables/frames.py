@@ -11,10 +11,10 @@ from ..._protocols import Matrix
 from ..._source.align import index_texts, name_of
 from ..._source.arrow_labels import in_pieces
 from ..._source.part import INDEX, ArrowColumns
+from ..._source.reader import find_column
 from ..._source.reading import TEXT_OPTIONS, Reading
 from ..._source.times import Times
 from ..._workspace import Workspace
-from .labels import find_column
 from .table import (
     JUDGED_ROWS,
     ChosenColumns,
@@ -74,6 +74,9 @@ class FrameTable(Table):
 
     def column(self, name: str, reading: Reading) -> np.ndarray:
         return labels_of(self._cells(name))
+
+    def column_names(self) -> Sequence[str]:
+        return self.names
 
     def holds(self, dataset: str) -> bool:
         return dataset in self.names and isinstance(self._first(self.names.index(dataset)), _LISTS)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
 from ..._axes import TEXT, Auxiliary, Coordinate
-from ..._source.part import ArrowColumns, NoSuchLabel, Part
+from ..._source.part import ArrowColumns, Part
+from ..._source.reader import listed
 from ..._source.reading import Reading
 from ..._source.times import Times
 from ..._stores.detect import open_item
@@ -61,16 +61,3 @@ class TablePart(Part):
 
     def _opened(self) -> Any:
         return open_item(self.item, self.dataset)
-
-
-def find_column(table: str, names: Sequence[str], name: str) -> int:
-    if name not in names:
-        near = get_close_matches(name, names)
-        hint = f"Did you mean {listed(near)}?" if near else f"It has {listed(names)}."
-        raise NoSuchLabel(f'{table} has no column "{name}". {hint}')
-    return names.index(name)
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
-    return ", ".join(f'"{name}"' for name in names[:8]) + more or "no columns"

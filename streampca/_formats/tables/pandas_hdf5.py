@@ -15,6 +15,7 @@ from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._source.align import name_of
 from ..._source.dates import date_texts
+from ..._source.reader import find_column, listed
 from ..._source.reading import TEXT_OPTIONS, Reading
 from ..._source.times import Times
 from ..._stores.declared_sizes import OBJECT, check_declared
@@ -27,7 +28,6 @@ from ..._stores.read_errors import faults
 from ..._stores.tree import Candidate
 from ..._text import size_text
 from ..._workspace import Workspace
-from .labels import find_column, listed
 from .table import ChosenColumns, NumberType, StoredTable, Table, choose_features, nested_names
 
 _SLAB = 1 << 20  # bytes of stored rows read at a time
@@ -167,6 +167,9 @@ class StoredFrames(Table):
             labels = _text(labels, group) if labels.dtype.kind == "S" else labels.astype(TEXT)
             return np.append(labels, "")[values[:, 0]]  # the code -1 means missing
         return _text(values[:, 0], group) if dtype.kind == "S" else values[:, 0]
+
+    def column_names(self) -> list[str]:
+        return _frame_layout(self._root[self._key(None)], self.file)[1] or []
 
     def holds(self, dataset: str) -> bool:
         return dataset.strip("/") in self._keys

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -17,14 +17,14 @@ from ..._protocols import SAMPLES, Block, Matrix, View
 from ..._source.align import LooseNames, name_of
 from ..._source.part import ArrowColumns
 from ..._source.pick import resolve_columns
-from ..._source.reader import Reader
+from ..._source.reader import LabelTable, Reader, find_column, listed, only_count
 from ..._source.reading import IMAGE_OPTIONS, Columns, Fitted, Reading, fold
 from ..._source.source import Source
 from ..._source.times import Times
 from ..._stores.checksums import crc32
 from ..._stores.files import File
 from ..._workspace import Workspace
-from .labels import TablePart, find_column, listed
+from .labels import TablePart
 from .text_cells import holds_numbers, is_number, is_text
 
 JUDGED_ROWS = 1000
@@ -72,6 +72,20 @@ class Table(Reader):
         """Return, for each name that it has, a column in its stored type or an index's levels."""
         return {}
 
+    def column_names(self) -> Sequence[str]:
+        """Return the names of all the columns. A text table overrides `label_table` instead."""
+        return ()
+
+    def label_table(self, name: str, known: Set[str]) -> LabelTable:
+        row_names = self.row_names(Reading())
+        titles = [] if row_names is None else [""]
+        titles += [title for title in self.column_names() if title and not self.holds(title)]
+
+        def read(at: int) -> np.ndarray:
+            return self.column(titles[at], Reading()) if titles[at] else np.asarray(row_names)
+
+        return LabelTable(name, titles, read)
+
     def source(self, item: Any, reading: Reading) -> Source:
         reading.refuse(IMAGE_OPTIONS, "the data is not image files")
         if (remembered := reading.remembered_dataset) and self.holds(remembered):
@@ -106,16 +120,10 @@ class Table(Reader):
     def _feature_names(self, reading: Reading) -> tuple[str, ...] | None:
         """Of a table with a feature in each row: its row names, or else its one column of text."""
         names = self.row_names(reading)
-        if names is None or _only_count(names):
+        if names is None or only_count(names):
             columns = self.text_columns(reading)
             names = self.column(columns[0], reading) if len(columns) == 1 else None
         return None if names is None else LooseNames(map(str, names.tolist()))
-
-
-def _only_count(names: np.ndarray) -> bool:
-    """Whether they are what pandas and R call rows that have no names: 0, 1, 2 or 1, 2, 3."""
-    counts = (np.arange(first, first + len(names)) for first in (0, 1))
-    return any(np.array_equal(names, count.astype(names.dtype)) for count in counts)
 
 
 class Sideways(View):

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -14,11 +14,11 @@ from ..._axes import TEXT, texts
 from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._source.part import ArrowColumns
+from ..._source.reader import LabelTable, find_column
 from ..._source.reading import Reading
 from ..._stores.detect import Probe
 from ..._stores.spool import spool
 from ..._stores.tree import Candidate
-from .labels import find_column
 from .table import ChosenColumns, NumberType, Table, choose_features, stray_text
 from .text_cells import (
     REMARKS,
@@ -35,7 +35,7 @@ from .text_cells import (
     take,
     unclear_mark,
 )
-from .text_labels import typed_columns
+from .text_labels import label_table, typed_columns
 from .text_layout import TextLayout, find_layout
 
 _BATCH = 1 << 19  # characters
@@ -93,6 +93,9 @@ class TextTable(Table):
 
     def arrow_columns(self, names: Sequence[str], reading: Reading) -> dict[str, ArrowColumns]:
         return typed_columns(find_layout(self.file, reading), names)
+
+    def label_table(self, name: str, known: Set[str]) -> LabelTable:
+        return label_table(self.file, known)
 
     def text_columns(self, reading: Reading) -> list[str]:
         layout = find_layout(self.file, reading)

@@ -220,17 +220,34 @@ def find_delimiter(lines: Sequence[str], said: str | None) -> str:
 
 def _fit(lines: Sequence[str], delimiter: str) -> int:
     """3 if it cuts all lines alike and leaves numbers, 2 if most, 1 if it leaves only text."""
+    alike, count = _rows_alike(lines, delimiter)
+    if not alike:
+        return 0
+    if not any(is_number(cell) for cells in alike for cell in cells):
+        return int(delimiter != " ")
+    # Under a title or a short header, decimal commas may cut more evenly than the true delimiter.
+    return 3 if len(alike) == count or delimiter not in ", " else 2
+
+
+def delimiter_of_labels(lines: Sequence[str]) -> str:
+    """Return the delimiter of a table that may have no numbers, or a tab if it has one column.
+
+    Blanks are not considered, because a label may be several words.
+    """
+    return max(_DELIMITERS.rstrip(" "), key=lambda each: len(_rows_alike(lines, each)[0]))
+
+
+def _rows_alike(lines: Sequence[str], delimiter: str) -> tuple[list[list[str]], int]:
+    """Return the rows that have the usual count of cells, and the count of all rows.
+
+    No rows are returned if they have only one cell, or are fewer than half of all rows.
+    """
     rows: list[TextRow] = []
     with suppress(InputError):  # a quote may seem open under the wrong delimiter
         rows.extend(row for row in split_rows(lines, delimiter, "") if not is_blank(row.cells))
     width = usual_width(rows)
     alike = [row.cells for row in rows if len(row.cells) == width]
-    if width <= 1 or 2 * len(alike) < len(rows):
-        return 0
-    if not any(is_number(cell) for cells in alike for cell in cells):
-        return int(delimiter != " ")
-    # Under a title or a short header, decimal commas may cut more evenly than the true delimiter.
-    return 3 if len(alike) == len(rows) or delimiter not in ", " else 2
+    return [] if width <= 1 or 2 * len(alike) < len(rows) else alike, len(rows)
 
 
 def usual_width(rows: Sequence[TextRow]) -> int:

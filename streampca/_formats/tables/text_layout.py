@@ -15,6 +15,7 @@ from ..._stores.files import File
 from .table import JUDGED_ROWS
 from .text_cells import (
     TextRow,
+    delimiter_of_labels,
     find_delimiter,
     holds_numbers,
     is_blank,
@@ -93,13 +94,16 @@ class TextLayout:
                 gaps = 0
 
 
-def find_layout(file: File, reading: Reading) -> TextLayout:
+def find_layout(file: File, reading: Reading, *, of_labels: bool = False) -> TextLayout:
+    """Judge the layout from the first lines. A table `of_labels` may have no numbers."""
     name, said, encoding = file.name, _header_line(reading), _encoding(reading)
     first = max(said or 0, 1)
     with lines_of(file, encoding, first) as rest:
         lines = take(rest, _HEAD, fewest=8, most=JUDGED_ROWS)
         whole = next(rest, None) is None
-    delimiter = find_delimiter(lines, reading.delimiter)
+    delimiter = (
+        delimiter_of_labels(lines) if of_labels else find_delimiter(lines, reading.delimiter)
+    )
     rows = [row for row in split_rows(lines, delimiter, name, first) if not is_blank(row.cells)]
     if not whole and rows and rows[-1].cells[-1].endswith("\n"):
         rows.pop()  # cut inside a quoted label
