@@ -14,7 +14,11 @@ from matplotlib.colorbar import Colorbar
 from .._model import Model, RotatedModel, as_rotated, schema_of, wrapped
 
 AnyModel: TypeAlias = Model | RotatedModel
-"""What users give. Within, a `Model` stands for both, and `as_rotated` gives what to show."""
+"""A model as users give it.
+
+In this package a `Model` stands for both kinds, and `as_rotated` returns the components and
+variances to show.
+"""
 
 BLUE, RED, GREY, INK = "#2b6cb0", "#c53030", "#a0a6ad", "#24292f"
 BLANK = "#c9ccd1"  # for what is missing from a map, where white means 0
@@ -36,7 +40,7 @@ def open_frame(ax: Axes) -> None:
 
 
 def plain(name: object) -> str:
-    """A name from a file as one short line, which Matplotlib will not read as mathematics."""
+    """Return a name as one short line that Matplotlib will not read as mathematics."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
     if len(text) > _LONGEST:
         text = text[: _LONGEST // 2] + "…" + text[1 - _LONGEST // 2 :]
@@ -55,7 +59,7 @@ def component_name(index: int, model: Model | None) -> str:
 
 
 def feature_name(index: int, model: Model) -> str:
-    """One that has no name goes by its number in the data."""
+    """Return a feature's name or, if it has none, its number in the data."""
     schema = schema_of(model).final
     if schema.feature_names:
         return plain(schema.feature_names[index])
@@ -63,9 +67,9 @@ def feature_name(index: int, model: Model) -> str:
 
 
 def palette(count: int) -> np.ndarray:
-    """(count, 3) colours for classes. Grey is left out, to stand for all other samples.
+    """Return (count, 3) colours for classes. None is grey, which stands for all other samples.
 
-    After Matplotlib's 18, each is the one that differs most from those before it.
+    The first 18 are Matplotlib's. Each later one differs as much as possible from those before it.
     """
     pairs = np.delete(matplotlib.colormaps["tab20"](np.arange(20))[:, :3], [14, 15], axis=0)
     colours = [*pairs[::2], *pairs[1::2]]
@@ -80,7 +84,7 @@ def palette(count: int) -> np.ndarray:
 def legend(
     ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str = "", below: bool = False
 ) -> None:
-    """Beside the axes, where it hides nothing, or `below` them in a figure made taller for it."""
+    """Draw a legend beside the axes or, with `below`, under them in a taller figure."""
     style: dict[str, Any] = {"title": title, "frameon": False, "fontsize": "small"}
     style |= {"labelspacing": 0.3, "columnspacing": 0.6, "handletextpad": 0.3}
     blanks = ["-"] * len(names)  # Matplotlib may leave out a name that begins with an underscore
@@ -98,5 +102,5 @@ def legend(
 
 
 def colour_bar(ax: Axes, colours: ScalarMappable, title: str, **options: Any) -> Colorbar:
-    """As tall as the axes are drawn, whatever their aspect."""
+    """Draw a colour bar that is as tall as the axes, whatever their aspect ratio."""
     return ax.figure.colorbar(colours, ax.inset_axes((1.02, 0, 0.03, 1)), label=title, **options)

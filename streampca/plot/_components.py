@@ -53,7 +53,7 @@ def loadings(
     ordered: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Components as lines along a spectrum, as bars for features in no order, or one as a map.
+    """Draw components as lines along a spectrum, as bars for unordered features, or as a map.
 
     By default the first three, or the first as a map. Of many features in no order, 20 get bars:
     those that load most or, for one component, the ten at each end.
@@ -88,7 +88,7 @@ def mean(
     order: Order = "C",
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean sample, after the model's steps: as an image, a map or a line."""
+    """Draw the mean sample, after the model's steps, as an image, a map or a line."""
     model, schema = unwrapped(model), schema_of(model)
     units = schema.attrs_after(schema.steps).get("units")
     quantity = f"Mean ({plain(units)})" if units else "Mean"
@@ -117,7 +117,7 @@ def score_map(
     ax: Axes | None = None,
     **reading: Unpack[OpenOptions],
 ) -> Axes:
-    """Scores where their samples lie: one component on two sample axes, or lines along one.
+    """Draw scores at their samples: as a map on two sample axes, or as lines along one.
 
     Call it as `score_map(model, data)` or `score_map(stored)`, like `scores`. By default it shows
     the first component. Beyond 640 × 640 pixels, or 4000 samples in a line, it skips evenly.
@@ -138,12 +138,15 @@ def draw_score_map(ax: Axes, found: Scores) -> Axes:
 
 
 def axis_of_features(model: Model) -> tuple[Axis, np.ndarray]:
-    """The axis along which flat features are stored, and their places on it."""
+    """Return the axis along which flat features are stored, and each feature's index on it."""
     return _axis_of_features(model)[:2]
 
 
 def spectrum_of(model: Model, ordered: bool | None) -> tuple[Axis, np.ndarray] | None:
-    """The same, or None if the order of the features means nothing, as for genes or embeddings."""
+    """Return the result of `axis_of_features`, or None if the features have no meaningful order.
+
+    Genes and the dimensions of embeddings have none.
+    """
     axis, places, is_proven = _axis_of_features(model)
     if ordered is None:
         may_be = axis.values is not None or not model.feature_names
@@ -161,7 +164,7 @@ def _axis_of_features(model: Model) -> tuple[Axis, np.ndarray, bool]:
 
 
 def _are_smooth(model: Model, places: np.ndarray) -> bool:
-    """Whether the leading loadings of neighbours correlate.
+    """Return whether the leading loadings of neighbouring features correlate.
 
     In a random order of d features, that correlation is about 0 ± 1/√d.
     """
@@ -174,7 +177,10 @@ def _are_smooth(model: Model, places: np.ndarray) -> bool:
 
 
 def draw_line(ax: Axes, axis: Axis, indices: np.ndarray, values: np.ndarray, **style: Any) -> Any:
-    """A line of bounded size that keeps every peak: each run of values gives its two extremes."""
+    """Draw a line with a bounded number of vertices, and keep every peak.
+
+    A long line is cut into short ranges, and only the least and greatest value of each is drawn.
+    """
     order = np.argsort(indices)
     indices, values = indices[order], values[order]
     if len(values) > _MOST_VERTICES:
@@ -216,7 +222,7 @@ def _draw_bars(ax: Axes, model: Model, values: np.ndarray, names: list[str]) -> 
         for at, row in enumerate(values)
     ]
     if len(values) == 1:
-        for bar in bars[0]:  # coloured as on maps
+        for bar in bars[0]:  # positive is red and negative is blue, as on maps
             bar.set(color=RED if bar.get_width() > 0 else BLUE, alpha=0.8, linewidth=0)
     ax.set_yticks(rows, [feature_name(at, model) for at in shown.tolist()])
     ax.set(xlabel=title, ylim=(len(shown) - 0.5, -0.5))
@@ -228,7 +234,11 @@ def _draw_bars(ax: Axes, model: Model, values: np.ndarray, names: list[str]) -> 
 
 
 def _strongest(values: np.ndarray) -> np.ndarray:
-    """Both ends of one component; or the strongest feature of each, then the next, and so on."""
+    """Return the indices of the features that get bars.
+
+    For one component they have the highest and the lowest loadings. For several they are the
+    strongest feature of each component, then the second strongest of each, and so on.
+    """
     if len(values) == 1:
         descending = np.argsort(-values[0], stable=True)
         return np.delete(descending, slice(_MOST_BARS // 2, -_MOST_BARS // 2))
@@ -245,7 +255,7 @@ def _name(ax: Axes, handles: list[Any], names: list[str]) -> None:
 
 
 def colours_for(values: np.ndarray) -> tuple[str, Normalize]:
-    """Values that lie about 0, as anomalies do, are red above it and blue below."""
+    """Return a colour map and its scale. Values on both sides of 0 are red above and blue below."""
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     if min(-low, high) > max(-low, high) / 4:

@@ -22,10 +22,10 @@ Order = Literal["C", "F"]
 MAP_SIDE = 640
 
 _EAST = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
-_NUMBERED = re.compile(r"(\D*?)((?:0|[1-9]\d*)(?:\.\d+)?)(\D*)")  # not 007, an identifier
+_NUMBERED = re.compile(r"(\D*?)((?:0|[1-9]\d*)(?:\.\d+)?)(\D*)")  # "007" is an id, so it fails
 _NORTH = re.compile(r"degrees?_?n(orth)?|latitude", re.IGNORECASE)
-_DAY_OF_1970 = 2_440_588  # as `days_of` counts
-_YEARS = {"noleap": 365, "all_leap": 366, "360_day": 360}  # days, in the calendars of models
+_DAY_OF_1970 = 2_440_588  # 1 January 1970, as `Times.days` counts
+_YEARS = {"noleap": 365, "all_leap": 366, "360_day": 360}  # days, in climate models' calendars
 _FEWEST_BANDS = 16
 
 
@@ -40,7 +40,7 @@ class Axis:
 
     eastward: bool = False
     downward: bool = True
-    """Whether positions grow down the page, as rows and depth do and latitude does not."""
+    """True if positions grow down the page, as rows and depth do and latitude does not."""
 
     def at(self, indices: np.ndarray) -> np.ndarray:
         return indices if self.values is None else self.values[indices]
@@ -58,7 +58,7 @@ class Axis:
 
     @property
     def is_measured(self) -> bool:
-        """Whether its positions say more than the indices do."""
+        """Return whether the axis has positions that do more than count from 0 or 1."""
         if self.values is None or self.values.dtype.kind == "M":
             return self.values is not None
         return not (self.values[0] in (0, 1) and (np.diff(self.values) == 1).all())
@@ -75,9 +75,10 @@ def axes_along(axes: Axes, along: tuple[int, ...]) -> list[Axis]:
 
 
 def axis_of_names(names: tuple[str, ...]) -> tuple[Axis, bool] | None:
-    """The axis of a spectrum whose columns are called "900 nm", "902 nm" and so on.
+    """Return the axis of a spectrum whose columns are called "900 nm", "902 nm" and so on.
 
-    With it, whether the names prove that it is one: "gene 2", "gene 5" and so on do not.
+    The second result says whether the names prove that the data is a spectrum, which "gene 2",
+    "gene 5" and so on do not. Return None if the names do not form an axis.
     """
     parts = [match.groups() for name in names if (match := _NUMBERED.fullmatch(name))]
     words = {(before, after) for before, _, after in parts}
@@ -110,7 +111,7 @@ def axis_of(length: int, name: str, coordinate: Coordinate | None) -> Axis:
         if per_year := _YEARS.get(calendar_of(coordinate)):
             return Axis(length, f"{plain(name)} (years)", days / per_year, downward=False)
         days = days - _DAY_OF_1970
-        if days.min() > -141_000 and days.max() < 2_500_000:  # from 1583, as NumPy's calendar is
+        if days.min() > -141_000 and days.max() < 2_500_000:  # NumPy's dates agree from 1583 on
             return replace(axis, values=np.rint(days * 86_400_000).astype("M8[ms]"), downward=False)
     return Axis(
         length,
@@ -133,7 +134,10 @@ class Grid:
     """Which feature, or which sample, each pixel of an image or a map shows."""
 
     indices: np.ndarray
-    """(rows, columns) or, in colour, (rows, columns, 3), upright; −1 where there is nothing."""
+    """The index that each pixel shows, or −1 if it is blank. The top row comes first.
+
+    The shape is (rows, columns) or, in colour, (rows, columns, 3).
+    """
 
     y: np.ndarray
     """The position of each row, from the top."""
@@ -142,7 +146,7 @@ class Grid:
     y_axis: Axis
     x_axis: Axis
     section: str
-    """Where the plane was cut, if there are more than two axes."""
+    """A caption that says where any further axes were cut, such as "depth 50"."""
 
     @property
     def has_coordinates(self) -> bool:
@@ -150,17 +154,17 @@ class Grid:
 
     @cached_property
     def wanted(self) -> np.ndarray:
-        """The indices that are shown, ascending."""
+        """Return the distinct indices that are shown, in ascending order."""
         return np.unique(self.indices[self.indices >= 0])
 
     def arrange(self, values: np.ndarray) -> np.ndarray:
-        """From (…, wanted) to (…, *pixels)."""
+        """Lay out values of shape (…, len(wanted)) as pixels. Blank pixels are NaN."""
         pixels = values[..., np.searchsorted(self.wanted, self.indices)].astype(float)
         return np.where((self.indices >= 0) & np.isfinite(pixels), pixels, np.nan)
 
 
 def feature_axes(schema: Schema, shape: Shape | None, order: Order) -> list[Axis]:
-    """The axes of a sample before `columns` applies, or those of the `shape` given to it."""
+    """Return the axes of a sample before `columns` applies, or the axes of `shape` if given."""
     stored = schema.stored
     if order not in ("C", "F"):
         raise InputError(f'The order of an image is "C" or "F", not {order!r}.')
@@ -177,7 +181,7 @@ def feature_axes(schema: Schema, shape: Shape | None, order: Order) -> list[Axis
 
 
 def _upright(axes: list[Axis], schema: Schema) -> list[Axis]:
-    """A curved grid is drawn by its indices, as a map with north towards the top."""
+    """Give a curvilinear grid its indices as positions, so that it is drawn with north up."""
     dims = schema.stored.feature_dims
     for each in schema.description.auxiliary.values():
         words = (str(each.coordinate.attrs.get(key)) for key in ("units", "standard_name"))
@@ -216,7 +220,10 @@ def feature_grid(schema: Schema, shape: Shape | None, order: Order, side: int = 
 
 
 def grid_of(axes: Sequence[Axis], order: Order, side: int, colour: bool) -> Grid:
-    """The last two axes, thinned to about `side`² pixels, at the middle of any others."""
+    """Return a grid of the last two axes, thinned to about `side`² pixels.
+
+    Any other axis is cut at its middle, unless `colour` lets it hold red, green and blue.
+    """
     spread = [at for at, axis in enumerate(axes) if axis.length > 1]
     channels = _channels(axes, spread) if colour else []
     *cut, down, across = (at for at in spread if at not in channels)
@@ -239,7 +246,10 @@ def grid_of(axes: Sequence[Axis], order: Order, side: int, colour: bool) -> Grid
 
 
 def _channels(axes: Sequence[Axis], spread: list[int]) -> list[int]:
-    """Red, green and blue lie along a short last or first axis that has no coordinates."""
+    """Return a list with the axis of red, green and blue, or an empty list if there is none.
+
+    That axis is the last or the first, has a length of 3 or 4, and has no coordinates.
+    """
     ends = [spread[-1], spread[0]] if len(spread) > 2 else []
     return [at for at in ends if axes[at].length in (3, 4) and axes[at].values is None][:1]
 

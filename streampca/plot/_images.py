@@ -40,7 +40,7 @@ def images(
     ax: Axes | None = None,
     **reading: Unpack[OpenOptions],
 ) -> Axes:
-    """A grid of samples, by default the first 100, in grey or colour and on one scale.
+    """Draw a grid of samples, by default the first 100, in grey or colour and on one scale.
 
     Parameters
     ----------
@@ -64,7 +64,7 @@ def eigenimages(
     order: Order = "C",
     ax: Axes | None = None,
 ) -> Axes:
-    """A grid of components, by default the first 36, each on its own scale with 0 as mid-grey."""
+    """Draw a grid of components, by default the first 36, each on its own scale centred on 0."""
     wanted = chosen(components, len(model.components), 36, "components")
     grid = feature_grid(schema_of(model).final, shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
     values = model.components[np.ix_(wanted, grid.wanted)]
@@ -86,10 +86,10 @@ def recoveries(
     ax: Axes | None = None,
     **reading: Unpack[OpenOptions],
 ) -> Axes:
-    """A row of samples and, under it, a row of their recoveries for each count in `k`.
+    """Draw a row of samples and, under it, a row of their recoveries for each count in `k`.
 
-    By default three counts up to the model's own. Flat samples with no `shape` are drawn as lines,
-    each sample above the last.
+    By default `k` is three counts up to the model's own. Flat samples with no `shape` are drawn as
+    lines, each sample above the one before.
     """
     source = open_data(model, data, Reading.given(reading))
     model = unwrapped(model)
@@ -116,7 +116,7 @@ def _draw_fields(
     source: Source,
     samples: np.ndarray,
 ) -> Axes:
-    """Maps are read by their values, so they get a colour bar, and their dates above them."""
+    """Draw maps with a colour bar, and with each sample's coordinate, such as a date, above it."""
     colours, norm = colours_for(tiles[0])
     shades = np.concatenate(_stretched(tiles, np.array([norm.vmin, norm.vmax])))
     ax = _draw_tiles(ax, grid, shades, colours, names)
@@ -176,7 +176,10 @@ def _stretched(tiles: np.ndarray, originals: np.ndarray) -> np.ndarray:
 def _draw_tiles(
     ax: Axes | None, grid: Grid, tiles: np.ndarray, map_colours: str, row_names: Sequence[str] = ()
 ) -> Axes:
-    """Tiles hold shades from 0 to 1, or NaN for blank. With coordinates they get `map_colours`."""
+    """Draw tiles as one mosaic. Their values are shades from 0 to 1, or NaN for blank.
+
+    A grid with coordinates is drawn in `map_colours`, and any other in grey.
+    """
     count, height, width = tiles.shape[:3]
     tall = max(height, width / 8) if grid.has_coordinates else height  # a thin band is stretched
     across = count // len(row_names) if row_names else min(ceil(sqrt(count * tall / width)), count)

@@ -1,4 +1,4 @@
-"""From a label for each sample to a colour for each sample, and its legend or colour bar."""
+"""Turns the samples' labels into colours, with a legend or a colour bar."""
 
 import re
 from dataclasses import dataclass
@@ -14,30 +14,30 @@ from .._axes import TEXT, is_text
 from ._canvas import GREY, colour_bar, legend, palette, plain
 
 _FEW_CLASSES, _MOST_CLASSES, _MOST_NAMES = 18, 60, 100
-_MARKERS = "os^Dv"  # which help to tell more than a few classes apart
+_MARKERS = "os^Dv"  # Shapes help to tell more than a few classes apart.
 _MISSING = "", "NA", "<NA>", "nan", "NaN", "None", "NaT"
 
 
 @dataclass(frozen=True)
 class Classes:
-    """The commonest classes get a colour. The rest are grey, as are samples with no label."""
+    """Labels that are classes. The commonest get a colour, and all other samples are grey."""
 
     title: str
     labels: np.ndarray
-    names: list[str]  # of the classes that have a colour
-    codes: np.ndarray  # into `names`, for each sample; −1 for grey
-    rest: str  # what grey stands for, if anything
+    names: list[str]  # the names of the classes that have a colour
+    codes: np.ndarray  # each sample's index into `names`, or −1 for grey
+    rest: str  # the legend's text for grey, or "" if no sample is grey
     table: np.ndarray  # (classes + 1, 3): the colours, by code
 
     @property
     def own_names(self) -> np.ndarray | None:
-        """The samples' names, to write beside them, if they are few and no two are alike."""
+        """Return the labels as names to write beside the points, if they are few and distinct."""
         few = is_text(self.labels) and len(self.labels) <= _MOST_NAMES
         return self.labels if few and len(set(self.labels)) == len(self.labels) else None
 
     @property
     def markers(self) -> list[str]:
-        """For each class, and last for grey."""
+        """Return a marker for each class, and a last one for the grey samples."""
         shapes = cycle(_MARKERS if len(self.names) > _FEW_CLASSES else "o")
         return [*(next(shapes) for _ in self.names), "o"]
 
@@ -78,7 +78,10 @@ Colouring = Classes | Quantity
 
 
 def colouring(values: np.ndarray, title: str, categorical: bool | None = None) -> Colouring:
-    """`categorical` says whether numbers stand for classes. By default their values decide."""
+    """Return the colours for some labels, as classes or as a quantity.
+
+    `categorical` says whether numbers stand for classes. By default their values decide.
+    """
     if values.dtype.kind == "O":
         values = _without_objects(values)
     if values.dtype.kind == "M":  # in years, so that dates get a colour bar
@@ -94,13 +97,13 @@ def colouring(values: np.ndarray, title: str, categorical: bool | None = None) -
 
 
 def _without_objects(values: np.ndarray) -> np.ndarray:
-    """As numbers if that is all they are but for None, and else as text."""
+    """Convert objects to numbers if each is a number or None, and otherwise to text."""
     are_numbers = all(type(value) in (int, float, type(None)) for value in values)
     return values.astype(float if are_numbers else str)
 
 
 def _are_classes(numbers: np.ndarray) -> bool:
-    """Whole numbers that are few, or are repeated as the numbers of classes are.
+    """Return whether numbers look like classes: they are whole, and are few or repeated.
 
     Classes are about equally large, or are numbered from 0 or 1 with hardly a gap. An age, or a
     count of genes, is neither.
@@ -130,5 +133,5 @@ def _classes(labels: np.ndarray, title: str) -> Classes:
 
 
 def _naturally(name: str) -> list[str | int]:
-    """Puts "s2" before "s10"."""
+    """Return a sort key that puts "s2" before "s10"."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d{1,18})", name))]

@@ -1,4 +1,4 @@
-"""The report's HTML. Text is always escaped, and pictures are images, which run nothing."""
+"""Writes the report's HTML. Text is escaped and pictures are images, so the page runs no code."""
 
 from base64 import b64encode
 from collections.abc import Callable, Iterable
@@ -46,7 +46,7 @@ table:not(.facts) { white-space: nowrap }
 
 
 def page(name: str, report: Report, spell: Callable[[str], str]) -> str:
-    """The whole page. `spell` rewrites the Python options in a message as flags."""
+    """Return the whole page. `spell` rewrites the Python options in a message as flags."""
     model, sampled = report.model, report.sampled
     matrix = sampled.data.matrix if sampled else None
     places, of_data = (sampled.data.matrix.places, sampled.data.warnings) if sampled else ((), ())

@@ -37,9 +37,9 @@ from ._samples import Indices, Scores, denoised, evenly, open_data, require_samp
 Blocks = Iterable[tuple[slice, np.ndarray]]
 
 _MOST_POINTS, _MOST_ARROWS = 20_000, 10
-_BINS = 240  # along each side of a density image
-_MOST_ORIGINALS = 2000  # the points of `principal_axes`
-_DEVIATIONS = 2  # the length of a principal axis
+_BINS = 240  # cells along each side of a density image
+_MOST_ORIGINALS = 2000  # the most points that `principal_axes` draws
+_DEVIATIONS = 2  # the length of a principal axis, in standard deviations
 _NAMES: dict[str, Any] = {"size": "x-small", "color": BLUE}
 
 
@@ -54,7 +54,7 @@ def scores(
     ax: Axes | None = None,
     **reading: Unpack[OpenOptions],
 ) -> Axes:
-    """Two components' scores: as points or, beyond 20,000 samples, as a density image.
+    """Draw two components' scores as points or, beyond 20,000 samples, as a density image.
 
     Call it as `scores(model, data)`, which projects block by block, or as `scores(stored)` with
     scores in a file, a `Source` or an array.
@@ -83,7 +83,7 @@ def biplot(
     ax: Axes | None = None,
     **reading: Unpack[OpenOptions],
 ) -> Axes:
-    """The picture of `scores`, with arrows for the ten features that load most in its plane."""
+    """Draw the picture of `scores`, with arrows for the ten features that load most in it."""
     found, colours = _open(model, data, Reading.given(reading), components, labels, categorical)
     ax = draw_scores(canvas(ax), found, colours)
     return draw_arrows(ax, unwrapped(model), found.components)
@@ -127,7 +127,7 @@ def draw_scores(
 
 
 def _draw_points(ax: Axes, points: np.ndarray, colours: Colouring | None) -> None:
-    # Shuffled, so that in sorted data the last class is not drawn over all the others.
+    # The points are shuffled, so that in sorted data the last class does not cover all the others.
     order = np.random.default_rng(0).permutation(len(points))
     if colours:
         order = order[np.argsort(~colours.is_grey(slice(None))[order], stable=True)]
@@ -147,7 +147,7 @@ def _draw_points(ax: Axes, points: np.ndarray, colours: Colouring | None) -> Non
 
 
 def draw_arrows(ax: Axes, model: Model, components: np.ndarray) -> Axes:
-    """An arrow for each feature. All are stretched alike, and the top axis gives the loadings."""
+    """Draw arrows for the features that load most. The top axis gives their common scale."""
     features = np.flatnonzero(~np.isnan(model.mean))
     loadings = as_rotated(model).components[np.ix_(components, features)].T
     longest = np.argsort(-np.hypot(*loadings.T), stable=True)[:_MOST_ARROWS]
@@ -182,15 +182,18 @@ def draw_arrows(ax: Axes, model: Model, components: np.ndarray) -> Axes:
 
 
 def _places(tips: np.ndarray, line: float) -> np.ndarray:
-    """Where each arrow's name goes: beside its tip, or in a column if names would overlap."""
+    """Return a position for each arrow's name: beside its tip, or stacked if names would overlap.
+
+    `line` is the height of a line of text, in the units of `tips`.
+    """
     from scipy.optimize import isotonic_regression
 
     places = tips.copy()
     for side, members in ((1, tips[:, 0] >= 0), (-1, tips[:, 0] < 0)):
         if not (rising := [at for at in np.argsort(tips[:, 1]) if members[at]]):
             continue
-        # Less one line for each name below, the heights need only ascend. An isotonic regression
-        # finds the ascending heights that are nearest to the tips.
+        # Names must be a line apart. After subtracting one line for each name below, their heights
+        # need only ascend. An isotonic regression finds the ascending heights nearest to the tips.
         steps = line * np.arange(len(rising))
         fitted = isotonic_regression(tips[rising, 1] - steps)
         places[rising, 1] = fitted.x + steps
@@ -200,9 +203,12 @@ def _places(tips: np.ndarray, line: float) -> np.ndarray:
 
 
 def _draw_density(ax: Axes, found: Scores, colours: Colouring | None) -> None:
-    """Darker where there are more. With labels, a cell has the colour of one of its samples."""
-    # The extent is needed before the first sample is binned, so scores too many to keep are
-    # made twice.
+    """Draw the scores as an image whose cells are darker where they hold more samples.
+
+    With labels, a cell has the colour of one of its samples.
+    """
+    # The extent is needed before the first sample is binned. If the scores are too many to keep,
+    # they are therefore computed twice.
     kept = list(found.blocks()) if found.is_one_run else None
     low, high = _extent(kept or found.blocks())
     counted, shades = _binned(kept or found.blocks(), low, high, colours)
@@ -214,7 +220,7 @@ def _draw_density(ax: Axes, found: Scores, colours: Colouring | None) -> None:
         opacity = np.ma.filled(0.55 + 0.45 * norm(counts), 0)
         show(np.dstack([shades, opacity]).clip(0, 1))
     else:
-        # Without the palest colours, in which a cell of one sample would not show.
+        # The palest colours are left out, because a cell of one sample would not show in them.
         scale = ListedColormap(colormaps["YlGnBu"](np.linspace(0.3, 1, 256)))
         colour_bar(ax, show(counts, cmap=scale, norm=norm), "Samples in a cell", format="{x:,.0f}")
     ax.use_sticky_edges = False
@@ -222,7 +228,7 @@ def _draw_density(ax: Axes, found: Scores, colours: Colouring | None) -> None:
 
 
 def _extent(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest finite score on each of the two components."""
+    """Return the least and the greatest finite score on each of the two components."""
     low, high = np.full(2, np.inf), np.full(2, -np.inf)
     for _, block in blocks:
         for at, column in enumerate(block.T):
@@ -236,9 +242,10 @@ def _extent(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
 def _binned(
     blocks: Blocks, low: np.ndarray, high: np.ndarray, colours: Colouring | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's count of samples, and the colour of one of them, drawn at random.
+    """Return each cell's count of samples, and the colour of one of them, chosen at random.
 
-    A mean of the colours of two classes would look like a third.
+    Colours are not averaged, because the mean of two classes' colours would look like a third
+    class.
     """
     counts, highest, shades = np.zeros(_BINS**2), np.zeros(_BINS**2), np.zeros((_BINS**2, 3))
     random = np.random.default_rng(0)
@@ -266,7 +273,7 @@ def principal_axes(
     ax: Axes | None = None,
     **reading: Unpack[OpenOptions],
 ) -> Axes:
-    """Points of two features, with each component as an arrow of two standard deviations.
+    """Draw points of two features, with each component as an arrow of two standard deviations.
 
     With `recovered`, each point is joined to its recovery from the first component. Everything is
     in the original units, so the angles are right angles unless the fit was standardised or
@@ -307,7 +314,7 @@ def principal_axes(
 def _draw_principal_axes(ax: Axes, model: Model) -> None:
     deviations = np.ones(model.n_components) if model.whiten else np.sqrt(model.explained_variance)
     scores = np.vstack([0 * deviations, np.diag(_DEVIATIONS * deviations)])
-    # One at a time, since several would come back with their axes in the order of the fitted data.
+    # Recover one row at a time. Several would come back with the axis order of the fitted data.
     centre, *tips = (model.recover(row[None]).ravel() for row in scores)
     for number, tip in enumerate(tips, start=1):
         arrow = {"arrowstyle": "-|>", "color": "black", "lw": 1.6, "shrinkA": 0, "shrinkB": 0}

@@ -1,4 +1,4 @@
-"""The pictures of a report: which suit a model and its data, and the scores that they show."""
+"""Chooses the pictures that suit a model and its data, and computes the scores that they show."""
 
 import io
 import warnings
@@ -32,11 +32,12 @@ from ._samples import Indices, Scores, evenly
 from ._variance import inseparable, scree
 
 _LEADING = 4  # components whose loadings and scores are shown
-_FEW_FEATURES = 20  # which share one picture of bars, and get arrows among the scores
-_FEW_SAMPLES = 60  # whose names are written beside them
-_JUDGED = 10  # components of which the scree's caption says whether they are told apart
-_MOST_SAMPLES, _MOST_VALUES = 2**20, 2**32  # that are projected
-_RUNS = 256  # of neighbours, since samples spread one by one would touch every chunk of the file
+_FEW_FEATURES = 20  # So few features share one picture of bars, and get arrows among the scores.
+_FEW_SAMPLES = 60  # So few samples have their names written beside them.
+_JUDGED = 10  # The scree's caption says which of so many components are too close to tell apart.
+_MOST_SAMPLES, _MOST_VALUES = 2**20, 2**32  # the most that are projected
+# Large data is sampled in this many ranges. Single samples would touch every chunk of the file.
+_RUNS = 256
 _HALF, _LOW, _SQUARE = (5.6, 4.2), (5.6, 3.2), (5.6, 5.4)  # inches
 _WIDE, _BAND = (11.4, 4.2), (11.4, 3.3)
 # Text stays text, which the browser draws in any script. A fixed salt fixes the SVG's random ids.
@@ -51,7 +52,7 @@ class SampledScores:
     data: Source
     values: np.ndarray
     sample_axes: list[Axis]
-    """The data's own if every sample was taken, and otherwise one plain axis."""
+    """The data's sample axes if every sample was projected, and otherwise one plain axis."""
 
     colours: Colouring | None
 
@@ -80,9 +81,9 @@ class SampledScores:
 
 
 def _own_labels(source: Source) -> tuple[np.ndarray, str] | None:
-    """The subfolders of images, or else the names of a few samples."""
+    """Return default labels and their title: the subfolders of images, or a few samples' names."""
     if source.features.part.is_images:
-        with suppress(InputError):  # they may be joined to other data
+        with suppress(InputError):  # images may be joined to data that has no folders
             if len(set(folders := source.samples.column("folder"))) > 1:
                 return folders, "folder"
     names = own_names(source) if source.n_samples <= _FEW_SAMPLES else None
@@ -90,7 +91,10 @@ def _own_labels(source: Source) -> tuple[np.ndarray, str] | None:
 
 
 def _sampled(matrix: Matrix) -> np.ndarray:
-    """Every sample or, if there are too many, runs of them spread evenly from first to last."""
+    """Return the indices of the samples to project.
+
+    If there are too many samples, ranges of them are taken, spread evenly from first to last.
+    """
     n, d = matrix.shape
     values = n * d if matrix.nonzeros is None else matrix.nonzeros
     most = min(_MOST_SAMPLES, n * _MOST_VALUES // max(values, 1))
@@ -103,7 +107,7 @@ def _sampled(matrix: Matrix) -> np.ndarray:
 @dataclass(frozen=True)
 class Picture:
     caption: str
-    draw: Callable[..., Axes]  # given `ax`
+    draw: Callable[..., Axes]  # is called with the keyword `ax`
     size: tuple[float, float] = _HALF
 
     @property
@@ -126,7 +130,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Report:
-    """Each of its public methods gives the pictures of one section."""
+    """The pictures of a report. Each public method yields those of one section."""
 
     model: Model
     shape: Shape | None
@@ -136,7 +140,7 @@ class Report:
 
     @cached_property
     def grid(self) -> Grid | None:
-        """Of the features, if they make an image or a map."""
+        """Return the grid of the features, or None unless they make an image or a map."""
         folding = schema_of(self.model).final, self.shape, self.order
         return None if is_flat(feature_axes(*folding)) else feature_grid(*folding)
 
@@ -159,12 +163,12 @@ class Report:
 
     @property
     def _shows_pairs(self) -> bool:
-        """Whether each component has a picture of its own, with its scores next to it."""
+        """Return whether each component gets a picture of its own, with its scores next to it."""
         return not (self._is_image or self._is_small_table)
 
     @property
     def _size(self) -> tuple[float, float]:
-        """Of a picture of all the features."""
+        """Return the size in inches of a picture of all the features."""
         if self.grid:
             is_band = len(self.grid.x) > 3 * len(self.grid.y)
             return _BAND if is_band else _SQUARE if self._is_image else _HALF
@@ -216,7 +220,7 @@ class Report:
         return caption
 
     def _mean(self) -> Iterator[Picture]:
-        """None if a step took the mean out, and left only rounding."""
+        """Yield the picture of the mean, unless the steps have made the mean nearly 0."""
         model = self.model
         if model.steps and np.nanmax(abs(model.mean)) < 0.05 * np.nanmax(model.std):
             return
@@ -242,7 +246,7 @@ class Report:
             yield from self._placed_scores()
 
     def _placed_scores(self) -> Iterator[Picture]:
-        """Each component's scores as a map, or as a line if the samples lie along an axis."""
+        """Yield each component's scores as a map, or as a line if the samples lie on an axis."""
         if not (sampled := self.sampled):
             return
         axes = sampled.sample_axes

@@ -1,4 +1,4 @@
-"""The little of the data that a picture needs: a few samples, or scores a run at a time."""
+"""Reads only what a picture needs: a few samples, or the scores of a range of samples at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -27,13 +27,13 @@ from ._grid import Axis, axes_along, axis_of
 
 Indices: TypeAlias = int | Sequence[int] | np.ndarray
 
-# The scores in one run. A run that is projected is longer, to give every worker a share.
+# How many scores are held at once. More are projected than read, to give every worker a share.
 _STORED_RUN, _PROJECTED_RUN = 2**18, 2**22
 _BLOCK = 2**15  # samples; few enough to stay in cache while they are binned
 
 
 def chosen(indices: Indices | None, count: int, default: int, option: str) -> np.ndarray:
-    """The indices that an option gives, checked against `count`; or else the first `default`."""
+    """Return an option's indices, checked against `count`. None gives the first `default`."""
     wanted = np.arange(min(count, default)) if indices is None else np.atleast_1d(indices)
     if (
         wanted.ndim > 1
@@ -48,12 +48,12 @@ def chosen(indices: Indices | None, count: int, default: int, option: str) -> np
 
 
 def evenly(count: int, most: int) -> np.ndarray:
-    """At most `most` indices below `count`, evenly spaced from the first to the last."""
+    """Return at most `most` indices below `count`, evenly spaced from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
 def read_samples(source: Source, indices: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """(samples, features), dense, for samples in any order and ascending features."""
+    """Return a dense (samples, features) array. `features` must ascend, but `indices` need not."""
     ascending, places = np.unique(indices, return_inverse=True)
     _warn_of(source)
     return _read(source.matrix, ascending, features)[places]
@@ -62,7 +62,10 @@ def read_samples(source: Source, indices: np.ndarray, features: np.ndarray) -> n
 def denoised(
     model: Model, source: Source, indices: np.ndarray, counts: Sequence[int], features: np.ndarray
 ) -> np.ndarray:
-    """(1 + counts, samples, features): the samples, and then their recovery from each count."""
+    """Return some samples, and then their recovery from each count of components.
+
+    The shape is (1 + len(counts), samples, features).
+    """
     ascending, places = np.unique(indices, return_inverse=True)
     _warn_of(source)
     few = source.with_rows(ascending)
@@ -95,7 +98,7 @@ class Scores:
         default: int,
         labels: Any = None,
     ) -> "Scores":
-        """From a model and its data, or from stored scores alone."""
+        """Open the data that a model is to project or, without a model, stored scores."""
         model = unwrapped(source) if isinstance(source, AnyModel) else None
         if (model is None) != (data is None):
             raise InputError("Give a model and then the data to project, or stored scores alone.")
@@ -110,7 +113,10 @@ class Scores:
         return Scores(opened, wanted, model, model is None, sample_axes)
 
     def in_time(self) -> "Scores":
-        """With the samples' times as their axis, as a table's dates are, if that has no other."""
+        """Return these scores with the samples' times, such as a table's dates, as their axis.
+
+        Nothing changes if the samples have several axes, or an axis with positions of its own.
+        """
         axis, *others = self.sample_axes or [Axis(1)]
         times = None
         with suppress(InputError):  # dates that cannot be read leave the samples numbered
@@ -124,14 +130,17 @@ class Scores:
         return self.source.matrix.shape[SAMPLES]
 
     def at(self, indices: np.ndarray, **resources: Any) -> np.ndarray:
-        """(samples, components), for ascending indices. `resources` are options of `project`."""
+        """Return the (samples, components) scores at some ascending indices.
+
+        `resources` are options of `project`.
+        """
         if self.is_stored:
             _warn_of(self.source)
         runs = np.split(indices, range(self._run, len(indices), self._run))
         return np.concatenate([self._leading(run, resources)[:, self.components] for run in runs])
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """All the scores, as ranges of samples with their (samples, components)."""
+        """Yield all the scores in blocks: a range of samples, and their (samples, components)."""
         if self.is_stored:
             _warn_of(self.source)
         start = 0
@@ -141,7 +150,7 @@ class Scores:
             for at in range(0, len(run), _BLOCK):
                 block = run[at : at + _BLOCK, self.components]
                 yield slice(start + at, start + at + len(block)), block
-            del run  # before the next is made
+            del run  # free these scores before the next are computed
             start = stop
 
     @property
@@ -154,20 +163,23 @@ class Scores:
 
     @property
     def _run(self) -> int:
-        """The most samples whose scores are held at once."""
+        """Return the largest number of samples whose scores are held at once."""
         if self.is_stored:
             return max(_STORED_RUN // self.source.matrix.shape[FEATURES], 1)
         return max(_PROJECTED_RUN // self._projected, 1)
 
     @property
     def _projected(self) -> int:
-        """All components, if they are rotated or fill gaps: each score then depends on the rest."""
+        """Return how many components must be projected.
+
+        All are needed if they are rotated or fill gaps, since each score then depends on the rest.
+        """
         assert self.model
         is_joint = is_rotated(self.model) or self.model.missing == "em"
         return self.model.n_components if is_joint else self._count
 
     def _leading(self, indices: np.ndarray, resources: dict[str, Any]) -> np.ndarray:
-        """The scores of some samples, on every component up to the last that is wanted."""
+        """Return some samples' scores on every component up to the last that is wanted."""
         if self.is_stored:
             return _read(self.source.matrix, indices, np.arange(self._count)).astype(
                 float, copy=False
@@ -178,7 +190,7 @@ class Scores:
         if len(indices) < len(self):
             source = source.with_rows(indices)
             source = replace(source, matrix=_Eager(source.matrix))
-        scores = np.asarray(model.project(source, dtype=float, **resources))  # computes a lazy one
+        scores = np.asarray(model.project(source, dtype=float, **resources))  # it may be lazy
         return scores.reshape(len(indices), -1)
 
 
@@ -211,7 +223,7 @@ def require_samples(source: Source) -> None:
 
 
 class _Eager(View):
-    """Is read in blocks even from a Dask array, so that an error gives a sample's number in it."""
+    """A view that reads even a Dask array in blocks, so that errors number samples correctly."""
 
     def lazy(self) -> None:
         return None
@@ -233,7 +245,7 @@ class _Loaded(_Eager):
 
 
 def _originals(model: Model, source: Source, features: np.ndarray) -> np.ndarray:
-    """Some of the model's features, in the units in which `denoise` gives them."""
+    """Return the samples' values of some features, in the units in which `denoise` gives them."""
     steps, matrix = bound(schema_of(model).steps, source), source.matrix
     left = len(steps) - len(undoable(steps, with_samples=True))
     view, kept = stepped(matrix, chain(steps[:left], matrix)), kept_by(steps[left:])

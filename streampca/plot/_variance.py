@@ -1,4 +1,4 @@
-"""Each component's share of the variance, and how well the data tells it from its neighbours'."""
+"""The scree plot: each component's share of the variance, with its sampling error."""
 
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ _MOST_MARKS = 30
 
 
 def scree(model: AnyModel, *, ax: Axes | None = None) -> Axes:
-    """Each component's share of the total variance, and the running sum on a second axis.
+    """Draw each component's share of the total variance, and the running sum on a second axis.
 
     The shares have their `sampling_error` as whiskers or, if they are many, as a band. Shares that
     are many, or far apart, are a line on a logarithmic scale, where an elbow shows.
@@ -51,7 +51,10 @@ def scree(model: AnyModel, *, ax: Axes | None = None) -> Axes:
 
 
 def inseparable(model: Model, count: int) -> list[range]:
-    """The runs of leading components in which each is within its sampling error of the next."""
+    """Return the ranges of components in which each is within its sampling error of the next.
+
+    Only the first `count` components are considered.
+    """
     variances, errors = model.explained_variance[:count], model.sampling_error[:count]
     starts = np.flatnonzero(-np.diff(variances) >= errors[:-1]) + 1
     edges = [0, *starts.tolist(), len(variances)]
@@ -61,7 +64,7 @@ def inseparable(model: Model, count: int) -> list[range]:
 def _draw_errors(
     ax: Axes, numbers: np.ndarray, shares: np.ndarray, errors: np.ndarray, few: bool
 ) -> None:
-    below = np.minimum(errors, 0.99 * shares)  # of two samples, the error is the variance itself
+    below = np.minimum(errors, 0.99 * shares)  # with two samples, the error equals the variance
     if few:
         ax.errorbar(
             numbers, shares, (below, errors), fmt="none", ecolor=INK, elinewidth=1, capsize=2.5

@@ -1,4 +1,4 @@
-"""What Parquet files and Arrow tables share: Arrow's types and arrays as NumPy's, null as NaN."""
+"""What Parquet files and Arrow tables share: converting Arrow's arrays to NumPy, null to NaN."""
 
 import json
 import re
@@ -32,18 +32,19 @@ from .table import (
     refuse_stray_text,
 )
 
-_LABELS = 2**16  # cells of a column of labels that are Python objects at one time
-_SPARSE = 10  # zeros for each stored value, from which on it pays to skip them
+_LABELS = 2**16  # how many cells of a column of labels are held as Python objects at once
+_SPARSE = 10  # Vectors stay sparse if at most one entry in this many is stored.
 
 
 class ArrowTable(Table):
-    """Columns of Arrow's types, less those in which pandas keeps a frame's index.
+    """A table of Arrow columns, which a subclass reads.
 
-    A subclass reads them. Columns are numbered without the index, and fields with it.
+    The fields in which pandas keeps a frame's index do not count as columns. So the number of a
+    column leaves out those fields, and the number of a field includes them.
     """
 
     places: tuple[tuple[str, str], ...] = ()
-    files: tuple[File, ...] = ()  # none for a table in memory, whose sizes are true
+    files: tuple[File, ...] = ()  # empty for a table in memory, whose sizes need no check
 
     def __init__(self, name: str, schema: Any, count: int) -> None:
         self.name, self.schema, self.count = name, schema, count
@@ -68,7 +69,7 @@ class ArrowTable(Table):
 
     @abstractmethod
     def pieces(self, field: int, rows: int) -> Iterator[Any]:
-        """One field as Arrow arrays of up to `rows` cells."""
+        """Yield one field as Arrow arrays of up to `rows` cells."""
 
     @abstractmethod
     def may_have_nulls(self, field: int) -> bool: ...
@@ -78,7 +79,7 @@ class ArrowTable(Table):
 
     @property
     def whole_fields(self) -> list[int]:
-        """Those of integers or of true and false, whose type a null changes."""
+        """Return the fields of integers or booleans, which become floats if they have nulls."""
         kinds = (str(_innermost(stored)[0]) for stored in self._types)
         return [
             at for at, kind in zip(self.fields, kinds, strict=True) if re.match("u?int|bool", kind)
@@ -86,7 +87,7 @@ class ArrowTable(Table):
 
     @property
     def vector_fields(self) -> list[int]:
-        """The fields of lists of numbers, and of Spark's vectors."""
+        """Return the fields that hold lists of numbers or Spark's vectors."""
         return [
             at
             for at, stored in zip(self.fields, self._types, strict=True)
@@ -136,12 +137,12 @@ class ArrowTable(Table):
         for level in self._index:
             if level in self.field_names:
                 levels.append(self.column(level, reading))
-            elif isinstance(level, dict):  # of a range, pandas keeps only the ends and the step
+            elif isinstance(level, dict):  # pandas keeps only the ends and the step of a range
                 ends = level["start"], level["stop"], level["step"]
                 if len(range(*ends)) == self.count:
                     self._check_held(f"{self.count:,} rows", self.count)
                     levels.append(np.arange(*ends))
-        # Arrow keeps what pandas wrote even when rows are taken out.
+        # Arrow keeps pandas's metadata when rows are removed, so a level may have another length.
         return nested_names([level for level in levels if len(level) == self.count])
 
     def arrow_columns(self, names: Sequence[str], reading: Reading) -> dict[str, ArrowColumns]:
@@ -163,7 +164,7 @@ class ArrowTable(Table):
         import pyarrow
 
         for head in islice(self.pieces(field, FIRST_ROWS), 1):
-            is_view = head.type == pyarrow.string_view()  # of which Arrow can pick no rows
+            is_view = head.type == pyarrow.string_view()  # Arrow cannot pick rows from this type
             for piece in self.pieces(field, rows_like(head)):
                 yield piece.cast(pyarrow.large_string()) if is_view else piece
 
@@ -220,19 +221,19 @@ class ArrowTable(Table):
         return np.dtype(np.float64) if types.is_decimal(stored) else None
 
     def _sparse(self, chosen: ChosenColumns) -> Matrix | None:
-        """Spark's vectors stay sparse if the first is mostly zeros."""
+        """Return Spark's vectors as a sparse matrix if the first is mostly zeros, or else None."""
         if chosen.vector is None or not spark.is_vector(self._types[chosen.vector]):
             return None
         field, (length,) = self.fields[chosen.vector], chosen.shape
         if _SPARSE * (stored := len(self._first(field)["values"])) > length:
             return None
-        self._check_held(f"{self.count:,} rows", self.count)  # each gets an offset
+        self._check_held(f"{self.count:,} rows", self.count)  # each row gets an offset
         pieces = self.pieces(field, _LABELS // max(stored, 64) + 1)
         matrix = spark.sparse_matrix(pieces, (self.count, length), self.name, self.places)
         return Selected(matrix, chosen.indices) if chosen.among else matrix
 
     def _first(self, field: int) -> Any:
-        """The first cell that is neither null nor empty, if there is one."""
+        """Return the first cell that is neither null nor empty, or None if there is none."""
         return next(filter(None, self._cells(field, 1)), None)
 
     def _cells(self, field: int, rows: int) -> Iterator[Any]:
@@ -254,7 +255,7 @@ def _is_number(stored: Any) -> bool:
 
 
 def _innermost(stored: Any) -> tuple[Any, int]:
-    """The type of the values within any lists, and how many lists deep they lie."""
+    """Return the type of the values within any nested lists, and the depth of the nesting."""
     import pyarrow
 
     lists = pyarrow.ListType | pyarrow.LargeListType | pyarrow.FixedSizeListType
@@ -278,7 +279,7 @@ def _labels(array: Any) -> np.ndarray:
 
 
 def has_nulls(array: Any) -> bool:
-    """An empty list counts, since it is read as a missing sample."""
+    """Return whether an array has a null or an empty list, which is read as a missing sample."""
     array = getattr(array, "storage", array)
     if array.null_count or not hasattr(array, "value_lengths"):
         return bool(array.null_count)
@@ -294,7 +295,10 @@ def numbers(array: Any) -> np.ndarray:
 
 
 def vectors(array: Any, shape: tuple[int, ...], table: str, rows: np.ndarray) -> np.ndarray:
-    """Each cell of a list array, flat; null and empty lists are missing. `rows` numbers them."""
+    """Return each cell of a list array as a flat row. A null or an empty list becomes NaN.
+
+    `rows` gives the cells' row numbers, for messages.
+    """
     array = getattr(array, "storage", array)
     if not shape:
         return numbers(array)

@@ -27,7 +27,9 @@ _MAPPED = 2**24  # bytes: the kernel maps whole runs of pages around each that i
 
 
 class _Batches:
-    """The batches of an open file by number. The last is kept, and a stream is read on from it.
+    """Gives the batches of an open file by number, and keeps the one that was last asked for.
+
+    A stream is read on from that batch, or from its start if an earlier one is wanted.
 
     Arrow trusts the lengths, offsets and indices in a file, and crashes on false ones. The lengths
     are checked here. The offsets and indices must be read to be checked, which the table does.
@@ -47,14 +49,14 @@ class _Batches:
         self.schema = self._reader.schema
 
     def get(self, number: int) -> Any:
-        """None beyond the last."""
+        """Return a batch, or None if the file has no batch of that number."""
         if self._map and self._map.size() < len(self._map):  # reading on would be a SIGBUS
             raise changed(self._file.name)
         if number < self._at and not self._indexed:
             self._rewind()
         while self._at != number:
             self.release()
-            self._batch = None  # two need not fit in memory
+            self._batch = None  # free it first, since two batches may not fit in memory
             with allocating(self._file.name):
                 if not self._indexed:
                     at, batch = self._at + 1, next(self._reader, None)
@@ -72,7 +74,7 @@ class _Batches:
             self._map.madvise(mmap.MADV_DONTNEED)
 
     def copied(self, batch: Any) -> int:
-        """The bytes of a batch that were fetched or decompressed, and so lie outside the map."""
+        """Return how many bytes of a batch were fetched or decompressed, and so are not mapped."""
         start, size = (self._whole.address, self._whole.size) if self._whole else (0, 0)
         buffers = (buffer for column in batch.columns for buffer in column.buffers() if buffer)
         return sum(each.size for each in buffers if not start <= each.address < start + size)
@@ -90,7 +92,7 @@ class ArrowFileTable(ArrowTable):
     format = "Arrow"
 
     def __init__(self, probe: Probe) -> None:
-        """A stream says its length nowhere, so every batch is looked at."""
+        """Look at every batch, because a stream does not record how many rows it has."""
         self.file, self._batches = probe.file, _Batches(probe.stream, probe.file)
         self.places, self.edges, self.copied = ((self.file.place, ""),), [0], 0
         super().__init__(self.file.name, self._batches.schema, 0)
@@ -154,7 +156,7 @@ class _ArrowFile(ArrowColumns, StoredTable):
                 at += count
 
     def footprint(self, axis: int, length: int) -> int:
-        # A batch as it is stored and decompressed.
+        # A batch may be held twice: as it is stored, and decompressed.
         return super().footprint(axis, length) + 2 * self.copied + _MAPPED
 
     @contextmanager

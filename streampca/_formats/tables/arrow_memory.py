@@ -30,7 +30,7 @@ class HeldArrowTable(ArrowTable):
         return self.table.schema
 
     def cells(self, field: int, rows: slice) -> Any:
-        """Part of a field as an Arrow array, which may be in chunks."""
+        """Return some rows of a field as an Arrow array, which may be in chunks."""
         return self.table.column(field)[rows]
 
     def choose(self, reading: Reading, *, named: bool = True) -> ChosenColumns:
@@ -51,7 +51,7 @@ class HeldArrowTable(ArrowTable):
 
 
 class PolarsTable(HeldArrowTable):
-    """Converted in parts, since polars may copy a whole frame to hand it to Arrow."""
+    """A polars frame. It is converted to Arrow in parts, since polars might copy all of it."""
 
     format = "polars frame"
 
@@ -72,7 +72,7 @@ class PolarsTable(HeldArrowTable):
 
 
 def column_table(column: Any) -> HeldArrowTable:
-    """A single column of vectors: a polars Series, or an Arrow array."""
+    """Return a polars Series or an Arrow array of vectors as a table of one column."""
     import pyarrow
 
     if hasattr(column, "to_frame"):
@@ -81,19 +81,19 @@ def column_table(column: Any) -> HeldArrowTable:
 
 
 class ArrowColumns(TableMatrix):
-    """Filled from Arrow arrays, a few rows at a time."""
+    """A matrix whose blocks are filled from Arrow arrays, a few rows at a time."""
 
     def __init__(self, table: ArrowTable, chosen: ChosenColumns) -> None:
         super().__init__(table.name, table.count, chosen)
         self._fields = np.array(table.fields)
-        self._cell = 8 * prod(chosen.shape)  # bytes, at most
+        self._cell = 8 * prod(chosen.shape)  # the most bytes that one cell takes
         self.step = max(1, _BATCH // self._cell)
 
     @abstractmethod
     def pieces(
         self, samples: slice, fields: list[int], workspace: Workspace
     ) -> Iterator[tuple[int, Iterable[Any]]]:
-        """Runs of up to `step` samples: the count of each, and its cells in each field."""
+        """Yield up to `step` samples at a time: their count, and their cells in each field."""
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> np.ndarray:
         indices, vector = self.chosen.indices[features], self.chosen.vector
@@ -118,7 +118,7 @@ class ArrowColumns(TableMatrix):
         return block
 
     def footprint(self, axis: int, length: int) -> int:
-        # A piece in Arrow, cast, with its gaps filled, and the entries picked from that.
+        # A piece has up to four copies: in Arrow, cast, with gaps filled, and its picked entries.
         return super().footprint(axis, length) + 4 * self._cell * min(self.step, self.shape[0])
 
 

@@ -21,7 +21,7 @@ from .table import ChosenColumns
 
 
 class Shards(ArrowTable):
-    """The rows of each file in turn. Only one is open at a time."""
+    """A table made of the rows of several files in turn. Only one file is open at a time."""
 
     def __init__(self, folder: File, files: list[File]) -> None:
         self.files, self.places = tuple(files), tuple((file.place, "") for file in files)
@@ -81,7 +81,10 @@ def parquet_folder(probe: Probe) -> Shards:
 
 
 def saved_dataset(probe: Probe) -> Shards:
-    """Its state lists the shards. Other files beside them are the caches of later work."""
+    """Open a folder that Hugging Face's `save_to_disk` wrote.
+
+    Only the shards that state.json lists are read. Other files beside them are caches.
+    """
     split = ""
     if probe.file.inside("dataset_dict.json").is_file():
         splits = _json(probe.file.inside("dataset_dict.json"))["splits"]

@@ -53,7 +53,7 @@ class Frame(HeldTable):
         return block
 
     def footprint(self, axis: int, length: int) -> int:
-        # The block, pandas's copy of the picked columns, and its copy in the common type.
+        # Besides the block, pandas copies the picked columns, and again to give them one type.
         return 3 * super().footprint(axis, length)
 
 
@@ -121,18 +121,18 @@ class FrameTable(Table):
         return [self.names[at] for at in objects if isinstance(self._first(at), str)]
 
     def _first(self, column: int) -> Any:
-        """The first cell that is not missing, if there is one."""
+        """Return the first cell of a column that is not missing, if there is one."""
         cells = self.frame.iloc[:, column]
         return cells.iloc[cells.notna().argmax()] if len(cells) else None
 
 
 def series_table(series: Any) -> FrameTable:
-    """A single column of vectors."""
+    """Return a Series of vectors as a table of one column."""
     return FrameTable(series.to_frame())
 
 
 def labels_of(cells: Any) -> np.ndarray:
-    """A pandas column or index as numbers, or else as text."""
+    """Return a pandas column or index as numbers if it has a numeric type, or else as text."""
     if cells.dtype.kind in "biuf":
         return _numbers(cells, _dtype(cells))
     return index_texts(cells)

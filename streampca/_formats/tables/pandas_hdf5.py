@@ -73,8 +73,8 @@ class StoredFrame(StoredTable):
         return block
 
     def footprint(self, axis: int, length: int) -> int:
-        # A slab, the one before it, the columns picked from it, and HDF5's cache of chunks. A slab
-        # has one row at least, and a chunk is decoded whole.
+        # Reading holds a slab of rows, the previous slab, the picked columns, and HDF5's cache of
+        # chunks. A slab has one row at least, and a chunk is decoded whole.
         return super().footprint(axis, length) + 4 * max(_SLAB, self._chunk)
 
 
@@ -119,7 +119,7 @@ def _fill(
 
 
 def has_frames(root: h5py.File, dataset: str | None) -> bool:
-    """Whether the file holds frames, and `dataset` is not a plain array beside them."""
+    """Return whether the file holds frames, and `dataset` names no plain array beside them."""
     return bool(_frame_keys(root)) and not isinstance(root.get(dataset or "/"), h5py.Dataset)
 
 
@@ -246,7 +246,10 @@ def _dates(counts: np.ndarray, kind: bytes, dataset: h5py.Dataset, name: str) ->
 def _frame_layout(
     group: h5py.Group, file: File
 ) -> tuple[int, list[str] | None, list[StoredColumn]]:
-    """The count of rows, then the columns' names (None if they are objects) and places."""
+    """Return a frame's count of rows, its columns' names, and where each column is stored.
+
+    The names are None if pandas pickled them as objects.
+    """
     name = file.label(group.name.strip("/"))
     for item in group.values():
         if isinstance(item, h5py.Dataset):
@@ -332,9 +335,10 @@ def _text(values: np.ndarray, group: h5py.Group) -> np.ndarray:
 
 
 def plain_value(pickle: bytes) -> Any:
-    """The lists, tuples, text and numbers in a pickle of protocol 0 (PyTables'); else None.
+    """Return the value of a pickle that holds only lists, tuples, text and numbers, or else None.
 
-    Only its opcodes are read. Nothing is imported or called.
+    It must be of protocol 0, as PyTables writes. Only its opcodes are read. Nothing is imported or
+    called.
     """
     stack: list[Any] = []
     marks: list[int] = []

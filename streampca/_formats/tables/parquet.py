@@ -26,10 +26,10 @@ from .table import ChosenColumns, NumberType, StoredTable
 
 _BATCH = 1 << 20  # bytes of values decoded at a time
 _FEWEST_ROWS = 256  # each batch has a fixed cost for each column
-_PER_COLUMN = 4 << 20  # a decoder's dictionary and page, of the usual 1 MB, packed and unpacked
-_PER_DECODER = 16 << 10  # its own objects, however small its pages are
-_PER_CHUNK = 1000  # the objects of a footer that describe one column of one row group
-_ALLOCATOR = 20 << 20  # what pyarrow was seen to keep beyond the buffers in use
+_PER_COLUMN = 4 << 20  # a decoder's dictionary and page, 1 MB each, both packed and unpacked
+_PER_DECODER = 16 << 10  # bytes of a decoder's own objects, however small its pages are
+_PER_CHUNK = 1000  # bytes of a parsed footer that describe one column of one row group
+_ALLOCATOR = 20 << 20  # bytes that pyarrow was seen to keep beyond the buffers in use
 _BAND = 8  # columns decoded side by side where a row group is large
 
 
@@ -139,7 +139,7 @@ class Parquet(StoredTable):
 
     @property
     def _length(self) -> int:
-        """The numbers in a cell of the list column; 0 for plain columns."""
+        """Return how many numbers a cell of the list column holds, or 0 for plain columns."""
         return prod(self.chosen.shape) if self.chosen.shape else 0
 
     def _batch_rows(self, width: int) -> int:
@@ -152,9 +152,10 @@ class Parquet(StoredTable):
 
     def footprint(self, axis: int, length: int) -> int:
         width = self._length or self.shape[1]
-        # A batch of up to 8 bytes a value: in Arrow, cast, in NumPy, and the one before it.
+        # A batch of up to 8 bytes a value is held in Arrow, cast, and in NumPy. So is the previous.
         batches = 4 * 8 * width * min(self._batch_rows(width), self.chunks[0])
-        # A small row group as stored, decompressed and decoded; of a large one, a band's pages.
+        # A small row group is held three times: as stored, decompressed and decoded. Of a large
+        # one, only the pages of a few columns are held.
         decoders = min(3 * self.group_size, _PER_COLUMN * min(len(self.fields), _BAND))
         decoders += _PER_DECODER * len(self.fields)
         return super().footprint(axis, length) + batches + decoders + _ALLOCATOR
@@ -169,7 +170,7 @@ class ParquetTable(ArrowTable):
         metadata = self._reader.metadata
         super().__init__(self.file.name, self._reader.schema_arrow, metadata.num_rows)
         self.places, self.files = ((self.file.place, ""),), (self.file,)
-        with suppress(KeyError, TypeError, ValueError):  # pandas and our outputs keep them there
+        with suppress(KeyError, TypeError, ValueError):  # pandas and streampca keep attrs here
             self.attrs = plain_attrs(json.loads(metadata.metadata[b"PANDAS_ATTRS"]))
         self._uses = Counter(self.names)
         self._leaves: dict[str, list[int]] = defaultdict(list)

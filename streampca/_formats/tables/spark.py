@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..._stores.arrays.sparse import Entries
 
 _FIELDS = ["type", "size", "indices", "values"]
-_SPARSE = 0  # as `type` has it
+_SPARSE = 0  # the value of the field "type" in a sparse vector
 
 
 def is_vector(stored: Any) -> bool:
@@ -36,7 +36,7 @@ def dense(array: Any, length: int, table: str, rows: np.ndarray) -> np.ndarray:
 def sparse_matrix(
     pieces: Iterable[Any], shape: tuple[int, int], table: str, places: tuple[tuple[str, str], ...]
 ) -> Matrix:
-    """A whole column, copied to scratch space."""
+    """Copy a whole column of vectors to scratch space, and return it as a sparse matrix."""
     from ..._stores.arrays.entries import spool_entries  # SciPy is slow to import
     from ..._stores.arrays.sparse import SparseRows
 
@@ -51,7 +51,10 @@ def sparse_matrix(
 
 
 def _entries(array: Any, length: int, table: str, rows: np.ndarray) -> "Entries":
-    """The cell, place and value of each number; a null is all NaN. `rows` numbers the cells."""
+    """Return the cell, the feature and the value of each stored number. A null cell is all NaN.
+
+    `rows` gives the cells' row numbers, for messages.
+    """
     kinds, sizes, indices, values = array.flatten()
     counts, sizes = (_whole(each) for each in (values.value_lengths(), sizes))
     null, sparse = (kinds := _whole(kinds, -1)) < 0, kinds == _SPARSE

@@ -28,9 +28,9 @@ from .labels import TablePart
 from .text_cells import holds_numbers, is_number, is_text
 
 JUDGED_ROWS = 1000
-"""How many rows tell a column of numbers from a column of labels."""
+"""How many rows are read to decide whether a column holds numbers or labels."""
 
-_MOST_NAMES = 2**21  # of features; each takes about 100 bytes outside the budget
+_MOST_NAMES = 2**21  # The name of each feature takes about 100 bytes outside the budget.
 _SLAB = 2**22  # bytes of a table in memory that are added to its checksum at a time
 
 
@@ -46,18 +46,18 @@ class Table(Reader):
 
     @abstractmethod
     def column(self, name: str, reading: Reading) -> np.ndarray:
-        """One column, as numbers or else as text, whether or not `reading.columns` picks it."""
+        """Return a column as numbers or else as text, whether or not `reading.columns` picks it."""
 
     def holds(self, dataset: str) -> bool:
-        """Whether `dataset=` may name this: a column of lists, or one frame of a file."""
+        """Return whether `dataset` names a column of lists, or one frame of a file."""
         return False
 
     def row_names(self, reading: Reading) -> np.ndarray | None:
-        """A frame's index or a file's own row names, as numbers or else as text, if it has any."""
+        """Return a frame's index or a file's row names, as numbers or text, or None if absent."""
         return None
 
     def text_columns(self, reading: Reading) -> list[str]:
-        """The names of the columns of text, whether or not `reading.columns` picks them."""
+        """Return the names of the columns of text, whether or not `reading.columns` picks them."""
         return []
 
     def row_times(self, reading: Reading) -> Times | None:
@@ -118,7 +118,10 @@ class Table(Reader):
         return source
 
     def _feature_names(self, reading: Reading) -> tuple[str, ...] | None:
-        """Of a table with a feature in each row: its row names, or else its one column of text."""
+        """Return the names of the features of a table that has a feature in each row.
+
+        They are its row names or, if those are absent or only count, its one column of text.
+        """
         names = self.row_names(reading)
         if names is None or only_count(names):
             columns = self.text_columns(reading)
@@ -170,7 +173,7 @@ class ChosenColumns:
     names: tuple[str, ...] | None
     warnings: tuple[str, ...]
     vector: int | None = None
-    shape: tuple[int, ...] = ()  # of each cell of `vector`
+    shape: tuple[int, ...] = ()  # the shape of each cell of `vector`
     among: int | None = None  # how many there were to pick from, if they were picked
 
     @property
@@ -206,7 +209,7 @@ class HeldTable(TableMatrix):
     portable = False
 
     def stamp(self) -> str:
-        """It has no modification time, so its values are read."""
+        """Return a checksum of the values, since a table in memory has no modification time."""
         (n, d), checksum = self.shape, 0
         step = max(1, _SLAB // (d * self.dtype.itemsize))
         with Workspace() as workspace:
@@ -225,7 +228,7 @@ def choose_features(
     *,
     named: bool = True,
 ) -> ChosenColumns:
-    """The columns of numbers among those that `reading` picks, or the list column `vector`.
+    """Choose the columns of numbers among those that `reading` picks, or the list column `vector`.
 
     `kind_of` gives None for a column of labels, and is asked only about the picked columns.
     In a table that is not `named`, the names are only the positions as text.
@@ -288,14 +291,14 @@ def _resolved(columns: Columns | None, count: int, names: tuple[str, ...] | None
 
 
 def nested_names(levels: Sequence[np.ndarray]) -> np.ndarray | None:
-    """Row names from the levels of an index, if it has any."""
+    """Return row names that join the levels of an index, or None if there are no levels."""
     if len(levels) <= 1:
         return levels[0] if levels else None
     return texts(map(name_of, zip(*levels, strict=True)))
 
 
 def refuse_stray_text(table: str, name: str, cells: Iterator[str]) -> None:
-    """Stop at a column that is stored as text only because of a stray cell among its numbers."""
+    """Refuse a column that is stored as text only because of a stray cell among its numbers."""
     head = list(islice(cells, JUDGED_ROWS))
     if any(map(is_number, head)) and holds_numbers(head):
         for row, cell in enumerate(chain(head, cells)):

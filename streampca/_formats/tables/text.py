@@ -39,8 +39,8 @@ from .text_labels import label_table, typed_columns
 from .text_layout import TextLayout, find_layout
 
 _BATCH = 1 << 19  # characters
-_SLOW_BATCHES = 16  # parsed without pyarrow, whose import takes longer than a small file
-_WIDEST_FOR_ARROW = 3000  # its cost for each column of a batch then outweighs its speed
+_SLOW_BATCHES = 16  # These are parsed without pyarrow, which is slow to import for a small file.
+_WIDEST_FOR_ARROW = 3000  # With more columns, pyarrow's cost for each outweighs its speed.
 _STRIDE = 64  # where pyarrow parses, the labels of one row in this many are checked
 _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 # A point must not pass for the decimal mark where that is a comma, nor "1_000" for a number.
@@ -114,14 +114,14 @@ def _counts_rows(layout: TextLayout) -> bool:
 
 
 def _head_cells(layout: TextLayout) -> list[tuple[str, ...]]:
-    """The first cells of each column."""
+    """Return each column's cells in the first rows, leaving out the row names."""
     for row in layout.head:
         layout.check_width(row)
     return list(zip(*(row.cells for row in layout.head), strict=True))[layout.row_names :]
 
 
 def _choose(layout: TextLayout, reading: Reading) -> tuple[ChosenColumns, list[int]]:
-    """The features, and the columns that were left out as labels."""
+    """Return the columns that are features, and the indices of those left out as labels."""
     head = _head_cells(layout)
     later = _first_values(
         layout, [c for c, cells in enumerate(head) if all(map(is_missing, cells))]
@@ -143,7 +143,7 @@ def _choose(layout: TextLayout, reading: Reading) -> tuple[ChosenColumns, list[i
 
 
 def _first_values(layout: TextLayout, empty: list[int]) -> dict[int, list[str]]:
-    """Read on until each column that starts empty shows what it holds."""
+    """Return the first values of each column that starts empty, reading as far as is needed."""
     values: dict[int, list[str]] = {column: [] for column in empty}
     for row in layout.samples() if empty else ():
         for column in empty:
@@ -156,7 +156,10 @@ def _first_values(layout: TextLayout, empty: list[int]) -> dict[int, list[str]]:
 
 
 class Parser:
-    """Parses `columns` once. A column of `labels` that is mostly numbers after all is an error."""
+    """Parses some columns as numbers, in one pass over the file.
+
+    It also watches the columns in `labels`, and refuses one that turns out to be mostly numbers.
+    """
 
     def __init__(
         self, layout: TextLayout, columns: Iterable[int], labels: Iterable[int], decimal: str | None
@@ -169,7 +172,7 @@ class Parser:
         self._line, self._last = layout.start, layout.head[0]
         self._first_gap = 0  # the line of the first row of empty cells
         self._first_blank = 0  # a blank line may stand for a sample whose values are missing
-        self._first_remark = self._remarks = 0  # of those that could be samples
+        self._first_remark = self._remarks = 0  # only comments that could be samples count
         self._gaps = 0  # rows of empty cells since the last sample: they count if one follows
 
     def blocks(self) -> Iterator[np.ndarray]:
@@ -189,7 +192,7 @@ class Parser:
                 )
 
     def warnings(self) -> Iterator[str]:
-        """What was noticed in parsing, once `blocks` is exhausted."""
+        """Yield warnings about the lines that were parsed. Call it after `blocks` is exhausted."""
         name, last = self._layout.name, self._last
         if 0 < self._first_gap < last.line:
             yield f"{name}: read empty rows as missing samples, first on line {self._first_gap}."
@@ -212,7 +215,7 @@ class Parser:
         for row in layout.rows(chain(batch, later), self._line):
             if not is_blank(row.cells):
                 layout.check_width(row)
-                if self._gaps:  # there may be any number, so they are a view of one value
+                if self._gaps:  # a view of one NaN stands for the empty rows, however many
                     yield np.frombuffer(values).reshape(-1, len(self._places))
                     yield np.broadcast_to(np.nan, (self._gaps, len(self._places)))
                     values = array("d")
@@ -233,7 +236,7 @@ class Parser:
         yield np.frombuffer(values).reshape(-1, len(self._places))
 
     def _parse_with_arrow(self, batch: list[str]) -> np.ndarray | None:
-        """Parse with pyarrow, five times as fast, if each line is an ordinary sample."""
+        """Parse with pyarrow, five times as fast. Return None unless each line is a sample."""
         import pyarrow
         from pyarrow import csv
 
@@ -274,7 +277,7 @@ class Parser:
         return block
 
     def _could_be_a_sample(self, remark: str) -> bool:
-        """With its mark as the start of a label, or without the mark."""
+        """Return whether a comment reads as a sample, with "#" as part of a label or without it."""
         layout = self._layout
         lines = f" {remark}", " " + remark.lstrip("#")  # the blank keeps them from being remarks
         with suppress(InputError):

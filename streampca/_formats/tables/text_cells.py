@@ -1,4 +1,4 @@
-"""From a text file to cells and numbers: lines, quoting, the delimiter and the decimal mark."""
+"""Splits a text file into lines and cells, and finds its delimiter and its decimal mark."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ _DRESSED = re.compile(r"[-+(<>≤≥$€£¥₹'\s]*[.,]?\d+([.,]\d{3})*([.,]\d*
 
 LONGEST_LINE = 1 << 26  # characters: millions of columns
 _LONGEST_OPEN_ROW = 1 << 22  # characters of a row before its last line
-REMARKS = ("# ", "## ", "#\n", "```", "sep=")  # the last is for Excel
+REMARKS = ("# ", "## ", "#\n", "```", "sep=")  # "sep=" tells Excel the delimiter
 # A comma may be a decimal mark and a space part of a label, so they come last.
 _DELIMITERS = "\t;|, "
 _SPELLINGS = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " "}
@@ -37,7 +37,7 @@ _THOUSANDS_OR_DECIMAL = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
 def number(cell: str, decimal: str) -> float | None:
-    """The value under one decimal mark: NaN if it is missing, None if it is text."""
+    """Return a cell's value with this decimal mark: NaN if it is missing, None if it is text."""
     text = cell.strip().translate(_TYPESET)
     if (spelled := _SPELLED.get(text.lower())) is not None:
         return spelled
@@ -57,7 +57,7 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    """Whether the cell is meant as a number, under either decimal mark or dressed as "12%"."""
+    """Return whether a cell is meant as a number, with either decimal mark or as in "12%"."""
     if _PLAIN.fullmatch(cell):
         return True
     return not is_missing(cell) and (
@@ -72,7 +72,7 @@ def is_text(cell: str) -> bool:
 
 
 def holds_numbers(cells: Iterable[str]) -> bool:
-    """Whether a column is numbers, perhaps with stray text, and not labels with stray numbers."""
+    """Return whether a column is numbers with stray text at most, rather than labels."""
     numbers: list[str] = []
     texts: list[str] = []
     for cell in cells:
@@ -86,12 +86,12 @@ class TextRow(NamedTuple):
     line: int
     cells: list[str]
     last_line: int
-    remark: str = ""  # the line, if it starts as a remark does; it then has no cells
+    remark: str = ""  # the whole line if it is a comment, which then has no cells
 
 
 @contextmanager
 def lines_of(file: File, encoding: str, first: int) -> Iterator[Iterator[str]]:
-    """The lines from number `first` on, counted from 1."""
+    """Open a file, and give its lines from number `first` on, counted from 1."""
     with faults(file.name), unpacked(file) as stream, io.TextIOWrapper(stream, encoding) as text:
         try:
             yield islice(_judged_lines(text, file), first - 1, None)
@@ -112,7 +112,7 @@ def bounded_lines(text: IO[str], name: str, longest: int) -> Iterator[str]:
 
 
 def _judged_lines(text: IO[str], file: File) -> Iterator[str]:
-    """Yield the lines of a table. A long one is read in parts, and judged after each."""
+    """Yield the lines of a table. A long line is read in parts, and its size checked after each."""
     per_character = OBJECT // 2  # a cell becomes an object, and takes two characters or more
     step = FREE // per_character
     while line := text.readline(step):
@@ -134,7 +134,7 @@ def _overlong(name: str, longest: int) -> InputError:
 
 
 def take(lines: Iterator[str], size: int, fewest: int, most: int) -> list[str]:
-    """The next lines, of about `size` characters."""
+    """Return the next lines: about `size` characters, but from `fewest` to `most` lines."""
     taken = []
     for line in islice(lines, most):
         taken.append(line)
@@ -147,14 +147,14 @@ def take(lines: Iterator[str], size: int, fewest: int, most: int) -> list[str]:
 def split_rows(
     lines: Iterable[str], delimiter: str, name: str, first: int = 1
 ) -> Iterator[TextRow]:
-    """Split lines, the first of which has the number `first`. " " means any run of blanks."""
+    """Split lines into cells, and number them from `first`. The delimiter " " means any blanks."""
     line, remark = first, ""
 
     def prepared() -> Iterator[str]:
         nonlocal remark
         held = 0
         for at, text in enumerate(lines, first):
-            starts_row = at == line  # or else it goes on with a quoted cell
+            starts_row = at == line  # otherwise the line continues a quoted cell
             if not starts_row and held > _LONGEST_OPEN_ROW:
                 raise csv.Error(f"a row runs on for over {_LONGEST_OPEN_ROW:,} characters")
             held = len(text) + (0 if starts_row else held)
@@ -177,7 +177,10 @@ def split_rows(
 
 
 def _first_quote_as_text(line: str, delimiter: str) -> str:
-    """An unpaired quote with only numbers after it is part of a word, as in word vectors."""
+    """Escape an unpaired quote in a line's first word, if only numbers follow that word.
+
+    Files of word vectors have such words, which would otherwise open a quoted cell.
+    """
     word, _, rest = line.partition(delimiter)
     is_word = word == '"' or (delimiter in " \t" and word.count('"') % 2)
     if is_word and rest.strip() and not any(map(is_text, rest.rstrip().split(delimiter))):
@@ -186,7 +189,10 @@ def _first_quote_as_text(line: str, delimiter: str) -> str:
 
 
 def _swallowed_a_row(cells: list[str], delimiter: str) -> bool:
-    """A label may hold line breaks, but what they part does not look like rows of numbers."""
+    """Return whether a quote was left open, so that a cell has taken in the rows below it.
+
+    A label may hold line breaks too, but its lines do not look like rows of numbers.
+    """
     later = (line.split(delimiter) for cell in cells for line in cell.split("\n")[1:])
     if any(len(row) > 1 and 2 * sum(map(is_number, row)) >= len(row) for row in later):
         return True
@@ -199,7 +205,7 @@ def is_blank(cells: list[str]) -> bool:
 
 
 def find_delimiter(lines: Sequence[str], said: str | None) -> str:
-    """The one that the user gave, or else the first of those that fit best."""
+    """Return the delimiter that the user gave, or else the first of those that fit best."""
     if said is not None:
         delimiter = _SPELLINGS.get(said, said)
         if len(delimiter) != 1 or delimiter in '"\r\n':
@@ -219,7 +225,12 @@ def find_delimiter(lines: Sequence[str], said: str | None) -> str:
 
 
 def _fit(lines: Sequence[str], delimiter: str) -> int:
-    """3 if it cuts all lines alike and leaves numbers, 2 if most, 1 if it leaves only text."""
+    """Rate a delimiter from 0 to 3 by how it splits the lines.
+
+    It gets 0 unless at least half of the rows have the same count of cells, two or more. If none of
+    those cells is a number it gets 1, or 0 for blanks. Otherwise it gets 3, except that commas and
+    blanks get 2 if some rows have another count.
+    """
     alike, count = _rows_alike(lines, delimiter)
     if not alike:
         return 0
@@ -251,7 +262,7 @@ def _rows_alike(lines: Sequence[str], delimiter: str) -> tuple[list[list[str]], 
 
 
 def usual_width(rows: Sequence[TextRow]) -> int:
-    """The commonest count of cells; of equally common ones, the furthest from the header."""
+    """Return the commonest count of cells. In a tie, the count of the latest row wins."""
     widths = Counter(len(row.cells) for row in reversed(rows))
     return max(widths, key=widths.__getitem__, default=0)
 
@@ -259,7 +270,10 @@ def usual_width(rows: Sequence[TextRow]) -> int:
 def find_decimal(
     cells: Iterable[tuple[int, str]], delimiter: str, said: str | None, name: str
 ) -> str | None:
-    """The mark that the (line, cell) pairs show, or None if no cell has one."""
+    """Return the decimal mark that the user gave, or that the cells show, or else None.
+
+    `cells` are pairs of a line number and a cell.
+    """
     if said is not None:
         if said not in (".", ","):
             raise InputError(f'`decimal=` takes "." or ",", not {said!r}.')

@@ -37,7 +37,7 @@ def typed_columns(layout: TextLayout, names: Sequence[str]) -> dict[str, ArrowCo
 
 
 def _cells(layout: TextLayout, places: dict[str, int]) -> Iterator[Any]:
-    """As text, with null for an empty cell."""
+    """Yield some columns as Arrow tables of text, with null for an empty cell."""
     import pyarrow
 
     rows = ([row.cells[at] or None for at in places.values()] for row in layout.samples())
@@ -49,7 +49,10 @@ def _cells(layout: TextLayout, places: dict[str, int]) -> Iterator[Any]:
 
 
 def _typed(cells: Callable[[], LabelSpool], name: str) -> Iterator[Any]:
-    """A column is of numbers only if that changes no cell: "007" and "1.10" make it text."""
+    """Yield a column as Arrow arrays: of numbers if that changes no cell, and otherwise of text.
+
+    So a cell such as "007" or "1.10" keeps its column as text.
+    """
     import pyarrow
 
     def numbers(table: Any, kind: type, stored: Any) -> Any:

@@ -42,7 +42,7 @@ class TextLayout:
     delimiter: str
     start: int  # the first line that may be a sample
     row_names: int  # how many cells come before the columns
-    names: tuple[str, ...]  # of the columns; "" where there is none
+    names: tuple[str, ...]  # the columns' names, with "" for a column that has none
     named: bool  # whether the file has a header
     head: tuple[TextRow, ...]  # the first samples
     warnings: tuple[str, ...]
@@ -56,7 +56,7 @@ class TextLayout:
         return self.row_names + len(self.names)
 
     def label(self, column: int) -> str:
-        """What a column is called in messages and in `columns`."""
+        """Return what a column is called in messages and in `columns`."""
         return self.names[column] or str(column)
 
     def check_width(self, row: TextRow) -> None:
@@ -69,7 +69,7 @@ class TextLayout:
             )
 
     def rows(self, lines: Iterable[str], first: int) -> Iterator[TextRow]:
-        """Among word vectors, a line such as "# 0.1 0.2 …" is the vector of the word "#"."""
+        """Split lines into rows. Among word vectors, "# 0.1 0.2 …" is a sample and no comment."""
         for row in split_rows(lines, self.delimiter, self.name, first):
             cells = row.remark.split()
             fits = len(cells) == self.width and all(map(is_number, cells[1:]))
@@ -81,7 +81,10 @@ class TextLayout:
         return bare and not holds_numbers(row.cells[0] for row in self.head)
 
     def samples(self) -> Iterator[TextRow]:
-        """Rows of empty cells count unless they end the file, as spreadsheets' do."""
+        """Yield each sample's row. A row of empty cells is a sample unless it ends the file.
+
+        Spreadsheets often leave such rows at the end.
+        """
         gaps = 0
         with lines_of(self.file, self.encoding, self.start) as lines:
             for row in self.rows(lines, self.start):
@@ -106,7 +109,7 @@ def find_layout(file: File, reading: Reading, *, of_labels: bool = False) -> Tex
     )
     rows = [row for row in split_rows(lines, delimiter, name, first) if not is_blank(row.cells)]
     if not whole and rows and rows[-1].cells[-1].endswith("\n"):
-        rows.pop()  # cut inside a quoted label
+        rows.pop()  # the lines that were read end inside a quoted label
     if not rows:
         raise InputError(f"{name} has no samples" + (f" after line {said}." if said else "."))
     width = usual_width(rows)
@@ -165,11 +168,11 @@ def _encoding(reading: Reading) -> str:
         name = codecs.lookup(reading.encoding or "utf-8").name
     except LookupError as error:
         raise InputError(f'`encoding="{reading.encoding}"` names no known encoding.') from error
-    return "utf-8-sig" if name == "utf-8" else name  # the same, with or without Excel's mark
+    return "utf-8-sig" if name == "utf-8" else name  # this codec skips any byte-order mark
 
 
 def _commented_header(above: list[str], delimiter: str, width: int) -> TextRow | None:
-    """The names in a comment straight above the samples, as `numpy.savetxt` writes them."""
+    """Return the names in a comment straight above the samples, as `numpy.savetxt` writes."""
     if above and above[-1].startswith("# "):
         header = next(split_rows([above[-1][2:]], delimiter, ""))
         if len(header.cells) == width > 1:
@@ -178,13 +181,13 @@ def _commented_header(above: list[str], delimiter: str, width: int) -> TextRow |
 
 
 def _names(header: TextRow, rows: list[list[str]], width: int, delimiter: str) -> list[str] | None:
-    """A name for each cell of a sample, or None if the header does not fit."""
+    """Return a name for each cell of a sample, or None if the header does not fit."""
     names = [cell.strip() for cell in header.cells]
     names[0] = names[0].removeprefix("#")
     written = len(names)
     while names and not names[-1]:
         names.pop()
-    filled = width  # less the empty cells that separators at the ends of lines make
+    filled = width  # the width without the empty cells that trailing separators make
     while filled > len(names) and not any(cells[filled - 1].strip() for cells in rows):
         filled -= 1
     if len(names) > width:
@@ -198,7 +201,7 @@ def _names(header: TextRow, rows: list[list[str]], width: int, delimiter: str) -
 
 
 def _are_row_names(cells: list[str], may_be_decimals: bool) -> bool:
-    """R's row names are distinct, and are text or whole numbers."""
+    """Return whether cells could be R's row names, which are distinct texts or whole numbers."""
     if len(set(cells)) < len(cells):
         return False
     if not all(is_number(cell) or is_missing(cell) for cell in cells):
@@ -214,13 +217,16 @@ def _is_unnamed(name: str) -> bool:
 
 @dataclass(frozen=True)
 class TextHeader:
-    row: TextRow | None  # the one that names the columns
+    row: TextRow | None  # the row that names the columns
     start: int  # the line of the first sample
     warnings: tuple[str, ...] = ()
 
 
 def find_header(rows: Sequence[TextRow], lines: Sequence[str], width: int, name: str) -> TextHeader:
-    """`rows` are those in the first `lines` of the file, without blank lines and remarks."""
+    """Find the header, if there is one, and the line of the first sample.
+
+    `rows` are the rows in the first `lines` of the file, without blank lines and comments.
+    """
     full = [row.cells for row in rows if len(row.cells) == width]
     below = full[len(full) // 2 :][-_COMPARED_ROWS:]  # surely past any title, header and units
     numeric = [
@@ -240,7 +246,7 @@ def find_header(rows: Sequence[TextRow], lines: Sequence[str], width: int, name:
     at = next((index for index, row in enumerate(rows) if numeric and is_sample(row)), None)
     if at is None:
         return TextHeader(rows[0], rows[0].last_line + 1)
-    # A lone cell is a title, unless the table is as narrow, and a rule is no header either.
+    # A lone cell is a title, unless the table is narrow. A line of "-" or "=" is no header either.
     above = [row for row in rows[:at] if len(row.cells) > 1 or width <= 2]
     above = [row for row in above if "".join(row.cells).strip("-=")]
     fitting = [row for row in above if abs(len(row.cells) - width) <= 1] or above[-1:]
@@ -248,11 +254,11 @@ def find_header(rows: Sequence[TextRow], lines: Sequence[str], width: int, name:
     quotes = [lines[row.line - 1].count('"') // 2 for row in rows[at : at + 2]]
     quoted = quotes[0] == width >= quotes[-1] + len(numeric)
     if not named and quoted and all(map(is_number, values(rows[at]))):
-        named, at = [rows[at]], at + 1  # numbers in quotes, over bare ones
+        named, at = [rows[at]], at + 1  # quoted numbers above bare ones are a header
     if not named:
         compared = [values(row) for row in rows[at : at + _COMPARED_ROWS]]
         return _numeric_header(rows, at, compared, name)
-    # Titles and group names have gaps, and units repeat; the header does neither.
+    # The header has the most distinct cells, since rows of titles have gaps and units repeat.
     header = max(named if width > 1 else named[-1:], key=lambda row: len(set(row.cells) - {""}))
     start = next(
         row
@@ -269,13 +275,16 @@ def find_header(rows: Sequence[TextRow], lines: Sequence[str], width: int, name:
 
 
 def _is_one_marker(cells: list[str]) -> bool:
-    """Whether their text is one cell repeated, or a sign such as "?", as for missing values."""
+    """Return whether the only text in some cells looks like a marker of missing values.
+
+    It does if it is one word repeated, or a sign such as "?".
+    """
     texts = [cell.strip() for cell in cells if is_text(cell)]
     return len(set(texts)) == 1 and (len(texts) > 1 or not any(map(str.isalnum, texts[0])))
 
 
 def _is_units(row: TextRow, values: list[str], sample: TextRow) -> bool:
-    """Whether a line under the header is more header, and not a sample with stray text."""
+    """Return whether a line under the header holds units, and is no sample with stray text."""
     texts = {cell.strip() for cell in values if is_text(cell)}
     unlabelled = sum(map(is_missing, row.cells)) > sum(map(is_missing, sample.cells))
     marked = all(text.startswith(("(", "[", "---", "===")) for text in texts)
@@ -285,7 +294,7 @@ def _is_units(row: TextRow, values: list[str], sample: TextRow) -> bool:
 def _numeric_header(
     rows: Sequence[TextRow], at: int, values: list[list[str]], name: str
 ) -> TextHeader:
-    """The first line has numbers: a sample, or names such as wavelengths, years or 0, 1, 2."""
+    """Decide whether a first line of numbers is a sample, or names such as wavelengths or years."""
     first, skipped = rows[at], _skipping([row.line for row in rows[:at]], name)
     corner = is_blank(first.cells[:1]) and not any(is_blank(r.cells[:1]) for r in rows[at + 1 :])
     are_names = _are_names(values[0], values[1:], corner) if len(values) > 1 else False
@@ -304,7 +313,7 @@ def _numeric_header(
 
 
 def _are_names(first: list[str], later: list[list[str]], blank_corner: bool) -> bool | None:
-    """Whether the first line stands out from the later ones as a header; None if only a little."""
+    """Return whether the first line stands out from later ones as a header, or None if unclear."""
     top, rest = _numbers(first), [_numbers(cells) for cells in later]
     steps = np.array([after - before for before, after in pairwise(top)])
     alone_in_order = _in_order(top) and not any(map(_in_order, rest))
