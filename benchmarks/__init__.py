@@ -1,12 +1,17 @@
 """Time, memory and error of streampca and its peers. Linux only: memory is read from /proc.
 
-workloads    the data, generated from a seed        suite      what runs, and the targets
-oracle       the right variances, in float64        targets    a claim, as a ratio and a bound
-contenders   one function for each way to do it     report     tables and the JSON history
-measure      fresh processes, in turn               chart      the picture
-child        what runs inside such a process        benchmark  entries and their targets
-estimate     what a dry run would have said
+workloads    generates the data from a seed
+oracle       finds the correct variances, in float64
+contenders   has one function for each way to do a job
+measure      runs each contender in a fresh process
+child        runs inside such a process
+estimate     finds the time that a dry run would have predicted
+targets      defines the claims that results must meet
+benchmark    groups entries with their targets
+suite        lists every benchmark, including those of gaps, genotypes, images and uneven
+report       writes the tables and the JSON history
+chart        draws the results
 
 `python -m benchmarks` runs the suite. `benchmarks.beyond_ram` and `benchmarks.extremes` are
-commands of their own, as they need much disk.
+separate commands, because they need much disk space.
 """

@@ -1,6 +1,7 @@
-"""A benchmark is entries and targets.
+"""A benchmark is a list of entries to measure, and the targets that their results must meet.
 
-A module may bring its own: data as a subclass of `Workload`, contenders as functions of a `Job`.
+A module can add a benchmark with its own data, as a subclass of `Workload`, and its own contenders,
+as functions of a `Job`.
 """
 
 from collections.abc import Sequence
@@ -24,12 +25,16 @@ class Benchmark:
     charted: bool = True
 
     def judge(self, results: Results) -> list[Verdict]:
-        """By its own targets and, wherever streampca made an estimate of its time, by that."""
+        """Judge the results by the targets, and check each of streampca's estimates of its time."""
         estimated = [foreseen(name) for name, result in results.items() if result.estimate]
         return [target.judge(results) for target in (*self.targets, *estimated)]
 
     def select(self, size: Size, only: Sequence[str] = ()) -> list[Entry | Command]:
-        """The entries whose name, or its first word, is in `only`; "all" adds the slow ones."""
+        """Return the entries to run, with their workloads scaled to `size`.
+
+        `only` picks entries by their name or its first word, and "all" picks every entry. Without
+        `only`, the entries that are `on_request` are left out.
+        """
         return [
             replace(entry, workload=entry.workload.scaled(size))
             if isinstance(entry, Entry)

@@ -29,14 +29,15 @@ BUDGET = 512
 
 @dataclass(frozen=True)
 class Planted:
-    """Each face is one of a pool of signals, with variances as 1/i, plus one of a pool of noises.
+    """Synthetic faces whose exact covariance is known.
 
-    So faces are made at the speed of copying, and their exact covariance follows from how often
-    each pair was drawn: one face lost or misread shows.
+    Each face is one of a pool of signals, whose variances fall as 1/i, plus one of a pool of
+    noises. So faces are made at the speed of copying, and their covariance follows from how often
+    each pair was drawn. Even one lost or misread face changes the result.
     """
 
     signals: np.ndarray  # (POOL, FEATURES) uint8
-    noises: np.ndarray  # the same; no sum passes 255
+    noises: np.ndarray  # the same shape and type; no signal plus noise exceeds 255
     pairs: np.ndarray  # (rows,), signal × POOL + noise
 
     @classmethod
@@ -83,7 +84,7 @@ def evict(path: Path) -> None:
 
 
 def limits(planted: Planted, path: Path) -> dict[str, Result]:
-    """The time to read the file from disk, and to accumulate as many faces in memory."""
+    """Measure the time to read the file from disk, and to accumulate as many faces in memory."""
     evict(path)
     start = time.perf_counter()
     read_through(path)

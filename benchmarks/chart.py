@@ -1,4 +1,4 @@
-"""Time and memory side by side, one band of bars for each benchmark that has peers."""
+"""A chart of time and memory side by side, with a row of bars for each benchmark that has peers."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ OURS, PEER, LIMIT = "#1f6fb2", "#9aa3ab", "#dfe3e6"
 
 
 def draw(benchmarks: Mapping[str, Results], caption: str, path: Path) -> bool:
-    """Return whether there was anything to compare."""
+    """Draw the chart into `path`. Return False if no benchmark has both streampca and a peer."""
     shown = {
         name: results
         for name, results in benchmarks.items()

@@ -1,4 +1,7 @@
-"""The inside of a measured process: a request as JSON in argv, the result as the last line."""
+"""A measured process.
+
+It takes a request as JSON in argv, and prints the result as its last line.
+"""
 
 import json
 import subprocess
@@ -20,7 +23,11 @@ from .estimate import estimating
 
 
 def peak_memory() -> int:
-    """VmHWM starts afresh in a new program, while `ru_maxrss` is inherited from the parent."""
+    """Return this process's peak memory in bytes.
+
+    This reads VmHWM, which starts afresh in a new program. `ru_maxrss` would be inherited from the
+    parent.
+    """
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
@@ -49,20 +56,22 @@ def timed(
         seconds = time.perf_counter() - start
         workers = sum(client.run(peak_memory).values()) if cluster else 0
         measured = {"seconds": seconds, "peak": peak_memory() + workers}
-        # Those that time themselves call many times, on arrays in memory.
+        # A contender that times itself makes many calls on an array in memory, so it gets no
+        # estimate.
         return {**measured, **answer, **({} if "seconds" in answer else {"estimate": estimate()})}
 
 
 def _map_memory(size: int) -> None:
-    """A virtual machine takes back idle memory within seconds, and is slow to map it again.
+    """Touch `size` bytes of memory in another process, just before a peer needs them.
 
-    No peer should pay for that. Another process touches it, so that it is not counted as a peak.
+    A virtual machine takes back idle memory within seconds, and is slow to map it again. No peer
+    should pay for that. Using another process keeps this memory out of the measured peak.
     """
     subprocess.run([sys.executable, "-c", f"import numpy; numpy.ones({size}, 'u1')"], check=True)
 
 
 def _rehearse(contender: Callable[..., Any], job: contenders.Job, options: dict[str, Any]) -> None:
-    """A run on a tiny file takes lazy imports and compilation out of the timing."""
+    """Run the contender on a tiny file, to keep lazy imports and compilation out of the timing."""
     with TemporaryDirectory(dir=job.scratch) as out:
         contender(replace(job, workload=job.workload.scaled("tiny"), out=Path(out)), **options)
 

@@ -1,7 +1,7 @@
-"""One function for each way to do the job. Each imports what it needs, and only that.
+"""One function for each way to do a job. Each imports only what it needs.
 
-All of a function is timed, reading included, unless it gives the "seconds" itself, as those do that
-work on an array in memory. It returns the variances, if it finds any.
+The whole function is timed, including its reading, unless it returns "seconds" itself. The
+functions that work on an array in memory do so. A function that finds variances returns them too.
 """
 
 import os
@@ -29,7 +29,7 @@ Answer = dict[str, Any]
 @dataclass(frozen=True)
 class Job:
     workload: Workload
-    folder: Path  # of the workloads
+    folder: Path  # holds the workloads' files
     scratch: Path  # for models and scores, kept for as long as the benchmark runs
     out: Path  # for whatever the contender writes, removed after each run
 
@@ -104,14 +104,14 @@ def _in_ram(estimator: Any, job: Job) -> Answer:
 
 
 def _loaded(job: Job) -> tuple[np.ndarray, float]:
-    """All the data as float32, and the seconds that took."""
+    """Return all the data as float32, and the seconds that loading took."""
     start = perf_counter()
     x = matrix(job.path)[:].astype(np.float32, copy=False)
     return x, perf_counter() - start
 
 
 def _at_its_fastest(estimator: Any, workload: Workload) -> Any:
-    """With no copy, and the solver that suits the shape."""
+    """Return an estimator that makes no copy, and uses the solver that suits the shape."""
     solver = "randomized" if workload.wide else "covariance_eigh"
     return estimator(workload.k, svd_solver=solver, copy=False, random_state=0)
 
@@ -148,7 +148,10 @@ def _in_batches(pca: Any, job: Job) -> Answer:
 
 
 def dask_ml(job: Job, *, client: Any = None) -> Answer:
-    """Its fastest solver, on threads or, as a client makes itself the default, on the cluster."""
+    """Run dask-ml's fastest solver on threads or, if there is a client, on its cluster.
+
+    The client is not passed on, since it makes itself Dask's default.
+    """
     import dask.array as da
     from dask.delayed import delayed
     from dask_ml.decomposition import PCA
@@ -167,7 +170,10 @@ def _read(path: Path, rows: slice) -> np.ndarray:
 
 
 def scanpy(job: Job, *, solver: str, lazy: bool = False) -> Answer:
-    """`lazy` hands it a Dask array, its one way to use every core. It always finds scores too."""
+    """Run scanpy's PCA, which always finds the scores too.
+
+    `lazy` gives scanpy a Dask array, which is its only way to use every core.
+    """
     import anndata
     import scanpy
 
@@ -206,7 +212,10 @@ def fit_array(job: Job) -> Answer:
 
 
 def scikit_learn_array(job: Job) -> Answer:
-    """Integers are cast to float32, which is faster than its own cast to float64."""
+    """Fit scikit-learn to an array.
+
+    Integers are cast to float32, since its own float64 is slower.
+    """
     from sklearn.decomposition import PCA
 
     x = np.load(job.path)
@@ -234,7 +243,7 @@ def scikit_learn_row(job: Job) -> Answer:
 
 
 def _repeated(call: Callable[[], Any]) -> tuple[Any, float]:
-    """Its result, and the median of its times."""
+    """Call a function repeatedly, and return its last result and its median time."""
     times: list[float] = []
     while len(times) < REPEAT_CALLS and sum(times) < REPEAT_SECONDS:
         start = perf_counter()
@@ -244,7 +253,7 @@ def _repeated(call: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def numpy_fit(job: Job) -> Answer:
-    """The textbook's two passes: products in float32, sums in float64."""
+    """Fit by the textbook's two passes, with products in float32 and sums in float64."""
     x, n, d = matrix(job.path), job.workload.rows, job.workload.features
     total = sum(x[rows].sum(axis=0, dtype=np.float64) for rows in job.slices())
     mean = np.float32(total / n)
@@ -283,7 +292,7 @@ def _numpy_map(job: Job, source: Path, function: Callable[..., np.ndarray], widt
 
 
 def bare_product(job: Job) -> Answer:
-    """The float32 limit: as many symmetric products as the fit needs, on a block in memory."""
+    """Do only the float32 products that a fit needs, on a block in memory, as a limit of speed."""
     from threadpoolctl import threadpool_limits
 
     n, d = job.workload.rows, job.workload.features
@@ -321,7 +330,7 @@ def read_through(path: Path) -> None:
 
 
 def bare_decoding(job: Job) -> Answer:
-    """Every chunk through zarr-python, on all cores."""
+    """Only decode every chunk with zarr-python on all cores, as a limit of speed."""
     x = matrix(job.path)
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(lambda rows: len(x[rows]), job.slices(x.chunks[0])))

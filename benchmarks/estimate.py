@@ -1,4 +1,4 @@
-"""What `--dry-run` would have said of the jobs that a contender runs."""
+"""The time that `--dry-run` would have predicted for the jobs that a contender runs."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,10 @@ from unittest.mock import patch
 
 @contextmanager
 def estimating() -> Iterator[Callable[[], float]]:
-    """Notes each job as it starts. The function gives their seconds, once the clock has stopped."""
+    """Record each job as it starts, and yield a function that sums the jobs' estimated seconds.
+
+    Call that function after the timing has ended, since estimating takes time too.
+    """
     from streampca._fit import Fitting
     from streampca._model import Application
 
@@ -23,7 +26,7 @@ def estimating() -> Iterator[Callable[[], float]]:
         return fit(job)
 
     def noted_write(job: Application, target: Any, resources: Any) -> Any:
-        if job.into(target) is job:  # otherwise it calls itself
+        if job.into(target) is job:  # otherwise `write` calls itself, and that call is recorded
             previews.append(lambda: job.preview(replace(target, overwrite=True), resources))
         return write(job, target, resources)
 
@@ -32,7 +35,7 @@ def estimating() -> Iterator[Callable[[], float]]:
 
 
 def dry_run_seconds(arguments: Sequence[object]) -> float:
-    """As a command prints them."""
+    """Return the seconds that a command prints as its estimate under `--dry-run`."""
     from streampca._cli import main
 
     with redirect_stdout(StringIO()) as shown:

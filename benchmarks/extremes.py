@@ -50,7 +50,7 @@ def one_gzip_chunk(folder: Path, tiny: bool) -> Truth:
 
 
 def long_column(folder: Path, tiny: bool) -> Truth:
-    """2³¹ small values, then one so far out that the variance shows whether it was read."""
+    """Write 2³¹ small values, then one so large that the variance shows whether it was read."""
     length, repeats = (2**10, 4) if tiny else (2**24, 2**7)
     block = np.random.default_rng(0).integers(4, size=(length, 1), dtype=np.uint8)
     n = length * repeats + 1

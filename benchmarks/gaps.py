@@ -21,7 +21,7 @@ ERROR = 0.02  # of the variances, against the complete data's
 
 @dataclass(frozen=True)
 class Gappy(Workload):
-    """Values are hidden at random. The oracle gets them all."""
+    """Data in which values are missing at random. The oracle gets the complete data."""
 
     @property
     def stem(self) -> str:
@@ -41,7 +41,11 @@ class Gappy(Workload):
 
 
 def refill(job: c.Job, *, fits: int) -> c.Answer:
-    """In place, in slices and by arithmetic: several times as fast as assigning through a mask."""
+    """Alternate between fitting scikit-learn's PCA and refilling the gaps from its components.
+
+    The gaps are filled in place, in slices and by arithmetic, which is several times as fast as
+    assigning through a mask.
+    """
     from sklearn.decomposition import PCA
 
     start = perf_counter()
@@ -72,7 +76,8 @@ def refill(job: c.Job, *, fits: int) -> c.Answer:
 
 def benchmarks() -> Iterator[Benchmark]:
     workload = Gappy(200_000, 512, "float32", k=10)
-    # The peer is stopped at its least error, which only the oracle can tell. It then overshoots.
+    # The peer is stopped after the number of fits that gives its least error, which only the oracle
+    # can tell. With more fits its error grows again.
     peer = Entry("scikit-learn", refill, workload, {"fits": 4}, needs="sklearn", copies=1.4)
     yield Benchmark(
         "gaps",

@@ -16,7 +16,7 @@ from .measure import Entry
 from .targets import Target, accurate, faster, within
 from .workloads import Workload
 
-CONTINENTS, POPULATIONS = 5, 5  # the second on each of the first
+CONTINENTS, POPULATIONS = 5, 5  # each continent has this many populations
 ADMIXED, MISSING = 0.15, 0.005  # shares of the people, and of the calls
 
 
@@ -73,7 +73,7 @@ def _variants(people: int, count: int) -> Iterator[np.ndarray]:
 
 @dataclass(frozen=True)
 class _Standardized:
-    """(g − 2p) / √(2p(1 − p)) with 0 for a missing call, as the oracle slices wide data."""
+    """Genotypes as (g − 2p) / √(2p(1 − p)), with 0 for a missing call, for the oracle to slice."""
 
     path: Path
     shape: tuple[int, int]
@@ -88,11 +88,14 @@ class _Standardized:
 
 
 def plink2(job: Job) -> Answer:
-    """It writes the scores too. Its eigenvalues have six digits, and divide by the variants."""
+    """Run plink2, which writes the scores too.
+
+    Its eigenvalues have six digits, and are divided by the number of variants.
+    """
     if not which("plink2"):
         raise SystemExit("plink2 is not installed")
     n, d, out = job.workload.rows, job.workload.features, job.out / "pca"
-    approx = ["approx"] * (n > 1000)  # it refuses to approximate for so few
+    approx = ["approx"] * (n > 1000)  # plink2 refuses to approximate for few samples
     command = ["--bfile", job.path.with_suffix(""), "--pca", job.workload.k, *approx, "--out", out]
     arguments = ["plink2", *map(str, command), "--threads", str(CORES)]
     subprocess.run(arguments, check=True, capture_output=True)

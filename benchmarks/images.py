@@ -13,7 +13,7 @@ from .measure import Entry
 from .targets import accurate, faster, within
 from .workloads import Size, Workload
 
-SIDE = 64  # as read; the files have twice that
+SIDE = 64  # the side of an image as it is read; the files have twice that
 PEOPLE = 500
 
 
@@ -29,7 +29,7 @@ class Photographs(Workload):
         return folder / self.stem
 
     def scaled(self, size: Size) -> "Photographs":
-        """Fewer pictures of the same size."""
+        """Return a workload with fewer pictures of the same size."""
         if size == "tiny":
             return replace(self, rows=40, k=8)
         return replace(self, rows=max(round(self.rows * size), 2 * self.k))
@@ -69,7 +69,7 @@ def _load(folder: Path, dtype: type) -> np.ndarray:
 
 
 def pillow_and_scikit_learn(job: Job) -> Answer:
-    """With the solver that scikit-learn picks. For this shape that is the randomized one."""
+    """Load with Pillow, and fit with scikit-learn's default solver, here the randomized one."""
     from sklearn.decomposition import PCA
 
     start = perf_counter()

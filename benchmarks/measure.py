@@ -31,7 +31,8 @@ _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _PATIENCE = 600  # seconds
 _ROOT = Path(__file__).parents[1]
 
-# `python -m streampca`, under a limit on open files, ending with its status on stderr.
+# This runs `python -m streampca` under a limit on open files, and prints the process's status to
+# stderr at the end.
 _COMMAND = """
 import atexit, resource, runpy, sys
 if files := int(sys.argv.pop(1)):
@@ -52,8 +53,9 @@ class Entry:
     once: bool = False  # too slow to repeat, or only its memory matters
     on_request: bool = False  # slow, and no target needs it
     needs: str = "streampca"  # the module that must be installed
-    copies: float = 0  # of the data as float32, held in memory
-    error: Callable[[Job, contenders.Answer], float] | None = None  # in place of the oracle's
+    copies: float = 0  # the copies of the data, as float32, that the contender holds in memory
+    # Measures the error in place of the oracle.
+    error: Callable[[Job, contenders.Answer], float] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,13 @@ class Command:
 
 @dataclass(frozen=True)
 class Result:
-    times: tuple[float, ...] = ()  # none if it was skipped or failed, and the note says why
+    times: tuple[float, ...] = ()  # empty if the entry was skipped or failed; the note says why
     peak: int = 0
     error: float | None = None
     passes: int | None = None
     note: str = ""
     loadings: tuple[float, ...] = ()  # the part of each time in which a peer loaded the data
-    estimate: float = 0  # of the time, by a dry run of streampca; 0 for others
+    estimate: float = 0  # the seconds that a dry run of streampca predicted; 0 for peers
 
     @property
     def seconds(self) -> float:
@@ -82,7 +84,10 @@ class Result:
 
 
 def measure(entries: Sequence[Entry | Command], folder: Path, repeats: int) -> dict[str, Result]:
-    """Interleave the repeats, so that a slow spell of the machine falls on all alike."""
+    """Measure each entry.
+
+    The repeats are interleaved, so a slow spell affects all entries alike.
+    """
     results: dict[str, Result] = {}
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="scratch-", dir=folder) as scratch:

@@ -1,4 +1,4 @@
-"""The right variances, from two passes in float64 that use nothing of streampca."""
+"""The correct variances, from two passes in float64 that use nothing of streampca."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -50,7 +50,7 @@ def _after_steps(x: Any, workload: Workload) -> Any:
 
 
 def variances(x: Any, k: int) -> np.ndarray:
-    """The top k eigenvalues of the covariance or, if it is smaller, of the Gram matrix."""
+    """Return the top k eigenvalues of the covariance or, if it is smaller, of the Gram matrix."""
     size = min(x.shape)
     scatter = np.zeros((size, size))
     tiles = [slice(start, start + TILE) for start in range(0, size, TILE)]

@@ -32,7 +32,10 @@ def machine() -> str:
 
 
 def processor() -> str:
-    """A virtual machine may give only the brand, so the numbers of the model are added."""
+    """Describe the processor.
+
+    Model numbers are added, since a virtual machine may give only a brand.
+    """
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     cpu = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     numbers = [f"{key} {cpu[key]}" for key in ("cpu family", "model") if key in cpu]
@@ -64,7 +67,7 @@ def record(path: Path, results: Results, verdicts: Sequence[Verdict], **about: A
 
 
 def latest(path: Path, size: object) -> dict[str, dict[str, Result]]:
-    """For each benchmark, each contender's last measurement at this size."""
+    """Return each contender's last measurement at this size, by benchmark."""
     found: dict[str, dict[str, Result]] = {}
     for run in _history(path):
         for name, result in run["results"].items():

@@ -1,4 +1,4 @@
-"""What is run, and what it must show."""
+"""The list of benchmarks, with the targets that each must meet."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -40,7 +40,10 @@ VNNI = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
 
 
 def field(workload: Workload, *slow: str) -> list[Entry]:
-    """Everyone, on tall data. Of the slow peers, those named run without being asked for."""
+    """Return the entries of all contenders for tall data.
+
+    A slow peer runs only on request, unless it is named in `slow`.
+    """
     peers = [
         Entry("intelex", c.intelex, workload, needs="sklearnex"),
         Entry("intelex in RAM", c.intelex_in_ram, workload, needs="sklearnex", copies=1.4),
@@ -59,7 +62,7 @@ def field(workload: Workload, *slow: str) -> list[Entry]:
 
 
 def floor(avx2: float, vnni: float) -> Target:
-    """The least lead over scikit-learn, which depends on the processor's instructions."""
+    """Return the target for the lead over scikit-learn, which depends on the processor."""
     return faster("scikit-learn", vnni if VNNI else avx2)
 
 
@@ -120,7 +123,7 @@ def in_memory() -> Iterator[Benchmark]:
 
 
 def tolerances() -> Iterator[Benchmark]:
-    """Time against `tol`."""
+    """Yield the benchmarks that show how the time depends on `tol`."""
     tols = 1e-6, 1e-5, 1e-4, 1e-3, 1e-2
     for name, entries in [
         ("tol", [ours(EMBEDDINGS, f"tol={tol:.0e}", tol=tol) for tol in tols]),
@@ -192,7 +195,8 @@ def with_steps() -> Iterator[Benchmark]:
         for solver in ("arpack", "covariance_eigh")
     ]
     lead = faster_than_best([peer.name for peer in peers], 2, "streampca", error=1e-3)
-    fit = replace(ours(CELLS, memory="360MB", scores=True), needs="scanpy")  # as the oracle does
+    # The oracle needs scanpy.
+    fit = replace(ours(CELLS, memory="360MB", scores=True), needs="scanpy")
     yield Benchmark("cells", [fit, *peers], [lead, accurate(FLOAT32), within(512)])
     yield Benchmark(
         "l2",

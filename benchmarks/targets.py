@@ -54,7 +54,7 @@ def no_slower(ours: str, times: float, *others: str) -> Target:
 
 
 def faster_than_best(peers: list[str], times: float, ours: str, *, error: float) -> Target:
-    """Against the quickest of those peers that ran and were accurate."""
+    """Return a target for the speed against the quickest peer that ran and was accurate."""
 
     def ratio(results: Results) -> float | None:
         ran = [results[peer] for peer in peers if peer in results]
@@ -69,7 +69,7 @@ def within(megabytes: float, ours: str = "streampca") -> Target:
 
 
 def within_budget(megabytes: float, ours: str = "streampca") -> Target:
-    """The promise of `memory`: the budget, and 150 MB for the interpreter."""
+    """Return the target that `memory` promises: the budget, plus 150 MB for the interpreter."""
     return within(megabytes + 150, ours)
 
 

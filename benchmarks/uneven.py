@@ -1,8 +1,8 @@
-"""A pass on two Dask workers, of which one runs at a third of its speed.
+"""A pass on two Dask workers, one of which runs at a third of its speed.
 
-The ideal is the time in which the workers would end together, at the speeds that they showed within
-their spans. All else counts against it: waiting, scheduling, and moving and merging states.
-The table's error is the share by which the pass exceeds it.
+The ideal is the time in which both workers would finish together, at the speeds that they showed
+within their spans. Waiting, scheduling, and moving and merging states all add to it. The error in
+the table is the share by which the pass exceeds the ideal.
 """
 
 import os
@@ -28,17 +28,17 @@ SLOWDOWN = 3
 
 @dataclass
 class Tally:
-    """Of one worker's thread."""
+    """The work that one worker's thread has done."""
 
     rows: int = 0
-    worked: float | None = None  # its processor time after the last read
+    worked: float | None = None  # the thread's processor time after its last read
 
 
 _tally = Tally()
 
 
 class Slowed(View):
-    """In one process, each read first sleeps in proportion to the work done since the last."""
+    """A view that slows one process, by sleeping before each read in proportion to its work."""
 
     process: int
 
@@ -50,13 +50,13 @@ class Slowed(View):
 
 
 def _rows_read() -> int:
-    """Since it was last asked."""
+    """Return the rows that this worker has read since the last call."""
     rows, _tally.rows, _tally.worked = _tally.rows, 0, None
     return rows
 
 
 def one_pass(job: Job, *, times: int, client: Any = None) -> Answer:
-    """Of a fit, over the data so many times. The eigenproblem is not timed."""
+    """Time the pass of a fit over the data, repeated `times` times, without the eigenproblem."""
     from distributed import get_task_stream
 
     if client is None:  # the rehearsal before the cluster starts

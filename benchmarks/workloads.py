@@ -20,7 +20,10 @@ SUFFIXES = {"hdf5": ".h5", "gzip": "-gzip.h5", "zarr": ".zarr", "npy": ".npy", "
 
 @dataclass(frozen=True)
 class Workload:
-    """Other data is a subclass with its own `stem`, `path`, `write` and `matrix`."""
+    """A data set to fit.
+
+    A subclass can define other data with `stem`, `path`, `write`, `matrix`.
+    """
 
     rows: int
     features: int
@@ -28,7 +31,7 @@ class Workload:
     k: int
     storage: str = "hdf5"
     digits: bool = False  # scikit-learn's handwritten digits, in place of generated values
-    counts: bool = False  # as of single cells
+    counts: bool = False  # counts of molecules, as in single-cell data
     steps: str = ""
 
     def __str__(self) -> str:
@@ -41,7 +44,7 @@ class Workload:
 
     @property
     def stem(self) -> str:
-        """Workloads with one stem hold the same values."""
+        """The file's name without a suffix. Workloads with the same stem hold the same values."""
         kind = "digits" if self.digits else "sparse" if self.storage == "csr" else self.dtype
         return f"{self.rows}x{self.features}-{'counts' if self.counts else kind}"
 
@@ -52,11 +55,11 @@ class Workload:
         _write(self, path)
 
     def matrix(self, path: Path) -> Any:
-        """What was written, as rows for the oracle to slice."""
+        """Return the values that were written, as an object that the oracle can slice."""
         return matrix(path)
 
     def scaled(self, size: Size) -> "Workload":
-        """That fraction of the values, with wide data staying wide and tall data tall."""
+        """Return a workload with the fraction `size` of the values. It stays wide or tall."""
         if self.digits:
             return self
         if size == "tiny":
@@ -104,7 +107,7 @@ ARRAYS = [
 
 
 def loadings(features: int, rng: np.random.Generator) -> np.ndarray:
-    """Orthogonal rows whose squared lengths fall as 1/i and give a mean variance of 1."""
+    """Return orthogonal rows whose squared lengths fall as 1/i and give a mean variance of 1."""
     rank = min(RANK, features)
     basis = np.linalg.qr(rng.standard_normal((features, rank), dtype=np.float32))[0].T
     variances = 1 / np.arange(1, rank + 1, dtype=np.float32)
@@ -138,7 +141,7 @@ def blocks(workload: Workload) -> Iterator[np.ndarray]:
 
 
 def _counts(workload: Workload, rng: np.random.Generator) -> Iterator[Any]:
-    """Each cell draws molecules from its type's profile, in which some genes are raised."""
+    """Yield blocks of counts. Each cell draws molecules from the profile of its cell type."""
     import scipy.sparse
 
     d, shape = workload.features, (CELL_TYPES, workload.features)
@@ -161,7 +164,7 @@ def _counts(workload: Workload, rng: np.random.Generator) -> Iterator[Any]:
 
 
 def generate(workload: Workload, folder: Path) -> None:
-    """Write the workload's file unless it is there. It gets its name last, when complete."""
+    """Write the workload's file unless it exists. The file gets its name only when complete."""
     path = workload.path(folder)
     if path.exists():
         return
@@ -222,7 +225,7 @@ def _write_anndata(workload: Workload, path: Path) -> None:
 
 
 def matrix(path: Path) -> Any:
-    """A workload's file as something to slice, by the format's own library."""
+    """Open a workload's file with its format's own library, as an object that can be sliced."""
     if path.suffix == ".npy":
         return np.load(path, mmap_mode="r")
     if path.suffix == ".zarr":

@@ -15,11 +15,11 @@ Region = tuple[slice, ...]
 TEXT = np.dtypes.StringDType()
 """The type of text labels. Each takes its own length, so one long label does not widen the rest."""
 
-_TEXTS = 2**14  # that are Python objects at one time
+_TEXTS = 2**14  # the most texts that are held as Python objects at one time
 
 
 def texts(items: Iterable[str]) -> np.ndarray:
-    """Return an array of text. What is not Unicode, as in some names of files, is escaped."""
+    """Return an array of text. Invalid Unicode, which some file names have, is escaped."""
     pieces: list[np.ndarray] = [np.empty(0, TEXT)]
     rest = iter(items)
     while piece := list(islice(rest, _TEXTS)):  # `np.fromiter` corrupts long texts
@@ -49,7 +49,7 @@ class Coordinate:
 
 @dataclass(frozen=True)
 class Auxiliary:
-    """A coordinate that is not that of one dimension, such as the latitude on a curved grid."""
+    """A coordinate other than a dimension's own, such as the latitude on a curved grid."""
 
     dims: tuple[str, ...]
     coordinate: Coordinate
@@ -73,7 +73,10 @@ class Axes:
 
     @staticmethod
     def of(samples: "Axes", features: "Axes", sample_axes: tuple[int, ...]) -> "Axes":
-        """Combine a grid of samples and a grid of features. This undoes the two `_grid`s below."""
+        """Combine a grid of samples and a grid of features into the axes of one array.
+
+        This is the inverse of `sample_grid` and `feature_grid`.
+        """
         shape = samples.shape + features.shape
         others = [axis for axis in range(len(shape)) if axis not in sample_axes]
         order = sorted(range(len(shape)), key=[*sample_axes, *others].__getitem__)
@@ -107,7 +110,7 @@ class Axes:
 
     @property
     def feature_dims(self) -> tuple[str, ...]:
-        """Empty if the axes have no names."""
+        """The names of the feature axes, or `()` if the axes have no names."""
         return tuple(self.dims[axis] for axis in self.feature_axes) if self.dims else ()
 
     @property
@@ -128,18 +131,18 @@ class Axes:
 
     @property
     def without_samples(self) -> "Axes":
-        """The same axes, where those of the samples have length 0 and no labels."""
+        """The same axes, but with sample axes that have length 0 and no labels."""
         shape = tuple(0 if axis in self.sample_axes else n for axis, n in enumerate(self.shape))
         return replace(self, shape=shape, coords=self.coords_along(self.feature_axes))
 
     @property
     def flattened(self) -> tuple[bool, bool]:
-        """Whether the samples, and whether the features, lie on several axes."""
+        """Whether the samples lie on several axes, and whether the features do."""
         return len(self.sample_axes) > 1, len(self.feature_axes) > 1
 
     @property
     def stamp(self) -> str:
-        """What to add to an array's stamp, so that reading it along other axes gives another."""
+        """The text to add to an array's stamp, so that the stamp depends on the sample axes."""
         return "" if self.sample_axes == (0,) else f" samples along {self.sample_axes}"
 
     def coords_along(self, axes: tuple[int, ...]) -> dict[str, Coordinate]:
@@ -147,13 +150,17 @@ class Axes:
         return {dim: self.coords[dim] for dim in dims if dim in self.coords}
 
     def with_features(self, width: int, dim: str, names: tuple[str, ...] | None) -> "Axes":
-        """The axes of the samples, with their labels, and then one axis of features."""
+        """Return the sample axes with their labels, followed by one new axis of features."""
         dims = (*self.sample_dims, dim) if self.dims else None
         leading, coords = tuple(range(len(self.sample_axes))), self.coords_along(self.sample_axes)
         return Axes((*self.sample_shape, width), leading, dims, coords, names)
 
     def with_samples(self, samples: "Axes") -> "Axes":
-        """These features for other samples, in this order of axes where that can be."""
+        """Return axes with the features of these axes and the samples of `samples`.
+
+        The order of the axes is kept if both have the same number of sample axes. Otherwise the
+        sample axes come first.
+        """
         count = len(samples.sample_axes)
         at = self.sample_axes if count == len(self.sample_axes) else tuple(range(count))
         shape = samples.sample_shape + self.feature_shape
@@ -168,13 +175,16 @@ class Axes:
         return Axes(tuple(shape[axis] for axis in order), at, dims, coords, self.feature_names)
 
     def stacked(self, count: int) -> "Axes":
-        """Of so many samples, each of which is a whole array with these axes."""
+        """Return the axes of `count` samples, each of which is a whole array with these axes."""
         dims = ("sample", *self.dims) if self.dims and "sample" not in self.dims else None
         names = self.feature_names if len(self.shape) == 1 else None
         return Axes((count, *self.shape), (0,), dims, self.coords if dims else {}, names)
 
     def selected(self, indices: np.ndarray) -> "Axes":
-        """Some features as one last axis, which keeps its name if they were one before."""
+        """Return the axes after picking some features, which then lie along one last axis.
+
+        That axis keeps its name and its labels if the features had only one axis before.
+        """
         names = self.feature_names and tuple(self.feature_names[index] for index in indices)
         dims, coords = None, {}
         if self.dims:
@@ -214,7 +224,7 @@ def default_dims(stem: str, count: int) -> tuple[str, ...]:
 
 
 def _boxes(shape: tuple[int, ...], flat: slice) -> Iterator[tuple[slice, Region]]:
-    """Cut a range of flat indices into boxes, each with its place in the range."""
+    """Cut a range of flat indices into boxes. Yield each box's part of the range, and the box."""
     at = flat.start
     while at < flat.stop:
         box, size = [], 1

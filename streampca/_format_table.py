@@ -30,15 +30,18 @@ def load(name: str) -> Any:
 
 @dataclass(frozen=True)
 class FileFormat:
-    """A kind of file or folder that is read."""
+    """A kind of file or folder that streampca can read."""
 
     names: str
-    """What it adds to the list of formats in messages, with commas between. It may be empty."""
+    """The names that this row adds to the list of formats in messages, separated by commas.
+
+    The text may be empty.
+    """
 
     recognises: Callable[["Probe"], object]
 
     opener: str
-    """Makes a `Tree` or a `Reader` from the `Probe`."""
+    """The "module:attribute" of a function that makes a `Tree` or a `Reader` from the `Probe`."""
 
 
 ZARR_METADATA = "zarr.json", ".zarray", ".zgroup"
@@ -46,7 +49,7 @@ TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _TEXT = ".csv", ".tsv", ".txt"
 _TEXT_OR_BINARY = ".asc", ".dat", ".data", ".out", ".prn", ".psv", ".tab", ".vec", ".xyz", ""
-_GROUPS = 4  # of a remote folder that are looked into, since each takes requests
+_GROUPS = 4  # the most subfolders of a remote folder to examine, since each costs requests
 
 
 def _starts_with(*signatures: bytes) -> Callable[["Probe"], bool]:
@@ -70,7 +73,7 @@ def _is_pandas_hdf5(probe: "Probe") -> bool:
 
 
 def _is_matlab_4(probe: "Probe") -> bool:
-    """Go by the name, since such a file has no signature. It starts with a small number."""
+    """Look at the file's name and at the small number it starts with, since it has no signature."""
     named, head = probe.file.name.lower().endswith(".mat"), probe.head
     return named and 0 in head[:4] and any(head[:20]) and not probe.is_other_format
 
@@ -81,7 +84,7 @@ def _is_zarr(probe: "Probe") -> bool:
         return any(name.name in ZARR_METADATA for name in probe.zipped or ())
     if any(file.inside(name).is_file() for name in ZARR_METADATA):
         return True
-    # A root may have no metadata; a folder of stores, each named .zarr, is not one.
+    # A store's root may lack metadata. A folder of stores, each named .zarr, is not itself a store.
     names = [name for name in file.subfolders() if not name.endswith(".zarr")]
     groups = map(file.inside, names[:_GROUPS] if file.remote else names)
     return any(group.inside(name).is_file() for group in groups for name in ZARR_METADATA)
@@ -115,7 +118,7 @@ def _is_matrix_market(probe: "Probe") -> bool:
 
 
 def _is_text(probe: "Probe") -> bool:
-    """Go by the suffix, since text has no signature, and by the content if the suffix is vague."""
+    """Judge by the suffix, as text has no signature, and by the content if the suffix is vague."""
     if not probe.is_file or probe.suffix not in _TEXT + _TEXT_OR_BINARY or probe.is_other_format:
         return False
     start = probe.start(512)
@@ -169,13 +172,16 @@ FILES = (
 
 @dataclass(frozen=True)
 class FileSet:
-    """A format in which many files, with a sample in each, make one data set."""
+    """A format in which many files, each with one sample, form one data set."""
 
     suffixes: tuple[str, ...]
     signatures: re.Pattern[bytes]
 
     gather: str
-    """Turns a list of files and plain folders into items to open, if one looks like this format."""
+    """The "module:attribute" of a function that turns files and plain folders into items to open.
+
+    It is called if there is a folder, or if a file looks like this format.
+    """
 
 
 IMAGES = FileSet(
@@ -183,7 +189,8 @@ IMAGES = FileSet(
         *(".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".avif", ".jp2"),
         *(".pbm", ".pgm", ".ppm", ".pnm", ".tif", ".tiff"),
     ),
-    # The groups have Pillow's names. A table may begin "BMI" or "P1", so those two must show more.
+    # The groups have Pillow's names for the formats. A table may begin with "BMI" or "P1", so the
+    # patterns for BMP and PPM check more of the header.
     re.compile(
         rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG)|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<GIF>GIF8[79]a)"
         rb"|(?P<BMP>BM.{13}\0\0\0)|(?P<PPM>P[1-6]\s+(?:#|\d+\s+\d+\s))|(?P<WEBP>RIFF.{4}WEBP)"
@@ -196,12 +203,12 @@ IMAGES = FileSet(
 
 @dataclass(frozen=True)
 class ObjectFormat:
-    """A class of another library's objects that is read, other than a plain array."""
+    """A class of another library whose objects streampca can read, other than a plain array."""
 
     recognises: Callable[[Any], bool]
 
     opener: str
-    """Makes a `Tree` or a `Reader` from the object."""
+    """The "module:attribute" of a function that makes a `Tree` or a `Reader` from the object."""
 
 
 def _object_of(module: str, *classes: str) -> Callable[[Any], bool]:
@@ -209,7 +216,7 @@ def _object_of(module: str, *classes: str) -> Callable[[Any], bool]:
 
 
 def _is_polars(item: Any) -> bool:
-    """Without pyarrow, which polars does not need, a polars frame is read as a plain array."""
+    """Recognise a polars frame only if pyarrow is installed. Otherwise it is read as an array."""
     return is_instance(item, "polars", "DataFrame") and find_spec("pyarrow") is not None
 
 
@@ -248,10 +255,10 @@ class InputConvention:
     """What the arrays of a tree mean to the community that wrote it, whatever the format."""
 
     may_apply: Callable[["Tree", Sequence["Node"]], object]
-    """Tells cheaply whether the convention may have something to say of these arrays."""
+    """Tells cheaply whether the convention may apply to these arrays."""
 
     convention: str
-    """A subclass of `Convention`."""
+    """The "module:attribute" of a subclass of `Convention`."""
 
 
 def _has_beside(tree: "Tree", nodes: Sequence["Node"], name: str) -> bool:
@@ -270,7 +277,7 @@ def _may_be_cf(tree: "Tree", nodes: Sequence["Node"]) -> bool:
     return declared or "NetCDF" in tree.format or any(node.dims for node in nodes)
 
 
-# Every row that may apply is asked, in this order.
+# Every convention that may apply is consulted, in this order.
 CONVENTIONS = (
     InputConvention(
         lambda tree, nodes: tree.node("obs") or _has_beside(tree, nodes, "var"),
@@ -314,7 +321,7 @@ class OutputFormat:
     """The suffixes, in lower case. Messages suggest the first."""
 
     holds: Literal["named arrays", "one array", "columns"]
-    """With "columns" a file is a table: a row for each sample, and its arrays side by side."""
+    """What one file can hold. "columns" is a table with a row for each sample."""
 
     writer: str
     """The "module:attribute" of the format's `_output.writer.Writer`."""
@@ -402,7 +409,7 @@ OUTPUT_CONVENTIONS = (
         lambda file, group: file.text(group, "NX_class") == "NXdata",
         "_formats.instruments.nexus_output:RULES",
     ),
-    OutputConvention(  # OME-Zarr, whose rule is that of NeXus
+    OutputConvention(  # OME-Zarr, which has the same rule as NeXus
         lambda file, group: "multiscales" in file.attrs(group) or "ome" in file.attrs(group),
         "_formats.instruments.nexus_output:RULES",
     ),
@@ -413,4 +420,4 @@ OUTPUT_CONVENTIONS = (
 )
 
 ANNOTATION = "_formats.cells.annotate:Annotation"
-"""What `Model.annotate` runs."""
+"""The "module:attribute" of the class that does the work of `Model.annotate`."""

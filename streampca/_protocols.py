@@ -1,4 +1,4 @@
-"""What the layers know of each other: a matrix to read, a pass to run, a sink to fill."""
+"""The interfaces between the layers: a matrix to read, a pass to run and a sink to fill."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -29,10 +29,13 @@ class Matrix(ABC):
     shape: tuple[int, int]
 
     flattened: tuple[bool, bool] = (False, False)
-    """Whether the samples, and whether the features, lie on several axes of the stored array."""
+    """Whether the samples lie on several axes of the stored array, and whether the features do."""
 
     dtype: np.dtype
-    """Of the blocks: bool, integer or float, in native byte order. A missing value is NaN."""
+    """The type of the blocks: bool, integer or float, in native byte order.
+
+    A missing value is NaN.
+    """
 
     chunks: tuple[int, int] = (1, 1)
     """The samples and features that storage fetches together, however few are asked for."""
@@ -40,63 +43,66 @@ class Matrix(ABC):
     compressed: bool = False
 
     gathers: bool = False
-    """Whether one request fetches a block, in however many chunks it lies."""
+    """Whether one request fetches a whole block, however many chunks the block spans."""
 
     decoding: float = 0.0
-    """About the core-seconds to make one sample, beside copying, decompressing and the few
-    sweeps over its values that each step is taken to make."""
+    """The estimated core-seconds to decode one sample.
+
+    This leaves out copying, decompressing and a few sweeps over the values for each step, which are
+    estimated separately.
+    """
 
     decodes_once: bool = False
-    """Whether the samples that one pass makes are kept for the next."""
+    """Whether the samples that one pass decodes are kept for the next pass."""
 
     nonzeros: int | None = None
     """The count of stored values if the blocks are sparse."""
 
     resident: int = 0
-    """The bytes that reading takes once for the whole job, as for a file that cannot stream."""
+    """The bytes that reading holds for the whole job, such as a file that must be loaded whole."""
 
     footer: int = 0
-    """The part of `resident` that describes its file, and is let go when another is read."""
+    """The part of `resident` that is a file's metadata, which is freed for the next file."""
 
     in_memory: bool = False
-    """Whether its values are read straight from a NumPy array in this process."""
+    """Whether the values are read directly from a NumPy array in this process."""
 
     portable: bool = True
-    """Whether its pickle is small, and another process can read the data through it."""
+    """Whether the matrix has a small pickle through which another process can read the data."""
 
     places: tuple[tuple[str, str], ...] = ()
-    """The (absolute path or URL, dataset) of each stored array that it reads."""
+    """The (absolute path or URL, dataset) of each stored array that the matrix reads."""
 
     guessed: bool = False
     """Whether `stamp` is only a guess, which may stay the same when the data changes."""
 
     depth: int = 0
-    """How many views lie within it. Views of one depth may share a buffer, and others may not."""
+    """The number of views below this matrix. Only views of the same depth may share a buffer."""
 
     feature_numbers: np.ndarray | None = None
-    """If steps kept only some features, the number that each had before those steps."""
+    """If steps kept only some features, the index that each feature had before the steps."""
 
     @property
     def stored_size(self) -> int:
-        """About the bytes that storage holds for it, compression aside."""
+        """The approximate size of the stored values in bytes, before compression."""
         if self.nonzeros is not None:
             return self.nonzeros * (self.dtype.itemsize + 4)
         return self.shape[SAMPLES] * self.shape[FEATURES] * self.dtype.itemsize
 
     @abstractmethod
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
-        """The values in two ranges, each with an explicit start and stop inside the shape.
+        """Return the values in two ranges, each with an explicit start and stop inside the shape.
 
-        The block may have any strides, must not be written to, and lasts until the next read
+        The block may have any strides and must not be written to. It is valid until the next read
         with this workspace.
         """
 
     @abstractmethod
     def stamp(self) -> str:
-        """Text that changes when the stored data does, found without reading the data."""
+        """Return a text that changes whenever the stored data does, without reading the data."""
 
     def block_end(self, axis: int, start: int, length: int) -> int:
-        """Where a block from `start` should end: within `length`, on a chunk's edge if one is."""
+        """Return where a block from `start` ends: within `length`, and at a chunk's edge if any."""
         stop = start + length
         if stop >= self.shape[axis]:
             return self.shape[axis]
@@ -104,26 +110,26 @@ class Matrix(ABC):
         return edge if edge > start else stop
 
     def footprint(self, axis: int, length: int) -> int:
-        """The most bytes that one worker takes to read a block that `block_end` allows."""
+        """Return the most bytes that one worker needs to read a block that `block_end` allows."""
         return length * self.shape[1 - axis] * self.dtype.itemsize
 
     def most_values(self, axis: int, length: int) -> int:
-        """That such a block stores, if it is sparse."""
+        """Return the most values that a sparse block of at most this length can store."""
         return self.footprint(axis, length) // (self.dtype.itemsize + 4)
 
     def locate(self, sample: int) -> tuple[str, int]:
-        """The name of the stored array that holds a sample, and the sample's number there."""
+        """Return the name of the stored array that holds a sample, and the sample's index there."""
         return self.name, sample
 
     def lazy(self) -> Any:
-        """The matrix as a 2-D Dask array of `dtype`, if it is made of one; otherwise None."""
+        """Return the matrix as a 2-D Dask array of `dtype`, or None unless it was given as one."""
         return None
 
 
 class View(Matrix):
-    """A matrix that is made from another, and is like it in all that a subclass leaves alone.
+    """A matrix that wraps another, and passes on everything that a subclass does not override.
 
-    A subclass that changes what `read` returns makes the same change in `lazy`.
+    A subclass that changes what `read` returns must make the same change in `lazy`.
     """
 
     def __init__(self, matrix: Matrix) -> None:
@@ -167,14 +173,14 @@ class Sink(Protocol):
 
     @property
     def alignment(self) -> int:
-        """Two writers never share the samples between two multiples of this."""
+        """The sink is divided at multiples of this many samples. Writers must not share a part."""
 
     @property
     def portable(self) -> bool:
-        """Whether other processes can write through its pickle."""
+        """Whether other processes can write through a pickle of the sink."""
 
     def write(self, start: int, block: np.ndarray, workspace: Workspace) -> None:
-        """Store a (samples, features) block, already of the output's type."""
+        """Store a (samples, features) block that already has the output's type."""
 
 
 class Pass(Protocol[State]):
@@ -192,7 +198,10 @@ class Pass(Protocol[State]):
 
 
 Transform: TypeAlias = Callable[[int, Block, Workspace], np.ndarray]
-"""From a block and its start to as many rows of output. A frozen dataclass, like a pass."""
+"""Maps a block and the index of its first sample to one row of output for each sample.
+
+Like a pass, a transform is a frozen dataclass.
+"""
 
 
 @dataclass(frozen=True)
@@ -200,34 +209,37 @@ class Demand:
     """The memory, in bytes, and the time that a pass takes, known before it can be built."""
 
     rows: int
-    """The slice of a block on which it runs at full speed. It gets fewer if memory is short."""
+    """The rows in a slice of a block with which the pass runs at full speed.
+
+    The pass gets fewer rows if memory is short.
+    """
 
     per_row: int
     """Work space, for each worker and each row of a slice."""
 
     state: int = 0
-    """For each worker: its state, and work space that does not grow with the rows."""
+    """The bytes of each worker's state, and of its work space that does not grow with the rows."""
 
     constants: int = 0
-    """The pass's own arrays, which the workers of one process share."""
+    """The bytes of the pass's own arrays, which the workers of one process share."""
 
     held: int = 0
-    """What the caller keeps while the pass runs."""
+    """The bytes that the caller holds while the pass runs."""
 
     after: int = 0
-    """The caller's peak once the pass is over, as when it solves an eigenproblem."""
+    """The caller's peak memory after the pass, such as for solving an eigenproblem."""
 
     per_thread: int | None = None
     """Work space for each extra thread, if several can work on one state."""
 
     axis: int = SAMPLES
-    """With FEATURES the pass runs over the transpose: a row of its blocks is a feature."""
+    """The axis that is cut into blocks. With `FEATURES`, each row of a block is one feature."""
 
     seconds: float = 0.0
-    """About what one core spends on a row's products, beyond a few sweeps over its values."""
+    """The estimated core-seconds for one row's products, beyond a few sweeps over its values."""
 
     solving: float = 0.0
-    """About the seconds that the caller then works alone, as on an eigenproblem."""
+    """The estimated seconds that the caller works after the pass, such as on an eigenproblem."""
 
 
 class Run(Protocol):
@@ -241,16 +253,16 @@ class Run(Protocol):
         """The bytes that the solver may use."""
 
     def before_steps(self) -> "Run":
-        """The same job, with passes that read the values as they are stored."""
+        """Return the same job, but with passes that read the values as they are stored."""
 
     def fits(self, demand: Demand) -> bool: ...
 
     def seconds(self, demand: Demand) -> float:
-        """An estimate of the wall time of one pass."""
+        """Return an estimate of the wall time of one pass."""
 
     def fold(self, title: str, pass_: Pass[State], demand: Demand) -> State: ...
 
     def write(self, title: str, transform: Transform, sink: Sink, demand: Demand) -> None: ...
 
     def peek(self, start: int, rows: int) -> Block:
-        """A copy of a few samples, outside any pass. It may hold fewer than were asked for."""
+        """Return a copy of up to `rows` samples from `start`, without running a pass."""

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_SLAB = 2**19  # values of whole samples from which a few features are wanted
+# The most values to read at once if a step needs whole samples but few features are wanted.
+_SLAB = 2**19
 
 
 @dataclass(frozen=True)
@@ -32,43 +33,47 @@ class Standardizing:
     mean: np.ndarray  # (d,)
     deviation: np.ndarray  # (d,)
     near_zero: bool
-    """Whether x is known to lie so near 0 that float32 can centre it, as genotypes do."""
+    """Whether x is known to be small enough to be centred in float32, as genotypes are."""
 
 
 @dataclass(frozen=True, eq=False)
 class Step(ABC):
-    """A frozen value. Its fields are what a file stores of it: arrays, numbers, text or None.
+    """A frozen value that describes one change to the values, such as taking their logarithm.
 
-    An array of floats has an entry for each feature along its last axis. A field that is declared
-    with `compare=False` is about the samples at hand, and is not stored.
+    A model file stores the fields, which are arrays, numbers, text or None. An array of floats has
+    an entry for each feature along its last axis. A field that is declared with `compare=False`
+    describes the current data, and is not stored.
     """
 
     text: str = field(default="", kw_only=True)
-    """As the user wrote it."""
+    """The step as the user wrote it, such as "total=1e4"."""
 
     learnt_on: tuple[int, tuple[str, ...] | None] | None = field(
         default=None, kw_only=True, compare=False
     )
-    """The count and names of the features that it must get, if it was taken from a model."""
+    """The count and the names of the features that the step must get, if it came from a model."""
 
     needs_sample: ClassVar[bool] = False
-    """Whether it cannot be undone from scores alone."""
+    """Whether undoing the step needs the original sample, so that scores alone are not enough."""
 
     needs_labels: ClassVar[bool] = False
-    """Whether it depends on each sample's time or group, which `bound` gives it."""
+    """Whether the step depends on each sample's time or group, which `bound` supplies."""
 
     picks_features: ClassVar[bool] = False
-    """Whether all it does is to keep some of the features."""
+    """Whether the step does nothing but keep some of the features."""
 
     keeps_units: ClassVar[bool] = False
-    """Whether its result is in the units of its input."""
+    """Whether the step's result has the same units as its input."""
 
     narrow: ClassVar[bool] = False
-    """Whether float32 costs it only a rounding that is random, and relative to each value."""
+    """Whether the step may run in float32, because that adds only a random, relative rounding."""
 
     @classmethod
     def parse(cls, argument: str | None) -> Self:
-        """From what follows the "=" in its text. It raises a ValueError that says what it takes."""
+        """Make the step from the text after its "=", which is None if there is no "=".
+
+        For a wrong argument, raise a ValueError whose message says what the step takes.
+        """
         if argument is not None:
             raise ValueError("no argument")
         return cls()
@@ -85,47 +90,47 @@ class Step(ABC):
 
     @property
     def learns(self) -> bool:
-        """Whether it has yet to be fitted, as a `Learner` is."""
+        """Whether the step is a `Learner` that has not yet learnt from the data."""
         return False
 
     @property
     def keeps_sparse(self) -> bool:
-        """Whether it gives a sparse block for a sparse block."""
+        """Whether the step turns a sparse block into a sparse block."""
         return self.keeps_zeros
 
     @property
     def by_position(self) -> bool:
-        """Whether a sample's result may depend on its place among the other samples."""
+        """Whether a sample's result may depend on its position among the other samples."""
         return False
 
     @property
     def needs_times(self) -> bool:
-        """Whether the labels that it needs may be the samples' times."""
+        """Whether the step may use the samples' times as its labels."""
         return False
 
     @property
     def label(self) -> str | None:
-        """The name of the column of labels that it may ask for."""
+        """The name of the column of labels that the step may read, if there is one."""
         return None
 
     @property
     def kept(self) -> np.ndarray | None:
-        """The indices of the features that it keeps, once a step that picks features knows them."""
+        """The indices of the features that the step keeps, if it picks features and knows which."""
         return None
 
     @property
     def new_width(self) -> int | None:
-        """The count of the features that it gives, if they need not be the ones that it gets."""
+        """The count of the features that the step returns, if it may make new features."""
         return None
 
     @property
     def affine(self) -> Standardizing | None:
-        """The same map for every sample, if that is all that the fitted step does."""
+        """The step as one map for all samples, or None unless the fitted step only standardises."""
         return None
 
     @property
     def left_out(self) -> np.ndarray | float:
-        """The constant that `for_centring` has left out of its result."""
+        """The constant that the step from `for_centring` leaves out of its result."""
         return 0.0
 
     def for_centring(self) -> Self:
@@ -133,11 +138,11 @@ class Step(ABC):
         return self
 
     def sized(self, matrix: Matrix, features: "Features | None") -> Self:
-        """Return the step with what it must know of the features that reach it."""
+        """Return the step, completed with what it needs to know about the features of its input."""
         return self
 
     def bound(self, source: "Source") -> Self:
-        """Return the step with what it must know of these samples besides their values."""
+        """Return the step, completed with the labels that it needs of the source's samples."""
         return self
 
     def finds_labels(self, source: "Source") -> bool:
@@ -148,23 +153,32 @@ class Step(ABC):
         return Stepped(matrix, self)
 
     def dtype(self, given: np.dtype) -> np.dtype:
-        """Of its result. A block that it leaves as it is may keep a narrower type."""
+        """Return the type of the result. A block that needs no change may keep a narrower type."""
         return given
 
     def per_value(self, given: np.dtype) -> int:
-        """The bytes that `apply` takes for each value of a block, its result included."""
+        """Return the bytes that `apply` needs for each value of a block, including its result."""
         return self.dtype(given).itemsize
 
     @abstractmethod
     def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
-        """The new values at these places. It never writes to `block`, but may return it."""
+        """Return the new values of a block, which holds these samples and features.
+
+        The block is never written to, but it may be returned.
+        """
 
     def of_samples(self, start: int, block: Block) -> np.ndarray | None:
-        """What it takes from each whole sample of its input, if anything: (samples, numbers)."""
+        """Return the numbers that the step computes from each whole sample, such as its total.
+
+        The result has a row for each sample. It is None if the step computes no such numbers.
+        """
         return None
 
     def undo(self, block: np.ndarray, samples: slice, taken: Any) -> np.ndarray:
-        """From its output back to its input, given what `of_samples` took. It may write `block`."""
+        """Map a block of the step's output back to its input.
+
+        `block` may be overwritten. `taken` is what `of_samples` returned for the input.
+        """
         raise NotImplementedError
 
     @property
@@ -172,14 +186,17 @@ class Step(ABC):
         return type(self).undo is not Step.undo
 
     def agrees(self, other: "Step") -> bool:
-        """Whether both do the same, but for the rounding of what they learnt."""
+        """Return whether both steps do the same, apart from rounding in what they learnt."""
         if type(other) is not type(self):
             return False
         ours, theirs = stored_fields(self), stored_fields(other)
         return all(_close(ours[name], theirs[name]) for name in ours if name != "text")
 
     def suits(self, d: int) -> bool:
-        """Whether it is fitted, to so many features. What a file says is checked with this."""
+        """Return whether the step is fitted, and to `d` features.
+
+        This checks a step from a file.
+        """
         arrays = [each for each in stored_fields(self).values() if np.ndim(each)]
         sound = all(
             a.shape == (d,) and a.dtype.kind == "f" and np.isfinite(a).all() for a in arrays
@@ -202,13 +219,13 @@ def _close(ours: Any, theirs: Any) -> bool:
 
 
 def without_samples(step: Step) -> Step:
-    """The step as a model keeps it, with nothing that is about the samples it last met."""
+    """Return the step as a model keeps it, without the fields that describe the current data."""
     about = (each.name for each in fields(step) if not each.compare and each.default is None)
     return replace(step, **dict.fromkeys(about))  # type: ignore[arg-type]
 
 
 def restricted(value: T, kept: np.ndarray) -> T:
-    """A step or some statistics, for only these of their features."""
+    """Return a step, or a learner's statistics, for only the features that are `kept`."""
     arrays = {
         name: array[..., kept]
         for name, array in stored_fields(value).items()  # type: ignore[arg-type]
@@ -226,7 +243,7 @@ def applied(
 
 
 def trace(error: Exception, feature_numbers: np.ndarray | None) -> None:
-    """Have a bad value name its feature by the number that it had before any step chose some."""
+    """Change a `BadValue` to name its feature by the index from before any step picked features."""
     if isinstance(error, BadValue) and not error.traced:
         error.feature = (
             error.feature if feature_numbers is None else int(feature_numbers[error.feature])
@@ -248,11 +265,13 @@ def bound(steps: Iterable[Step], source: "Source") -> tuple[Step, ...]:
 
 
 def stepped(matrix: Matrix, steps: Iterable[Step]) -> Matrix:
-    """The matrix after each of the steps in turn."""
+    """Return a view of the matrix that applies each of the steps in turn."""
     return reduce(lambda before, step: step.view(before), steps, matrix)
 
 
 class Stepped(View):
+    """A view that applies one step to each block as it is read."""
+
     def __init__(self, matrix: Matrix, step: Step) -> None:
         super().__init__(matrix)
         self.step, self.dtype = step, step.dtype(matrix.dtype)
@@ -288,7 +307,8 @@ class Stepped(View):
 
     def footprint(self, axis: int, length: int) -> int:
         matrix = self.matrix
-        if axis == FEATURES and self.step.whole_samples:  # a slab; the pieces, and their join
+        # Count one slab of whole samples, the pieces cut from the slabs, and their join.
+        if axis == FEATURES and self.step.whole_samples:
             pieces = Matrix.footprint(self, axis, min(length, self.shape[axis]))
             return self.footprint(SAMPLES, self._slab) + 3 * pieces
         per_value = self.step.per_value(matrix.dtype)
@@ -296,7 +316,7 @@ class Stepped(View):
         if self.nonzeros is not None:
             values = min(values, self.most_values(axis, length))
         elif matrix.nonzeros is not None:
-            per_value += matrix.dtype.itemsize  # it is made dense
+            per_value += matrix.dtype.itemsize  # for the dense copy of a sparse block
         return matrix.footprint(axis, length) + values * per_value
 
     def lazy(self) -> Any:

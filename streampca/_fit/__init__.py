@@ -1,4 +1,4 @@
-"""From data, a stream or moments to a model."""
+"""Fitting a model to data, to a stream or to moments."""
 
 from .accumulate import Accumulation
 from .batches import Batches

@@ -1,4 +1,4 @@
-"""From data, or a shard of it, or a stream of blocks, to `Moments`."""
+"""Accumulating `Moments` from data, from a shard of it, or from a stream of blocks."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -66,20 +66,28 @@ def accumulate(
     progress: bool = False,
     **reading: Unpack[OpenOptions],
 ) -> Moments:
-    """Read data once into moments, which add with `+` and which `fit` takes in place of the data.
+    """Read data into moments, which add with `+` and which `fit` takes in place of the data.
 
     Parameters
     ----------
+    data
+        Anything that `open` takes, or an iterable of blocks of samples.
     shard : (i, n), optional
-        Read only part i, from 0, of n nearly equal parts.
+        Read only part i of n nearly equal parts of the samples, counted from 0.
     steps
-        As for `fit`. Each shard learns from all the data, unless it is given another's moments.
-    data, missing, sample_weights
-        As for `fit`.
-    memory, workers, client, checkpoint, progress
+        As for `fit`. A step that learns reads all the data, and not only the shard. To avoid
+        that, give moments or a model whose steps have already learnt.
+    missing : "error", "mean" or "drop"
+        As for `fit`. "mean" and "drop" first read all the data, and not only the shard.
+    sample_weights, memory, workers, client, checkpoint, progress
         As for `fit`.
     **reading
-        Any option of `open`.
+        Any option of `open`, such as `dataset`, `sample_axes`, `columns` or `rows`.
+
+    Returns
+    -------
+    Moments
+        The count, mean and scatter matrix of the samples.
     """
     options = with_steps(Options(missing=missing, steps=steps))
     refuse_em(options, _NO_EM)
@@ -98,7 +106,7 @@ def accumulate(
 
 @dataclass(frozen=True)
 class Accumulation:
-    """One shard of one matrix, ready to preview or to read."""
+    """The accumulation of one shard of a source, ready to preview or to run."""
 
     source: Source
     options: Options
@@ -106,7 +114,7 @@ class Accumulation:
     index: int = 0
     count: int = 1
     absent: np.ndarray | None = None
-    """The features that earlier batches of a stream lacked."""
+    """A mask of the features that were missing throughout the earlier batches of a stream."""
 
     @staticmethod
     def of(
@@ -142,7 +150,10 @@ class Accumulation:
         return _with_warnings(self.summarize(resources))
 
     def summarize(self, resources: Resources, offset: int = 0) -> Summary:
-        """`offset` counts the samples of a stream that came before this matrix."""
+        """Read the shard into a summary.
+
+        `offset` counts the samples of a stream's earlier batches.
+        """
         engine, steps = self._engine(resources), self.options.steps
         for warning in self.source.warnings if not offset else ():
             warn(warning)
@@ -151,7 +162,8 @@ class Accumulation:
             steps = Learning(engine, SampleWeights(self.sample_weights)).of(
                 steps, self.source.features
             )
-            if any(step.learns for step in self.options.steps):  # they may keep more than planned
+            # The steps may keep more features than was planned.
+            if any(step.learns for step in self.options.steps):
                 replace(self, options=replace(self.options, steps=steps)).check_enough(engine)
             problem = self._problem(steps)
             read = partial(self._read, replace(self._schema, steps=steps), offset)
@@ -217,10 +229,10 @@ class Accumulation:
         return split(self.matrix, SAMPLES, whole, self.count)[self.index]
 
     def _identity(self) -> str:
-        """Tells this data from other data, for finding repeated and mismatched shards."""
+        """Return a text that identifies the data, for finding repeated and mismatched shards."""
         matrix = self.matrix
         if (matrix.guessed or not matrix.places) and self.count == 1:
-            return os.urandom(8).hex()  # two batches in memory may well be equal
+            return os.urandom(8).hex()  # two equal batches in memory are not a repeated shard
         weights = self.sample_weights
         return digest(
             matrix.places, matrix.shape, matrix.stamp(), weights and weights.stamp()
@@ -238,7 +250,7 @@ def _demands(problem: Problem) -> tuple[Demand, ...]:
 
 
 def _kernel(problem: Problem) -> Kernel:
-    """The most accurate, since there are no components yet on which to audit another."""
+    """Return the most accurate kernel, since there are no components yet to check a faster one."""
     return kernels.kernels_for(problem)[-1]
 
 
@@ -252,7 +264,7 @@ def can_stream(batch: Source, options: Options, resources: Resources) -> bool:
 
 
 def accumulate_stream(batches: Iterable[Source], options: Options, resources: Resources) -> Summary:
-    """Each batch is accumulated as it comes, and let go."""
+    """Accumulate each batch of a stream in turn, and return the sum. No batch is kept."""
     refuse_checkpoint(resources)
     total, seen = None, 0
     for batch in batches:
@@ -273,8 +285,11 @@ def accumulate_stream(batches: Iterable[Source], options: Options, resources: Re
 
 @contextmanager
 def _for_one_batch(batch: Matrix, resources: Resources) -> Iterator[Resources]:
-    """Yield what is left for the pass over a batch. A refusal is restated for the whole budget."""
-    # A quarter of the budget is the batch's, and the sum so far is held meanwhile.
+    """Yield the resources that are left for the pass over one batch.
+
+    If the pass does not fit, the error is raised again in terms of the whole budget.
+    """
+    # The batch takes a quarter of the budget, and the sum so far stays in memory as well.
     held = 8 * batch.shape[1] ** 2
     try:
         yield replace(resources, memory=max(resources.budget * 3 // 4 - held, 1))
@@ -285,7 +300,7 @@ def _for_one_batch(batch: Matrix, resources: Resources) -> Iterator[Resources]:
 
 
 def _check_batches(job: Accumulation, resources: Resources, memory: str | int) -> None:
-    """Refuse a budget that is too small for the job's batch, or for the batches that it gives."""
+    """Refuse a budget that is too small for the job's batch, or for a full batch at that budget."""
     resources = replace(resources, memory=memory)
     with _for_one_batch(job.matrix, resources) as left:
         for batch in (job.matrix, full_batch(job.matrix, resources)):

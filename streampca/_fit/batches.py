@@ -1,4 +1,4 @@
-"""The samples that an estimator has been given so far, and their model once it is asked for."""
+"""The samples that an estimator has been given so far, and their model, fitted on demand."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""Checks of a result against a few of its samples, for what the sums of squares cannot show."""
+"""Checks of a result against a few samples, to find faults that sums of squares cannot show."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -19,9 +19,9 @@ from .._options import Options
 from .._protocols import SAMPLES, Demand
 from .._workspace import Workspace
 
-_PLACES = 8  # at which a closer look reads samples
-_FIRST_LOOK = 15  # samples
-_SMALL = 2**22  # bytes; so little data is read again in no time
+_PLACES = 8  # the places in the data at which `Sampler.scattered` reads samples
+_FIRST_LOOK = 15  # the samples that `Sampler.middle` reads
+_SMALL = 2**22  # data of up to this many bytes is always cheap to read again
 
 
 def rows_to_peek(d: int) -> int:
@@ -30,9 +30,9 @@ def rows_to_peek(d: int) -> int:
 
 @dataclass(frozen=True)
 class Sampler:
-    """Peeks at the samples of which `mean` is the mean."""
+    """Reads a few samples of the data for the checks, without running a pass."""
 
-    engine: Engine  # after the steps
+    engine: Engine  # reads the values after the steps
     problem: Problem
     mean: np.ndarray  # (d,) NaN for an absent feature
     held: int  # the bytes that the caller keeps meanwhile
@@ -46,7 +46,7 @@ class Sampler:
 
     @property
     def is_cheap(self) -> bool:
-        """Whether a peek costs next to nothing. A Dask array's chunk may be slow to compute."""
+        """Whether reading a few samples is cheap. It never is for a Dask array, which computes."""
         matrix = self.engine.matrix
         if matrix.in_memory:
             return True
@@ -59,7 +59,7 @@ class Sampler:
         return self._at(samples[max(len(samples) - _FIRST_LOOK, 0) // 2], _FIRST_LOOK)[1]
 
     def scattered(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """From the first samples to the last, at no more than the cost of a pass."""
+        """Yield samples from places spread over the data, at no more than the cost of a pass."""
         samples = self.engine.samples
         chunks = max(len(samples) // self.engine.matrix.chunks[SAMPLES], 1)
         places = min(_PLACES, len(samples) if self.is_cheap else chunks)
@@ -71,9 +71,13 @@ class Sampler:
         return (values for _, values, _ in self.scattered())
 
     def _at(self, start: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The numbers, filled values and weights of those that count among a few samples."""
+        """Read up to `most` samples, and return their indices, filled values and weights.
+
+        Samples that have no weight, or that the fit drops, are left out.
+        """
         d, engine = self.problem.d, self.engine
-        # A sample as it is read, filled and centred, with its marks; and a few vectors.
+        # Each sample is held as read, filled and centred, with its mask of missing values. The
+        # state is a few vectors.
         rows, per_row = min(most, rows_to_peek(d), engine.samples.stop - start), 4 * 8 * d
         demand = Demand(rows, per_row, state=4 * 8 * d, held=self.held)
         if not engine.fits(demand):
@@ -91,9 +95,13 @@ class Sampler:
 
 
 def dominance_warnings(sampler: Sampler, solution: Solution) -> tuple[str, ...]:
-    """In the data's own units, since standardising hides a fill value but does not cure it."""
+    """Return warnings about a few samples that make nearly all the variance.
+
+    The check uses the data's own units, since standardising hides a fill value but does not remove
+    it.
+    """
     features, options = solution.features, sampler.problem.options
-    # A costly peek is made only where the spectrum, too, is that of a few samples.
+    # If reading samples is costly, do so only if a few components hold nearly all the variance.
     steep = solution.pairs.values[:8].sum() >= 0.99 * features.variances(options.center).sum()
     if not (steep or sampler.is_cheap):
         return ()
@@ -106,10 +114,11 @@ def dominance_warnings(sampler: Sampler, solution: Solution) -> tuple[str, ...]:
 def find_dominant(
     sampler: Sampler, squares: np.ndarray, weight: float, may_read: bool
 ) -> tuple[Dominant, ...]:
-    """The few samples that make nearly all of these sums of squares (d,), if there are such.
+    """Return the few samples that make nearly all of these sums of squares (d,), or `()`.
 
-    Most samples then lie much nearer to the mean than the variance has it. Ordinary data is
-    cleared by one peek, or else by a few more. Only then is there a pass.
+    If there are such samples, most others lie much nearer to the mean than the variance suggests.
+    Reading a few samples is enough to rule that out for ordinary data. Only otherwise is all the
+    data read, and only if `may_read`.
     """
     if not 0 < (total := squares.sum()) < np.inf or weight <= 1:
         return ()
@@ -133,7 +142,8 @@ def find_dominant(
     split = histogram.split()
     if split is None or centre is None:
         return ()
-    if split.squares < dominant.SHARE * weight:  # the peeks missed some of them
+    # The samples that were read may not include all the far ones.
+    if split.squares < dominant.SHARE * weight:
         if may_read and (whole := _search(sampler, centre, factor, squares / weight)):
             split = whole.split()
         else:
@@ -147,11 +157,11 @@ def find_dominant(
 def _search(
     sampler: Sampler, centre: np.ndarray, factor: np.ndarray, variances: np.ndarray
 ) -> Histogram | None:
-    """Of all the samples, if the budget has room for the pass."""
+    """Return a histogram of all the samples' distances, or None if the pass exceeds the budget."""
     problem, d = sampler.problem, sampler.problem.d
     fill = Fill.of(problem.options.missing, sampler.mean)
     engine = sampler.engine if fill.idle else sampler.engine.through(fill)
-    # Centring holds a sparse row four times.
+    # Centring a sparse row holds four copies of it.
     values = problem.row_values * (4 if problem.sparse else 1)
     demand = outliers.demand(values, d, 0)
     per_row = demand.per_row + problem.weights.per_row(values)
@@ -166,11 +176,11 @@ def _search(
 def mark_false_zeros(
     solution: Solution, center: bool, dtype: np.dtype, peeks: Iterable[np.ndarray]
 ) -> Solution:
-    """Mark the variances of 0 as unknown if samples lie off the components that have any.
+    """Mark the variances of 0 as unknown if samples lie outside the span of the other components.
 
-    Sums of squares lose whatever is below about 1e-14 of the largest variance, so to them nearly
-    dependent features look dependent. The samples themselves keep twice the digits. What the
-    rounding of their stored type, `dtype`, can explain still counts as 0.
+    Sums of squares lose whatever is below about 1e-14 of the largest variance, so they make nearly
+    dependent features look dependent. The samples themselves keep twice the digits. A residual that
+    the rounding of their stored type, `dtype`, can explain still counts as 0.
     """
     features, pairs = solution.features, solution.pairs
     rank, most = np.count_nonzero(pairs.values), features.greatest_rank(center)
@@ -201,7 +211,7 @@ def mark_false_zeros(
 def underflows(
     solution: Solution, options: Options, solver: str, peeks: Iterable[np.ndarray] = ()
 ) -> bool:
-    """Whether squares that matter to the result were too small for the type of the products."""
+    """Return whether squares that matter to the result underflowed in the type of the products."""
     features, narrow = solution.features, error_of(solution.kernel) > 0
     mean, std, factor = features.mean, features.std, features.scale.factor
     least = 100 * float(np.finfo(np.float32 if narrow else np.float64).smallest_normal) ** 0.5
@@ -216,7 +226,7 @@ def underflows(
         return True
     if not (narrow and small.any()):
         return False
-    # It may be constant, or only look so.
+    # A small feature may be constant, or may only seem so because its squares underflowed.
     blur = 8 * EPS * abs(mean[small])
     return any(len(x) and (np.ptp(x[:, small], axis=0) > blur).any() for x in peeks)
 

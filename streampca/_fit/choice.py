@@ -1,4 +1,4 @@
-"""Which solver a fit uses: the best one whose passes all fit the budget."""
+"""Choosing the solver of a fit: the best one whose passes all fit the budget."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""From any solver's answer to a model."""
+"""Turning the solution of any solver into a model."""
 
 from dataclasses import replace
 
@@ -16,9 +16,10 @@ from .._text import counted, size_text
 def finish(
     solution: Solution, options: Options, schema: Schema, info: Info, warnings: tuple[str, ...]
 ) -> Model:
-    """Apply the conventions that hold for every solver, and warn of what may be off.
+    """Return the model of a solution, with the conventions that hold for every solver applied.
 
-    `warnings` are those that checks of the solution have found.
+    This gives the `warnings` that checks of the solution found, and one more if a variance may be
+    inaccurate.
     """
     features, pairs, most = solution.features, solution.pairs, solution.features.most_components()
     present = ~features.absent
@@ -63,14 +64,17 @@ def finish(
 
 
 def error_limit(solver: str, options: Options) -> float:
-    """The relative error beyond which a fit warns. That which gaps leave is no fault of a fit."""
+    """Return the relative error above which a fit warns.
+
+    "em" never warns, since its error comes from the missing values and not from the fit.
+    """
     if solver == "em":
         return np.inf
     return options.tol if solver == "krylov" else max(options.tol, 1e-6)
 
 
 def model_bytes(problem: Problem) -> int:
-    """At most."""
+    """Return an upper bound on the size of the model in bytes."""
     return 8 * (_most_kept(problem) + 3) * problem.d
 
 

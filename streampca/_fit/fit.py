@@ -50,44 +50,62 @@ def fit(
     Parameters
     ----------
     data
-        Anything that `open` takes; an iterable of row blocks; or `Moments`, or their files.
+        Anything that `open` takes; an iterable of blocks of samples; or `Moments`, their files,
+        or a list or glob of them.
     n_components : int, float or str, optional
-        A count, a fraction of the variance, "mle" or "gavish-donoho". By default all.
+        How many components to keep: a count, a fraction of the variance such as 0.95, or one of
+        the rules "mle" and "gavish-donoho". By default all are kept.
     steps : list of str or functions, or a model
-        What raw values go through first, as in `["total=1e4", "log1p"]`. The model remembers
-        them. A model, moments or their file lends its own steps, with what those have learnt.
-    center, standardize : bool
-        Whether to subtract each feature's mean, and to divide by its standard deviation.
+        The steps that prepare the raw values, as in `["total=1e4", "log1p"]`. The model applies
+        them to new data too. Give a model, moments or their file to reuse their steps, together
+        with what the steps have learnt.
+    center : bool
+        Whether to subtract each feature's mean.
+    standardize : bool
+        Whether to divide each feature by its standard deviation.
     whiten : bool
         Whether scores are scaled to unit variance.
     missing : "error", "mean", "drop" or "em"
-        What to do about NaN. "em" fills it from the components, again and again until these
-        settle, and needs a count of them. A feature that is missing in every sample is always
-        left out.
-    sample_weights : (n,) array or a dataset's name, optional
-        Frequencies: a weight of 2 equals a repeated sample.
-    feature_weights : array, a dataset's name or "coslat", optional
-        Factors for the features, applied after scaling.
+        What to do about NaN. "mean" fills it with its feature's mean, and "drop" skips its
+        sample. "em" fills it from the components and fits again until they settle; it needs a
+        count as `n_components`. A feature that is missing in every sample is always left out.
+    sample_weights : (n,) array or str, optional
+        A weight for each sample, or the name of a dataset or column that holds the weights. A
+        weight of 2 equals a repeated sample.
+    feature_weights : array or str, optional
+        Factors by which the features are multiplied after scaling: an array that broadcasts to
+        the features, the name of a dataset, or "coslat" for √cos(latitude).
     solver : "auto", "covariance", "gram" or "krylov"
+        "auto" chooses the quickest solver that fits in memory.
     passes : "auto", 1 or 2
-        With 2, means and standard deviations are found in a read of their own.
+        With 1, a second read of the data is forbidden. With 2, the means and standard deviations
+        are found in a read of their own.
     precision : "auto", "float32" or "float64"
-        Of the products. "auto" takes float32 only where the error stays below 1e-6.
-    tol, seed
-        The relative error at which the Krylov solver stops, and the seed of its start.
+        The type in which products are computed. "auto" chooses the fastest arithmetic that keeps
+        the promised accuracy.
+    tol : float
+        The relative error of the variances at which the Krylov solver stops. Above 1e-6, it also
+        lets any solver use faster arithmetic.
+    seed : int
+        The seed of the Krylov solver's random start.
     memory : str or int, optional
-        The most that the job may add to the interpreter, such as "512MB". By default half of what
-        the process may use; the job takes less where more brings no speed.
+        The most memory that the job may add to the interpreter's, such as "512MB" or a count of
+        bytes. By default it is half of what the process may use. The job takes less if more
+        would not make it faster.
     workers : int, optional
-        Threads. By default one for each core that the process may use.
+        The number of threads. By default there is one for each core that the process may use.
     client : distributed.Client, optional
-        Runs the passes on a Dask cluster.
+        The client of a Dask cluster, whose workers then run the passes.
     checkpoint : path, optional
-        A folder from which the same call goes on after a stop.
+        A folder in which progress is saved, so that the same call can resume after a stop.
     progress : bool
         Whether to show progress on stderr.
     **reading
         Any option of `open`, such as `dataset`, `sample_axes`, `columns` or `rows`.
+
+    Returns
+    -------
+    Model
     """
     options, asked = Options.of(locals()), Reading.given(reading)
     resources = Resources(memory, workers, client, checkpoint, progress)
@@ -102,7 +120,7 @@ def prepare(
     feature_weights: Any,
     resources: Resources,
 ) -> Fitting | MomentsFitting:
-    """A fit that can be previewed or run. Only a stream is read here."""
+    """Return a fit that can be previewed or run. A stream is read now, and other data later."""
     options = with_steps(options)
     check_em(options)
     if parts := moments_in(data):
@@ -130,7 +148,7 @@ def prepare(
 
 
 def moments_in(data: Any) -> list[Moments | File]:
-    """The moments, or their files, that `data` gives; none if it is data."""
+    """Return the moments and the files of moments that `data` gives, or [] for ordinary data."""
     items = list(data) if isinstance(data, list | tuple) else [data]
     if not items or not isinstance(items[0], Moments | str | os.PathLike):
         return []

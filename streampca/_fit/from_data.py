@@ -51,9 +51,9 @@ class Fitting:
     sample_weights: Matrix | None
     feature_weights: Any
     schema: Schema
-    """Its steps are stand-ins until they have learnt."""
+    """How the data is read. Its steps are stand-ins until the real steps have learnt."""
     reads: tuple[Read, ...] = ()
-    """Those from which they will."""
+    """The passes in which the steps will learn."""
     narrow: bool = False
     """Whether the steps work in float32."""
 
@@ -75,7 +75,7 @@ class Fitting:
             return job.with_stand_ins()
 
     def with_stand_ins(self) -> "Fitting":
-        """Return the job with stand-ins for its steps, once it has passed its check."""
+        """Return the job with stand-ins for its steps, after checking that it can run."""
         job, options = self, self.options
         if options.steps:
             plan = Learning(self.engine, dry=True)
@@ -92,7 +92,11 @@ class Fitting:
 
     @cached_property
     def given_weights(self) -> np.ndarray | None:
-        """Of the features: NaN where the problem has 0, for a feature that must be absent."""
+        """The feature weights as they were given, or None.
+
+        They may have NaN for a feature that must turn out to be absent. `problem` has 0 in its
+        place.
+        """
         return feature_weights_of(self.schema, self.source.features, self.feature_weights)
 
     @cached_property
@@ -100,7 +104,7 @@ class Fitting:
         matrix, options, weights = self.engine.matrix, self.options, self.given_weights
         if steps := chain(self.schema.steps, matrix, narrow=self.narrow, centred=options.center):
             options = replace(options, steps=steps)
-        if options.missing == "em":  # it starts from that fit
+        if options.missing == "em":  # "em" starts from a fit with means in the gaps
             options = replace(options, missing="mean")
         problem = problem_of(matrix, options, self.sample_weights)
         return (
@@ -114,7 +118,7 @@ class Fitting:
 
     @cached_property
     def em_demands(self) -> tuple[Demand, ...]:
-        """Empty unless there may be gaps to fill from the components."""
+        """The demands of the passes of `missing="em"`, or `()` if there will be none."""
         iterates = self.options.missing == "em" and seeks_missing(self.problem)
         return em_demands(self.problem) if iterates else ()
 
@@ -150,7 +154,7 @@ class Fitting:
         return self.run_with_moments()[0]
 
     def run_with_moments(self, keep: bool = False) -> tuple[Model, Moments | None]:
-        """With `keep`, also the moments that the model came from, if its solver had them."""
+        """Return the model and, with `keep`, the moments it came from if its solver found them."""
         job, source = self, self.source
         for warning in source.warnings:
             warn(warning)
@@ -167,7 +171,7 @@ class Fitting:
                 return job.solved(keep)
 
     def check(self) -> None:
-        """Refuses, before any read, what cannot be done."""
+        """Refuse a fit that cannot be done, before any data is read."""
         options, problem, matrix = self.options, self.problem, self.engine.matrix
         if options.steps:
             check_shape(
@@ -186,12 +190,12 @@ class Fitting:
             assert replace(self, narrow=False).choice
 
     def solved(self, keep: bool) -> tuple[Model, Moments | None]:
-        """Solve, once the steps have learnt, and solve again if one of `RETRIES` calls for that."""
+        """Solve with steps that have learnt, and solve again whenever one of `RETRIES` asks to."""
         attempt = self._first_attempt(keep)
         solution = attempt.solve()
         for retry in RETRIES:
             if again := retry(attempt, solution):
-                del solution  # before the next takes as much memory
+                del solution  # free its memory before the next attempt
                 attempt = again()
                 solution = attempt.solve()
         check_absent(self.given_weights, solution.features.absent)

@@ -1,4 +1,4 @@
-"""What a fit with `missing="em"` does before it iterates, from a fit with means in the gaps."""
+"""The checks and the first fit, with means in the gaps, that precede `missing="em"`."""
 
 from dataclasses import replace
 from math import sqrt
@@ -17,7 +17,7 @@ from .preprocess import check_some_present
 
 
 def check_em(options: Options) -> None:
-    """Refuses the options with which `missing="em"` cannot work."""
+    """Refuse the options with which `missing="em"` cannot work."""
     if options.missing != "em":
         return
     if not isinstance(options.n_components, int):
@@ -41,7 +41,7 @@ def refuse_em(options: Options, why: str) -> None:
 
 
 def counted(problem: Problem, engine: Engine) -> Presence:
-    """One read, after which a count of components that the values cannot determine is refused."""
+    """Find the missing values in one pass, and refuse more components than the data determines."""
     finding = FindPresence(problem.d, problem.weights)
     both = Both(finding, CountValues(problem.d, problem.weights))
     state = engine.fold("Finding missing values", both, finding.demand(problem.row_values))
@@ -52,10 +52,10 @@ def counted(problem: Problem, engine: Engine) -> Presence:
 
 
 def _check_determined(problem: Problem, found: Presence, per_sample: np.ndarray) -> None:
-    """`per_sample[m]` counts the samples with m values.
+    """Refuse more components than the values that are present can determine.
 
-    A sample spends k of its values on its scores. The rest must outnumber the loadings and means,
-    less the k × k that only change the basis.
+    `per_sample[m]` counts the samples with m values. A sample spends k of its values on its scores.
+    The rest must outnumber the loadings and means, less the k × k that only change the basis.
     """
 
     def determined(k: int) -> bool:
@@ -73,12 +73,16 @@ def _check_determined(problem: Problem, found: Presence, per_sample: np.ndarray)
 
 
 def for_start(problem: Problem, found: Presence) -> tuple[Problem, Presence]:
-    """A start need be no surer than the gaps let the result be. Its means keep the data's type."""
+    """Return the problem of the first fit, and the means with which that fit fills the gaps.
+
+    `tol` is loosened, since the missing values limit the final accuracy anyway. The means are cast
+    so that filling keeps the data's type.
+    """
     tol = max(problem.options.tol, min(sqrt(found.share / problem.n), 1e-2))
     means = found.mean.astype(np.result_type(problem.dtype, np.float32))
     return replace(problem, options=replace(problem.options, tol=tol)), replace(found, mean=means)
 
 
 def em_demands(problem: Problem) -> tuple[Demand, ...]:
-    """Of the reads after the start, as many as are likely."""
+    """Return the demands of the passes that are likely to follow the first fit."""
     return (em.demand(problem),) * em.LIKELY_READS

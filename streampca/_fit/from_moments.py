@@ -29,14 +29,15 @@ from .preprocess import check_shape
 from .steps import with_steps
 from .weights import check_absent, feature_weights_of
 
-_NARROW = 1024  # features; up to here the covariance is cheap however few the samples
-_MATRICES = 6  # of d × d: the sum, a batch's part of it, and a fast eigendecomposition
+_NARROW = 1024  # up to this many features, the covariance is cheap however few the samples are
+# The d × d matrices for the sum, one batch's part of it, and a fast eigendecomposition.
+_MATRICES = 6
 
 
 def adds_up(options: Options) -> bool:
-    """Whether the moments of batches, each read on its own, give the fit that is asked for.
+    """Return whether adding up the moments of separate batches gives the fit that is asked for.
 
-    Steps learn, and missing values are settled, by what all the data shows. No batch knows that.
+    It does not if steps must learn or missing values must be filled, since both need all the data.
     """
     return (
         options.missing == "error"
@@ -48,10 +49,10 @@ def adds_up(options: Options) -> bool:
 
 
 def moments_suffice(options: Options, d: int, budget: int, rows: int = 0) -> bool:
-    """Whether moments can stand in for data that will not be there to read again.
+    """Return whether moments can replace data that cannot be read again.
 
-    `rows` are the samples that a stream has given so far. Data with many features and few samples
-    may suit another solver better, but under `passes=1` a stream has no other.
+    `rows` counts the samples that a stream has given so far. Data with many features and few
+    samples may suit another solver better, but under `passes=1` a stream can use no other solver.
     """
     asked_for = options.solver == "covariance" or (options.passes == 1 and rows > 0)
     cheap = d <= max(_NARROW, 2 * rows) and _MATRICES * 8 * d**2 <= budget
@@ -70,7 +71,7 @@ class MomentsFitting:
     peeked: np.ndarray | None = None
     """A few of the samples, if they came from a stream."""
     features: Features | None = None
-    """Those of a stream, beside which weights may be found."""
+    """The features of a stream, through which stored feature weights can be found."""
 
     @staticmethod
     def refuse_unusable(reading: Reading, options: Options, sample_weights: Any) -> None:
@@ -108,7 +109,8 @@ class MomentsFitting:
         warnings = total.warnings  # before the sums are overwritten
         with blas_threads(self.resources.threads), suited_to(problem.d):
             solution = decompose(problem, total.sums, total.kernel, self.resources.budget)
-            if error := error_of(total.kernel):  # no data is left on which to audit it again
+            # The data is gone, so the kernel's error cannot be measured.
+            if error := error_of(total.kernel):
                 pairs = solution.pairs
                 errors = (
                     pairs.errors + total.error + relative(error * pairs.values[0], pairs.values)
@@ -122,14 +124,15 @@ class MomentsFitting:
             return finish(solution, problem.options, total.schema, info, warnings)
 
     def _sum(self) -> Summary:
-        """In a fixed order, so that the bits do not depend on the order given."""
+        """Add up the parts in a fixed order, so that the bits do not depend on the order given."""
         total = None
         for part in sorted(self.parts, key=_order):
             moments = part if isinstance(part, Moments) else load(part.path)
             assert isinstance(moments, Moments)
             if total is None:
                 self._check_budget(moments.n_features)
-                # The first part's matrix becomes the sum, so the caller's own is copied.
+                # The first part's matrix is overwritten with the sum, so it is copied if the caller
+                # owns it.
                 total = summary_of(moments)
                 total = total.copy() if moments is part and not self.passes else total
                 continue

@@ -1,4 +1,4 @@
-"""From a matrix and options to what a solver is given, with missing values settled."""
+"""Preparing the problem that a solver is given, and dealing with missing values."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -47,7 +47,7 @@ def needed_by_fit(options: Options, sample_weights: Any, rows: Any) -> Needed:
 
 
 def problem_of(matrix: Matrix, options: Options, sample_weights: Matrix | None) -> Problem:
-    """`options.steps` are those to apply, as `chain` gives them."""
+    """Return the problem of a matrix after `options.steps`, which must come from `chain`."""
     view = stepped(matrix, options.steps)
     weights = SampleWeights(sample_weights, options.missing == "drop" and view.dtype.kind == "f")
     turned = is_stored_by_feature(view) and options.n_components is not None
@@ -70,7 +70,7 @@ def check_shape(name: str, n: float, d: int, wanted: Wanted) -> None:
 
 
 def seeks_missing(problem: Problem) -> bool:
-    """Whether missing values are looked for in a pass of their own."""
+    """Return whether missing values are looked for in a pass of their own."""
     return problem.options.missing != "error" and problem.dtype.kind == "f"
 
 
@@ -103,10 +103,10 @@ def with_filled(
     work: Callable[[Problem, Engine], T],
     found: Presence | None = None,
 ) -> T:
-    """Do work that reads by samples, on data whose missing values are filled as the options say.
+    """Run `work` on the data, with missing values filled as the options say.
 
-    Features that `problem` already has for absent are presumed to be so here too. What has
-    been `found` already is not looked for again.
+    `work` must read blocks of samples. Features that `problem` marks as absent are presumed to be
+    absent here too. If `found` is given, missing values are not looked for again.
     """
     if seeks_missing(problem):
         found = found or _presence(problem, engine)
@@ -117,8 +117,8 @@ def with_filled(
         try:
             return work(problem, engine)
         except NotFinite:
-            # Clean data pays for no search. An absent feature stops the first block, and shows in
-            # the first sample.
+            # Clean data is not searched for missing values. An absent feature raises this error in
+            # the first block, and is then NaN in the first sample.
             if not (absent := np.isnan(dense(engine.peek(0, 1)))[0]).any():
                 raise
         if absent.all():

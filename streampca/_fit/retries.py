@@ -18,14 +18,16 @@ from .finish import error_limit
 from .preprocess import check_some_present, with_filled
 from .steps import too_narrow
 
-_QUICK = 10.0  # core-seconds that are worth spending to replace an uncertain result
+_QUICK = 10.0  # the core-seconds that are worth spending to replace an inaccurate result
 
 Next: TypeAlias = "Callable[[], Attempt] | None"
-"""What prepares the next attempt, which may take a read; None if no other attempt is needed."""
+"""A function that prepares the next attempt and may read data, or None if none is needed."""
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """Everything that one run of a solver needs."""
+
     problem: Problem
     engine: Engine  # reads the values after the steps
     stored: Engine  # reads the values before the steps
@@ -92,4 +94,4 @@ def products_in_float64(attempt: Attempt, solution: Solution) -> Next:
 
 
 RETRIES = steps_in_float64, with_covariance_solver, products_in_float64
-"""Each is asked once, in this order, about the latest solution."""
+"""The possible retries. Each is considered once, in this order, for the latest solution."""

@@ -1,4 +1,4 @@
-"""From the steps that a call names to steps that have learnt from its data."""
+"""Turning the `steps` of a call into `Step` objects, and letting them learn from the data."""
 
 import os
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class Read:
 
 
 def with_steps(options: Options) -> Options:
-    """The options with a `Step` for each step. It may be called on its own result."""
+    """Return the options with each step as a `Step`. Calling this twice does no harm."""
     steps = tuple(step for given in options.steps for step in _steps_in(given))
     return replace(options, steps=steps) if options.steps else options
 
@@ -63,7 +63,10 @@ def _steps_in(given: Any) -> Sequence[Step]:
 
 @dataclass
 class Learning:
-    """Fits steps one after another. If `dry`, it reads nothing and gives stand-ins."""
+    """Fits steps one after another.
+
+    If `dry`, it reads nothing and returns stand-ins for planning.
+    """
 
     engine: Engine
     weights: SampleWeights = field(default_factory=SampleWeights)
@@ -71,9 +74,10 @@ class Learning:
     reads: list[Read] = field(default_factory=list)
 
     def of(self, steps: Sequence[Step], features: Features | None) -> tuple[Step, ...]:
-        """`features` are those that the first step gets."""
+        """Return the steps after they have learnt. `features` describes the first step's input."""
         done: list[Step] = []
-        ahead: dict[int, Any] = {}  # statistics from an earlier step's read, by the step's place
+        # Statistics that an earlier step's pass found, by the step's index.
+        ahead: dict[int, Any] = {}
         for at, step in enumerate(steps):
             run = self.engine.through(
                 *chain(done, self.engine.matrix) or [Cast(np.dtype(np.float64))]
@@ -99,7 +103,11 @@ class Learning:
         return tuple(done)
 
     def for_blocks_of_features(self, steps: Sequence[Step]) -> Engine:
-        """Through a chain whose steps know what they would take from whole samples."""
+        """Return an engine that applies the steps to blocks of features.
+
+        A step that needs numbers from whole samples, such as their totals, first finds them in a
+        pass of its own.
+        """
         run, n = self.engine, self.engine.matrix.shape[SAMPLES]
         for step in steps:
             if isinstance(step, BySample) and step.known is None:
@@ -114,7 +122,10 @@ class Learning:
         return run
 
     def _read(self, run: Engine, learners: dict[int, Learner]) -> dict[int, Any]:
-        """One pass, for as many of the learners as have room."""
+        """Gather the statistics of one or two learners in one pass, and return them by step index.
+
+        The second learner is left out if it cannot share the pass within the budget.
+        """
         demands = [step.demand(run.matrix) for step in learners.values()]
         if demands[1:] and (demands[1].axis != SAMPLES or not run.fits(Both.demand(*demands))):
             learners, demands = dict([next(iter(learners.items()))]), demands[:1]
@@ -132,7 +143,7 @@ class Learning:
 
 
 def _sized(step: Step, matrix: Matrix, features: Features | None) -> Step:
-    """The step for the features that reach it."""
+    """Return the step, sized for its input. Refuse a model's step that had other features."""
     d, names = matrix.shape[FEATURES], features and features.grid.feature_names
     if step.learnt_on:
         width, known = step.learnt_on
@@ -145,7 +156,11 @@ def _sized(step: Step, matrix: Matrix, features: Features | None) -> Step:
 
 
 def _sharing(steps: Sequence[Step], at: int) -> dict[int, Any]:
-    """A learner that only chooses features shares its read with the next, if none lies between."""
+    """Return the learners that can share the pass of the step at `at`, by their indices.
+
+    A learner that only picks features shares its pass with the next learner that works feature by
+    feature, unless a step between them changes the values.
+    """
     learners = {at: steps[at]}
     if steps[at].picks_features:
         for later, step in enumerate(steps[at + 1 :], at + 1):
@@ -157,7 +172,7 @@ def _sharing(steps: Sequence[Step], at: int) -> dict[int, Any]:
 
 
 def too_narrow(solution: Solution) -> bool:
-    """Whether the rounding of steps in float32 may have moved a variance by more than 3e-7."""
+    """Return whether running the steps in float32 may have moved a variance by more than 3e-7."""
     features, values = solution.features, solution.pairs.values
     noise = NARROW_ERROR * np.linalg.norm(
         np.hypot(features.mean, features.std) * features.scale.factor
@@ -167,7 +182,7 @@ def too_narrow(solution: Solution) -> bool:
 
 
 def described(steps: Sequence[Step], reads: Sequence[Read], own: str) -> dict[str, str]:
-    """Rows of a preview. `own` names the reads that follow those for the steps."""
+    """Return a preview's rows about the steps. `own` names the passes that follow the steps'."""
     titles = [*(read.title[0].lower() + read.title[1:] for read in reads), own]
     return (
         {"steps": ", ".join(step.text for step in steps), "reads": "; ".join(titles)}

@@ -1,4 +1,4 @@
-"""From the ways to give weights to one number for each sample or feature."""
+"""Turning the weights that a caller gives into one number for each sample or feature."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +27,7 @@ _NORTH = {"latitude", "degrees_north", "degree_north", "degrees_n", "degree_n"}
 def sample_weights_of(source: Source, given: Any) -> Matrix | None:
     """Return the weights as an n × 1 matrix, which passes read block by block beside the data.
 
-    They may be for the samples that `rows` keeps, or for all the samples.
+    The weights may be given for the samples that `rows` keeps, or for all the samples.
     """
     if given is None:
         return None
@@ -45,7 +45,7 @@ def sample_weights_of(source: Source, given: Any) -> Matrix | None:
 
 
 def _for_all(samples: Samples, given: Any, name: str) -> Matrix:
-    """Return weights that are as many as the samples, in the order of the samples."""
+    """Return the weights in the order of the samples. There must be one weight for each sample."""
     grid = samples.grid
     is_column = (
         isinstance(given, Source) and given.n_features == 1 and given.matrix.nonzeros is None
@@ -68,10 +68,10 @@ def _count(given: Any) -> int:
 
 
 def feature_weights_of(schema: Schema, features: Features | None, given: Any) -> np.ndarray | None:
-    """(d,) factors for the centred, scaled features. Those of absent features may be NaN."""
+    """Return the (d,) factors for the centred, scaled features. An absent feature's may be NaN."""
     if given is None:
         return None
-    if schema.steps:  # they are for the features that the steps leave, or for those that they get
+    if schema.steps:  # the weights may be for the features after the steps, or before them
         kept = kept_by(schema.steps)
         if (
             schema.final.stored is not schema.stored
@@ -125,7 +125,7 @@ def _numbers(option: str, given: Any) -> Labelled:
 
 
 def _latitude(axes: Axes, features: Features | None) -> Labelled:
-    """The coordinate that declares itself the latitude, or else one that is named like it."""
+    """Return the coordinate that is declared to be the latitude, or else one named like it."""
     found = {
         dim: Labelled(each.values, Axes(each.values.shape, (), (dim,), {dim: each}), each.attrs)
         for dim, each in axes.coords.items()
@@ -138,7 +138,8 @@ def _latitude(axes: Axes, features: Features | None) -> Labelled:
                 if name not in found and name not in (axes.dims or ()):
                     found[name] = features.part.stored_feature_labels(name)
     declared = [name for name, each in found.items() if _declared(each.attrs)]
-    # Of two that are only named so, one on the whole grid is likelier than a dimension's index.
+    # If only the names suggest a latitude, prefer a variable on the whole grid. A dimension's
+    # coordinate may be a mere index.
     named = sorted(
         (name for name in found if name.lower() in _LATITUDES), key=axes.coords.__contains__
     )
@@ -163,7 +164,10 @@ def _declared(attrs: Any) -> bool:
 
 
 def _per_feature(schema: Schema, features: Features | None, weights: Labelled) -> np.ndarray:
-    """Weights are for the features that `columns` keeps if they are as many, and else for all."""
+    """Return one weight for each feature that `columns` keeps.
+
+    The weights may be given for exactly these features, or for all the stored features.
+    """
     grid, columns = (features.stored if features else schema.stored).feature_grid, schema.columns
     flat = weights.values.size == schema.width and weights.values.squeeze().ndim <= 1
     on_grid = len(grid.shape) > 1 and {*(weights.grid.dims or [None])} <= {*(grid.dims or ())}

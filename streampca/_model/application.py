@@ -21,7 +21,8 @@ from .._text import shape_text, size_text
 from . import lazy
 from .coordinates import coordinates_for, with_times
 
-_UNCOUNTED = 2**25  # bytes of a result in memory that are taken as part of the interpreter's
+# The bytes of a result in memory that count as the interpreter's, not the budget's.
+_UNCOUNTED = 2**25
 
 _TITLES = {
     "scores": "Projecting",
@@ -37,25 +38,28 @@ NAN_REMEDY = (
 
 @dataclass(frozen=True)
 class Application:
-    """A map of one matrix by a model, ready to preview or to run."""
+    """The application of a model to one source, ready to preview or to run."""
 
     kind: str
     source: Source
     steps: tuple[Step, ...]
-    transform: Callable[[], Transform]  # built only once it is known to fit in memory
+    transform: Callable[[], Transform]  # builds the map, once it is known to fit in memory
     demand: Demand
     axes: Axes
     dtype: np.dtype
     attrs: Mapping[str, Any]
     alone: bool = False
-    """Whether one sample was given without an axis of samples, as its result in memory then is."""
+    """Whether one sample was given without a sample axis.
+
+    A result in memory then has none either.
+    """
     asked: bool = True
-    """Whether `dtype` must be kept, and may not give way to one that the output's format has."""
+    """Whether the caller chose `dtype`. If not, the output's format may use another type."""
     auxiliary: Mapping[str, Auxiliary] = field(default_factory=dict)
-    """The coordinates of the features that are not those of a dimension."""
+    """The coordinates of the features, other than the dimensions' own."""
     extras: Extras = field(default_factory=Extras)
     look: Callable[[], tuple[str, ...]] = tuple
-    """Reads a few samples, and gives the warnings that they call for."""
+    """Reads a few samples, and returns any warnings about them."""
     keeps_times: bool = False
     """Whether the result must keep its samples' times, because `recover` will need them."""
 
@@ -85,7 +89,10 @@ class Application:
         return array.squeeze(self.axes.sample_axes) if self.alone else array
 
     def write(self, target: Target, resources: Resources) -> np.ndarray | None:
-        """Fill the target, and return it if it is memory."""
+        """Write the result to the target.
+
+        Return the array if the target is memory, or else None.
+        """
         if (job := self.into(target)) is not self:
             return job.write(target, resources)
         engine, demand = self._prepare(target, resources)
@@ -115,7 +122,7 @@ class Application:
         return sink.array
 
     def into(self, target: Target) -> "Application":
-        """With a type that the target's format has."""
+        """Return the job with a `dtype` that the target's format can store."""
         if (dtype := target.dtype(self.dtype, asked=self.asked)) == self.dtype:
             return self
         return replace(self, dtype=dtype, transform=lambda: maps.Chain((self.transform(),), dtype))
@@ -136,8 +143,9 @@ class Application:
 
 
 def with_output(engine: Engine, demand: Demand, target: Target, size: int, axes: Axes) -> Demand:
-    """The demand with the output's own memory: the whole result, or a file's buffers."""
-    if target.path is not None:  # a slice in the file's order, encoded, and on its way out
+    """Return the demand plus the output's own memory: the whole result, or a file's buffers."""
+    # A slice is held three times: in the file's order, encoded, and while it is written.
+    if target.path is not None:
         return replace(demand, per_row=demand.per_row + 3 * size // max(axes.flat_shape[0], 1))
     if size <= _UNCOUNTED:
         return demand

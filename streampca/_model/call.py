@@ -1,4 +1,4 @@
-"""From a call of `project`, `recover` or `denoise` to what it returns, for a stream too."""
+"""Running a call of `project`, `recover` or `denoise`, on data or on a stream of blocks."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,8 +28,10 @@ _DEFAULTS = Resources()
 
 @dataclass(frozen=True)
 class Call:
+    """One call of `project`, `recover` or `denoise`, with all its options."""
+
     verb: Verb
-    options: Mapping[str, Any]  # of `open`
+    options: Mapping[str, Any]  # the options of `open`
     resources: Resources
     shard: tuple[int, int] | None = None
     carry: str | Sequence[str] | None = None
@@ -98,7 +100,10 @@ class Call:
     def _mapped(
         self, stream: Any, reading: Reading
     ) -> Iterator[tuple[np.ndarray, Application, Any]]:
-        """Map each block in this process. One is too small to be worth sending to a cluster."""
+        """Map each block in this process.
+
+        One block is too small to be worth sending to a cluster.
+        """
         here = Resources(self.resources.memory, self.resources.workers)
         for number, block in enumerate(blocks_of(stream)):
             try:
@@ -118,7 +123,7 @@ def whole_stream(
     resources: Resources,
     needed: Needed,
 ) -> tuple[Source, Reading]:
-    """Return a stream's opened blocks in scratch space, and what is left of how to read them."""
+    """Copy a stream to scratch space. Return the copy, and the options that are still to apply."""
     refuse_checkpoint(resources)
     each = replace(reading, rows=None)
     opened = (opener(block, each) for block in blocks_of(stream))

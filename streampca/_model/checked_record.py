@@ -35,7 +35,7 @@ class Fields:
     functions: Mapping[int, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     """The steps that are a user's functions, by their position. Only a pickle has any."""
     trusted: bool = False
-    """Whether to take every value as it is. A pickle gives back whatever was put in it."""
+    """Whether to skip the checks of the values, as is done for a pickle."""
 
     def __post_init__(self) -> None:
         check_version(self.name, self.number("format_version", least=1))

@@ -1,4 +1,4 @@
-"""What a result says of itself beyond its axes: its units, and its auxiliary coordinates."""
+"""The labels of a result beyond its axes: its units and its auxiliary coordinates."""
 
 from dataclasses import replace
 
@@ -16,9 +16,10 @@ from .schema import Schema
 def of_field(
     schema: Schema, samples: Source | None, axes: Axes, left: tuple[Step, ...] | None
 ) -> Description:
-    """Describe recovered samples with these axes or, given the `samples` that went in, denoised.
+    """Return the units and the auxiliary coordinates of recovered or denoised samples.
 
-    `left` are the steps that are not undone. It is None if the values are standardized.
+    `samples` is the input of `denoise`, or None for `recover`. `left` holds the steps that are not
+    undone, and is None if the values are standardized.
     """
     own = Description() if samples is None else samples.features.description(samples.attrs)
     said = replace(schema, description=own) if own.attrs else schema
@@ -54,7 +55,7 @@ def with_components(axes: Axes) -> Axes:
 def with_times(source: Source, axes: Axes) -> tuple[Axes, dict[str, Auxiliary]]:
     """Return the axes of a result, and a coordinate of times if the axes alone do not give them.
 
-    They do not if the times came from bounds, from a column, or from a single value in each file.
+    The axes lack the times if these came from bounds, a column, or a single value in each file.
     """
     times, along = source.samples.times(), Part("", axes).times()
     if times is None or (along is not None and along.same_as(times)):
@@ -72,7 +73,7 @@ def _same_grid(ours: Axes, theirs: Axes) -> bool:
 
 
 def _of_chosen(description: Description, schema: Schema, axes: Axes) -> Description:
-    """Features that were picked from a grid lie along one axis, each with its place on the grid."""
+    """Return coordinates that give the position on the original grid of each picked feature."""
     grid = schema.stored.feature_grid
     assert schema.columns is not None
     places = dict(zip(grid.dims or (), np.unravel_index(schema.columns, grid.shape), strict=False))

@@ -45,7 +45,7 @@ class Denoise(Verb):
             attrs["streampca_standardized"] = 1
         source, axes, attrs = sharded(source, axes, attrs, shard)
         way_back, steps = None, tuple[Step, ...]()
-        if undoes:  # then the map itself applies the steps, to note what it needs to undo them
+        if undoes:  # the map then applies the steps itself, to record what undoing them needs
             way_back = undoing(model, source, with_samples=True)
         else:
             model, steps = before_scores(model, source, narrow=working == np.float32)

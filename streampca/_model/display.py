@@ -1,4 +1,4 @@
-"""A model in words and HTML, for notebooks and for the report. All text is escaped."""
+"""Describing a model in text and in HTML, for notebooks and the report. HTML text is escaped."""
 
 from collections.abc import Iterable
 from html import escape
@@ -9,7 +9,8 @@ from .._text import VARIANCE_HEADINGS, counted, shape_text, variance_rows
 from .parameters import Parameters
 from .rotation import as_rotated
 
-_LEADING, _NAMED = 5, 3  # components that a notebook lists, and features that it names for each
+# How many components a notebook lists, and how many features it names for each.
+_LEADING, _NAMED = 5, 3
 _MISSING = {
     "mean": "missing values filled with the mean",
     "drop": "samples with missing values skipped",
@@ -28,7 +29,7 @@ def summary_text(model: Parameters) -> str:
 
 
 def facts_of(model: Parameters) -> dict[str, str]:
-    """What the features are, and what was done to them."""
+    """Return short texts, by heading, about the model's features and how they were treated."""
     absent, features = np.count_nonzero(np.isnan(model.mean)), f"{model.n_features:,}"
     if len(model.feature_shape) > 1:
         features += f" ({shape_text(model.feature_shape)})"
@@ -49,7 +50,7 @@ def facts_of(model: Parameters) -> dict[str, str]:
 
 
 def notebook_html(model: Parameters) -> str:
-    """It sets no colour of text or background, and so suits any theme."""
+    """Return the model as HTML. No colour of text or background is set, so it suits any theme."""
     shown, kind = as_rotated(model), "Model" if model._rotation is None else "RotatedModel"
     shares, names = shown.explained_variance_ratio[:_LEADING], model.feature_names
     headings = cells("th", [*map(str.capitalize, VARIANCE_HEADINGS), ""])

@@ -116,7 +116,7 @@ def write_variance(model: Parameters, path: PathLike, overwrite: bool) -> None:
 
 
 def write_loadings(model: Parameters, path: PathLike, overwrite: bool) -> None:
-    """A row for each feature, under its name or else its index among the stored features."""
+    """Write a CSV row of loadings for each feature, headed by its name or its stored index."""
     model, columns = as_rotated(model), model._schema.final.columns
     labels = model.feature_names or (range(model.n_features) if columns is None else columns)
     rows = ([label, *row] for label, row in zip(labels, model.components.T, strict=True))
@@ -124,7 +124,7 @@ def write_loadings(model: Parameters, path: PathLike, overwrite: bool) -> None:
 
 
 def to_sklearn(model: Parameters) -> Any:
-    """Every part is made of scikit-learn and NumPy alone, so it unpickles without streampca."""
+    """Return the model as scikit-learn and NumPy objects only, which unpickle without streampca."""
     model = _folded(model)
     require("sklearn", "sklearn", "`to_sklearn`")
     from sklearn.pipeline import Pipeline
@@ -178,7 +178,7 @@ def _fitted(estimator: Any, model: Parameters, **attributes: Any) -> Any:
 
 
 def _folded(model: Parameters) -> Parameters:
-    """A model without steps that gives the same scores, if they are all affine."""
+    """Return a model without steps that gives the same scores. Refuse a step that is not affine."""
     steps = model._schema.steps
     for at, step in reversed(list(enumerate(steps))):
         if affine := step.affine:

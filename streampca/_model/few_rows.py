@@ -1,7 +1,7 @@
 """The short cut for a few rows of a NumPy array.
 
-Opening them and starting an engine would take many times as long as mapping them. The result has
-the same bits as on the usual way.
+Opening the rows and starting an engine would take many times as long as mapping them. The result
+has the same bits as without the short cut.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from .._workspace import Workspace
 from .parameters import filling
 from .verb import Verb
 
-_FEW = 2**16  # bytes of samples and their results
+_FEW = 2**16  # the most bytes that the samples and their results may take together
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -42,5 +42,5 @@ def mapped_at_once(verb: Verb, data: Any) -> np.ndarray | None:
     try:
         with blas_threads(1):
             return transform(0, block, Workspace()).reshape(len(data), *shape).copy()
-    except BadValue:  # the usual way says where it is
+    except BadValue:  # without the short cut, the error says where the value is
         return None

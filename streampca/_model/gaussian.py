@@ -18,7 +18,7 @@ def variances_of(model: Parameters) -> Variances:
 
 
 def noise_variance(model: Parameters) -> float:
-    """The mean of the min(n, d) − k variances that were not kept."""
+    """Return the mean of the min(n, d) − k variances that were not kept."""
     variances = variances_of(model)
     spare = min(variances.n, variances.d) - len(variances.kept)
     return variances.residual / spare if spare > 0 else 0.0
@@ -29,12 +29,12 @@ def covariance(model: Parameters) -> np.ndarray:
 
 
 def precision(model: Parameters) -> np.ndarray:
-    """The inverse of the covariance, within the directions that have any variance."""
+    """Return the inverse of the covariance, within the directions that have any variance."""
     return _power(model, -1, scale_of(model).factor)
 
 
 def log_density(model: Parameters, t2: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """From the samples' distances. A singular Gaussian has no density, and gives −∞."""
+    """Return each sample's log density, from its T² and Q. A singular Gaussian gives −∞."""
     variances, noise, factor = variances_of(model), noise_variance(model), scale_of(model).factor
     spare = variances.d - len(variances.kept)
     if spare and not noise:

@@ -18,7 +18,7 @@ from .schema import Schema
 
 
 def maps(model: Parameters, **variances: np.ndarray) -> Any:
-    """A Dataset of what the model has for each feature and each component, and more `variances`."""
+    """Return a Dataset of the model's arrays, with `variances` as more variables by component."""
     xarray, schema = require("xarray", "xarray", "`to_xarray`"), model._schema
     grid, places = _grid_of(schema)
     dims, absent = grid.dims or (), np.isnan(model.mean)
@@ -45,7 +45,7 @@ def maps(model: Parameters, **variances: np.ndarray) -> Any:
 
 
 def labelled_result(values: Any, job: Application, data: Any, schema: Schema) -> Any:
-    """A frame for a table of samples, and a DataArray for anything with dimensions of its own."""
+    """Return a result as a frame if it is 2-D without named dimensions, or else as a DataArray."""
     axes = job.axes
     values = values.reshape(axes.shape)
     if len(axes.shape) == 2 and not axes.dims and isinstance(values, np.ndarray):
@@ -66,14 +66,14 @@ def labelled_result(values: Any, job: Application, data: Any, schema: Schema) ->
     if len(axes.sample_axes) == 1 and (names := job.source.samples.names()) is not None:
         coords.setdefault(axes.sample_dims[0], names.tolist())
     result = xarray.DataArray(values, coords, axes.dims, job.kind, dict(job.attrs))
-    result.attrs.pop("coordinates", None)  # xarray keeps those itself
+    result.attrs.pop("coordinates", None)  # xarray manages this attribute itself
     if isinstance(data, xarray.DataArray):
         result = _with_coords_of(data, result, job)
     return result.squeeze(axes.sample_dims, drop=True) if job.alone else result
 
 
 def concatenated(results: list[Any], dim: str) -> Any:
-    """The labelled results of a stream's blocks. Samples that were only numbered are again."""
+    """Join the labelled results of a stream's blocks. Default row numbers are counted afresh."""
     first = results[0]
     if is_instance(first, "polars", "DataFrame"):
         import polars
@@ -90,7 +90,10 @@ def concatenated(results: list[Any], dim: str) -> Any:
 
 
 def _with_coords_of(data: Any, result: Any, job: Application) -> Any:
-    """The data's own objects keep all that a file cannot hold, such as an index of two levels."""
+    """Give the result the coordinate objects of the input DataArray.
+
+    They keep what a file cannot hold, such as an index with two levels.
+    """
     taken, whole = _taken(job), job.source.samples.parts[0]
     dims = set(job.axes.sample_dims)
     if job.kind == "denoised" and set(result.dims) <= set(data.dims):
@@ -120,7 +123,8 @@ def _frame(values: np.ndarray, job: Application, schema: Schema, data: Any) -> A
     columns: Any = names or (None if job.kind == "scores" else schema.final.columns)
     if isinstance(data, pandas.DataFrame):
         features = data.axes[1 - samples.parts[0].axes.sample_axes[0]]
-        own = dict(zip(map(str, features), features, strict=True))  # which need not be text
+        # A frame's own column labels need not be text.
+        own = dict(zip(map(str, features), features, strict=True))
         columns = names and [own.get(name, name) for name in names]
     elif isinstance(data, pandas.Series):
         index = pandas.Index([data.name]) if job.alone else data.index
@@ -132,18 +136,23 @@ def _frame(values: np.ndarray, job: Application, schema: Schema, data: Any) -> A
 
 
 def _taken(job: Application) -> np.ndarray | None:
-    """Return the number in the data of each sample, if only some were read."""
+    """Return the index of each sample in the data, or None if all were read in order."""
     samples = job.source.samples
     return None if samples.is_whole else np.asarray(samples.index)
 
 
 def _grid_of(schema: Schema) -> tuple[Axes, np.ndarray | None]:
-    """The features of one stored sample, with named axes, and the places of the model's own."""
-    if schema.feature_names and not schema.stored.coords:  # only those that were read have names
+    """Return the grid of one stored sample, and the indices of the model's features on it.
+
+    Every axis of the grid has a name. The indices are None if the model has all the features.
+    """
+    # If only the features that were read have names, the grid is made of these alone.
+    if schema.feature_names and not schema.stored.coords:
         schema = replace(schema, stored=schema.axes, columns=None)
     final = schema.final
     grid = _named(final.stored.feature_grid)
-    if "component" in (dims := grid.dims or ()):  # such as those of a wind
+    # The data may have its own dimension "component", as a wind field does.
+    if "component" in (dims := grid.dims or ()):
         new = {"component": "feature_component"}
         coords = {new.get(dim, dim): each for dim, each in grid.coords.items()}
         grid = replace(grid, dims=tuple(new.get(dim, dim) for dim in dims), coords=coords)
@@ -151,7 +160,7 @@ def _grid_of(schema: Schema) -> tuple[Axes, np.ndarray | None]:
 
 
 def _placed(values: Any, places: np.ndarray | None, grid: Axes) -> Any:
-    """The last axis laid out on the grid, with NaN between `places`. A Dask array stays lazy."""
+    """Lay the last axis out on the grid, with NaN outside `places`. A Dask array stays lazy."""
     if places is not None:
         source = np.full(grid.flat_shape[1], -1)
         source[places] = np.arange(len(places))
@@ -160,7 +169,7 @@ def _placed(values: Any, places: np.ndarray | None, grid: Axes) -> Any:
 
 
 def _named(axes: Axes) -> Axes:
-    """With a name for each axis, and the features' names as a coordinate."""
+    """Return the axes with a name for each, and with the feature names as a coordinate."""
     dims, count = axes.dims, len(axes.feature_axes)
     if not dims:
         names = axes.sample_dims + default_dims("feature", count)
@@ -183,7 +192,7 @@ def _coords(axes: Axes, description: Description) -> dict[str, Any]:
 
 
 def _variable(dims: tuple[str, ...], coordinate: Coordinate) -> Any:
-    """Times become dates, unless their unit is one such as months, which xarray cannot decode."""
+    """Return a coordinate as an xarray Variable, with times as dates if xarray can decode them."""
     import xarray
 
     values = coordinate.values.astype(

@@ -27,20 +27,24 @@ def mapped(
     remedy: str,
     resources: Resources,
 ) -> Any:
-    """Nothing is computed. The chunks keep their samples unless that makes them too large."""
+    """Return a Dask array that applies `transform` to the matrix.
+
+    Nothing is computed yet. The result is chunked along the samples as the input is, except that
+    chunks too large for the budget are split.
+    """
     import dask.array as da
     from dask.delayed import delayed
 
     if resources.checkpoint is not None:
         raise InputError("A lazy result has nothing to resume. Give `out=` with `checkpoint=`.")
     lazy, width = matrix.lazy(), axes.flat_shape[1]
-    # For each thread: a chunk in pieces and joined, its centred copy in float64, and the result.
+    # Each thread holds a chunk in pieces and joined, its centred copy in float64, and the result.
     row = matrix.shape[1] * (2 * matrix.dtype.itemsize + 8) + width * (dtype.itemsize + 8)
     most = max(min(resources.budget // resources.threads, 4 * _CHUNK) // row, 1)
     rows = tuple(part for length in lazy.chunks[0] for part in _parts(length, most)) or (0,)
     starts = np.cumsum([0, *rows[:-1]])[:, None]
 
-    # A stand-in that names the data in messages, without carrying it into every task.
+    # This empty matrix names the data in messages, so that the data need not go into every task.
     named = InMemory(np.empty((0, 0)), matrix.name)
     flat = da.map_blocks(
         _map_chunk,

@@ -1,4 +1,4 @@
-"""The result of a fit."""
+"""`Model` and `RotatedModel`, the results of a fit, and `load`, which reads them from a file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,25 +35,38 @@ from .schema import Schema
 class Model(Parameters):
     """Principal components, as `fit` and `load` return them. A model never changes.
 
-    scores = ((x − mean) / scale · feature_weights) @ components.T, without the mean if not
-    `center`, and divided by √explained_variance if `whiten`.
+    scores = ((x − mean) / scale · feature_weights) @ components.T
 
-    x is a sample after the model's `steps`, and d counts the features that those leave.
+    The mean is left out if not `center`, and the scores are divided by √explained_variance if
+    `whiten`. Here x is a sample after the model's `steps`. Below, k counts the components, and d
+    counts the features after the steps.
 
     Attributes
     ----------
     components : (k, d) array
         Orthonormal rows, by descending variance. The largest loading of each is positive.
-    explained_variance : (k,) array
+    explained_variance, explained_variance_ratio, singular_values : (k,) arrays
+        Each component's variance, its share of `total_variance`, and its singular value.
+    sampling_error : (k,) array
+        The sampling error of each variance.
     total_variance : float
-        Of all components, kept or not.
+        The variance of all the components, whether they were kept or not.
     mean, std : (d,) arrays
-        NaN for a feature that was missing in every sample.
+        Each feature's mean and standard deviation; NaN if it was missing in every sample.
     scale : (d,) array
         What each feature was divided by.
     feature_weights : (d,) array or None
+        What each feature was multiplied by.
     n_samples : int or float
-        Each sample counts as often as its weight says.
+        The number of samples, where each counts as often as its weight says.
+    n_components, n_features : int
+    feature_shape : tuple of int
+    feature_names : tuple of str, or None
+    steps, center, standardize, whiten, missing
+        As they were given to `fit`.
+    info
+        How the model was fitted: `solver`, the `reason` for it, `kernel`, `passes`,
+        `error_estimate` and `warnings`.
     """
 
     def __repr__(self) -> str:
@@ -68,9 +81,10 @@ class Model(Parameters):
 
     @property
     def sampling_error(self) -> np.ndarray:
-        """Of each variance, by North and others (1982), if the samples are independent.
+        """The sampling error of each variance, by the rule of North and others (1982).
 
-        Components whose variances lie within it of each other are not told apart by the data.
+        The rule assumes independent samples. The data cannot tell two components apart if their
+        variances differ by less than this error.
         """
         return self.explained_variance * np.sqrt(2 / self.n_samples)
 
@@ -94,36 +108,49 @@ class Model(Parameters):
         progress: bool = False,
         **reading: Unpack[OpenOptions],
     ) -> Any:
-        """The scores of `data`, of shape (*samples, k).
+        """Return the scores of `data`, of shape (*samples, k).
 
         Parameters
         ----------
         data
-            As for `fit`. The fit's `steps` are applied again.
+            Anything that `open` takes, an iterable of blocks of samples, or one sample alone.
+            Its features are matched to the model's by their labels, and the model's `steps` are
+            applied to it.
         shard : (i, n), optional
-            Only part i, from 0, of n nearly equal parts of the samples. A glob joins the outputs.
+            Project only part i of n nearly equal parts of the samples, counted from 0. To join
+            the outputs, open them with a glob.
         missing : "error", "mean", "drop" or "em", optional
-            In place of the model's own. "em" fits the scores to the features that are present.
-            With it or "mean", the data may lack some named features.
+            What to do about NaN, in place of the model's own option. "em" fits the scores to the
+            features that are present, and "drop" gives the sample NaN scores. With "em" or
+            "mean", the data may lack some of the model's named features.
         out : path or URL, optional
-            A file or store, new or not, in which to put the array `out_dataset`. Its `Source` is
-            returned. Without `out` the result is an array.
+            A new or existing file or store to write the result to. Its suffix gives the format.
+        out_dataset : str
+            The name of the array in `out`.
         dtype : optional
-            By default float32 for float32 and narrower input, else float64.
+            The type of the result. By default it is float32 for float32 and narrower input, and
+            otherwise float64. For an integer type, values are rounded and clipped.
         overwrite : bool
-            Whether an array of that name may be replaced. Nothing else ever is.
+            Whether an existing array `out_dataset` may be replaced. Nothing else ever is.
         normalize : bool
             Whether to scale each sample's scores to unit length.
-        carry : name or names, optional
-            Label columns of the data to copy into a CSV or Parquet `out`. "index" stands for the
-            samples' own names.
+        carry : str or list of str, optional
+            The label columns of the data to copy into a CSV or Parquet `out`. "index" stands for
+            the samples' own names.
         keep_labels : bool
-            Whether to return a DataArray, or a frame for a table of samples, not a bare array.
+            Whether to return a DataArray, or a frame for a table, instead of a bare array. This
+            cannot be combined with `out`.
         memory, workers, client, checkpoint, progress
             As for `fit`.
         **reading
             Any option of `open`. The fit's `dataset`, `sample_axes`, `columns`, `image_size` and
             `gray` apply again, unless others are given.
+
+        Returns
+        -------
+        array, DataArray, frame or Source
+            With `out`, the `Source` of the array that was written. Otherwise the scores in
+            memory, or as a lazy Dask array if the data is a Dask array.
         """
         verb = Project(treating(self, missing), dtype, normalize)
         resources = Resources(memory, workers, client, checkpoint, progress)
@@ -148,10 +175,27 @@ class Model(Parameters):
         progress: bool = False,
         **reading: Unpack[OpenOptions],
     ) -> Any:
-        """The samples that `scores` stand for, in the shape and units of the fitted data.
+        """Return the samples that `scores` stand for, in the shape and units of the fitted data.
 
-        With `standardized=True` the scale and the mean are not put back. To an integer `dtype`
-        values are rounded and clipped. The other options are those of `project`.
+        The model's steps are undone as far as possible, with a warning for one that cannot be.
+
+        Parameters
+        ----------
+        scores
+            Scores such as `project` returns or writes, in any form that it takes as data.
+        standardized : bool
+            Whether to leave the result centred and scaled, with no step undone.
+        shard, out, out_dataset, dtype, overwrite, keep_labels
+            As for `project`.
+        memory, workers, client, checkpoint, progress
+            As for `fit`.
+        **reading
+            Any option of `open`. By default, the dataset "scores" is read if the file has one.
+
+        Returns
+        -------
+        array, DataArray, frame or Source
+            As for `project`.
         """
         verb = Recover(self, dtype, standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
@@ -177,7 +221,22 @@ class Model(Parameters):
         progress: bool = False,
         **reading: Unpack[OpenOptions],
     ) -> Any:
-        """`project` and then `recover`, in one pass and with no scores stored."""
+        """Project the data and recover it again in one pass, without storing the scores.
+
+        Parameters
+        ----------
+        data, shard, missing, out, out_dataset, dtype, overwrite, keep_labels, **reading
+            As for `project`.
+        standardized : bool
+            As for `recover`.
+        memory, workers, client, checkpoint, progress
+            As for `fit`.
+
+        Returns
+        -------
+        array, DataArray, frame or Source
+            As for `project`.
+        """
         verb = Denoise(treating(self, missing), dtype, standardized)
         resources = Resources(memory, workers, client, checkpoint, progress)
         call = Call(verb, reading, resources, shard)
@@ -200,9 +259,22 @@ class Model(Parameters):
         progress: bool = False,
         **reading: Unpack[OpenOptions],
     ) -> Outliers:
-        """Each sample's T² and Q, from one pass, with the limits that a share `alpha` exceed.
+        """Find each sample's distances T² and Q from the model in one pass, and their limits.
 
-        With `out` they become its arrays "t2" and "q". The other options are those of `project`.
+        Parameters
+        ----------
+        data, shard, missing, overwrite, carry, **reading
+            As for `project`.
+        alpha : float
+            The share of ordinary samples that is expected to exceed each limit.
+        out : path or URL, optional
+            A file or store to which the distances are written, as the arrays "t2" and "q".
+        memory, workers, client, checkpoint, progress
+            As for `fit`.
+
+        Returns
+        -------
+        Outliers
         """
         model, asked = treating(self, missing), Reading.given(reading)
         resources = Resources(memory, workers, client, checkpoint, progress)
@@ -226,10 +298,20 @@ class Model(Parameters):
         progress: bool = False,
         **reading: Unpack[OpenOptions],
     ) -> None:
-        """Write `obsm/X_pca`, `varm/PCs` and `uns/pca`, as scanpy's PCA does.
+        """Write `obsm/X_pca`, `varm/PCs` and `uns/pca` into an AnnData, as scanpy's PCA does.
 
-        `target` is an AnnData, or the path of its .h5ad file or Zarr store. Results that it already
-        has are replaced only with `overwrite`. The other options are those of `project`.
+        Parameters
+        ----------
+        target
+            An AnnData, or the path of its .h5ad file or Zarr store. Its own cells are projected.
+        overwrite : bool
+            Whether results that the target already has may be replaced.
+        missing, dtype
+            As for `project`.
+        memory, workers, client, checkpoint, progress
+            As for `fit`.
+        **reading
+            As for `project`, except for `rows`, since every cell needs its scores.
         """
         annotation = _format_table.load(_format_table.ANNOTATION)
         job = annotation.of(
@@ -238,19 +320,27 @@ class Model(Parameters):
         job.run(Resources(memory, workers, client, checkpoint, progress))
 
     def to_xarray(self) -> Any:
-        """A Dataset with the components and the mean on the data's grid, and the variances."""
+        """Return the components and mean on the data's grid, and the variances, as a Dataset."""
         return labelled.maps(self, sampling_error=self.sampling_error)
 
     def rotate(self) -> "RotatedModel":
-        """The varimax rotation of all the components, after which each has few large loadings."""
+        """Return the components after a varimax rotation, which gives each few large loadings."""
         return RotatedModel(replace(self, _rotation=rotation_of(self)))
 
     def to_sklearn(self) -> Any:
-        """A fitted `PCA`, in a `Pipeline` if features must first be chosen, filled or scaled."""
+        """Return the model as a fitted scikit-learn `PCA`.
+
+        It comes in a `Pipeline` if features must first be picked, filled or scaled. A model can be
+        exported only if its steps are affine.
+        """
         return export.to_sklearn(self)
 
     def truncate(self, k: int | float | str) -> "Model":
-        """A model of the leading components: a count, a fraction of the variance, or a rule."""
+        """Return a model that has only the leading components.
+
+        `k` is a count, a fraction of the variance, or one of the rules "mle" and "gavish-donoho",
+        as `n_components` is for `fit`.
+        """
         if self._rotation is not None:
             raise InputError(
                 "The components are rotated, so none can be left out. Fit again with "
@@ -283,7 +373,10 @@ class Model(Parameters):
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model as plain HDF5 arrays, or as Zarr if `path` ends in ".zarr"."""
+        """Write the model as plain HDF5 arrays, or as Zarr if `path` ends in ".zarr".
+
+        `load` reads the file. An existing model is replaced only with `overwrite`.
+        """
         files.write_model(path, self, overwrite)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -292,18 +385,18 @@ class Model(Parameters):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RotatedModel:
-    """Components after `Model.rotate`. Together they explain what they did before.
+    """The components that `Model.rotate` returns. Together they explain the same variance.
 
     Their scores are uncorrelated, with the variances `explained_variance`, or 1 if whitened.
 
     Attributes
     ----------
     components : (k, d) array
-        Rows of unit length, not orthogonal, by descending variance.
+        Rows of unit length, which need not be orthogonal, by descending variance.
     explained_variance, explained_variance_ratio : (k,) arrays
     """
 
-    _model: Model  # whose maps are rotated, and whose fields are not
+    _model: Model  # it projects and recovers with the rotation, but its fields are unrotated
 
     @cached_property
     def _rotated(self) -> Model:
@@ -328,18 +421,22 @@ class RotatedModel:
         return display.notebook_html(self._model)
 
     def project(self, data: Any, **options: Any) -> Any:
-        """As `Model.project`."""
+        """Return the rotated scores of `data`. The options are those of `Model.project`."""
         return self._model.project(data, **options)
 
     def recover(self, scores: Any, **options: Any) -> Any:
-        """As `Model.recover`."""
+        """Return the samples for rotated scores. The options are those of `Model.recover`."""
         return self._model.recover(scores, **options)
 
     def to_xarray(self) -> Any:
-        """As `Model.to_xarray`, without `sampling_error`, which is that of an eigenvalue."""
+        """Return a Dataset like that of `Model.to_xarray`, but with the rotated components.
+
+        It has no `sampling_error`, which is defined only for eigenvalues.
+        """
         return labelled.maps(self._rotated).assign_attrs(rotation="varimax")
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the rotated model to a file, as `Model.save` does."""
         self._model.save(path, overwrite=overwrite)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -347,17 +444,20 @@ class RotatedModel:
 
 
 def unwrapped(model: Model | RotatedModel) -> Model:
-    """What the jobs take. It projects and recovers as `model` does."""
+    """Return the plain `Model` that jobs take. It projects and recovers as `model` does."""
     return model._model if isinstance(model, RotatedModel) else model
 
 
 def wrapped(model: Model) -> Model | RotatedModel:
-    """What users get."""
+    """Return the model as users see it, which is a `RotatedModel` if it has a rotation."""
     return model if model._rotation is None else RotatedModel(model)
 
 
 def load(path: PathLike) -> Model | RotatedModel | Moments:
-    """What `save` wrote. A file from anywhere is checked first."""
+    """Read a model or moments from a file that `save` wrote.
+
+    The contents are checked, so the file may come from anywhere.
+    """
     fields = Fields(shown(path), read_record(path))
     if fields.choice("streampca_kind", ("model", "moments")) == "moments":
         return Moments(files.read_summary(fields))

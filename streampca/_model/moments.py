@@ -16,6 +16,15 @@ class Moments:
 
     Moments add with `+`, and `fit` takes them in place of the data, with any `n_components`,
     scaling and feature weights.
+
+    Attributes
+    ----------
+    n_samples : int or float
+        The number of samples, where each counts as often as its weight says.
+    n_features : int
+    feature_shape : tuple of int
+    mean, std : (n_features,) arrays
+        Each feature's mean and standard deviation; NaN if it was missing in every sample.
     """
 
     _summary: Summary

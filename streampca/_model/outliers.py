@@ -41,29 +41,31 @@ from .steps import before_scores, mean_warnings
 from .verb import pads, row_values
 
 _NAMES = "t2", "q"
-_PIECE = 2**15  # samples
+_PIECE = 2**15  # the samples that are read from the table of distances at one time
 _COUNTS = 3 * 2**19  # bytes of the tables in which quantiles are found
-_PER_SAMPLE = 48  # bytes that finding them takes for each sample of a piece
+_PER_SAMPLE = 48  # the bytes that finding quantiles takes for each sample of a piece
 
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
-    """Each sample's distances from a model, and the limits that a share `alpha` should exceed.
+    """Each sample's distances from a model and their limits, as `Model.outliers` returns them.
 
     Attributes
     ----------
     t2, q : arrays of the sample shape, or Sources if they were written to a file
-        Hotelling's T², and the squared residual. NaN for a sample that was dropped.
+        Hotelling's T², and the squared residual. Both are NaN for a sample that was dropped.
+    alpha : float
+        The share of ordinary samples that is expected to exceed each limit.
     t2_limit, q_limit : float
-        For Gaussian data.
+        The limits that a share `alpha` of the samples would exceed if the data were Gaussian.
     q_method : str
-        How `q_limit` was found.
+        The name of the method by which `q_limit` was found.
     t2_empirical_limit, q_empirical_limit : float
-        The 1 − `alpha` quantiles of these samples.
+        The 1 − `alpha` quantiles of these samples' own distances.
     n_samples : int
-        Those that were not dropped.
+        The number of samples that were not dropped.
     flagged : dict
-        By the name of each limit, the count of samples above it.
+        The count of samples above each limit, by the name of the limit.
     """
 
     t2: Any
@@ -80,7 +82,7 @@ class Outliers:
 
 @dataclass(frozen=True)
 class Screening:
-    """A search of one matrix for outliers, ready to preview or to run."""
+    """A search of one source for outliers, ready to preview or to run."""
 
     model: Parameters
     job: Application
@@ -141,7 +143,7 @@ class Screening:
 
     @contextmanager
     def _measured(self, out: PathLike, resources: Resources) -> Iterator[Matrix]:
-        """The (samples, 2) table of distances, in scratch space."""
+        """Run the pass, and yield the (samples, 2) table of distances from scratch space."""
         attrs = {key: it for key, it in self.job.attrs.items() if key != "streampca_shard"}
         job = replace(self.job, axes=Axes(self.job.axes.flat_shape), attrs=attrs)
         if resources.checkpoint is None:
@@ -149,7 +151,8 @@ class Screening:
                 distances = job.run(Target(Path(folder, "distances.npy"), "distances"), resources)
                 yield open_source(distances, Reading()).matrix
             return
-        # Only a Zarr output outlives a stopped job. It is slow to read many times over.
+        # Only a Zarr output can be resumed after a stop. Zarr is slow to read many times, so the
+        # distances are then copied to scratch space.
         name = digest(job.source.name, str(out)).hex()[:16]
         store = Path(resources.checkpoint, f"streampca-{name}.zarr")
         prepare(store.parent)
@@ -161,7 +164,7 @@ class Screening:
         yield table
 
     def _limits(self, table: Matrix) -> Outliers:
-        """All of the result but the values themselves."""
+        """Return the `Outliers` of a table of distances, with None as `t2` and `q`."""
         variances, alpha = variances_of(self.model), self.alpha
         t2, q = _column(table, 0), _column(table, 1)
         q_limit, method = limits.q_limit(variances, alpha, q)
@@ -183,7 +186,7 @@ class Screening:
 
 
 def _distances(model: Parameters, data: Any, reading: Reading, shard: Any) -> Application:
-    """The map from data to an array of shape (*samples, 2), of T² and Q."""
+    """Return the job that maps data to an array of T² and Q, of shape (*samples, 2)."""
     source = model._schema.open(data, reading, pads(model))
     axes = source.axes.with_features(2, "distance", _NAMES)
     source, axes, attrs = sharded(source, axes, provenance("outliers", model, source.matrix), shard)
@@ -232,7 +235,10 @@ def _column(table: Matrix, column: int) -> Values:
 
 
 def _attributes(found: Outliers) -> dict[str, Any]:
-    """JSON has no NaN or infinity, so such a limit is left out."""
+    """Return the limits as attributes.
+
+    One that is not finite is left out, as JSON cannot hold it.
+    """
     numbers = {name: getattr(found, name) for name in ("alpha", *found.flagged)}
     finite = {name: number for name, number in numbers.items() if np.isfinite(number)}
     return finite | {"q_method": found.q_method}

@@ -23,7 +23,7 @@ Fitted = TypeVar("Fitted", bound="Parameters")
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_CACHED = 2**23  # bytes of components; a larger model caches nothing
+_MOST_CACHED = 2**23  # a model whose components take more bytes than this caches nothing
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Parameters:
     _schema: Schema
     _errors: np.ndarray  # (k,) the estimated relative error of each variance
     _spectrum: np.ndarray | None  # every variance, if the solver found them
-    _rotation: np.ndarray | None = None  # (k, k) turns the scores; only in a `RotatedModel`
+    _rotation: np.ndarray | None = None  # (k, k) rotates the scores; only in a `RotatedModel`
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -1,4 +1,4 @@
-"""The attributes that say what made an output, and what they say of scores that come back."""
+"""The attributes that record what made an output, and their check when scores are recovered."""
 
 from typing import Any
 
@@ -23,13 +23,13 @@ def provenance(kind: str, model: Parameters, matrix: Matrix) -> dict[str, Any]:
 
 @cached
 def _fingerprint(model: Parameters) -> str:
-    """The same for a model and its truncations, since their scores mix."""
+    """Return a digest of the model. Its truncations have the same one, since they share scores."""
     turned = () if model._rotation is None else (model._rotation,)
     return digest(model.components[0], model.mean, model.scale, model.whiten, *turned).hex()[:16]
 
 
 def check_scores(model: Parameters, scores: Source) -> None:
-    """Warn of scores from which this model does not give the samples back."""
+    """Warn if this model cannot recover the samples from these scores."""
     if scores.attrs.get("streampca_model", _fingerprint(model)) != _fingerprint(model):
         warn(f"{scores.name} was projected with another model than the one that recovers it.")
     if scores.attrs.get("streampca_normalized"):

@@ -90,9 +90,10 @@ class Recover(Verb):
 
 
 def open_scores(scores: Any, reading: Reading) -> Source:
-    """Open scores. They lie along the last axis, unless another is `component` or they are maps.
+    """Open scores, and find the axis that holds the components.
 
-    A file that also holds the data has them under the name "scores".
+    That is the last axis, unless another is named `component` or the scores are a stack of images.
+    If a file has a dataset "scores", that one is read by default.
     """
     rows, reading = reading.rows, replace(reading, rows=None)
     try:

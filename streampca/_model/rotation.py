@@ -8,11 +8,15 @@ from .._errors import InputError
 from .._numerics.varimax import varimax
 from .parameters import Fitted, Parameters
 
-_LEAST = 1e-14  # of the first variance; below it a component is rounding
+_LEAST = 1e-14  # a variance below this share of the first is only rounding error
 
 
 def rotation_of(model: Parameters) -> np.ndarray:
-    """(k, k), with its columns by descending variance and each largest loading positive."""
+    """Return the (k, k) varimax rotation of a model.
+
+    The rotated components are ordered by descending variance, and the largest loading of each is
+    positive.
+    """
     variances = model.explained_variance
     if (real := np.count_nonzero(variances > _LEAST * variances[0])) < len(variances):
         raise InputError(
@@ -23,12 +27,15 @@ def rotation_of(model: Parameters) -> np.ndarray:
     rotation = varimax(model.components.T * np.sqrt(variances), int(present))
     rotation = rotation[:, np.argsort(-variances @ rotation**2, kind="stable")]
     largest = [row[abs(row).argmax()] for row in _components(model, rotation)]
-    # In the order in which a file gives it back, since BLAS rounds each order in its own way.
+    # Use C order, as a loaded model has, since the rounding of BLAS depends on the memory order.
     return np.ascontiguousarray(rotation * np.sign(largest))
 
 
 def as_rotated(model: Fitted) -> Fitted:
-    """With the components and variances of its rotation, if any: to be shown, and not applied."""
+    """Return the model with its rotated components and variances, if it has a rotation.
+
+    The result is only for display, and must not be used to project.
+    """
     if (rotation := model._rotation) is None:
         return model
     variances = model.explained_variance @ rotation**2
@@ -37,6 +44,6 @@ def as_rotated(model: Fitted) -> Fitted:
 
 
 def _components(model: Parameters, rotation: np.ndarray) -> np.ndarray:
-    """Rows of unit length, which need not be orthogonal."""
+    """Return the rotated components as rows of unit length, which need not be orthogonal."""
     mixing = rotation.T * np.sqrt(model.explained_variance)
     return mixing / np.linalg.norm(mixing, axis=1, keepdims=True) @ model.components

@@ -20,12 +20,14 @@ from .._step import Step, without_samples
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """The features of the fitted data, the options with which it was read, and the steps."""
+
     stored: Axes
-    """Of the array before `columns` applies. Its sample axes have length 0 and no labels."""
+    """The axes of the array before `columns` applies. Its sample axes are empty and unlabelled."""
     columns: np.ndarray | None
     feature_names: tuple[str, ...] | None
     steps: tuple[Step, ...] = ()
-    """Those of `Options.steps`, with what they have learnt."""
+    """The steps of the fit, with what they have learnt."""
     dataset: str | None = None
     description: Description = Description()  # noqa: RUF009 (it is frozen)
     conversion: Conversion = AS_STORED
@@ -49,7 +51,7 @@ class Schema:
 
     @property
     def axes(self) -> Axes:
-        """Of the features that `columns` keeps."""
+        """The axes of the data after `columns` has picked its features."""
         axes = self.stored if self.columns is None else self.stored.selected(self.columns)
         return replace(axes, feature_names=self.feature_names)
 
@@ -63,7 +65,7 @@ class Schema:
 
     @cached_property
     def final(self) -> "Schema":
-        """Of the features that the steps leave, which are the model's own."""
+        """The schema of the features after the steps, which are the model's own features."""
         schema = replace(self, steps=())
         for step in self.steps:
             if (kept := step.kept) is not None:
@@ -75,7 +77,7 @@ class Schema:
         return schema
 
     def attrs_after(self, steps: tuple[Step, ...]) -> dict[str, str]:
-        """What the description says of the values, as far as it holds after these steps."""
+        """Return the attributes of the values that are still true after these steps."""
         attrs = self.description.attrs
         if not steps:
             return dict(attrs)
@@ -86,7 +88,7 @@ class Schema:
         return replace(self, steps=tuple(map(without_samples, self.steps))) if self.steps else self
 
     def match(self, other: "Schema") -> Match | None:
-        """Where these features are among another's. None if their shapes do not fit."""
+        """Match the features of `other` to these. Return None if their shapes do not fit."""
         found = match(self.axes.feature_grid, other.axes.feature_grid)
         if not found or self.columns is None or other.columns is None:
             return found
@@ -191,7 +193,10 @@ class Schema:
         return axes.sample_axes
 
     def _goes_by(self, names: tuple[str, ...]) -> bool:
-        """Whether these names pick the features, as loose ones do not where positions could."""
+        """Return whether features are matched by these names, rather than by position.
+
+        Loose names give way to positions if they do not all match and the count of features fits.
+        """
         if must_agree(self.feature_names, names):
             return True
         found = line_up(self.feature_names or (), names)

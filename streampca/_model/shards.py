@@ -1,4 +1,4 @@
-"""The part of its samples to which one job of an array applies a model."""
+"""Cutting out the shard of the samples to which one job of a job array applies a model."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,9 +27,10 @@ def checked_shard(shard: Any) -> tuple[int, int]:
 def sharded(
     source: Source, axes: Axes, attrs: Mapping[str, Any], shard: Any
 ) -> tuple[Source, Axes, dict[str, Any]]:
-    """Return the input of one shard, and the axes and attributes of its output, given those of all.
+    """Return the source of one shard, and the axes and attributes of its output.
 
-    What is made from one shard of an earlier result is that shard of a new result.
+    The arguments describe the whole job. If the source is itself one shard of an earlier result,
+    the output is marked as the same shard of a new result.
     """
     (index, count), earlier = checked_shard(shard), Mark.of(source)
     made = {key: value for key, value in attrs.items() if key != "streampca_source"}

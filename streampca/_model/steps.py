@@ -1,4 +1,4 @@
-"""A model's steps on new data: the way to the scores, and the way back from them."""
+"""Applying a model's steps to new data before projecting, and undoing them after recovering."""
 
 from dataclasses import replace
 
@@ -17,13 +17,13 @@ from .._steps.values import Cast
 from .parameters import Parameters, filling
 
 _DOUBLE = np.dtype(np.float64)
-_PLACES, _LOOK = 8, 2**15  # at which so many values are looked at
+_PLACES, _LOOK = 8, 2**15  # `mean_warnings` reads about `_LOOK` values at each of `_PLACES` places
 
 
 def before_scores(
     model: Parameters, source: Source, narrow: bool = False
 ) -> tuple[Parameters, tuple[Step, ...]]:
-    """What raw data goes through on its way to `to_scores`, and the model to give to that."""
+    """Return the model to give to `to_scores`, and the steps that data goes through first."""
     matrix = source.matrix
     if not (own := model._schema.steps):
         return model, filling(model, matrix.dtype)
@@ -34,7 +34,10 @@ def before_scores(
 
 
 def mean_warnings(model: Parameters, source: Source) -> tuple[str, ...]:
-    """If a look at a few samples shows many gaps to fill with means, and nothing has said so."""
+    """Return a warning if a few samples show that many values will be filled with means.
+
+    Nothing is returned if the model or the source already has such a warning.
+    """
     matrix = source.matrix
     said = any(EM in warning for warning in model.info.warnings + source.warnings)
     if model.missing != "mean" or matrix.dtype.kind != "f" or said or matrix.lazy() is not None:
@@ -52,7 +55,7 @@ def mean_warnings(model: Parameters, source: Source) -> tuple[str, ...]:
 
 
 def undoing(model: Parameters, source: Source, with_samples: bool) -> Undoing:
-    """Return the way back through the model's steps. `source` holds the samples or the scores."""
+    """Return the map that undoes the model's steps. `source` holds the samples or the scores."""
     steps = bound(model._schema.steps, source) if with_samples else model._schema.steps
     undone = undoable(steps, with_samples, source)
     if left := steps[: len(steps) - len(undone)]:
@@ -69,8 +72,11 @@ def undoing(model: Parameters, source: Source, with_samples: bool) -> Undoing:
 
 
 def with_undoing(demand: Demand, matrix: Matrix, view: Matrix, d: int) -> Demand:
-    """Its steps work on a slice as their views would on a block."""
+    """Return the demand plus the memory of an `Undoing`.
+
+    Its steps need as much for a slice as their views, which end in `view`, would need for a block.
+    """
     rows = max(min(demand.rows, matrix.shape[SAMPLES]), 1)
     least, most = (view.footprint(SAMPLES, n) - matrix.footprint(SAMPLES, n) for n in (1, rows))
-    per_row = most // rows + 2 * 8 * d  # what a step takes out, with marks
+    per_row = most // rows + 2 * 8 * d  # includes the values that a step subtracts, and a mask
     return replace(demand, per_row=demand.per_row + per_row, state=demand.state + least)

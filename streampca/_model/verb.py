@@ -16,7 +16,7 @@ from .._source.source import Source
 from .application import Application
 from .parameters import Parameters
 
-_FLOAT32_ABOVE = 1e8  # multiplications; below it float32 saves nothing that matters
+_FLOAT32_ABOVE = 1e8  # below this many multiplications, float32 saves no time that matters
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class Verb(ABC):
     """One way to apply a model, with its options."""
 
     model: Parameters
-    dtype: DTypeLike | None = None  # of the result, if the caller chose one
+    dtype: DTypeLike | None = None  # the type of the result, if the caller chose one
 
     kind: ClassVar[str]
-    """What the result is, as its attribute `streampca_kind` says."""
+    """The kind of result, which is stored as its attribute `streampca_kind`."""
 
-    takes_samples: ClassVar[bool] = True  # and not scores
+    takes_samples: ClassVar[bool] = True  # if false, the input is scores
     gives_samples: ClassVar[bool] = True
 
     def open(self, data: Any, reading: Reading) -> Source:
@@ -41,10 +41,10 @@ class Verb(ABC):
 
     @abstractmethod
     def maps(self, model: Parameters, working: np.dtype) -> tuple[Transform, ...]:
-        """Return the maps that lie between the steps and their undoing, in the type `working`."""
+        """Return the maps that come after the steps and before undoing, in the type `working`."""
 
     def result_type(self, stored: np.dtype) -> np.dtype:
-        """Return the type of the result for input of this type. Refuse a `dtype` that is unfit."""
+        """Return the type of the result for input of this type. Refuse an unsuitable `dtype`."""
         if self.dtype is None:
             return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
         try:
@@ -63,7 +63,11 @@ class Verb(ABC):
         return dtype.newbyteorder("=")
 
     def working_type(self, source: Source, result: np.dtype) -> np.dtype:
-        """Return float32 for a large job in float32, if the weakest score keeps five digits."""
+        """Return the type to compute in.
+
+        That is float32 for a large job whose input and result fit float32, if the weakest score
+        keeps five digits. Otherwise it is float64.
+        """
         model = self.model
         is_small = source.n_samples * model.components.size < _FLOAT32_ABOVE
         if is_small or np.result_type(source.dtype, result, "f4") != np.float32:
@@ -90,7 +94,7 @@ def pads(model: Parameters) -> bool:
 
 
 def is_alone(data: Any, source: Source) -> bool:
-    """Whether the data is one sample in memory, with no axis of samples."""
+    """Return whether the data is one sample in memory, given without an axis of samples."""
     if isinstance(data, np.ndarray) and data.ndim == source.ndim:
         return False
     leaf, depth = data, 0
@@ -106,6 +110,6 @@ def is_alone(data: Any, source: Source) -> bool:
 
 
 def row_values(matrix: Matrix) -> int:
-    """What a centred row takes, counted in values. Centring a sparse row holds it four times."""
+    """Return the memory of one centred row, counted in values. A sparse row is held four times."""
     n, d = matrix.shape
     return d if matrix.nonzeros is None else 4 * (matrix.nonzeros // max(n, 1) + 1)

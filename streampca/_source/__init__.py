@@ -1,1 +1,1 @@
-"""From whatever is given as data to a `Source`: a matrix, its samples and its features."""
+"""Opening whatever is given as data as a `Source`: a matrix, its samples and its features."""

@@ -1,7 +1,8 @@
-"""The one rule for labels, by which data meets a model, other data, weights or a mask.
+"""The one rule for matching the labels of data to a model, other data, weights or a mask.
 
-Dimensions are matched by name. The same labels in another order are put in order. Other labels
-are matched by position, and reported. Axes that have no labels are matched by position.
+Dimensions are matched by name. If an axis has the same labels in another order, it is reordered. If
+it has different labels, it is matched by position with a warning. An axis without labels is matched
+by position.
 """
 
 from collections import Counter
@@ -23,7 +24,7 @@ _EAST = {"lon", "longitude", "degrees_east", "degree_east", "degrees_e", "degree
 
 
 class LooseNames(tuple[str, ...]):
-    """Names of features that need not agree with others: if they do not, positions count."""
+    """Feature names that need not match those of other data. If they differ, positions are used."""
 
 
 def as_text(labels: np.ndarray) -> np.ndarray:
@@ -53,10 +54,12 @@ def must_agree(*names: tuple[str, ...] | None) -> bool:
 
 @dataclass(frozen=True)
 class Alignment:
+    """How a list of labels that were found relates to the list that is wanted."""
+
     positions: np.ndarray
-    """Where each wanted label is among those found, or −1 if it is not."""
+    """The index of each wanted label among the labels found, or −1 if it is absent."""
     difference: int | None
-    """The first place at which the two differ; None if they are the same, in the same order."""
+    """The first index at which the two lists differ, or None if they are the same throughout."""
     ambiguous: bool = False
     """Whether a wanted label occurs twice on either side, so that `positions` is only a guess."""
 
@@ -66,13 +69,15 @@ class Alignment:
 
     @property
     def lacking(self) -> np.ndarray:
-        """The places of the wanted labels that were not found."""
+        """The indices of the wanted labels that were not found."""
         return np.flatnonzero(self.positions < 0)
 
 
 def line_up(wanted: Labels, found: Labels, period: float | None = None) -> Alignment:
-    """Text and integers must be equal. Other numbers may be a tenth of a step apart, since files
-    round a grid in different ways, and with a `period` they may be whole periods apart.
+    """Find each wanted label among the labels found.
+
+    Text and integers must be equal. Other numbers may differ by a tenth of the grid's step, since
+    files round a grid in different ways. With a `period`, they may also differ by whole periods.
     """
     wanted, found = (
         each if isinstance(each, np.ndarray) else np.array(each, object) for each in (wanted, found)
@@ -97,7 +102,10 @@ def line_up(wanted: Labels, found: Labels, period: float | None = None) -> Align
 def _nearest_points(
     wanted: np.ndarray, found: np.ndarray, period: float | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each value as the number of its point on the wanted grid; −1 if it is near none."""
+    """Replace the wanted and the found values by the index of their point on the wanted grid.
+
+    A found value that is near no point becomes −1.
+    """
     points, numbers = np.unique(wanted, return_inverse=True)
     steps = np.diff(points)
     if len(steps):
@@ -116,7 +124,7 @@ def _nearest_points(
 
 @dataclass(frozen=True)
 class Unlike:
-    """An axis whose labels are not the wanted ones in any order."""
+    """An axis whose labels differ from the wanted labels by more than their order."""
 
     axis: str | None  # None for the names of features
     at: int
@@ -134,15 +142,18 @@ class Unlike:
 
 @dataclass(frozen=True)
 class Match:
+    """How the values on one grid must be reordered to fit another."""
+
     order: np.ndarray | None = None
-    """For each wanted value in C order, its flat place among those found; None if it is its own."""
+    """For each wanted value in C order, its flat index among those found, or None if none moves."""
     unlike: tuple[Unlike, ...] = ()
 
 
 def match(wanted: Axes, found: Axes, broadcast: bool = False) -> Match | None:
-    """Of two grids, as `Axes.feature_grid` gives them. None if their shapes do not fit.
+    """Match two grids, such as `Axes.feature_grid` gives. Return None if their shapes do not fit.
 
-    With `broadcast`, `found` may lack some axes: any, if its own have names, and else as in NumPy.
+    With `broadcast`, `found` may lack some axes. If its axes have names, it may lack any. Otherwise
+    NumPy's rules for broadcasting apply.
     """
     pairs = _paired_axes(wanted, found, broadcast)
     if pairs is None:
@@ -166,13 +177,16 @@ def match(wanted: Axes, found: Axes, broadcast: bool = False) -> Match | None:
 
 
 def is_transposed(wanted: Axes, found: Axes) -> bool:
-    """Whether it has the same dimensions in such an order that others were taken for samples."""
+    """Return whether both have the same dimensions, but different ones were taken for samples."""
     same = bool(wanted.dims and found.dims) and {*(wanted.dims or ())} == {*(found.dims or ())}
     return same and {*wanted.sample_dims} != {*found.sample_dims}
 
 
 def _paired_axes(wanted: Axes, found: Axes, broadcast: bool) -> dict[int, int] | None:
-    """The axis found for each wanted one. Those of length 1 need no partner."""
+    """Map each wanted axis to an axis of `found`, or return None if the shapes do not fit.
+
+    An axis of length 1 needs no partner.
+    """
     by_name = line_up(wanted.dims or (), found.dims or ())
     named = () if by_name.ambiguous else enumerate(by_name.positions.tolist())
     pairs = {axis: other for axis, other in named if other >= 0}
@@ -209,7 +223,7 @@ def _positions(wanted: Axes, axis: int, found: Axes, other: int) -> np.ndarray |
 
 
 def _labels(grid: Axes, axis: int, names: bool) -> Coordinate | None:
-    """Where an axis has both names and a coordinate, `names` says which."""
+    """Return the labels of an axis. With `names`, feature names are preferred to a coordinate."""
     coordinate = grid.coords.get(grid.dims[axis]) if grid.dims else None
     if grid.feature_names and len(grid.shape) == 1 and (names or not coordinate):
         return Coordinate(np.array(grid.feature_names, TEXT))
@@ -218,16 +232,16 @@ def _labels(grid: Axes, axis: int, names: bool) -> Coordinate | None:
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """Weights or a mask, on the grid that they came with."""
+    """Weights or a mask, together with the grid and the labels that they came with."""
 
     values: np.ndarray
     grid: Axes
     attrs: Mapping[str, Any] = field(default_factory=dict)
     numbered: bool = False
-    """Whether its labels only count from 0, as pandas does unasked: they then need not fit."""
+    """Whether the labels are only pandas' default row numbers, which need not match the data's."""
 
     def on(self, grid: Axes, name: str, owner: str, broadcast: bool = False) -> np.ndarray | None:
-        """A value for each place of another grid, flat; None if the shapes do not fit."""
+        """Return the values for another grid as a flat array, or None if the shapes do not fit."""
         if not (found := match(grid, self.grid, broadcast)):
             return None
         for unlike in () if self.numbered else found.unlike:

@@ -1,4 +1,4 @@
-"""Labels as Arrow arrays, a few thousand rows at a time, which is how `carry` copies them."""
+"""Labels as Arrow arrays of a few thousand rows each, the form in which `carry` copies them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -13,14 +13,17 @@ from .packing import coordinate
 from .times import Times
 
 FIRST_ROWS = 64
-"""The length of the first piece, which shows how large a column's cells are."""
+"""The rows in the first piece, which is small because the size of a cell is not yet known."""
 
 _MOST_ROWS = 2**14
-_PIECE = 2**20  # bytes, about: a label may be a whole document
+_PIECE = 2**20  # the bytes to aim for in a piece, since one label may be a whole document
 
 
 def in_pieces(count: int, piece: Callable[[slice], Any]) -> Iterator[Any]:
-    """Yield `piece` of each range of rows in turn. Each piece sets the length of the next."""
+    """Call `piece` on consecutive ranges of rows, and yield each result.
+
+    The size of each result decides how many rows the next range has.
+    """
     start, rows = 0, FIRST_ROWS
     while start < count:
         found = piece(slice(start, min(start + rows, count)))
@@ -29,7 +32,7 @@ def in_pieces(count: int, piece: Callable[[slice], Any]) -> Iterator[Any]:
 
 
 def rows_like(piece: Any) -> int:
-    """Return how many rows like those of this Arrow array or table make a piece."""
+    """Return how many rows a piece should have, judging by this Arrow array or table."""
     return min(max(_PIECE * len(piece) // max(piece.nbytes, 1), FIRST_ROWS), _MOST_ROWS)
 
 

@@ -12,14 +12,14 @@ from .label_spool import LabelSpool
 from .part import ArrowColumns
 from .samples import Samples
 
-_WINDOW = 2**23  # bytes of labels that are put in another order at a time
+_WINDOW = 2**23  # the bytes of labels that are reordered at one time
 
 
 class Carried:
     """Some label columns of some samples, as Arrow tables with a row for each sample."""
 
     def __init__(self, samples: Samples, name: str, carry: str | Sequence[str]) -> None:
-        """`name` is what messages call the data."""
+        """Choose the columns that `carry` names. `name` is what messages call the data."""
         require("pyarrow", "tables", "`carry=`")
         self._samples, self._name = samples, name
         self._copy: LabelSpool | None = None
@@ -34,7 +34,10 @@ class Carried:
         self._choose(names)
 
     def read(self) -> LabelSpool:
-        """Copy the labels to scratch space, once. A column's type is known only from all of it."""
+        """Copy the labels to scratch space on the first call, and return the copy.
+
+        The copy is needed because a column's type is known only after all of it has been read.
+        """
         self._copy = self._copy or LabelSpool(self.tables(), self._name, self.columns)
         return self._copy
 
@@ -45,7 +48,7 @@ class Carried:
         return self._shuffled(index)
 
     def _choose(self, names: list[str]) -> None:
-        """Set `columns` to the names in the output, where an index may take several."""
+        """Set `columns` to the names of the output's columns. An index may need several columns."""
         with self._samples.parts[0].arrow_columns(names) as columns:
             self._names, self.columns = names, list(columns)
 
@@ -85,7 +88,7 @@ def _side_by_side(columns: ArrowColumns) -> Iterator[Any]:
 
 
 def _within(index: range | np.ndarray, start: int, count: int) -> range | np.ndarray:
-    """Return those of some ascending indices that lie in a range, counted from its start."""
+    """Return the ascending indices that lie in a range, counted from the start of the range."""
     if isinstance(index, range):
         return range(max(index.start - start, 0), min(index.stop - start, count))
     return index[slice(*index.searchsorted([start, start + count]))] - start

@@ -27,17 +27,23 @@ class Meaning:
     array: Array | None  # None if the matrix is sparse, or is the caller's own object
     sample_axes: SampleAxes | None
     feature_names: np.ndarray | None = None
-    coords: Mapping[str, Coordinate] | None = None  # None for the arrays named as the dimensions
-    unpack: Unpack | None = None  # None for what the node's attributes say
+    # If None, the arrays that are named after the dimensions are used.
+    coords: Mapping[str, Coordinate] | None = None
+    unpack: Unpack | None = None  # if None, the node's attributes decide
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Convention:
+    """The rules of one community for its files.
+
+    Each method's default means that there is no rule.
+    """
+
     tree: Tree
 
     def format_name(self) -> str | None:
-        """Return what `streampca info` calls the file, if more is to be said than its format."""
+        """Return the name that `streampca info` shows in place of the format's, if any."""
         return None
 
     def default_dataset(self) -> str | None:
@@ -45,19 +51,19 @@ class Convention:
         return None
 
     def marked(self, arrays: Sequence[Node]) -> list[str]:
-        """Return the names of those among some arrays that the file marks as its data."""
+        """Return the names of the arrays that the file marks as its data."""
         return []
 
     def without_labels(self, arrays: Sequence[Node]) -> Sequence[Node]:
-        """Return some arrays without those that only describe others."""
+        """Return the arrays, leaving out any that only describe other arrays."""
         return arrays
 
     def in_place_of(self, dataset: str) -> tuple[str | None, tuple[str, ...]] | None:
-        """Return the dataset to read, and any warning, if the file lacks the one of a model."""
+        """Return the dataset to read if the file lacks a model's `dataset`, and any warnings."""
         return None
 
     def annotated(self, node: Node) -> Node:
-        """Return a node with the names of its axes and its packing, if the file has them apart."""
+        """Return the node with its axis names and packing, if the file stores these elsewhere."""
         return node
 
     def refined(self, meaning: Meaning) -> Meaning:
@@ -76,11 +82,11 @@ class Convention:
         return None
 
     def arrow_labels(self, path: str, count: int) -> Iterable[Any] | None:
-        """Return what `read_labels` does as pieces of an Arrow array, in their stored type."""
+        """Return the same labels as `read_labels`, but as Arrow arrays of their stored type."""
         return None
 
     def coordinate_names(self, node: Node) -> list[str]:
-        """Return the names of a node's coordinates that are not those of a dimension."""
+        """Return the names of a node's coordinates, other than the dimensions' own."""
         return []
 
     def pointed_to(self, node: Node, role: str) -> Node | None:
@@ -111,7 +117,7 @@ class Conventions:
 
 
 def read_labels(tree: Tree, path: str) -> np.ndarray | None:
-    """Return all of a small array, or one field of an array of records. None if there is none."""
+    """Return all of a small array, or one field of an array of records, or None if it is absent."""
     parent, _, base = path.rpartition("/")
     records = tree.node(parent)
     if records and records.dtype and base in (records.dtype.names or ()):

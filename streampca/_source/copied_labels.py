@@ -1,4 +1,4 @@
-"""The labels of an iterable's samples, which are copied as its blocks go by."""
+"""The labels of an iterable's samples, which are copied from each block as it is read."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +16,8 @@ from .pick import has_names
 from .samples import Samples
 from .times import Times
 
-_AT_ONCE = 64  # blocks whose copies are merged into one, since a block may be a single sample
+# The copies of this many blocks are merged into one, since a block may be a single sample.
+_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,21 @@ class Needed:
     """The labels that a job will ask for. The coordinate of the samples' axis is always copied."""
 
     columns: tuple[str, ...] = ()
-    names: bool = False  # with the pandas index
+    names: bool = False  # the names of the samples, and their pandas index
     times: bool = False
     coordinates: bool = False
     carry: str | Sequence[str] | None = None
 
     def picking(self, rows: Any) -> "Needed":
-        """Return these labels together with those by which `rows` may pick samples."""
+        """Return these needs, plus any labels by which `rows` may pick samples."""
         columns = (*self.columns, rows) if isinstance(rows, str) else self.columns
         by_name = has_names(rows) or hasattr(rows, "iloc")
         return replace(self, columns=columns, names=self.names or by_name)
 
 
 class LabelCopier:
+    """Copies the needed labels of each block of a stream, and joins them at the end."""
+
     def __init__(self, name: str, needed: Needed) -> None:
         self._name, self._needed = name, needed
         self._merged: list[Samples] = []
@@ -69,7 +72,7 @@ class LabelCopier:
         for name in needed.columns:
             try:
                 columns[name] = samples.column(name).copy()
-            except NoSuchLabel as error:  # that is a fault only if the label is asked for
+            except NoSuchLabel as error:  # this is an error only if the label is asked for later
                 columns[name] = str(error)
         coords = {dim: _copied(labels) for dim, labels in grid.coords.items()}
         auxiliary = samples.coordinates() if needed.coordinates else {}
@@ -93,7 +96,7 @@ def _copied(labels: Coordinate) -> Coordinate:
 
 @dataclass(frozen=True, eq=False)
 class _Copy(Part):
-    columns: Mapping[str, np.ndarray | str]  # or why there is no such column
+    columns: Mapping[str, np.ndarray | str]  # for a missing column, the error's message
     sample_names: np.ndarray | None
     index: Any
     sample_times: Times | None
@@ -105,7 +108,7 @@ class _Copy(Part):
 
     @contextmanager
     def arrow_columns(self, names: Sequence[str]) -> Iterator[ArrowColumns]:
-        """Yield the columns that were copied for `carry`, which names the same ones again."""
+        """Yield the columns that were copied for `carry`. `names` always names the same columns."""
         tables = self.carried
         assert tables is not None
         yield {name: _column(tables, name) for name in tables.schema.names}

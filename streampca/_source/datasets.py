@@ -1,4 +1,4 @@
-"""Which array of a tree is the data. The file's own convention decides, and never the size."""
+"""Choosing which array of a tree is the data, by the file's conventions and never by size."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -25,12 +25,16 @@ def list_candidates(tree: Tree) -> list[Candidate]:
 
 
 def choose(tree: Tree, dataset: str | None, within: str = "") -> Node:
-    """The array or sparse group of this name, or else the one plausible one in a group."""
+    """Return the array or sparse group that `dataset` names.
+
+    If it names another group, or is None, return the one array in that group that could be the
+    data.
+    """
     name = "/".join(
         part for part in f"{within}/{dataset or ''}".split("/") if part not in ("", ".")
     )
     start = tree.node(name) if name else tree.root
-    if start and start.is_dimension:  # NetCDF-4 keeps a variable of that name under another
+    if start and start.is_dimension:  # NetCDF-4 renames a variable that has the name of a dimension
         start = tree.member(start.parent, f"_nc4_non_coord_{start.base}")
     if not start:
         raise InputError(f'{tree.file.name} has no dataset "{name}". {_advice(tree, tree.root)}')
@@ -55,7 +59,7 @@ def choose(tree: Tree, dataset: str | None, within: str = "") -> Node:
 
 
 def _leaves(tree: Tree, node: Node, seen: set[Hashable]) -> Iterator[Node]:
-    """Every array and sparse matrix at or under a node. Links can make a cycle."""
+    """Yield every array and sparse matrix at or under a node. `seen` guards against link cycles."""
     if node.dtype is not None or sparse_group(tree, node):
         if not node.is_dimension:
             yield node
@@ -85,13 +89,16 @@ def _plausible(tree: Tree, leaves: Sequence[Node], within: str = "") -> list[Nod
 
 
 def _by_shape(tree: Tree, nodes: Sequence[Node]) -> list[Node]:
-    """The likeliest: matrices rank above vectors, and the user's data above streampca's outputs."""
+    """Return the nodes that are likeliest to be the data.
+
+    Matrices rank above vectors, and the user's data ranks above streampca's outputs.
+    """
 
     def rank(node: Node) -> int:
         shape = _candidate(tree, node).shape
         if "streampca_kind" in node.attrs:
             return 1
-        if node.fault:  # it may well have been the matrix
+        if node.fault:  # an array that cannot be read may well be the data
             return 2
         if sum(length != 1 for length in shape) > 1 and any(shape):  # MATLAB's [] is 0 × 0
             return 0
@@ -103,7 +110,7 @@ def _by_shape(tree: Tree, nodes: Sequence[Node]) -> list[Node]:
 
 
 def format_name(tree: Tree) -> str:
-    """The format, and the convention that the file follows within it."""
+    """Return the name of the file's convention if it has one, or else that of its format."""
     return Conventions.of(tree).first(lambda it: it.format_name()) or tree.format
 
 

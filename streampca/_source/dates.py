@@ -18,7 +18,7 @@ from .times import Times
 
 _CALENDAR = "proleptic_gregorian"
 _MISSING = {"", "na", "nat", "nan", "n/a", "#n/a", "<na>", "null", "none", "\\n"}
-_JUDGED = 8  # the first cells that decide whether a column holds dates
+_JUDGED = 8  # the number of leading cells that decide whether a column holds dates
 _WIDTH = 64  # the characters of a cell that are read, which is more than any date has
 _BATCH = 2**14  # the cells that are read together
 
@@ -47,12 +47,15 @@ _ADVICE = "Write dates as YYYY-MM-DD."
 
 @dataclass(frozen=True)
 class _Cells:
-    """The numbers in a column of dates. The first axis of two is: day first, month first."""
+    """The numbers in a column of dates.
+
+    A first axis of length 2 has them as read with the day first, and as read with the month first.
+    """
 
     day: np.ndarray  # (2, n) the number of the day
     valid: np.ndarray  # (2, n) whether the cell is a date or is missing
     nanosecond: np.ndarray  # (n,) on the written clock
-    offset: np.ndarray  # (n,) of the written clock from UTC, in nanoseconds
+    offset: np.ndarray  # (n,) the written clock's offset from UTC, in nanoseconds
     missing: np.ndarray  # (n,)
 
 

@@ -21,10 +21,10 @@ class Features:
     """The axes of the array before any features were picked."""
 
     indices: np.ndarray | None
-    """The place of each feature in `stored`, or −1 for padding. None if none were picked."""
+    """The index of each feature in `stored`, or −1 for padding. None if no features were picked."""
 
     part: Part
-    """The first file or object, whose masks, weights and coordinates count for all the parts."""
+    """The first file or object, whose masks, weights and coordinates apply to all the parts."""
 
     @staticmethod
     def of(part: Part) -> "Features":
@@ -32,9 +32,9 @@ class Features:
 
     @staticmethod
     def joined(pieces: Sequence["Features"], names: tuple[str, ...] | None) -> "Features":
-        """Return the features of parts that are joined, and which go by these names.
+        """Return the features of several joined sources, with `names` as their names.
 
-        A selection is remembered only if all the parts that have one made the same.
+        The picked indices are kept only if every source that picked features picked the same ones.
         """
         first = pieces[0]
         grid = replace(first.grid, feature_names=names)
@@ -45,7 +45,7 @@ class Features:
         return Features(grid, replace(stored, feature_names=names), None, first.part)
 
     def at(self, indices: np.ndarray) -> "Features":
-        """Return some features along one axis, which keeps its labels if it was the only one."""
+        """Return some features along one axis. It keeps its labels if there was only one before."""
         stored = indices if self.indices is None else self.indices[indices]
         return replace(self, grid=self.grid.selected(indices), indices=stored)
 
@@ -58,7 +58,7 @@ class Features:
 
     @property
     def places(self) -> np.ndarray:
-        """`indices`, even if no features were picked."""
+        """The index of each feature in `stored`. Unlike `indices`, this is never None."""
         return np.arange(self.grid.flat_shape[1]) if self.indices is None else self.indices
 
     def description(self, attrs: Mapping[str, Any]) -> "Description":
@@ -86,7 +86,10 @@ class Description:
     """The units and names of the quantity."""
 
     auxiliary: Mapping[str, Auxiliary] = field(default_factory=dict)
-    """By name. One without dimensions is the map projection, which its attributes describe."""
+    """The auxiliary coordinates by name.
+
+    One that has no dimensions describes the map projection in its attributes.
+    """
 
     def __bool__(self) -> bool:
         return bool(self.attrs or self.auxiliary)

@@ -27,14 +27,14 @@ def indexed(matrix: Matrix, axes: Axes, key: Any) -> Any:
 
 
 def _flat(positions: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """The flat index of every combination of positions on the axes."""
+    """Return the flat index of every combination of these positions on the axes."""
     if len(shape) == 1:
         return positions[0]
     return np.ravel(np.ravel_multi_index(np.ix_(*positions), shape) if shape else 0)
 
 
 def _split(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-    """The positions that a key needs on each axis, and the key to use on just those."""
+    """Return the positions that a key needs on each axis, and a key for an array of only those."""
     items = list(_plain_items(key, shape))
     indexing = [at for at, item in enumerate(items) if item is not None and item is not ...]
     wanted = []
@@ -56,7 +56,7 @@ def _split(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[An
 
 
 def _plain_items(key: Any, shape: tuple[int, ...]) -> Iterator[Any]:
-    """A slice or an array of integers for each axis, with any `None` and `...` left in place."""
+    """Yield a slice or an array of integers for each axis, with `None` and `...` left in place."""
     items: list[Any] = [
         item if item is None or item is ... or isinstance(item, slice) else np.asarray(item)
         for item in (key if isinstance(key, tuple) else (key,))

@@ -33,7 +33,7 @@ def join(parts: Sequence[Source]) -> Source:
 
 
 def common_attrs(attrs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Return the attributes that have the same value in all of these."""
+    """Return the attributes that have the same value in every mapping."""
     return {
         key: value
         for key, value in attrs[0].items()

@@ -7,12 +7,12 @@ import numpy as np
 from .._axes import Axes
 from .source import Source
 
-MANY = 4  # items of one shape, from which on that shape may be a sample's
+MANY = 4  # with at least this many items of one shape, each item may be one sample
 _SPATIAL = {"lat", "latitude", "lon", "longitude", "rlat", "rlon", "y", "x", "nj", "south_north"}
 
 
 def whole_samples_warning(parts: Sequence[Source], name: str) -> tuple[str, ...]:
-    """For items that were cut into samples along axis 0, because nobody said otherwise."""
+    """Return a warning if the items look like one sample each, but were cut along axis 0."""
     first = parts[0].axes
     if len(parts) < 2 or any(part.axes.shape != first.shape for part in parts):
         return ()
@@ -31,7 +31,10 @@ def whole_samples_warning(parts: Sequence[Source], name: str) -> tuple[str, ...]
 
 
 def _is_map(parts: Sequence[Source]) -> bool:
-    """Its first axis is one of space, and its coordinate, if any, is the same in every item."""
+    """Return whether the items look like maps: their first axis is spatial, or they have a time.
+
+    If the first axis has a coordinate, it must also be the same in every item.
+    """
     dim = parts[0].axes.sample_dims[0]
     coordinate = parts[0].axes.coords.get(dim)
     units = str(coordinate.attrs.get("units", "")) if coordinate else ""
@@ -42,7 +45,11 @@ def _is_map(parts: Sequence[Source]) -> bool:
 
 
 def _is_image(axes: Axes, dtype: np.dtype) -> bool:
-    """Square; or not far from it, and of a camera's type or with channels of colour."""
+    """Return whether an array looks like an image.
+
+    It does if it is square. A ratio of up to 2 is enough if it has colour channels or a camera's
+    type.
+    """
     colour = len(axes.shape) == 3 and axes.shape[-1] in (1, 3, 4)
     planes = len(axes.shape) == 3 and axes.shape[0] == 3 and axes.shape[1] == axes.shape[2] >= 8
     if len(axes.shape) != 2 and not colour:
@@ -53,7 +60,7 @@ def _is_image(axes: Axes, dtype: np.dtype) -> bool:
 
 
 def variables_warning(parts: Sequence[Source]) -> tuple[str, ...]:
-    """For a list of different quantities, which were probably meant to lie side by side."""
+    """Return a warning if the items are different quantities rather than more samples of one."""
     first = parts[0]
     for part in parts[1:]:
         units = first.attrs.get("units"), part.attrs.get("units")
@@ -75,7 +82,7 @@ def _variable(part: Source) -> str:
 
 
 def _share_samples(parts: Sequence[Source]) -> bool:
-    """Whether all have the same labels along their first axis of samples."""
+    """Return whether all the items have the same labels along their first sample axis."""
     dim = parts[0].axes.sample_dims[0]
     first, *others = (part.axes.coords.get(dim) for part in parts)
     return first is not None and all(

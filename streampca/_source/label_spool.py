@@ -13,10 +13,13 @@ from .._stores.spool import needing_room
 
 
 class LabelSpool:
-    """It can be read many times, also side by side."""
+    """Arrow tables in a scratch file, which can be read many times, also side by side."""
 
     def __init__(self, tables: Iterable[Any], name: str, columns: Sequence[str] = ()) -> None:
-        """All tables must have the `columns` or, without those, the columns of the first."""
+        """Store the tables.
+
+        All must have `columns` or, if that is empty, the first one's columns.
+        """
         with needing_room(name, 0):
             self._scratch = Bytes.temporary()
         self._name, self.size = name, 0
@@ -83,7 +86,10 @@ class LabelSpool:
 
 
 def _common(types: list[Any]) -> Any:
-    """Arrow's own common type; failing that, that of the categories themselves; else text."""
+    """Return one Arrow type that holds all these types.
+
+    If Arrow finds none, try again with the categories' own types, and then fall back on text.
+    """
     import pyarrow
 
     plain = [each.value_type if pyarrow.types.is_dictionary(each) else each for each in types]

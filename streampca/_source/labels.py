@@ -41,7 +41,10 @@ def whole_grid(axes: Axes) -> Axes:
 
 
 def series_grid(series: Any) -> Axes:
-    """Return the index of a Series as a grid. Its labels become names, and dates also times."""
+    """Return the index of a Series as a grid.
+
+    Its labels become names, and dates become times too.
+    """
     index, dim = series.index, series.index.name
     coords = {}
     if index.dtype.kind == "M":

@@ -79,7 +79,10 @@ def dense_matrix(values: np.ndarray, name: str, axes: Axes) -> Matrix:
 
 
 def _mapped(values: np.ndarray) -> Array | None:
-    """A view of a memmap as a place in its file, which other processes can read too."""
+    """Return a view of a memmap as an array in its file, which other processes can read too.
+
+    Return None if the values are no such view.
+    """
     if not values.size or min(values.strides) <= 0 or not (mapped := shared_map(values)):
         return None
     whole, pages = mapped
@@ -87,7 +90,7 @@ def _mapped(values: np.ndarray) -> Array | None:
         return None
     offset = whole.offset + values.ctypes.data - whole.ctypes.data
     file = File.at(path)
-    with file.open() as stream:  # the name may have passed to another file since
+    with file.open() as stream:  # another file may have taken that name since the memmap was opened
         stream.seek(whole.offset)
         head = np.asarray(whole).ravel("K")[:4096].tobytes()
         if path.stat().st_size != pages.size() or stream.read(len(head)) != head:
@@ -108,7 +111,10 @@ def _mapped(values: np.ndarray) -> Array | None:
 def sliceable_matrix(
     data: Any, name: str, axes: Axes, chunks: tuple[int, ...] | None = None
 ) -> Matrix:
-    """The type is taken from the first value, since netCDF4 unpacks and masks as it reads."""
+    """Return a matrix that reads any object that can be sliced.
+
+    Its type is that of the first value, since netCDF4 unpacks and masks values as it reads them.
+    """
     shape = tuple(map(int, data.shape))
     first = realised(data[(slice(0, 1),) * len(shape)])
     dtype = block_dtype(first.dtype, name)

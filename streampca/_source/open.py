@@ -1,4 +1,4 @@
-"""From whatever the caller gives as `data` to a source.
+"""Opening whatever the caller gives as `data`, as a `Source`.
 
 Only metadata is read, except that a text table is parsed and other tables' columns are inspected.
 """
@@ -35,7 +35,7 @@ from .shards import Mark, in_shard_order
 from .source import Source
 from .tree_source import tree_source
 
-_TRIED = 8  # files of a list whose first bytes are read, to see whether it is a list of images
+_TRIED = 8  # the files of a list whose first bytes are read, to see whether they are images
 
 
 def open(
@@ -52,28 +52,41 @@ def open(
     image_size: tuple[int, int] | None = None,
     gray: bool = False,
 ) -> "Source":
-    """Open data lazily, saying how to read it.
+    """Open data without reading its values, and say how it is to be read.
+
+    Every call that reads data takes these options too. A text table is the exception to lazy
+    reading: it is parsed now, into scratch space.
 
     Parameters
     ----------
     data
         A path, URL or glob; a folder of images; an array (NumPy, SciPy sparse, h5py, Zarr, Dask,
-        xarray); a pandas frame; or a list of these, whose samples are joined in order.
-    dataset
-        The array within a file. By default, the file's one plausible matrix.
-    sample_axes
+        xarray); an AnnData; a pandas or polars frame or an Arrow table; a `Source`; or a list of
+        these, whose samples are joined in order.
+    dataset : str, optional
+        The name of the array within a file. By default, the file's one plausible matrix.
+    sample_axes : int, str or a sequence of them, optional
         The axes that run over samples, by number or name; axis 0 by default. The other axes are
-        flattened to features.
-    columns
+        flattened to features. With `()`, each file or item is one sample.
+    columns : optional
         The features to keep: indices, ranges, names, a boolean mask, or the name of such a mask
         in the file.
-    rows
-        The samples to keep, spelt in the same ways.
-    delimiter, decimal, header, encoding
-        For a text table, where what is found from the file itself is wrong or ambiguous.
-        `header` is the line of names, counted from 1, or 0 for none.
-    image_size, gray
-        For image files: the (height, width) to resize each to, and whether to make it grey first.
+    rows : optional
+        The samples to keep, given in the same ways as `columns`.
+    delimiter, decimal, encoding : str, optional
+        How a text table is written. By default these are detected from the file.
+    header : int, optional
+        The line of a text table that has the names of the columns, counted from 1, or 0 if there
+        is none. By default it is detected from the file.
+    image_size : (height, width), optional
+        The size to which each image file is resized.
+    gray : bool
+        Whether to convert each image file to grey, before it is resized.
+
+    Returns
+    -------
+    Source
+        The opened data, which any call accepts as its `data`.
     """
     return open_source(data, Reading.of(locals()))
 
@@ -94,7 +107,7 @@ def open_source(data: Any, reading: Reading) -> Source:
 
 
 def contents(file: File) -> tuple[str, list[Candidate]]:
-    """Return the name of a file's format, and all in it that could be read as the matrix."""
+    """Return the name of a file's format, and every array in the file that could be the data."""
     (item, *more), _ = _gathered(file, Reading(sample_axes=0))
     if more or not isinstance(item, File):
         source = open_source(file, Reading())
@@ -120,7 +133,7 @@ def files_behind(file: File) -> list[File]:
 
 class _Opened(NamedTuple):
     source: Source
-    has_picked: bool = False  # whether `columns` has been applied, as a table does by itself
+    has_picked: bool = False  # whether `columns` is already applied, as it is for a table
 
 
 def _picked_apart(opened: list[_Opened], reading: Reading) -> tuple[list[Source], Columns | None]:
@@ -139,13 +152,16 @@ def _picked_apart(opened: list[_Opened], reading: Reading) -> tuple[list[Source]
     elif not has_tables:
         if len(names) < 2 or None in names or not has_names(columns):
             return parts, columns
-        # A mask in the first file counts for all the files, by the names of its features.
+        # A mask that is stored in the first file applies to all the files, by feature name.
         columns = pick_columns(parts[0], columns).feature_names
     return [it.source if it.has_picked else pick_columns(it.source, columns) for it in opened], None
 
 
 def _gathered(data: Any, reading: Reading) -> tuple[list[Any], tuple[str, ...]]:
-    """Return the items to join, of which image files make one, and a warning of files left out."""
+    """Return the items to join, and warnings about any files that were left out.
+
+    Consecutive image files form one item.
+    """
     items: list[Any] = []
     warnings: tuple[str, ...] = ()
     given = _items(data, reading.one_sample_each)
@@ -191,7 +207,10 @@ def _open_items(items: list[Any], reading: Reading) -> list[_Opened]:
 
 
 def _items(data: Any, whole: bool) -> Iterator[Any]:
-    """If items are `whole` samples, each of a list is one, even where NumPy would stack them."""
+    """Yield the files and objects that `data` gives, with globs and nested lists expanded.
+
+    If `whole`, each item is one sample, so a list of rows is not taken as one array.
+    """
     if isinstance(data, str | os.PathLike):
         yield from find(data)
     elif isinstance(data, list | tuple) and not _is_one_array(data):
@@ -204,7 +223,7 @@ def _items(data: Any, whole: bool) -> Iterator[Any]:
 
 
 def _is_one_array(items: list | tuple) -> bool:
-    """Numbers, or rows of them, as NumPy would take them, and not arrays to be joined."""
+    """Return whether a list holds numbers or rows of numbers, rather than items to be joined."""
     if not items:
         return False
     first = items[0]
@@ -250,7 +269,7 @@ def _open_tree(tree: Tree, item: Any, reading: Reading) -> Source:
 
 
 def _open_sample(item: Any, reading: Reading, array_name: str) -> _Opened:
-    """Open a whole item as one sample. A table has first picked its own columns."""
+    """Open a whole item as one sample. A table applies `columns` first."""
     by_rows = replace(reading, sample_axes=None if isinstance(item, Source) else 0)
     rows, has_picked = _open_item(item, by_rows, array_name)
     if rows.sample_axes != tuple(range(len(rows.sample_axes))):

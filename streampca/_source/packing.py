@@ -28,7 +28,10 @@ _VALID = "valid_range", "valid_min", "valid_max"
 
 
 def coordinate(stored: Any, attrs: Mapping[str, Any], name: str) -> Coordinate:
-    """Unpack stored labels. Integers stay so if none is missing, since times need every digit."""
+    """Return stored labels as a coordinate, with their scale, offset and fill values applied.
+
+    Unscaled integers stay integers unless one is missing, since times need every digit.
+    """
     values = decoded(stored)
     if values.dtype.kind == "M":
         counts = Times.of_datetimes(values).as_coordinate()
@@ -45,7 +48,7 @@ def coordinate(stored: Any, attrs: Mapping[str, Any], name: str) -> Coordinate:
 
 
 def unpacked_attrs(attrs: Mapping[str, Any], unpack: "Unpack | None") -> dict[str, Any]:
-    """Return the attributes without those that describe the values only as they are stored."""
+    """Return the attributes, leaving out any that are true only of the packed values."""
     stale = _ENCODING + _VALID if unpack and unpack.scales else _ENCODING
     return {key: value for key, value in attrs.items() if key not in stale}
 
@@ -78,7 +81,10 @@ def unpacking(given: np.dtype, attrs: Mapping[str, Any], name: str) -> "Unpack |
 
 @dataclass(frozen=True, eq=False)
 class Unpack(Step):
-    """stored · scale + offset, in the type of these two, with NaN for each of `fills`."""
+    """A step that computes stored · scale + offset, and turns each of `fills` into NaN.
+
+    The result has the type of `scale` and `offset`.
+    """
 
     stored: np.dtype  # unsigned where `_Unsigned` says so
     fills: tuple[Any, ...]
@@ -121,7 +127,7 @@ def _numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
 
 
 def _one_number(attrs: Mapping[str, Any], key: str, name: str) -> list[Any]:
-    """In a list, which is empty if there is none."""
+    """Return the one number that an attribute holds as a list, or [] if it holds none."""
     numbers = _numbers(attrs, key)
     if len(np.unique(numbers)) > 1:
         raise InputError(
@@ -132,7 +138,10 @@ def _one_number(attrs: Mapping[str, Any], key: str, name: str) -> list[Any]:
 
 
 def _as_stored(markers: list[Any], signed: np.dtype, stored: np.dtype) -> list[Any]:
-    """A float32 fill of 1e20 equals nothing once it is compared as a float64."""
+    """Return the fill values in the stored type, leaving out any that it cannot hold.
+
+    Without this, a float32 fill of 1e20 would be compared as a float64 and equal no value.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         fills = [
             np.array(marker).astype(stored)[()]

@@ -21,13 +21,13 @@ from .reading import AS_STORED, Conversion
 from .times import Times, is_time
 
 ArrowColumns: TypeAlias = dict[str, Iterable[Any]]
-"""By name, columns of labels, each as a series of Arrow arrays."""
+"""Columns of labels by name, each as a series of Arrow arrays."""
 
 INDEX = "index"
 """The name that stands for the samples' own names."""
 
 SAMPLE_TIME = "sample_time"
-"""The coordinate in which scores keep their times, if the coordinate of their axis does not."""
+"""The name of a coordinate in which scores keep their times, if their axes do not give them."""
 
 _TIME_NAMES = "time", "date", "datetime", "timestamp"
 
@@ -48,7 +48,7 @@ class Part:
     axes: Axes
     _: KW_ONLY
     item: Any = None  # the `File` or the caller's object, if labels can be read from it
-    dataset: str | None = None  # the one that was named, which a model remembers
+    dataset: str | None = None  # the dataset that the caller named, which a model remembers
     conversion: Conversion = AS_STORED
     is_table: bool = False
     is_images: bool = False
@@ -126,7 +126,10 @@ class Part:
         return None
 
     def stored_labels(self, name: str) -> Auxiliary:
-        """Return a whole array beside the values. It has `dims` only if all its axes have names."""
+        """Return the whole array of this name that is stored beside the values.
+
+        The result has `dims` only if all its axes have names.
+        """
         raise NoSuchLabel(
             f'"{name}" would name a dataset beside the data, but {self.name} is not in a file. '
             "Give the values themselves."
@@ -142,11 +145,11 @@ class Part:
         )
 
     def stored_coordinate_names(self) -> list[str]:
-        """Return the names of the coordinates that are not those of a dimension."""
+        """Return the names of the coordinates, other than the dimensions' own."""
         return []
 
     def stored_coordinates(self, dims: Sequence[str]) -> dict[str, Auxiliary]:
-        """Return those of these coordinates that are single values or lie on some of `dims`."""
+        """Return the auxiliary coordinates that are single values or lie on some of `dims`."""
         return {}
 
     def stored_projection(self) -> dict[str, Auxiliary]:
@@ -168,7 +171,7 @@ class Part:
 
     @contextmanager
     def stored_arrow_columns(self, names: Sequence[str]) -> Iterator[dict[str, ArrowColumns]]:
-        """Yield the columns for each of the names that the format reads in types of its own."""
+        """Yield Arrow columns for each name that the format can read in its own types."""
         yield {}
 
     def index_advice(self) -> str:
@@ -176,13 +179,13 @@ class Part:
         return ""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """Leave out the caller's object, which may be large or may not pickle."""
+        """Pickle the part without the caller's object, which may be large or may not pickle."""
         if self.item is None or isinstance(self.item, File):
             return super().__reduce_ex__(protocol)
         return Part, (self.name, self.axes)
 
     def _labels(self, name: str) -> Auxiliary:
-        """Return labels that have `dims` only if they lie on some of the samples' dimensions."""
+        """Return the named labels, with `dims` only if they lie on the samples' dimensions."""
         grid = self.axes.sample_grid
         if name in grid.coords:
             return Auxiliary((name,), grid.coords[name])

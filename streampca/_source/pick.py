@@ -1,4 +1,4 @@
-"""The features that `columns` picks, and the samples that `rows` does."""
+"""Picking features by the option `columns`, and samples by the option `rows`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -87,7 +87,8 @@ def _stored_columns(features: Features, name: str) -> Labelled | None:
     if is_text(mask.values) or not np.isin(mask.values, (0, 1)).all():  # NetCDF has no booleans
         raise InputError(f'`columns="{name}"` names a dataset that is not of true and false.')
     mask = replace(mask, values=mask.values.astype(bool))
-    if features.indices is not None and mask.values.size != count:  # it is for the stored features
+    # The mask may be for the features as they were before any were picked.
+    if features.indices is not None and mask.values.size != count:
         whole = mask.on(features.stored.feature_grid, name, "the data", bool(mask.grid.dims))
         return mask if whole is None else Labelled(whole[features.indices], Axes((count,), ()))
     return mask
@@ -100,7 +101,7 @@ def resolve_columns(
 
 
 def has_names(wanted: Any) -> bool:
-    """Whether any of it is text that is no index and no range."""
+    """Return whether a selection has any text that is neither an index nor a range."""
     if isinstance(wanted, str):
         parts = map(str.strip, wanted.split(","))
         return not all(_INDEX.fullmatch(part) or _RANGE.fullmatch(part) for part in parts)
@@ -111,10 +112,10 @@ def has_names(wanted: Any) -> bool:
 
 @dataclass(frozen=True)
 class Picking:
-    """Of `count` things, by an option.
+    """Turns the value of `rows` or `columns` into indices of `count` samples or features.
 
-    In text a name wins over a number, since headers such as 900, 902, … are common. A range
-    such as "900:901" is always of positions. A mask is laid on `grid`, if the things have one.
+    In text, a name wins over a number, since headers such as 900, 902, … are common. A range such
+    as "900:901" always means positions. A mask is matched to `grid`, if there is one.
     """
 
     option: str
@@ -124,7 +125,7 @@ class Picking:
     grid: Axes | None
 
     def of(self, wanted: Columns) -> np.ndarray:
-        """The indices, in the order given."""
+        """Return the indices that a selection picks, in the order given."""
         indices = self._indices(self._flat(wanted) if isinstance(wanted, Labelled) else wanted)
         if not indices.size:
             raise self._refusal(f"picks none of the {self._all}.")
@@ -163,7 +164,7 @@ class Picking:
             raise self._refusal(
                 f"takes indices, ranges, names or a boolean mask, in order, not {item!r}."
             )
-        if isinstance(item, range):  # past so many, an index is outside in any case
+        if isinstance(item, range):  # a longer range must have an index out of bounds among these
             item = np.array(item[: 2 * count + 1], np.intp)
         items: Any = np.asarray(item).ravel() if hasattr(item, "shape") else list(item)
         kinds = {items.dtype.type} if hasattr(item, "shape") else set(map(type, items))

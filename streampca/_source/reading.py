@@ -1,4 +1,4 @@
-"""What the user said about how to read the data, and the axes that it names."""
+"""The options that say how to read the data, and the sample axes that they name."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
@@ -24,14 +24,14 @@ _LARGEST_IMAGE = 2**26  # pixels
 
 @dataclass(frozen=True)
 class Conversion:
-    """What is done to each image: Pillow's `convert("L")`, and then its bilinear `resize`."""
+    """The changes made to each image: Pillow's `convert("L")`, and then its bilinear `resize`."""
 
     size: tuple[int, int] | None = None  # (height, width)
     gray: bool = False
 
     @staticmethod
     def of(size: Any, gray: Any) -> "Conversion":
-        """From the options `image_size` and `gray`, which are checked."""
+        """Check the options `image_size` and `gray`, and return their conversion."""
         if getattr(gray, "ndim", 0) or gray not in (None, False, True):
             raise InputError(f"`gray=` must be True or False, not {gray!r}.")
         return Conversion(None if size is None else _checked_size(size), bool(gray))
@@ -47,7 +47,10 @@ AS_STORED = Conversion()
 
 
 def _checked_size(size: Any) -> tuple[int, int]:
-    """Two numbers, or text such as "64x48". One number gives a square."""
+    """Return (height, width) from two numbers or from text such as "64x48".
+
+    One number gives a square.
+    """
     words = re.split("[xX×,]", size) if isinstance(size, str) else size
     sides = [str(side).strip() for side in (words if isinstance(words, Iterable) else [words])]
     if len(sides) in (1, 2) and all(re.fullmatch("[0-9]{1,9}", side) for side in sides):
@@ -62,19 +65,25 @@ def _checked_size(size: Any) -> tuple[int, int]:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """The features of a model: their names, or their positions among `count`, where it has them."""
+    """What a model remembers of its features and of how they were read, for opening new data.
+
+    The features are known by their `names`, or by their `positions` among `count` stored features.
+    """
 
     names: tuple[str, ...] | None
     positions: np.ndarray | None
     count: int
     dataset: str | None = None
-    """That the model was fitted to. It is read where a file has it, unless another is named."""
+    """The dataset of the fit. It is read from any file that has it, unless another is named."""
     dims: tuple[str, ...] | None = None
     conversion: Conversion = AS_STORED
-    """Done to images, unless another is asked for. Other data is read as it is."""
+    """The fit's conversion of images, which applies unless another is asked for."""
 
     def picking(self, parts: Sequence[tuple[tuple[str, ...] | None, int]]) -> Columns | None:
-        """Return what picks these features from parts with such names and counts of features."""
+        """Return a value of `columns` that picks the model's features from every part, or None.
+
+        Each part is given as the names and the count of its features.
+        """
         if self.names and all({*(names or ())} >= {*self.names} for names, _ in parts):
             return self.names
         return self.positions if all(count == self.count for _, count in parts) else None
@@ -97,7 +106,7 @@ class OpenOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Reading:
-    """None means not given. `delimiter` and the three after it are for text tables."""
+    """The options of `open` as one value. None means that an option was not given."""
 
     dataset: str | None = None
     sample_axes: SampleAxes | None = None
@@ -107,14 +116,14 @@ class Reading:
     header: int | None = None
     encoding: str | None = None
     fitted: Fitted | None = None
-    """A model's features. A table that has them reads only those, as if `columns` named them."""
+    """A model's features. A table that has them reads only these, as if `columns` named them."""
     rows: Columns | None = None
     image_size: Any = None
     gray: bool | None = None
 
     @staticmethod
     def of(arguments: Mapping[str, Any]) -> "Reading":
-        """From the arguments of a call or a command, among which may be others."""
+        """Take the options from the arguments of a call or a command, and ignore the others."""
         given = {name: arguments[name] for name in Reading.__dataclass_fields__.keys() & arguments}
         return Reading(**given | {"gray": None} if given.get("gray") is False else given)
 
@@ -162,6 +171,7 @@ def fold(
     dims: tuple[str, ...] | None = None,
     coords: Mapping[str, Coordinate] | None = None,
 ) -> Axes:
+    """Return the axes of an array, divided into samples and features as `sample_axes` says."""
     if not shape:
         raise single_value(name)
     asked = 0 if sample_axes is None else sample_axes

@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Some samples of some parts. A label is read from every part, joined, and then indexed."""
+    """Some of the samples of one or more parts.
+
+    A label is read from every part and joined, and these samples' entries are then taken from it.
+    """
 
     grid: Axes
     """The axes along which the samples lie, with their coordinates."""
@@ -29,10 +32,13 @@ class Samples:
     parts: tuple[Part, ...]
 
     index: Index
-    """The place of each sample among those of all the parts. A range stays a range."""
+    """The index of each sample among the samples of all the parts.
+
+    A range is kept as a range, so that its memory does not grow with the samples.
+    """
 
     picked_from: "tuple[Samples, Index] | None" = None
-    """The samples from which these were last picked, and the places of these among them."""
+    """The samples from which these were last picked, and the indices that picked them."""
 
     @staticmethod
     def of(part: Part) -> "Samples":
@@ -40,7 +46,7 @@ class Samples:
 
     @staticmethod
     def joined(pieces: Sequence["Samples"]) -> "Samples":
-        """Return the samples of each piece in turn. The first axis grows."""
+        """Return the samples of each piece in turn, joined along the first axis."""
         pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
         first, indexes, start = pieces[0].grid, [], 0
         for piece in pieces:
@@ -58,7 +64,7 @@ class Samples:
         return Samples(replace(first, shape=shape, coords=coords), parts, index)
 
     def at(self, indices: np.ndarray) -> "Samples":
-        """Return some samples along one axis, which keeps its labels if it was the only one."""
+        """Return some samples along one axis. It keeps its labels if there was only one before."""
         grid = Axes((len(indices),), (), self.grid.dims and ("sample",))
         if len(self.grid.shape) == 1:
             coords = {dim: labels[indices] for dim, labels in self.grid.coords.items()}
@@ -89,9 +95,10 @@ class Samples:
         return isinstance(self.index, range) and len(self.index) == self.stored_count
 
     def before_picking(self, count: int) -> "tuple[Samples, np.ndarray] | None":
-        """Find the `count` samples that these were picked from, and the places of these in them.
+        """Go back through earlier picks until there are `count` samples, or return None.
 
-        If these samples are so many, they are their own answer. Return None if none are.
+        Return the samples that were found, and the index of each of these samples among them. If
+        there are `count` samples already, they are returned themselves.
         """
         samples, places = self, _array(range(len(self)))
         while len(samples) != count:
@@ -102,7 +109,7 @@ class Samples:
         return samples, places
 
     def among(self, count: int) -> np.ndarray | None:
-        """Return only the places that `before_picking` finds."""
+        """Return only the indices that `before_picking` finds."""
         found = self.before_picking(count)
         return found[1] if found else None
 
@@ -126,7 +133,7 @@ class Samples:
         return None if pieces is None else self._own(Times.joined(pieces))
 
     def pandas_index(self) -> Any:
-        """Return the index that the samples have in their frames, or None if they are in none."""
+        """Return the samples' pandas index, or None unless every part has one."""
         pieces = self._from_each(lambda part: part.stored_index())
         if pieces is None:
             return None
@@ -134,11 +141,11 @@ class Samples:
         if others and all(np.array_equal(each, range(len(each))) for each in pieces):
             import pandas
 
-            return self._own(pandas.RangeIndex(self.stored_count))  # they were only numbered
+            return self._own(pandas.RangeIndex(self.stored_count))  # each part had only row numbers
         return self._own(first.append(others) if others else first)
 
     def coordinates(self) -> dict[str, Auxiliary]:
-        """Return the coordinates that lie on the samples or are single values, except the axes'."""
+        """Return the auxiliary coordinates that lie on the samples or are single values."""
         if not self.grid.dims:
             return {}
         stored = [part.stored_coordinates(part.axes.sample_dims) for part in self.parts]

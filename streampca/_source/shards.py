@@ -1,4 +1,4 @@
-"""The marks by which the outputs of shards are joined again."""
+"""Putting the outputs of shards back in order, by the marks in their attributes."""
 
 import re
 from collections import defaultdict
@@ -20,9 +20,9 @@ class Mark:
     index: int
     count: int
     axis: int
-    """Of the output, along which it was cut."""
+    """The axis of the output along which it was cut into shards."""
     whole: str
-    """A digest that all shards of one result have."""
+    """A digest that is the same for all the shards of one result."""
 
     @staticmethod
     def of(source: Source) -> "Mark | None":
@@ -44,9 +44,10 @@ class Mark:
 
 
 def in_shard_order(parts: list[Source], named: bool) -> list[Source]:
-    """Return the parts with each result's shards complete and in order, where the first stood.
+    """Return the parts with each result's shards in order, at the position of its first shard.
 
-    One shard may be read alone if it was `named`, and not all that a pattern or a folder gave.
+    Missing shards are an error. One shard may be read alone only if it was `named` directly, and
+    not found through a glob or a folder.
     """
     results: dict[object, list[tuple[Mark | None, Source]]] = defaultdict(list)
     for at, part in enumerate(parts):

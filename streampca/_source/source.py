@@ -19,13 +19,32 @@ from .views.columns import Selected
 from .views.reshaped import OneSample, Padded
 from .views.rows import Rows, in_stored_order, rows_at
 
-_PER_NAME = 112  # bytes for the name of a feature, besides its letters
-_UNCOUNTED = 2**23  # bytes of names that are taken as part of the interpreter's memory
+_PER_NAME = 112  # the bytes that a feature's name takes, besides its letters
+_UNCOUNTED = 2**23  # the bytes of names that count as the interpreter's memory, not the budget's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source:
-    """A read-only array that stays in its storage. Indexing reads the samples that it needs."""
+    """Data that has been opened, as `open` returns it: a read-only array that stays in storage.
+
+    Indexing a source, as in `source[:10]`, reads only the samples that are needed, and
+    `numpy.asarray(source)` reads all of it. Any call accepts a source as its `data`.
+
+    The members that are not listed here are internal.
+
+    Attributes
+    ----------
+    name : str
+        What messages call the data, such as "faces.h5:/X".
+    shape, ndim, dtype
+        As for a NumPy array.
+    attrs : mapping
+        The stored attributes that are numbers or text.
+    n_samples, n_features : int
+    sample_shape, feature_shape : tuple of int
+        The lengths of the axes that run over samples, and of the other axes.
+    feature_names : tuple of str, or None
+    """
 
     # The matrix has only values, and all labels belong to the samples and the features. Every
     # method below that gives another source changes the three together.
@@ -33,8 +52,9 @@ class Source:
     samples: Samples
     features: Features
     sample_axes: tuple[int, ...]
-    attrs: Mapping[str, Any] = field(default_factory=dict)  # those that are numbers or text
-    warnings: tuple[str, ...] = ()  # for whoever reads the values
+    # Only the attributes that are numbers or text.
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # given by each job that reads the values
 
     @staticmethod
     def of(
@@ -141,7 +161,7 @@ class Source:
     def arranged(self, like: Axes, found: Match, owner: str) -> "Source":
         """Put the features in the order of `like`, and add a warning for labels that differ.
 
-        `owner` is the name that the warning gives to whatever has those axes.
+        `owner` is what the warning calls the data or the model that has the axes `like`.
         """
         source = self.warned(*(unlike.warning(self.name, owner) for unlike in found.unlike))
         if found.order is None:

@@ -39,7 +39,7 @@ def is_stream(data: Any) -> bool:
 
 
 def blocks_of(stream: Iterable[Any]) -> Iterator[Any]:
-    """At least one block. Of a loader's `(x, y)`, only x."""
+    """Yield the blocks of an iterable, and refuse one that has none. Of `(x, y)`, yield only x."""
     number = -1
     for number, item in enumerate(stream):
         x, *others = item if isinstance(item, tuple | list) and item else [None]
@@ -57,7 +57,7 @@ def blocks_of(stream: Iterable[Any]) -> Iterator[Any]:
 
 
 def _is_target(y: Any, x: Any) -> bool:
-    """Whether y says something of the samples in x, and is not more samples like them."""
+    """Return whether y labels the samples in x, rather than holding more samples like them."""
     if not hasattr(y, "shape"):  # a class, a name, a list of them, or a dictionary
         return not (isinstance(y, list | tuple) and y and np.shape(y[0]) == tuple(x.shape[1:]))
     ours, theirs = tuple(x.shape), tuple(y.shape)
@@ -91,11 +91,11 @@ class Stream:
     def of(
         iterable: Iterable[Any], reading: Reading, resources: Resources, needed: Needed | None
     ) -> "Stream":
-        """Open each block as `reading` says, except for `rows`, which counts over the whole."""
+        """Open each block as `reading` says. `rows` is left out, since it counts across blocks."""
         return Stream(_opened(blocks_of(iterable), replace(reading, rows=None)), resources, needed)
 
     def batches(self) -> Iterator[Source]:
-        """Yield at least one batch, with no labels of samples. Each lasts until the next."""
+        """Yield at least one batch, without sample labels. Each is valid only until the next."""
         return chain([self.first], self._rest)
 
     def spooled(self) -> Source:
@@ -108,7 +108,10 @@ class Stream:
         return replace(whole, samples=self._labels.samples()) if self._labels else whole
 
     def _regrouped(self, first: Source, others: Iterator[Source], rows: int) -> Iterator[Source]:
-        """Copy rows as they come, since a generator may reuse its buffer."""
+        """Yield batches of `rows` samples.
+
+        Blocks are copied, as a generator may reuse its buffer.
+        """
         d, axes = first.n_features, first.axes
         values, filled = np.empty((rows, d), first.dtype), 0
         with Workspace() as workspace:

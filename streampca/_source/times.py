@@ -255,7 +255,8 @@ def in_units_of(first: Coordinate, piece: Coordinate) -> Coordinate:
     scale = _exact(Fraction(theirs.step, ours.step))
     shift = _exact(Fraction(theirs.origin - ours.origin, ours.step))
     times = [_exact(at) * scale + shift if isfinite(at) else at for at in piece.values.tolist()]
-    # Floats among integers would round those too, once they are joined.
+    # A count of nanoseconds may be rounded. Any coarser count that is not whole needs floats, which
+    # also round the other pieces once they are joined.
     slack = ours.step == STEPS["nanoseconds"]
     fit = (-(2**63) < at < 2**63 and (slack or at == round(at)) for at in times)
     if _is_whole(first) and all(fit):

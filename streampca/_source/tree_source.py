@@ -38,7 +38,7 @@ def tree_source(
     dataset: str | None = None,
     held: Source | None = None,
 ) -> Source:
-    """Open an array or a sparse group. `item` is what the tree can be opened from again.
+    """Open an array or a sparse group. `item` is the file or object that the tree came from.
 
     `held` is the caller's own array, already opened, if the node stands for one.
     """
@@ -114,7 +114,7 @@ def _coords(conventions: Conventions, node: Node) -> dict[str, Coordinate]:
 
 
 def _coordinate_node(tree: Tree, group: str, dim: str) -> Node | None:
-    """Return the array that is named as a dimension, in a group or the nearest group above it."""
+    """Return the array that has a dimension's name, from a group or the nearest group above it."""
     while not (stored := tree.member(group, dim)) and group:
         group = posixpath.dirname(group)
     return stored if stored and not stored.is_dimension else None
@@ -122,6 +122,8 @@ def _coordinate_node(tree: Tree, group: str, dim: str) -> Node | None:
 
 @dataclass(frozen=True, eq=False)
 class TreePart(Part):
+    """An array of a tree, which opens its file or object again whenever labels are asked for."""
+
     node: Node
 
     def column_matrix(self, name: str) -> Matrix:
@@ -208,7 +210,11 @@ class TreePart(Part):
         return [name for each in conventions.each for name in each.coordinate_names(self.node)]
 
     def _path(self, conventions: Conventions, name: str, of_samples: bool = True) -> str:
-        """Find a name from the root, in the data's own group, or where a convention keeps it."""
+        """Return the path of a label.
+
+        The label is looked for from the root, then in the data's own group, and then where a
+        convention keeps it.
+        """
         tree, path = conventions.tree, name.strip("/")
         if tree.node(path):
             return path

@@ -1,4 +1,4 @@
-"""Steps that take out what a sample's group or time explains of each feature."""
+"""Steps that subtract the part of each feature that a sample's group or time explains."""
 
 from abc import abstractmethod
 from contextlib import suppress
@@ -24,7 +24,7 @@ from .learning import Learner, ones, slice_demand
 
 @dataclass(frozen=True)
 class TermSums:
-    """For each term a of a model, over the samples that have each feature."""
+    """The sums for each term a of a regression, over the samples in which a feature is present."""
 
     origin: np.ndarray  # (d,) a value of the feature, so that a constant one sums to exactly 0
     terms: np.ndarray  # (terms, d) Σ w a
@@ -33,6 +33,8 @@ class TermSums:
 
 @dataclass(frozen=True, eq=False)
 class Regress(Learner):
+    """A step that regresses each feature on some terms, and keeps the residual."""
+
     needs_labels: ClassVar[bool] = True
     keeps_units: ClassVar[bool] = True
 
@@ -46,19 +48,24 @@ class Regress(Learner):
 
     @abstractmethod
     def terms(self, samples: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Which terms are not 0 for these samples, and their values: (terms, samples)."""
+        """Return the indices of the terms that these samples use, and their values.
+
+        The values have the shape (terms, samples). All other terms are 0 for these samples.
+        """
 
     @abstractmethod
     def explained(self, samples: slice, features: slice) -> np.ndarray:
-        """A new array of what is taken out."""
+        """Return a new array of the values that the step subtracts from this block."""
 
     def demand(self, matrix: Matrix) -> Demand:
         d = matrix.shape[FEATURES]
         state = 8 * d * (2 * self.term_count + 1)
-        # A dense row, less its origin, with its marks as bytes and as numbers; and its terms.
+        # Each row needs its dense values, the same minus the origin, a mask of missing values as
+        # bytes and as numbers, and its terms.
         demand = slice_demand(matrix, 0, state, (3 * 8 + 1) * d + 16 * self.term_count)
         rows = max(16, 2**18 // max(d, self.term_count))
-        return replace(demand, rows=rows, state=2 * state, after=2 * state)  # with a slice's sums
+        # The state is doubled to hold the sums of one slice as well.
+        return replace(demand, rows=rows, state=2 * state, after=2 * state)
 
     def statistics(self, run: Run, weights: SampleWeights) -> Pass[Any]:
         first = dense(run.peek(0, 1))[0]
@@ -101,8 +108,10 @@ class _FindTermSums:
 
 @dataclass(frozen=True, eq=False)
 class Anomaly(Regress):
+    """The step "anomaly", which subtracts the mean of each sample's group."""
+
     by: str
-    groups: np.ndarray | None = None  # their names, as text, ascending
+    groups: np.ndarray | None = None  # the names of the groups, as text in ascending order
     means: np.ndarray | None = None  # (groups, d) NaN where a group had no value of a feature
     members: np.ndarray | None = field(default=None, compare=False)  # (n,) each sample's group
 
@@ -152,7 +161,8 @@ class Anomaly(Regress):
     def _groups_of(self, source: Source) -> np.ndarray:
         """Return each sample's group, from its time or from a column.
 
-        The times come first, except for a column "season", since seasons are defined in many ways.
+        The times are preferred. Only a column "season" wins over them, since seasons are defined in
+        many ways.
         """
         samples, from_times = source.samples, self.by in CALENDAR_FIELDS
         if self.by == "season":
@@ -179,7 +189,8 @@ class Anomaly(Regress):
 
     def learnt(self, state: TermSums) -> Self:
         counted = np.where(state.terms > 0, state.terms, np.nan)
-        counted[~state.terms.any(axis=1)] = 1  # its samples have no weight, but must stay finite
+        # The samples of a group with no weight must still get finite values.
+        counted[~state.terms.any(axis=1)] = 1
         return replace(self, means=state.origin + state.products / counted)
 
     def planned(self, n: int, d: int) -> Self:
@@ -192,8 +203,10 @@ class Anomaly(Regress):
 
 @dataclass(frozen=True, eq=False)
 class Detrend(Regress):
+    """The step "detrend", which subtracts a straight line from each feature."""
+
     dated: bool | None = None
-    """Whether the line is against time, and not the sample's number."""
+    """Whether the line is a function of time rather than of the sample's number."""
     middle: float = 0.0
     """The time at which `level` holds."""
     level: np.ndarray | None = None  # (d,)
@@ -202,8 +215,11 @@ class Detrend(Regress):
     """The calendar in which `middle` counts days. Models of format 2 do not record it."""
     first: int = 0
     whole: int = 0
-    """If `rows` picked a range of samples without times: its start, and the count of them all."""
-    times: np.ndarray | None = field(default=None, compare=False)  # (n,) from the middle
+    """If `rows` picked a range of samples without times, `first` is the start of the range.
+
+    `whole` is then the count of the samples from which the range was picked.
+    """
+    times: np.ndarray | None = field(default=None, compare=False)  # (n,) counted from `middle`
 
     @property
     def learns(self) -> bool:
@@ -239,7 +255,7 @@ class Detrend(Regress):
         return replace(self, times=times.days_since(self.middle, self.calendar))
 
     def _by_number(self, source: Source) -> Self:
-        """Number the samples. Later data must be the data of the fit, or be picked from it."""
+        """Use the samples' numbers as times. Later data must be the fitted data, or rows of it."""
         samples, n = source.samples, source.n_samples
         if self.dated is None:
             fitted = replace(self, dated=False, middle=max(n - 1, 0) / 2)
