@@ -63,10 +63,11 @@ def fit(job: Job, *, checkpoint: bool = False, scores: bool = False, **options: 
 
 def _described(model: Any) -> Answer:
     info = model.info
+    noun = "pass" if info.passes == 1 else "passes"
     return {
         "variances": model.explained_variance,
         "passes": info.passes,
-        "note": f"{info.solver}, {info.kernel}, {info.passes} pass{'es' * (info.passes != 1)}",
+        "note": f"{info.solver}, {info.kernel}, {info.passes} {noun}",
     }
 
 

@@ -95,7 +95,7 @@ def plink2(job: Job) -> Answer:
     if not which("plink2"):
         raise SystemExit("plink2 is not installed")
     n, d, out = job.workload.rows, job.workload.features, job.out / "pca"
-    approx = ["approx"] * (n > 1000)  # plink2 refuses to approximate for few samples
+    approx = ["approx"] if n > 1000 else []  # plink2 refuses to approximate for few samples
     command = ["--bfile", job.path.with_suffix(""), "--pca", job.workload.k, *approx, "--out", out]
     arguments = ["plink2", *map(str, command), "--threads", str(CORES)]
     subprocess.run(arguments, check=True, capture_output=True)

@@ -134,7 +134,7 @@ class Accumulation:
         plan = Learning(self._engine(resources), dry=True)
         problem = self._problem(steps := plan.of(self.options.steps, self.source.features))
         demands, size = _demands(problem), 8 * problem.d**2
-        own = "finding missing values; " * seeks_missing(problem) + "accumulating"
+        own = "finding missing values; accumulating" if seeks_missing(problem) else "accumulating"
         return Preview.of(
             self._planned(problem, plan.engine),
             demands,

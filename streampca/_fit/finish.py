@@ -85,5 +85,5 @@ def _most_kept(problem: Problem) -> int:
 
 def model_size(problem: Problem) -> str:
     k, size = _most_kept(problem), size_text(model_bytes(problem))
-    bound = "up to " * isinstance(problem.options.n_components, float | str)
+    bound = "up to " if isinstance(problem.options.n_components, float | str) else ""
     return f"a model of {bound}{counted(k, 'component')}, {bound}{size}"

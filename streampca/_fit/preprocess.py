@@ -58,8 +58,9 @@ def check_shape(name: str, n: float, d: int, wanted: Wanted) -> None:
     if d == 0:
         raise InputError(f"{name} has no features. Check `dataset=` and `sample_axes=`.")
     if n < 2:
+        noun = "sample" if n == 1 else "samples"
         raise InputError(
-            f"{name} has {n} sample{'s' * (n != 1)}, and PCA needs at least 2. "
+            f"{name} has {n} {noun}, and PCA needs at least 2. "
             "Samples lie along axis 0 unless `sample_axes=` says otherwise."
         )
     if isinstance(wanted, int) and wanted > min(n, d):

@@ -33,17 +33,19 @@ def facts_of(model: Parameters) -> dict[str, str]:
     absent, features = np.count_nonzero(np.isnan(model.mean)), f"{model.n_features:,}"
     if len(model.feature_shape) > 1:
         features += f" ({shape_text(model.feature_shape)})"
+    if absent:
+        features += f", of which {absent:,} have no data"
     treatments = [
         "centred" if model.center else "not centred",
-        "standardised" * model.standardize,
-        "features weighted" * (model.feature_weights is not None),
-        "scores whitened" * model.whiten,
-        "rotated by varimax" * (model._rotation is not None),
+        "standardised" if model.standardize else None,
+        "features weighted" if model.feature_weights is not None else None,
+        "scores whitened" if model.whiten else None,
+        "rotated by varimax" if model._rotation is not None else None,
         _MISSING.get(model.missing),
     ]
     steps = ", ".join(step.text for step in model._schema.steps)
     return {
-        "Features": features + f", of which {absent:,} have no data" * bool(absent),
+        "Features": features,
         **({"Steps": steps} if steps else {}),
         "Treatment": ", ".join(filter(None, treatments)),
     }
@@ -55,7 +57,9 @@ def notebook_html(model: Parameters) -> str:
     shares, names = shown.explained_variance_ratio[:_LEADING], model.feature_names
     headings = cells("th", [*map(str.capitalize, VARIANCE_HEADINGS), ""])
     texts = variance_rows(shown.explained_variance[:_LEADING].tolist(), shares.tolist())
-    rows = [headings + f"<th {_LEFT}>Largest loadings</th>" * bool(names)]
+    if names:
+        headings += f"<th {_LEFT}>Largest loadings</th>"
+    rows = [headings]
     for text, share, loadings in zip(texts, shares, shown.components, strict=False):
         width = 6 * share / (shares.max() or 1)
         row = (

@@ -224,13 +224,14 @@ class Schema:
             return self.columns
         alignment = line_up(self.feature_names, names)
         if lacking := [self.feature_names[at] for at in alignment.lacking]:
-            raise InputError(
+            message = (
                 f"{name} lacks {len(lacking)} of the model's {self.width} features, such as "
                 f"{', '.join(map(repr, lacking[:3]))}. Its own {len(names)} begin "
                 f"{', '.join(map(repr, names[:3]))}."
-                + ' With `missing="mean"` or `missing="em"`, they count as missing values.'
-                * (len(lacking) < self.width)
             )
+            if len(lacking) < self.width:
+                message += ' With `missing="mean"` or `missing="em"`, they count as missing values.'
+            raise InputError(message)
         if alignment.ambiguous:
             raise InputError(
                 f"The features of {name} are not in the model's order, and some share a name. "

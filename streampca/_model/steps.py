@@ -51,7 +51,8 @@ def mean_warnings(model: Parameters, source: Source) -> tuple[str, ...]:
         gaps += int(np.count_nonzero(np.isnan(dense(block)) & expected))
         samples += block.shape[0]
     share = gaps / max(samples * int(expected.sum()), 1)
-    return filled_warnings("mean", share, "the values" + " that were looked at" * (samples < n))
+    what = "the values that were looked at" if samples < n else "the values"
+    return filled_warnings("mean", share, what)
 
 
 def undoing(model: Parameters, source: Source, with_samples: bool) -> Undoing:
@@ -59,7 +60,7 @@ def undoing(model: Parameters, source: Source, with_samples: bool) -> Undoing:
     steps = bound(model._schema.steps, source) if with_samples else model._schema.steps
     undone = undoable(steps, with_samples, source)
     if left := steps[: len(steps) - len(undone)]:
-        remedy = " `denoise`, which has the samples, goes further." * left[-1].invertible
+        remedy = " `denoise`, which has the samples, goes further." if left[-1].invertible else ""
         warn(
             f'The step "{left[-1].text}" cannot be undone here, so the result is in the units '
             f"that it gives, not those of the data.{remedy}"

@@ -95,9 +95,10 @@ def _check_whole(mark: Mark, found: dict[int, Source], others: Sequence[Source])
     if (short := mark.count - len(found)) > 0:
         lacking = islice((f"{i}/{mark.count}" for i in range(mark.count) if i not in found), 10)
         stray = next((f" {part.name} is of another run." for part in others if Mark.of(part)), "")
+        noun = "shards" if short > 1 else "shard"
+        more = f" and {short - 10:,} more" if short > 10 else ""
         raise InputError(
-            f"Missing shard{'s' * (short > 1)} {', '.join(lacking)}"
-            f"{f' and {short - 10:,} more' * (short > 10)} to join with {head.name}.{stray} "
+            f"Missing {noun} {', '.join(lacking)}{more} to join with {head.name}.{stray} "
             "Write what is missing, from the same model, data and options."
         )
     count = sum(part.n_samples for part in found.values())
