@@ -106,7 +106,7 @@ class Options:
     )
     precision: str = _option(
         "auto",
-        "Of the products. By default the fastest that keeps the promised accuracy.",
+        "The type in which to multiply. By default, the fastest that keeps the promised accuracy.",
         choices=("auto", "float32", "float64"),
     )
     tol: float = _option(
@@ -115,7 +115,7 @@ class Options:
         "use faster arithmetic.",
         check=_checked_tol,
     )
-    seed: int = _option(0, "Of the Krylov solver's start.", check=_checked_seed)
+    seed: int = _option(0, "The seed of the Krylov solver's random start.", check=_checked_seed)
     steps: tuple[Any, ...] = _option(
         (),
         "What raw values go through first, such as total=1e4,log1p; or a model or moments file, "

@@ -109,6 +109,15 @@ class Step(ABC):
         return False
 
     @property
+    def keeps_times(self) -> bool:
+        """Whether results must keep the exact times, so that the step can be applied or undone."""
+        return False
+
+    def of_format_2(self) -> Self:
+        """Return a step that was read from format 2, with the fields that this format implies."""
+        return self
+
+    @property
     def label(self) -> str | None:
         """The name of the column of labels that the step may read, if there is one."""
         return None

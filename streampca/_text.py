@@ -39,4 +39,4 @@ def shape_text(shape: Sequence[int]) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -185,9 +185,9 @@ class Fitting:
             raise InputError(
                 f"{cause} takes a read of its own, so it cannot keep to `passes=1`. Change either."
             )
-        assert self.choice
+        _ = self.choice  # choosing a solver refuses a budget that is too small
         if self.narrow:  # the fit is made again in float64 if float32 proves too coarse
-            assert replace(self, narrow=False).choice
+            _ = replace(self, narrow=False).choice
 
     def solved(self, keep: bool) -> tuple[Model, Moments | None]:
         """Solve with steps that have learnt, and solve again whenever one of `RETRIES` asks to."""

@@ -61,7 +61,7 @@ class Application:
     look: Callable[[], tuple[str, ...]] = tuple
     """Reads a few samples, and returns any warnings about them."""
     keeps_times: bool = False
-    """Whether the result must keep its samples' times, because `recover` will need them."""
+    """Whether the result must keep its samples' times, because the model's steps use them."""
 
     def preview(self, target: Target, resources: Resources) -> Preview:
         if (job := self.into(target)) is not self:

@@ -74,6 +74,7 @@ class Denoise(Verb):
             asked=self.dtype is not None,
             auxiliary=said.auxiliary,
             look=partial(mean_warnings, model, source),
+            keeps_times=bool(axes.dims) and any(step.keeps_times for step in schema.steps),
         )
 
     def maps(self, model: Parameters, working: np.dtype) -> tuple[Transform, ...]:

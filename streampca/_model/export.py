@@ -54,7 +54,7 @@ def affine_arrays(model: Parameters) -> dict[str, Any]:
     stored = schema.stored.flat_shape[1]
     columns = np.arange(stored) if schema.columns is None else schema.columns
     matrix, fill = np.zeros((stored, model.n_components)), np.zeros(stored)
-    np.add.at(matrix, columns, there.matrix)  # a column may have been chosen twice
+    np.add.at(matrix, columns, there.matrix)  # a stored model may name a column twice
     fill[columns] = fill_of(model).values
     names = {"feature_names": np.array(model.feature_names)} if model.feature_names else {}
     return {

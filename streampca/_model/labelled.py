@@ -53,8 +53,7 @@ def labelled_result(values: Any, job: Application, data: Any, schema: Schema) ->
     xarray = require("xarray", "xarray", "`keep_labels=True`")
     if job.kind == "scores":
         axes = with_components(replace(axes, dims=(*axes.sample_dims, "component")))
-        times = with_times(job.source, axes)[1] if job.keeps_times else {}
-        coords = _coords(axes, Description(auxiliary=times))
+        coords = _coords(axes, Description())
     else:
         if schema.final.columns is not None and len(schema.final.stored.feature_dims) > 1:
             grid, places = _grid_of(schema)
@@ -63,6 +62,8 @@ def labelled_result(values: Any, job: Application, data: Any, schema: Schema) ->
             axes = replace(axes, dims=job.axes.sample_dims + (grid.dims or ()))
         axes = _named(axes)
         coords = _coords(axes, schema.description)
+    if job.keeps_times:
+        coords |= _coords(axes, Description(auxiliary=with_times(job.source, axes)[1]))
     if len(axes.sample_axes) == 1 and (names := job.source.samples.names()) is not None:
         coords.setdefault(axes.sample_dims[0], names.tolist())
     result = xarray.DataArray(values, coords, axes.dims, job.kind, dict(job.attrs))
@@ -138,7 +139,9 @@ def _frame(values: np.ndarray, job: Application, schema: Schema, data: Any) -> A
 def _taken(job: Application) -> np.ndarray | None:
     """Return the index of each sample in the data, or None if all were read in order."""
     samples = job.source.samples
-    return None if samples.is_whole else np.asarray(samples.index)
+    if samples.is_whole or samples.picked_from is None:
+        return None
+    return [places for _, places in samples.picks()][-1]
 
 
 def _grid_of(schema: Schema) -> tuple[Axes, np.ndarray | None]:

@@ -49,7 +49,7 @@ class Project(Verb):
             alone=shard is None and is_alone(data, source),
             asked=self.dtype is not None,
             look=partial(mean_warnings, model, source),
-            keeps_times=any(step.needs_times for step in model._schema.steps),
+            keeps_times=any(step.keeps_times for step in model._schema.steps),
         )
 
     def maps(self, model: Parameters, working: np.dtype) -> tuple[Transform, ...]:

@@ -17,7 +17,7 @@ from .._steps import parse_steps
 from .._steps.function import Function
 from .._stores.tree import decoded
 from .checked_record import Fields
-from .schema import Schema
+from .schema import Schema, check_padding
 
 
 def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -54,7 +54,10 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
 
 def _storable(array: np.ndarray) -> np.ndarray:
     """Return an array as a record holds it, where text has one fixed width."""
-    return np.array(array.tolist(), str) if array.dtype.kind == "T" else array
+    if array.dtype.kind != "T":
+        return array
+    check_padding(array.tolist(), "label")
+    return np.array(array.tolist(), str)
 
 
 def read_schema(fields: Fields) -> Schema:
@@ -157,6 +160,8 @@ def _read_steps(fields: Fields, d: int) -> tuple[Step, ...]:
             fields.require("steps", all(_has_its_type(step, *each) for each in plain.items()))
             step = replace(step, **plain, **own)
             fields.require("steps", step.suits(d))
+            if fields.number("format_version") < 3:
+                step = step.of_format_2()
             d = len(own.get("indices", range(d)))
             steps.append(step)
     return tuple(steps)

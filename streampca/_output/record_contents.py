@@ -16,6 +16,7 @@ UNFINISHED = "unfinished"  # the kind of a store while it is uploaded
 CONTENTS = "streampca_arrays"
 MOST_ARRAYS = 256
 MOST_ATTRS = 256
+MOST_PADDING = 1024  # the factor by which padding to its longest string may enlarge stored text
 MOST_TEXT = 16 * 2**20  # bytes in one attribute or metadata file
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from .._stores.arrays.chunks import overlaps
 from .record_contents import (
     MOST_ATTRS,
+    MOST_PADDING,
     MOST_TEXT,
     Record,
     check_stored,
@@ -21,7 +22,6 @@ from .zarr_folder import Folder
 
 _ATTRS_CHECKSUM = "streampca_crc32"  # Zarr itself keeps no checksums of attributes
 _CODECS = {"bytes", "vlen-utf8", "crc32c"}
-_MOST_PADDING = 1024  # the factor by which padding to its longest string may enlarge stored text
 
 
 def write_zarr(draft: Path, record: Record) -> None:
@@ -110,7 +110,7 @@ class ZarrRecord:
         if not is_text:
             return values
         strings = values.ravel().tolist()
-        check_stored(name, len(strings) * max(map(len, strings), default=0), stored * _MOST_PADDING)
+        check_stored(name, len(strings) * max(map(len, strings), default=0), stored * MOST_PADDING)
         return np.array(strings, str).reshape(array.shape)
 
 

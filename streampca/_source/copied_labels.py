@@ -1,15 +1,17 @@
-"""The labels of an iterable's samples, which are copied from each block as it is read."""
+"""The labels of an iterable, which are copied from each block because it may soon be gone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from .._axes import Auxiliary, Axes, Coordinate
+from .align import Labelled
 from .carried import Carried
+from .features import Features
 from .label_spool import LabelSpool
 from .part import ArrowColumns, NoSuchLabel, Part
 from .pick import has_names
@@ -132,3 +134,37 @@ class _Copy(Part):
 
 def _column(tables: LabelSpool, name: str) -> Iterator[Any]:
     return (table[name] for table in tables)
+
+
+def copied_features(features: Features) -> Features:
+    """Return the features of a block, with their coordinates and map projection in memory."""
+    part = features.part
+    if not part.axes.dims:
+        return features
+    own = {each.name: getattr(part, each.name) for each in fields(Part)}
+    on_grid, projection = part.stored_coordinates(part.axes.feature_dims), part.stored_projection()
+    return replace(features, part=_Grid(**own, part=part, on_grid=on_grid, projection=projection))
+
+
+@dataclass(frozen=True, eq=False)
+class _Grid(Part):
+    part: Part  # any other labels are read from the block itself, if it still exists
+    on_grid: dict[str, Auxiliary]
+    projection: dict[str, Auxiliary]
+
+    def stored_labels(self, name: str) -> Auxiliary:
+        return self.on_grid[name]
+
+    def stored_feature_labels(self, name: str) -> Labelled:
+        if name in self.on_grid:
+            return super().stored_feature_labels(name)
+        return self.part.stored_feature_labels(name)
+
+    def stored_coordinate_names(self) -> list[str]:
+        return list(self.on_grid)
+
+    def stored_coordinates(self, dims: Sequence[str]) -> dict[str, Auxiliary]:
+        return self.on_grid
+
+    def stored_projection(self) -> dict[str, Auxiliary]:
+        return self.projection

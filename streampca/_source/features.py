@@ -34,13 +34,12 @@ class Features:
     def joined(pieces: Sequence["Features"], names: tuple[str, ...] | None) -> "Features":
         """Return the features of several joined sources, with `names` as their names.
 
-        The picked indices are kept only if every source that picked features picked the same ones.
+        The picked indices are kept only if every source picked the same ones.
         """
         first = pieces[0]
         grid = replace(first.grid, feature_names=names)
-        picked = [piece for piece in pieces if piece.indices is not None]
-        if picked and all(piece._picked_as(picked[0]) for piece in picked):  # noqa: SLF001
-            return replace(picked[0], grid=grid, part=first.part)
+        if all(it.indices is not None and it._picked_as(first) for it in pieces):  # noqa: SLF001
+            return replace(first, grid=grid)
         stored = first.stored if first.indices is None else first.grid.stacked(0)
         return Features(grid, replace(stored, feature_names=names), None, first.part)
 

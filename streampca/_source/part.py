@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
@@ -27,7 +28,7 @@ INDEX = "index"
 """The name that stands for the samples' own names."""
 
 SAMPLE_TIME = "sample_time"
-"""The name of a coordinate in which scores keep their times, if their axes do not give them."""
+"""The name of a coordinate in which results keep their times, if their axes do not give them."""
 
 _TIME_NAMES = "time", "date", "datetime", "timestamp"
 
@@ -94,6 +95,10 @@ class Part:
 
     def times(self) -> Times | None:
         """Return the time of each sample, or None if the samples have no times."""
+        return self._times
+
+    @cached_property
+    def _times(self) -> Times | None:
         coordinates = self.stored_coordinate_names()
         for name in (name for name in coordinates if name.startswith(SAMPLE_TIME)):
             with suppress(NoSuchLabel):
@@ -223,14 +228,16 @@ class Part:
         with suppress(NoSuchLabel):
             return {INDEX: self._pieces(INDEX)}
         if (names := self.names()) is not None:
-            return {INDEX: arrow_pieces(names)}
+            stored = None if self.is_one_sample else self.stored_names()
+            is_stored = stored is not None and len(stored) == self.count
+            return {INDEX: arrow_pieces(stored if is_stored else names)}
         dims = self.axes.sample_grid.dims or ()
         if len(dims) > 1:
             return {dim: self._pieces(dim) for dim in dims}
         for dim in dims:
             with suppress(NoSuchLabel):
                 return {INDEX: self._pieces(dim)}
-        if not self.is_table and (times := self.times()) is not None:
+        if (times := self.times()) is not None:
             return {INDEX: arrow_pieces(times.as_labels())}
         raise InputError(
             f'`carry="index"` copies the names of samples, but those of {self.name} have none. '

@@ -1,6 +1,6 @@
 """The samples of a source: which they are, and all their labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, TypeAlias, TypeVar
@@ -94,19 +94,21 @@ class Samples:
         """Whether these are all the samples of the parts, in their stored order."""
         return isinstance(self.index, range) and len(self.index) == self.stored_count
 
-    def before_picking(self, count: int) -> "tuple[Samples, np.ndarray] | None":
-        """Go back through earlier picks until there are `count` samples, or return None.
+    def picks(self) -> "Iterator[tuple[Samples, np.ndarray]]":
+        """Yield these samples, then those from which they were picked, and so on back to the data.
 
-        Return the samples that were found, and the index of each of these samples among them. If
-        there are `count` samples already, they are returned themselves.
+        Each comes with the index that each of these samples has among them.
         """
         samples, places = self, _array(range(len(self)))
-        while len(samples) != count:
-            if samples.picked_from is None:
-                return None
+        yield samples, places
+        while samples.picked_from:
             samples, index = samples.picked_from
             places = _array(_taken(index, places))
-        return samples, places
+            yield samples, places
+
+    def before_picking(self, count: int) -> "tuple[Samples, np.ndarray] | None":
+        """Return the first of `picks` that has `count` samples, or None."""
+        return next((found for found in self.picks() if len(found[0]) == count), None)
 
     def among(self, count: int) -> np.ndarray | None:
         """Return only the indices that `before_picking` finds."""

@@ -18,7 +18,7 @@ from .._stores.arrays.memory import InMemory
 from .._stores.spool import spool
 from .._workspace import Workspace
 from .align import LooseNames, is_transposed, match
-from .copied_labels import LabelCopier, Needed
+from .copied_labels import LabelCopier, Needed, copied_features
 from .join import common_attrs
 from .join_warnings import MANY, whole_samples_warning
 from .open import open_source
@@ -81,7 +81,7 @@ class Stream:
         self, blocks: Iterator[Source], resources: Resources, needed: Needed | None = None
     ) -> None:
         like = next(blocks)
-        self._features, self._attrs = like.features, like.attrs
+        self._features, self._attrs = copied_features(like.features), like.attrs
         self._warnings = tuple(without_folders(it, like.matrix.places) for it in like.warnings)
         self._labels = LabelCopier(_NAME, needed) if needed else None
         self._rest = self._regrouped(like, blocks, _batch_rows(like.n_features, resources))
@@ -100,11 +100,7 @@ class Stream:
 
     def spooled(self) -> Source:
         """Copy all the batches to scratch space, for work that must read them more than once."""
-        blocks = (
-            batch.matrix.read(slice(None), slice(None), Workspace()).reshape(batch.shape)
-            for batch in self.batches()
-        )
-        whole = self._source(spool(blocks, _NAME))
+        whole = self._source(spool(map(_values, self.batches()), _NAME))
         return replace(whole, samples=self._labels.samples()) if self._labels else whole
 
     def _regrouped(self, first: Source, others: Iterator[Source], rows: int) -> Iterator[Source]:
@@ -136,6 +132,11 @@ class Stream:
         dims = self._features.grid.dims and ("sample",)
         samples = Samples.of(Part(_NAME, Axes(matrix.shape[:1], (0,), dims)))
         return Source(matrix, samples, self._features, (0,), self._attrs, self._warnings)
+
+
+def _values(batch: Source) -> np.ndarray:
+    n, d = batch.matrix.shape
+    return batch.matrix.read(slice(0, n), slice(0, d), Workspace()).reshape(batch.shape)
 
 
 class _Batch(InMemory):

@@ -47,6 +47,11 @@ class Times:
     offset: np.ndarray | None = None  # (n,) int64 nanoseconds, or None if all are 0
     counts: np.ndarray | None = None
     """(n,) the stored numbers, if they count months or years. Trends in format 2 used them."""
+    shift: np.ndarray | None = None
+    """(n,) the nanoseconds from each stored time to the middle of its bounds, as float64.
+
+    This is NaN where the bounds are unknown, and None if the data names no bounds.
+    """
 
     @classmethod
     def of(cls, coordinate: Coordinate, bounds: np.ndarray | None = None) -> "Times | None":
@@ -58,6 +63,7 @@ class Times:
             return None
         units = TimeUnits.parse(coordinate.attrs)
         day, nanosecond, missing = units.instants(coordinate.values.ravel())
+        shift = None
         if bounds is not None:
             if bounds.shape != (len(day), 2) or bounds.dtype.kind not in "iuf":
                 raise InputError(
@@ -68,10 +74,12 @@ class Times:
             days, odd = np.divmod(start.day + end.day, 2)
             middle = carried(days, (odd * DAY + start.nanosecond + end.nanosecond) // 2)
             unbounded = start.missing | end.missing
+            shift = (middle[0] - day) * float(DAY) + (middle[1] - nanosecond)
+            shift = np.where(unbounded, np.nan, np.where(missing, 0, shift))
             day, nanosecond = np.where(unbounded, (day, nanosecond), middle)
             missing = missing & unbounded
         counts = None if units.step else coordinate.values.ravel()
-        times = cls(units.calendar, day, nanosecond, missing, counts=counts)
+        times = cls(units.calendar, day, nanosecond, missing, counts=counts, shift=shift)
         return _with_offsets(times, str(coordinate.attrs.get(_OFFSETS, "")))
 
     @classmethod
@@ -96,13 +104,15 @@ class Times:
         own = [piece.counts for piece in pieces if piece.counts is not None]
         counts = np.concatenate(own) if len(own) == len(pieces) else None
         offsets = offset if offset.any() else None
-        return cls(pieces[0].dating, day, nanosecond, missing, offsets, counts)
+        shift = np.concatenate([piece.shifts() for piece in pieces])
+        shifts = shift if shift.any() else None
+        return cls(pieces[0].dating, day, nanosecond, missing, offsets, counts, shifts)
 
     def __len__(self) -> int:
         return len(self.day)
 
     def __getitem__(self, index: slice | np.ndarray) -> "Times":
-        arrays = self.day, self.nanosecond, self.missing, self.offset, self.counts
+        arrays = self.day, self.nanosecond, self.missing, self.offset, self.counts, self.shift
         day, nanosecond, missing, *rest = (None if it is None else it[index] for it in arrays)
         assert day is not None and nanosecond is not None and missing is not None
         return Times(self.dating, day, nanosecond, missing, *rest)
@@ -184,6 +194,23 @@ class Times:
     def offsets(self) -> np.ndarray:
         """Return the nanoseconds by which the local clock is ahead of UTC at each time."""
         return np.zeros_like(self.day) if self.offset is None else self.offset
+
+    def shifts(self) -> np.ndarray:
+        """Return `shift`, with zeros if the data names no bounds."""
+        return np.zeros(len(self)) if self.shift is None else self.shift
+
+    @property
+    def lacks_bounds(self) -> bool:
+        """Whether the data names bounds and has none of them, as a DataArray does."""
+        return self.shift is not None and bool(len(self)) and bool(np.isnan(self.shift).all())
+
+    def without_bounds(self) -> "Times":
+        """Return the times as they are stored, and not at the middle of their bounds."""
+        days, rest = np.divmod(np.nan_to_num(self.shifts()), DAY)
+        day, nanosecond = carried(
+            self.day - days.astype(np.int64), self.nanosecond - rest.astype(np.int64)
+        )
+        return replace(self, day=day, nanosecond=nanosecond, shift=None)
 
     def local_clock(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the day and the nanosecond that the local clock shows."""

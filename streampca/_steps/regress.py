@@ -1,6 +1,7 @@
 """Steps that subtract the part of each feature that a sample's group or time explains."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -37,6 +38,34 @@ class Regress(Learner):
 
     needs_labels: ClassVar[bool] = True
     keeps_units: ClassVar[bool] = True
+
+    bounded: bool | None = field(default=None, kw_only=True)
+    """Whether the step dates a sample at the middle of its time bounds, or at its stored time.
+
+    This is True if bounds made a difference to the fit, and False if the fit could not see them.
+    Otherwise it is None, and the step uses any bounds that later data has.
+    """
+
+    @property
+    def keeps_times(self) -> bool:
+        return self.needs_times and self.bounded is not False
+
+    def of_format_2(self) -> Self:
+        return replace(self, bounded=False)
+
+    def _times_of(self, source: Source) -> Times | None:
+        """Return the samples' times as the fit read them, after checking that none is missing."""
+        if (times := source.samples.times()) is None:
+            return None
+        if times.missing.any():
+            name, sample = source.matrix.locate(int(times.missing.argmax()))
+            raise self.refusal(f"has no time for sample {sample} of {name}. Use `rows=`.")
+        if self.bounded and times.lacks_bounds:
+            raise self.refusal(
+                f"was fitted to the middles of time bounds, and {source.name} lacks its bounds. "
+                "Give the file itself, or fit to data without bounds."
+            )
+        return times.without_bounds() if self.bounded is False else times
 
     @property
     def keeps_zeros(self) -> bool:
@@ -111,6 +140,8 @@ class Anomaly(Regress):
     """The step "anomaly", which subtracts the mean of each sample's group."""
 
     by: str
+    dated: bool | None = None
+    """Whether the fit took the groups from the samples' times rather than from a column."""
     groups: np.ndarray | None = None  # the names of the groups, as text in ascending order
     means: np.ndarray | None = None  # (groups, d) NaN where a group had no value of a feature
     members: np.ndarray | None = field(default=None, compare=False)  # (n,) each sample's group
@@ -133,7 +164,13 @@ class Anomaly(Regress):
 
     @property
     def needs_times(self) -> bool:
-        return self.by in CALENDAR_FIELDS
+        return self.by in CALENDAR_FIELDS and self.dated is not False
+
+    def of_format_2(self) -> Self:
+        """Tell from the names of the groups whether they came from times. Seasons never did."""
+        numbered = self.groups is not None and all(map(str.isdigit, self.groups.tolist()))
+        dated = self.by in CALENDAR_FIELDS and self.by != "season" and numbered
+        return replace(super().of_format_2(), dated=dated)
 
     @property
     def label(self) -> str:
@@ -145,6 +182,8 @@ class Anomaly(Regress):
         return False
 
     def bound(self, source: Source) -> Self:
+        if self.dated is None:
+            return self._dating(source).bound(source)
         distinct, members = np.unique(self._groups_of(source), return_inverse=True)
         names = as_text(distinct)
         groups = np.unique(names) if self.groups is None else self.groups
@@ -158,18 +197,28 @@ class Anomaly(Regress):
             )
         return replace(self, groups=groups, members=places)
 
-    def _groups_of(self, source: Source) -> np.ndarray:
-        """Return each sample's group, from its time or from a column.
+    def _dating(self, source: Source) -> Self:
+        """Choose whether the groups come from the samples' times or from a column.
 
         The times are preferred. Only a column "season" wins over them, since seasons are defined in
         many ways.
         """
-        samples, from_times = source.samples, self.by in CALENDAR_FIELDS
         if self.by == "season":
             with suppress(NoSuchLabel):
-                return samples.column(self.by)
-        if from_times and (times := samples.times()) is not None:
-            return _known(self, source, times).field(self.by)
+                source.samples.column(self.by)
+                return replace(self, dated=False)
+        if not self.needs_times or (times := self._times_of(source)) is None:
+            self._groups_of(source)  # a refusal here still names both ways to give the groups
+            return replace(self, dated=False)
+        return replace(self, dated=True, bounded=_bounded(times, lambda it: it.field(self.by)))
+
+    def _groups_of(self, source: Source) -> np.ndarray:
+        """Return each sample's group. A column may stand in for times, unless it is of seasons."""
+        samples, from_times = source.samples, self.needs_times
+        if from_times and (times := self._times_of(source)) is not None:
+            return times.field(self.by)
+        if self.dated and self.by == "season":
+            raise NoSuchLabel(str(self.refusal(_no_times(source, "as the fitted data had"))))
         try:
             return samples.column(self.by)
         except NoSuchLabel as error:
@@ -215,9 +264,9 @@ class Detrend(Regress):
     """The calendar in which `middle` counts days. Models of format 2 do not record it."""
     first: int = 0
     whole: int = 0
-    """If `rows` picked a range of samples without times, `first` is the start of the range.
+    """If the fit read a range of `whole` samples without times, `first` is the start of the range.
 
-    `whole` is then the count of the samples from which the range was picked.
+    Both are 0 if `rows` picked the samples in any other way.
     """
     times: np.ndarray | None = field(default=None, compare=False)  # (n,) counted from `middle`
 
@@ -240,16 +289,16 @@ class Detrend(Regress):
         return bool(self.dated) and source.samples.times() is not None
 
     def bound(self, source: Source) -> Self:
-        times = None if self.dated is False else source.samples.times()
+        times = None if self.dated is False else self._times_of(source)
         if times is None:
             if self.dated:
                 raise self.refusal(_no_times(source, "as the fitted data had"))
             return self._by_number(source)
-        times = _known(self, source, times)
         if self.dated is None:
             middle = float(times.days().mean()) if len(times) else 0.0
             fitted = replace(self, dated=True, middle=middle, calendar=times.dating)
-            return replace(fitted, times=times.days_since(middle))
+            bounded = _bounded(times, Times.days)
+            return replace(fitted, bounded=bounded, times=times.days_since(middle))
         if self.calendar is None:
             return replace(self, times=self._as_in_format_2(source, times))
         return replace(self, times=times.days_since(self.middle, self.calendar))
@@ -259,13 +308,14 @@ class Detrend(Regress):
         samples, n = source.samples, source.n_samples
         if self.dated is None:
             fitted = replace(self, dated=False, middle=max(n - 1, 0) / 2)
-            if samples.picked_from and n and (np.diff(samples.picked_from[1]) == 1).all():
-                whole, places = samples.picked_from
+            whole, places = samples.picked_from or (samples, range(n))
+            if n and (np.diff(places) == 1).all():
                 fitted = replace(fitted, first=int(places[0]), whole=len(whole))
             return replace(fitted, times=np.arange(n) - fitted.middle)
         count = round(2 * self.middle) + 1
-        if self.whole and (numbers := samples.among(self.whole)) is not None:
-            return replace(self, times=numbers - self.first - self.middle)
+        among = [places for whole, places in samples.picks() if len(whole) == self.whole]
+        if self.whole and among:  # the earliest is in the stored order
+            return replace(self, times=among[-1] - self.first - self.middle)
         if (numbers := samples.among(count if n else 0)) is not None:
             return replace(self, times=numbers - self.middle)
         raise self.refusal(
@@ -277,10 +327,12 @@ class Detrend(Regress):
     def _as_in_format_2(self, source: Source, times: Times) -> np.ndarray:
         """Return the times from the middle for a stored model, which did not record its calendar.
 
-        The standard calendar numbers its days about 1.7 million higher than the others do.
+        Such a model follows the local clock. The standard calendar numbers its days about 1.7
+        million higher than the others do.
         """
         if times.counts is not None and abs(self.middle) < 1e5:
             return times.counts - self.middle
+        times = Times(times.dating, *times.local_clock(), times.missing)
         for calendar in (None, "standard"):
             if (abs(days := times.days_since(self.middle, calendar)) < 8e5).all():
                 return days
@@ -310,12 +362,11 @@ class Detrend(Regress):
         return np.add(line, self.level[features], out=line)
 
 
-def _known(step: Regress, source: Source, times: Times) -> Times:
-    """Return the times, after checking that none is missing."""
-    if times.missing.any():
-        name, sample = source.matrix.locate(int(times.missing.argmax()))
-        raise step.refusal(f"has no time for sample {sample} of {name}. Use `rows=`.")
-    return times
+def _bounded(times: Times, used: Callable[[Times], np.ndarray]) -> bool | None:
+    """Return `Regress.bounded` for a fit that takes `used(times)` from the times."""
+    if times.lacks_bounds:
+        return False
+    return None if np.array_equal(used(times), used(times.without_bounds())) else True
 
 
 def _no_times(source: Source, otherwise: str) -> str:

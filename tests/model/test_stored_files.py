@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import streampca
 from streampca._steps import STEPS as STEP_CLASSES
 from streampca._steps.values import Log1p
+from tests.model.dated_cases import CASES
 from tests.oracle import oracle
 from tests.steps.plain import after
 
@@ -211,3 +212,13 @@ def test_any_damaged_field_is_refused_or_harmless(name, value, data, tmp_path_fa
         loaded = streampca.load(edited(name, tmp_path_factory.mktemp("damaged"), key, value))
         model = streampca.fit(loaded, 2) if isinstance(loaded, streampca.Moments) else loaded
         assert model.denoise(field()).shape == (10, 2, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*as labels")
+@pytest.mark.parametrize("case", CASES)
+def test_a_model_of_format_2_reads_times_as_its_release_did(tmp_path, case):
+    folder, data = STORED / "v2" / "dated", CASES[case][0](tmp_path)
+    streampca.load(folder / f"{case}.h5").save(tmp_path / "again.h5")
+    with np.load(folder / "scores.npz") as scores:
+        for path in folder / f"{case}.h5", tmp_path / "again.h5":
+            np.testing.assert_allclose(streampca.load(path).project(data), scores[case], atol=1e-9)

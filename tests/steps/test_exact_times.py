@@ -1,4 +1,4 @@
-"""The same instants give the same groups and trend however they are stored, and scores keep them."""
+"""The same instants give the same groups and trend however they are stored, and are kept."""
 
 import cftime
 import numpy as np
@@ -130,3 +130,48 @@ def test_a_trend_by_sample_number_holds_only_for_the_data_of_the_fit():
     assert_allclose(model.project(X, rows="30:"), scores[30:])
     with refused("30 samples without times"):
         model.project(X[30:])
+
+
+@pytest.mark.parametrize("step", ["anomaly=month", "detrend"])
+def test_denoised_samples_and_lazy_scores_keep_the_times_of_bounds(tmp_path, step):
+    data = STORED["at the end of bounds"](tmp_path)
+    model = streampca.fit(data, 5, steps=step)
+    for where in {"out": tmp_path / "d.nc"}, {"keep_labels": True}:
+        denoised = model.denoise(data, **where)
+        assert_allclose(model.project(denoised), model.project(data), atol=1e-8)
+    assert_allclose(model.recover(model.project(data, keep_labels=True).chunk()), X, atol=1e-8)
+
+
+@pytest.mark.parametrize("step", ["anomaly=month", "detrend"])
+def test_a_file_with_bounds_and_its_data_array_never_give_unlike_scores(tmp_path, step):
+    data = STORED["at the end of bounds"](tmp_path)
+    array = xr.load_dataset(data).t
+    model = streampca.fit(array, 5, steps=step)
+    assert_allclose(model.project(data), model.project(array), atol=1e-8)
+    assert_allclose(model.recover(model.project(data, out=tmp_path / "s.nc")), X, atol=1e-8)
+    with pytest.raises(ValueError, match="lacks its bounds"):
+        streampca.fit(data, 5, steps=step).project(array)
+
+
+def test_bounds_that_change_no_group_are_not_needed(tmp_path):
+    data = netcdf(tmp_path, DAYS[:-1], SINCE, np.c_[DAYS[:-1], DAYS[1:]])
+    model = streampca.fit(data, 2, steps="anomaly=month")
+    assert_allclose(model.project(xr.load_dataset(data).t), model.project(data))
+
+
+@pytest.mark.parametrize("names", [["DJF", "MAM", "JJA", "SON"], ["wet", "wet", "dry", "dry"]])
+def test_seasons_from_a_column_are_never_taken_from_times(names):
+    plain = pd.DataFrame(X, STARTS[:-1], [*"abcde"])
+    frame = plain.assign(season=np.array(names)[MONTH // 3])
+    model = streampca.fit(frame, 5, steps="anomaly=season", columns=[*"abcde"])
+    scores = model.project(frame, keep_labels=True)
+    with pytest.warns(UserWarning, match="cannot be undone"):
+        assert_allclose(model.recover(scores), without_means(frame.season.values), atol=1e-8)
+    assert_allclose(model.recover(scores.assign(season=frame.season)), X, atol=1e-8)
+    by_times = streampca.fit(plain, 5, steps="anomaly=season")
+    assert_allclose(by_times.project(frame), by_times.project(plain))
+
+
+def test_a_trend_by_number_follows_samples_in_any_order():
+    model = streampca.fit(X, 2, steps="detrend")
+    assert_allclose(model.project(X, rows="::-1"), model.project(X)[::-1], atol=1e-8)

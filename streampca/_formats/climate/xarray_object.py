@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..._axes import Auxiliary, Axes, Coordinate
 from ..._errors import InputError
 from ..._internals import is_loaded
@@ -80,6 +82,12 @@ class _XarrayPart(Part):
                 found[name] = self.stored_labels(name)
         return found
 
+    def stored_bounds(self, name: str) -> np.ndarray | None:
+        """Return NaN for bounds that a coordinate names, since a DataArray cannot hold them."""
+        times = self.item.coords[name]
+        is_named = "bounds" in times.attrs or "bounds" in times.encoding
+        return np.full((times.size, 2), np.nan) if is_named else None
+
     def stored_projection(self) -> dict[str, Auxiliary]:
         name = self.item.attrs.get("grid_mapping") or self.item.encoding.get("grid_mapping")
         if name not in self.item.coords:
@@ -93,5 +101,5 @@ def _coordinate(variable: Any) -> Coordinate:
 
     shape = variable.shape
     if variable.dtype.kind in "mM" or hasattr(next(variable.values.flat, None), "calendar"):
-        variable = encode_cf_variable(variable.to_base_variable())
+        variable = encode_cf_variable(variable.to_base_variable().compute())
     return coordinate(variable.values.reshape(shape), variable.attrs, "A coordinate")
