@@ -1,6 +1,5 @@
 """How the fitted data was read, so that new data is read alike."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 
 from .._axes import Axes
 from .._errors import InputError
-from .._output.record_contents import MOST_PADDING
 from .._protocols import FEATURES
 from .._source.align import Match, Unlike, line_up, match, must_agree
 from .._source.features import Description
@@ -38,7 +36,6 @@ class Schema:
     @staticmethod
     def of(source: Source) -> "Schema":
         features = source.features
-        check_padding(source.feature_names or (), f"feature name of {source.name}")
         described, part = features.description(source.attrs), features.part
         return replace(
             Schema._of_features(source),
@@ -241,13 +238,3 @@ class Schema:
                 "Put them in order with `columns=`."
             )
         return alignment.positions
-
-
-def check_padding(labels: Sequence[str], what: str) -> None:
-    """Refuse labels that a model could not store, since it pads them all to the longest."""
-    lengths = list(map(len, labels))
-    if len(lengths) * max(lengths, default=0) > MOST_PADDING * sum(n + 4 for n in lengths):
-        raise InputError(
-            f"One {what} has {max(lengths):,} characters, over {MOST_PADDING:,} times as many as "
-            "the average. Shorten it, or leave its feature out with `columns=`."
-        )

@@ -1,6 +1,7 @@
 """How a record holds a `Schema`: the features, their labels, and the steps."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 from math import isfinite
 from typing import Any, get_args, get_type_hints
@@ -9,6 +10,7 @@ import numpy as np
 
 from .._axes import Auxiliary, Axes, Coordinate
 from .._errors import InputError
+from .._output.record_contents import MOST_PADDING
 from .._source.align import LooseNames
 from .._source.features import Description
 from .._source.reading import Conversion
@@ -17,7 +19,7 @@ from .._steps import parse_steps
 from .._steps.function import Function
 from .._stores.tree import decoded
 from .checked_record import Fields
-from .schema import Schema, check_padding
+from .schema import Schema
 
 
 def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -34,7 +36,7 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
     if schema.columns is not None:
         arrays["columns"] = schema.columns
     if schema.feature_names:
-        arrays["feature_names"] = np.array(schema.feature_names)
+        arrays["feature_names"] = _padded(schema.feature_names)
     attrs = {"axes": json.dumps(axes, default=int)}
     if isinstance(schema.feature_names, LooseNames):
         attrs["loose_names"] = "true"
@@ -53,11 +55,18 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
 
 
 def _storable(array: np.ndarray) -> np.ndarray:
-    """Return an array as a record holds it, where text has one fixed width."""
-    if array.dtype.kind != "T":
-        return array
-    check_padding(array.tolist(), "label")
-    return np.array(array.tolist(), str)
+    return _padded(array.tolist()) if array.dtype.kind == "T" else array
+
+
+def _padded(labels: Sequence[str]) -> np.ndarray:
+    """Return labels as a record holds them, each padded to the longest."""
+    lengths = list(map(len, labels))
+    if len(lengths) * max(lengths, default=0) > MOST_PADDING * sum(n + 4 for n in lengths):
+        raise InputError(
+            f"The model cannot be stored, because one label has {max(lengths):,} characters, "
+            f"over {MOST_PADDING:,} times as many as the average. Shorten it and fit again."
+        )
+    return np.array(labels, str)
 
 
 def read_schema(fields: Fields) -> Schema:

@@ -44,7 +44,9 @@ def test_a_block_may_be_gone_once_the_next_is_asked_for(tmp_path, kind):
     assert_allclose(model.to_xarray().phi, latitude)
 
 
-def test_a_name_that_would_make_the_saved_model_huge_is_refused_at_once():
+def test_a_name_that_would_make_the_saved_model_huge_is_refused(tmp_path):
     frame = pd.DataFrame(np.eye(3, 5000), columns=["x" * 10**5, *map(str, range(4999))])
-    with pytest.raises(ValueError, match="feature name .* 100,000 characters"):
-        streampca.fit(frame, 2)
+    model = streampca.fit(frame, 2)
+    with pytest.raises(ValueError, match="one label has 100,000 characters"):
+        model.save(tmp_path / "model.h5")
+    assert not list(tmp_path.iterdir())
