@@ -26,6 +26,9 @@ class Features:
     part: Part
     """The first file or object, whose masks, weights and coordinates apply to all the parts."""
 
+    picked_by_name: bool = False
+    """Whether these are some named columns of a table, whose places in it are not remembered."""
+
     @staticmethod
     def of(part: Part) -> "Features":
         return Features(part.axes.feature_grid, part.axes, None, part)
@@ -34,12 +37,13 @@ class Features:
     def joined(pieces: Sequence["Features"], names: tuple[str, ...] | None) -> "Features":
         """Return the features of several joined sources, with `names` as their names.
 
-        The picked indices are kept only if every source picked the same ones.
+        The picked indices are kept only if every source picked the same ones, or picked by name.
         """
         first = pieces[0]
         grid = replace(first.grid, feature_names=names)
-        if all(it.indices is not None and it._picked_as(first) for it in pieces):  # noqa: SLF001
-            return replace(first, grid=grid)
+        placed = [piece for piece in pieces if not piece.picked_by_name]
+        if placed and all(piece._picked_as(placed[0]) for piece in placed):  # noqa: SLF001
+            return replace(placed[0], grid=grid, part=first.part)
         stored = first.stored if first.indices is None else first.grid.stacked(0)
         return Features(grid, replace(stored, feature_names=names), None, first.part)
 
@@ -74,7 +78,7 @@ class Features:
 
     def _picked_as(self, other: "Features") -> bool:
         same_grid = self.stored.feature_shape == other.stored.feature_shape
-        return same_grid and np.array_equal(self.places, other.places)
+        return self.indices is not None and same_grid and np.array_equal(self.places, other.places)
 
 
 @dataclass(frozen=True)

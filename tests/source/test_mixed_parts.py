@@ -11,11 +11,23 @@ import streampca
 from tests.oracle import samples
 
 X = samples(20, 6)
+FRAME = pd.DataFrame(X).add_prefix("g")
 
 
-def test_columns_that_only_some_parts_picked_are_not_picked_from_later_data():
-    model = streampca.fit([X, streampca.open(X[:, ::-1], columns="::-1")], 2)
+@pytest.mark.parametrize("whole", [X, FRAME], ids=["array", "frame"])
+def test_columns_that_only_some_parts_picked_are_not_picked_from_later_data(whole):
+    model = streampca.fit([whole, streampca.open(X[:, ::-1], columns="::-1")], 2)
     assert_allclose(model.project(X), streampca.fit([X, X], 2).project(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("columns", [[1, 2, 4], [5, 4, 3, 2, 1, 0]], ids=["some", "reversed"])
+@pytest.mark.parametrize("parts", [[X, FRAME], [FRAME, X]], ids=["array first", "table first"])
+def test_columns_picked_from_an_array_and_a_table_are_picked_from_later_data(parts, columns):
+    model = streampca.fit(parts, 2, columns=columns)
+    wanted = streampca.fit(both := [X[:, columns]] * 2, 2).project(both)
+    assert_allclose(model.project(parts), wanted, atol=1e-9)
+    assert_allclose(model.project(X), wanted[:20], atol=1e-9)
+    assert_allclose(model.project(FRAME), wanted[:20], atol=1e-9)
 
 
 def test_the_rows_of_a_list_are_numbered_as_they_come():

@@ -110,12 +110,13 @@ class Table(Reader):
             is_table=True,
         )
         source = Source.of(matrix, part, self.attrs, chosen.warnings)
-        if chosen.among and not chosen.names and sample_axes == (0,):
-            # Features without names are known by their places, which a model must remember.
-            stored = Axes((0, chosen.among))
-            features = replace(source.features, stored=stored, indices=chosen.indices)
-            return replace(source, features=features)
-        return source
+        if not chosen.among or sample_axes != (0,):
+            return source
+        if chosen.names:
+            return replace(source, features=replace(source.features, picked_by_name=True))
+        # Features without names are known by their places, which a model must remember.
+        features = replace(source.features, stored=Axes((0, chosen.among)), indices=chosen.indices)
+        return replace(source, features=features)
 
     def _feature_names(self, reading: Reading) -> tuple[str, ...] | None:
         """Return the names of the features of a table that has a feature in each row.
