@@ -66,9 +66,8 @@ def _draw_errors(
 ) -> None:
     below = np.minimum(errors, 0.99 * shares)  # with two samples, the error equals the variance
     if few:
-        ax.errorbar(
-            numbers, shares, (below, errors), fmt="none", ecolor=INK, elinewidth=1, capsize=2.5
-        )
+        bars = np.stack([below, errors])
+        ax.errorbar(numbers, shares, bars, fmt="none", ecolor=INK, elinewidth=1, capsize=2.5)
     else:
         ax.fill_between(numbers, shares - below, shares + errors, color=BLUE, alpha=0.25, lw=0)
 

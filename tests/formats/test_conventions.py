@@ -190,7 +190,7 @@ def test_joined_fields_join_their_times_and_must_share_a_grid(tmp_path):
     assert joined.axes.coords["time"].values.tolist() == list(range(6))
     data.isel(lat=slice(None, None, -1)).to_netcdf(tmp_path / "3.nc")
     np.testing.assert_array_equal(streampca.open(tmp_path / "*.nc")[6:], joined[:])
-    data.assign_coords(lat=data.lat + 7).to_netcdf(tmp_path / "3.nc")
+    data.assign_coords(lat=data.lat.copy(data=data.lat + 7)).to_netcdf(tmp_path / "3.nc")
     with refused(match="'lat' of .*3.nc:/sst differs"):
         streampca.open(tmp_path / "*.nc")
 

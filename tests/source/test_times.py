@@ -142,8 +142,10 @@ def test_fields_days_and_labels_are_those_of_cftime(calendar, origin):
     minutes = np.r_[np.random.default_rng(0).integers(-(10**9), 10**9, 60), 0:60_000:1000]
     dates = cftime.num2date(minutes, f"minutes since {origin}", calendar)
     found = read(minutes, f"minutes since {origin}", calendar)
-    for name, attribute in ("month", "month"), ("dayofyear", "dayofyr"), ("hour", "hour"):
-        assert found.field(name).tolist() == [getattr(date, attribute) for date in dates]
+    for name in "month", "hour":
+        assert found.field(name).tolist() == [getattr(date, name) for date in dates]
+    passed = [(date - date.replace(month=1, day=1)).days for date in dates]
+    assert (found.field("dayofyear") - 1).tolist() == passed
     days = [date.toordinal() + date.hour / 24 + date.minute / 1440 for date in dates]
     assert_allclose(found.days(), days, rtol=0, atol=1e-9)
     if found.calendar != "standard":

@@ -96,4 +96,5 @@ def test_months_and_days_are_those_of_cftime(calendar):
     attrs = {"units": "days since 1582-01-01", "calendar": calendar}
     times, dates = Coordinate(days, attrs), cftime.num2date(days, **attrs)
     assert Times.of(times).field("month").tolist() == [date.month for date in dates]
-    assert Times.of(times).field("dayofyear").tolist() == [date.dayofyr for date in dates]
+    passed = [(date - date.replace(month=1, day=1)).days for date in dates]
+    assert (Times.of(times).field("dayofyear") - 1).tolist() == passed

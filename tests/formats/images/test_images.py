@@ -89,10 +89,13 @@ def test_grey_of_16_bits_keeps_them_all(tmp_path, suffix):
     )
 
 
-@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
-def test_colour_of_16_bits_keeps_them_all(tmp_path, encode):
+@pytest.mark.parametrize("codec", ["png", "tiff"])
+def test_colour_of_16_bits_keeps_them_all(tmp_path, codec):
     for at, picture in enumerate(DEEP):
-        (tmp_path / str(at)).write_bytes(encode(picture))
+        if codec == "png":
+            (tmp_path / str(at)).write_bytes(imagecodecs.png_encode(picture))
+        else:
+            tifffile.imwrite(tmp_path / str(at), picture, photometric="rgb")
     np.testing.assert_array_equal(streampca.open(tmp_path)[...], DEEP, strict=True)
     grey = streampca.open(tmp_path, gray=True)[...]
     np.testing.assert_allclose(grey, DEEP @ [0.299, 0.587, 0.114], atol=0.51)

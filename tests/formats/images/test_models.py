@@ -55,6 +55,7 @@ def test_a_model_converts_new_images_and_takes_arrays_as_they_are(name):
 
 
 def test_a_stored_model_of_images_opens():
+    pytest.importorskip("PIL", "13", "Earlier versions of Pillow round otherwise in resizing.")
     check(streampca.load(STORED).project("people"))
 
 
