@@ -1,6 +1,7 @@
 """A path means one file, and its suffix promises a format."""
 
 from itertools import product
+from uuid import uuid4
 
 import h5py
 import numpy as np
@@ -19,7 +20,7 @@ def folder(request, tmp_path):
     if request.param == "disk":
         return str(tmp_path)
     root = request.getfixturevalue("s3") if request.param == "s3" else "memory://bucket"
-    return f"{root}/{tmp_path.name}"
+    return f"{root}/{uuid4()}"
 
 
 def others(folder, stem):
