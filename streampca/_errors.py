@@ -6,6 +6,7 @@ as flags. The logins and queries of URLs are taken out of every message.
 """
 
 import warnings
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from inspect import currentframe
 from typing import Any
@@ -49,7 +50,29 @@ class BadValue(InputError):
 
 
 class StreamPCAWarning(UserWarning):
-    """A warning that something about the data or the result may be wrong."""
+    """A warning about how the data was read, or a refusal that `strict=False` has lifted."""
+
+
+class Doubt(str):
+    """A message about data that looks wrong, or about a result that is likely to be wrong.
+
+    It travels among the warnings. A strict call refuses the data with it, and any other call gives
+    it as a warning, so its words must suit both. It names the option that would settle the doubt.
+    """
+
+
+def refuse_doubts(messages: Iterable[str], strict: bool) -> None:
+    """Raise the first message that is a `Doubt`, if the call is strict."""
+    for message in messages:
+        if strict and isinstance(message, Doubt):
+            raise InputError(f"{message} To go on regardless, use `strict=False`.")
+
+
+def heed(messages: Sequence[str], strict: bool) -> None:
+    """Refuse the first `Doubt` if the call is strict. Otherwise give each message as a warning."""
+    refuse_doubts(messages, strict)
+    for message in dict.fromkeys(messages):
+        warn(message)
 
 
 def warn(message: str) -> None:

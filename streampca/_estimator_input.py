@@ -24,7 +24,7 @@ _AS_IT_IS: dict[str, Any] = {"accept_sparse": True, "dtype": "numeric", "ensure_
 
 def reading_options(estimator: Any) -> dict[str, Any]:
     """Return the estimator's options of `open`, apart from `dataset` and `rows`."""
-    names = "sample_axes", "columns", "image_size", "gray"
+    names = "sample_axes", "columns", "image_size", "gray", "fill_value", "strict"
     return {name: getattr(estimator, name) for name in names}
 
 
@@ -36,7 +36,8 @@ def checked(estimator: Any, X: Any, reset: bool) -> Any:
     if is_stream(X):
         opens = _has_reading_options(estimator)
         return (open(block, **reading) if opens else block for block in blocks_of(X))
-    if _is_ours(X) or estimator.sample_axes is not None or estimator.columns is not None:
+    given = estimator.sample_axes, estimator.columns, estimator.fill_value
+    if _is_ours(X) or any(each is not None for each in given):
         return open(X, dataset=estimator.dataset if _has_datasets(X) else None, **reading)
     if reset and hasattr(X, "columns"):
         validate_data(estimator, X, skip_check_array=True)
@@ -69,7 +70,7 @@ def in_fitted_order(estimator: Any, X: Any) -> Any:
 
 def _has_reading_options(estimator: Any) -> bool:
     given = estimator.dataset, estimator.sample_axes, estimator.columns, estimator.image_size
-    return estimator.gray or any(each is not None for each in given)
+    return estimator.gray or any(each is not None for each in (*given, estimator.fill_value))
 
 
 def _first(X: Any) -> Any:

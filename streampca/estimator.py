@@ -67,7 +67,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     rows
         The samples to fit. `transform` takes them all.
     steps, center, standardize, missing, feature_weights, solver, passes, precision, seed
-    dataset, sample_axes, columns, image_size, gray
+    dataset, sample_axes, columns, image_size, gray, fill_value, strict
     memory, workers, client, checkpoint, progress
         As for `streampca.fit`.
 
@@ -105,6 +105,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         rows: Any = None,
         image_size: tuple[int, int] | None = None,
         gray: bool = False,
+        fill_value: float | None = None,
+        strict: bool = True,
         memory: str | int | None = None,
         workers: int | None = None,
         client: Any = None,
@@ -143,7 +145,12 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def _fit(self, data: Any, sample_weights: Any = None) -> Self:
         options, resources = self._options(data), Resources(**self._pick(*_RESOURCES))
         job = prepare(
-            data, Reading(rows=self.rows), options, sample_weights, self.feature_weights, resources
+            data,
+            Reading(rows=self.rows, strict=self.strict),
+            options,
+            sample_weights,
+            self.feature_weights,
+            resources,
         )
         if isinstance(job, Fitting) and self._keeps_moments(data, options):
             model, moments = job.run_with_moments(keep=True)
@@ -182,16 +189,16 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def transform(self, X: Any) -> Any:
         """Return the scores, (samples, components). To write a file, use `model_.project`."""
         model = self.model_
-        return model.project(inputs.for_model(self, X), **self._pick(*_RESOURCES))
+        return model.project(inputs.for_model(self, X), **self._pick(*_RESOURCES, "strict"))
 
     def inverse_transform(self, X: Any) -> Any:
         scores = inputs.checked_scores(X)
-        return self.model_.recover(scores, **self._pick(*_RESOURCES))
+        return self.model_.recover(scores, **self._pick(*_RESOURCES, "strict"))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Return the log-likelihood of each sample under probabilistic PCA."""
         model = self.model_
-        found = model.outliers(inputs.for_model(self, X), **self._pick(*_RESOURCES))
+        found = model.outliers(inputs.for_model(self, X), **self._pick(*_RESOURCES, "strict"))
         return gaussian.log_density(model, found.t2, found.q)
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -280,7 +287,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        state = vars(StreamingPCA()) | state  # an older pickle lacks the newer parameters
         check_version("The pickle", state.pop("_format_version"))
         if isinstance(state.get("_fitted"), dict):
             state["_fitted"] = Batches.from_state(state["_fitted"])
@@ -317,7 +324,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def _for_fit(self, options: Options) -> dict[str, Any]:
         """Return the arguments of `fit` for moments. `passes` does not apply to moments."""
         chosen = {name: getattr(options, name) for name in OPTIONS if name != "passes"}
-        return chosen | self._pick("feature_weights")
+        return chosen | self._pick("feature_weights", "strict")
 
     def _keeps_moments(self, data: Any, options: Options) -> bool:
         """Return whether `fit` should keep the moments, so that `partial_fit` can add to them.
@@ -332,7 +339,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def _add(self, before: Batches, data: Any, weights: Any) -> Batches:
         before = replace(before, resources=self._pick("memory", "workers"))
         return before.with_batch(
-            data, sample_weights=weights, **self._pick("steps", "rows", *_RESOURCES)
+            data, sample_weights=weights, **self._pick("steps", "rows", "strict", *_RESOURCES)
         )
 
     def _statistics(self) -> Model | Moments:

@@ -101,6 +101,7 @@ def _features(record: "Model | Moments") -> dict[str, Any]:
         "steps": [step.text for step in schema_of(record).steps],
         "image_size": schema_of(record).conversion.size,
         "gray": schema_of(record).conversion.gray,
+        "fill_value": schema_of(record).fill_value,
     }
 
 
@@ -189,6 +190,8 @@ def _show_model(model: dict[str, Any]) -> None:
     ]
     flags += ["--feature-weights"] * model["feature_weights"] + ["--rotate"] * model["rotate"]
     flags += [as_flag(name, repr(model[name])) for name in ("image_size", "gray") if model[name]]
+    if model["fill_value"] is not None:
+        flags.append(as_flag("fill_value", repr(model["fill_value"])))
     facts = {
         **_feature_facts(model),
         "options": " ".join(flags),

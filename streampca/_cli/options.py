@@ -145,6 +145,8 @@ def reading_of(
     encoding: str | None,
     image_size: Any,
     gray: bool,
+    fill_value: float | None,
+    strict: bool,
 ) -> "Reading":
     from .._source.reading import Reading
 
@@ -190,6 +192,17 @@ reading = together(
         help="Resize each image to this height and width, as in 64x64. A model remembers it.",
     ),
     click.option("--gray", is_flag=True, help="Make each image grey. A model remembers it."),
+    click.option(
+        "--fill-value",
+        type=float,
+        metavar="NUMBER",
+        help="A value that stands for a missing one, such as -9999. A model remembers it.",
+    ),
+    click.option(
+        "--strict/--no-strict",
+        default=True,
+        help="Refuse data that looks wrong (default), or only warn of it.",
+    ),
     as_one("reading", reading_of),
 )
 

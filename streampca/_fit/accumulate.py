@@ -13,7 +13,7 @@ from .._engine.checkpoint import digest
 from .._engine.engine import Engine, Preview
 from .._engine.plan import OverBudget, OverSlot, split, suggesting_enough
 from .._engine.resources import Resources
-from .._errors import warn
+from .._errors import heed
 from .._model import Moments, Schema, Shard, Summary
 from .._model.shards import checked_shard
 from .._numerics import accumulate as accumulator
@@ -98,7 +98,7 @@ def accumulate(
     if is_stream(data):
         if shard is None and sample_weights is None and asked.rows is None and adds_up(options):
             batches = Stream.of(data, asked, resources, None).batches()
-            return _with_warnings(accumulate_stream(batches, options, resources))
+            return _with_warnings(accumulate_stream(batches, options, resources), asked.strict)
         needed = needed_by_fit(options, sample_weights, asked.rows)
         data, asked = Stream.of(data, asked, resources, needed).spooled(), Reading(rows=asked.rows)
     return Accumulation.of(open_source(data, asked), options, sample_weights, shard).run(resources)
@@ -147,7 +147,7 @@ class Accumulation:
         )
 
     def run(self, resources: Resources) -> Moments:
-        return _with_warnings(self.summarize(resources))
+        return _with_warnings(self.summarize(resources), self.source.strict)
 
     def summarize(self, resources: Resources, offset: int = 0) -> Summary:
         """Read the shard into a summary.
@@ -155,8 +155,7 @@ class Accumulation:
         `offset` counts the samples of a stream's earlier batches.
         """
         engine, steps = self._engine(resources), self.options.steps
-        for warning in self.source.warnings if not offset else ():
-            warn(warning)
+        heed(() if offset else self.source.warnings, self.source.strict)
         # Steps and means are found over all the data, so that every shard is treated alike.
         with engine.running(), locating(self.matrix, self.source.feature_names, offset=offset):
             steps = Learning(engine, SampleWeights(self.sample_weights)).of(
@@ -195,8 +194,7 @@ class Accumulation:
         )
 
     def _read(self, schema: Schema, offset: int, problem: Problem, engine: Engine) -> Summary:
-        for warning in filled_warnings(self.options.missing, problem.filled):
-            warn(warning)
+        heed(filled_warnings(self.options.missing, problem.filled), self.source.strict)
         kernel, engine = _kernel(problem), engine.over(self._samples())
         sums, _ = accumulator.accumulate(kernel, engine)
         summary = self.summary(problem, sums, problem.absent, schema, kernel.name())
@@ -239,9 +237,8 @@ class Accumulation:
         ).hex()[:16]
 
 
-def _with_warnings(summary: Summary) -> Moments:
-    for warning in summary.warnings:
-        warn(warning)
+def _with_warnings(summary: Summary, strict: bool) -> Moments:
+    heed(summary.warnings, strict)
     return Moments(summary)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._errors import warn
+from .._errors import heed
 from .._model import Info, Model, Schema, whole_if_possible
 from .._numerics.problem import Problem, Solution
 from .._numerics.rank import count_components
@@ -14,12 +14,17 @@ from .._text import counted, size_text
 
 
 def finish(
-    solution: Solution, options: Options, schema: Schema, info: Info, warnings: tuple[str, ...]
+    solution: Solution,
+    options: Options,
+    schema: Schema,
+    info: Info,
+    warnings: tuple[str, ...],
+    strict: bool,
 ) -> Model:
     """Return the model of a solution, with the conventions that hold for every solver applied.
 
     This gives the `warnings` that checks of the solution found, and one more if a variance may be
-    inaccurate.
+    inaccurate. If the fit is `strict`, a `Doubt` among them is refused.
     """
     features, pairs, most = solution.features, solution.pairs, solution.features.most_components()
     present = ~features.absent
@@ -44,8 +49,7 @@ def finish(
             f"The variance of component {first + 1} of {k} may be off by {errors[first]:.1e} of "
             f"itself, more than {limit:g}; the worst by {errors.max():.1e}. {solution.remedy}",
         )
-    for warning in warnings:
-        warn(warning)
+    heed(warnings, strict)
     return Model(
         components=components,
         explained_variance=values,

@@ -126,7 +126,7 @@ def prepare(
     if parts := moments_in(data):
         refuse_em(options, "moments do not hold them")
         MomentsFitting.refuse_unusable(reading, options, sample_weights)
-        return MomentsFitting(parts, options, feature_weights, resources)
+        return MomentsFitting(parts, options, feature_weights, resources, strict=reading.strict)
     if is_stream(data):
         refuse_em(options, "an iterable gives them once")
         whole = sample_weights is None and reading.rows is None and adds_up(options)
@@ -139,7 +139,14 @@ def prepare(
             peeked = None if options.steps else copy_samples(first.matrix, few)
             moments = Moments(accumulate_stream(stream.batches(), options, resources))
             return MomentsFitting(
-                [moments], options, feature_weights, resources, 1, peeked, first.features
+                [moments],
+                options,
+                feature_weights,
+                resources,
+                1,
+                peeked,
+                first.features,
+                first.strict,
             )
         data, reading = stream.spooled(), Reading(rows=reading.rows)
     return Fitting.of(

@@ -9,7 +9,7 @@ import numpy as np
 from .._engine.engine import Engine, Preview
 from .._engine.plan import suggesting_enough
 from .._engine.resources import Resources
-from .._errors import InputError, warn
+from .._errors import InputError, heed
 from .._model import Info, Model, Moments, Schema
 from .._numerics.blocks import dense
 from .._numerics.missing import filled_warnings, locating
@@ -156,8 +156,7 @@ class Fitting:
     def run_with_moments(self, keep: bool = False) -> tuple[Model, Moments | None]:
         """Return the model and, with `keep`, the moments it came from if its solver found them."""
         job, source = self, self.source
-        for warning in source.warnings:
-            warn(warning)
+        heed(source.warnings, source.strict)
         with self.engine.running(), locating(source.matrix, source.feature_names):
             if self.reads:
                 learning = Learning(self.engine, SampleWeights(self.sample_weights))
@@ -243,7 +242,7 @@ class Fitting:
         )
         features = replace(features, mean=features.mean + offset_of(problem.options.steps))
         solution = replace(solution, features=features)
-        model = finish(solution, self.options, self.schema, info, warnings)
+        model = finish(solution, self.options, self.schema, info, warnings, source.strict)
         kept = tuple(without_folders(it, source.matrix.places) for it in model.info.warnings)
         model = replace(model, info=replace(model.info, warnings=kept))
         if sums is None:

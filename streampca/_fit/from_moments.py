@@ -72,11 +72,12 @@ class MomentsFitting:
     """A few of the samples, if they came from a stream."""
     features: Features | None = None
     """The features of a stream, through which stored feature weights can be found."""
+    strict: bool = True
 
     @staticmethod
     def refuse_unusable(reading: Reading, options: Options, sample_weights: Any) -> None:
         reason = "moments are already read, and it belongs to `accumulate`"
-        reading.refuse(list(vars(reading)), reason)
+        reading.refuse([name for name in vars(reading) if name != "strict"], reason)
         unusable = {
             "sample_weights": sample_weights is not None,
             "solver": options.solver not in ("auto", "covariance"),
@@ -121,7 +122,7 @@ class MomentsFitting:
                 solution = mark_false_zeros(solution, self.options.center, peeked.dtype, [peeked])
             if underflows(solution, self.options, "covariance"):
                 warnings += (underflow_warning(total.kernel),)
-            return finish(solution, problem.options, total.schema, info, warnings)
+            return finish(solution, problem.options, total.schema, info, warnings, self.strict)
 
     def _sum(self) -> Summary:
         """Add up the parts in a fixed order, so that the bits do not depend on the order given."""

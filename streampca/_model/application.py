@@ -10,7 +10,7 @@ import numpy as np
 from .._axes import Auxiliary, Axes
 from .._engine.engine import Engine, Preview
 from .._engine.resources import Resources
-from .._errors import InputError, warn
+from .._errors import InputError, heed
 from .._numerics import maps
 from .._numerics.missing import locating
 from .._output import Extras, Layout, Target, check_target, staged, written
@@ -78,8 +78,7 @@ class Application:
         ):
             check_target(target, [self.source], extras=self.extras)
             matrix, transform = stepped(self.source.matrix, self.steps), self.transform()
-            for warning in self.source.warnings:
-                warn(warning)
+            heed(self.source.warnings, self.source.strict)
             names = self.source.feature_names
             array = lazy.mapped(
                 matrix, names, transform, self.axes, self.dtype, NAN_REMEDY, resources
@@ -108,15 +107,13 @@ class Application:
             }
             memory = engine.budget - self.source.matrix.resident
             layout = replace(layout, axes=axes, memory=memory, auxiliary=auxiliary)
-        for warning in self.source.warnings:
-            warn(warning)
+        heed(self.source.warnings, self.source.strict)
         with (
             engine.running(),
             locating(self.source.matrix, self.source.feature_names, NAN_REMEDY),
             staged(target, layout, [self.source], engine.key, self.extras) as sink,
         ):
-            for warning in self.look():
-                warn(warning)
+            heed(self.look(), self.source.strict)
             token = sink.token if sink.portable else None  # only Zarr outlives a stopped job
             engine.write(_TITLES[self.kind], self.transform(), sink, demand, token)
         return sink.array

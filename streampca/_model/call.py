@@ -62,7 +62,7 @@ class Call:
         return labelled_result(values, job, data, schema) if keep_labels else values
 
     def _at_once(self, data: Any) -> np.ndarray | None:
-        is_default = not self.options and self.resources == _DEFAULTS
+        is_default = self.options.keys() <= {"strict"} and self.resources == _DEFAULTS
         return mapped_at_once(self.verb, data) if is_default else None
 
     def _carrying(self, job: Application) -> Application:

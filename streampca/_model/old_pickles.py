@@ -48,7 +48,6 @@ _MODEL_ARGUMENTS = (
 _STEP_VALUES = "text", "total", "dated", "middle"
 _FUNCTION_VALUES = "text", "code", "width", "sparse"
 _STEP_ARRAYS = "indices", "mean", "deviation", "roots", "groups", "means", "level", "slope"
-_NEWER_PARAMETERS = {"steps": (), "rows": None, "image_size": None, "gray": False}
 
 
 def accept_models(model: Any, rotated: Any, moments: Any, unpickle: Callable[..., Any]) -> None:
@@ -136,7 +135,7 @@ def _moments_state(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _estimator_state(old: dict[str, Any]) -> dict[str, Any]:
-    state = _NEWER_PARAMETERS | old | {"_format_version": 2}
+    state = old | {"_format_version": 2}
     batches = getattr(old.get("_fitted"), "__dict__", {})
     if "waiting" in batches:  # otherwise the estimator is unfitted, or holds only a model
         kept = {name: batches[name] for name in ("options", "resources", "summed", "waiting")}

@@ -11,7 +11,7 @@ from .._errors import InputError
 from .._protocols import FEATURES
 from .._source.align import Match, Unlike, line_up, match, must_agree
 from .._source.features import Description
-from .._source.open import open_source
+from .._source.open import open_unchecked
 from .._source.pick import pick_rows
 from .._source.reading import AS_STORED, Conversion, Fitted, Reading
 from .._source.source import Source
@@ -32,6 +32,9 @@ class Schema:
     description: Description = Description()  # noqa: RUF009 (it is frozen)
     conversion: Conversion = AS_STORED
     """What `image_size` and `gray` did to each image."""
+    fill_value: float | None = None
+    reads_as_format_2: bool = False
+    """Whether the fit was made by a release that stored format 1 or 2."""
 
     @staticmethod
     def of(source: Source) -> "Schema":
@@ -42,6 +45,7 @@ class Schema:
             dataset=part.dataset,
             description=described,
             conversion=part.conversion,
+            fill_value=source.fill_value,
         )
 
     @staticmethod
@@ -115,18 +119,25 @@ class Schema:
         """Open data with the fit's dataset, sample axes and conversion, unless others are given."""
         count, rows = self.stored.flat_shape[FEATURES], reading.rows
         fitted = Fitted(
-            self.feature_names, self.columns, count, self.dataset, self.stored.dims, self.conversion
+            self.feature_names,
+            self.columns,
+            count,
+            self.dataset,
+            self.stored.dims,
+            self.conversion,
+            self.fill_value,
+            self.reads_as_format_2,
         )
         reading = replace(reading, fitted=fitted, rows=None)
-        source = open_source(data, reading)
+        source = open_unchecked(data, reading)
         if reading.sample_axes is None and reading.columns is None:
             axes = self._sample_axes_in(source)
             if axes != source.sample_axes and not (axes and isinstance(data, Source)):
                 # Nested lists of numbers are one sample, not a sample in each row.
                 is_one = isinstance(data, list | tuple) and len(source.samples.parts) == 1
                 data = source if is_one and not axes and not source.matrix.places else data
-                source = open_source(data, replace(reading, sample_axes=axes))
-        return pick_rows(source, rows)
+                source = open_unchecked(data, replace(reading, sample_axes=axes))
+        return pick_rows(source.checked(), rows)
 
     def aligned(self, source: Source, pads: bool) -> tuple[Source, np.ndarray | None]:
         """Return a source with the model's features in the model's order.

@@ -45,6 +45,10 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
     if schema.conversion:
         size, gray = astuple(schema.conversion)
         attrs["images"] = json.dumps({"image_size": size, "gray": gray})
+    if schema.fill_value is not None:
+        attrs["fill_value"] = repr(schema.fill_value)
+    if schema.reads_as_format_2:
+        attrs["reads_as_format_2"] = "true"
     if schema.description:
         attrs["description"] = json.dumps(_description_fields(schema.description, arrays))
     if schema.steps:
@@ -96,8 +100,24 @@ def read_schema(fields: Fields) -> Schema:
     kind = LooseNames if "loose_names" in fields.record.attrs else tuple
     feature_names = None if names is None else kind(names.tolist())
     steps, description = _read_steps(fields, width), _read_description(fields)
-    conversion = _read_conversion(fields)
-    return Schema(stored, columns, feature_names, steps, dataset, description, conversion)
+    return Schema(
+        stored,
+        columns,
+        feature_names,
+        steps,
+        dataset,
+        description,
+        _read_conversion(fields),
+        _read_fill_value(fields),
+        fields.number("format_version") < 3 or "reads_as_format_2" in fields.record.attrs,
+    )
+
+
+def _read_fill_value(fields: Fields) -> float | None:
+    try:
+        return float(fields.text("fill_value")) if "fill_value" in fields.record.attrs else None
+    except ValueError:
+        raise fields.damaged("fill_value") from None
 
 
 def _read_conversion(fields: Fields) -> Conversion:

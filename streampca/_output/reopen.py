@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._axes import Axes
-from .._source.open import open_source
+from .._source.open import open_unchecked
 from .._source.reading import Reading
 from .._source.source import Source
 from .._stores.files import File
@@ -12,17 +12,17 @@ from .writer import Extras
 
 def open_named_array(file: File, name: str, axes: Axes, extras: Extras) -> Source:
     """Open one of the arrays of a file that holds arrays by name."""
-    return open_source(file, Reading(name, axes.sample_axes))
+    return open_unchecked(file, Reading(name, axes.sample_axes))
 
 
 def open_only_array(file: File, name: str, axes: Axes, extras: Extras) -> Source:
     """Open a file that holds one array."""
-    return open_source(file, Reading(None, axes.sample_axes))
+    return open_unchecked(file, Reading(None, axes.sample_axes))
 
 
 def open_columns(file: File, name: str, axes: Axes, extras: Extras) -> Source:
     """Open the columns of a table that hold one array, without the carried columns."""
     if not axes.flat_shape[0]:  # the readers refuse a table that has only a header
-        return open_source(np.empty(axes.flat_shape), Reading())
+        return open_unchecked(np.empty(axes.flat_shape), Reading())
     own = slice(len(extras.carried.columns), None) if extras.carried else None
-    return open_source(file, Reading(columns=own if axes.feature_axes else [name]))
+    return open_unchecked(file, Reading(columns=own if axes.feature_axes else [name]))

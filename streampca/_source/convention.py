@@ -31,6 +31,8 @@ class Meaning:
     coords: Mapping[str, Coordinate] | None = None
     unpack: Unpack | None = None  # if None, the node's attributes decide
     warnings: tuple[str, ...] = ()
+    # A mask of the features that are the data unless `columns` picks others.
+    usual_features: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,13 @@ class Convention:
         return node
 
     def refined(self, meaning: Meaning) -> Meaning:
+        return meaning
+
+    def declared(self, meaning: Meaning) -> Meaning:
+        """Apply the scales and the missing values that models of formats 1 and 2 know nothing of.
+
+        This comes after every convention's `refined`, and is left out for data of such a model.
+        """
         return meaning
 
     def label_node(self, node: Node, name: str, of_samples: bool) -> str | None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._errors import InputError
+from .._errors import Doubt, InputError
 from .align import match, must_agree
 from .features import Features
 from .samples import Samples
@@ -29,6 +29,8 @@ def join(parts: Sequence[Source]) -> Source:
         filled[0].sample_axes,
         common_attrs([part.attrs for part in parts]),
         _joined_warnings(arranged, matrix.name),
+        all(part.strict for part in parts),
+        first.fill_value,
     )
 
 
@@ -84,8 +86,11 @@ def _joined_warnings(parts: Sequence[Source], name: str) -> tuple[str, ...]:
         for warning in part.warnings:
             alike[warning.replace(part.name, "").split(": ", 1)[-1]].append(warning)
     warnings = [
-        f"{first} The same holds for {len(others):,} more of the files." if others else first
+        type(first)(f"{first} The same holds for {len(others):,} more of the files.")
+        if others
+        else first
         for first, *others in map(dict.fromkeys, alike.values())
     ]
+    warnings.sort(key=lambda warning: not isinstance(warning, Doubt))
     more = f"There are {len(warnings) - _MOST_WARNINGS:,} more such warnings about {name}."
     return (*warnings[:_MOST_WARNINGS], more) if warnings[_MOST_WARNINGS + 1 :] else tuple(warnings)

@@ -34,6 +34,7 @@ from .reading import IMAGE_OPTIONS, TEXT_OPTIONS, Columns, Reading, SampleAxes
 from .shards import Mark, in_shard_order
 from .source import Source
 from .tree_source import tree_source
+from .views.fill_value import without_fill
 
 _TRIED = 8  # the files of a list whose first bytes are read, to see whether they are images
 
@@ -51,6 +52,8 @@ def open(
     encoding: str | None = None,
     image_size: tuple[int, int] | None = None,
     gray: bool = False,
+    fill_value: float | None = None,
+    strict: bool = True,
 ) -> "Source":
     """Open data without reading its values, and say how it is to be read.
 
@@ -82,6 +85,12 @@ def open(
         The size to which each image file is resized.
     gray : bool
         Whether to convert each image file to grey, before it is resized.
+    fill_value : number, optional
+        A value that stands for a missing one, for data that does not declare its own.
+    strict : bool
+        Whether to refuse data that looks wrong, and results that are likely to be wrong. With
+        False each such refusal becomes a warning, and labels that differ are matched by position.
+        That holds for every call that is given the source. A damaged file is always refused.
 
     Returns
     -------
@@ -93,6 +102,11 @@ def open(
 
 def open_source(data: Any, reading: Reading) -> Source:
     """Open each item of the data, join the items, and pick the columns and the rows."""
+    return open_unchecked(data, reading).checked()
+
+
+def open_unchecked(data: Any, reading: Reading) -> Source:
+    """Open data as `open_source` does, but leave any `Doubt` among the source's warnings."""
     reading = replace(reading, columns=with_labels(reading.columns))
     items, warnings = _gathered(data, reading)
     opened = _open_items(items, replace(reading, rows=None))
@@ -102,15 +116,18 @@ def open_source(data: Any, reading: Reading) -> Source:
     warnings += variables_warning(parts)
     if reading.sample_axes is None and not Mark.of(parts[0]):
         warnings += whole_samples_warning(parts, f"{parts[0].name} and {len(parts) - 1:,} more")
-    source = pick_rows(pick_columns(join(parts), columns), reading.rows)
-    return replace(source, warnings=warnings + source.warnings) if warnings else source
+    source, strict = join(parts), reading.strict and all(part.strict for part in parts)
+    source = replace(source, warnings=warnings + source.warnings, strict=strict)
+    if (fill := reading.fill) is not None:
+        source = replace(source, matrix=without_fill(source.matrix, fill), fill_value=fill)
+    return pick_rows(pick_columns(source, columns), reading.rows)
 
 
 def contents(file: File) -> tuple[str, list[Candidate]]:
     """Return the name of a file's format, and every array in the file that could be the data."""
     (item, *more), _ = _gathered(file, Reading(sample_axes=0))
     if more or not isinstance(item, File):
-        source = open_source(file, Reading())
+        source = open_unchecked(file, Reading())
         return "images", [Candidate("", source.shape, source.dtype, chosen=True)]
     with open_file(item) as opened:
         if isinstance(opened, Tree):
@@ -265,7 +282,7 @@ def _open_tree(tree: Tree, item: Any, reading: Reading) -> Source:
     if (array := tree.held(node)) is not None:
         held = _open_item(array, Reading(sample_axes=reading.sample_axes), "the array").source
     dataset = node.name if tree.start else dataset
-    return tree_source(tree, node, reading.sample_axes, item, dataset, held).warned(*warnings)
+    return tree_source(tree, node, reading, item, dataset, held).warned(*warnings)
 
 
 def _open_sample(item: Any, reading: Reading, array_name: str) -> _Opened:

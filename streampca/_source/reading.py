@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
@@ -78,6 +78,10 @@ class Fitted:
     dims: tuple[str, ...] | None = None
     conversion: Conversion = AS_STORED
     """The fit's conversion of images, which applies unless another is asked for."""
+    fill_value: float | None = None
+    """The fit's `fill_value`, which applies unless another is given."""
+    reads_as_format_2: bool = False
+    """Whether the model was fitted by a release that stored format 1 or 2."""
 
     def picking(self, parts: Sequence[tuple[tuple[str, ...] | None, int]]) -> Columns | None:
         """Return a value of `columns` that picks the model's features from every part, or None.
@@ -102,6 +106,8 @@ class OpenOptions(TypedDict, total=False):
     encoding: str | None
     image_size: tuple[int, int] | None
     gray: bool
+    fill_value: float | None
+    strict: bool
 
 
 @dataclass(frozen=True)
@@ -120,6 +126,15 @@ class Reading:
     rows: Columns | None = None
     image_size: Any = None
     gray: bool | None = None
+    fill_value: float | None = None
+    strict: bool = True
+
+    def __post_init__(self) -> None:
+        if getattr(self.strict, "ndim", 0) or self.strict not in (False, True):
+            raise InputError(f"`strict=` must be True or False, not {self.strict!r}.")
+        fill = self.fill_value
+        if fill is not None and (not isinstance(fill, Real) or isinstance(fill, bool)):
+            raise InputError(f"`fill_value=` must be one number, such as -9999, not {fill!r}.")
 
     @staticmethod
     def of(arguments: Mapping[str, Any]) -> "Reading":
@@ -143,6 +158,22 @@ class Reading:
     def conversion(self) -> Conversion:
         asked = Conversion.of(self.image_size, self.gray)
         return asked.otherwise(self.fitted.conversion) if self.fitted else asked
+
+    @property
+    def fill(self) -> float | None:
+        """The number that stands for a missing value, as the caller or else the model gives it."""
+        if self.fill_value is None:
+            return self.fitted.fill_value if self.fitted else None
+        return None if np.isnan(self.fill_value) else float(self.fill_value)
+
+    @property
+    def as_format_2(self) -> bool:
+        """Whether values must be read as the releases that stored formats 1 and 2 read them.
+
+        Those releases passed over some of what files declare, such as gains. Their models give the
+        same scores only if the same values are read.
+        """
+        return bool(self.fitted and self.fitted.reads_as_format_2)
 
     @property
     def one_sample_each(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._axes import Axes
+from .._errors import refuse_doubts
 from .._protocols import Matrix, View
 from .align import Match
 from .features import Features
@@ -54,7 +55,10 @@ class Source:
     sample_axes: tuple[int, ...]
     # Only the attributes that are numbers or text.
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()  # given by each job that reads the values
+    # Each job that reads the values gives these. Some of them may be a `Doubt`.
+    warnings: tuple[str, ...] = ()
+    strict: bool = True  # whether a `Doubt` about the data or its result is refused
+    fill_value: float | None = None  # the option of that name, which the matrix already applies
 
     @staticmethod
     def of(
@@ -176,7 +180,8 @@ class Source:
     def as_one_sample(self, grid: Axes) -> "Source":
         """Return all the values as one sample, whose features lie on this grid."""
         part = replace(self.features.part, axes=grid.stacked(1), is_one_sample=True)
-        return Source.of(OneSample(self.matrix, grid), part, self.attrs, self.warnings)
+        whole = Source.of(OneSample(self.matrix, grid), part, self.attrs, self.warnings)
+        return replace(whole, strict=self.strict)
 
     def budgeted(self) -> Matrix:
         """Return the matrix for a job, whose budget must also hold the names of many features."""
@@ -189,6 +194,11 @@ class Source:
 
     def warned(self, *warnings: str) -> "Source":
         return replace(self, warnings=self.warnings + warnings) if warnings else self
+
+    def checked(self) -> "Source":
+        """Return the source, unless it is strict and one of its warnings is a `Doubt`."""
+        refuse_doubts(self.warnings, self.strict)
+        return self
 
     def _with_flat(self, matrix: Matrix, features: Features) -> "Source":
         leading = tuple(range(len(self.sample_axes)))

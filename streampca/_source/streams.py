@@ -83,6 +83,7 @@ class Stream:
         like = next(blocks)
         self._features, self._attrs = copied_features(like.features), like.attrs
         self._warnings = tuple(without_folders(it, like.matrix.places) for it in like.warnings)
+        self._strict, self._fill_value = like.strict, like.fill_value
         self._labels = LabelCopier(_NAME, needed) if needed else None
         self._rest = self._regrouped(like, blocks, _batch_rows(like.n_features, resources))
         self.first = next(self._rest)
@@ -131,7 +132,8 @@ class Stream:
     def _source(self, matrix: Matrix) -> Source:
         dims = self._features.grid.dims and ("sample",)
         samples = Samples.of(Part(_NAME, Axes(matrix.shape[:1], (0,), dims)))
-        return Source(matrix, samples, self._features, (0,), self._attrs, self._warnings)
+        source = Source(matrix, samples, self._features, (0,), self._attrs, self._warnings)
+        return replace(source, strict=self._strict, fill_value=self._fill_value)
 
 
 def _values(batch: Source) -> np.ndarray:

@@ -24,7 +24,7 @@ from .convention import Conventions, Meaning, read_labels
 from .features import projection
 from .packing import coordinate, unpacked_attrs, unpacking
 from .part import INDEX, ArrowColumns, NoSuchLabel, Part
-from .reading import AS_STORED, SampleAxes, check_sparse_axes, fold, single_value
+from .reading import AS_STORED, Reading, check_sparse_axes, fold, single_value
 from .source import Source
 
 LONGEST_COORDINATE = 2**20  # Coordinates are held in memory, which must not grow with the data.
@@ -33,7 +33,7 @@ LONGEST_COORDINATE = 2**20  # Coordinates are held in memory, which must not gro
 def tree_source(
     tree: Tree,
     node: Node,
-    sample_axes: SampleAxes | None,
+    reading: Reading,
     item: Any = None,
     dataset: str | None = None,
     held: Source | None = None,
@@ -50,9 +50,11 @@ def tree_source(
         if not node.shape:
             raise single_value(name)
         array = tree.array(node)
-    meaning = Meaning(conventions.annotated(node), array, sample_axes)
+    meaning = Meaning(conventions.annotated(node), array, reading.sample_axes)
     for convention in conventions.each:
         meaning = convention.refined(meaning)
+    for convention in () if reading.as_format_2 else conventions.each:
+        meaning = convention.declared(meaning)
     matrix: Matrix
     attrs = plain_attrs(meaning.node.attrs)
     if held is not None:
@@ -76,7 +78,13 @@ def tree_source(
         dataset=dataset,
         conversion=tree.conversion or AS_STORED,
     )
-    return Source.of(matrix, part, attrs, warnings + meaning.warnings)
+    source, usual = (
+        Source.of(matrix, part, attrs, warnings + meaning.warnings),
+        meaning.usual_features,
+    )
+    if usual is None or usual.all() or reading.columns is not None or reading.fitted:
+        return source
+    return source.with_columns(np.flatnonzero(usual))
 
 
 def _sparse(
@@ -134,7 +142,7 @@ class TreePart(Part):
                 and found.dtype is not None
                 and found.shape in ((self.count,), (self.count, 1))
             ):
-                return tree_source(conventions.tree, found, None).matrix
+                return tree_source(conventions.tree, found, Reading()).matrix
         return super().column_matrix(name)
 
     def stored_names(self) -> np.ndarray | None:

@@ -195,7 +195,8 @@ def test_stored_estimators_go_on_with_partial_fit(name):
 def test_stored_pickles_keep_their_labels_and_warnings(name):
     found = {case: made for case, (made, _) in stored(name).items()}
     for case in ("field", "names", "loose names", "options", "dataset", "images"):
-        assert contents(found[case]._schema) == contents(CASES[case][0]()._schema)
+        now = replace(CASES[case][0]()._schema, reads_as_format_2=name.startswith("v2"))
+        assert contents(found[case]._schema) == contents(now)
     assert found["field"].to_xarray().height.units == "m"
     assert type(found["loose names"].feature_names) is not tuple
     assert found["functions"].steps == (np.log1p, np.diff, "zscore")
