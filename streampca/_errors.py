@@ -5,6 +5,7 @@ backticks, as in `missing="mean"`, `overwrite=True` or `dataset=`; the command l
 as flags. The logins and queries of URLs are taken out of every message.
 """
 
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from importlib import import_module
@@ -73,6 +74,20 @@ def heed(messages: Sequence[str], strict: bool) -> None:
     refuse_doubts(messages, strict)
     for message in dict.fromkeys(messages):
         warn(message)
+
+
+class Said:
+    """The kinds of warning that a job has given, so that it gives none again for every batch."""
+
+    def __init__(self) -> None:
+        self._kinds: set[str] = set()
+
+    def new(self, messages: Iterable[str], name: str) -> tuple[str, ...]:
+        """Return the messages about the data `name` that are of new kinds, and remember those."""
+        kinds = {re.sub(r"[\d,.]+|'.*?'", "", each.replace(name, "")): each for each in messages}
+        fresh = tuple(message for kind, message in kinds.items() if kind not in self._kinds)
+        self._kinds.update(kinds)
+        return fresh
 
 
 def warn(message: str) -> None:

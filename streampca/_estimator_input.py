@@ -35,7 +35,9 @@ def checked(estimator: Any, X: Any, reset: bool) -> Any:
         return X
     if is_stream(X):
         opens = _has_reading_options(estimator)
-        return (open(block, **reading) if opens else block for block in blocks_of(X))
+        return (
+            open(block, **reading) if opens else block for block in blocks_of(X, estimator.strict)
+        )
     given = estimator.sample_axes, estimator.columns, estimator.fill_value
     if _is_ours(X) or any(each is not None for each in given):
         return open(X, dataset=estimator.dataset if _has_datasets(X) else None, **reading)

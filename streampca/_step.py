@@ -113,6 +113,15 @@ class Step(ABC):
         """Whether results must keep the exact times, so that the step can be applied or undone."""
         return False
 
+    @property
+    def stamp(self) -> str:
+        """The text that the step adds to the data's stamp, if it is no part of a fit's options."""
+        return ""
+
+    def usual_features(self, features: "Features") -> np.ndarray | None:
+        """Return a mask of the features that suit the step, for a fit without `columns`."""
+        return None
+
     def of_format_2(self) -> Self:
         """Return a step that was read from format 2, with the fields that this format implies."""
         return self
@@ -288,6 +297,9 @@ class Stepped(View):
         self.resident += sum(getattr(value, "nbytes", 0) for value in vars(step).values())
         if step.whole_samples:
             self.chunks = matrix.chunks[SAMPLES], max(self.shape[FEATURES], 1)
+
+    def stamp(self) -> str:
+        return self.matrix.stamp() + self.step.stamp
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         if not self.step.whole_samples:

@@ -9,7 +9,7 @@ from .._errors import InputError
 from .._model import Model, Moments, load, unwrapped
 from .._output import Places, record_kind
 from .._privacy import shown
-from .._source.open import open_source
+from .._source.open import open_unchecked
 from .._source.reading import Reading
 from .._source.source import Source
 from .._stores.files import find
@@ -43,7 +43,7 @@ def weights(word: str | None) -> Any:
 
     Otherwise return the name itself, which then stands for a dataset or a rule.
     """
-    return open_source(word, Reading()) if word and _is_file(word) else word
+    return open_unchecked(word, Reading()) if word and _is_file(word) else word
 
 
 def _is_file(weights: str) -> bool:
@@ -72,7 +72,7 @@ def places_named(data: Sequence[Source], words: Iterable[object]) -> Places:
         if not isinstance(word, str) or not word.strip("/"):
             continue
         if _is_file(word):
-            places += open_source(word, Reading()).matrix.places
+            places += open_unchecked(word, Reading()).matrix.places
         for file, dataset in (place for source in data for place in source.matrix.places):
             places += [(file, word), (file, posixpath.join(posixpath.dirname(dataset), word))]
     return places

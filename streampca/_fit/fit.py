@@ -9,7 +9,9 @@ from .._errors import InputError
 from .._model import Model, Moments
 from .._options import Options
 from .._output import record_kind
+from .._privacy import shown
 from .._source.open import open_source
+from .._source.own_files import is_own
 from .._source.reading import OpenOptions, Reading
 from .._source.streams import Stream, is_stream
 from .._stores.files import File, find
@@ -164,14 +166,28 @@ def moments_in(data: Any) -> list[Moments | File]:
         if isinstance(item, Moments):
             parts.append(item)
             continue
-        for file in find(item) if isinstance(item, str | os.PathLike) else [None]:
-            if file and record_kind(file.path) == "moments":
-                parts.append(file)
-            elif parts:
-                raise InputError(
-                    f"{file.name if file else 'An input'} is missing, damaged or not moments, as "
-                    "the inputs before it are. Accumulate it first."
-                )
-            else:
-                return []
+        files = find(item) if isinstance(item, str | os.PathLike) else []
+        found = _moments_among(files)
+        if not found and not parts:
+            return []
+        if not found:
+            raise InputError(
+                f"{shown(item) if files else 'An input'} is missing, damaged or not moments, as "
+                "the inputs before it are. Accumulate it first."
+            )
+        parts += found
     return parts
+
+
+def _moments_among(files: list[File]) -> list[File]:
+    """Return the files of moments that a path or a glob gave, or [] if it gave any data.
+
+    Models and results among them are passed over.
+    """
+    found = []
+    for file in files:
+        if record_kind(file.path) == "moments":
+            found.append(file)
+        elif not files[1:] or not is_own(file):
+            return []
+    return found

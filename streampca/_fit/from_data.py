@@ -97,7 +97,9 @@ class Fitting:
         They may have NaN for a feature that must turn out to be absent. `problem` has 0 in its
         place.
         """
-        return feature_weights_of(self.schema, self.source.features, self.feature_weights)
+        return feature_weights_of(
+            self.schema, self.source.features, self.feature_weights, self.source.strict
+        )
 
     @cached_property
     def problem(self) -> Problem:

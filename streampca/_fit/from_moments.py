@@ -138,7 +138,7 @@ class MomentsFitting:
                 total = total.copy() if moments is part and not self.passes else total
                 continue
             try:
-                total = total.absorb(summary_of(moments))
+                total = total.absorb(summary_of(moments), self.strict)
             except InputError as error:
                 raise InputError(
                     f"{part.name}: {error}" if isinstance(part, File) else error
@@ -169,7 +169,7 @@ class MomentsFitting:
     def _problem(self, total: Summary) -> Problem:
         n, d = total.sums.count, len(total.absent)
         check_shape(total.shards[0].name, n, d, self.options.n_components)
-        weights = feature_weights_of(total.schema, self.features, self.feature_weights)
+        weights = feature_weights_of(total.schema, self.features, self.feature_weights, self.strict)
         check_absent(weights, total.absent)
         weights = None if weights is None else np.nan_to_num(weights)
         options = replace(self.options, missing=total.missing, steps=())

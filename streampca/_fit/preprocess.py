@@ -31,6 +31,9 @@ def ready(
 ) -> tuple[Source, Options, Matrix | None]:
     """Return the source to read, options whose steps know its samples, and the samples' weights."""
     options = with_steps(options)
+    usual = options.steps[0].usual_features(source.features) if options.steps else None
+    if usual is not None and source.features.indices is None and 0 < usual.sum() < len(usual):
+        source = source.with_columns(np.flatnonzero(usual))
     if sample_weights is None and not any(step.by_position for step in options.steps):
         source = source.in_stored_order()
     if options.steps:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._axes import Axes
-from .._errors import InputError, warn
+from .._errors import Doubt, InputError, heed
 from .._model import Schema
 from .._protocols import Matrix
 from .._source.align import Labelled, Match, match
@@ -40,11 +40,11 @@ def sample_weights_of(source: Source, given: Any) -> Matrix | None:
             f"{source.n_samples} samples. Give one weight for each."
         )
     samples, places = found
-    weights = _for_all(samples, given, source.name)
+    weights = _for_all(samples, given, source.name, source.strict)
     return weights if samples is source.samples else rows_at(weights, places)
 
 
-def _for_all(samples: Samples, given: Any, name: str) -> Matrix:
+def _for_all(samples: Samples, given: Any, name: str, strict: bool) -> Matrix:
     """Return the weights in the order of the samples. There must be one weight for each sample."""
     grid = samples.grid
     is_column = (
@@ -52,7 +52,7 @@ def _for_all(samples: Samples, given: Any, name: str) -> Matrix:
     )
     if is_column and match(grid, given.samples.grid) == Match() and given.samples.names() is None:
         return given.matrix
-    weights = _numbers("sample_weights", given)
+    weights = replace(_numbers("sample_weights", given), strict=strict)
     if weights.grid.feature_names:
         grid = named_grid(samples)
     if (flat := weights.on(grid, "`sample_weights=`", name)) is None:
@@ -67,7 +67,9 @@ def _count(given: Any) -> int:
     return 0 if isinstance(given, str) else prod(np.shape(given))
 
 
-def feature_weights_of(schema: Schema, features: Features | None, given: Any) -> np.ndarray | None:
+def feature_weights_of(
+    schema: Schema, features: Features | None, given: Any, strict: bool
+) -> np.ndarray | None:
     """Return the (d,) factors for the centred, scaled features. An absent feature's may be NaN."""
     if given is None:
         return None
@@ -77,13 +79,15 @@ def feature_weights_of(schema: Schema, features: Features | None, given: Any) ->
             schema.final.stored is not schema.stored
             or _count(given) == schema.final.width != schema.width
         ):
-            return feature_weights_of(schema.final, None, given)
-        before = feature_weights_of(replace(schema, steps=()), features, given)
+            return feature_weights_of(schema.final, None, given, strict)
+        before = feature_weights_of(replace(schema, steps=()), features, given, strict)
         return before if kept is None or before is None else before[kept]
     if not isinstance(given, str):
-        weights = _per_feature(schema, features, _numbers("feature_weights", given))
+        weights = _per_feature(schema, features, _numbers("feature_weights", given), strict)
     elif given == "coslat":
-        latitude = _per_feature(schema, features, _latitude(schema.stored, features))
+        latitude = _per_feature(
+            schema, features, _latitude(schema.stored, features, strict), strict
+        )
         # The cosine of a float32 90° is negative.
         weights = np.sqrt(np.where(abs(latitude) >= 90, 0, np.cos(np.radians(latitude))))
     elif features is None:
@@ -95,6 +99,7 @@ def feature_weights_of(schema: Schema, features: Features | None, given: Any) ->
             schema,
             features,
             _numbers("feature_weights", features.part.stored_feature_labels(given)),
+            strict,
         )
     wrong = np.isinf(weights) | (weights < 0)
     if wrong.any() or not (weights > 0).any():
@@ -124,7 +129,7 @@ def _numbers(option: str, given: Any) -> Labelled:
     return found
 
 
-def _latitude(axes: Axes, features: Features | None) -> Labelled:
+def _latitude(axes: Axes, features: Features | None, strict: bool) -> Labelled:
     """Return the coordinate that is declared to be the latitude, or else one named like it."""
     found = {
         dim: Labelled(each.values, Axes(each.values.shape, (), (dim,), {dim: each}), each.attrs)
@@ -147,11 +152,12 @@ def _latitude(axes: Axes, features: Features | None) -> Labelled:
         latitude = found[name]
         if str(latitude.attrs.get("units")).startswith("rad"):
             latitude = replace(latitude, values=np.degrees(latitude.values))
-        counts = np.array_equal(latitude.values, np.arange(latitude.values.size))
-        if not declared and (counts or (abs(latitude.values) > 90.001).any()):
-            warn(
-                f'`feature_weights="coslat"` took {name!r} for degrees north, which it may not be.'
+        if not declared and not _may_be_degrees(latitude.values):
+            doubt = Doubt(
+                f'`feature_weights="coslat"` needs degrees north, and {name!r} does not look like '
+                'them. If it holds them, give it the units "degrees_north".'
             )
+            heed([doubt], strict)
         return latitude
     raise InputError(
         '`feature_weights="coslat"` needs a latitude coordinate along the features, and there is '
@@ -159,11 +165,20 @@ def _latitude(axes: Axes, features: Features | None) -> Labelled:
     )
 
 
+def _may_be_degrees(values: np.ndarray) -> bool:
+    """Return False for values beyond the poles, and for integers that count up from 0 or 1."""
+    steps = values.ravel() - np.arange(values.size)
+    counts = values.dtype.kind in "iu" and any((steps == start).all() for start in (0, 1))
+    return not counts and not (abs(values) > 90.001).any()
+
+
 def _declared(attrs: Any) -> bool:
     return bool(_NORTH & {str(attrs.get(key)).lower() for key in ("standard_name", "units")})
 
 
-def _per_feature(schema: Schema, features: Features | None, weights: Labelled) -> np.ndarray:
+def _per_feature(
+    schema: Schema, features: Features | None, weights: Labelled, strict: bool
+) -> np.ndarray:
     """Return one weight for each feature that `columns` keeps.
 
     The weights may be given for exactly these features, or for all the stored features.
@@ -173,6 +188,7 @@ def _per_feature(schema: Schema, features: Features | None, weights: Labelled) -
     on_grid = len(grid.shape) > 1 and {*(weights.grid.dims or [None])} <= {*(grid.dims or ())}
     if columns is None or (flat and not on_grid):
         grid, columns = schema.axes.feature_grid, None
+    weights = replace(weights, strict=strict)
     if (values := weights.on(grid, "`feature_weights=`", "the data", broadcast=True)) is None:
         raise InputError(
             f"`feature_weights=` has shape {weights.grid.shape}, "

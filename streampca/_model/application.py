@@ -10,7 +10,7 @@ import numpy as np
 from .._axes import Auxiliary, Axes
 from .._engine.engine import Engine, Preview
 from .._engine.resources import Resources
-from .._errors import InputError, heed
+from .._errors import InputError, Said, heed
 from .._numerics import maps
 from .._numerics.missing import locating
 from .._output import Extras, Layout, Target, check_target, staged, written
@@ -62,6 +62,8 @@ class Application:
     """Reads a few samples, and returns any warnings about them."""
     keeps_times: bool = False
     """Whether the result must keep its samples' times, because the model's steps use them."""
+    said: Said = field(default_factory=Said)
+    """The warnings given so far, which the jobs for all the blocks of an iterable share."""
 
     def preview(self, target: Target, resources: Resources) -> Preview:
         if (job := self.into(target)) is not self:
@@ -78,7 +80,7 @@ class Application:
         ):
             check_target(target, [self.source], extras=self.extras)
             matrix, transform = stepped(self.source.matrix, self.steps), self.transform()
-            heed(self.source.warnings, self.source.strict)
+            self._heed(self.source.warnings)
             names = self.source.feature_names
             array = lazy.mapped(
                 matrix, names, transform, self.axes, self.dtype, NAN_REMEDY, resources
@@ -107,13 +109,13 @@ class Application:
             }
             memory = engine.budget - self.source.matrix.resident
             layout = replace(layout, axes=axes, memory=memory, auxiliary=auxiliary)
-        heed(self.source.warnings, self.source.strict)
+        self._heed(self.source.warnings)
         with (
             engine.running(),
             locating(self.source.matrix, self.source.feature_names, NAN_REMEDY),
             staged(target, layout, [self.source], engine.key, self.extras) as sink,
         ):
-            heed(self.look(), self.source.strict)
+            self._heed(self.look())
             token = sink.token if sink.portable else None  # only Zarr outlives a stopped job
             engine.write(_TITLES[self.kind], self.transform(), sink, demand, token)
         return sink.array
@@ -123,6 +125,9 @@ class Application:
         if (dtype := target.dtype(self.dtype, asked=self.asked)) == self.dtype:
             return self
         return replace(self, dtype=dtype, transform=lambda: maps.Chain((self.transform(),), dtype))
+
+    def _heed(self, warnings: tuple[str, ...]) -> None:
+        heed(self.said.new(warnings, self.source.name), self.source.strict)
 
     @property
     def _bytes(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.resources import Resources
-from .._errors import InputError
+from .._errors import InputError, Said
 from .._numerics import maps
 from .._output import Extras, Target
 from .._source.copied_labels import Needed
@@ -105,9 +105,10 @@ class Call:
         One block is too small to be worth sending to a cluster.
         """
         here = Resources(self.resources.memory, self.resources.workers)
-        for number, block in enumerate(blocks_of(stream)):
+        said = Said()
+        for number, block in enumerate(blocks_of(stream, reading.strict)):
             try:
-                job = replace(self.verb.job(block, reading), alone=False)
+                job = replace(self.verb.job(block, reading), alone=False, said=said)
                 if (values := self._at_once(block)) is None:
                     values = job.write(_MEMORY, here)
             except InputError as error:
@@ -126,7 +127,7 @@ def whole_stream(
     """Copy a stream to scratch space. Return the copy, and the options that are still to apply."""
     refuse_checkpoint(resources)
     each = replace(reading, rows=None)
-    opened = (opener(block, each) for block in blocks_of(stream))
+    opened = (opener(block, each) for block in blocks_of(stream, reading.strict))
     whole = Stream(opened, resources, needed.picking(reading.rows)).spooled()
     return whole, Reading(rows=reading.rows)
 

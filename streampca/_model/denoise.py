@@ -29,7 +29,8 @@ class Denoise(Verb):
     def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
         model, schema = self.model, self.model._schema
         given = schema.read(data, reading)
-        source, order = schema.aligned(given, pads(model))
+        source, found = schema.aligned(given, pads(model))
+        order = found.order
         keeps_grid = schema.final.columns is None and schema.final.stored is schema.stored
         if order is not None and (keeps_grid or not schema.steps):
             axes = given.axes  # each value goes back to the place that it has in the data

@@ -32,7 +32,7 @@ def mapped_at_once(verb: Verb, data: Any) -> np.ndarray | None:
         return None
     if data.shape[1:] != (samples if verb.takes_samples else scores):
         return None
-    if verb.takes_samples and filling(model, stored):
+    if verb.takes_samples and (schema.fill_value is not None or filling(model, stored)):
         return None
     dtype, shape = verb.result_type(stored), samples if verb.gives_samples else scores
     width = model.n_features if verb.gives_samples else model.n_components

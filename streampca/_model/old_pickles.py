@@ -157,8 +157,6 @@ def _new_state(class_name: str, schema: dict[str, Any]) -> dict[str, Any]:
     fields |= {"columns": schema["columns"], "dataset": schema.get("dataset")}
     if schema["feature_names"]:
         fields["feature_names"] = np.array(schema["feature_names"])
-        if type(schema["feature_names"]) is not tuple:
-            fields["loose_names"] = "true"
     if "conversion" in schema:
         size, gray = _values(schema["conversion"], "size", "gray")
         fields["images"] = json.dumps({"image_size": size, "gray": gray})

@@ -1,9 +1,10 @@
 """The attributes that record what made an output, and their check when scores are recovered."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from .._engine.checkpoint import digest
-from .._errors import warn
+from .._errors import Doubt
 from .._privacy import without_folders
 from .._protocols import Matrix
 from .._source.source import Source
@@ -28,12 +29,15 @@ def _fingerprint(model: Parameters) -> str:
     return digest(model.components[0], model.mean, model.scale, model.whiten, *turned).hex()[:16]
 
 
-def check_scores(model: Parameters, scores: Source) -> None:
-    """Warn if this model cannot recover the samples from these scores."""
+def doubts_about(scores: Source, model: Parameters) -> Iterator[Doubt]:
+    """Yield the reasons why this model cannot recover the samples from these scores."""
     if scores.attrs.get("streampca_model", _fingerprint(model)) != _fingerprint(model):
-        warn(f"{scores.name} was projected with another model than the one that recovers it.")
+        yield Doubt(
+            f"{scores.name} was projected with another model than this one. Recover it with that "
+            "model, or project again with this one."
+        )
     if scores.attrs.get("streampca_normalized"):
-        warn(
+        yield Doubt(
             f"{scores.name} was projected with `normalize=True`, so the samples have lost their "
             "distances from the mean. Project again without it to get them back."
         )

@@ -9,14 +9,14 @@ from .._axes import Axes
 from .._errors import InputError
 from .._numerics import maps
 from .._protocols import Transform
-from .._source.open import open_source
+from .._source.open import open_unchecked
 from .._source.pick import pick_rows
 from .._source.reading import Fitted, Reading
 from .._source.source import Source
 from .application import Application
 from .coordinates import of_field
 from .parameters import Parameters, component_names, from_scores
-from .provenance import check_scores, provenance
+from .provenance import doubts_about, provenance
 from .schema import Schema
 from .shards import sharded
 from .steps import undoing, with_undoing
@@ -39,15 +39,14 @@ class Recover(Verb):
             len(names),
         )
         if scores.shape == (k,) != (1,):  # the scores of one sample
-            scores = open_source(scores, Reading(sample_axes=()))
+            scores = open_unchecked(scores, Reading(sample_axes=()))
         if scores.n_features != k:
             raise InputError(
                 f"{scores.name} has {scores.n_features} scores for each sample, but the model has "
                 f"{k} components. Check `dataset=`, or truncate the model to match: "
                 "with its method `truncate`, or with -k in the shell."
             )
-        check_scores(self.model, scores)
-        return scores
+        return scores.warned(*doubts_about(scores, self.model)).checked()
 
     def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
         model, schema, scores = self.model, self.model._schema, self.open(data, reading)
@@ -98,9 +97,9 @@ def open_scores(scores: Any, reading: Reading) -> Source:
     rows, reading = reading.rows, replace(reading, rows=None)
     try:
         named = replace(reading, dataset=reading.dataset or "scores")
-        source, reading = open_source(scores, named), named
+        source, reading = open_unchecked(scores, named), named
     except InputError:
-        source = open_source(scores, reading)
+        source = open_unchecked(scores, reading)
     leading = tuple(range(max(source.ndim - 1, 1)))
     dims = source.axes.dims or ()
     if own := [dim for dim in dims if dim.partition("_")[0] == "component" and dims[1:]]:
@@ -111,8 +110,8 @@ def open_scores(scores: Any, reading: Reading) -> Source:
         isinstance(scores, Source) or reading.sample_axes is not None or reading.columns is not None
     )
     if source.sample_axes != leading and not is_settled:
-        source = open_source(scores, replace(reading, sample_axes=leading))
-    return pick_rows(source, rows)
+        source = open_unchecked(scores, replace(reading, sample_axes=leading))
+    return pick_rows(source.checked(), rows)
 
 
 def recovered_axes(schema: Schema, samples: Axes) -> Axes:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._axes import Axes
-from .._errors import InputError
+from .._errors import Doubt, InputError
 from .._protocols import FEATURES
-from .._source.align import Match, Unlike, line_up, match, must_agree
+from .._source.align import Match, line_up, match
+from .._source.alleles import Alleles
 from .._source.features import Description
+from .._source.identity import Identity
 from .._source.open import open_unchecked
 from .._source.pick import pick_rows
 from .._source.reading import AS_STORED, Conversion, Fitted, Reading
@@ -35,23 +37,24 @@ class Schema:
     fill_value: float | None = None
     reads_as_format_2: bool = False
     """Whether the fit was made by a release that stored format 1 or 2."""
+    alleles: Alleles | None = None
+    """The alleles that the features count, if the data was genotypes."""
+    pads: bool = False
+    """Whether new data may lack some named features, which only a call's own `missing` allows."""
 
     @staticmethod
     def of(source: Source) -> "Schema":
         features = source.features
-        described, part = features.description(source.attrs), features.part
-        return replace(
-            Schema._of_features(source),
-            dataset=part.dataset,
-            description=described,
-            conversion=part.conversion,
+        return Schema(
+            replace(features.stored.without_samples, feature_names=None),
+            features.indices,
+            source.feature_names,
+            dataset=features.part.dataset,
+            description=features.description(source.attrs),
+            conversion=features.part.conversion,
             fill_value=source.fill_value,
+            alleles=features.alleles and replace(features.alleles, autosomal=None),
         )
-
-    @staticmethod
-    def _of_features(source: Source) -> "Schema":
-        stored = replace(source.features.stored.without_samples, feature_names=None)
-        return Schema(stored, source.features.indices, source.feature_names)
 
     @property
     def axes(self) -> Axes:
@@ -75,7 +78,8 @@ class Schema:
             if (kept := step.kept) is not None:
                 columns = kept if schema.columns is None else schema.columns[kept]
                 names = schema.feature_names and tuple(schema.feature_names[at] for at in kept)
-                schema = replace(schema, columns=columns, feature_names=names)
+                alleles = schema.alleles and schema.alleles.at(kept)
+                schema = replace(schema, columns=columns, feature_names=names, alleles=alleles)
             elif step.new_width and step.new_width != schema.width:
                 schema = Schema(Axes((0, step.new_width)), None, None)
         return schema
@@ -91,28 +95,13 @@ class Schema:
     def without_samples(self) -> "Schema":
         return replace(self, steps=tuple(map(without_samples, self.steps))) if self.steps else self
 
-    def match(self, other: "Schema") -> Match | None:
-        """Match the features of `other` to these. Return None if their shapes do not fit."""
-        found = match(self.axes.feature_grid, other.axes.feature_grid)
-        if not found or self.columns is None or other.columns is None:
-            return found
-        # Features picked from a grid of several axes have no labels, so the grids are compared.
-        whole = match(self.stored.feature_grid, other.stored.feature_grid)
-        if not whole or len(self.stored.feature_shape) < 2:
-            return found
-        if whole.order is None:
-            return whole
-        places = line_up(wanted := whole.order[self.columns], other.columns)
-        if not places.lacking.size:
-            return Match(None if places.same else places.positions, whole.unlike)
-        at = int(places.lacking[0])
-        return Match(None, (Unlike("columns", at, int(wanted[at]), int(other.columns[at]), 0),))
+    @cached_property
+    def identity(self) -> Identity:
+        grid, stored = self.axes.feature_grid, self.stored.feature_grid
+        return Identity(grid, stored, self.columns, self.description, self.alleles)
 
     def open(self, data: Any, reading: Reading, pads: bool = False) -> Source:
-        """Open data as the fitted data was opened, with the same features in the same order.
-
-        With `pads`, named features that the data lacks are NaN.
-        """
+        """Open data as the fitted data was opened, with the same features in the same order."""
         return self.aligned(self.read(data, reading), pads)[0]
 
     def read(self, data: Any, reading: Reading) -> Source:
@@ -139,33 +128,27 @@ class Schema:
                 source = open_unchecked(data, replace(reading, sample_axes=axes))
         return pick_rows(source.checked(), rows)
 
-    def aligned(self, source: Source, pads: bool) -> tuple[Source, np.ndarray | None]:
+    def aligned(self, source: Source, pads: bool = False) -> tuple[Source, Match]:
         """Return a source with the model's features in the model's order.
 
-        If the features were only put in another order on their grid, return that order too.
+        Also return what was done to the features once the model's own had been picked.
         """
         count, names = self.stored.flat_shape[FEATURES], source.feature_names
-        if self.feature_names and names and self._goes_by(names):
-            if names == self.feature_names:
-                return source, None
-            source = self._padded(source, names) if pads else source
-            places = self._positions_in(source.name, source.feature_names or ())
-            return source.with_columns(places), None
-        if (
-            self.columns is not None
-            and source.features.indices is None
-            and source.n_features == count
-        ):
-            found = match(self.stored.feature_grid, source.features.grid)
-            return self._arranged(source, self.stored, found).with_columns(self.columns), None
+        is_whole = source.features.indices is None and source.n_features == count
+        if self.feature_names and names and names != self.feature_names:
+            source = self._by_name(source, names, pads)
+        elif self.columns is not None and is_whole and not (self.feature_names and names):
+            whole = match(self.stored.feature_grid, source.features.grid)
+            order = self._fitting(whole, source, self.stored).order
+            source = source.with_columns(self.columns if order is None else order[self.columns])
         if source.n_features != self.width:
             full = "" if self.columns is None else f", chosen from {count}"
             raise InputError(
                 f"{source.name} has {source.n_features} features, but the model has "
                 f"{self.width}{full}. {self._remedy(source)}."
             )
-        found = self.match(Schema._of_features(source))
-        return self._arranged(source, self.axes, found), found.order if found else None
+        found = self._fitting(source.match_to(self.identity), source, self.axes)
+        return source.arranged(self.identity, found, source.name, "the model").checked(), found
 
     def _remedy(self, source: Source) -> str:
         """Return the advice for data that has another number of features."""
@@ -178,13 +161,13 @@ class Schema:
         return f"For images like those of the fit, use `image_size={shape[:2]}`{gray}"
 
     @staticmethod
-    def _arranged(source: Source, like: Axes, found: Match | None) -> Source:
+    def _fitting(found: Match | None, source: Source, like: Axes) -> Match:
         if not found:
             raise InputError(
                 f"{source.name} has samples of shape {source.feature_shape}, but the model's "
                 f"have {like.feature_shape}. Put their axes in the model's order."
             )
-        return source.arranged(like, found, "the model")
+        return found
 
     def _sample_axes_in(self, source: Source) -> tuple[int, ...]:
         """Return the sample axes of new data, or `()` if each file or item is one sample."""
@@ -203,49 +186,45 @@ class Schema:
             return stored.sample_axes
         return axes.sample_axes
 
-    def _goes_by(self, names: tuple[str, ...]) -> bool:
-        """Return whether features are matched by these names, rather than by position.
-
-        Loose names give way to positions if they do not all match and the count of features fits.
-        """
-        if must_agree(self.feature_names, names):
-            return True
-        found = line_up(self.feature_names or (), names)
-        by_position = len(names) in (self.width, self.stored.flat_shape[FEATURES])
-        return not (by_position and (found.lacking.size or found.ambiguous))
-
-    def _padded(self, source: Source, names: tuple[str, ...]) -> Source:
-        own = set(names)
-        lacking = tuple(name for name in self.feature_names or () if name not in own)
-        if len(lacking) in (0, self.width):
-            return source
-        return source.padded(lacking).warned(
-            f"{source.name} lacks {len(lacking):,} of the model's {self.width:,} features, such as "
-            f"{', '.join(map(repr, lacking[:3]))}. They count as missing: "
-            '`missing="mean"` draws the scores to 0, and `missing="em"` fits them to the rest.',
-        )
-
-    def _positions_in(self, name: str, names: tuple[str, ...]) -> np.ndarray:
+    def _by_name(self, source: Source, names: tuple[str, ...], pads: bool) -> Source:
+        """Return the source with the features that have the model's names, in the model's order."""
         assert self.feature_names
+        count, columns = self.stored.flat_shape[FEATURES], self.columns
+        has_all = columns is not None and len(names) == count
         if (
-            self.columns is not None
-            and len(names) == self.stored.flat_shape[1]
-            and tuple(names[i] for i in self.columns) == self.feature_names
+            columns is not None
+            and has_all
+            and tuple(names[at] for at in columns) == self.feature_names
         ):
-            return self.columns
-        alignment = line_up(self.feature_names, names)
-        if lacking := [self.feature_names[at] for at in alignment.lacking]:
-            message = (
-                f"{name} lacks {len(lacking)} of the model's {self.width} features, such as "
-                f"{', '.join(map(repr, lacking[:3]))}. Its own {len(names)} begin "
-                f"{', '.join(map(repr, names[:3]))}."
+            return source.with_columns(columns)
+        found = line_up(self.feature_names, names)
+        lacking = tuple(self.feature_names[at] for at in found.lacking)
+        lacks = (
+            f"{source.name} lacks {len(lacking):,} of the model's {self.width:,} features, such as "
+            f"{', '.join(map(repr, lacking[:3]))}."
+        )
+        if lacking and pads and len(lacking) < self.width:
+            source = source.padded(lacking).warned(
+                f'{lacks} They count as missing: `missing="mean"` draws the scores to 0, and '
+                '`missing="em"` fits them to the rest.'
             )
+            found, lacking = line_up(self.feature_names, source.feature_names or ()), ()
+        if not lacking and not found.ambiguous:
+            return source.with_columns(found.positions)
+        if lacking:
+            fault = f"{lacks} Its own {len(names):,} begin {', '.join(map(repr, names[:3]))}."
             if len(lacking) < self.width:
-                message += ' With `missing="mean"` or `missing="em"`, they count as missing values.'
-            raise InputError(message)
-        if alignment.ambiguous:
-            raise InputError(
-                f"The features of {name} are not in the model's order, and some share a name. "
-                "Put them in order with `columns=`."
+                fault += ' Give this call `missing="em"` or `missing="mean"` to fill them in.'
+        else:
+            fault = (
+                f"The features of {source.name} are not in the model's order, and some share a "
+                "name. Put them in order with `columns=`."
             )
-        return alignment.positions
+        if not has_all and len(names) != self.width:
+            raise InputError(fault)
+        # Without `strict`, the features keep their positions and take the model's names.
+        if columns is not None and len(names) != self.width:
+            source = source.with_columns(columns)
+        grid = replace(source.features.grid, feature_names=self.feature_names, coords={})
+        features = replace(source.features, grid=grid)
+        return replace(source, features=features).warned(Doubt(fault))

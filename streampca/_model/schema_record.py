@@ -11,7 +11,7 @@ import numpy as np
 from .._axes import Auxiliary, Axes, Coordinate
 from .._errors import InputError
 from .._output.record_contents import MOST_PADDING
-from .._source.align import LooseNames
+from .._source.alleles import Alleles
 from .._source.features import Description
 from .._source.reading import Conversion
 from .._step import Step, stored_fields
@@ -37,9 +37,9 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
         arrays["columns"] = schema.columns
     if schema.feature_names:
         arrays["feature_names"] = _padded(schema.feature_names)
-    attrs = {"axes": json.dumps(axes, default=int)}
-    if isinstance(schema.feature_names, LooseNames):
-        attrs["loose_names"] = "true"
+    attrs: dict[str, Any] = {"axes": json.dumps(axes, default=int)}
+    if schema.alleles:
+        arrays["alleles"], attrs["ploidy"] = schema.alleles.codes, schema.alleles.ploidy
     if schema.dataset is not None:
         attrs["dataset"] = schema.dataset
     if schema.conversion:
@@ -97,8 +97,8 @@ def read_schema(fields: Fields) -> Schema:
     width = stored.flat_shape[1] if columns is None else len(columns)
     names = fields.optional("feature_names", (width,), "U")
     dataset = fields.text("dataset") if "dataset" in fields.record.attrs else None
-    kind = LooseNames if "loose_names" in fields.record.attrs else tuple
-    feature_names = None if names is None else kind(names.tolist())
+    codes = fields.optional("alleles", (width, 2), "iu")
+    feature_names = None if names is None else tuple(names.tolist())
     steps, description = _read_steps(fields, width), _read_description(fields)
     return Schema(
         stored,
@@ -110,6 +110,7 @@ def read_schema(fields: Fields) -> Schema:
         _read_conversion(fields),
         _read_fill_value(fields),
         fields.number("format_version") < 3 or "reads_as_format_2" in fields.record.attrs,
+        None if codes is None else Alleles(codes, int(fields.number("ploidy", least=1))),
     )
 
 

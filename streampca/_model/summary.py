@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._errors import InputError, warn
+from .._errors import InputError, heed
 from .._numerics.dominant import Dominant, warnings_of
 from .._numerics.kernels import coarser
 from .._numerics.moments import Sums, merge
-from .._source.align import must_agree
 from .schema import Schema
 
 
@@ -52,10 +51,10 @@ class Summary:
     def copy(self) -> "Summary":
         return replace(self, sums=self.sums.copy())
 
-    def absorb(self, other: "Summary") -> "Summary":
+    def absorb(self, other: "Summary", strict: bool = True) -> "Summary":
         """Return the sum of both summaries. This summary's scatter matrix is overwritten."""
         self._check_steps(other)
-        other = self._in_order(other)
+        other = self._in_order(other, strict)
         if self.missing != other.missing:
             raise self._mismatch(
                 other, f'`missing="{self.missing}"` and `missing="{other.missing}"`'
@@ -100,30 +99,27 @@ class Summary:
                     "moments to the others as `steps=`."
                 )
 
-    def _in_order(self, other: "Summary") -> "Summary":
-        """Return `other` with its features in the order that this summary has."""
+    def _in_order(self, other: "Summary", strict: bool) -> "Summary":
+        """Return `other` with the features that this summary has, in the same order."""
         ours, theirs = self.schema.final, other.schema.final
-        found = ours.match(theirs)
+        found = ours.identity.match(theirs.identity)
         if not found or len(ours.feature_shape) != len(theirs.feature_shape):
             raise self._mismatch(
                 other, f"features of shape {ours.feature_shape} and {theirs.feature_shape}"
             )
+        heed(found.doubts(str(other.shards[0]), f"{self.shards[0]}, to which it is added"), strict)
         named = ours.feature_names and theirs.feature_names
-        if found.unlike and must_agree(ours.feature_names, theirs.feature_names):
-            unlike = found.unlike[0]
-            raise self._mismatch(
-                other, f"features {unlike.wanted!r} and {unlike.found!r} in one place"
-            )
-        chosen = ours.columns is not None and theirs.columns is not None
+        chosen = ours.columns is not None and theirs.columns is not None and not found.unlike
         if chosen and not named and found.order is None and np.any(ours.columns != theirs.columns):
             raise self._mismatch(other, "different `columns=`")
-        for unlike in found.unlike:
-            warn(unlike.warning(str(other.shards[0]), f"{self.shards[0]}, to which it is added"))
-        if found.order is None:
-            return other
-        return replace(
-            other, sums=other.sums.reordered(found.order), absent=other.absent[found.order]
-        )
+        sums, absent = other.sums, other.absent
+        if found.order is not None:
+            sums, absent = sums.reordered(found.order), absent[found.order]
+        if found.swapped is not None and ours.alleles:
+            if self.schema.steps:
+                raise self._mismatch(other, "counted different alleles before their steps")
+            sums = sums.reflected(found.swapped, ours.alleles.ploidy)
+        return replace(other, sums=sums, absent=absent)
 
     def _mismatch(self, other: "Summary", fault: str) -> InputError:
         return InputError(

@@ -57,6 +57,14 @@ class Sums:
         scatter = self.scatter[np.ix_(order, order)]
         return Sums(self.count, self.weight, self.origin[order], self.offset[order], scatter)
 
+    def reflected(self, mask: np.ndarray, total: float) -> "Sums":
+        """Return the sums of data in which each x of the masked features is `total` − x."""
+        signs = np.where(mask, -1.0, 1.0)
+        scatter = self.scatter * signs
+        scatter *= signs[:, None]
+        origin = total * mask + signs * self.origin
+        return Sums(self.count, self.weight, origin, signs * self.offset, scatter)
+
 
 def merge(left: Sums, right: Sums) -> Sums:
     """Return the sums of both sets of samples, reusing the memory of `left`."""

@@ -1,8 +1,7 @@
 """The one rule for matching the labels of data to a model, other data, weights or a mask.
 
 Dimensions are matched by name. If an axis has the same labels in another order, it is reordered. If
-it has different labels, it is matched by position with a warning. An axis without labels is matched
-by position.
+it has different labels, that is a `Doubt`. An axis without labels is matched by position.
 """
 
 from collections import Counter
@@ -15,10 +14,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._axes import TEXT, Axes, Coordinate, is_text, texts
-from .._errors import warn
-from .times import in_units_of
+from .._errors import Doubt, heed
+from .times import in_units_of, is_time
 
 Labels: TypeAlias = Sequence[Any] | np.ndarray
+
+SPATIAL = {"lat", "latitude", "lon", "longitude", "rlat", "rlon", "y", "x", "nj", "south_north"}
+"""The usual names of the dimensions of a map."""
 
 _EAST = {"lon", "longitude", "degrees_east", "degree_east", "degrees_e", "degree_e"}
 
@@ -46,10 +48,6 @@ def index_texts(cells: Any) -> np.ndarray:
     if getattr(cells, "nlevels", 1) == 1:
         names[np.asarray(cells.isna())] = ""
     return names
-
-
-def must_agree(*names: tuple[str, ...] | None) -> bool:
-    return all(names) and not any(isinstance(each, LooseNames) for each in names)
 
 
 @dataclass(frozen=True)
@@ -124,20 +122,16 @@ def _nearest_points(
 
 @dataclass(frozen=True)
 class Unlike:
-    """An axis whose labels differ from the wanted labels by more than their order."""
+    """One way in which things differ that were to be matched."""
 
-    axis: str | None  # None for the names of features
-    at: int
-    wanted: Any
+    what: str  # such as "other units"
+    wanted: Any  # an example, or None
     found: Any
-    length: int
+    remedy: str
 
-    def warning(self, name: str, owner: str) -> str:
-        what = "names" if self.axis is None else f"labels along {self.axis!r}"
-        return (
-            f"{name} has other {what} than {owner}, such as {self.found!r} for {self.wanted!r}, "
-            "and is matched by position. Check that both describe the same things."
-        )
+    def doubt(self, name: str, owner: str) -> Doubt:
+        example = "" if self.wanted is None else f": {self.found!r} for {self.wanted!r}"
+        return Doubt(f"{name} has {self.what} than {owner}{example}. {self.remedy}".rstrip())
 
 
 @dataclass(frozen=True)
@@ -147,6 +141,11 @@ class Match:
     order: np.ndarray | None = None
     """For each wanted value in C order, its flat index among those found, or None if none moves."""
     unlike: tuple[Unlike, ...] = ()
+    swapped: np.ndarray | None = None
+    """A mask of the variants that were found to count their other allele, if there are any."""
+
+    def doubts(self, name: str, owner: str) -> tuple[Doubt, ...]:
+        return tuple(unlike.doubt(name, owner) for unlike in self.unlike)
 
 
 def match(wanted: Axes, found: Axes, broadcast: bool = False) -> Match | None:
@@ -214,12 +213,33 @@ def _positions(wanted: Axes, axis: int, found: Axes, other: int) -> np.ndarray |
         with suppress(ValueError):  # a table's header may give wavelengths as text
             a, b = a.astype(float), b.astype(float)
     dim = wanted.dims[axis] if wanted.dims else None
-    hints = dim, ours.attrs.get("standard_name"), ours.attrs.get("units")
-    alignment = line_up(a, b, 360 if _EAST & {str(hint).lower() for hint in hints} else None)
+    if length == 1 and not is_text(a) and not _is_place(dim, ours):
+        return np.arange(length)
+    alignment = line_up(a, b, period_of(dim, ours))
     if alignment.difference is None or not (alignment.lacking.size or alignment.ambiguous):
         return alignment.positions
-    at = alignment.difference
-    return Unlike(None if wanted.feature_names else dim, at, a.item(at), b.item(at), length)
+    at = int(alignment.lacking[0]) if alignment.lacking.size else alignment.difference
+    if wanted.feature_names:
+        spare = line_up(b, a).lacking
+        pair = a.item(at), b.item(spare[0] if spare.size else at)
+        return Unlike("other names", *pair, "Give both the same names.")
+    remedy = "Put both on one grid, or give both the same labels."
+    return Unlike(f"other labels along {dim!r}", a.item(at), b.item(at), remedy)
+
+
+def period_of(name: str | None, labels: Coordinate) -> float | None:
+    """Return 360 for a longitude, and None for any other coordinate."""
+    hints = name, labels.attrs.get("standard_name"), labels.attrs.get("units")
+    return 360 if _EAST & {str(hint).lower() for hint in hints} else None
+
+
+def _is_place(dim: str | None, labels: Coordinate) -> bool:
+    """Return whether an axis says where a feature is, as a level does and a date or a run does not.
+
+    Files often keep their one date, or their member of an ensemble, on an axis of length 1.
+    """
+    has_units = str(labels.attrs.get("units", "1")) not in ("", "1") and not is_time(labels)
+    return has_units or str(dim).lower() in {*SPATIAL, "level", "lev", "plev", "depth", "height"}
 
 
 def _labels(grid: Axes, axis: int, names: bool) -> Coordinate | None:
@@ -239,11 +259,12 @@ class Labelled:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     numbered: bool = False
     """Whether the labels are only pandas' default row numbers, which need not match the data's."""
+    strict: bool = True
+    """Whether other labels than the data's are refused, rather than matched by position."""
 
     def on(self, grid: Axes, name: str, owner: str, broadcast: bool = False) -> np.ndarray | None:
         """Return the values for another grid as a flat array, or None if the shapes do not fit."""
         if not (found := match(grid, self.grid, broadcast)):
             return None
-        for unlike in () if self.numbered else found.unlike:
-            warn(unlike.warning(name, owner))
+        heed(() if self.numbered else found.doubts(name, owner), self.strict)
         return self.values.ravel() if found.order is None else self.values.ravel()[found.order]

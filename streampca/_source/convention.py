@@ -13,6 +13,7 @@ from .._axes import Coordinate
 from .._format_table import CONVENTIONS, load
 from .._stores.arrays.array import Array
 from .._stores.tree import Node, Tree, decoded
+from .alleles import Alleles
 from .packing import Unpack
 from .reading import SampleAxes
 
@@ -33,6 +34,7 @@ class Meaning:
     warnings: tuple[str, ...] = ()
     # A mask of the features that are the data unless `columns` picks others.
     usual_features: np.ndarray | None = None
+    alleles: Alleles | None = None
 
 
 @dataclass(frozen=True)

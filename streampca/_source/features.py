@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._axes import Auxiliary, Axes, Coordinate
+from .alleles import Alleles
 from .part import Part
 
 _DESCRIBING = "units", "long_name", "standard_name"
@@ -29,9 +30,14 @@ class Features:
     picked_by_name: bool = False
     """Whether these are some named columns of a table, whose places in it are not remembered."""
 
+    alleles: Alleles | None = None
+
+    matched_to: "Description | None" = None
+    """The description of the features into whose order these were put, which now holds for them."""
+
     @staticmethod
     def of(part: Part) -> "Features":
-        return Features(part.axes.feature_grid, part.axes, None, part)
+        return Features(part.axes.feature_grid, part.axes, None, part, alleles=part.alleles)
 
     @staticmethod
     def joined(pieces: Sequence["Features"], names: tuple[str, ...] | None) -> "Features":
@@ -43,35 +49,44 @@ class Features:
         grid = replace(first.grid, feature_names=names)
         placed = [piece for piece in pieces if not piece.picked_by_name]
         if placed and all(piece._picked_as(placed[0]) for piece in placed):  # noqa: SLF001
-            return replace(placed[0], grid=grid, part=first.part)
+            return replace(placed[0], grid=grid, part=first.part, alleles=first.alleles)
         stored = first.stored if first.indices is None else first.grid.stacked(0)
-        return Features(grid, replace(stored, feature_names=names), None, first.part)
+        return Features(
+            grid, replace(stored, feature_names=names), None, first.part, alleles=first.alleles
+        )
 
     def at(self, indices: np.ndarray) -> "Features":
         """Return some features along one axis. It keeps its labels if there was only one before."""
         stored = indices if self.indices is None else self.indices[indices]
-        return replace(self, grid=self.grid.selected(indices), indices=stored)
+        alleles = self.alleles and self.alleles.at(indices)
+        return replace(self, grid=self.grid.selected(indices), indices=stored, alleles=alleles)
 
     def padded(self, names: tuple[str, ...]) -> "Features":
         """Return the features with more at the end, which have these names and are not stored."""
         indices = np.append(self.places, np.full(len(names), -1))
+        alleles = self.alleles and self.alleles.padded(len(names))
         names = (*(self.grid.feature_names or ()), *names)
         grid = Axes(indices.shape, (), self.grid.dims and ("feature",), feature_names=names)
-        return replace(self, grid=grid, indices=indices)
+        return replace(self, grid=grid, indices=indices, alleles=alleles)
 
     @property
     def places(self) -> np.ndarray:
         """The index of each feature in `stored`. Unlike `indices`, this is never None."""
         return np.arange(self.grid.flat_shape[1]) if self.indices is None else self.indices
 
-    def description(self, attrs: Mapping[str, Any]) -> "Description":
-        """Return what `attrs` say of the values, and the coordinates of the stored features."""
+    def description(self, attrs: Mapping[str, Any], places: bool = True) -> "Description":
+        """Return what `attrs` say of the values and, with `places`, the features' coordinates.
+
+        Those coordinates are read from the first file.
+        """
         described = {key: str(attrs[key]) for key in _DESCRIBING if key in attrs}
-        if not (dims := self.part.axes.feature_dims) and not self.part.axes.dims:
+        if self.matched_to is not None:
+            return Description(described, self.matched_to.auxiliary)
+        if not places or not self.part.axes.dims:
             return Description(described)
         on_grid = {
             name: each
-            for name, each in self.part.stored_coordinates(dims).items()
+            for name, each in self.part.stored_coordinates(self.part.axes.feature_dims).items()
             if each.dims and each.coordinate.values.dtype.kind in "biuf"
         }
         return Description(described, self.part.stored_projection() | on_grid)

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import Doubt, InputError
-from .align import match, must_agree
 from .features import Features
+from .identity import Identity
 from .samples import Samples
 from .source import Source
+from .units import same_units
 from .views.joined import stacked
 
 _MOST_WARNINGS = 5
@@ -20,7 +21,11 @@ def join(parts: Sequence[Source]) -> Source:
         return parts[0]
     filled = [part for part in parts if part.n_samples] or parts
     first = next((part for part in filled if part.feature_names), filled[0])
-    arranged = [_in_order_of(first, part) if part.n_samples else part for part in parts]
+    like = first.identity()
+    arranged = [
+        _in_order_of(first, like, part) if part.n_samples and part is not first else part
+        for part in parts
+    ]
     matrix = stacked([part.matrix for part in arranged])
     return Source(
         matrix,
@@ -35,17 +40,21 @@ def join(parts: Sequence[Source]) -> Source:
 
 
 def common_attrs(attrs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Return the attributes that have the same value in every mapping."""
+    """Return the attributes that have the same value, or the same units, in every mapping."""
     return {
         key: value
         for key, value in attrs[0].items()
-        if all(repr(other.get(key)) == repr(value) for other in attrs)
+        if all(key in other and _agree(key, value, other[key]) for other in attrs)
     }
 
 
-def _in_order_of(first: Source, part: Source) -> Source:
+def _agree(key: str, ours: Any, theirs: Any) -> bool:
+    return same_units(str(ours), str(theirs)) if key == "units" else repr(ours) == repr(theirs)
+
+
+def _in_order_of(first: Source, like: Identity, part: Source) -> Source:
     ours, theirs = first.axes, part.axes
-    found = match(ours.feature_grid, theirs.feature_grid)
+    found = part.match_to(like)
     alike = ours.sample_shape[1:] == theirs.sample_shape[1:] and len(ours.shape) == len(
         theirs.shape
     )
@@ -64,19 +73,7 @@ def _in_order_of(first: Source, part: Source) -> Source:
             f"{part.name} has samples along {theirs.sample_dims}, but {first.name} along "
             f"{ours.sample_dims}. Files that are joined need these dimensions in the same order."
         )
-    for unlike in found.unlike:
-        if unlike.axis is None and must_agree(ours.feature_names, theirs.feature_names):
-            raise InputError(
-                f"Feature {unlike.at} is {unlike.found!r} in {part.name}, but {unlike.wanted!r} in "
-                f"{first.name}. Files that are joined need the same features."
-            )
-        numbers = not isinstance(unlike.wanted, str) and not isinstance(unlike.found, str)
-        if numbers and unlike.length > 1 and unlike.axis in theirs.feature_dims:
-            raise InputError(
-                f"The coordinate {unlike.axis!r} of {part.name} differs from that of {first.name}. "
-                "Files that are joined need the same grid."
-            )
-    return part.arranged(ours, found, first.name)
+    return part.arranged(like, found, part.name, first.name)
 
 
 def _joined_warnings(parts: Sequence[Source], name: str) -> tuple[str, ...]:

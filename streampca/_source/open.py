@@ -24,10 +24,11 @@ from .._stores.tree import Candidate, Tree
 from .align import is_transposed
 from .convention import Conventions
 from .datasets import choose, format_name, list_candidates
+from .items import are_dated_maps, variables_doubt, whole_samples_doubt
 from .join import join
-from .join_warnings import variables_warning, whole_samples_warning
 from .labels import labelled, series_grid, whole_grid
 from .objects import object_source
+from .own_files import KIND, is_own
 from .pick import has_names, pick_columns, pick_rows, with_labels
 from .reader import NoSamples, Reader
 from .reading import IMAGE_OPTIONS, TEXT_OPTIONS, Columns, Reading, SampleAxes
@@ -107,15 +108,22 @@ def open_source(data: Any, reading: Reading) -> Source:
 
 def open_unchecked(data: Any, reading: Reading) -> Source:
     """Open data as `open_source` does, but leave any `Doubt` among the source's warnings."""
-    reading = replace(reading, columns=with_labels(reading.columns))
-    items, warnings = _gathered(data, reading)
-    opened = _open_items(items, replace(reading, rows=None))
+    reading = replace(reading, columns=with_labels(reading.columns, reading.strict))
+    matches = set[File]()
+    items, warnings = _gathered(data, reading, matches)
+    opened = _open_items(items, replace(reading, rows=None), matches)
+    is_guess = (
+        reading.sample_axes is None and not reading.fitted and not isinstance(items[0], Source)
+    )
+    if is_guess and are_dated_maps([each.source for each in opened]):
+        return open_unchecked(data, replace(reading, sample_axes=()))
     parts, columns = _picked_apart(opened, reading)
     is_pattern = isinstance(data, str | os.PathLike) and items != [File.at(data)]
     parts = in_shard_order(parts, named=not is_pattern)
-    warnings += variables_warning(parts)
-    if reading.sample_axes is None and not Mark.of(parts[0]):
-        warnings += whole_samples_warning(parts, f"{parts[0].name} and {len(parts) - 1:,} more")
+    warnings += variables_doubt(parts)
+    if is_guess and not Mark.of(parts[0]):
+        name = f"{parts[0].name} and {len(parts) - 1:,} more"
+        warnings += whole_samples_doubt(parts, name, are_batches=bool(parts[0].matrix.places))
     source, strict = join(parts), reading.strict and all(part.strict for part in parts)
     source = replace(source, warnings=warnings + source.warnings, strict=strict)
     if (fill := reading.fill) is not None:
@@ -125,7 +133,7 @@ def open_unchecked(data: Any, reading: Reading) -> Source:
 
 def contents(file: File) -> tuple[str, list[Candidate]]:
     """Return the name of a file's format, and every array in the file that could be the data."""
-    (item, *more), _ = _gathered(file, Reading(sample_axes=0))
+    (item, *more), _ = _gathered(file, Reading(sample_axes=0), set())
     if more or not isinstance(item, File):
         source = open_unchecked(file, Reading())
         return "images", [Candidate("", source.shape, source.dtype, chosen=True)]
@@ -174,14 +182,14 @@ def _picked_apart(opened: list[_Opened], reading: Reading) -> tuple[list[Source]
     return [it.source if it.has_picked else pick_columns(it.source, columns) for it in opened], None
 
 
-def _gathered(data: Any, reading: Reading) -> tuple[list[Any], tuple[str, ...]]:
+def _gathered(data: Any, reading: Reading, matches: set[File]) -> tuple[list[Any], tuple[str, ...]]:
     """Return the items to join, and warnings about any files that were left out.
 
-    Consecutive image files form one item.
+    Consecutive image files form one item. The files that a glob found are added to `matches`.
     """
     items: list[Any] = []
     warnings: tuple[str, ...] = ()
-    given = _items(data, reading.one_sample_each)
+    given = _items(data, reading.one_sample_each, matches)
     for are_files, group in groupby(given, lambda item: isinstance(item, File)):
         found = list(group)
         if are_files:
@@ -205,34 +213,48 @@ def _may_be_images(files: list[File]) -> bool:
     return False
 
 
-def _open_items(items: list[Any], reading: Reading) -> list[_Opened]:
+def _open_items(items: list[Any], reading: Reading, matches: set[File]) -> list[_Opened]:
+    """Open the items that have samples.
+
+    Among the `matches` of a glob, streampca's own files count only if the glob found nothing else.
+    """
     opened: list[_Opened] = []
+    results: list[_Opened] = []
+    refusal = None
     for at, item in enumerate(items):
         name = f"array {at} of the list" if len(items) > 1 else "the array"
         whole = reading.one_sample_each and not getattr(item, "has_whole_samples", False)
+        is_match = isinstance(item, File) and item in matches
         try:
             found = (_open_sample if whole else _open_item)(item, reading, name)
-        except NoSamples:
-            if whole or (at + 1 == len(items) and not opened):
+        except InputError as error:
+            is_empty = isinstance(error, NoSamples) and not whole
+            if not is_empty and not (is_match and is_own(item)):
                 raise
+            refusal = error
             continue
-        first = (opened or [found])[0].source.axes
-        if opened and not isinstance(item, Source) and is_transposed(first, found.source.axes):
+        kept = results if is_match and KIND in found.source.attrs else opened
+        first = (kept or [found])[0].source.axes
+        if not isinstance(item, Source) and is_transposed(first, found.source.axes):
             found = _open_item(item, replace(reading, sample_axes=first.sample_dims), name)
-        opened.append(found)
-    return opened
+        kept.append(found)
+    if refusal and not (opened or results):
+        raise refusal
+    return opened or results
 
 
-def _items(data: Any, whole: bool) -> Iterator[Any]:
+def _items(data: Any, whole: bool, matches: set[File]) -> Iterator[Any]:
     """Yield the files and objects that `data` gives, with globs and nested lists expanded.
 
     If `whole`, each item is one sample, so a list of rows is not taken as one array.
     """
     if isinstance(data, str | os.PathLike):
-        yield from find(data)
+        found = find(data)
+        matches.update(found if found[1:] else ())
+        yield from found
     elif isinstance(data, list | tuple) and not _is_one_array(data):
         for item in data:
-            yield from _items(item, False)
+            yield from _items(item, False, matches)
     elif whole and isinstance(data, list | tuple) and np.ndim(data[0]):
         yield from data
     else:

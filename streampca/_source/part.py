@@ -16,6 +16,7 @@ from .._stores.arrays.array import block_dtype
 from .._stores.arrays.memory import InMemory
 from .._stores.files import File
 from .align import Labelled
+from .alleles import Alleles
 from .arrow_labels import arrow_pieces, coordinate_pieces
 from .dates import read_dates
 from .reading import AS_STORED, Conversion
@@ -54,6 +55,7 @@ class Part:
     is_table: bool = False
     is_images: bool = False
     is_one_sample: bool = False  # whether the whole file or object is one sample
+    alleles: Alleles | None = None  # if the features are the variants of genotypes
 
     @property
     def count(self) -> int:

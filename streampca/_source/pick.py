@@ -25,7 +25,9 @@ _TWICE = -1
 
 
 def pick_columns(source: Source, columns: Columns | None) -> Source:
-    return source if columns is None else source.with_columns(picked(source.features, columns))
+    if columns is None:
+        return source
+    return source.with_columns(picked(source.features, columns, source.strict))
 
 
 def pick_rows(source: Source, rows: Columns | None) -> Source:
@@ -34,7 +36,7 @@ def pick_rows(source: Source, rows: Columns | None) -> Source:
     named, grid = has_names(rows), source.samples.grid
     if isinstance(rows, str) and named and (mask := _stored_rows(source, rows)) is not None:
         rows, named = mask, False
-    rows = with_labels(rows)
+    rows = with_labels(rows, source.strict)
     if named or (isinstance(rows, Labelled) and rows.grid.feature_names):
         grid = named_grid(source.samples)
         for labels in grid.coords.values() if len(grid.shape) == 1 else ():
@@ -44,20 +46,20 @@ def pick_rows(source: Source, rows: Columns | None) -> Source:
     return source.with_rows(picking.of(rows))
 
 
-def picked(features: Features, columns: Columns) -> np.ndarray:
+def picked(features: Features, columns: Columns, strict: bool = True) -> np.ndarray:
     """Return the indices of the features that `columns` picks."""
     grid = features.grid
     if isinstance(columns, str) and columns not in (grid.feature_names or ()):
-        columns = _stored_columns(features, columns) or columns
+        columns = _stored_columns(features, columns, strict) or columns
     return resolve_columns(columns, grid.flat_shape[1], grid.feature_names, grid)
 
 
-def with_labels(wanted: Any) -> Any:
+def with_labels(wanted: Any, strict: bool = True) -> Any:
     """Return a mask with the labels that it came with, and any other selection as it is."""
     if getattr(getattr(wanted, "dtype", None), "kind", None) != "b" or not np.ndim(wanted):
         return wanted
     mask = labelled(wanted)
-    return replace(mask, values=mask.values.astype(bool))
+    return replace(mask, values=mask.values.astype(bool), strict=strict)
 
 
 def _stored_rows(source: Source, name: str) -> np.ndarray | None:
@@ -75,7 +77,7 @@ def _stored_rows(source: Source, name: str) -> np.ndarray | None:
     return values == true
 
 
-def _stored_columns(features: Features, name: str) -> Labelled | None:
+def _stored_columns(features: Features, name: str, strict: bool) -> Labelled | None:
     """Return the mask of features that has this name in the first file, if there is one."""
     try:
         mask = None if features.part.is_table else features.part.stored_feature_labels(name)
@@ -86,7 +88,7 @@ def _stored_columns(features: Features, name: str) -> Labelled | None:
         return None
     if is_text(mask.values) or not np.isin(mask.values, (0, 1)).all():  # NetCDF has no booleans
         raise InputError(f'`columns="{name}"` names a dataset that is not of true and false.')
-    mask = replace(mask, values=mask.values.astype(bool))
+    mask = replace(mask, values=mask.values.astype(bool), strict=strict)
     # The mask may be for the features as they were before any were picked.
     if features.indices is not None and mask.values.size != count:
         whole = mask.on(features.stored.feature_grid, name, "the data", bool(mask.grid.dims))

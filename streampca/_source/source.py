@@ -11,12 +11,15 @@ from numpy.typing import DTypeLike
 from .._axes import Axes
 from .._errors import refuse_doubts
 from .._protocols import Matrix, View
+from .._step import Stepped
 from .align import Match
 from .features import Features
+from .identity import Identity
 from .indexing import indexed
 from .part import Part
 from .samples import Samples
 from .views.columns import Selected
+from .views.flipped import Flip
 from .views.reshaped import OneSample, Padded
 from .views.rows import Rows, in_stored_order, rows_at
 
@@ -162,24 +165,44 @@ class Source:
         """Return the source with more features, which have these names and no values."""
         return self._with_flat(Padded(self.matrix, len(names)), self.features.padded(names))
 
-    def arranged(self, like: Axes, found: Match, owner: str) -> "Source":
-        """Put the features in the order of `like`, and add a warning for labels that differ.
+    def identity(self, places: bool = True) -> Identity:
+        """Return what identifies the features. Only with `places` may a file be read for that."""
+        features = self.features
+        described = features.description(self.attrs, places)
+        stored = features.stored.feature_grid
+        return Identity(features.grid, stored, features.indices, described, features.alleles)
 
-        `owner` is what the warning calls the data or the model that has the axes `like`.
+    def match_to(self, like: Identity) -> Match | None:
+        """Return how the features become those of `like`, or None if their shapes do not fit."""
+        return like.match(self.identity(like.has_places))
+
+    def arranged(self, like: Identity, found: Match, name: str, owner: str) -> "Source":
+        """Return the source with the features of `like`, and a `Doubt` for each difference left.
+
+        The doubts call this source `name`, and the holder of the other features `owner`.
         """
-        source = self.warned(*(unlike.warning(self.name, owner) for unlike in found.unlike))
-        if found.order is None:
-            return source
-        return replace(
-            source,
-            matrix=Selected(self.matrix, found.order),
-            features=replace(self.features, grid=like.feature_grid, stored=like, indices=None),
-            sample_axes=like.with_samples(self.axes).sample_axes,
-        )
+        matrix, features, sample_axes = self.matrix, self.features, self.sample_axes
+        if found.order is not None:
+            matrix = Selected(matrix, found.order)
+            stored = Axes.of(self.samples.grid, like.stored, tuple(range(len(sample_axes))))
+            features = replace(
+                features.at(found.order),
+                grid=like.grid,
+                stored=stored,
+                indices=like.indices,
+                matched_to=like.description,
+            )
+            if len(like.grid.shape) != len(self.feature_shape):
+                sample_axes = tuple(range(len(sample_axes)))
+        if found.swapped is not None and features.alleles:
+            matrix = Stepped(matrix, Flip(found.swapped, features.alleles.ploidy))
+            features = replace(features, alleles=features.alleles.flipped(found.swapped))
+        source = replace(self, matrix=matrix, features=features, sample_axes=sample_axes)
+        return source.warned(*found.doubts(name, owner))
 
     def as_one_sample(self, grid: Axes) -> "Source":
         """Return all the values as one sample, whose features lie on this grid."""
-        part = replace(self.features.part, axes=grid.stacked(1), is_one_sample=True)
+        part = replace(self.features.part, axes=grid.stacked(1), is_one_sample=True, alleles=None)
         whole = Source.of(OneSample(self.matrix, grid), part, self.attrs, self.warnings)
         return replace(whole, strict=self.strict)
 

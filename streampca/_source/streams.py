@@ -10,17 +10,18 @@ import numpy as np
 
 from .._axes import Axes
 from .._engine.resources import Resources
-from .._errors import InputError, warn
+from .._errors import Doubt, InputError, Said, heed
 from .._numerics.blocks import dense
 from .._privacy import without_folders
 from .._protocols import Matrix
 from .._stores.arrays.memory import InMemory
 from .._stores.spool import spool
 from .._workspace import Workspace
-from .align import LooseNames, is_transposed, match
+from .align import is_transposed
 from .copied_labels import LabelCopier, Needed, copied_features
+from .identity import Identity
+from .items import MANY, whole_samples_doubt
 from .join import common_attrs
-from .join_warnings import MANY, whole_samples_warning
 from .open import open_source
 from .part import Part
 from .reading import Reading
@@ -38,19 +39,20 @@ def is_stream(data: Any) -> bool:
     return isinstance(data, Iterable) and not isinstance(data, whole)
 
 
-def blocks_of(stream: Iterable[Any]) -> Iterator[Any]:
+def blocks_of(stream: Iterable[Any], strict: bool) -> Iterator[Any]:
     """Yield the blocks of an iterable, and refuse one that has none. Of `(x, y)`, yield only x."""
     number = -1
     for number, item in enumerate(stream):
         x, *others = item if isinstance(item, tuple | list) and item else [None]
         shape = getattr(x, "shape", ())
-        if shape and any(_is_target(y, x) for y in others):
+        if shape and any(y is x or _is_target(y, x) for y in others):
             item = x
         elif not number and shape[1:] and [getattr(y, "shape", ()) for y in others] == [shape]:
-            warn(
-                "The iterable yields two arrays of one shape, and both were taken as samples. "
-                "If they are (x, y), give (x for x, y in loader)."
+            doubt = Doubt(
+                "The iterable yields pairs of arrays of one shape. If they are (x, y), give "
+                "(x for x, y in loader); if both hold samples, yield them one after the other."
             )
+            heed([doubt], strict)
         yield item
     if number < 0:
         raise InputError("The iterable gave no blocks of samples. Was it already used up?")
@@ -93,7 +95,8 @@ class Stream:
         iterable: Iterable[Any], reading: Reading, resources: Resources, needed: Needed | None
     ) -> "Stream":
         """Open each block as `reading` says. `rows` is left out, since it counts across blocks."""
-        return Stream(_opened(blocks_of(iterable), replace(reading, rows=None)), resources, needed)
+        blocks = blocks_of(iterable, reading.strict)
+        return Stream(_opened(blocks, replace(reading, rows=None)), resources, needed)
 
     def batches(self) -> Iterator[Source]:
         """Yield at least one batch, without sample labels. Each is valid only until the next."""
@@ -109,11 +112,16 @@ class Stream:
 
         Blocks are copied, as a generator may reuse its buffer.
         """
-        d, axes = first.n_features, first.axes
+        d, like, said = first.n_features, first.identity(), Said()
+        said.new(first.warnings, first.name)  # the job gives these
         values, filled = np.empty((rows, d), first.dtype), 0
         with Workspace() as workspace:
             for number, block in enumerate(chain([first], others)):
-                matrix, start = _in_order_of(axes, block, number).matrix, 0
+                if block.feature_names and not like.grid.feature_names:
+                    like = replace(like, grid=replace(like.grid, feature_names=block.feature_names))
+                block = _in_order_of(like, block, number) if number else block
+                heed(said.new(block.warnings, block.name), block.strict)
+                matrix, start = block.matrix, 0
                 self._attrs = common_attrs([self._attrs, block.attrs])
                 if self._labels:
                     self._labels.add(block.samples)
@@ -157,7 +165,7 @@ def _batch_rows(d: int, resources: Resources) -> int:
 
 
 def _opened(blocks: Iterator[Any], reading: Reading) -> Iterator[Source]:
-    first, few = None, []
+    first, few = None, list[Source]()
     for number, block in enumerate(blocks):
         source = open_source(block, reading)
         if source.ndim < 2:
@@ -169,26 +177,23 @@ def _opened(blocks: Iterator[Any], reading: Reading) -> Iterator[Source]:
         first = first or source.axes
         if is_transposed(first, source.axes) and not isinstance(block, Source):
             source = open_source(block, replace(reading, sample_axes=first.sample_dims))
-        if reading.sample_axes is None and number < MANY:
-            few.append(Source.bare(_Batch(np.empty((0, 0), source.dtype), _NAME), source.axes))
-            if number == MANY - 1:
-                for warning in whole_samples_warning(few, "The blocks of the iterable"):
-                    warn(warning)
+        if (
+            reading.sample_axes is None
+            and not isinstance(block, Source)
+            and len(few) == number < MANY
+        ):
+            doubts = whole_samples_doubt([source, *few], "The blocks of the iterable", True)
+            heed(doubts, source.strict)
+            if not doubts:  # only the axes are kept, so that the block can be freed
+                few.append(Source.bare(_Batch(np.empty((0, 0), source.dtype), _NAME), source.axes))
         yield source
 
 
-def _in_order_of(first: Axes, block: Source, number: int) -> Source:
-    name, axes = f"Block {number} of the iterable", block.axes
-    found = match(first.feature_grid, axes.feature_grid)
-    if not found or len(axes.feature_shape) != len(first.feature_shape):
+def _in_order_of(like: Identity, block: Source, number: int) -> Source:
+    name, found = f"Block {number} of the iterable", block.match_to(like)
+    if not found or len(block.feature_shape) != len(like.grid.shape):
         raise InputError(
-            f"{name} has samples of shape {axes.feature_shape}, but those before it have "
-            f"{first.feature_shape}."
+            f"{name} has samples of shape {block.feature_shape}, but those before it have "
+            f"{like.grid.shape}."
         )
-    names = axes.feature_names, first.feature_names
-    loose = any(isinstance(each, LooseNames) for each in names)
-    if any(names) and not loose and (not all(names) or found.unlike):
-        raise InputError(f"{name} names its features unlike the first.")
-    for unlike in found.unlike:
-        warn(unlike.warning("A block of the iterable", "the first"))
-    return block.arranged(first, replace(found, unlike=()), "")
+    return block.arranged(like, found, name, "the first")

@@ -77,6 +77,7 @@ def tree_source(
         item=item,
         dataset=dataset,
         conversion=tree.conversion or AS_STORED,
+        alleles=meaning.alleles if axes.feature_axes == (1,) else None,
     )
     source, usual = (
         Source.of(matrix, part, attrs, warnings + meaning.warnings),

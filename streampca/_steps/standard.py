@@ -10,6 +10,7 @@ from .._numerics.missing import refuse_infinity, refuse_marked
 from .._numerics.scale import reciprocal, varies
 from .._numerics.weights import SampleWeights
 from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, Pass, Run
+from .._source.features import Features
 from .._step import Standardizing
 from .._workspace import Workspace
 from .learning import FeatureSums, Learner, ones, positive
@@ -107,12 +108,22 @@ class Zscore(Standardize):
 
 @dataclass(frozen=True, eq=False)
 class Binomial(Standardize):
-    """Standardizes genotypes by √(2p(1 − p)), where p is the variant's allele frequency.
+    """Standardizes genotypes by √(ploidy · p(1 − p)), where p is the variant's allele frequency.
 
     The method is that of Patterson and others, 2006.
     """
 
+    ploidy: int = 2
+
     near_zero: ClassVar[bool] = True
+
+    def usual_features(self, features: Features) -> np.ndarray | None:
+        """Return the autosomes, since the sexes carry the other chromosomes in other numbers."""
+        return features.alleles.autosomal if features.alleles and self.learns else None
+
+    def sized(self, matrix: Matrix, features: Features | None) -> Self:
+        declared = features and features.alleles
+        return replace(self, ploidy=declared.ploidy) if declared and self.learns else self
 
     def demand(self, matrix: Matrix) -> Demand:
         demand = super().demand(matrix)
@@ -128,17 +139,21 @@ class Binomial(Standardize):
         return _FindMeans(self, run.matrix.shape[FEATURES], weights)
 
     def learnt(self, state: FeatureSums) -> Self:
-        p = state.mean / 2
-        return replace(self, mean=state.mean, deviation=np.sqrt(np.maximum(2 * p * (1 - p), 0)))
+        p = state.mean / self.ploidy
+        variance = np.maximum(self.ploidy * p * (1 - p), 0)
+        return replace(self, mean=state.mean, deviation=np.sqrt(variance))
 
     def check(self, block: Block, samples: slice, features: slice) -> None:
         why = (
-            f'The step "{self.text}" takes genotypes from 0 to 2. '
+            f'The step "{self.text}" takes genotypes from 0 to {self.ploidy}. '
             'Make a missing call NaN, and use `missing="mean"`.'
         )
-        values = values_of(block)
-        if values.size and (np.fmin.reduce(values, None) < 0 or np.fmax.reduce(values, None) > 2):
-            refuse_marked(samples.start, block, (values < 0) | (values > 2), why, features.start)
+        values, most = values_of(block), self.ploidy
+        if values.size and (
+            np.fmin.reduce(values, None) < 0 or np.fmax.reduce(values, None) > most
+        ):
+            wrong = (values < 0) | (values > most)
+            refuse_marked(samples.start, block, wrong, why, features.start)
 
 
 def is_stored_by_feature(matrix: Matrix) -> bool:

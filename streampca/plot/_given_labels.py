@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._axes import Axes, is_text, texts
-from .._errors import InputError, warn
+from .._errors import Doubt, InputError, heed, warn
 from .._internals import is_instance
 from .._source.align import Labelled, as_text, index_texts, line_up
 from .._source.convention import Conventions
@@ -124,7 +124,7 @@ def _from_table(source: Source, table: LabelTable, name: str | None) -> tuple[np
         start = int(table.starts_with_title(values, source.samples, is_named=name is not None))
         rows = _on_samples(source, _flat(np.arange(start, len(values))), table.name)
         if spare := [at for at in others if at != wanted]:
-            _warn_of_other_names(source, table, spare[0], start)
+            _check_for_other_names(source, table, spare[0], start)
     if table.parse is None:
         return _at(values, rows), title
     return table.parse(_at(values, rows)), PurePath(table.name).stem if 0 in rows else title
@@ -177,14 +177,15 @@ def _spellings(source: Source, title: str) -> Iterator[tuple[np.ndarray, bool]]:
             yield as_text(source.samples.column(title)), False
 
 
-def _warn_of_other_names(source: Source, table: LabelTable, at: int, start: int) -> None:
-    """Warn if the samples have names, and this column seems to hold other names."""
+def _check_for_other_names(source: Source, table: LabelTable, at: int, start: int) -> None:
+    """Raise a `Doubt` if the samples have names, and this column seems to hold other names."""
     for ours, _ in _spellings(source, table.titles[at]):
         if _is_distinct(theirs := as_text(table.read(at)[start:])) and not only_count(theirs):
-            warn(
-                f"{table.name} lacks the names of the samples of {source.name}, such as "
-                f"{ours.item(0)!r}, and is matched by position. Check their order."
+            doubt = Doubt(
+                f"{table.name} names other samples than {source.name}: {theirs.item(0)!r} for "
+                f"{ours.item(0)!r}. Give both the same names, or give the labels alone."
             )
+            heed([doubt], source.strict)
         return
 
 
@@ -213,7 +214,7 @@ def _on_samples(source: Source, given: Labelled, name: str = "`labels=`") -> np.
         )
     samples, places = found
     grid = named_grid(samples) if given.grid.feature_names else samples.grid
-    values = given.on(grid, name, source.name)
+    values = replace(given, strict=source.strict).on(grid, name, source.name)
     return (given.values.ravel() if values is None else values)[places]
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._engine.resources import Resources
-from .._errors import InputError, warn
+from .._errors import InputError, heed
 from .._model import Model, open_scores, schema_of, unwrapped
 from .._model.call import whole_stream
 from .._protocols import FEATURES, SAMPLES, Matrix, View
@@ -264,5 +264,4 @@ def _read(matrix: Matrix, samples: np.ndarray, features: np.ndarray) -> np.ndarr
 
 
 def _warn_of(source: Source) -> None:
-    for warning in source.warnings:
-        warn(warning)
+    heed(source.warnings, source.strict)

@@ -82,7 +82,7 @@ def test_results_go_back_into_the_input_file_with_their_provenance(digits, model
         assert file["scores"].attrs["streampca_source"].endswith("digits.h5:/X")
     with pytest.raises(ValueError, match="overwrite=True"):
         model.project(path, out=path)
-    with pytest.warns(streampca.StreamPCAWarning, match="another model"):
+    with pytest.raises(ValueError, match="another model"):
         streampca.fit(digits[:900], 20).recover(scores)
 
 

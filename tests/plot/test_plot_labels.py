@@ -118,9 +118,8 @@ def test_a_column_of_ids_in_both_files_matches_them(ids):
     pd.DataFrame({"id": ids, "kind": KINDS})[::-1].to_csv("y.csv", index=False)
     assert drawn("x.parquet", "y.csv") == KINDS
     pd.DataFrame({"id": list("uvwxyz"), "kind": KINDS}).to_csv("y.csv", index=False)
-    with pytest.warns(StreamPCAWarning, match="left out|matched by position") as caught:
-        assert drawn("x.parquet", "y.csv") == KINDS
-    assert any("matched by position" in str(each.message) for each in caught)
+    with refused("names other samples"):
+        drawn("x.parquet", "y.csv")
 
 
 def test_images_are_matched_by_their_files_with_or_without_the_suffix():
@@ -181,8 +180,10 @@ def test_names_that_are_lacking_are_reported():
     with pytest.warns(StreamPCAWarning, match="no label for 1 of the 6 samples .* 's3'"):
         assert drawn(NAMED, "y.csv") == [*KINDS[:3], "no label", *KINDS[4:]]
     TABLE.add_suffix("-1", axis=0).to_csv("y.csv")
-    with pytest.warns(StreamPCAWarning, match="such as 's0', and is matched by position"):
-        assert drawn(NAMED, "y.csv") == KINDS
+    with refused("'s0-1' for 's0'"):
+        drawn(NAMED, "y.csv")
+    with pytest.warns(StreamPCAWarning, match="'s0-1' for 's0'"):
+        assert drawn(streampca.open(NAMED, strict=False), "y.csv") == KINDS
 
 
 @pytest.mark.parametrize(

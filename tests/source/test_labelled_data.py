@@ -161,27 +161,22 @@ def test_named_features_are_put_in_order():
         lambda: streampca.fit(ELSEWHERE, 3, sample_axes="lat", sample_weights=1 + FIELD.lat),
     ],
 )
-def test_other_labels_get_a_warning_that_names_the_axis(call):
-    with pytest.warns(StreamPCAWarning, match="other labels along 'lat'"):
+def test_other_labels_get_a_refusal_that_names_the_axis(call):
+    with refused("other labels along 'lat'"):
         call()
 
 
-def test_other_labels_are_refused_where_files_or_names_must_agree():
-    with refused("coordinate 'lat'"):
-        streampca.fit([FIELD, ELSEWHERE])
-    renamed = FRAME.rename(columns={"c": "z"})
-    with refused("Feature 2 is 'z'"):
-        streampca.fit([FRAME, renamed])
-    with refused("features 'c' and 'z'"):
-        streampca.accumulate(FRAME) + streampca.accumulate(renamed)
+def test_weights_and_masks_of_other_labels_go_by_position_without_strict():
+    weights = abs(ELSEWHERE.lat)
+    with pytest.warns(StreamPCAWarning, match="other labels along 'lat'"):
+        model = streampca.fit(FIELD, 3, feature_weights=weights, strict=False)
+    assert_fits(model, FIELD.values * weights.values[:, None])
+    with pytest.warns(StreamPCAWarning, match="other labels along 'lat'"):
+        assert_fits(streampca.fit(ELSEWHERE, 3, columns=BOX, strict=False), FIELD.values[:, BOX])
 
 
 def test_different_variables_are_not_silently_joined():
-    with pytest.warns(StreamPCAWarning, match="units 'K' and 'm/s'"):
-        streampca.fit(
-            [FIELD.assign_attrs(units="K"), FIELD.rename("u").assign_attrs(units="m/s")], 3
-        )
-    with pytest.warns(StreamPCAWarning, match="different variables"):
+    with refused("different variables"):
         streampca.fit([FIELD, FIELD.rename("u")], 3)
     assert streampca.fit([FIELD, FIELD], 3).n_samples == 80  # two members of an ensemble
 
@@ -220,7 +215,7 @@ def test_coslat_takes_the_latitude_that_says_it_is_one():
     for data in (x, "x.nc"):
         model = streampca.fit(data, 3, feature_weights="coslat")
         assert_fits(model, FIELD * np.sqrt(np.cos(np.radians(true))))
-    with pytest.warns(StreamPCAWarning, match="took 'lat' for degrees"):
+    with refused("'lat' does not look like them"):
         streampca.fit(indexed, 3, feature_weights="coslat")
 
 
@@ -259,26 +254,3 @@ def test_joined_times_are_exact_or_else_left_out():
         [0, 24, 8760, 8761],
     )
     assert joined(("days since 2000-01-01", "noleap"), ("days since 2000-01-01", "360_day")) is None
-
-
-@pytest.mark.parametrize("kind", ["arrow", "sideways"])
-def test_other_loose_names_are_matched_by_position(kind, tmp_path):
-    x = np.random.default_rng(0).standard_normal((20, 3))
-
-    def table(names):
-        if kind == "arrow":
-            return pytest.importorskip("pyarrow").table(dict(zip(names, x.T, strict=True)))
-        return streampca.open(pd.DataFrame(x.T, [*names]), sample_axes=1)
-
-    streampca.fit(table("abc")).save(tmp_path / "model.h5")
-    model = streampca.load(tmp_path / "model.h5")
-    for other in table("xyz"), pd.DataFrame(x, columns=[*"xyz"]):
-        with pytest.warns(streampca.StreamPCAWarning, match="matched by position"):
-            np.testing.assert_allclose(model.project(other), model.project(x))
-    for both in (
-        lambda a, b: streampca.fit([a, b]),
-        lambda a, b: streampca.fit(iter([a, b])),
-        lambda a, b: streampca.accumulate(a) + streampca.accumulate(b),
-    ):
-        with pytest.warns(streampca.StreamPCAWarning, match="matched by position"):
-            assert both(table("abc"), table("xyz")).n_samples == 40

@@ -74,9 +74,12 @@ def test_a_dataset_may_yield_one_sample_and_its_class():
     assert model.denoise(iter(images)).shape == images.shape
 
 
-def test_two_arrays_of_one_shape_are_both_samples_with_a_warning():
+def test_pairs_of_one_shape_are_refused_unless_they_are_one_array():
+    with refused("x for x, y"):
+        streampca.fit(iter([(X[:45], X[45:])]), 3)
     with pytest.warns(StreamPCAWarning, match="x for x, y"):
-        assert streampca.fit(iter([(X[:45], X[45:])]), 3).n_samples == 90
+        assert streampca.fit(iter([(X[:45], X[45:])]), 3, strict=False).n_samples == 90
+    assert streampca.fit(iter([(X, X)]), 3).n_samples == 90
 
 
 def test_fit_transform_reads_a_shuffling_loader_once():

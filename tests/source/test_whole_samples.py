@@ -8,7 +8,6 @@ import scipy.sparse
 import xarray as xr
 
 import streampca
-from streampca import StreamPCAWarning
 from tests.oracle import oracle, samples, variance_error
 from tests.public import main, refused
 
@@ -68,25 +67,43 @@ def test_a_missing_value_is_reported_in_its_file():
         streampca.fit("day*.nc", 3, sample_axes=())
 
 
+SMOOTH = np.sin(np.arange(6)[:, None, None] + np.add.outer(np.arange(16), np.arange(20)) / 6)
+
+
 @pytest.mark.parametrize(
     ("items", "what"),
     [
-        (list(IMAGES), "images"),
-        (list(samples(6, 64).reshape(6, 8, 8)), "images"),
+        (list((120 + 100 * SMOOTH).astype(np.uint8)), "images"),
+        (list(SMOOTH[..., :16]), "images"),
         (list(samples(6, 240).reshape(6, 8, 10, 3)), "images"),
-        (list(MAPS), "maps"),
-        (list(MAPS[:, 0]), "vectors"),
+        (list(MAPS.drop_vars("time")), "maps"),
+        (list(MAPS[:, 0].values), "vectors"),
     ],
 )
-def test_items_that_look_like_samples_get_a_warning(items, what):
+def test_items_that_look_like_samples_are_refused_until_their_axes_are_given(items, what):
     for data in (items, iter(items))[: 1 if what == "vectors" else 2]:
-        with pytest.warns(StreamPCAWarning, match=f"look like {what}.*`sample_axes=\\(\\)`"):
+        with refused(f"look like {what}.*`sample_axes=\\(\\)`"):
             streampca.fit(data, 1)
+    assert streampca.fit(items, 1, sample_axes=()).n_samples == len(items)
     assert streampca.fit(items, 1, sample_axes=0).n_samples == len(items) * len(items[0])
 
 
-def test_ordinary_batches_get_none():
-    for parts in (np.split(samples(600, 64), 6), np.split(IMAGES, 4), [MAPS[:6], MAPS[6:]]):
+def test_dated_maps_are_one_sample_each():
+    for at, each in enumerate(MAPS):
+        each.to_netcdf(f"day{at}.nc")
+    for data in (list(MAPS), "day*.nc"):
+        model = streampca.fit(data, 3)
+        assert variance_error(model, oracle(MAPS, 3)) < 1e-10
+        close(model.project(data), model.project(MAPS))
+
+
+def test_ordinary_batches_pass_in_silence():
+    pixels = np.random.default_rng(0).integers(256, size=(256, 64), dtype=np.uint8)
+    for at, batch in enumerate(np.split(pixels, 4)):
+        np.save(f"batch{at}.npy", batch)
+    squares = np.split(samples(384, 64), 6)
+    others = "batch*.npy", iter(np.split(pixels, 4)), np.split(IMAGES, 4), [MAPS[:6], MAPS[6:]]
+    for parts in (squares, iter(squares), *others):
         assert streampca.fit(parts, 1).info.warnings == ()
     assert streampca.fit([MAPS[0, :4], MAPS[0, 4:8]], 1).n_samples == 8  # two parts of one map
 

@@ -4,6 +4,7 @@ VCF-Zarr and scikit-allel store which allele was called on each copy of a chromo
 are converted to counts.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ..._axes import TEXT, Region, is_text
 from ..._errors import InputError
+from ..._source.alleles import Alleles, allele_codes
 from ..._source.convention import Convention, Meaning, read_labels
 from ..._source.packing import Unpack
 from ..._source.reading import fold
@@ -22,6 +24,8 @@ MISSING = -127
 """The value that marks a missing count, as in bed-reader."""
 
 _DIMS = "variants", "samples", "ploidy"
+_NO_AUTOSOME = re.compile(r"(chr)?(X|Y|Z|W|M|MT)", re.IGNORECASE)
+_NUMBERED = "23", "24", "26"
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,31 @@ class _Layout:
     variants: str
     contigs: str
     positions: str
+    # The alleles that are counted, and the one that is not. VCF-Zarr keeps both in one array.
+    counted: str
+    other: str
 
 
-_PLINK = _Layout("genotypes", "iid", "sid", "chromosome", "bp_position")
+_PLINK = _Layout("genotypes", "iid", "sid", "chromosome", "bp_position", "allele_1", "allele_2")
 _LAYOUTS = (
-    _Layout("call_genotype", "sample_id", "variant_id", "variant_contig", "variant_position"),
-    _Layout("calldata/GT", "samples", "variants/ID", "variants/CHROM", "variants/POS"),
+    _Layout(
+        "call_genotype",
+        "sample_id",
+        "variant_id",
+        "variant_contig",
+        "variant_position",
+        "variant_allele",
+        "variant_allele",
+    ),
+    _Layout(
+        "calldata/GT",
+        "samples",
+        "variants/ID",
+        "variants/CHROM",
+        "variants/POS",
+        "variants/ALT",
+        "variants/REF",
+    ),
 )
 
 
@@ -54,6 +77,7 @@ class Genotypes(Convention):
         node, array, sample_axes = meaning.node, meaning.array, meaning.sample_axes
         if not array or not _layout(self.tree, node):
             return meaning
+        ploidy = array.shape[2] if len(array.shape) == 3 else 2
         if len(array.shape) == 3:
             axes = fold(array.name, array.shape, 1 if sample_axes is None else sample_axes, _DIMS)
             if axes.sample_axes not in ((0,), (1,)):
@@ -64,7 +88,10 @@ class Genotypes(Convention):
             array, sample_axes = _counts(array), 1 - axes.sample_axes[0]
         unpack = Unpack(array.dtype, (np.int8(MISSING),), np.float32(1), np.float32(0))
         names = _variant_names(self.tree, node)
-        return Meaning(Node(node.name), array, sample_axes, names, {}, unpack)
+        alleles = _alleles(self.tree, node, array.shape[1], ploidy)
+        return Meaning(
+            Node(node.name), array, sample_axes, names, {}, unpack, meaning.warnings, None, alleles
+        )
 
     def index_node(self, node: Node) -> str | None:
         layout = _layout(self.tree, node)
@@ -82,13 +109,38 @@ def _variant_names(tree: Tree, node: Node) -> np.ndarray | None:
         nameless := names == "."
     ).any():
         return names
-    contigs, positions = read_labels(tree, layout.contigs), read_labels(tree, layout.positions)
+    contigs, positions = _contigs(tree, layout), read_labels(tree, layout.positions)
     if contigs is None or positions is None:
         return None
-    if not is_text(contigs):
-        ids = read_labels(tree, layout.contigs.replace("variant_contig", "contig_id"))
-        contigs = contigs.astype(TEXT) if ids is None else ids[contigs]
     return np.where(nameless, contigs + ":" + positions.astype(TEXT), names)
+
+
+def _contigs(tree: Tree, layout: _Layout) -> np.ndarray | None:
+    """Return the name of each variant's chromosome, or None if the file does not say."""
+    if (contigs := read_labels(tree, layout.contigs)) is None or is_text(contigs):
+        return contigs
+    ids = read_labels(tree, layout.contigs.replace("variant_contig", "contig_id"))
+    return contigs.astype(TEXT) if ids is None else ids[contigs]
+
+
+def _alleles(tree: Tree, node: Node, count: int, ploidy: int) -> Alleles:
+    """Return what the file says of the alleles. The first ALT allele stands for them all."""
+    layout = _layout(tree, node)
+    assert layout
+    codes = np.zeros((count, 2), np.uint32)
+    for at, path in enumerate((layout.counted, layout.other)):
+        found = read_labels(tree, path)
+        column = int(not at and layout.counted == layout.other)
+        if found is not None and is_text(found) and len(found) == count and count:
+            codes[:, at] = allele_codes(found.reshape(count, -1)[:, column : column + 1].flat)
+    contigs = _contigs(tree, layout)
+    if contigs is None or contigs.shape != (count,):
+        return Alleles(codes, ploidy)
+    names = set(contigs)
+    # PLINK numbers the human X, Y and MT as 23, 24 and 26. Higher numbers show another species.
+    is_numbered = layout is _PLINK and names <= {*map(str, range(27))}
+    others = [it for it in names if _NO_AUTOSOME.fullmatch(it) or (is_numbered and it in _NUMBERED)]
+    return Alleles(codes, ploidy, ~np.isin(contigs, np.array(others, TEXT)))
 
 
 def _layout(tree: Tree, node: Node) -> _Layout | None:

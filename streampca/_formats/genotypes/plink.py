@@ -67,12 +67,17 @@ class PlinkTree(Tree):
 
     def values(self, node: Node) -> np.ndarray:
         text = self._column(node.name)
+        if node.name not in _NUMBERS:
+            return text
         try:
-            return (
-                np.where(text == "NA", "nan", text).astype(float) if node.name in _NUMBERS else text
-            )
+            numbers = np.where(text == "NA", "nan", text).astype(float)
         except ValueError:  # a phenotype may be a category
             return text
+        if node.name != "pheno":
+            return numbers
+        # A missing phenotype is −9. Among controls (1) and cases (2), 0 is missing too.
+        are_cases = 2 in numbers and np.isin(numbers[~np.isnan(numbers)], (-9, 0, 1, 2)).all()
+        return np.where((numbers == -9) | (are_cases & (numbers == 0)), np.nan, numbers)
 
     def array(self, node: Node) -> Array:
         return _Bed(

@@ -27,6 +27,10 @@ class _FillToNan(Step):
     def keeps_zeros(self) -> bool:
         return bool(self.fill != 0)
 
+    @property
+    def stamp(self) -> str:
+        return f" without {self.fill!r}"
+
     def dtype(self, given: np.dtype) -> np.dtype:
         return given if given.kind == "f" else np.dtype(np.float64)
 

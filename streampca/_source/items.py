@@ -1,0 +1,132 @@
+"""Judging whether joined items hold more samples, are one sample each, or are neither."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._errors import Doubt
+from .._numerics.blocks import dense
+from .._workspace import Workspace
+from .align import SPATIAL
+from .source import Source
+from .times import is_time
+
+MANY = 4  # with at least this many items of one shape, each item may be one image
+_LARGEST_LOOK = 2**22  # the most values of an item that are read to see whether it is an image
+
+
+def are_dated_maps(parts: Sequence[Source]) -> bool:
+    """Return whether each item is the field on one grid at one time, and so is one sample."""
+    first = parts[0]
+    alike = len(parts) > 1 and all(part.shape == first.shape for part in parts)
+    is_map = alike and bool(first.axes.dims) and _starts_with_space(first)
+    return is_map and _are_maps(parts) and _has_one_date(first)
+
+
+def whole_samples_doubt(parts: Sequence[Source], name: str, are_batches: bool) -> tuple[str, ...]:
+    """Return a `Doubt` if the items look like one sample each, but would be cut along axis 0.
+
+    `are_batches` says that items like these, such as files, usually hold batches of samples.
+    """
+    first = parts[0].axes
+    if len(parts) < 2 or any(part.axes.shape != first.shape for part in parts):
+        return ()
+    if len(first.shape) == 1 and first.shape[0] > 1:
+        what = "vectors of one length"
+    elif first.dims and _are_maps(parts):
+        what = "maps"
+    elif len(parts) >= MANY and not first.feature_names and _is_image(parts[0], are_batches):
+        what = "images"
+    else:
+        return ()
+    return (
+        Doubt(
+            f"{name} look like {what}, of shape {first.shape}. If each is one sample, give "
+            "`sample_axes=()`; if each of their rows is, give `sample_axes=0`."
+        ),
+    )
+
+
+def _are_maps(parts: Sequence[Source]) -> bool:
+    """Return whether each item starts with the same axis of space, or has one date."""
+    first = parts[0]
+    if first.axes.sample_dims[0] in first.axes.coords and not _share_samples(parts):
+        return False
+    return _starts_with_space(first) or _has_one_date(first)
+
+
+def _starts_with_space(part: Source) -> bool:
+    dim = part.axes.sample_dims[0]
+    attrs = labels.attrs if (labels := part.axes.coords.get(dim)) else {}
+    in_degrees = str(attrs.get("units", "")).startswith("degree")
+    return dim.lower() in SPATIAL or in_degrees or "positive" in attrs
+
+
+def _has_one_date(part: Source) -> bool:
+    single = part.features.part.stored_coordinates(())
+    return any(name == "time" or is_time(each.coordinate) for name, each in single.items())
+
+
+def _is_image(part: Source, are_batches: bool) -> bool:
+    """Return whether an array looks more like an image than like a batch of samples.
+
+    Its sides must be within a factor of 2. Then colour channels are enough, and so is a square of
+    a camera's integers where no batch is expected. Any other square, or any other array of such
+    integers, is an image if it is smooth.
+    """
+    shape, matrix = part.shape, part.matrix
+    colour = len(shape) == 3 and shape[-1] in (1, 3, 4)
+    if len(shape) != 2 and not colour:
+        return len(shape) == 3 and shape[0] == 3 and shape[1] == shape[2] >= 8
+    short, long = sorted(shape[:2])
+    if short < 8 or long > 2 * short or matrix.nonzeros is not None:
+        return False
+    square, pixels = short == long, part.dtype in (np.uint8, np.uint16)
+    if colour or (square and pixels and not are_batches):
+        return True
+    return (square or pixels) and matrix.lazy() is None and _is_smooth(part)
+
+
+def _is_smooth(part: Source) -> bool:
+    """Return whether, along both axes, neighbours differ by under half as much as far values do."""
+    n, d = part.matrix.shape
+    with Workspace() as workspace:
+        rows = slice(0, min(n, max(_LARGEST_LOOK // d, 8)))
+        values = dense(part.matrix.read(rows, slice(0, d), workspace)).astype(np.float32)
+    return all(
+        abs(np.diff(values, axis=axis)).mean()
+        < abs(values - np.roll(values, values.shape[axis] // 2, axis)).mean() / 2
+        for axis in (0, 1)
+    )
+
+
+def variables_doubt(parts: Sequence[Source]) -> tuple[str, ...]:
+    """Return a `Doubt` if the items are different quantities rather than more samples of one."""
+    first = parts[0]
+    for part in parts[1:]:
+        names = _variable(first), _variable(part)
+        if names[0] != names[1] and _share_samples([first, part]):
+            return (
+                Doubt(
+                    f"{first.name} and {part.name} are different variables of the same samples, "
+                    "and a list joins its items as more samples. To analyse variables together, "
+                    "stack them along a dimension of their own."
+                ),
+            )
+    return ()
+
+
+def _variable(part: Source) -> str:
+    return part.name.rpartition(":/")[2] if ":/" in part.name or not part.matrix.places else ""
+
+
+def _share_samples(parts: Sequence[Source]) -> bool:
+    """Return whether all the items have the same labels along their first sample axis."""
+    dim = parts[0].axes.sample_dims[0]
+    first, *others = (part.axes.coords.get(dim) for part in parts)
+    return first is not None and all(
+        other is not None
+        and other.attrs.get("units") == first.attrs.get("units")
+        and np.array_equal(other.values, first.values)
+        for other in others
+    )
