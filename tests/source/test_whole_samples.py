@@ -77,7 +77,7 @@ SMOOTH = np.sin(np.arange(6)[:, None, None] + np.add.outer(np.arange(16), np.ara
         (list(SMOOTH[..., :16]), "images"),
         (list(samples(6, 240).reshape(6, 8, 10, 3)), "images"),
         (list(MAPS.drop_vars("time")), "maps"),
-        (list(MAPS[:, 0].values), "vectors"),
+        (list(MAPS[:, 0].drop_vars("time")), "vectors"),
     ],
 )
 def test_items_that_look_like_samples_are_refused_until_their_axes_are_given(items, what):
