@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from .._errors import InputError
 from .tree import Node, Tree, decoded, plain
 
+BIOM_MATRICES = {"sample/matrix": "csr", "observation/matrix": "csc"}
+"""The layout of each of BIOM's two groups, as a matrix of samples × observations."""
+
 
 @dataclass(frozen=True)
 class SparseGroup:
@@ -29,6 +32,9 @@ def sparse_group(tree: Tree, group: Node) -> SparseGroup | None:
     shape = plain(group.attrs.get("shape", group.attrs.get("h5sparse_shape")))
     if matlab:
         layout, shape = "csc", [plain(group.attrs["MATLAB_sparse"]), indptr.shape[0] - 1]
+    elif group.name in BIOM_MATRICES and "format-url" in tree.root.attrs:
+        layout, shape = BIOM_MATRICES[group.name], plain(tree.root.attrs.get("shape"))
+        shape = shape[::-1] if isinstance(shape, list) else None
     elif shape is None and (stored := tree.member(group.name, "shape")) and stored.shape == (2,):
         shape = tree.values(stored).tolist()
         if named := tree.member(group.name, "format"):  # written by scipy.sparse.save_npz

@@ -1,5 +1,6 @@
 """The conventions of AnnData, old and new, whether in HDF5, in Zarr or as an object."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,17 +8,29 @@ from typing import Any
 import numpy as np
 
 from ..._axes import TEXT
+from ..._errors import Doubt
 from ..._source.arrow_labels import arrow_array, from_numpy, in_pieces
 from ..._source.convention import Convention, Meaning, read_labels
+from ..._steps.variable import LOG_BASE
 from ..._stores.declared_sizes import check_declared
 from ..._stores.tree import Node, Tree
+from .gene_names import with_repeats_numbered
 
 _MISSING: dict[str, Any] = {"b": False, "T": "NA"}
+_NOT_X = re.compile(r"(^|/)(layers|raw|obsm|obsp|varm|varp|uns)[/.]")
 
 
 def is_anndata(tree: Tree) -> bool:
     return tree.root.text("encoding-type") == "anndata" or bool(
         tree.node("X") and tree.node("obs") and tree.node("var")
+    )
+
+
+def lacks_layer(tree: Tree, layer: str, main: str) -> Doubt:
+    """Return the message for a file that has its `main` matrix, but not a model's layer."""
+    return Doubt(
+        f'{tree.file.name} has no "{layer}", to which the model was fitted. If its {main} holds '
+        f'the same kind of values, say `dataset="{main}"`.'
     )
 
 
@@ -32,19 +45,24 @@ class AnnData(Convention):
         return ["X"] if is_anndata(self.tree) else []
 
     def in_place_of(self, dataset: str) -> tuple[str | None, tuple[str, ...]] | None:
-        if dataset == "raw.X" and self.tree.node("raw/X"):  # anndata renamed it in version 0.7
-            return "raw/X", ()
-        if not is_anndata(self.tree) or "/" not in dataset.strip("/"):
+        if not is_anndata(self.tree) or not (found := _NOT_X.search(dataset)):
             return None
-        warning = (
-            f'{self.tree.file.name} has no "{dataset}", to which the model was fitted, so its X '
-            'was read. If that is right, say `dataset="X"`.'
-        )
-        return None, (warning,)
+        # The fitted AnnData may have been part of a larger file, and raw/X was raw.X before 0.7.
+        own = dataset[found.start(2) :]
+        for name in ("raw/X", "raw.X") if own in ("raw/X", "raw.X") else (own,):
+            if self.tree.node(name):
+                return name, ()
+        return None, (lacks_layer(self.tree, dataset, "X"),)
 
     def refined(self, meaning: Meaning) -> Meaning:
-        genes = self.gene_names(meaning.node)
-        return meaning if genes is None else replace(meaning, feature_names=genes)
+        if (genes := self.gene_names(node := meaning.node)) is None:
+            return meaning
+        if base := self._log_base(node):
+            node = replace(node, attrs={**node.attrs, LOG_BASE: base})
+        return replace(meaning, node=node, feature_names=genes)
+
+    def declared(self, meaning: Meaning) -> Meaning:
+        return with_repeats_numbered(meaning, by_default=False)
 
     def gene_names(self, node: Node) -> np.ndarray | None:
         """Return the names along the second axis of X, of a layer or of `raw`."""
@@ -101,6 +119,17 @@ class AnnData(Convention):
         if (values := vector("values")) is not None and (mask := vector("mask")) is not None:
             return in_pieces(count, lambda rows: arrow_array(values[rows], mask=mask[rows]))
         return None
+
+    def _log_base(self, node: Node) -> float | None:
+        """Return the base that scanpy's `log1p` recorded. It records none for natural logs."""
+        cells = self._cells(node)
+        stored = cells and self.tree.member(cells.parent, "uns/log1p/base")
+        if not stored or stored.dtype is None or stored.text("encoding-type") == "null":
+            return None
+        if stored.dtype.kind not in "iuf" or stored.shape not in ((), (1,)):
+            return None
+        base = float(self.tree.values(stored).item())
+        return base if 1 < base < np.inf else None
 
     def _cells(self, node: Node) -> Node | None:
         """Return the nearest `obs` above a node. MuData has one in each modality too."""

@@ -44,7 +44,7 @@ class AnnDataTree(Tree):
 
     def values(self, node: Node) -> np.ndarray:
         part = self._part(node.name)
-        return labels_of(part) if is_instance(part, "pandas", "Series", "Index") else part[:]
+        return labels_of(part) if is_instance(part, "pandas", "Series", "Index") else part[...]
 
     def held(self, node: Node) -> Any:
         part = self._part(node.name)
@@ -59,13 +59,21 @@ class AnnDataTree(Tree):
         return self._parts[name]
 
 
+def _log_base(cells: Any) -> dict[str, Any] | None:
+    """Return the one entry of `uns` that is read, if it is there. The others may be any objects."""
+    logged = getattr(cells, "uns", {}).get("log1p")
+    base = logged.get("base") if isinstance(logged, Mapping) else None
+    return None if base is None else {"log1p": {"base": np.asarray(base)}}
+
+
 def _members(part: Any) -> dict[str, Callable[[], Any]] | None:
     """Return a function that fetches each member of a part, by the member's name.
 
     Return None unless anndata would write the part as a group.
     """
     if is_instance(part, "anndata", "AnnData", "Raw"):
-        return {slot: partial(getattr, part, slot, None) for slot in _SLOTS}
+        slots = {slot: partial(getattr, part, slot, None) for slot in _SLOTS}
+        return {**slots, "uns": partial(_log_base, part)}
     if is_instance(part, "pandas", "Series") and part.dtype.name == "category":
         return {name: partial(getattr, part.cat, name) for name in ("codes", "categories")}
     if hasattr(part, "columns"):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._output.conventions import Outline, Rules, Storage, no_place, shapes_agree, wrong_shape
+from ..._output.paths import groups_above
 from ..._output.refusals import not_replaceable
 from ..._output.writer import Element, Shape
 
@@ -54,6 +55,13 @@ def _check(file: Outline, group: str, name: str, shape: Shape) -> None:
         raise no_place(place, "an AnnData file", name, remedy)
     if not shapes_agree(shape, wanted):
         raise wrong_shape(place, f"{cells:,} observations and {genes:,} variables", name, shape)
+    for above in groups_above(name):
+        path = posixpath.join(group, above)
+        kind, version = (file.text(path, key) for key in _GROUP)
+        # Frames, sparse matrices and later versions of mappings list their members themselves.
+        if kind and encoding(kind, version) != _GROUP:
+            remedy = f"Its /{above} is a {kind} of version {version}, to which nothing can be added"
+            raise no_place(place, "an AnnData file", name, f"{remedy}. Write to another file")
 
 
 def _length(file: Outline, table: str) -> int:

@@ -26,6 +26,7 @@ from ..._stores.files import File, find
 from ..._stores.tree import Node, Tree
 from .anndata import AnnData
 from .anndata_output import as_element
+from .gene_names import numbered
 
 _SCORES, _LOADINGS, _SUMMARY = "obsm/X_pca", "varm/PCs", "uns/pca"
 _MATRIX = re.compile(r"(?P<root>(.*/)??)(X|raw[/.]X|layers/(?P<layer>[^/]+))")
@@ -131,10 +132,9 @@ def _gene_of_each_feature(model: Parameters, source: Source, genes: tuple[str, .
     places = source.features.places
     if (kept := kept_by(model._schema.steps)) is not None:
         places = places[kept]
-    if (
-        names := source.features.stored.feature_names
-    ) and names != genes:  # `raw` has its own list of genes
-        places = np.append(line_up(names, genes).positions, -1)[places]
+    names = source.features.stored.feature_names
+    if names and names != genes:  # `raw` has its own list of genes
+        places = np.append(line_up(numbered(names), numbered(genes)).positions, -1)[places]
     return places
 
 

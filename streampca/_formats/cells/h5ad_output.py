@@ -94,8 +94,8 @@ def _write_tables(out: Destination, layouts: Mapping[str, Layout], draft: Path) 
         for key, names in indexes.items():
             table = file.create_group(key)
             table.attrs.update(encoding("dataframe", "0.2.0"))
-            table.attrs.update({"_index": INDEX, "column-order": np.empty(0)})
-            # anndata's specification demands strings of variable length.
+            # anndata's specification demands strings of variable length, even for no columns.
+            table.attrs.update({"_index": INDEX, "column-order": np.empty(0, h5py.string_dtype())})
             index = table.create_dataset(INDEX, (len(names),), h5py.string_dtype())
             index.attrs.update(encoding("string-array", "0.2.0"))
             for number, piece in enumerate(_encoded_pieces(names)):

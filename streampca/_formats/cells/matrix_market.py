@@ -7,6 +7,7 @@ import io
 import os
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -42,6 +43,14 @@ _TYPES = {
 _GENES = {"features/id": 0, "features/name": 1, "features/feature_type": 2}
 _KINDS = r"matrix|barcodes|features|genes"
 
+# SciPy reads the start of a number and ignores the rest of its line, so each line is checked first.
+# Lines are few in kind once every digit is 0.
+_DIGITS_TO_0 = bytes.maketrans(b"123456789", b"0" * 9)
+_PLACE, _NUMBER = rb"\s*0+\s+0+", rb"-?((0+(\.0*)?|\.0+)(e[-+]?0+)?|nan|inf|infinity)"
+_PATTERN_LINE = re.compile(_PLACE + rb"\s*")
+_WHOLE_LINE = re.compile(_PLACE + rb"\s+-?0+\s*")
+_REAL_LINE = re.compile(_PLACE + rb"\s+" + _NUMBER + rb"\s*", re.IGNORECASE)
+
 
 class MatrixMarketTree(Tree):
     """A Matrix Market file and its lists, under the names that Cell Ranger's HDF5 file uses.
@@ -65,12 +74,26 @@ class MatrixMarketTree(Tree):
                 f"{self.file.name} is Matrix Market of the kind {layout} {self._field} {symmetry}, "
                 "which cannot be read in parts. Load it with scipy.io.mmread, and give that."
             )
-        self._size, self._lists = (rows, columns), _lists_beside(self.file)
-        self._with_lists = [self.file, *self._lists.values()]
-        self._lengths = {kind: sum(1 for _ in _rows(file)) for kind, file in self._lists.items()}
-        self._turned = self._has_cells_in_columns(header)
+        self._size, self._is_cell_rangers = (rows, columns), b"%metadata_json" in header
+        self._checks_lines = True
+        self._own_lists, shared = _lists_beside(self.file)
+        lists = shared | self._own_lists
+        self._lengths = {kind: sum(1 for _ in _rows(file)) for kind, file in lists.items()}
+        # A list that is not named after this matrix may belong to another.
+        fitting = {kind: file for kind, file in shared.items() if self._lengths[kind] in self._size}
+        lists = fitting | self._own_lists
+        self._use(lists if "barcodes" in lists else self._own_lists)
+
+    def read_as_format_2(self) -> None:
+        self._checks_lines = False
+        self._use(self._own_lists)
+
+    def _use(self, lists: dict[str, File]) -> None:
+        """Take the labels from these lists, and the matrix's orientation from their lengths."""
+        self._lists, self._with_lists = lists, [self.file, *lists.values()]
+        self._turned = self._has_cells_in_columns()
         self._shape = self._size[::-1] if self._turned else self._size
-        if "genes" in self._lists and self._lengths["genes"] != self._shape[1]:
+        if "genes" in lists and self._lengths["genes"] != self._shape[1]:
             raise self._unlike("genes")
 
     def node(self, name: str) -> Node | None:
@@ -112,7 +135,7 @@ class MatrixMarketTree(Tree):
         cells = (row[min(at, len(row) - 1)] for row in _rows(file))
         return text_array(cells, file.name, self._with_lists)
 
-    def _has_cells_in_columns(self, header: bytes) -> bool:
+    def _has_cells_in_columns(self) -> bool:
         """Return whether the cells are the columns of the stored matrix.
 
         They are in Cell Ranger's files, but not in kallisto's. The lengths of the lists decide.
@@ -123,7 +146,7 @@ class MatrixMarketTree(Tree):
             if self._lengths["barcodes"] not in self._size:
                 raise self._unlike("barcodes")
             return self._lengths["barcodes"] == columns
-        return self._lengths["genes"] == rows if self._lists else b"%metadata_json" in header
+        return self._lengths["genes"] == rows if self._lists else self._is_cell_rangers
 
     def _unlike(self, kind: str) -> InputError:
         return InputError(
@@ -154,16 +177,44 @@ class MatrixMarketTree(Tree):
 
         `seen` is the count of values before these lines, which an error message needs.
         """
-        lines = lines.strip()
-        blank = len(re.findall(rb"\n\r?(?=\n)", lines)) if b"\n\n" in lines or b"\r" in lines else 0
-        count = bool(lines) + lines.count(b"\n") - blank
-        kind = f"%%MatrixMarket matrix coordinate {self._field} general"
-        header = f"{kind}\n{self._size[0]} {self._size[1]} {count}\n".encode()
+        counts = self._forms(lines)
+        forms = [form for form in counts if form.strip()]
+        field = self._checked_field(lines, forms, seen) if self._checks_lines else self._field
+        kind = f"%%MatrixMarket matrix coordinate {field} general"
+        header = f"{kind}\n{self._size[0]} {self._size[1]} {sum(counts[it] for it in forms)}\n"
         try:
-            return scipy.io.mmread(io.BytesIO(header + lines + b"\n"), spmatrix=False)
+            text = header.encode() + lines.strip() + b"\n"
+            return scipy.io.mmread(io.BytesIO(text), spmatrix=False)
         except (ValueError, OverflowError) as error:
             found = re.sub(r"Line (\d+)", lambda n: f"value {seen + int(n[1]) - 2:,}", str(error))
             raise ValueError(found) from None
+
+    def _forms(self, lines: bytes) -> Counter[bytes]:
+        """Count the lines of each form, which is the line with 0 for each digit."""
+        blanks = lines.translate(None, b"0123456789")
+        # Most files have only lines of three whole numbers, and splitting those would take longer
+        # than parsing them. SciPy refuses a line that has two blanks and lacks a number.
+        is_plain = blanks == b"  \n" * (len(blanks) // 3) and lines.endswith(b"\n")
+        if is_plain and self._field != "pattern" and b"\n  \n" not in b"\n" + lines:
+            return Counter({b"0 0 0": len(blanks) // 3})
+        return Counter(lines.translate(_DIGITS_TO_0).split(b"\n"))
+
+    def _checked_field(self, lines: bytes, forms: list[bytes], seen: int) -> str:
+        """Return the type in which SciPy reads these lines whole, or raise if there is none.
+
+        A file of integers may have real numbers among them, since R writes 100000 as 1e+05.
+        """
+        is_pattern = self._field == "pattern"
+        sound = _PATTERN_LINE if is_pattern else _REAL_LINE
+        if all(map(sound.fullmatch, forms)):
+            return self._field if is_pattern or all(map(_WHOLE_LINE.fullmatch, forms)) else "real"
+        numbered = enumerate(filter(bytes.strip, lines.split(b"\n")), seen + 1)
+        at, line = next(it for it in numbered if not sound.fullmatch(it[1].translate(_DIGITS_TO_0)))
+        wanted = "a row and a column" if is_pattern else "a row, a column and one number"
+        raise InputError(
+            f"Value {at:,} of {self.file.name} is the line {line.strip().decode('latin-1')!r:.60}, "
+            f"which is not {wanted}. Write the file again, with a point in any fraction."
+        )
 
 
 @contextmanager
@@ -191,23 +242,27 @@ def _rows(file: File) -> Iterator[list[str]]:
                 yield [cell.strip('"') for cell in line.rstrip("\n").split("\t")]
 
 
-def _lists_beside(matrix: File) -> dict[str, File]:
-    """Find the lists of barcodes and genes that belong to a matrix.
+def _lists_beside(matrix: File) -> tuple[dict[str, File], dict[str, File]]:
+    """Find a matrix's own lists of barcodes and genes, and the lists that it may share.
 
-    A list has the matrix's file name, with "barcodes", "features" or "genes" for "matrix".
+    Its own have its file name, with "barcodes", "features" or "genes" for "matrix". Shared lists
+    have only the start of that name, as STARsolo's barcodes.tsv has for spliced.mtx.
     """
 
     def stem(file: File) -> list[str]:
         name = PurePosixPath(file.name).name.lower().removesuffix("".join(suffixes(file)))
         return re.findall(r"[a-z0-9]+", re.sub(_KINDS, " ", name))
 
-    found = {}
-    for file in _neighbours(matrix):
+    own: dict[str, File] = {}
+    shared: dict[str, File] = {}
+    words = stem(matrix)
+    for file in sorted(_neighbours(matrix), key=lambda file: len(stem(file))):  # the longest wins
         kinds = re.findall(_KINDS, PurePosixPath(file.name).name.lower()) or ["matrix"]
         kind = next((kind for kind in kinds[::-1] if kind != "matrix"), None)
-        if kind and suffixes(file)[0] in (".tsv", ".txt") and stem(file) == stem(matrix):
-            found[kind.replace("features", "genes")] = file
-    return found
+        start = stem(file)
+        if kind and suffixes(file)[0] in (".tsv", ".txt") and words[: len(start)] == start:
+            (own if start == words else shared)[kind.replace("features", "genes")] = file
+    return own, shared
 
 
 def _neighbours(matrix: File) -> list[File]:
@@ -233,10 +288,13 @@ def _usual_lists(matrix: File) -> Iterator[str]:
     """Yield the names that the lists usually have.
 
     If the matrix's name has the word "matrix", these are the names that Cell Ranger and GEO use.
-    Otherwise they are kallisto's.
+    Otherwise they are kallisto's and STARsolo's.
     """
     name = posixpath.basename(matrix.name)
     stem = name[: len(name) - len("".join(suffixes(matrix)))]
     before, word, after = stem.rpartition("matrix")
     for kind, packed in product(("barcodes", "features", "genes"), ("", ".gz")):
-        yield f"{before}{kind}{after}.tsv{packed}" if word else f"{stem}.{kind}.txt{packed}"
+        if word:
+            yield f"{before}{kind}{after}.tsv{packed}"
+        else:
+            yield from (f"{stem}.{kind}.txt{packed}", f"{kind}.tsv{packed}")

@@ -96,6 +96,30 @@ def test_names_are_strings_of_variable_length(new):
     assert list(table.var_names) == [*genes[:2], r"null\x00byte", r"not unicode \udcff", "", "f"]
 
 
+@pytest.mark.parametrize("name", ["X", "layers/new", "obsm/new", "uns/a/b"])
+def test_every_element_is_encoded_as_the_specification_says(new, name):
+    store(new, dataset=name)
+    kinds = {"obs": "dataframe", "var": "dataframe", name: "array"}
+    kinds |= {"obs/_index": "string-array", "var/_index": "string-array"}
+
+    def check(path, element):
+        kind = kinds.get(path, "dict")
+        found = element.attrs["encoding-type"], element.attrs["encoding-version"]
+        assert found == (kind, "0.1.0" if kind == "dict" else "0.2.0")
+        if kind == "dataframe":
+            assert h5py.check_string_dtype(element.attrs.get_id("column-order").dtype)
+
+    with h5py.File(new) as file:
+        file.visititems(check)
+    assert anndata.read_h5ad(new).shape == DATA.shape
+
+
+def test_nothing_is_added_to_a_group_that_lists_its_members(new):
+    anndata.AnnData(DATA, uns={"frame": pandas.DataFrame({"a": [1]})}).write_h5ad(new)
+    with refused("Its /uns/frame is a dataframe"):
+        store(new, dataset="uns/frame/more")
+
+
 def test_one_long_name_does_not_multiply_the_memory_of_the_others(new):
     genes = ("a" * 10_000, *map(str, range(9_999)))
     layout = Layout(Axes((1, len(genes)), feature_names=genes), np.dtype("f4"), {}, 1)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from dataclasses import replace
 
 import fsspec
 import numpy as np
@@ -94,6 +95,7 @@ def test_the_samples_of_a_series_are_joined_by_the_pattern_that_is_advised(tmp_p
     [
         ("matrix.mtx", lambda text: text[: text.index(b"\n", 400) + 1], "values where its header"),
         ("matrix.mtx", lambda text: text[:-8] + b"\n99 1 1\n", "matrix.mtx cannot be read: value"),
+        ("matrix.mtx", lambda text: text + b"1  1\n1 1 1\n", "matrix.mtx cannot be read: value"),
         ("matrix.mtx", lambda _: text_of(COUNTS), "array integer general.*mmread"),
         ("barcodes.tsv", lambda text: b"barcode\n" + text, "lists 41 barcodes"),
         ("genes.tsv", lambda text: text + b"more\n", "lists 10 genes"),
@@ -104,6 +106,73 @@ def test_files_that_do_not_fit_are_named(tmp_path, name, harm, symptom):
     (tmp_path / name).write_bytes(harm((tmp_path / name).read_bytes()))
     with refused(match=symptom):
         streampca.open(tmp_path)
+
+
+@pytest.mark.parametrize("prefix", ["", "GSM1_"])
+@pytest.mark.parametrize("name", ["spliced.mtx", "UniqueAndMult-EM.mtx.gz"])
+def test_the_matrices_of_starsolo_share_their_lists(tmp_path, prefix, name):
+    write(tmp_path, f"{prefix}{name} {prefix}barcodes.tsv {prefix}features.tsv")
+    check_source(source := streampca.open(tmp_path / f"{prefix}{name}"), COUNTS)
+    assert (source.feature_names, labels(source, "barcodes").tolist()) == (GENES, CELLS)
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (9, 7), (40, 40)])
+def test_the_lists_of_another_matrix_raise_no_alarm(tmp_path, shape):
+    values = np.arange(np.prod(shape)).reshape(shape)
+    write(tmp_path, "other.mtx barcodes.tsv features.tsv", sparse.coo_array(values))
+    source = streampca.open(tmp_path / "other.mtx")
+    assert (source.shape, source.feature_names) == (shape, None)
+
+
+def with_line(folder, field, line):
+    """Write a file whose 61st value has this line, and lies in a later piece than the first."""
+    rows = "".join(f"{at} 1{' 7' * (field != 'pattern')}\n" for at in range(1, 61))
+    header = f"%%MatrixMarket matrix coordinate {field} general\n61 2 61\n"
+    (path := folder / "a.mtx").write_bytes(f"{header}{rows}{line}\n".encode())
+    return path
+
+
+@pytest.mark.parametrize("field", ["integer", "real"])
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("61 2 1e+05", 1e5),
+        ("61 2 2.7", 2.7),
+        ("61\t2  -.5E-1 \r", -0.05),
+        ("61 2 NaN", np.nan),
+        ("  \n61 2 3", 3),
+        ("  \n\t\r\n\n61 2 3\n \n", 3),
+    ],
+)
+def test_a_value_is_read_whole_and_a_line_of_blanks_is_none(tmp_path, field, line, value):
+    values = read_all(streampca.open(with_line(tmp_path, field, line)))
+    np.testing.assert_array_equal(values, [[7, 0]] * 60 + [[0, value]])
+
+
+@pytest.mark.parametrize(
+    ("field", "line"),
+    [
+        ("real", "61 2 2,5"),
+        ("real", "61 2 2.5D3"),
+        ("real", "61 1.5 3"),
+        ("integer", "61 2 1 0 3"),  # an early STARsolo wrote three counts on each line
+        ("integer", "61 2 0x10"),
+        ("pattern", "61 2 5"),
+    ],
+)
+def test_a_line_that_would_be_cut_short_is_refused(tmp_path, field, line):
+    with refused(f"Value 61 of .*a.mtx is the line '{line}'"):
+        streampca.open(with_line(tmp_path, field, line), strict=False)
+
+
+def test_a_model_of_format_2_reads_what_its_release_read(tmp_path):
+    write(tmp_path, "spliced.mtx barcodes.tsv features.tsv")
+    cut = np.array([[7, 0]] * 60 + [[0, 1]])
+    files = tmp_path / "spliced.mtx", with_line(tmp_path, "integer", "61 2 1e+05")
+    for path, read in zip(files, (COUNTS.T, cut), strict=True):
+        model = streampca.fit(read, 1)
+        old = replace(model, _schema=replace(model._schema, reads_as_format_2=True))
+        np.testing.assert_allclose(old.project(path), model.project(read), 1e-5, 1e-5)
 
 
 def test_reading_takes_no_more_than_its_estimate(tmp_path, monkeypatch):
