@@ -75,6 +75,10 @@ class Learning:
 
     def of(self, steps: Sequence[Step], features: Features | None) -> tuple[Step, ...]:
         """Return the steps after they have learnt. `features` describes the first step's input."""
+        steps = [
+            step.after(steps[:at]) if isinstance(step, Learner) else step
+            for at, step in enumerate(steps)
+        ]
         done: list[Step] = []
         # Statistics that an earlier step's pass found, by the step's index.
         ahead: dict[int, Any] = {}

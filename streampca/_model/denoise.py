@@ -23,6 +23,7 @@ from .verb import Verb, is_alone, pads
 @dataclass(frozen=True)
 class Denoise(Verb):
     standardized: bool = False
+    step_units: bool = False
 
     kind = "denoised"
 
@@ -47,7 +48,7 @@ class Denoise(Verb):
         source, axes, attrs = sharded(source, axes, attrs, shard)
         way_back, steps = None, tuple[Step, ...]()
         if undoes:  # the map then applies the steps itself, to record what undoing them needs
-            way_back = undoing(model, source, with_samples=True)
+            way_back = undoing(model, source, with_samples=True, step_units=self.step_units)
         else:
             model, steps = before_scores(model, source, narrow=working == np.float32)
         left = schema.steps[: len(schema.steps) - len(way_back.undone)] if way_back else ()

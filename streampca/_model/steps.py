@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._engine.loop import copy_samples
-from .._errors import warn
+from .._errors import Doubt, heed
 from .._numerics.blocks import dense
 from .._numerics.missing import EM, filled_warnings
 from .._protocols import SAMPLES, Demand, Matrix
@@ -55,21 +55,39 @@ def mean_warnings(model: Parameters, source: Source) -> tuple[str, ...]:
     return filled_warnings("mean", share, what)
 
 
-def undoing(model: Parameters, source: Source, with_samples: bool) -> Undoing:
-    """Return the map that undoes the model's steps. `source` holds the samples or the scores."""
+def undoing(model: Parameters, source: Source, with_samples: bool, step_units: bool) -> Undoing:
+    """Return the map that undoes the model's steps. `source` holds the samples or the scores.
+
+    With `step_units`, the caller accepts that the map stops at a step that cannot be undone.
+    """
     steps = bound(model._schema.steps, source) if with_samples else model._schema.steps
     undone = undoable(steps, with_samples, source)
-    if left := steps[: len(steps) - len(undone)]:
-        remedy = " `denoise`, which has the samples, goes further." if left[-1].invertible else ""
-        warn(
-            f'The step "{left[-1].text}" cannot be undone here, so the result is in the units '
-            f"that it gives, not those of the data.{remedy}"
-        )
+    if (left := steps[: len(steps) - len(undone)]) and not step_units:
+        heed([_not_undone(left)], source.strict)
     if not with_samples:
         return Undoing((), (), undone)
     fills = filling(model, _DOUBLE)
     undone = tuple((at - len(fills), step) for at, step in undone)
     return Undoing((Cast(_DOUBLE), *steps, *fills), (), undone)
+
+
+def _not_undone(left: tuple[Step, ...]) -> Doubt:
+    """Return the message for the steps that are left, which names the hardest one to undo."""
+    step = max(reversed(left), key=lambda it: (not it.invertible, it.needs_sample))
+    if not step.invertible:
+        why, remedy = "", ""
+    elif step.needs_sample or step.by_position:
+        why, remedy = " from scores alone", " For the data's own values, use `denoise`."
+    else:
+        why = " without the samples' times or groups"
+        remedy = (
+            " For the data's own values, use `denoise`, or scores that have those labels, as from "
+            "`keep_labels=True` or `carry=`."
+        )
+    return Doubt(
+        f'The step "{step.text}" cannot be undone{why}, so the result is not in the units of the '
+        f"data.{remedy} For the values as the step leaves them, say `step_units=True`."
+    )
 
 
 def with_undoing(demand: Demand, matrix: Matrix, view: Matrix, d: int) -> Demand:

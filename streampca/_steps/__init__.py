@@ -13,11 +13,13 @@ from .._errors import InputError
 from .._protocols import FEATURES, SAMPLES, Matrix
 from .._source.copied_labels import Needed
 from .._step import Step, restricted
-from .keep import Keep, Variable
-from .regress import Anomaly, Detrend
+from .detrend import Detrend
+from .keep import Keep
+from .regress import Anomaly
 from .samples import L2, Poisson, Snv, Total
 from .standard import Binomial, Zscore
 from .values import Asinh, Cast, Log1p, Sqrt
+from .variable import Variable
 
 STEPS: dict[str, type[Step]] = {
     "total": Total,
@@ -75,6 +77,11 @@ def kept_by(steps: Sequence[Step]) -> np.ndarray | None:
         if step.kept is not None:
             kept = step.kept if kept is None else kept[step.kept]
     return kept
+
+
+def knows_kept(steps: Sequence[Step]) -> bool:
+    """Return whether `kept_by` gives the real features, rather than a stand-in's for a plan."""
+    return not any(isinstance(step, Variable) and step.is_stand_in for step in steps)
 
 
 def can_be_narrow(steps: Sequence[Step], matrix: Matrix) -> bool:

@@ -48,17 +48,31 @@ class Function(Step):
         return Function(function, sha256(code).hexdigest(), text=name)
 
     def sized(self, matrix: Matrix, features: Features | None) -> "Function":
-        """Call the function on two made-up samples, to learn the width and kind of its result."""
+        """Call the function on pairs of made-up samples, to learn the width and kind of its result.
+
+        A function is refused if a sample's result changes with the other sample of its pair.
+        """
         if self.width:
             return self
         from scipy import sparse
 
-        block = 1 + np.random.default_rng(0).random((2, matrix.shape[FEATURES]))
-        with warnings.catch_warnings(action="ignore"):
-            result = self.function(block if matrix.nonzeros is None else sparse.csr_array(block))
-        if np.ndim(result) != 2 or np.shape(result)[0] != 2 or not np.shape(result)[1]:
-            raise self._misshapen(2, result)
-        return replace(self, width=np.shape(result)[1], sparse=sparse.issparse(result))
+        samples = 1 + np.random.default_rng(0).random((3, matrix.shape[FEATURES]))
+        results = []
+        for pair in ([0, 1], [0, 2], [2, 1]):
+            block = samples[pair] if matrix.nonzeros is None else sparse.csr_array(samples[pair])
+            with warnings.catch_warnings(action="ignore"):
+                result = self.function(block)
+            if np.ndim(result) != 2 or np.shape(result)[0] != 2 or not np.shape(result)[1]:
+                raise self._misshapen(2, result)
+            results.append(np.array(result.toarray() if sparse.issparse(result) else result, float))
+        both, first, second = results
+        if not (_alike(both[0], first[0]) and _alike(both[1], second[1])):
+            raise self.refusal(
+                "gives a sample other values when the samples beside it change, so its result "
+                "would depend on the size of the blocks. Make each row depend only on its own "
+                'sample. For statistics of all the samples, use a step such as "zscore".'
+            )
+        return replace(self, width=both.shape[1], sparse=sparse.issparse(result))
 
     @property
     def whole_samples(self) -> bool:
@@ -108,6 +122,12 @@ class Function(Step):
         import cloudpickle
 
         return _unpickled, (cloudpickle.dumps(vars(self)),)
+
+
+def _alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Return whether two rows differ by no more than arithmetic in float32 could explain."""
+    slack = 1e-5 * abs(ours[np.isfinite(ours)]).max(initial=0)
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, 0, slack, equal_nan=True)
 
 
 def _unpickled(fields: bytes) -> Function:

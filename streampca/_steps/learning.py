@@ -1,8 +1,9 @@
 """Steps that learn from the data, and the pass that finds each feature's mean and deviation."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isfinite
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,10 @@ class Learner(Step):
     def by_feature(self) -> bool:
         """Whether the statistics are separate for each feature, so that `restricted` applies."""
         return True
+
+    def after(self, earlier: Sequence[Step]) -> Self:
+        """Return the step, completed with what it needs to know about the steps before it."""
+        return self
 
     def demand(self, matrix: Matrix) -> Demand:
         # Each value needs a boolean mask and three float64: without NaN, centred, and squared. The
@@ -59,7 +64,7 @@ def slice_demand(matrix: Matrix, per_value: int, state: int, per_row: int = 0) -
 
 def positive(argument: str | None) -> float:
     try:
-        if isfinite(number := float(argument or "")) and number > 0:
+        if math.isfinite(number := float(argument or "")) and number > 0:
             return number
     except ValueError:
         pass
@@ -83,8 +88,8 @@ class FeatureSums:
 class FindFeatureSums:
     d: int
     weights: SampleWeights
-    exponential: bool = False
-    """Whether to find the sums of eˣ − 1 instead of those of x."""
+    base: float | None = None
+    """With a base b, the sums are those of bˣ − 1 instead of those of x."""
 
     def empty(self) -> FeatureSums:
         return FeatureSums(*np.zeros((3, self.d)))
@@ -93,11 +98,14 @@ class FindFeatureSums:
         self, state: FeatureSums, start: int, block: Block, workspace: Workspace
     ) -> FeatureSums:
         weights = self.weights.read(slice(start, start + block.shape[0]), workspace)
-        if self.exponential:
+        if self.base:
+            values, out = values_of(block), buffer_like(block, block.dtype, workspace)
+            if self.base != math.e:
+                values = np.multiply(values, math.log(self.base), out=out)
             # `expm1` is three times as slow, and its extra digits would not change which features
             # are chosen.
             with np.errstate(over="ignore"):
-                values = np.exp(values_of(block), out=buffer_like(block, block.dtype, workspace))
+                values = np.exp(values, out=out)
             block = with_values(block, np.subtract(values, 1, out=values))
         each = np.ones(block.shape[0]) if weights is None else weights
         return self.merge(state, _sums(start, block, each)) if each.any() else state

@@ -10,7 +10,6 @@ import scipy.sparse
 from distributed import Client
 
 import streampca
-from streampca import StreamPCAWarning
 from tests.engine.clusters import start
 from tests.oracle import oracle, variance_error
 from tests.public import refused
@@ -128,8 +127,7 @@ def test_recovery_stops_at_a_step_that_needs_the_sample():
     model = streampca.fit(X, steps="log1p,zscore")
     np.testing.assert_allclose(model.recover(model.project(X)), X, atol=1e-8)
     model = streampca.fit(X, steps="total=10,log1p,zscore")
-    with pytest.warns(StreamPCAWarning, match='"total=10" cannot be undone.*denoise'):
-        recovered = model.recover(model.project(X))
+    recovered = model.recover(model.project(X), step_units=True)
     np.testing.assert_allclose(recovered, after(X, ["total=10"]), atol=1e-8)
 
 
@@ -139,8 +137,9 @@ def test_a_function_cannot_be_saved_or_undone(tmp_path):
     with refused('"cbrt" is a function'):
         model.save(tmp_path / "model.h5")
     assert not list(tmp_path.iterdir())
-    with pytest.warns(StreamPCAWarning, match='"cbrt" cannot be undone'):
-        np.testing.assert_allclose(model.denoise(X), np.cbrt(X), atol=1e-8)
+    with refused('"cbrt" cannot be undone.*`step_units=True`'):
+        model.denoise(X)
+    np.testing.assert_allclose(model.denoise(X, step_units=True), np.cbrt(X), atol=1e-8)
 
 
 @pytest.mark.parametrize("center", [True, False])

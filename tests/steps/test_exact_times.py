@@ -85,7 +85,7 @@ def test_labelled_scores_keep_their_times_too(tmp_path, stored):
     data = STORED[stored](tmp_path)
     model = streampca.fit(data, 5, steps="anomaly=month,detrend")
     assert_allclose(model.recover(model.project(data, keep_labels=True)), X, atol=1e-8)
-    with pytest.warns(streampca.StreamPCAWarning, match='"detrend" cannot be undone'):
+    with refused('"detrend" cannot be undone'):
         model.recover(model.project(data))
 
 
@@ -165,8 +165,8 @@ def test_seasons_from_a_column_are_never_taken_from_times(names):
     frame = plain.assign(season=np.array(names)[MONTH // 3])
     model = streampca.fit(frame, 5, steps="anomaly=season", columns=[*"abcde"])
     scores = model.project(frame, keep_labels=True)
-    with pytest.warns(UserWarning, match="cannot be undone"):
-        assert_allclose(model.recover(scores), without_means(frame.season.values), atol=1e-8)
+    anomalies = model.recover(scores, step_units=True)
+    assert_allclose(anomalies, without_means(frame.season.values), atol=1e-8)
     assert_allclose(model.recover(scores.assign(season=frame.season)), X, atol=1e-8)
     by_times = streampca.fit(plain, 5, steps="anomaly=season")
     assert_allclose(by_times.project(frame), by_times.project(plain))
