@@ -49,6 +49,10 @@ TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _TEXT = ".csv", ".tsv", ".txt"
 _TEXT_OR_BINARY = ".asc", ".dat", ".data", ".out", ".prn", ".psv", ".tab", ".vec", ".xyz", ""
+_FILTERED_COUNTS = re.compile(
+    r"(?P<name>((sample_)?filtered_(feature|gene|peak)_bc|cell_feature)_matri(x|ces)(_h5)?(\.h5)?)"
+    r"([/\\].*\.mtx(\.gz)?)?"
+)
 _GROUPS = 4  # the most subfolders of a remote folder to examine, since each costs requests
 
 
@@ -117,6 +121,12 @@ def _is_matrix_market(probe: "Probe") -> bool:
     return len(probe.members_with(".mtx")) == 1 and any("barcodes" in it for it in probe.members)
 
 
+def filtered_counts(probe: "Probe") -> list[str]:
+    """Return the files and folders of filtered counts in an `outs` folder of 10x, HDF5 first."""
+    names = {found["name"] for it in probe.members if (found := _FILTERED_COUNTS.fullmatch(it))}
+    return sorted(names, key=lambda name: (not name.endswith(".h5"), name))
+
+
 def _is_text(probe: "Probe") -> bool:
     """Judge by the suffix, as text has no signature, and by the content if the suffix is vague."""
     if not probe.is_file or probe.suffix not in _TEXT + _TEXT_OR_BINARY or probe.is_other_format:
@@ -164,6 +174,7 @@ FILES = (
     FileFormat(
         "PLINK .bed", _starts_with(b"l\x1b\0", b"l\x1b\1"), "_formats.genotypes.plink:PlinkTree"
     ),
+    FileFormat("", filtered_counts, "_formats.cells.cell_ranger:outs_folder"),
     FileFormat("Matrix Market", _is_matrix_market, "_formats.cells.matrix_market:MatrixMarketTree"),
     FileFormat("MATLAB", _is_matlab_4, "_formats.matlab.version_5:MatlabTree"),
     FileFormat("CSV or TSV", _is_text, "_formats.tables.text:TextTable"),
@@ -292,6 +303,10 @@ CONVENTIONS = (
             it.dtype is None and tree.member(it.name, "barcodes") for it in nodes
         ),
         "_formats.cells.cell_ranger:CellRanger",
+    ),
+    InputConvention(
+        lambda tree, _: "format-url" in tree.root.attrs and tree.node("sample/ids"),
+        "_formats.cells.biom:Biom",
     ),
     InputConvention(
         lambda _, nodes: any(node.name.startswith("Experiments/") for node in nodes),

@@ -61,6 +61,7 @@ def project(**params: Any) -> None:
 @options.output("recovered")
 @options.truncation
 @options.standardized
+@options.step_units
 @_shard
 @options.reading
 @options.resources
@@ -85,6 +86,7 @@ def recover(**params: Any) -> None:
 @options.truncation
 @options.missing
 @options.standardized
+@options.step_units
 @_shard
 @options.reading
 @options.resources
@@ -125,8 +127,9 @@ def application(
     from .._output import Extras
 
     kinds: dict[str, Any] = {"project": Project, "recover": Recover, "denoise": Denoise}
-    flag = params["normalize" if name == "project" else "standardized"]
-    verb = kinds[name](treating(model, params.get("missing")), params["dtype"], flag)
+    own = ["normalize"] if name == "project" else ["standardized", "step_units"]
+    flags = {flag: params[flag] for flag in own}
+    verb = kinds[name](treating(model, params.get("missing")), params["dtype"], **flags)
     job = verb.job(params["data"], reading, params["shard"])
     return replace(job, extras=Extras.carrying(job.source, params.get("carry")))
 

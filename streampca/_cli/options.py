@@ -102,6 +102,11 @@ missing = click.option(
 standardized = click.option(
     "--standardized", is_flag=True, help="Do not put the mean and the scale back."
 )
+step_units = click.option(
+    "--step-units",
+    is_flag=True,
+    help="Stop at a step that cannot be undone, such as total or l2, and keep its units.",
+)
 dtype = click.option(
     "--dtype",
     type=click.Choice(

@@ -137,7 +137,10 @@ class _Preflight:
         if projecting and projecting.name == "project" and k != projecting.params["n_components"]:
             raise InputError("`n_components=` must be the same here as in [project].")
         if projecting:
-            data, reading = self.scores, Reading(rows=reading.rows)
+            data, reading = self.scores, Reading(rows=reading.rows, strict=reading.strict)
+            # The stand-in lacks the times and groups by which the real scores may undo a step.
+            if not any(step.needs_sample for step in schema_of(model).steps):
+                params = params | {"step_units": True}
         elif fit and self.fitted == (data, reading):
             data, reading = self.fitting.source, Reading()
         # The real call gives the same warnings later.

@@ -18,7 +18,7 @@ from .._source.objects import object_source
 from .._source.samples import Samples
 from .._source.source import Source
 from .._source.views.rows import rows_at
-from .._steps import kept_by
+from .._steps import kept_by, knows_kept
 
 _LATITUDES = ("lat", "latitude", "lats", "nav_lat", "tlat", "xlat")
 _NORTH = {"latitude", "degrees_north", "degree_north", "degrees_n", "degree_n"}
@@ -75,6 +75,8 @@ def feature_weights_of(
         return None
     if schema.steps:  # the weights may be for the features after the steps, or before them
         kept = kept_by(schema.steps)
+        if not knows_kept(schema.steps) and 0 < _count(given) < schema.width:
+            return np.ones(schema.final.width)  # the weights are checked once the steps have learnt
         if (
             schema.final.stored is not schema.stored
             or _count(given) == schema.final.width != schema.width

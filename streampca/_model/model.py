@@ -167,6 +167,7 @@ class Model(Parameters):
         dtype: DTypeLike | None = None,
         overwrite: bool = False,
         standardized: bool = False,
+        step_units: bool = False,
         keep_labels: bool = False,
         memory: str | int | None = None,
         workers: int | None = None,
@@ -177,7 +178,7 @@ class Model(Parameters):
     ) -> Any:
         """Return the samples that `scores` stand for, in the shape and units of the fitted data.
 
-        The model's steps are undone as far as possible, with a warning for one that cannot be.
+        The model's steps are undone, and the call is refused if one of them cannot be.
 
         Parameters
         ----------
@@ -185,6 +186,9 @@ class Model(Parameters):
             Scores such as `project` returns or writes, in any form that it takes as data.
         standardized : bool
             Whether to leave the result centred and scaled, with no step undone.
+        step_units : bool
+            Whether to stop at a step that cannot be undone, such as "total" or "l2", and give the
+            result in the units that this step leaves.
         shard, out, out_dataset, dtype, overwrite, keep_labels
             As for `project`.
         memory, workers, client, checkpoint, progress
@@ -197,7 +201,7 @@ class Model(Parameters):
         array, DataArray, frame or Source
             As for `project`.
         """
-        verb = Recover(self, dtype, standardized)
+        verb = Recover(self, dtype, standardized, step_units)
         resources = Resources(memory, workers, client, checkpoint, progress)
         call = Call(verb, reading, resources, shard)
         return call.result(scores, Target(out, out_dataset, overwrite), keep_labels)
@@ -213,6 +217,7 @@ class Model(Parameters):
         dtype: DTypeLike | None = None,
         overwrite: bool = False,
         standardized: bool = False,
+        step_units: bool = False,
         keep_labels: bool = False,
         memory: str | int | None = None,
         workers: int | None = None,
@@ -227,7 +232,7 @@ class Model(Parameters):
         ----------
         data, shard, missing, out, out_dataset, dtype, overwrite, keep_labels, **reading
             As for `project`.
-        standardized : bool
+        standardized, step_units : bool
             As for `recover`.
         memory, workers, client, checkpoint, progress
             As for `fit`.
@@ -237,7 +242,7 @@ class Model(Parameters):
         array, DataArray, frame or Source
             As for `project`.
         """
-        verb = Denoise(treating(self, missing), dtype, standardized)
+        verb = Denoise(treating(self, missing), dtype, standardized, step_units)
         resources = Resources(memory, workers, client, checkpoint, progress)
         call = Call(verb, reading, resources, shard)
         return call.result(data, Target(out, out_dataset, overwrite), keep_labels)

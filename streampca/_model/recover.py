@@ -28,6 +28,7 @@ _MAPS = ("Z", "Y", "X"), ("image", "y", "x")  # the last axes of a TIFF stack, a
 @dataclass(frozen=True)
 class Recover(Verb):
     standardized: bool = False
+    step_units: bool = False
 
     kind = "recovered"
     takes_samples = False
@@ -59,7 +60,7 @@ class Recover(Verb):
         if self.standardized:
             attrs["streampca_standardized"] = 1
         scores, axes, attrs = sharded(scores, axes, attrs, shard)
-        way_back = undoing(model, scores, with_samples=False) if undoes else None
+        way_back = undoing(model, scores, False, self.step_units) if undoes else None
         left = schema.steps[: len(schema.steps) - len(way_back.undone)] if way_back else ()
         said = of_field(schema, None, axes, None if self.standardized else left)
 

@@ -35,6 +35,7 @@ class Meaning:
     # A mask of the features that are the data unless `columns` picks others.
     usual_features: np.ndarray | None = None
     alleles: Alleles | None = None
+    fitted_names: tuple[str, ...] | None = None  # of the model's features, if a model is reading
 
 
 @dataclass(frozen=True)

@@ -293,6 +293,8 @@ def _open_tree(tree: Tree, item: Any, reading: Reading) -> Source:
     else:
         tree.conversion = reading.conversion
     reading.refuse(TEXT_OPTIONS, f"{tree.file.name} is {tree.format}, not a text table")
+    if reading.as_format_2:
+        tree.read_as_format_2()
     dataset, warnings = reading.dataset, tuple[str, ...]()
     _refuse_model(tree, tree.start or dataset)
     if (remembered := reading.remembered_dataset) and not tree.start:

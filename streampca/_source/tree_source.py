@@ -50,7 +50,8 @@ def tree_source(
         if not node.shape:
             raise single_value(name)
         array = tree.array(node)
-    meaning = Meaning(conventions.annotated(node), array, reading.sample_axes)
+    fitted = reading.fitted.names if reading.fitted else None
+    meaning = Meaning(conventions.annotated(node), array, reading.sample_axes, fitted_names=fitted)
     for convention in conventions.each:
         meaning = convention.refined(meaning)
     for convention in () if reading.as_format_2 else conventions.each:
@@ -58,7 +59,8 @@ def tree_source(
     matrix: Matrix
     attrs = plain_attrs(meaning.node.attrs)
     if held is not None:
-        matrix, axes, attrs, warnings = held.matrix, held.axes, dict(held.attrs), held.warnings
+        matrix, axes, warnings = held.matrix, held.axes, held.warnings
+        attrs.update(held.attrs)
         matrix.name = name
     elif group:
         axes = fold(name, group.shape, meaning.sample_axes)

@@ -130,6 +130,9 @@ class Tree(ABC):
         """Return every other file from which an array or a label of this one is read."""
         return ()
 
+    def read_as_format_2(self) -> None:  # noqa: B027
+        """From now on, read the file as the releases that stored formats 1 and 2 read it."""
+
     def held(self, node: Node) -> Any:
         """Return the caller's own array if the node stands for one, and otherwise None.
 

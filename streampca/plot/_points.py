@@ -13,8 +13,9 @@ from matplotlib.markers import MarkerStyle
 from matplotlib.ticker import MaxNLocator
 
 from .._errors import InputError
-from .._model import Model, as_rotated, unwrapped
+from .._model import Model, as_rotated, schema_of, unwrapped
 from .._source.reading import OpenOptions, Reading
+from .._steps.undo import undoable
 from ._canvas import (
     BLUE,
     GREY,
@@ -32,7 +33,7 @@ from ._canvas import (
 )
 from ._given_labels import labels_for
 from ._labels import Classes, Colouring, colouring
-from ._samples import Indices, Scores, denoised, evenly, open_data, require_samples
+from ._samples import Indices, Scores, after_steps, denoised, evenly, open_data, require_samples
 
 Blocks = Iterable[tuple[slice, np.ndarray]]
 
@@ -277,7 +278,8 @@ def principal_axes(
 
     With `recovered`, each point is joined to its recovery from the first component. Everything is
     in the original units, so the angles are right angles unless the fit was standardised or
-    weighted. Of more than 2000 samples, 2000 are drawn, evenly spaced.
+    weighted. If `recover` cannot undo the model's steps, everything is as the steps leave it. Of
+    more than 2000 samples, 2000 are drawn, evenly spaced.
     """
     if is_rotated(model := unwrapped(model)):
         raise InputError(
@@ -291,6 +293,11 @@ def principal_axes(
         )
     source = open_data(model, data, Reading.given(reading))
     require_samples(source)
+    steps = schema_of(model).steps
+    across, up = model.feature_names or ("Feature 0", "Feature 1")
+    if len(undoable(steps, with_samples=False)) < len(steps):
+        model, source = after_steps(model, source)
+        across, up = (f"{name}, after the steps" for name in (across, up))
     shown = evenly(source.n_samples, _MOST_ORIGINALS)
     points, *recoveries = denoised(model, source, shown, [1] if recovered else [], np.arange(2))
     ax = canvas(ax)
@@ -302,7 +309,6 @@ def principal_axes(
         dots.append(ax.scatter(ends[:, 0], ends[:, 1], s=size, color=RED, linewidths=0, zorder=2))
         legend(ax, dots, ["original", "recovered"])
     _draw_principal_axes(ax, model)
-    across, up = model.feature_names or ("Feature 0", "Feature 1")
     ax.set(xlabel=plain(across), ylabel=plain(up))
     # Features whose deviations differ tenfold probably have different units.
     if model.std.max() < 10 * model.std.min():

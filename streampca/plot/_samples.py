@@ -9,7 +9,7 @@ import numpy as np
 
 from .._engine.resources import Resources
 from .._errors import InputError, heed
-from .._model import Model, open_scores, schema_of, unwrapped
+from .._model import Model, Schema, open_scores, schema_of, unwrapped
 from .._model.call import whole_stream
 from .._protocols import FEATURES, SAMPLES, Matrix, View
 from .._source.copied_labels import Needed
@@ -72,9 +72,17 @@ def denoised(
     few = replace(few, matrix=_Loaded(few.matrix), warnings=())
     versions = [_originals(model, few, features)]
     for count in counts:
-        recovered = _truncated(model, count).denoise(few, dtype=float)
+        recovered = _truncated(model, count).denoise(few, dtype=float, step_units=True)
         versions.append(recovered.reshape(len(ascending), -1)[:, features])
     return np.array(versions)[:, places]
+
+
+def after_steps(model: Model, source: Source) -> tuple[Model, Source]:
+    """Return the model without its steps, and the data as those steps leave it."""
+    steps = chain(bound(schema_of(model).steps, source), source.matrix)
+    after = Source.bare(stepped(source.matrix, steps))
+    after = replace(after, warnings=source.warnings, strict=source.strict)
+    return replace(model, _schema=Schema.of(after)), after
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,6 @@ def test_the_table_of_steps_is_whole():
     assert [step.partition("=")[0] for step in STEPS] == list(KNOWN_STEPS)
 
 
-@pytest.mark.filterwarnings("ignore:The step .* cannot be undone")
 @pytest.mark.parametrize("step", STEPS)
 def test_a_job_is_planned_before_its_steps_have_learnt(cli, step):
     """Later tables are planned with stand-ins for what [fit] will find."""
@@ -104,7 +103,7 @@ def test_a_job_is_planned_before_its_steps_have_learnt(cli, step):
     job = f"""data = "cells.h5ad"
         fit = {{steps = ["{step}"], missing = "%s", n_components = 2, out = "model.h5"}}
         project.out = "scores.npy"
-        recover.out = "recovered.npy"
+        recover = {{out = "recovered.npy", step_units = true}}
     """
     for layout, missing in zip([*LAYOUTS, "csr"], ("mean", "drop", "em", "error"), strict=True):
         write_cells(genotypes, layout)

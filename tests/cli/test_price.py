@@ -143,6 +143,7 @@ def test_any_model_has_a_stand_in(cli, options):
         file["X"], file["batch"] = np.random.default_rng(0).random((60, 12)), np.arange(60) % 3
     job = (
         f'[fit]\nk = 2\n{options}\nout = "m.h5"\n[project]\nout = "s.csv"\n[recover]\nout = "r.h5"'
+        "\nstep_units = true"
     )
     assert size(tables(cli, job)["[project]"]["to write"]) == 8 * 60 * 2
 

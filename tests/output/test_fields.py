@@ -91,7 +91,6 @@ def test_chosen_features_keep_their_places_on_the_grid(tmp_path):
     np.testing.assert_array_equal(found.y, 10 * mask.nonzero()[0])
 
 
-@pytest.mark.filterwarnings("ignore:The step")
 @pytest.mark.parametrize(
     ("steps", "standardized", "expected"),
     [
@@ -103,6 +102,7 @@ def test_chosen_features_keep_their_places_on_the_grid(tmp_path):
 )
 def test_units_are_given_only_where_they_hold(tmp_path, steps, standardized, expected):
     model = streampca.fit(FIELD, 2, steps=steps, standardize=standardized)
-    model.recover(model.project(FIELD), out=tmp_path / "out.nc", standardized=standardized)
+    options = {"standardized": standardized, "step_units": True}
+    model.recover(model.project(FIELD), out=tmp_path / "out.nc", **options)
     attrs = xarray.load_dataarray(tmp_path / "out.nc").attrs
     assert [key for key in QUANTITY if key in attrs] == expected

@@ -234,8 +234,8 @@ def test_a_model_reads_its_dataset_where_a_file_has_it():
         for data in ("cells.h5ad", "x.npy", x):
             close(model.project(data), scores)
         close(model.project("cells.h5ad", dataset="X"), model.project(x**2))
-        with pytest.warns(StreamPCAWarning, match='has no "layers/log"'):
-            close(model.project("plain.h5ad"), scores)
+        with refused('has no "layers/log"'):
+            model.project("plain.h5ad")
     close(streampca.fit("x.parquet", 3, dataset="one").project("x.parquet"), scores)
 
 

@@ -146,10 +146,9 @@ def test_a_bad_block_is_named_and_nothing_is_written(tmp_path):
 @pytest.mark.parametrize(
     ("steps", "options"), [("detrend", {}), ((), {"rows": "3:20"}), ((), {"shard": (1, 2)})]
 )
-@pytest.mark.filterwarnings('ignore:The step "detrend" cannot be undone')
 def test_scores_that_must_all_be_gathered_first_are_recovered(steps, options):
     x = np.random.default_rng(0).normal(size=(30, 8))
     model = streampca.fit(x, 2, steps=steps)
-    scores = model.project(x)
+    scores, options = model.project(x), {**options, "step_units": True}
     found = model.recover(iter([scores[:9], scores[9:]]), **options)
     np.testing.assert_allclose(found, model.recover(scores, **options))
