@@ -17,6 +17,7 @@ from ._protocols import FEATURES, SAMPLES, Block, Matrix, View
 from ._workspace import Workspace
 
 if TYPE_CHECKING:
+    from ._model import Schema
     from ._source.features import Features
     from ._source.source import Source
 
@@ -48,10 +49,8 @@ class Step(ABC):
     text: str = field(default="", kw_only=True)
     """The step as the user wrote it, such as "total=1e4"."""
 
-    learnt_on: tuple[int, tuple[str, ...] | None] | None = field(
-        default=None, kw_only=True, compare=False
-    )
-    """The count and the names of the features that the step must get, if it came from a model."""
+    learnt_on: "Schema | None" = field(default=None, kw_only=True, compare=False)
+    """The features that the step must get, if it is the first of the steps of an earlier model."""
 
     needs_sample: ClassVar[bool] = False
     """Whether undoing the step needs the original sample, so that scores alone are not enough."""

@@ -17,7 +17,7 @@ from .._options import Options, Wanted
 from .._protocols import Demand, Matrix
 from .._source.copied_labels import Needed
 from .._source.source import Source
-from .._step import bound, stepped
+from .._step import Step, bound, stepped
 from .._steps import labels_needed
 from .._steps.standard import is_stored_by_feature
 from .steps import with_steps
@@ -31,14 +31,23 @@ def ready(
 ) -> tuple[Source, Options, Matrix | None]:
     """Return the source to read, options whose steps know its samples, and the samples' weights."""
     options = with_steps(options)
-    usual = options.steps[0].usual_features(source.features) if options.steps else None
-    if usual is not None and source.features.indices is None and 0 < usual.sum() < len(usual):
-        source = source.with_columns(np.flatnonzero(usual))
+    if options.steps:
+        source = _features_for(options.steps[0], source)
     if sample_weights is None and not any(step.by_position for step in options.steps):
         source = source.in_stored_order()
     if options.steps:
         options = replace(options, steps=bound(options.steps, source))
     return source, options, sample_weights_of(source, sample_weights)
+
+
+def _features_for(step: Step, source: Source) -> Source:
+    """Return the source with the features that a first step has learnt on, or that suit it."""
+    if step.learnt_on:
+        return step.learnt_on.aligned(source)[0]
+    usual = step.usual_features(source.features)
+    if usual is None or source.features.indices is not None or usual.all() or not usual.any():
+        return source
+    return source.with_columns(np.flatnonzero(usual))
 
 
 def needed_by_fit(options: Options, sample_weights: Any, rows: Any) -> Needed:

@@ -49,10 +49,8 @@ def _steps_in(given: Any) -> Sequence[Step]:
         given = load(given)
     if isinstance(given, Model | RotatedModel | Moments):
         schema = schema_of(given)
-        learnt_on = schema.width, schema.feature_names
         return [
-            replace(step, learnt_on=None if at else learnt_on)
-            for at, step in enumerate(schema.steps)
+            replace(step, learnt_on=None if at else schema) for at, step in enumerate(schema.steps)
         ]
     if not callable(given):
         raise InputError(
@@ -150,12 +148,13 @@ def _sized(step: Step, matrix: Matrix, features: Features | None) -> Step:
     """Return the step, sized for its input. Refuse a model's step that had other features."""
     d, names = matrix.shape[FEATURES], features and features.grid.feature_names
     if step.learnt_on:
-        width, known = step.learnt_on
+        width, known = step.learnt_on.width, step.learnt_on.feature_names
         if width != d or (names and known and names != known):
             raise step.refusal(
                 f"was fitted to {width:,} features that are not the {d:,} of {matrix.name}. Pick "
                 "the same ones with `columns=`, or name the steps themselves."
             )
+        step = replace(step, learnt_on=None)
     return step.sized(matrix, features)
 
 

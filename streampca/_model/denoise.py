@@ -10,6 +10,7 @@ from .._numerics import maps
 from .._protocols import Transform
 from .._source.reading import Reading
 from .._step import Step, stepped
+from .._steps import kept_by
 from .application import Application
 from .coordinates import of_field
 from .parameters import Parameters, from_scores, to_scores
@@ -52,11 +53,16 @@ class Denoise(Verb):
         else:
             model, steps = before_scores(model, source, narrow=working == np.float32)
         left = schema.steps[: len(schema.steps) - len(way_back.undone)] if way_back else ()
+        swapped = None if left or self.standardized else found.swapped
+        if swapped is not None and (kept := kept_by(schema.steps)) is not None:
+            swapped = swapped[kept]
         said = of_field(schema, source, axes, None if self.standardized else left)
 
         def transform() -> Transform:
             own = self.maps(model, working)
             own = (replace(way_back, maps=own),) if way_back else own
+            if swapped is not None and schema.alleles:  # the result counts the data's own alleles
+                own = (*own, maps.Reflect(swapped, schema.alleles.ploidy))
             return maps.Chain(own if order is None else (*own, maps.Take(np.argsort(order))), dtype)
 
         inner = stepped(source.matrix, way_back.steps if way_back else steps)

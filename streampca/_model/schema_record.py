@@ -199,7 +199,7 @@ def _read_steps(fields: Fields, d: int) -> tuple[Step, ...]:
 
 def _has_its_type(step: Step, name: str, value: Any) -> bool:
     """Return whether a value is text for a step's text field, or a finite number for any other."""
-    declared = get_type_hints(type(step))[name]
+    declared = get_type_hints(type(step), localns={"Schema": Schema})[name]
     if str in (declared, *get_args(declared)):
         return isinstance(value, str)
     return isinstance(value, int | float) and isfinite(value)

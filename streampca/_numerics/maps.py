@@ -47,6 +47,17 @@ class Take:
 
 
 @dataclass(frozen=True)
+class Reflect:
+    """Turns each x of the masked features into `total` − x, in the result of another map."""
+
+    mask: np.ndarray
+    total: float
+
+    def __call__(self, start: int, block: Block, workspace: Workspace) -> np.ndarray:
+        return np.subtract(self.total, block, out=block, where=self.mask)
+
+
+@dataclass(frozen=True)
 class Normalize:
     """Scales the result of another map to unit length, in place. A row of zeros stays so."""
 

@@ -154,6 +154,9 @@ def match(wanted: Axes, found: Axes, broadcast: bool = False) -> Match | None:
     With `broadcast`, `found` may lack some axes. If its axes have names, it may lack any. Otherwise
     NumPy's rules for broadcasting apply.
     """
+    same_names = wanted.feature_names and wanted.feature_names == found.feature_names
+    if same_names and wanted.shape == found.shape:
+        return Match()
     pairs = _paired_axes(wanted, found, broadcast)
     if pairs is None:
         flat = any(sum(length > 1 for length in grid.shape) <= 1 for grid in (wanted, found))
@@ -246,7 +249,7 @@ def _labels(grid: Axes, axis: int, names: bool) -> Coordinate | None:
     """Return the labels of an axis. With `names`, feature names are preferred to a coordinate."""
     coordinate = grid.coords.get(grid.dims[axis]) if grid.dims else None
     if grid.feature_names and len(grid.shape) == 1 and (names or not coordinate):
-        return Coordinate(np.array(grid.feature_names, TEXT))
+        return Coordinate(texts(grid.feature_names))
     return coordinate
 
 

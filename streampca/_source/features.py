@@ -80,8 +80,6 @@ class Features:
         Those coordinates are read from the first file.
         """
         described = {key: str(attrs[key]) for key in _DESCRIBING if key in attrs}
-        if self.matched_to is not None:
-            return Description(described, self.matched_to.auxiliary)
         if not places or not self.part.axes.dims:
             return Description(described)
         on_grid = {

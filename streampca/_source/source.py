@@ -168,7 +168,9 @@ class Source:
     def identity(self, places: bool = True) -> Identity:
         """Return what identifies the features. Only with `places` may a file be read for that."""
         features = self.features
-        described = features.description(self.attrs, places)
+        described = features.description(self.attrs, places and not features.matched_to)
+        if features.matched_to:
+            described = replace(described, auxiliary=features.matched_to.auxiliary)
         stored = features.stored.feature_grid
         return Identity(features.grid, stored, features.indices, described, features.alleles)
 

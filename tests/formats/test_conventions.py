@@ -191,7 +191,7 @@ def test_joined_fields_join_their_times_and_must_share_a_grid(tmp_path):
     data.isel(lat=slice(None, None, -1)).to_netcdf(tmp_path / "3.nc")
     np.testing.assert_array_equal(streampca.open(tmp_path / "*.nc")[6:], joined[:])
     data.assign_coords(lat=data.lat.copy(data=data.lat + 7)).to_netcdf(tmp_path / "3.nc")
-    with refused(match="'lat' of .*3.nc:/sst differs"):
+    with refused(match="3.nc:/sst has other labels along 'lat'"):
         streampca.open(tmp_path / "*.nc")
 
 
@@ -219,7 +219,7 @@ def test_files_with_other_genes_are_not_joined(tmp_path):
     cells("ABDCE").write_h5ad(tmp_path / "2.h5ad")
     check_source(streampca.open(tmp_path / "*.h5ad"), [*COUNTS, *COUNTS[:, [0, 1, 3, 2, 4]]])
     cells("ABDZE").write_h5ad(tmp_path / "2.h5ad")
-    with refused(match="Feature 2 is 'D' in .*2.h5ad:/X, but 'C'"):
+    with refused(match="2.h5ad:/X has other names .* 'D' for 'C'"):
         streampca.open(tmp_path / "*.h5ad")
 
 

@@ -181,7 +181,7 @@ def test_moments_add_only_if_their_steps_agree():
         ours + streampca.accumulate(X[60:])
     with refused("cannot change"):
         streampca.fit(ours, steps="l2")
-    with refused("fitted to 30 features"):
+    with refused("the model has 30"):
         streampca.accumulate(X[:, :9], steps=ours)
     assert (ours + streampca.accumulate(X[60:], steps=ours)).n_samples == len(X)
 
