@@ -34,6 +34,7 @@ from streampca._stores import npy
 
 X = np.random.default_rng(0).poisson(3, (77, 5)).astype(float)
 HUGE = 2_000_000_000
+LENIENT = "--no-strict"  # for an array that was never written
 MTX = b"%%MatrixMarket matrix coordinate integer general\n"
 
 BUDGET, ALLOWANCE = 50, 100  # MB; the allowance is beside the interpreter and its libraries
@@ -363,7 +364,7 @@ REFUSED = {
     "a giant count of features": {
         "Matrix Market": (lambda: mtx(columns=HUGE), BUDGETED),
         "HDF5 CSR": (lambda: sparse_tree("h5", "csr", [77, HUGE]), BUDGETED),
-        "HDF5": (lambda: tree("h5", {"X": ((77, HUGE), "f4", (1, 1000))}), BUDGETED),
+        "HDF5": (lambda: tree("h5", {"X": ((77, HUGE), "f4", (1, 1000))}, flags=LENIENT), BUDGETED),
         "Spark": (lambda: parquet(spark(HUGE)), DECLARED),
         "pandas": (lambda: frame("fixed", "axis0", (HUGE,), "S1", (1000,)), DECLARED),
         "TIFF stack": (lambda: tagged(2, SIDES), BUDGETED),
@@ -394,8 +395,8 @@ REFUSED = {
     },
     "one long text for every sample": {"categories": (one_long_category, DECLARED)},
     "a giant chunk": {
-        "HDF5": (lambda: tree("h5", {"X": ((77, 5), "f8", (10**8, 5))}), BUDGETED),
-        "Zarr": (lambda: tree("zarr", {"X": ((77, 5), "f8", (10**8, 5))}), BUDGETED),
+        "HDF5": (lambda: tree("h5", {"X": ((77, 5), "f8", (10**8, 5))}, flags=LENIENT), BUDGETED),
+        "Zarr": (lambda: tree("zarr", {"X": ((77, 5), "f8", (10**8, 5))}, flags=LENIENT), BUDGETED),
         "HDF5 coordinate": (lambda: coordinate("h5", BIG_CHUNKS), DECLARED),
         "Zarr coordinate": (lambda: coordinate("zarr", BIG_CHUNKS), DECLARED),
         "pandas": (lambda: frame("fixed", "block0_values", (77, 5), "f8", (10**8, 5)), DECLARED),
@@ -470,7 +471,6 @@ def linked_mask():
     return tree("h5", {"X": ((2, 4000), "f4", (2, 4000)), "m": h5py.ExternalLink("far.h5", "m")})
 
 
-@pytest.mark.filterwarnings("ignore:.*chunks of")
 @pytest.mark.parametrize(
     "write",
     [
@@ -484,7 +484,9 @@ def test_a_large_array_is_read_where_the_files_account_for_it(write, monkeypatch
     """The data and any linked file count, however well the array itself is compressed."""
     monkeypatch.setattr(declared, "FREE", 0)
     monkeypatch.setattr(declared, "_TIMES", 1)
-    assert streampca.open(write().strip(), dataset="X", columns="m").n_features == 4000
+    assert (
+        streampca.open(write().strip(), dataset="X", columns="m", strict=False).n_features == 4000
+    )
 
 
 def test_a_long_line_is_read_where_the_file_accounts_for_it(monkeypatch):

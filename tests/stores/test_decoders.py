@@ -33,9 +33,9 @@ def check_like_library(path, read):
         expected = read()
     except Exception:
         with refused(match="cannot be read|truncated"):
-            read_all(streampca.open(path))
+            read_all(streampca.open(path, strict=False))
     else:
-        source = streampca.open(path)
+        source = streampca.open(path, strict=False)
         for rows in (slice(None), slice(len(expected) // 3, -1)):
             np.testing.assert_array_equal(source[rows], expected[rows])
 
@@ -115,8 +115,8 @@ def test_chunks_that_are_never_written_or_filled_are_zeros(tmp_path, filters, fi
     with h5py.File(tmp_path / "virtual.h5", "w") as file:
         file.create_virtual_dataset("X", layout)
     for name in ("a.h5", "virtual.h5"):
-        source = streampca.open(tmp_path / name)
-        assert "never written, and read as 0." in warnings_of(source)[0]
+        source = streampca.open(tmp_path / name, strict=False)
+        assert "only its fill value 0.0" in warnings_of(source)[0]
         check_source(source, np.broadcast_to(5 * (np.arange(310)[:, None] < 93), SHAPE))
 
 

@@ -88,7 +88,7 @@ def test_a_zarr_chunk_that_decodes_short_is_an_error(tmp_path, path):
         read_all(streampca.open(path))
 
 
-def test_unwritten_values_read_as_fill_and_get_a_warning(tmp_path):
+def test_unwritten_values_read_as_fill_if_the_call_is_not_strict(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file.create_dataset("chunked", (90, 280), "f4", chunks=(30, 280), compression="gzip")[
             :30
@@ -96,11 +96,11 @@ def test_unwritten_values_read_as_fill_and_get_a_warning(tmp_path):
         file.create_dataset("contiguous", (90, 280), "f4")
     zarr.create_array(tmp_path / "a.zarr", shape=(90, 280), dtype="f4", chunks=(30, 280))[:30] = 1
     for name, dataset, warning, ones in [
-        ("a.h5", "chunked", "2 of the 3 chunks", 30),
+        ("a.h5", "chunked", "60 of the 90 samples", 30),
         ("a.h5", "contiguous", "never written", 0),
-        ("a.zarr", None, "2 of the 3 chunks", 30),
+        ("a.zarr", None, "60 of the 90 samples", 30),
     ]:
-        source = streampca.open(tmp_path / name, dataset=dataset)
+        source = streampca.open(tmp_path / name, dataset=dataset, strict=False)
         assert warning in warnings_of(source)[0]
         check_source(source, np.broadcast_to(np.arange(90)[:, None] < ones, (90, 280)))
 
@@ -205,8 +205,8 @@ def test_a_chunk_larger_than_a_block_is_counted_only_if_it_must_be_decoded_whole
             file.create_dataset(
                 str(compression), (2**18, 1024), "u1", chunks=(2**18, 1024), compression=compression
             )
-    assert streampca.open(path, dataset="gzip").matrix.footprint(0, 100) > 2**28
-    assert streampca.open(path, dataset="None").matrix.footprint(0, 100) < 2**24
+    assert streampca.open(path, dataset="gzip", strict=False).matrix.footprint(0, 100) > 2**28
+    assert streampca.open(path, dataset="None", strict=False).matrix.footprint(0, 100) < 2**24
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ def test_rows_beyond_two_to_the_31_are_reached(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("X", (n,), np.uint8, chunks=(2**16,), compression="gzip")[-1] = 7
     for path in ("vast://a.npy", tmp_path / "a.h5"):
-        matrix = streampca.open(path).matrix
+        matrix = streampca.open(path, strict=False).matrix
         assert matrix.block_end(0, n - 2, 100) == n
         with Workspace() as workspace:
             assert matrix.read(slice(n - 2, n), slice(0, 1), workspace).tolist() == [[0], [7]]

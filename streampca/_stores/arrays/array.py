@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ..._protocols import Matrix
 from ..._workspace import Workspace
 from ..files import File
 from ..read_errors import faults
+from .written import Written
 
 PAGE = 4096
 BFLOAT16 = np.dtype("V2")
@@ -40,6 +42,7 @@ class Array(ABC):
     fortran: bool = False  # whether the first axis varies fastest
     resident: int = 0
     warnings: tuple[str, ...] = ()
+    written: Written | None = None  # given if some of the values may never have been written
     # The role keeps buffers apart, since a sparse matrix reads three arrays at once.
     role: str = "values"
 
@@ -61,6 +64,11 @@ class Array(ABC):
     def stamp(self) -> str:
         assert self.file
         return self.file.stamp(self.dataset)
+
+    @property
+    def uncorrected(self) -> "Array":
+        """The array whose values are as they are stored, if this one corrects those values."""
+        return self
 
     @property
     def guessed(self) -> bool:
@@ -86,10 +94,15 @@ class Reversed(Array):
 
 
 def reverse(array: Array) -> Array:
-    fields = {name: getattr(array, name) for name in Array.__dataclass_fields__}
-    chunks = array.chunks and array.chunks[::-1]
-    fields.update(shape=array.shape[::-1], chunks=chunks, fortran=not array.fortran)
+    fields = fields_of(array)
+    fields.update(shape=array.shape[::-1], chunks=array.chunks and array.chunks[::-1])
+    fields.update(fortran=not array.fortran, written=array.written and array.written.reversed())
     return Reversed(**fields, stored=array)
+
+
+def fields_of(array: Array) -> dict[str, Any]:
+    """Return the fields that every array has, from which a view of this array can be made."""
+    return {name: getattr(array, name) for name in Array.__dataclass_fields__}
 
 
 class Folded(Matrix):

@@ -84,10 +84,13 @@ class Linked:
         return [*own, *map(Linked.at, raw)]
 
 
-def virtual_sources(dataset: h5py.Dataset, name: str, depth: int = 0) -> Iterator[h5py.Dataset]:
-    """Yield each source of a virtual dataset, and the sources of those that are virtual too.
+def virtual_sources(
+    dataset: h5py.Dataset, name: str, depth: int = 0
+) -> Iterator[tuple[tuple[str, str], h5py.Dataset]]:
+    """Yield each source of a virtual dataset, with the file and the dataset that name it.
 
-    A source may be closed as soon as the next one is requested.
+    A source that is virtual too comes after its own sources. A source may be closed as soon as the
+    next one is requested.
     """
     if depth > _DEEPEST:
         raise InputError(f"{name} is a virtual dataset that is among its own sources.")
@@ -95,8 +98,8 @@ def virtual_sources(dataset: h5py.Dataset, name: str, depth: int = 0) -> Iterato
         # A name with "%b" stands for the sources numbered 0, 1, …, up to the first missing one.
         is_pattern = "%b" in path + inner
         for number in count() if is_pattern else [0]:
-            place = (text.replace("%b", str(number)).replace("%%", "%") for text in (path, inner))
-            with _source(dataset, *place) as source:
+            file, key = (it.replace("%b", str(number)).replace("%%", "%") for it in (path, inner))
+            with _source(dataset, file, key) as source:
                 if isinstance(source, str) and is_pattern:
                     break
                 if isinstance(source, str):
@@ -106,9 +109,9 @@ def virtual_sources(dataset: h5py.Dataset, name: str, depth: int = 0) -> Iterato
                         f"{Path(dataset.file.filename).name}."
                     )
                 load_filters(source, name)
-                yield source
                 if source.is_virtual:
                     yield from virtual_sources(source, name, depth + 1)
+                yield (file, key), source
 
 
 @contextmanager

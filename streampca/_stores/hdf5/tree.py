@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,15 @@ import numpy as np
 
 from ..._errors import InputError
 from ..arrays.array import Array
-from ..arrays.chunks import chunk_count
+from ..arrays.written import Written
 from ..detect import Probe
 from ..files import File
 from ..tree import Node, Tree
-from .array import Hdf5Array, Shortcut, is_filled, shape_and_type
+from .array import Hdf5Array, Shortcut, shape_and_type
 from .booleans import has_booleans, read
 from .files import Linked, external_files, virtual_sources
 from .filters import filters, load_filters
+from .written import if_unfinished, stored_parts
 
 _FILTER_NAMES = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc"}
 _REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
@@ -90,8 +90,10 @@ class Hdf5Tree(Tree):
             return replace(array, external_folder=external_files(dataset, name)[0])
         is_local = not (self._live or self.file.remote or array.linked)
         if is_local and (short := Shortcut.to(dataset, self._opened)):
-            return replace(array, shortcut=short)
-        return replace(array, warnings=_unwritten(dataset, name))
+            array = replace(array, shortcut=short)
+        if "streampca_kind" in node.attrs:  # streampca publishes only what is whole
+            return array
+        return replace(array, written=if_unfinished(dataset, {}, not self.file.remote))
 
     def other_files(self) -> Iterator[File]:
         groups, seen = [self._root], set()
@@ -104,7 +106,7 @@ class Hdf5Tree(Tree):
                     name = self.file.label(item.name.strip("/"))
                     sources = virtual_sources(item, name) if item.is_virtual else ()
                     with suppress(InputError):  # a faulty dataset is refused when it is read
-                        for each in chain([item], sources):
+                        for each in chain([item], (source for _, source in sources)):
                             yield from (linked.file for linked in Linked.holding(each, name))
 
     def _item(self, name: str) -> Any:
@@ -124,22 +126,17 @@ class Hdf5Tree(Tree):
 
     def _virtual(self, array: Hdf5Array, dataset: h5py.Dataset) -> Array:
         linked = list(array.linked)
-        warnings: list[str] = []
-        for source in virtual_sources(dataset, array.name):
+        records: dict[tuple[str, str], Written] = {}
+        for place, source in virtual_sources(dataset, array.name):
             linked += Linked.holding(source, array.name)
-            warnings += _unwritten(source, f"{source.file.filename}:{source.name}")
+            if source.shape and source.size:
+                records[place] = stored_parts(source, records)
             if source.chunks and filters(source) and source.ndim <= dataset.ndim:
                 chunks = (1,) * (dataset.ndim - source.ndim) + source.chunks
                 chunks += array.shape[dataset.ndim :]
                 array = replace(array, chunks=chunks, compressed=True)
-        with suppress(RuntimeError, ValueError):  # an unlimited mapping cannot count its values
-            mapped = sum(each.vspace.get_select_npoints() for each in dataset.virtual_sources())
-            if 0 <= mapped < dataset.size:
-                warnings.append(
-                    f"{array.name} is a virtual dataset with no source for "
-                    f"{dataset.size - mapped:,} of its values, which read as {_fill(dataset)}."
-                )
-        return replace(array, linked=tuple(dict.fromkeys(linked)), warnings=tuple(warnings))
+        written = if_unfinished(dataset, records, is_local=True)
+        return replace(array, linked=tuple(dict.fromkeys(linked)), written=written)
 
     def _describe(self, name: str) -> Node | None:
         if name and not self._has(name):
@@ -238,20 +235,3 @@ def _dims(dataset: h5py.Dataset) -> tuple[str, ...] | None:
     except (RuntimeError, TypeError):  # copying a dataset between files breaks its references
         return None
     return tuple(name or f"dim_{axis}" for axis, name in enumerate(names))
-
-
-def _unwritten(dataset: h5py.Dataset, name: str) -> tuple[str, ...]:
-    if dataset.is_virtual or not prod(dataset.shape):
-        return ()
-    if dataset.chunks:
-        total = chunk_count(dataset.shape, dataset.chunks)
-        missing = total - dataset.id.get_num_chunks()
-        what = f"{missing:,} of the {total:,} chunks of {name} were never written, and read"
-    else:
-        missing = not dataset.id.get_storage_size()
-        what = f"{name} was never written, and reads"
-    return (f"{what} as {_fill(dataset)}. Did its writer finish?",) if missing > 0 else ()
-
-
-def _fill(dataset: h5py.Dataset) -> Any:
-    return dataset.fillvalue if is_filled(dataset) and not dataset.dtype.shape else 0

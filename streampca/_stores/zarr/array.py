@@ -41,7 +41,7 @@ _REQUEST = 2**23  # the bytes asked of zarr-python at once, which fetches them c
 _COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
 _PLAIN_BYTES = ({"name": "bytes"}, {"name": "bytes", "configuration": {"endian": "little"}})
 _REMEMBERED = 2**10  # the most shards for which a worker remembers that their index was checked
-_ABSENT = 2**64 - 1
+ABSENT = 2**64 - 1
 _LOST = (
     "a chunk is missing, though streampca stores them all (if another program has saved it again "
     "without its empty chunks, delete its attribute streampca_kind)"
@@ -207,7 +207,7 @@ class LocalChunks:
             return False
         with stream:
             start, size = self._span(Bytes(stream, name), key, index)
-            if start == _ABSENT:
+            if start == ABSENT:
                 return False
             if not self.compressor and size != target.size:
                 raise ValueError(f"it has {size:,} bytes and should have {target.size:,}")
@@ -249,7 +249,7 @@ class LocalChunks:
         entry = np.empty(16, np.uint8)
         file.read(table + 16 * int(np.ravel_multi_index(index, self.per_shard, "wrap")), entry)
         start, size = struct.unpack("<QQ", entry.data)
-        if (start, size) != (_ABSENT, _ABSENT) and start + size > length:
+        if (start, size) != (ABSENT, ABSENT) and start + size > length:
             raise ValueError("the index of its shard points outside the shard")
         return start, size
 
@@ -261,19 +261,25 @@ def local_chunks(item: Any) -> LocalChunks | None:
         plain = not item.filters and item.metadata.order == "C"
         return _with_compressor(item, compressor_names(item)) if plain else None
     codecs = [codec.to_dict() for codec in item.metadata.codecs]
-    sharding = {}
-    if [codec["name"] for codec in codecs] == ["sharding_indexed"]:
-        settings = codecs[0]["configuration"]
-        if list(settings["index_codecs"]) != [_PLAIN_BYTES[1], {"name": "crc32c"}]:
-            return None
-        codecs = settings["codecs"]
-        sharding = {
-            "per_shard": tuple(a // b for a, b in zip(item.shards, item.chunks, strict=True)),
-            "index_first": settings["index_location"] == "start",
-        }
+    if sharding := shard_settings(item):
+        codecs = codecs[0]["configuration"]["codecs"]
     if codecs[0] not in _PLAIN_BYTES or not item.dtype.isnative:
         return None
     return _with_compressor(item, [codec["name"] for codec in codecs[1:]], **sharding)
+
+
+def shard_settings(item: Any) -> dict[str, Any]:
+    """Return `per_shard` and `index_first`, or `{}` unless an array has ordinary shards."""
+    codecs = [codec.to_dict() for codec in item.metadata.codecs] if item.shards else []
+    if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
+        return {}
+    settings = codecs[0]["configuration"]
+    if list(settings["index_codecs"]) != [_PLAIN_BYTES[1], {"name": "crc32c"}]:
+        return {}
+    return {
+        "per_shard": tuple(a // b for a, b in zip(item.shards, item.chunks, strict=True)),
+        "index_first": settings["index_location"] == "start",
+    }
 
 
 def _with_compressor(item: Any, compressors: list[str], **sharding: Any) -> LocalChunks | None:

@@ -16,11 +16,11 @@ from zarr.storage import FsspecStore, LocalStore
 from ..._format_table import ZARR_METADATA
 from ..._internals import on_zarr_loop
 from ..arrays.array import Array
-from ..arrays.chunks import chunk_count
 from ..detect import Probe
 from ..files import File
 from ..tree import Node, Tree
 from .array import ZarrArray, compressor_names, local_chunks, open_array, open_store
+from .written import stored_parts
 
 _METADATA = (*ZARR_METADATA, ".zattrs", ".zmetadata")
 
@@ -93,15 +93,11 @@ class ZarrTree(Tree):
         )
         if array.whole or not self._store.supports_listing:
             return array
-        # Writers also leave out chunks that hold only the fill value, so this is only a warning.
-        total = chunk_count(item.shape, item.shards or item.chunks)
-        keys = _collected(self._store.list_prefix(item.path + "/" if item.path else ""))
-        missing = total - sum(posixpath.basename(key) not in _METADATA for key in keys)
-        warning = (
-            f"{missing:,} of the {total:,} chunks of {array.name} are not stored, and read as "
-            f"{item.fill_value or 0}. Either they hold only that value or they were never written."
-        )
-        return replace(array, warnings=(warning,)) if keys and missing > 0 else array
+        prefix = item.path + "/" if item.path else ""
+        keys = [key.removeprefix(prefix) for key in _collected(self._store.list_prefix(prefix))]
+        # A store that lists not even the metadata, as a web server may, tells nothing.
+        written = stored_parts(item, keys, not self.file.remote) if keys else None
+        return replace(array, written=written)
 
     def _missing_marker(self, name: str, item: Any) -> dict[str, Any]:
         """Return the attribute `_FillValue` for an array that xarray wrote, or `{}`.
