@@ -25,6 +25,11 @@ POINTERS = (
 
 _ENCODING = "missing_value", "scale_factor", "add_offset"
 _VALID = "valid_range", "valid_min", "valid_max"
+PACKING = "_FillValue", "_Unsigned", *_ENCODING, *_VALID
+"""The attributes that are true only of the values as they are stored."""
+
+# A range no longer holds for labels that were joined, picked or put in other units.
+_NOT_OF_LABELS = *POINTERS, *_VALID, "actual_range"
 
 
 def coordinate(stored: Any, attrs: Mapping[str, Any], name: str) -> Coordinate:
@@ -44,7 +49,7 @@ def coordinate(stored: Any, attrs: Mapping[str, Any], name: str) -> Coordinate:
             with Workspace() as workspace:
                 values = unpack.apply(values, slice(None), slice(None), workspace).copy()
     kept = unpacked_attrs(plain_attrs(attrs), unpack)
-    return Coordinate(values, {key: value for key, value in kept.items() if key not in POINTERS})
+    return Coordinate(values, {key: kept[key] for key in kept if key not in _NOT_OF_LABELS})
 
 
 def unpacked_attrs(attrs: Mapping[str, Any], unpack: "Unpack | None") -> dict[str, Any]:
@@ -63,7 +68,7 @@ def unpacking(given: np.dtype, attrs: Mapping[str, Any], name: str) -> "Unpack |
     """Return the step that unpacks values with these attributes, or None if they need none."""
     if given.kind not in "iuf":
         return None
-    markers = [*_numbers(attrs, "_FillValue"), *_numbers(attrs, "missing_value")]
+    markers = [*attribute_numbers(attrs, "_FillValue"), *attribute_numbers(attrs, "missing_value")]
     stored = stored_type(given, attrs)
     fills = _as_stored(markers, given, stored)
     scale, offset = (_one_number(attrs, key, name) for key in ("scale_factor", "add_offset"))
@@ -118,7 +123,8 @@ class Unpack(Step):
         return block
 
 
-def _numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
+def attribute_numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
+    """Return the numbers that an attribute holds, each in its stored type."""
     try:
         values = decoded(attrs.get(key, ())).ravel()
         return list(values if values.dtype.kind in "iuf" else values.astype(float))
@@ -128,7 +134,7 @@ def _numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
 
 def _one_number(attrs: Mapping[str, Any], key: str, name: str) -> list[Any]:
     """Return the one number that an attribute holds as a list, or [] if it holds none."""
-    numbers = _numbers(attrs, key)
+    numbers = attribute_numbers(attrs, key)
     if len(np.unique(numbers)) > 1:
         raise InputError(
             f"{name} has {len(numbers):,} values of {key}, where the CF conventions allow one. "

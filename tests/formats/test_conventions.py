@@ -18,7 +18,6 @@ from tests.stores.contract import (
     info,
     labels,
     read_all,
-    warnings_of,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:Writing zarr v2")
@@ -122,12 +121,6 @@ def test_files_that_count_time_from_their_own_dates_join_on_one_scale(tmp_path):
     time = streampca.open(tmp_path / "?.nc").axes.coords["time"]
     assert time.attrs["units"].startswith("days since 2000-01-01")
     np.testing.assert_allclose(time.values, range(6))
-
-
-def test_a_field_whose_time_does_not_come_first_gets_a_warning(tmp_path):
-    climate().transpose(..., "time").to_netcdf(path := tmp_path / "a.nc")
-    assert '`sample_axes="time"`' in warnings_of(streampca.open(path))[0]
-    assert not warnings_of(streampca.open(path, sample_axes=0))
 
 
 def test_a_column_of_obs_or_var_needs_no_prefix(tmp_path):

@@ -62,10 +62,9 @@ def test_compressed_hdf5_reads_as_h5py_has_it(real):
     np.testing.assert_array_equal(blosc.ravel(), np.arange(10**6))
 
 
-def test_a_spectrum_image_says_which_axes_it_scanned(real):
+def test_a_spectrum_image_has_a_sample_at_each_position(real):
     path = real / "CuZn_EELS_mapping_tutorial.hspy"
-    assert "`sample_axes=(0, 1)`" in warnings_of(streampca.open(path))[0]
-    source = streampca.open(path, sample_axes="y,x")
+    source = streampca.open(path)
     assert not warnings_of(source)
     energy, y, x = (source.axes.coords[name] for name in ("Energy loss", "y", "x"))
     assert (energy.values[:2].tolist(), energy.attrs) == ([700, 708], {"units": "eV"})

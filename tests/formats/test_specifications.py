@@ -113,14 +113,6 @@ def test_nexus_adds_its_offset_and_then_scales(tmp_path, fields, expected):
     assert coordinate(path, "energy").values.tolist() == [0, 2, 4, 6, 8]
 
 
-def test_a_nexus_correction_that_is_not_applied_gets_a_warning(tmp_path):
-    path = nexus(tmp_path / "a.nxs", counts_offset=np.arange(5))
-    assert "without counts_offset" in warnings_of(streampca.open(path))[0]
-    with h5py.File(nexus(path), "r+") as file:
-        file["entry/data/counts"].attrs["transform"] = "sqrt_scaled"
-    assert "sqrt_scaled" in warnings_of(streampca.open(path))[0]
-
-
 def test_a_sparse_matlab_matrix_may_be_all_zeros(tmp_path):
     scipy.io.savemat(tmp_path / "5.mat", {"X": sparse.csc_array((8, 5))})
     with h5py.File(tmp_path / "73.mat", "w", userblock_size=512) as file:

@@ -6,10 +6,13 @@ CF's rules for packed values apply to every format, so they are in `_source/pack
 import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..._source.convention import Convention, Meaning
 from ..._source.packing import POINTERS, stored_type
-from ..._stores.tree import Node
+from ..._source.tree_source import coordinate_node
+from ..._stores.tree import Node, plain_attrs
+from .time_axis import time_axis
 
 # NetCDF's fill values for variables that declare none. The defaults for bytes and unsigned types
 # are left out, since they are too often real values, such as a saturated pixel.
@@ -43,15 +46,16 @@ class ClimateAndForecast(Convention):
         return node if fill is None else replace(node, attrs={**node.attrs, "_FillValue": fill})
 
     def refined(self, meaning: Meaning) -> Meaning:
-        node, dims = meaning.node, meaning.node.dims or ()
-        has_times = len(dims) > 2 and "time" in dims[1:] and node.shape[dims.index("time")] > 1
-        if meaning.sample_axes is not None or not has_times or meaning.warnings:
+        node = meaning.node
+        # The samples of scores are known to lie on all their axes but the components'.
+        if meaning.sample_axes is not None or node.text("streampca_kind") == "scores":
             return meaning
-        warning = (
-            f"Axis 0 of {self.tree.file.label(node.name)} is taken as the samples, but it runs "
-            f'over {dims[0]}. For a sample at each time, give `sample_axes="time"`.'
-        )
-        return replace(meaning, warnings=(warning,))
+
+        def attrs_of(dim: str) -> dict[str, Any]:
+            labels = coordinate_node(self.tree, node.parent, dim)
+            return plain_attrs(labels.attrs) if labels else {}
+
+        return replace(meaning, sample_axes=time_axis(node.dims or (), node.shape, attrs_of))
 
     def coordinate_names(self, node: Node) -> list[str]:
         return node.text("coordinates").split()

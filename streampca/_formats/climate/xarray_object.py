@@ -10,19 +10,21 @@ from ..._axes import Auxiliary, Axes, Coordinate
 from ..._errors import InputError
 from ..._internals import is_loaded
 from ..._protocols import Matrix
-from ..._source.features import projection
 from ..._source.objects import dense_matrix, numbers, sliceable_matrix
-from ..._source.packing import coordinate, unpacked_attrs, unpacking
+from ..._source.packing import PACKING, coordinate, unpacked_attrs, unpacking
 from ..._source.part import NoSuchLabel, Part
+from ..._source.projections import projections
 from ..._source.reader import Reader
 from ..._source.reading import Reading, fold
 from ..._source.source import Source
 from ..._source.tree_source import LONGEST_COORDINATE
+from ..._source.valid_range import within_valid_range
 from ..._step import Stepped
 from ..._stores.arrays.dask_array import DaskMatrix, reduction_warnings
 from ..._stores.arrays.memory import realised
 from ..._stores.lazy_inputs import Backed
 from ..._stores.tree import plain_attrs
+from .time_axis import time_axis
 
 
 class XarrayReader(Reader):
@@ -41,13 +43,30 @@ class XarrayReader(Reader):
             for dim in item.dims
             if dim in item.coords and item.sizes[dim] <= LONGEST_COORDINATE
         }
-        axes = fold(name, item.shape, reading.sample_axes, tuple(map(str, item.dims)), coords)
-        matrix, attrs = _matrix(item, name, axes), plain_attrs(item.attrs)
+        dims, attrs = tuple(map(str, item.dims)), plain_attrs(item.attrs)
+        sample_axes = reading.sample_axes_among(dims, reading.sample_axes)
+        if sample_axes is None and attrs.get("streampca_kind") != "scores":
+            sample_axes = time_axis(
+                dims, item.shape, lambda it: getattr(coords.get(it), "attrs", {})
+            )
+        axes = fold(name, item.shape, sample_axes, dims, coords)
+        matrix = _matrix(item, name, axes)
+        stored, packing = _as_in_file(item, matrix.dtype)
         # If xarray has already unpacked the values, it has removed the attributes for unpacking.
         if unpack := unpacking(matrix.dtype, item.attrs, name):
             matrix, attrs = Stepped(matrix, unpack), unpacked_attrs(attrs, unpack)
         warnings = reduction_warnings(item.data, name) if item.chunks else ()
+        if not warnings:  # values that wait for a reduction are not those that a range describes
+            # After arithmetic xarray keeps the attributes, but forgets the encoding.
+            is_derived = "dtype" not in item.encoding
+            matrix, warnings = within_valid_range(matrix, stored, packing, reading, is_derived)
         return Source.of(matrix, _XarrayPart(name, axes, item=item), attrs, warnings)
+
+
+def _as_in_file(data: Any, dtype: np.dtype) -> tuple[np.dtype, dict[str, Any]]:
+    """Return the type and the attributes that values had before xarray unpacked them."""
+    moved = {key: data.encoding[key] for key in PACKING if key in data.encoding}
+    return np.dtype(data.encoding.get("dtype", dtype) if moved else dtype), moved | data.attrs
 
 
 def _matrix(data: Any, name: str, axes: Axes) -> Matrix:
@@ -89,10 +108,11 @@ class _XarrayPart(Part):
         return np.full((times.size, 2), np.nan) if is_named else None
 
     def stored_projection(self) -> dict[str, Auxiliary]:
-        name = self.item.attrs.get("grid_mapping") or self.item.encoding.get("grid_mapping")
-        if name not in self.item.coords:
-            return {}
-        return projection(str(name), plain_attrs(self.item[name].attrs))
+        coords = self.item.coords
+        text = self.item.attrs.get("grid_mapping") or self.item.encoding.get("grid_mapping") or ""
+        return projections(
+            str(text), lambda name: plain_attrs(coords[name].attrs) if name in coords else None
+        )
 
 
 def _coordinate(variable: Any) -> Coordinate:

@@ -1,1 +1,1 @@
-"""Measurements from instruments: NeXus, HyperSpy and OME-Zarr."""
+"""Measurements from instruments: NeXus, detectors, HyperSpy, NWB, OME-Zarr, and R's HDF5."""

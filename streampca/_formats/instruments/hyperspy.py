@@ -21,15 +21,13 @@ class HyperSpy(Convention):
         return with_dims(node, [axis.text("name") for axis in _axes(self.tree, node)])
 
     def refined(self, meaning: Meaning) -> Meaning:
-        node, warnings = meaning.node, meaning.warnings
-        scanned = _navigation_axes(self.tree, node)
-        if meaning.sample_axes is None and scanned not in ((), (0,)):
-            warnings += (
-                f"Axis 0 of {self.tree.file.label(node.name)} is taken as the samples, but the "
-                f"file navigates over the axes {scanned}. For a sample at each position, give "
-                f"`sample_axes={scanned}`.",
-            )
-        return replace(meaning, coords=_calibration(self.tree, node) or None, warnings=warnings)
+        """Take the navigation axes as the samples, and give every axis its calibration."""
+        node, sample_axes = meaning.node, meaning.sample_axes
+        if sample_axes is None:
+            sample_axes = _navigation_axes(self.tree, node) or None
+        return replace(
+            meaning, sample_axes=sample_axes, coords=_calibration(self.tree, node) or None
+        )
 
 
 def _navigation_axes(tree: Tree, node: Node) -> tuple[int, ...]:
