@@ -11,7 +11,9 @@ import numpy as np
 from .._errors import require
 from .._output import PathLike, replacing, write_csv
 from .._output.dimensions import names_for
+from .._output.hdf5_check import CF_VERSION
 from .._output.record_contents import CONTENTS
+from .._source.projections import renamed_grid_mapping
 from .._step import restricted
 from .._steps import kept_by
 from .gaussian import noise_variance
@@ -80,6 +82,7 @@ def write_netcdf(maps: Any, path: PathLike, overwrite: bool) -> None:
     """Write an xarray Dataset as NetCDF. As CF asks, its coordinates declare no missing values."""
     require("netCDF4", "xarray", "Writing NetCDF")
     maps = _with_netcdf_names(maps)
+    maps = maps.assign_attrs(Conventions=CF_VERSION)
     # A later export may overwrite the file only if it still holds nothing but what is listed here.
     maps = maps.assign_attrs({CONTENTS: json.dumps(sorted({*maps.variables, *maps.dims}))})
     unfilled = {name: {**maps[name].encoding, "_FillValue": None} for name in maps.indexes}
@@ -97,8 +100,8 @@ def _with_netcdf_names(maps: Any) -> Any:
         taken.add(renamed[name])
     maps = maps.rename(renamed)
     for array in maps.data_vars.values():
-        if array.attrs.get("grid_mapping") in renamed:
-            array.attrs["grid_mapping"] = renamed[array.attrs["grid_mapping"]]
+        if text := array.attrs.get("grid_mapping"):
+            array.attrs["grid_mapping"] = renamed_grid_mapping(text, renamed)
     return maps
 
 

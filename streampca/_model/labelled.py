@@ -11,6 +11,7 @@ from .._axes import TEXT, Axes, Coordinate, default_dims, is_text
 from .._errors import require
 from .._internals import is_instance
 from .._source.features import Description
+from .._source.projections import as_variable, grid_mapping_of
 from .application import Application
 from .coordinates import with_components, with_times
 from .parameters import Parameters
@@ -31,9 +32,11 @@ def maps(model: Parameters, **variances: np.ndarray) -> Any:
     if model.feature_weights is not None:
         on_grid["feature_weights"] = model.feature_weights, {}
 
+    projected = grid_mapping_of(schema.description.on(grid), grid.coords)
+
     def as_map(values: np.ndarray, attrs: Mapping[str, str]) -> Any:
         placed = _placed(np.where(absent, np.nan, values), places, grid)
-        return ("component",) * (values.ndim - 1) + dims, placed, {**attrs, **_projected(schema)}
+        return ("component",) * (values.ndim - 1) + dims, placed, {**attrs, **projected}
 
     variables = {name: as_map(*each) for name, each in on_grid.items()}
     for name, values in {"explained_variance": model.explained_variance, **variances}.items():
@@ -41,7 +44,10 @@ def maps(model: Parameters, **variances: np.ndarray) -> Any:
     variables["explained_variance_ratio"] = "component", model.explained_variance_ratio
     coords = _coords(grid, schema.description) | {"component": _numbered(model.n_components)}
     steps = {"steps": ",".join(step.text for step in schema.steps)} if schema.steps else {}
-    return xarray.Dataset(variables, coords, {"n_samples": model.n_samples, **steps})
+    dataset = xarray.Dataset(variables, coords, {"n_samples": model.n_samples, **steps})
+    for name in (*variables, "component"):  # CF asks that each variable says what it holds
+        dataset[name].attrs.setdefault("long_name", name.replace("_", " "))
+    return dataset
 
 
 def labelled_result(values: Any, job: Application, data: Any, schema: Schema) -> Any:
@@ -190,7 +196,8 @@ def _coords(axes: Axes, description: Description) -> dict[str, Any]:
         dim: _variable((dim,), axes.coords[dim]) for dim in axes.dims or () if dim in axes.coords
     }
     return own | {
-        name: _variable(each.dims, each.coordinate) for name, each in description.on(axes).items()
+        name: _variable(each.dims, as_variable(each).coordinate)
+        for name, each in description.on(axes).items()
     }
 
 
@@ -205,11 +212,6 @@ def _variable(dims: tuple[str, ...], coordinate: Coordinate) -> Any:
     with suppress(ValueError):
         variable = xarray.coders.CFDatetimeCoder().decode(variable).load()
     return variable
-
-
-def _projected(schema: Schema) -> dict[str, str]:
-    names = [name for name, each in schema.description.auxiliary.items() if not each.dims]
-    return {"grid_mapping": names[0]} if names else {}
 
 
 def _numbered(k: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._axes import Auxiliary, Axes, Coordinate
+from .._source.projections import as_variable, renamed_grid_mapping
 from .._stores.tree import decoded, plain
 from .writer import Layout
 
@@ -76,17 +77,18 @@ def name_auxiliary(
     dims = dict(zip(layout.axes.dims or (), (naming.name for naming in namings), strict=False))
     taken = {*members, *dims.values()}
     new: dict[str, Auxiliary] = {}
-    names, pointers = [], {}
+    names: dict[str, str] = {}
     for wanted, each in layout.auxiliary.items():
-        each = replace(each, dims=tuple(dims[dim] for dim in each.dims))
+        each = replace(as_variable(each), dims=tuple(dims[dim] for dim in each.dims))
         free = (name for name in names_for("_".join(wanted.split())) if name not in new)
         name = next(name for name in free if name not in taken or holds(name, each))
         if name not in taken:
             new[name] = each
-        if wanted == layout.attrs.get("grid_mapping"):
-            pointers["grid_mapping"] = name
-        names.append(name)
-    return new, pointers | ({"coordinates": " ".join(names)} if names else {})
+        names[wanted] = name
+    pointers = {"coordinates": " ".join(names.values())} if names else {}
+    if text := layout.attrs.get("grid_mapping"):
+        pointers["grid_mapping"] = renamed_grid_mapping(text, dims | names)
+    return new, pointers
 
 
 def is_same(stored: Any, attrs: Mapping[str, Any], coordinate: Coordinate) -> bool:

@@ -19,13 +19,16 @@ from numpy.typing import DTypeLike
 
 from .._axes import Axes
 from .._errors import StreamPCAError
+from .._format_table import NETCDF_SUFFIXES
 from .._signals import uninterrupted
 from .._stores.files import write_at
 from .conventions import storage_of
 from .copying import check_room_for_copy, copy_file
 from .hdf5_check import (
+    CF_VERSION,
     check,
     check_types,
+    follows_netcdf,
     inspected,
     is_replaced_whole,
     open_elsewhere,
@@ -33,8 +36,8 @@ from .hdf5_check import (
     shared_handle,
     wait_for,
 )
-from .hdf5_dimensions import attach_dimensions, set_attrs
-from .paths import groups_above, is_vacant
+from .hdf5_dimensions import attach_dimensions, declare_nan, set_attrs
+from .paths import groups_above, is_vacant, suffix_of
 from .publish import publish
 from .raw_sinks import RawSink, hide_signature, raw_files, reserve
 from .reopen import open_named_array
@@ -99,6 +102,8 @@ def _new_file(
         begin(file)
     # netCDF-C adds only to files that track the order of creation.
     with open_draft(file, _room(layouts, {}), path, track_order=True) as opened:
+        if suffix_of(path) in NETCDF_SUFFIXES:
+            opened.attrs["Conventions"] = np.bytes_(CF_VERSION)
         arrays = _allocate_all(opened, layouts)
         _link(opened, arrays, layouts, {})
         sinks = [RawSink(layouts[name].axes, file, offset(it), path) for name, it in arrays.items()]
@@ -250,6 +255,9 @@ def _link(
         array.attrs.update(storage[name].array_attrs)
         if storage[name].named_dimensions:
             attach_dimensions(file, name, array, layouts[name], orphans)
+        is_netcdf = "DIMENSION_LIST" in array.attrs or follows_netcdf(file)
+        if is_netcdf and array.dtype.kind == "f":
+            declare_nan(array)
 
 
 def _create(group: h5py.Group, name: str | None, value: Any) -> h5py.Dataset:

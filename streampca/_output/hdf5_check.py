@@ -13,6 +13,7 @@ import numpy as np
 from .._errors import InputError, warn
 from .._format_table import NETCDF_SUFFIXES
 from .._internals import h5py_lock
+from .._stores.tree import plain
 from .conventions import Outline, check_conventions, rules_above
 from .copying import check_room_for_copy
 from .paths import Places, groups_above, is_same_file, is_vacant, suffix_of
@@ -26,6 +27,9 @@ _OTHER_SIGNATURES = {
     b"PK": "a zip file",
 }
 _LONGEST_WAIT = 60  # seconds
+
+CF_VERSION = "CF-1.9"
+"""The version of CF that NetCDF outputs follow, which is the first to allow 64-bit integers."""
 
 
 def check(out: Destination) -> None:
@@ -61,11 +65,16 @@ def check_types(path: Path, dtypes: Collection[np.dtype]) -> None:
     is_netcdf = suffix_of(path) in NETCDF_SUFFIXES
     if not is_netcdf and not is_vacant(path):
         with inspected(path) as file:
-            is_netcdf = "_NCProperties" in file.attrs
+            is_netcdf = follows_netcdf(file)
     if is_netcdf:
         raise InputError(
             f'NetCDF has no float16, so its library could not open {path}. Use `dtype="float32"`.'
         )
+
+
+def follows_netcdf(file: h5py.File) -> bool:
+    """Return whether a file says that it is NetCDF, or that it follows the CF conventions."""
+    return "_NCProperties" in file.attrs or "CF" in str(plain(file.attrs.get("Conventions")))
 
 
 def outline(file: h5py.File, path: Path) -> Outline:
@@ -89,7 +98,10 @@ def is_replaced_whole(file: h5py.File, names: Collection[str]) -> bool:
     """
     if file.mode != "r" or file.userblock_size:
         return False
-    if set(file) <= set(names) and not file.attrs:
+    is_bare = all(
+        key == "Conventions" and plain(file.attrs[key]) == CF_VERSION for key in file.attrs
+    )
+    if set(file) <= set(names) and is_bare:
         return True
     contents = outline(file, Path(file.filename))
     scaffolding = [

@@ -34,6 +34,8 @@ def attach_dimensions(
     new, pointers = name_auxiliary(layout, namings, list(group), partial(_holds, group))
     for key, each in new.items():
         made = _make_coordinate(group, key, each.coordinate)
+        if made.dtype.kind == "f" and np.isnan(each.coordinate.values).any():
+            declare_nan(made)
         for axis, dim in enumerate(each.dims):
             made.dims[axis].attach_scale(group[dim])
     set_attrs(array, pointers)
@@ -92,6 +94,11 @@ def _make_scale(group: h5py.Group, naming: Naming) -> None:
         numbers = [-1]
         group.file.visititems(lambda _, node: numbers.append(node.attrs.get(_DIMENSION_ID, -1)))
         scale.attrs[_DIMENSION_ID] = np.int32(max(numbers) + 1)
+
+
+def declare_nan(array: h5py.Dataset) -> None:
+    """Declare that NaN is missing, which by CF it is only if an attribute says so."""
+    array.attrs["_FillValue"] = np.full(1, np.nan, array.dtype)
 
 
 def set_attrs(array: h5py.Dataset, attrs: Mapping[str, Any]) -> None:
