@@ -316,6 +316,17 @@ CONVENTIONS = (
         lambda tree, _: {"ome", "multiscales"} & {*tree.root.attrs},
         "_formats.instruments.ome:OmeZarr",
     ),
+    InputConvention(
+        lambda _, nodes: any(node.base.startswith("data_0") for node in nodes),
+        "_formats.instruments.detector:DetectorMaster",
+    ),
+    InputConvention(
+        lambda tree, _: "neurodata_type" in tree.root.attrs, "_formats.instruments.nwb:Nwb"
+    ),
+    InputConvention(
+        lambda _, nodes: any("rhdf5-NA.OK" in node.attrs for node in nodes),
+        "_formats.instruments.rhdf5:Rhdf5",
+    ),
     InputConvention(_may_be_nexus, "_formats.instruments.nexus:Nexus"),
     InputConvention(
         lambda _, nodes: any(

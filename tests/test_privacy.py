@@ -64,12 +64,12 @@ def everything_from(data, **options):
     with warnings.catch_warnings(action="ignore"):
         model, moments = streampca.fit(data, 2, **options), streampca.accumulate(data, **options)
         for name in OUTPUTS:
-            model.denoise(data, out=name, shard=(0, 2) if name == "out.npy" else None)
-        model.outliers(data, out="outliers.h5")
+            model.denoise(data, out=name, shard=(0, 2) if name == "out.npy" else None, **options)
+        model.outliers(data, out="outliers.h5", **options)
     model.save("model.h5")
     moments.save("moments.zarr")
     Path("objects.pickle").write_bytes(pickle.dumps((model, moments)))
-    assert main(["report", "model.h5", str(data), "-o", "report.html"]) == 0
+    assert main(["report", "model.h5", str(data), "--no-strict", "-o", "report.html"]) == 0
     return model
 
 
@@ -160,7 +160,7 @@ def as_images(folder):
 def test_no_folder_reaches_a_file(tmp_path, monkeypatch, write, spelling):
     (home := tmp_path / "PRIVATE home").mkdir()
     monkeypatch.setenv("HOME", str(home))
-    model = everything_from(spelling.format(home) + write(home))
+    model = everything_from(spelling.format(home) + write(home), strict=False)
     assert len(model.info.warnings) >= 2  # one about the data, and one that names a sample
     assert not files_that_hold("PRIVATE")
 

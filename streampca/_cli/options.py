@@ -168,7 +168,7 @@ reading = together(
         "--sample-axes",
         type=Selection(),
         help="The axes that run over samples, as in 0,1 or time; none if each file is one sample. "
-        "By default axis 0.",
+        "By default time or axis 0.",
     ),
     click.option(
         "--columns",

@@ -8,6 +8,7 @@ from .._axes import Auxiliary, Axes, Coordinate, default_dims, is_text
 from .._output import Target
 from .._source.features import Description
 from .._source.part import SAMPLE_TIME, Part
+from .._source.projections import grid_mapping_of
 from .._source.source import Source
 from .._step import Step
 from .schema import Schema
@@ -33,8 +34,7 @@ def of_field(
     else:
         grid = schema.description
     auxiliary = grid.on(axes)
-    attrs.update(("grid_mapping", name) for name, each in auxiliary.items() if not each.dims)
-    return Description(attrs, auxiliary)
+    return Description(attrs | grid_mapping_of(auxiliary, axes.coords), auxiliary)
 
 
 def coordinates_for(target: Target, source: Source, axes: Axes) -> dict[str, Auxiliary]:

@@ -112,7 +112,7 @@ def open_scores(scores: Any, reading: Reading) -> Source:
     )
     if source.sample_axes != leading and not is_settled:
         source = open_unchecked(scores, replace(reading, sample_axes=leading))
-    return pick_rows(source.checked(), rows)
+    return pick_rows(source, rows).checked()
 
 
 def recovered_axes(schema: Schema, samples: Axes) -> Axes:

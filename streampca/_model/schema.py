@@ -116,6 +116,7 @@ class Schema:
             self.conversion,
             self.fill_value,
             self.reads_as_format_2,
+            self.stored.feature_dims,
         )
         reading = replace(reading, fitted=fitted, rows=None)
         source = open_unchecked(data, reading)
@@ -126,7 +127,7 @@ class Schema:
                 is_one = isinstance(data, list | tuple) and len(source.samples.parts) == 1
                 data = source if is_one and not axes and not source.matrix.places else data
                 source = open_unchecked(data, replace(reading, sample_axes=axes))
-        return pick_rows(source.checked(), rows)
+        return pick_rows(source, rows).checked()
 
     def aligned(self, source: Source, pads: bool = False) -> tuple[Source, Match]:
         """Return a source with the model's features in the model's order.

@@ -15,6 +15,8 @@ from .reopen import open_only_array
 from .stage import staging
 from .writer import Destination, Draft, Layout, Writer, check_whole_file
 
+_LIKE_DATA = "denoised", "recovered"
+
 
 def _check(out: Destination) -> None:
     magic = npy_format.MAGIC_PREFIX
@@ -37,7 +39,8 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
         file = stage / "draft"
         file.write_bytes(header.getvalue())
         reserve(file, header.tell() + layout.nbytes, path)
-        if "streampca_shard" in layout.attrs:
+        # A glob must be able to tell shards, and values in the data's own shape, from the data.
+        if "streampca_shard" in layout.attrs or layout.attrs.get("streampca_kind") in _LIKE_DATA:
             with file.open("ab") as handle:  # NumPy ignores what follows the values
                 handle.write(NPY_ATTRS + json.dumps(dict(layout.attrs)).encode())
         sign = hide_signature(file)

@@ -36,6 +36,7 @@ class Meaning:
     usual_features: np.ndarray | None = None
     alleles: Alleles | None = None
     fitted_names: tuple[str, ...] | None = None  # of the model's features, if a model is reading
+    is_named: bool = False  # whether the caller named this very array, and not its file or group
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Convention:
         return []
 
     def pointed_to(self, node: Node, role: str) -> Node | None:
-        """Return the array that a node names as its "bounds" or as its "grid_mapping"."""
+        """Return the array that a node names in an attribute such as "bounds"."""
         return None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Auxiliary, Axes, Coordinate
+from .._axes import Auxiliary, Axes
 from .alleles import Alleles
 from .part import Part
 
@@ -118,9 +118,3 @@ class Description:
             for name, each in self.auxiliary.items()
             if tuple(map(lengths.get, each.dims)) == each.coordinate.values.shape
         }
-
-
-def projection(name: str, attrs: Mapping[str, Any]) -> dict[str, Auxiliary]:
-    """Return a map projection as a coordinate without dimensions, whose attributes describe it."""
-    own = {key: attrs[key] for key in attrs if key not in ("bounds", "coordinates", "grid_mapping")}
-    return {name: Auxiliary((), Coordinate(np.zeros((), np.int32), own))}

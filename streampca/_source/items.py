@@ -19,7 +19,7 @@ def are_dated_maps(parts: Sequence[Source]) -> bool:
     """Return whether each item is the field on one grid at one time, and so is one sample."""
     first = parts[0]
     alike = len(parts) > 1 and all(part.shape == first.shape for part in parts)
-    is_map = alike and bool(first.axes.dims) and _starts_with_space(first)
+    is_map = alike and first.sample_axes == (0,) and _starts_with_space(first)
     return is_map and _are_maps(parts) and _has_one_date(first)
 
 
@@ -29,6 +29,8 @@ def whole_samples_doubt(parts: Sequence[Source], name: str, are_batches: bool) -
     `are_batches` says that items like these, such as files, usually hold batches of samples.
     """
     first = parts[0].axes
+    if first.sample_axes != (0,):  # the files themselves say which axes hold their samples
+        return ()
     if len(parts) < 2 or any(part.axes.shape != first.shape for part in parts):
         return ()
     if len(first.shape) == 1 and first.shape[0] > 1:

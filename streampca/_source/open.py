@@ -70,8 +70,8 @@ def open(
     dataset : str, optional
         The name of the array within a file. By default, the file's one plausible matrix.
     sample_axes : int, str or a sequence of them, optional
-        The axes that run over samples, by number or name; axis 0 by default. The other axes are
-        flattened to features. With `()`, each file or item is one sample.
+        The axes that run over samples, by number or name; time or axis 0 by default. The other
+        axes are flattened to features. With `()`, each file or item is one sample.
     columns : optional
         The features to keep: indices, ranges, names, a boolean mask, or the name of such a mask
         in the file.

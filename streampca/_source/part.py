@@ -21,6 +21,7 @@ from .arrow_labels import arrow_pieces, coordinate_pieces
 from .dates import read_dates
 from .reading import AS_STORED, Conversion
 from .times import Times, is_time
+from .unwritten import Unwritten
 
 ArrowColumns: TypeAlias = dict[str, Iterable[Any]]
 """Columns of labels by name, each as a series of Arrow arrays."""
@@ -56,6 +57,7 @@ class Part:
     is_images: bool = False
     is_one_sample: bool = False  # whether the whole file or object is one sample
     alleles: Alleles | None = None  # if the features are the variants of genotypes
+    unwritten: Unwritten | None = None
 
     @property
     def count(self) -> int:

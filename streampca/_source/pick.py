@@ -18,6 +18,7 @@ from .labels import labelled, named_grid
 from .part import NoSuchLabel
 from .reading import Columns
 from .source import Source
+from .unwritten import with_unwritten_doubt
 
 _INDEX = re.compile(r"-?\d+")
 _RANGE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*))?")
@@ -31,8 +32,12 @@ def pick_columns(source: Source, columns: Columns | None) -> Source:
 
 
 def pick_rows(source: Source, rows: Columns | None) -> Source:
-    if rows is None:
-        return source
+    """Pick some samples, and doubt the result if any of them were never written."""
+    own = source if rows is None else _picked_rows(source, rows)
+    return replace(own, warnings=with_unwritten_doubt(own.warnings, own.samples, source.samples))
+
+
+def _picked_rows(source: Source, rows: Columns) -> Source:
     named, grid = has_names(rows), source.samples.grid
     if isinstance(rows, str) and named and (mask := _stored_rows(source, rows)) is not None:
         rows, named = mask, False

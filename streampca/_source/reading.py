@@ -82,6 +82,7 @@ class Fitted:
     """The fit's `fill_value`, which applies unless another is given."""
     reads_as_format_2: bool = False
     """Whether the model was fitted by a release that stored format 1 or 2."""
+    feature_dims: tuple[str, ...] = ()
 
     def picking(self, parts: Sequence[tuple[tuple[str, ...] | None, int]]) -> Columns | None:
         """Return a value of `columns` that picks the model's features from every part, or None.
@@ -182,6 +183,19 @@ class Reading:
         return (
             axes == "none" if isinstance(axes, str) else isinstance(axes, Sized) and not len(axes)
         )
+
+    def sample_axes_among(
+        self, dims: tuple[str, ...] | None, default: SampleAxes | None
+    ) -> SampleAxes | None:
+        """Return the sample axes of an array with these dimensions.
+
+        Unless the caller chose some, they are those along which a model's features do not lie.
+        `default` is what the file's conventions made of the caller's choice.
+        """
+        features = {*self.fitted.feature_dims} if self.fitted else set()
+        if self.sample_axes is None and dims and features and features < {*dims}:
+            return tuple(axis for axis, dim in enumerate(dims) if dim not in features)
+        return default
 
     def refuse(self, options: Sequence[str], reason: str) -> None:
         """Raise if one of `options` was given, so that none is ever ignored."""

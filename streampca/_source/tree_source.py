@@ -21,11 +21,13 @@ from .._stores.tree import Node, Tree, plain_attrs
 from .align import Labelled
 from .arrow_labels import arrow_pieces
 from .convention import Conventions, Meaning, read_labels
-from .features import projection
 from .packing import coordinate, unpacked_attrs, unpacking
 from .part import INDEX, ArrowColumns, NoSuchLabel, Part
+from .projections import projections
 from .reading import AS_STORED, Reading, check_sparse_axes, fold, single_value
 from .source import Source
+from .unwritten import find_unwritten, sparse_doubts
+from .valid_range import within_valid_range
 
 LONGEST_COORDINATE = 2**20  # Coordinates are held in memory, which must not grow with the data.
 
@@ -50,14 +52,19 @@ def tree_source(
         if not node.shape:
             raise single_value(name)
         array = tree.array(node)
-    fitted = reading.fitted.names if reading.fitted else None
-    meaning = Meaning(conventions.annotated(node), array, reading.sample_axes, fitted_names=fitted)
+    meaning = Meaning(
+        conventions.annotated(node),
+        array,
+        reading.sample_axes,
+        fitted_names=reading.fitted.names if reading.fitted else None,
+        is_named=(dataset or "").strip("/") == node.name,
+    )
     for convention in conventions.each:
         meaning = convention.refined(meaning)
     for convention in () if reading.as_format_2 else conventions.each:
         meaning = convention.declared(meaning)
     matrix: Matrix
-    attrs = plain_attrs(meaning.node.attrs)
+    attrs, unwritten = plain_attrs(meaning.node.attrs), None
     if held is not None:
         matrix, axes, warnings = held.matrix, held.axes, held.warnings
         attrs.update(held.attrs)
@@ -68,10 +75,15 @@ def tree_source(
     else:
         assert meaning.array
         coords = _coords(conventions, meaning.node) if meaning.coords is None else meaning.coords
-        axes = fold(name, meaning.array.shape, meaning.sample_axes, meaning.node.dims, coords)
-        matrix, warnings = Folded(meaning.array, axes), meaning.array.warnings
+        dims = meaning.node.dims
+        sample_axes = reading.sample_axes_among(dims, meaning.sample_axes)
+        axes = fold(name, meaning.array.shape, sample_axes, dims, coords)
+        matrix = stored = Folded(meaning.array, axes)
         if unpack := meaning.unpack or unpacking(matrix.dtype, meaning.node.attrs, name):
             matrix, attrs = Stepped(matrix, unpack), unpacked_attrs(attrs, unpack)
+        matrix, warnings = within_valid_range(matrix, stored.dtype, meaning.node.attrs, reading)
+        warnings += meaning.array.warnings
+        unwritten = find_unwritten(stored, matrix, reading)
     part = TreePart(
         matrix.name,
         _with_names(axes, meaning.feature_names),
@@ -80,11 +92,10 @@ def tree_source(
         dataset=dataset,
         conversion=tree.conversion or AS_STORED,
         alleles=meaning.alleles if axes.feature_axes == (1,) else None,
+        unwritten=unwritten,
     )
-    source, usual = (
-        Source.of(matrix, part, attrs, warnings + meaning.warnings),
-        meaning.usual_features,
-    )
+    source = Source.of(matrix, part, attrs, warnings + meaning.warnings)
+    usual = meaning.usual_features
     if usual is None or usual.all() or reading.columns is not None or reading.fitted:
         return source
     return source.with_columns(np.flatnonzero(usual))
@@ -100,7 +111,7 @@ def _sparse(
     data, indices, indptr = map(tree.array, (group.data, group.indices, group.indptr))
     lines = Lines.of(name, data, indices, indptr, group.shape[1 - group.major])
     kind = SparseRows if axes.sample_axes == (group.major,) else SparseColumns
-    return kind(lines, axes), data.warnings
+    return kind(lines, axes), sparse_doubts(name, data)
 
 
 def _with_names(axes: Axes, names: np.ndarray | None) -> Axes:
@@ -114,7 +125,7 @@ def _coords(conventions: Conventions, node: Node) -> dict[str, Coordinate]:
     """Read the labels of each dimension of a node that has any."""
     tree, found = conventions.tree, {}
     for dim, length in zip(node.dims or (), node.shape, strict=False):
-        stored = _coordinate_node(tree, node.parent, dim)
+        stored = coordinate_node(tree, node.parent, dim)
         if not stored or stored.dtype is None or length > LONGEST_COORDINATE:
             continue
         characters = stored.shape[1:2] if stored.dtype == "S1" else ()  # a row for each label
@@ -124,7 +135,7 @@ def _coords(conventions: Conventions, node: Node) -> dict[str, Coordinate]:
     return found
 
 
-def _coordinate_node(tree: Tree, group: str, dim: str) -> Node | None:
+def coordinate_node(tree: Tree, group: str, dim: str) -> Node | None:
     """Return the array that has a dimension's name, from a group or the nearest group above it."""
     while not (stored := tree.member(group, dim)) and group:
         group = posixpath.dirname(group)
@@ -145,7 +156,7 @@ class TreePart(Part):
                 and found.dtype is not None
                 and found.shape in ((self.count,), (self.count, 1))
             ):
-                return tree_source(conventions.tree, found, Reading()).matrix
+                return tree_source(conventions.tree, found, Reading(sample_axes=0)).matrix
         return super().column_matrix(name)
 
     def stored_names(self) -> np.ndarray | None:
@@ -187,13 +198,17 @@ class TreePart(Part):
 
     def stored_projection(self) -> dict[str, Auxiliary]:
         with self._opened() as conventions:
-            node = conventions.first(lambda it: it.pointed_to(self.node, "grid_mapping"))
-            return projection(node.base, plain_attrs(node.attrs)) if node else {}
+
+            def attrs_of(name: str) -> dict[str, Any] | None:
+                node = conventions.tree.member(self.node.parent, name)
+                return plain_attrs(node.attrs) if node else None
+
+            return projections(self.node.text("grid_mapping"), attrs_of)
 
     def stored_bounds(self, name: str) -> np.ndarray | None:
         with self._opened() as conventions:
             tree = conventions.tree
-            times = _coordinate_node(tree, self.node.parent, name)
+            times = coordinate_node(tree, self.node.parent, name)
             bounds = times and conventions.first(lambda it: it.pointed_to(times, "bounds"))
             if not times or not bounds or bounds.shape != (*times.shape, 2):
                 return None

@@ -26,7 +26,7 @@ from .read_errors import faults, truncated
 from .tree import Node, Tree, decoded
 
 NPY_ATTRS = b"streampca attributes "
-"""A shard that streampca writes as .npy ends with this marker and its attributes in JSON."""
+"""Shards and recovered samples in .npy end with this marker and their attributes in JSON."""
 
 # Bytes. NumPy refuses a header of over 10,000 bytes, but only after reading all of it.
 _LONGEST_HEADER = 2**14
