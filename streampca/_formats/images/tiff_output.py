@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._axes import Axes
-from ..._errors import InputError, require, warn
+from ..._errors import InputError, require
 from ..._format_table import TIFF_SIGNATURES
 from ..._output.publish import publish
 from ..._output.raw_sinks import RawSink, hide_signature, reserve
@@ -58,11 +58,6 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
         raise InputError(
             f"{path} would not be a stack of several samples, and only such shards of TIFF can be "
             'joined again. End the name in ".h5" or ".zarr".'
-        )
-    if len(axes.sample_axes) == 1 and len(axes.feature_axes) == 1:
-        warn(
-            f"Neither the samples nor the features of {path} lie on a grid, so it is one picture "
-            "of the matrix. For a stack, give images their shape, or maps their `sample_axes=`."
         )
     resolution, unit = _calibration(axes, stack.plane)
     metadata: dict[str, Any] = {"axes": stack.letters, "Info": _info(layout.attrs), **unit}

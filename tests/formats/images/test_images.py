@@ -13,8 +13,9 @@ import tifffile
 from PIL import Image, ImageOps
 
 import streampca
-from streampca._formats.images import decode as image_module
+from streampca._formats.images import pixels as image_module
 from streampca._formats.images import stack as images_module
+from streampca._formats.images.encoded import Encoded
 from streampca._stores.arrays import cache, strided
 from streampca._workspace import Workspace
 from tests.oracle import oracle
@@ -49,9 +50,9 @@ def by_pillow(paths, mode, size=None):
 @pytest.fixture
 def decoded(monkeypatch):
     """The name of each file that has been decoded."""
-    names, decode = [], images_module._decode
+    names, decode = [], Encoded.decode
     monkeypatch.setattr(
-        images_module, "_decode", lambda file, how: names.append(file.name) or decode(file, how)
+        Encoded, "decode", lambda image, how: names.append(image.file.name) or decode(image, how)
     )
     return names
 
@@ -61,8 +62,9 @@ def decoded(monkeypatch):
     [
         *(("PNG", mode, "L") for mode in ("1", "L", "LA")),
         *(("PNG", mode, "RGB") for mode in ("P", "RGB", "RGBA")),
-        *(("TIFF", mode, "L") for mode in ("1", "L", "LA")),
-        *(("TIFF", mode, "RGB") for mode in ("P", "RGB", "RGBA", "CMYK")),
+        *(("TIFF", mode, "L") for mode in ("1", "L")),
+        *(("TIFF", mode, "RGB") for mode in ("P", "RGB", "CMYK")),
+        *(("TIFF", mode, mode) for mode in ("LA", "RGBA")),
         *((name, "RGB", "RGB") for name in ("JPEG", "PPM", "BMP", "GIF", "WEBP", "JPEG2000")),
         ("JPEG", "L", "L"),
         ("JPEG", "CMYK", "RGB"),
@@ -161,16 +163,60 @@ def test_a_list_keeps_its_order_and_one_file_is_one_sample(people):
 
 
 @pytest.mark.parametrize("data", ["people", "people/*"])
-def test_other_files_are_left_out_with_one_warning(people, data):
+def test_other_files_are_left_out_in_silence(people, data):
     (people / "README").write_text("P1 is the first person.")
     (people / "s2/.DS_Store").write_bytes(b"\0\0\0\1Bud1")
     (people / "s2/._0.png").write_bytes(b"\0\5\26\7")
     (people / "s2/labels.csv").write_text("BMI,age,height,weight\n1,2,3,4\n")
     save(people / "s2/.ipynb_checkpoints", GREY[:1])
     (people / "s2/loop").symlink_to(people / "s2")
-    with pytest.warns(streampca.StreamPCAWarning, match="left out 5 files.*1 .csv") as caught:
-        assert streampca.fit(data, 2).n_samples == 12
+    (people / "notes.txt").symlink_to("gone")
+    (people / "s2/.#0.png").symlink_to("gone")
+    (people / "s2/._7.heic").write_bytes(b"\0\5\26\7")
+    (people / "s2/3.NEF").write_bytes(b"II*\0" + bytes(40))  # 3.png was made from it
+    np.save(people / "s2/labels.npy", np.arange(12))
+    assert streampca.fit(data, 2).n_samples == 12
+
+
+HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"
+
+
+@pytest.mark.parametrize("data", ["people", "people/*/*"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("x.HEIC", HEIC), ("x", HEIC), ("x.jxl", b"\xff\x0a"), ("x.cr2", b"II*\0"), ("x.dcm", b"")],
+)
+def test_pictures_in_a_format_that_is_not_read_are_refused(people, data, name, content):
+    (people / "s2" / name).write_bytes(content)
+    with pytest.raises(ValueError, match=r"1 picture .*such as \*\.png.*`strict=False`"):
+        streampca.open(data)
+    with pytest.warns(streampca.StreamPCAWarning, match="1 picture") as caught:
+        assert streampca.fit(data, 2, strict=False).n_samples == 12
     assert len(caught) == 1
+
+
+def test_the_preview_in_a_raw_file_is_not_taken_for_the_photograph(tmp_path):
+    tifffile.imwrite(tmp_path / "a.nef", COLOUR[0])
+    for data in (tmp_path, tmp_path / "a.nef"):
+        with pytest.raises(ValueError, match="Convert them to PNG or TIFF"):
+            streampca.open(data, strict=False)
+
+
+@pytest.mark.parametrize(
+    ("other", "words"), [("b.npy", "1 file of arrays"), ("b.png", "1 picture")]
+)
+def test_data_that_is_named_beside_a_stack_is_not_dropped(tmp_path, other, words):
+    tifffile.imwrite(tmp_path / "a.tif", GREY)
+    np.save(tmp_path / "b.npy", GREY)
+    Image.fromarray(GREY[0]).save(tmp_path / "b.png")
+    with pytest.raises(ValueError, match=words):
+        streampca.open([tmp_path / "a.tif", tmp_path / other])
+
+
+def test_a_broken_link_that_is_named_as_an_image_is_an_error(people):
+    (people / "s2/99.png").symlink_to("gone")
+    with pytest.raises(ValueError, match=r"99\.png does not exist"):
+        streampca.fit(people, 2)
 
 
 def test_a_few_pictures_among_other_data_are_not_taken_for_it(tmp_path):

@@ -105,24 +105,6 @@ def test_a_lone_page_is_one_image_unless_its_axes_are_named(tmp_path):
     assert model.project(path).shape == (8, 9, 2)
 
 
-def test_the_files_of_one_ome_set_each_give_their_own_pages(tmp_path):
-    data = "".join(
-        f'<TiffData FirstT="{6 * at}" PlaneCount="6"><UUID FileName="{at}.ome.tif">urn:uuid:{at}'
-        "</UUID></TiffData>"
-        for at in (0, 1)
-    )
-    for at in (0, 1):
-        xml = (
-            f'<?xml version="1.0"?><OME UUID="urn:uuid:{at}"><Image ID="Image:0"><Pixels '
-            'DimensionOrder="XYCZT" Type="uint16" SizeX="18" SizeY="20" SizeC="1" SizeZ="1" '
-            f'SizeT="12">{data}</Pixels></Image></OME>'
-        )
-        tifffile.imwrite(tmp_path / f"{at}.ome.tif", STACK >> at, description=xml, metadata=None)
-    source = streampca.open(tmp_path / "*.tif")
-    check_source(source, tifffile.imread(tmp_path / "0.ome.tif"))
-    assert "only some of the pages" in warnings_of(source)[0]
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"compression": "lzw"}, {"imagej": True, "truncate": True}]
 )

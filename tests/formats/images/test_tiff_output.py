@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageSequence
 
 import streampca
-from streampca import StreamPCAWarning
 from streampca._formats.images import tiff_output as tiff
 from tests.output.outputs import DATA, snapshot, store
 from tests.public import main, refused
@@ -94,11 +93,13 @@ def test_a_long_stack_has_one_directory_as_imagej_writes_it(out, monkeypatch):
     assert_array_equal(streampca.open(out), images)
 
 
-def test_what_imagej_cannot_hold_is_refused_or_warned_of(out):
+def test_what_imagej_cannot_hold_is_refused(out):
     model = streampca.fit(DATA, 2)
     with refused(match="cannot hold float64. Give `dtype=` one of float32, uint8, uint16, int16"):
         model.project(DATA, out=out, dtype="float64")
     assert not snapshot(out.parent)
-    with pytest.warns(StreamPCAWarning, match="one picture of the matrix"):
-        model.project(DATA, out=out)
-    assert stack(out)[1].shape == (50, 2)
+
+
+def test_a_plain_matrix_is_one_picture(out):
+    (model := streampca.fit(DATA, 2)).project(DATA, out=out)
+    assert_allclose(stack(out)[1], model.project(DATA), atol=1e-6)
