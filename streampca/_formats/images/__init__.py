@@ -1,1 +1,1 @@
-"""Image files, folders of images, and TIFF stacks."""
+"""Image files, folders of images, TIFF stacks, and columns of images in tables."""

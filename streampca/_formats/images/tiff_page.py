@@ -136,15 +136,14 @@ class Page:
         self, stored: np.ndarray | None, valid: np.ndarray | None, shown: np.ndarray | None
     ) -> Picture:
         """Make the picture from tifffile's values, its mask, and Pillow's upright pixels."""
-        header, turn, missing = self.header, self._orientation, None
+        header, turn = self.header, self._orientation
+        missing: Any = None
         if header.imagedepth > 1 and not self.is_plain:
             raise InputError(f"{self.name} has a volume in each page. Save it as a plain stack.")
         if stored is not None and self.no_data is not None:
             missing = equal_to(stored, self.no_data)
-        if valid is not None and missing is not None:
-            missing = np.transpose(missing.T | (valid == 0).T)  # (y, x) broadcasts over the bands
-        elif valid is not None:
-            missing = valid == 0
+        if valid is not None:  # transposed, a mask of (y, x) broadcasts over the bands
+            missing = valid == 0 if missing is None else (missing.T | (valid == 0).T).T
         if shown is None:
             assert stored is not None
             shown = upright(self._colours(self._measured(stored)), turn)

@@ -73,7 +73,7 @@ def test_each_frame_of_an_animation_is_a_sample(suffix):
 def test_pictures_that_only_go_with_the_main_one_are_no_frames():
     animate("a.png", MOVIE, default_image=True)
     assert_array_equal(read("a.png"), MOVIE[1:])
-    animate("a.jpg", MOVIE, format="MPO")
+    animate("a.jpg", MOVIE[:2], format="MPO")
     assert read("a.jpg").shape == MOVIE[:1].shape
 
 
