@@ -213,6 +213,23 @@ IMAGES = FileSet(
 
 
 @dataclass(frozen=True)
+class ColumnFormat:
+    """A kind of Arrow column whose cells are encoded samples."""
+
+    may_be_in: Callable[[Any], bool]
+    """Tells from a table's schema whether it may have such a column."""
+
+    module: str
+    """The module whose functions `source` and `candidates` read and list such columns."""
+
+
+IMAGE_COLUMNS = ColumnFormat(
+    lambda schema: any("bytes: " in str(stored) for stored in schema.types if stored.num_fields),
+    "_formats.images.column",
+)
+
+
+@dataclass(frozen=True)
 class ObjectFormat:
     """A class of another library whose objects streampca can read, other than a plain array."""
 
@@ -327,6 +344,7 @@ CONVENTIONS = (
         lambda _, nodes: any("rhdf5-NA.OK" in node.attrs for node in nodes),
         "_formats.instruments.rhdf5:Rhdf5",
     ),
+    InputConvention(lambda tree, _: "TIFF" in tree.format, "_formats.images.tiff:TiffAxes"),
     InputConvention(_may_be_nexus, "_formats.instruments.nexus:Nexus"),
     InputConvention(
         lambda _, nodes: any(

@@ -291,7 +291,7 @@ def _open_tree(tree: Tree, item: Any, reading: Reading) -> Source:
     if tree.conversion is None:
         reading.refuse(IMAGE_OPTIONS, "the data is not image files")
     else:
-        tree.conversion = reading.conversion
+        tree.conversion, tree.reading = reading.conversion, reading
     reading.refuse(TEXT_OPTIONS, f"{tree.file.name} is {tree.format}, not a text table")
     if reading.as_format_2:
         tree.read_as_format_2()

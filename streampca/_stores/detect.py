@@ -73,7 +73,8 @@ class Probe:
         """The relative paths of the first visible files in a folder and its subfolders."""
         if self.is_file or not self.file.exists():
             return []
-        return list(islice((name for name, _ in self.file.listing() if is_shown(name)), _MEMBERS))
+        names = (name for name, _ in self.file.listing(versioned=False))
+        return list(islice(filter(is_shown, names), _MEMBERS))
 
     @property
     def suffix(self) -> str:

@@ -131,10 +131,11 @@ class File:
         finally:
             os.close(descriptor)
 
-    def listing(self, folder: str = "") -> Iterator[tuple[str, str]]:
+    def listing(self, folder: str = "", versioned: bool = True) -> Iterator[tuple[str, str]]:
         """Yield the relative path and the version of each file at or below `folder`.
 
         `folder` is a path within this one. A version is text that changes when the file does.
+        Unless `versioned`, a local file's is "", so that a broken link raises no error.
         """
         if self.remote:
             system, root = file_system(self.path)
@@ -145,7 +146,7 @@ class File:
             folders.sort()
             for name in sorted(names):
                 path = Path(parent, name)
-                yield str(path.relative_to(self.path)), _local_version(path)
+                yield str(path.relative_to(self.path)), _local_version(path) if versioned else ""
 
     def subfolders(self) -> list[str]:
         """Return the names of the folders in this folder, or `[]` if it is not a folder."""

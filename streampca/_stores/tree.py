@@ -76,6 +76,7 @@ class Tree(ABC):
     start: str = ""  # the group or array that the caller gave, if not the whole file
     # For a tree of images, the resizing and conversion to apply to each. Otherwise None.
     conversion: Any = None
+    reading: Any = None  # for a tree of images, the `Reading` by which their pixels are decoded
 
     @abstractmethod
     def node(self, name: str) -> Node | None: ...

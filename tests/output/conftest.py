@@ -1,10 +1,10 @@
 import pytest
 
-from tests.output.outputs import KINDS, on_no_grid
+from tests.output.outputs import KINDS
 
 
 @pytest.fixture(
-    params=[pytest.param(it, id=name, marks=on_no_grid) for name, it in KINDS.items()],
+    params=[pytest.param(it, id=name) for name, it in KINDS.items()],
     scope="module",
 )
 def kind(request):

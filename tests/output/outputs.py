@@ -156,7 +156,6 @@ def files_near(path):
     return {at.removeprefix(folder + "/"): fs.cat_file(at) for at in fs.find(folder)}
 
 
-on_no_grid = pytest.mark.filterwarnings("ignore:Neither the samples nor the features")
 everywhere = pytest.mark.parametrize("store_path", ["disk", "s3"], indirect=True)
 
 

@@ -12,7 +12,6 @@ from tests.output.outputs import (
     assert_holds,
     foldings,
     load,
-    on_no_grid,
     snapshot,
     store,
 )
@@ -122,7 +121,6 @@ def test_two_datasets_are_stored_together(kind, tmp_path):
     np.testing.assert_array_equal(found, np.column_stack([expected.t2, expected.q]))
 
 
-@on_no_grid
 @pytest.mark.parametrize("name", ["out.h5", "out.npy", "out.csv", "out.pq", "out.tiff", "out.zarr"])
 class TestWhatIsInTheWay:
     @pytest.mark.parametrize("make", ["touch", "mkdir"])

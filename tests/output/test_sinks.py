@@ -27,7 +27,6 @@ from tests.output.outputs import (
     files_near,
     foldings,
     load,
-    on_no_grid,
     traced,
     user_file,
 )
@@ -131,7 +130,6 @@ def test_credentials_are_neither_pickled_nor_stored(s3):
     assert b"dummy-secret" not in b"".join([pickle.dumps(sink), *files_near(path).values()])
 
 
-@on_no_grid
 @pytest.mark.parametrize("name", ["hdf5", "into hdf5", "npy", "csv", "parquet", "tiff", "zarr"])
 @pytest.mark.parametrize(
     ("shape", "sample_axes", "rows"),

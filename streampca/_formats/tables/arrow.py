@@ -12,11 +12,13 @@ import numpy as np
 
 from ..._axes import TEXT
 from ..._errors import InputError
+from ..._format_table import IMAGE_COLUMNS, load
 from ..._protocols import Matrix
 from ..._source.arrow_labels import FIRST_ROWS, arrow_pieces, rows_like
 from ..._source.part import INDEX, ArrowColumns
 from ..._source.reader import find_column
 from ..._source.reading import TEXT_OPTIONS, Reading
+from ..._source.source import Source
 from ..._source.views.columns import Selected
 from ..._stores.declared_sizes import check_declared
 from ..._stores.files import File
@@ -95,6 +97,11 @@ class ArrowTable(Table):
             if spark.is_vector(stored) or (depth and _is_number(values))
         ]
 
+    def source(self, item: Any, reading: Reading) -> Source:
+        images = IMAGE_COLUMNS.may_be_in(self.schema) and load(IMAGE_COLUMNS.module)
+        found = images.source(self, item, reading) if images else None
+        return super().source(item, reading) if found is None else found
+
     def rows(self, reading: Reading) -> tuple[Matrix, ChosenColumns]:
         chosen = self.choose(reading)
         return self._sparse(chosen) or self.dense(chosen), chosen
@@ -118,6 +125,8 @@ class ArrowTable(Table):
         ]
         if plain:
             found.append(Candidate("", (self.count, len(plain)), np.result_type(*set(plain))))
+        if IMAGE_COLUMNS.may_be_in(self.schema):
+            return load(IMAGE_COLUMNS.module).candidates(self, found)
         return found
 
     def column(self, name: str, reading: Reading) -> np.ndarray:
