@@ -288,13 +288,10 @@ def _open_item(item: Any, reading: Reading, array_name: str) -> _Opened:
 
 
 def _open_tree(tree: Tree, item: Any, reading: Reading) -> Source:
-    if tree.conversion is None:
+    if not tree.has_images:
         reading.refuse(IMAGE_OPTIONS, "the data is not image files")
-    else:
-        tree.conversion, tree.reading = reading.conversion, reading
     reading.refuse(TEXT_OPTIONS, f"{tree.file.name} is {tree.format}, not a text table")
-    if reading.as_format_2:
-        tree.read_as_format_2()
+    tree.follow(reading)
     dataset, warnings = reading.dataset, tuple[str, ...]()
     _refuse_model(tree, tree.start or dataset)
     if (remembered := reading.remembered_dataset) and not tree.start:

@@ -90,7 +90,7 @@ def tree_source(
         node,
         item=item,
         dataset=dataset,
-        conversion=tree.conversion or AS_STORED,
+        conversion=reading.conversion if tree.has_images else AS_STORED,
         alleles=meaning.alleles if axes.feature_axes == (1,) else None,
         unwritten=unwritten,
     )

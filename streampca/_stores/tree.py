@@ -74,9 +74,7 @@ class Tree(ABC):
     file: File
     format: str  # as `streampca info` names it
     start: str = ""  # the group or array that the caller gave, if not the whole file
-    # For a tree of images, the resizing and conversion to apply to each. Otherwise None.
-    conversion: Any = None
-    reading: Any = None  # for a tree of images, the `Reading` by which their pixels are decoded
+    has_images: bool = False  # whether `image_size` and `gray` apply to its arrays
 
     @abstractmethod
     def node(self, name: str) -> Node | None: ...
@@ -131,8 +129,8 @@ class Tree(ABC):
         """Return every other file from which an array or a label of this one is read."""
         return ()
 
-    def read_as_format_2(self) -> None:  # noqa: B027
-        """From now on, read the file as the releases that stored formats 1 and 2 read it."""
+    def follow(self, reading: Any) -> None:  # noqa: B027
+        """Take the caller's `Reading`, if the arrays depend on it. None has been listed yet."""
 
     def held(self, node: Node) -> Any:
         """Return the caller's own array if the node stands for one, and otherwise None.

@@ -19,6 +19,7 @@ import numpy as np
 import scipy.io
 
 from ..._errors import InputError
+from ..._source.reading import Reading
 from ..._stores.arrays.array import Array
 from ..._stores.arrays.entries import spool_entries
 from ..._stores.arrays.sparse import Entries, Lines
@@ -84,9 +85,10 @@ class MatrixMarketTree(Tree):
         lists = fitting | self._own_lists
         self._use(lists if "barcodes" in lists else self._own_lists)
 
-    def read_as_format_2(self) -> None:
-        self._checks_lines = False
-        self._use(self._own_lists)
+    def follow(self, reading: Reading) -> None:
+        if reading.as_format_2:
+            self._checks_lines = False
+            self._use(self._own_lists)
 
     def _use(self, lists: dict[str, File]) -> None:
         """Take the labels from these lists, and the matrix's orientation from their lengths."""

@@ -16,7 +16,7 @@ import numpy as np
 from ..._axes import Region
 from ..._errors import Doubt, InputError, refuse_doubts
 from ..._source.convention import Convention, Meaning
-from ..._source.reading import AS_STORED, Reading
+from ..._source.reading import Reading
 from ..._stores.arrays.array import Array
 from ..._stores.arrays.chunks import Index, fill_from_chunks
 from ..._stores.arrays.strided import Strided, dense_strides
@@ -94,10 +94,13 @@ class TiffTree(Tree):
 
     def __init__(self, probe: Probe) -> None:
         self.file, self._stream = probe.file, probe.stream
-        self.conversion, self.reading = AS_STORED, Reading()
+        self.has_images, self.reading = True, Reading()
         self._opened = OpenTiff(probe.stream, probe.file.name, **OWN_PAGES)
         first = self._opened.tiff.pages.first
         self.format = "OME-TIFF" if first.is_ome else "ImageJ TIFF" if first.is_imagej else "TIFF"
+
+    def follow(self, reading: Reading) -> None:
+        self.reading = reading
 
     @cached_property
     def _found(self) -> tuple[dict[str, Series], tuple[str, ...]]:
@@ -119,7 +122,7 @@ class TiffTree(Tree):
             letters = "YXS"[: len(plane)]
             if _keeps_planes(page):
                 plane, letters = (plane[2], *plane[:2]), "SYX"
-            if plane != key.shape or self.conversion:
+            if plane != key.shape or self.reading.conversion:
                 shape, axes = shape[:outer] + plane, axes[:outer] + letters
             chunks = (1,) * outer + shape[outer:]
         elif page.no_data is not None:
