@@ -185,7 +185,7 @@ def _picked_apart(opened: list[_Opened], reading: Reading) -> tuple[list[Source]
 def _gathered(data: Any, reading: Reading, matches: set[File]) -> tuple[list[Any], tuple[str, ...]]:
     """Return the items to join, and warnings about any files that were left out.
 
-    Consecutive image files form one item. The files that a glob found are added to `matches`.
+    Consecutive image files form one item. The files in a glob or a folder are added to `matches`.
     """
     items: list[Any] = []
     warnings: tuple[str, ...] = ()
@@ -197,6 +197,7 @@ def _gathered(data: Any, reading: Reading, matches: set[File]) -> tuple[list[Any
             if folders or _may_be_images(found):
                 found, left_out = load(IMAGES.gather)(found, folders, reading)
                 warnings += left_out
+                matches.update(it for it in found if folders and isinstance(it, File))
         items += found
     if not items:
         raise InputError("The list of data is empty. Give at least one file or array.")
@@ -216,7 +217,7 @@ def _may_be_images(files: list[File]) -> bool:
 def _open_items(items: list[Any], reading: Reading, matches: set[File]) -> list[_Opened]:
     """Open the items that have samples.
 
-    Among the `matches` of a glob, streampca's own files count only if the glob found nothing else.
+    Among the `matches` of a glob, streampca's own files count only if there is nothing else.
     """
     opened: list[_Opened] = []
     results: list[_Opened] = []

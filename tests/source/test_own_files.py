@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 import zarr
 
 import streampca
@@ -74,3 +75,11 @@ def test_a_glob_of_nothing_else_gives_the_moments_or_the_results():
     for at, part in enumerate(np.split(X, 2)):
         streampca.accumulate(part).save(f"moments{at}.h5")
     assert_fits_x("*.h5")
+
+
+def test_a_folder_of_stacks_is_read_without_its_denoised_copy():
+    for at, part in enumerate(np.split(X.reshape(40, 3, 2), 2)):
+        tifffile.imwrite(f"m{at}.tif", part, photometric="minisblack")
+    streampca.fit(".", 2).denoise(".", out="a_smooth.tif")
+    assert_fits_x(".")
+    assert_fits_x("*.tif")
