@@ -20,7 +20,13 @@ from ..._stores.detect import Probe
 from ..._stores.tree import Node, Tree
 
 _LONGEST_HEADER = 10**8  # bytes; the library refuses a longer one
-_SMALL_FLOATS = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
+_SMALL_FLOATS = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
 
 
 class SafetensorsTree(Tree):

@@ -46,6 +46,16 @@ def test_each_tensor_is_found_among_others(tmp_path, dtype):
     assert info(tmp_path / "data")["arrays"][0]["dtype"] == np.dtype(dtype).name
 
 
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"])
+def test_every_value_of_every_8_bit_float(tmp_path, name):
+    pytest.importorskip("safetensors", "0.8" if name.endswith("fnuz") else None)
+    values = np.arange(256, dtype="u1").reshape(64, 4).view(getattr(ml_dtypes, f"float8_{name}"))
+    code = "F8_" + name.removesuffix("fn").removesuffix("fnu").upper()
+    header = json.dumps({"x": {"dtype": code, "shape": [64, 4], "data_offsets": [0, 256]}}).encode()
+    (tmp_path / "x").write_bytes(len(header).to_bytes(8, "little") + header + values.tobytes())
+    check_source(streampca.open(tmp_path / "x"), values.astype("f4"))
+
+
 def test_tensors_are_chosen_joined_and_fetched(tmp_path):
     for at, part in enumerate(np.split(X, 2)):
         save_file({"a": part, "b": -part}, tmp_path / f"{at}.safetensors")
@@ -156,7 +166,7 @@ def test_a_saved_dataset_is_its_shards_without_its_caches(tmp_path):
     saved_dataset(tmp_path / "train", embeddings())
     source = streampca.open(tmp_path / "train")
     check_source(source, X)
-    assert len(warnings_of(source)) == 1
+    assert warnings_of(source) == ()
     assert labels(source, "id").tolist() == list(range(50))
     (tmp_path / "dataset_dict.json").write_text('{"splits": ["train"]}')
     check_source(streampca.open(tmp_path), X)
