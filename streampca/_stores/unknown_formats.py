@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from .._errors import InputError
+from .._errors import Doubt, InputError
 from .files import File, suffixes
 
 if TYPE_CHECKING:
@@ -58,6 +58,17 @@ _SUFFIXES = {
         f"each row, {_AS_NPY}"
     ),
 }
+
+# Each key is the folder in which a table keeps its log, and each value is the table's format with
+# a library that reads it.
+_LOGS = {
+    "_delta_log": ("a Delta table", "deltalake"),
+    ".hoodie": ("a Hudi table", "hudi"),
+    "metadata": ("an Iceberg table", "pyiceberg"),
+}
+# These are the names of the folders between such a table and its files: "year=2020", "2020", "Zq".
+_PARTITION = re.compile(r".*=.*|[-\d]+|\w\w|data")
+
 _TRIED = 8  # the most kinds of file in a folder that are tried, to find one that is readable
 
 
@@ -68,6 +79,33 @@ def other_format(probe: "Probe") -> str | None:
             return what
     known = (what for start, what in _SIGNATURES.items() if re.match(start, probe.content))
     return next(known, None)
+
+
+def logged_table(files: Sequence[File]) -> tuple[Doubt, ...]:
+    """Return a doubt if the Parquet files of a folder or a pattern belong to a table with a log."""
+    if not files or suffixes(files[0])[0] != ".parquet":
+        return ()
+    path, query = files[0].split_query()
+    while (path := path.rpartition("/")[0]) and not path.endswith("/"):  # as "s3:/" does
+        if doubt := _log_in(File.at(f"{path}?{query}" if query else path)):
+            return (doubt,)
+        if not _PARTITION.fullmatch(path.rpartition("/")[2]):
+            break
+    return ()
+
+
+def _log_in(folder: File) -> Doubt | None:
+    for name, (table, library) in _LOGS.items():
+        log = folder.inside(name)
+        if not log.is_folder():
+            continue
+        if name != "metadata" or any(".metadata.json" in each for each in log.names()):
+            return Doubt(
+                f"{PurePosixPath(folder.name).name} is {table}. Its files may hold rows that have "
+                "been removed or replaced, which only its log tells. Read it with the library "
+                f"{library}, and give the Arrow table, or its batches as an iterable."
+            )
+    return None
 
 
 def unreadable(probe: "Probe", formats: str, is_read: Callable[[File], bool]) -> InputError:
@@ -83,6 +121,8 @@ def unreadable(probe: "Probe", formats: str, is_read: Callable[[File], bool]) ->
         )
     if probe.is_file:
         what = other_format(probe) or _unknown_file(probe)
+    elif log := _log_in(file):
+        return InputError(log)
     elif not probe.members:
         return InputError(f"{file.name} is an empty folder. Check the path.")
     elif found := _example(probe, is_read):

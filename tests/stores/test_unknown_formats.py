@@ -7,8 +7,10 @@ import shutil
 import subprocess
 import zipfile
 
+import fsspec
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 import streampca
@@ -78,6 +80,36 @@ def test_a_folder_is_to_be_joined_and_an_archive_unpacked(tmp_path):
     ):
         with refused(match="Unpack it"):
             streampca.open(path)
+
+
+LOGGED = {
+    "Delta": ("_delta_log/0.json", "year=2020/a.parquet"),
+    "Hudi": (".hoodie/hoodie.properties", "2020/01/a.parquet"),
+    "Iceberg": ("metadata/00000-f.metadata.json", "data/a.parquet"),
+}
+
+
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("kind", LOGGED)
+def test_a_table_with_a_log_is_not_the_rows_of_its_files(tmp_path, kind, remote):
+    table = f"{'memory://' if remote else ''}{tmp_path}/table"
+    log, part = LOGGED[kind]
+    for name, content in {log: b"{}", part: pd.DataFrame({"x": [1.5, 2]}).to_parquet()}.items():
+        with fsspec.open(f"{table}/{name}", "wb") as file:
+            file.write(content)
+    folder = f"{table}/{part}".rpartition("/")[0]
+    for data in (table, folder, f"{table}/**/*.parquet"):
+        with refused(match=f"table is an? {kind} table.*Arrow table"):
+            streampca.open(data)
+    check_source(streampca.open(folder, strict=False), [[1.5], [2]])
+    check_source(streampca.open([f"{table}/{part}"]), [[1.5], [2]])
+
+
+def test_a_folder_named_metadata_is_no_log(tmp_path):
+    for name in ("data", "metadata"):
+        (tmp_path / name).mkdir()
+        pd.DataFrame({"x": [1.5, 2]}).to_parquet(tmp_path / name / "a.parquet")
+    check_source(streampca.open(tmp_path / "data"), [[1.5], [2]])
 
 
 def test_info_shows_the_default_first_among_hundreds(tmp_path, capsys):

@@ -24,15 +24,10 @@ from ..._stores.declared_sizes import check_declared
 from ..._stores.files import File
 from ..._stores.tree import Candidate
 from . import spark
-from .table import (
-    JUDGED_ROWS,
-    ChosenColumns,
-    NumberType,
-    Table,
-    choose_features,
-    nested_names,
-    refuse_stray_text,
-)
+from .choice import JUDGED_ROWS, ChosenColumns, NumberType, choose_features, refuse_stray_text
+from .column_roles import FIRST_CELLS, spelt_number
+from .row_roles import MOST_ROWS
+from .table import Table, nested_names
 
 _LABELS = 2**16  # how many cells of a column of labels are held as Python objects at once
 _SPARSE = 10  # Vectors stay sparse if at most one entry in this many is stored.
@@ -110,12 +105,42 @@ class ArrowTable(Table):
         reading.refuse(TEXT_OPTIONS, f"{self.name} is not a text file")
         if not self.count and any(map(self.holds, self.names)):  # Spark writes empty parts
             return ChosenColumns(np.arange(0), np.dtype(np.float64), None, ())
+        kind_of = self.kind_of if reading.as_format_2 else self._with_shape
         return choose_features(
-            self.name, self.names, self.kind_of, reading, reading.dataset, named=named
+            self.name, self.names, kind_of, self._head, reading, reading.dataset, named=named
         )
 
+    def _with_shape(self, column: int) -> NumberType | None:
+        """Return `kind_of` a column, with the shape of any tensor in place of its length."""
+        kind, stored = self.kind_of(column), self._types[column]
+        while kind and hasattr(stored, "value_type") and not _is_tensor(stored):
+            stored = stored.value_type
+        if not kind or not _is_tensor(stored):
+            return kind
+        sides = (stored.shape[axis] for axis in _logical_axes(stored))
+        return NumberType(kind.dtype, (*kind.shape[:-1], *sides))
+
+    def _head(self, column: int) -> list[str]:
+        stored, field = self._types[column], self.fields[column]
+        if self.names[column] in self._categories or not (is_string(stored) or _is_number(stored)):
+            return []
+        cells = islice(self._cells(field, JUDGED_ROWS), JUDGED_ROWS)
+        return [*islice((str(cell) for cell in cells if cell is not None), FIRST_CELLS)]
+
+    def labels_at(self, rows: list[int], reading: Reading) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = {row: [] for row in rows}
+        texts = [at for at, field in enumerate(self.schema) if _holds_text(field.type)]
+        texts.sort(key=lambda at: self.field_names[at] not in self._index)
+        for field in texts[:2] if self.count <= MOST_ROWS else ():
+            start = 0
+            for piece in self.pieces(field, JUDGED_ROWS):
+                for row in (row for row in rows if 0 <= row - start < len(piece)):
+                    found[row].append(piece[row - start].as_py() or "")
+                start += len(piece)
+        return found
+
     def candidates(self) -> list[Candidate]:
-        kinds = {name: self.kind_of(column) for column, name in enumerate(self.names)}
+        kinds = {name: self._with_shape(column) for column, name in enumerate(self.names)}
         plain = [kind.dtype for kind in kinds.values() if kind and not kind.length]
         lists = {name: kind for name, kind in kinds.items() if kind and kind.length}
         chosen = [kind.length >= len(plain) for kind in lists.values()] == [True]
@@ -123,7 +148,10 @@ class ArrowTable(Table):
             Candidate(name, (self.count, *kind.shape), kind.dtype, chosen=chosen)
             for name, kind in lists.items()
         ]
-        if plain:
+        if plain and not lists:
+            usual = self.choose(Reading())
+            found.append(Candidate("", (self.count, len(usual.indices)), usual.dtype))
+        elif plain:
             found.append(Candidate("", (self.count, len(plain)), np.result_type(*set(plain))))
         if IMAGE_COLUMNS.may_be_in(self.schema):
             return load(IMAGE_COLUMNS.module).candidates(self, found)
@@ -178,10 +206,7 @@ class ArrowTable(Table):
                 yield piece.cast(pyarrow.large_string()) if is_view else piece
 
     def text_columns(self, reading: Reading) -> list[str]:
-        from pyarrow import types
-
-        values = (each.value_type if types.is_dictionary(each) else each for each in self._types)
-        return [name for name, stored in zip(self.names, values, strict=True) if is_string(stored)]
+        return [name for name, it in zip(self.names, self._types, strict=True) if _holds_text(it)]
 
     def kind_of(self, column: int) -> NumberType | None:
         if kind := self._declared_kind(column):  # each entry of a vector gets an index
@@ -256,6 +281,21 @@ def is_string(stored: Any) -> bool:
     return stored in (pyarrow.string(), pyarrow.large_string(), pyarrow.string_view())
 
 
+def _holds_text(stored: Any) -> bool:
+    from pyarrow import types
+
+    return is_string(stored.value_type if types.is_dictionary(stored) else stored)
+
+
+def _is_tensor(stored: Any) -> bool:
+    return getattr(stored, "extension_name", "") == "arrow.fixed_shape_tensor"
+
+
+def _logical_axes(tensor: Any) -> list[int]:
+    """Return, for each axis of a tensor as the user sees it, the stored axis that it is."""
+    return list(tensor.permutation or range(len(tensor.shape)))
+
+
 def _is_number(stored: Any) -> bool:
     from pyarrow import types
 
@@ -298,6 +338,8 @@ def has_nulls(array: Any) -> bool:
 def numbers(array: Any) -> np.ndarray:
     from pyarrow import types
 
+    if is_string(array.type):
+        return np.array([spelt_number(cell or "") for cell in array.to_pylist()], np.float64)
     if array.null_count or not (types.is_integer(array.type) or types.is_floating(array.type)):
         return array.cast("float64", safe=False).to_numpy(zero_copy_only=False)
     return np.from_dlpack(array)  # `to_numpy` imports pandas, which takes 40 MB
@@ -308,6 +350,10 @@ def vectors(array: Any, shape: tuple[int, ...], table: str, rows: np.ndarray) ->
 
     `rows` gives the cells' row numbers, for messages.
     """
+    if _is_tensor(tensor := array.type) and len(shape) > 1:
+        stored = vectors(array.storage, (prod(shape),), table, rows).reshape(-1, *tensor.shape)
+        turned = stored.transpose(0, *(axis + 1 for axis in _logical_axes(tensor)))
+        return turned.reshape(-1, prod(shape))
     array = getattr(array, "storage", array)
     if not shape:
         return numbers(array)

@@ -21,7 +21,8 @@ from ..._stores.read_errors import changed, faults
 from ..._workspace import Workspace
 from .arrow import ArrowTable, has_nulls, is_string
 from .arrow_memory import ArrowColumns
-from .table import ChosenColumns, StoredTable
+from .choice import ChosenColumns
+from .table import StoredTable
 
 _MAPPED = 2**24  # bytes: the kernel maps whole runs of pages around each that is touched
 

@@ -14,7 +14,8 @@ from ..._source.align import LooseNames
 from ..._source.reading import Reading
 from ..._workspace import Workspace
 from .arrow import ArrowTable, has_nulls, numbers, vectors
-from .table import ChosenColumns, HeldTable, TableMatrix
+from .choice import ChosenColumns
+from .table import HeldTable, TableMatrix
 
 _BATCH = 1 << 20  # bytes of a column that are converted at a time
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..._axes import Axes
@@ -10,14 +11,16 @@ from ..._protocols import Matrix
 from ..._source.join import common_attrs
 from ..._source.part import Part
 from ..._source.reader import listed
+from ..._source.reading import Reading
 from ..._source.shards import in_shard_order
 from ..._source.source import Source
 from ..._source.views.joined import stacked
 from ..._stores.detect import Probe, is_shown, open_file
 from ..._stores.files import File, suffixes
+from ..._stores.unknown_formats import logged_table
 from ..._text import counted
 from .arrow import ArrowTable
-from .table import ChosenColumns
+from .choice import ChosenColumns
 
 
 class Shards(ArrowTable):
@@ -40,6 +43,10 @@ class Shards(ArrowTable):
                 count + shard.count,
             )
         super().__init__(folder.name, schema, count)
+
+    def rows(self, reading: Reading) -> tuple[Matrix, ChosenColumns]:
+        matrix, chosen = super().rows(reading)
+        return matrix, replace(chosen, warnings=logged_table(self.files) + chosen.warnings)
 
     def dense(self, chosen: ChosenColumns) -> Matrix:
         parts = [_source(shard, chosen) for shard in self._shards()]

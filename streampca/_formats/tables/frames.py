@@ -15,16 +15,16 @@ from ..._source.reader import find_column
 from ..._source.reading import TEXT_OPTIONS, Reading
 from ..._source.times import Times
 from ..._workspace import Workspace
-from .table import (
+from .choice import (
     JUDGED_ROWS,
     ChosenColumns,
-    HeldTable,
     NumberType,
-    Table,
     choose_features,
     refuse_stray_text,
     stray_text,
 )
+from .column_roles import FIRST_CELLS, spelt_number
+from .table import HeldTable, Table
 
 _NAME = "the frame"
 _LISTS = list | tuple | np.ndarray
@@ -69,8 +69,25 @@ class FrameTable(Table):
         def kind_of(column: int) -> NumberType | None:
             return _kind(self.frame.iloc[:, column], self.names[column])
 
-        chosen = choose_features(_NAME, self.names, kind_of, reading, reading.dataset)
+        chosen = choose_features(_NAME, self.names, kind_of, self._head, reading, reading.dataset)
         return Frame(self.frame, chosen), chosen
+
+    def _head(self, column: int) -> list[str]:
+        cells = self.frame.iloc[:, column]
+        if cells.dtype.kind in "mM" or cells.dtype.name == "category":
+            return []
+        first = cells.iloc[:FIRST_CELLS]
+        first = (first if first.notna().any() else cells.dropna().iloc[:FIRST_CELLS]).tolist()
+        return [str(cell) for cell in first if isinstance(cell, str | Number)]
+
+    def labels_at(self, rows: list[int], reading: Reading) -> dict[int, list[str]]:
+        objects = [at for at, dtype in enumerate(self.frame.dtypes) if dtype.kind in "OU"]
+        columns = [self.frame.index[rows], *(self.frame.iloc[rows, at] for at in objects[:2])]
+        labelled = zip(rows, *columns, strict=True)
+        return {
+            row: [name_of(it) for it in cells if isinstance(it, str | tuple)]
+            for row, *cells in labelled
+        }
 
     def column(self, name: str, reading: Reading) -> np.ndarray:
         return labels_of(self._cells(name))
@@ -153,6 +170,9 @@ def _in_pieces(cells: Any) -> Iterator[Any]:
 
 
 def _numbers(column: Any, dtype: np.dtype) -> np.ndarray:
+    if column.dtype.kind in "OU":
+        cells = column.to_numpy(object, na_value=np.nan).tolist()
+        return np.array([spelt_number(it) if isinstance(it, str) else it for it in cells], dtype)
     return column.to_numpy(dtype, na_value=np.nan) if dtype.kind == "f" else column.to_numpy(dtype)
 
 

@@ -1,9 +1,8 @@
 """Frames that pandas saved in HDF5, read through h5py so that no pickle is ever loaded."""
 
-import pickletools
 from collections import defaultdict, deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -11,7 +10,7 @@ import h5py
 import numpy as np
 
 from ..._axes import TEXT, texts
-from ..._errors import InputError
+from ..._errors import Doubt, InputError
 from ..._protocols import Matrix
 from ..._source.align import name_of
 from ..._source.dates import date_texts
@@ -25,16 +24,19 @@ from ..._stores.hdf5.booleans import read
 from ..._stores.hdf5.files import open_hdf5
 from ..._stores.hdf5.filters import filters, load_filters
 from ..._stores.read_errors import faults
-from ..._stores.tree import Candidate
+from ..._stores.tree import Candidate, decoded
 from ..._text import size_text
 from ..._workspace import Workspace
-from .table import ChosenColumns, NumberType, StoredTable, Table, choose_features, nested_names
+from .choice import ChosenColumns, NumberType, choose_features
+from .column_roles import FIRST_CELLS, spelt_numbers
+from .pandas_pickles import pickled_decimals, plain_value
+from .row_roles import MOST_ROWS
+from .table import StoredTable, Table, nested_names
 
 _SLAB = 1 << 20  # bytes of stored rows read at a time
 _PER_COLUMN = 4 * OBJECT  # bytes of a column's name and place
 
 _FRAMES = (b"frame", b"frame_table")
-_LITERALS = {"INT", "LONG", "FLOAT", "UNICODE", "STRING", "NONE"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class StoredColumn:
     field: str | None
     index: int
     kind: NumberType | None
+    is_text: bool = False
 
 
 class StoredFrame(StoredTable):
@@ -52,10 +55,30 @@ class StoredFrame(StoredTable):
         name = file.label(key := group.name.strip("/"))
         count, names, stored = _frame_layout(group, file)
         labels = names or [str(column) for column in range(len(stored))]
+
+        def head_of(at: int) -> list[str]:
+            if not (stored[at].kind or stored[at].is_text):
+                return []
+            dataset = group[stored[at].dataset]
+            _check_held(file, dataset, 1)
+            dtype = (dataset.dtype[stored[at].field] if stored[at].field else dataset.dtype).base
+            values = np.empty((min(count, FIRST_CELLS), 1), dtype)
+            _fill(values, group.file, (stored[at],), 0, name)
+            return list(map(str, decoded(values[:, 0]).tolist()))
+
         chosen = choose_features(
-            name, labels, lambda at: stored[at].kind, reading, named=bool(names)
+            name, labels, lambda at: stored[at].kind, head_of, reading, named=bool(names)
         )
         super().__init__(name, count, chosen)
+        if reading.columns is None and not reading.fitted and count <= MOST_ROWS:
+            blocks = dict.fromkeys(column.dataset for column in stored if not column.kind)
+            if any(2 * pickled_decimals(group[block]) > count for block in blocks):
+                doubt = Doubt(
+                    f"{name} has numbers in a column of text or objects, which pandas has pickled, "
+                    "and which would be left out. Save that column as numbers, or pick the other "
+                    "columns with `columns=`."
+                )
+                self.chosen = replace(chosen, warnings=(*chosen.warnings, doubt))
         self.file, self.places = file, ((file.place, key),)
         self.columns = tuple(stored[column] for column in chosen.indices)
         datasets = {column.dataset for column in self.columns}
@@ -115,7 +138,9 @@ def _fill(
             slab = read(dataset, (slice(start + row, start + row + len(part)),))
             for field, (features, indices) in moves.items():
                 values = slab if field is None else slab[field]
-                part[:, features] = values.reshape(len(part), -1)[:, indices]
+                values = values.reshape(len(part), -1)[:, indices]
+                is_spelt = values.dtype.kind == "S" != block.dtype.kind
+                part[:, features] = spelt_numbers(values) if is_spelt else values
 
 
 def has_frames(root: h5py.File, dataset: str | None) -> bool:
@@ -170,6 +195,10 @@ class StoredFrames(Table):
 
     def column_names(self) -> list[str]:
         return _frame_layout(self._root[self._key(None)], self.file)[1] or []
+
+    def text_columns(self, reading: Reading) -> list[str]:
+        _, names, stored = _frame_layout(self._root[self._key(reading.dataset)], self.file)
+        return [name for name, it in zip(names or (), stored, strict=False) if it.is_text]
 
     def holds(self, dataset: str) -> bool:
         return dataset.strip("/") in self._keys
@@ -315,7 +344,9 @@ def _table(file: File, group: h5py.Group) -> _Blocks:
         plain &= table.attrs.get(f"{field}_meta") != b"category"
         kind = NumberType(dtype.base.newbyteorder("=")) if plain else None
         _check_held(file, table, width := max(dtype.shape, default=1), _PER_COLUMN)
-        columns = [StoredColumn(table.name, field, i, kind) for i in range(width)]
+        columns = [
+            StoredColumn(table.name, field, i, kind, dtype.base.kind == "S") for i in range(width)
+        ]
         blocks.append((_attribute(table, f"{field}_kind"), columns))
     axes = _attribute(group, "non_index_axes")
     row_names = _attribute(group, "levels") or ()  # a nested index is stored as columns
@@ -332,38 +363,3 @@ def _text(values: np.ndarray, group: h5py.Group) -> np.ndarray:
     return texts(value.decode(encoding, "replace") for value in values.ravel()).reshape(
         values.shape
     )
-
-
-def plain_value(pickle: bytes) -> Any:
-    """Return the value of a pickle that holds only lists, tuples, text and numbers, or else None.
-
-    It must be of protocol 0, as PyTables writes. Only its opcodes are read. Nothing is imported or
-    called.
-    """
-    stack: list[Any] = []
-    marks: list[int] = []
-    memo: dict[Any, Any] = {}
-    try:
-        for opcode, argument, _ in pickletools.genops(pickle):
-            match opcode.name:
-                case name if name in _LITERALS:
-                    stack.append(argument)
-                case "MARK":
-                    marks.append(len(stack))
-                case "LIST" | "TUPLE":
-                    mark = marks.pop()
-                    stack[mark:] = [stack[mark:] if opcode.name == "LIST" else tuple(stack[mark:])]
-                case "APPEND":
-                    item = stack.pop()
-                    stack[-1].append(item)
-                case "PUT":
-                    memo[argument] = stack[-1]
-                case "GET":
-                    stack.append(memo[argument])
-                case "STOP":
-                    return stack.pop()
-                case _:
-                    break
-    except (ValueError, LookupError, AttributeError):
-        pass
-    return None

@@ -22,7 +22,8 @@ from ..._stores.spool import spool
 from ..._stores.tree import plain_attrs
 from ..._workspace import Workspace
 from .arrow import ArrowTable, numbers, vectors
-from .table import ChosenColumns, NumberType, StoredTable
+from .choice import ChosenColumns, NumberType
+from .table import StoredTable
 
 _BATCH = 1 << 20  # bytes of values decoded at a time
 _FEWEST_ROWS = 256  # each batch has a fixed cost for each column

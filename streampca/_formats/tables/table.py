@@ -1,34 +1,29 @@
-"""What all table formats share: their interface, and the choice of columns as features."""
+"""What all table formats share: their interface, and how a table becomes a source."""
 
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain, islice
-from math import prod
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ..._axes import Axes, texts
-from ..._errors import InputError
+from ..._errors import Doubt, InputError
 from ..._protocols import SAMPLES, Block, Matrix, View
 from ..._source.align import LooseNames, name_of
+from ..._source.features import Features
 from ..._source.part import ArrowColumns
-from ..._source.pick import resolve_columns
-from ..._source.reader import LabelTable, Reader, find_column, listed, only_count
-from ..._source.reading import IMAGE_OPTIONS, Columns, Fitted, Reading, fold
+from ..._source.reader import LabelTable, Reader, only_count
+from ..._source.reading import IMAGE_OPTIONS, Fitted, Reading, fold
 from ..._source.source import Source
 from ..._source.times import Times
 from ..._stores.checksums import crc32
 from ..._stores.files import File
 from ..._workspace import Workspace
+from .choice import ChosenColumns
 from .labels import TablePart
-from .text_cells import holds_numbers, is_number, is_text
-
-JUDGED_ROWS = 1000
-"""How many rows are read to decide whether a column holds numbers or labels."""
+from .row_roles import MOST_ROWS, LabelsAt, find_totals, starts_with_names
 
 _MOST_NAMES = 2**21  # The name of each feature takes about 100 bytes outside the budget.
 _SLAB = 2**22  # bytes of a table in memory that are added to its checksum at a time
@@ -41,7 +36,7 @@ class Table(Reader):
     attrs: Mapping[str, Any] = {}
 
     @abstractmethod
-    def rows(self, reading: Reading) -> tuple[Matrix, "ChosenColumns"]:
+    def rows(self, reading: Reading) -> tuple[Matrix, ChosenColumns]:
         """Return the columns that `choose_features` picks, with a sample in each row."""
 
     @abstractmethod
@@ -59,6 +54,18 @@ class Table(Reader):
     def text_columns(self, reading: Reading) -> list[str]:
         """Return the names of the columns of text, whether or not `reading.columns` picks them."""
         return []
+
+    def labels_at(self, rows: list[int], reading: Reading) -> Mapping[int, Sequence[str]]:
+        """Return the name and the first text cells of some rows, by row. Any may be left out.
+
+        The rows lie at both ends of the table, which `rows` has just returned.
+        """
+        if rows[-1] >= MOST_ROWS:
+            return {}
+        columns = [self.column(name, reading) for name in self.text_columns(reading)[:1]]
+        if (names := self.row_names(reading)) is not None:
+            columns.append(names)
+        return {row: [str(column[row]) for column in columns] for row in rows}
 
     def row_times(self, reading: Reading) -> Times | None:
         """Return the index as times, if its type is one of dates. Text is read by the caller."""
@@ -90,8 +97,6 @@ class Table(Reader):
         reading.refuse(IMAGE_OPTIONS, "the data is not image files")
         if (remembered := reading.remembered_dataset) and self.holds(remembered):
             reading = replace(reading, dataset=remembered)
-        if reading.sample_axes is not None:  # then the columns may be samples
-            reading = replace(reading, fitted=None)
         matrix, chosen = self.rows(reading)
         axes = Axes((matrix.shape[SAMPLES], *chosen.feature_shape), feature_names=chosen.names)
         sample_axes = fold(matrix.name, matrix.shape, reading.sample_axes).sample_axes
@@ -100,23 +105,33 @@ class Table(Reader):
         if sample_axes == (1,):
             names = self._feature_names(reading) if matrix.shape[SAMPLES] <= _MOST_NAMES else None
             matrix, axes = Sideways(matrix), Axes(matrix.shape, (1,), feature_names=names)
+        # A model's format decides which lines are samples, and labels must come from the same.
+        fitted = Fitted(None, None, 0, reads_as_format_2=True) if reading.as_format_2 else None
         part = TablePart(
             matrix.name,
             axes,
-            replace(reading, columns=None, fitted=None),
+            replace(reading, columns=None, rows=None, fitted=fitted),
             chosen.names,
             item=item,
             dataset=reading.dataset,
             is_table=True,
+            text_options=reading.text_options,
         )
-        source = Source.of(matrix, part, self.attrs, chosen.warnings)
-        if not chosen.among or sample_axes != (0,):
+        # The releases of formats 1 and 2 had no doubts, and their models must read what they read.
+        warnings = tuple(map(str, chosen.warnings)) if reading.as_format_2 else chosen.warnings
+        source = Source.of(matrix, part, self.attrs, warnings)
+        if chosen.among and sample_axes == (0,):
+            source = replace(source, features=_picked(source.features, chosen))
+        if reading.fitted or chosen.vector is not None:  # a model maps every row that it is given
             return source
-        if chosen.names:
-            return replace(source, features=replace(source.features, picked_by_name=True))
-        # Features without names are known by their places, which a model must remember.
-        features = replace(source.features, stored=Axes((0, chosen.among)), indices=chosen.indices)
-        return replace(source, features=features)
+        labels_at = partial(self.labels_at, reading=reading)
+        if sample_axes == (0,):
+            return _only_samples(source, labels_at, "row") if reading.rows is None else source
+        source = _without_total_features(source, labels_at)
+        if reading.rows is not None or reading.columns is not None:
+            return source
+        titles = chosen.names
+        return _only_samples(source, lambda at: {c: [titles[c]] for c in at if titles}, "column")
 
     def _feature_names(self, reading: Reading) -> tuple[str, ...] | None:
         """Return the names of the features of a table that has a feature in each row.
@@ -128,6 +143,49 @@ class Table(Reader):
             columns = self.text_columns(reading)
             names = self.column(columns[0], reading) if len(columns) == 1 else None
         return None if names is None else LooseNames(map(str, names.tolist()))
+
+
+def _picked(features: Features, chosen: ChosenColumns) -> Features:
+    if chosen.names:
+        return replace(features, picked_by_name=True)
+    # Features without names are known by their places, which a model must remember.
+    return replace(features, stored=Axes((0, chosen.among or 0)), indices=chosen.indices)
+
+
+def _only_samples(source: Source, labels_at: LabelsAt, line: str) -> Source:
+    """Leave out the totals, and add a doubt for any other `line` of the table that seems no sample.
+
+    `line` is "row" or "column".
+    """
+    name, count = source.name, source.n_samples
+    if starts_with_names(source.matrix, source.feature_names):
+        source = source.warned(
+            Doubt(
+                f"{name}: the first {line} of numbers looks like names, such as wavelengths, but "
+                'would count as a sample. Leave it out with `rows="1:"`, or keep it with '
+                '`rows=":"`.'
+            )
+        )
+    totals, is_certain = find_totals(source.matrix, labels_at)
+    if is_certain:
+        return source.with_rows(np.delete(np.arange(count), totals))
+    if not totals:
+        return source
+    start = 1 if totals[0] == 0 else ""
+    stop = next((row - count for row in totals if row), "")
+    return source.warned(
+        Doubt(
+            f"{name}: {line} {totals[0]} looks like the totals of the others, but would count as a "
+            f'sample. Leave it out with `rows="{start}:{stop}"`, or keep it with `rows=":"`.'
+        )
+    )
+
+
+def _without_total_features(source: Source, labels_at: LabelsAt) -> Source:
+    """Leave out the rows of totals from a table that has a feature in each row."""
+    totals, is_certain = find_totals(Sideways(source.matrix), labels_at)
+    kept = np.delete(np.arange(source.n_features), totals) if is_certain else None
+    return source if kept is None else source.with_columns(kept)
 
 
 class Sideways(View):
@@ -151,35 +209,6 @@ class Sideways(View):
 
     def footprint(self, axis: int, length: int) -> int:
         return self.matrix.footprint(1 - axis, length)
-
-
-@dataclass(frozen=True)
-class NumberType:
-    """The type of a column that has a number in each row or, with a `shape`, lists of them."""
-
-    dtype: np.dtype
-    shape: tuple[int, ...] = ()
-
-    @property
-    def length(self) -> int:
-        return prod(self.shape) if self.shape else 0
-
-
-@dataclass(frozen=True)
-class ChosenColumns:
-    """The features: some columns of the table or, if `vector` is one, some of its entries."""
-
-    indices: np.ndarray
-    dtype: np.dtype
-    names: tuple[str, ...] | None
-    warnings: tuple[str, ...]
-    vector: int | None = None
-    shape: tuple[int, ...] = ()  # the shape of each cell of `vector`
-    among: int | None = None  # how many there were to pick from, if they were picked
-
-    @property
-    def feature_shape(self) -> tuple[int, ...]:
-        return self.shape if self.shape and not self.among else (len(self.indices),)
 
 
 class TableMatrix(Matrix):
@@ -220,96 +249,8 @@ class HeldTable(TableMatrix):
         return f"{self.shape}{checksum:08x}"
 
 
-def choose_features(
-    table: str,
-    names: Sequence[str],
-    kind_of: Callable[[int], NumberType | None],
-    reading: Reading,
-    vector: str | None = None,
-    *,
-    named: bool = True,
-) -> ChosenColumns:
-    """Choose the columns of numbers among those that `reading` picks, or the list column `vector`.
-
-    `kind_of` gives None for a column of labels, and is asked only about the picked columns.
-    In a table that is not `named`, the names are only the positions as text.
-    """
-    columns = reading.columns
-    if vector is not None:
-        column = find_column(table, names, vector)
-        kind = kind_of(column)
-        if kind is None or not kind.length:
-            raise InputError(
-                f'Column "{vector}" of {table} does not hold lists of numbers, so `dataset=` '
-                "cannot name it. Pick plain columns with `columns=`."
-            )
-        entries = _resolved(columns, kind.length, None)
-        among = None if columns is None else kind.length
-        return ChosenColumns(entries, kind.dtype, None, (), column, kind.shape, among)
-    if columns is None and reading.fitted:
-        columns = _fitted_columns(reading.fitted, names, named)
-    wanted = _resolved(columns, len(names), tuple(names)).tolist()
-    kinds = {column: kind for column in wanted if (kind := kind_of(column))}
-    vectors = {column: kind.length for column, kind in kinds.items() if kind.length}
-    if not kinds:
-        raise InputError(
-            f"{table} has no column of numbers among {listed([names[c] for c in wanted])}."
-        )
-    if vectors:
-        (column, length), *others = vectors.items()
-        if others or length < len(kinds) - 1:
-            lists = ", ".join(f'"{names[c]}" (lists of {size})' for c, size in vectors.items())
-            raise InputError(
-                f"{table} holds more than one matrix, among them {lists}. Name a list column, "
-                f'as in `dataset="{names[column]}"`, or pick plain ones with `columns=`.'
-            )
-        rest = [names[c] for c in wanted if c != column]
-        warning = f'{table}: read the lists in "{names[column]}" and left out {listed(rest)}.'
-        warnings = (warning,) if rest else ()
-        kind = kinds[column]
-        return ChosenColumns(np.arange(length), kind.dtype, None, warnings, column, kind.shape)
-    kept = [column for column in wanted if column in kinds]
-    labels = [names[column] for column in wanted if column not in kinds]
-    warning = f"{table}: left out {listed(labels)} as labels. Choose features with `columns=`."
-    return ChosenColumns(
-        np.array(kept),
-        np.result_type(*{kind.dtype for kind in kinds.values()}),
-        tuple(names[column] for column in kept) if named else None,
-        (warning,) if labels else (),
-        among=None if columns is None else len(names),
-    )
-
-
-def _fitted_columns(fitted: Fitted, names: Sequence[str], named: bool) -> Columns | None:
-    if not named:
-        return fitted.positions if len(names) == fitted.count else None
-    ours, theirs = Counter(fitted.names or ()), Counter(names)
-    return fitted.names if all(ours[name] == theirs[name] == 1 for name in ours) else None
-
-
-def _resolved(columns: Columns | None, count: int, names: tuple[str, ...] | None) -> np.ndarray:
-    return np.arange(count) if columns is None else resolve_columns(columns, count, names)
-
-
 def nested_names(levels: Sequence[np.ndarray]) -> np.ndarray | None:
     """Return row names that join the levels of an index, or None if there are no levels."""
     if len(levels) <= 1:
         return levels[0] if levels else None
     return texts(map(name_of, zip(*levels, strict=True)))
-
-
-def refuse_stray_text(table: str, name: str, cells: Iterator[str]) -> None:
-    """Refuse a column that is stored as text only because of a stray cell among its numbers."""
-    head = list(islice(cells, JUDGED_ROWS))
-    if any(map(is_number, head)) and holds_numbers(head):
-        for row, cell in enumerate(chain(head, cells)):
-            if is_text(cell):
-                raise stray_text(f"{table}, row {row}", name, cell)
-
-
-def stray_text(place: str, column: str, cell: str, hint: str = "") -> InputError:
-    return InputError(
-        f'{place}, column "{column}": {cell[:40]!r} is not a number, in a column of numbers. '
-        "Correct the cell, empty it if it is missing, or leave the column out with `columns=`."
-        + hint
-    )

@@ -43,7 +43,7 @@ def test_numbers_are_named_features_and_the_rest_are_labels(held):
     source = streampca.open(held(columns))
     check_source(source, [[1, 1, 0.5], [NAN, 0, 1.5], [3, 1, 2.5]])
     assert source.feature_names == ("count", "wet", "size")
-    assert '"city", "kind", "day" as labels' in warnings_of(source)[0]
+    assert warnings_of(source) == ()
     assert labels(source, "city").tolist() == ["Oslo", "", "Rio"]
     assert labels(source, "kind").tolist() == ["a", "b", "a"]
     check_source(streampca.open(held(columns), columns="size,3"), [[0.5, 1], [1.5, 0], [2.5, 1]])

@@ -48,5 +48,5 @@ def test_shards_that_are_alike_get_one_notice(tmp_path):
     for shard in range(3):
         write(tmp_path / f"{shard}.csv", header=True)
     with pytest.warns(streampca.StreamPCAWarning, match='"kind".*2 more of the files') as caught:
-        streampca.fit(str(tmp_path / "*.csv"), 2)
+        streampca.fit(str(tmp_path / "*.csv"), 2, columns="w,kind,x")
     assert [each.category for each in caught].count(streampca.StreamPCAWarning) == 1

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import streampca
-from streampca._formats.tables.pandas_hdf5 import plain_value
+from streampca._formats.tables.pandas_pickles import plain_value
 from tests.public import refused
 from tests.stores.contract import arrays_in, check_source, info, labels, warnings_of
 
@@ -32,7 +32,7 @@ def mixed():
 
 def check_mixed(source):
     assert source.feature_names == ("x", "count", "größe", "flag")
-    assert '"name", "day"' in warnings_of(source)[0]
+    assert warnings_of(source) == ()
     check_source(source, [[1.5, 3, 5, 1], [NAN, 4, 6, 0]])
 
 

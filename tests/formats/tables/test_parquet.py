@@ -53,7 +53,7 @@ def test_a_list_column_is_the_matrix(save, monkeypatch, kind):
     path = save({"id": range(700), "e": pa.array(list(DATA), kind)}, row_group_size=300)
     source = streampca.open(path)
     assert source.dtype == np.float32
-    assert 'left out "id"' in warnings_of(source)[0]
+    assert warnings_of(source) == ()
     check_source(source, DATA)
     check_source(streampca.open(path, dataset="e", columns="3:5"), DATA[:, 3:5])
     assert arrays_in(path) == [("e", (700, 19), np.float32), ("", (700, 1), np.int64)]
@@ -110,7 +110,7 @@ def test_labels_and_the_pandas_index_are_left_out(tmp_path):
     frame.to_parquet(path := tmp_path / "no_suffix")
     source = streampca.open(path)
     check_source(source, [[1], [2], [3]])
-    assert '"zip", "day", "kind", "cluster"' in warnings_of(source)[0]
+    assert warnings_of(source) == ()
     assert labels(streampca.open(path), "kind").tolist() == ["a", "b", "a"]
     assert labels(streampca.open(path), "x").tolist() == [1, 2, 3]
 

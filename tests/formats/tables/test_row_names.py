@@ -73,7 +73,6 @@ def test_so_does_the_only_column_of_text(store, tmp_path):
     assert streampca.open(store(frame.assign(n="x"), tmp_path), sample_axes=1).feature_names is None
 
 
-@pytest.mark.filterwarnings("ignore:.*as row names")
 @pytest.mark.parametrize("store", WITH_INDEX.values(), ids=WITH_INDEX)
 def test_rows_in_another_order_are_matched(store, tmp_path):
     model = streampca.fit(FRAME, 2, sample_axes=1)

@@ -61,6 +61,10 @@ SPELLINGS = {
     "excel separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "group names": ",size,\n" + CLEAN,
     "units": CLEAN.replace("y\n", "y\n,m,m\n"),
+    "units without labels": "x,y\nm/s,-\n1.5,20\n-2.25,3\n4,1000\n",
+    "header repeated": CLEAN.replace("Rio", "city,x,y\nRio") + "\ufeffcity,x,y\ncity,x,y",
+    "a sample made a comment": "x,y\n1.5,20\n# 9,9\n-2.25,3\n4,1000\n",
+    "every name like a comment": "n,x,y\n# 1,1.5,20\n# 2,-2.25,3\n# 3,4,1000\n",
     "trailing separators": CLEAN.replace("\n", ",\n") + ",,,\n",
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace(",y,", ",y"),
     "line break in a label": CLEAN.replace("Rio", '"Rio,\nBrazil"'),
@@ -78,16 +82,15 @@ SPELLINGS = {
 @pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
 def test_ordinary_spellings_read_alike(table, text):
     source = table(text)
-    assert source.feature_names == ("x", "y")
+    assert (source.feature_names, warnings_of(source)) == (("x", "y"), ())
     np.testing.assert_array_equal(read_all(source), VALUES)
 
 
-def test_a_table_keeps_the_contract_and_says_what_it_left_out(table, tmp_path):
+def test_a_table_keeps_the_contract(table, tmp_path):
     source = table(CLEAN)
     check_source(source, VALUES)
     assert source.matrix.places == ((str(tmp_path / "t.csv"), ""),)
-    assert len(warnings_of(source)) == 1
-    assert '"city"' in warnings_of(source)[0]
+    assert '"city"' in warnings_of(table(CLEAN, columns="city,x"))[0]
     assert warnings_of(table(CLEAN, columns="x,y")) == ()
     assert warnings_of(table(CLEAN.removeprefix("city"), columns="0:")) == ()
 
@@ -115,8 +118,15 @@ def test_numbers_can_be_names(table, names, index):
     data = np.random.default_rng(0).normal(size=(6, len(names)))
     source = table(pd.DataFrame(data, columns=names).to_csv(index=index))
     assert source.feature_names == tuple(map(str, names))
-    assert "`header=0`" in warnings_of(source)[0]
+    assert warnings_of(source) == ()
     np.testing.assert_array_equal(read_all(source), data)
+    joined = table(2 * pd.DataFrame(data, columns=names).to_csv(index=index))
+    np.testing.assert_array_equal(read_all(joined), np.vstack([data, data]))
+
+
+def test_a_sample_may_have_the_cells_of_the_header(table):
+    source = table("1,2,3\n4,0,2\n1,2,3\n0,5,1\n", header=1)
+    np.testing.assert_array_equal(read_all(source), [[4, 0, 2], [1, 2, 3], [0, 5, 1]])
 
 
 def test_numbers_in_quotes_over_bare_ones_are_names(table):
@@ -173,7 +183,7 @@ def test_a_refusal_names_the_option_that_mends_it(table, text, message, options,
         ("x,y\n", {}, "no samples"),
         ("a,b\nc,d\n", {}, "no column of numbers"),
         ("x,y\n1,2\n3,4\n5\n6,7\n", {}, "line 4"),
-        ("x,y\n1,2\n3,4\nx,y\n5,6\n", {}, "line 4"),
+        ("x,y\n1,2\n3,4\nx,z\n5,6\n", {}, "line 4"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", {}, "2 names for 4 columns"),
         ('x,n\n1,"open\n2,b\n3,c\n', {}, "line 2.*quote"),
         ("x,y\n" + "1,?\n" * 1100 + "1,2\n" * 1200, {}, 'line 2, column "y"'),
@@ -193,20 +203,6 @@ def test_what_cannot_be_read_is_named(table, text, options, message):
         table(text, **options)
 
 
-@pytest.mark.parametrize(
-    ("text", "warning"),
-    [
-        ("x,y\n1,2\n,\n3,4\n", "empty rows.*line 3"),
-        ("x\n1\n\n3\n", "blank lines.*line 3"),
-        ("n,y\na,2\nb,4\nTotal,6\n", "line 4 looks like totals"),
-        ("id,y\n" + "".join(f"{row},5\n" for row in range(20)), '"id" seems to number the rows'),
-        ("Survey\nx,y,z\n1,2,3\n", "skipped line 1"),
-    ],
-)
-def test_suspect_rows_get_a_warning(table, text, warning):
-    assert re.search(warning, "\n".join(warnings_of(table(text))))
-
-
 @pytest.mark.parametrize("header", [True, False])
 @pytest.mark.parametrize("names", [["x"], ["x", "y", "z"]])
 def test_empty_rows_keep_their_places_unless_they_end_the_file(table, names, header):
@@ -214,29 +210,31 @@ def test_empty_rows_keep_their_places_unless_they_end_the_file(table, names, hea
     data[[0, 3, 4, 8]] = NAN
     source = table(pd.DataFrame(data, columns=names).to_csv(index=False, header=header))
     np.testing.assert_array_equal(read_all(source), data[:8])
-    assert "empty rows that end the file" in warnings_of(source)[-1]
+    assert warnings_of(source) == ()
 
 
 @pytest.mark.parametrize("delimiter", [",", " ", ";"])
 @pytest.mark.parametrize(
-    "odd", ["", "b,NA,", "b,None,true", "# c,1,2", ",,", '"two\nlines",7,8', "b,1,oops", "b,1"]
+    "odd",
+    ["", "b,NA,", "b,None,true", "# c,1,2", ",,", '"two\nlines",7,8', "b,1,oops", "b,1", "n,x,y"],
 )
 def test_large_files_read_as_small_ones_do(table, monkeypatch, delimiter, odd):
     text = "n,x,y\n" + "a,1.5,-2e3\n" * 14 + odd + "\n" + '"c",3,0.25\n' * 14
+    total = delimiter.join(["Total", "63", "-27996"])
     text = text.replace(",", delimiter).replace(".", "," if delimiter == ";" else ".")
 
     def outcome():
         try:
-            source = table(text)
+            source = table(text + total, strict=False)
         except streampca.StreamPCAError as error:
             return str(error)
         return read_all(source).tobytes(), warnings_of(source)
 
     small = outcome()
     monkeypatch.setattr("streampca._formats.tables.text_layout._HEAD", 0)
-    monkeypatch.setattr("streampca._formats.tables.text._SLOW_BATCHES", 0)
+    monkeypatch.setattr("streampca._formats.tables.text_parser._SLOW_BATCHES", 0)
     for size in (1, 100):
-        monkeypatch.setattr("streampca._formats.tables.text._BATCH", size)
+        monkeypatch.setattr("streampca._formats.tables.text_parser._BATCH", size)
         assert outcome() == small
 
 
@@ -354,24 +352,63 @@ def test_marks_take_no_rows_with_them(table, text):
     assert warnings_of(source) == ()
 
 
+FIXED = "x,y\n" + "".join(f"{row % 4},{row / 4:.2f}\n" for row in range(12))
+RANKS = "1,2,3,4,5,6,7,8\n2,1,3,5,4,8,7,6\n8,1,3,5,4,2,7,6\n"
+CURVES = "1.1,2,3.5,4,5,7,8,9\n1.2,2,3,4,3.9,7,8,9\n1.3,1,3,4,5,7,8,9\n"
+
+
 @pytest.mark.parametrize(
-    ("text", "options", "warning"),
+    ("text", "message", "options", "firsts"),
     [
-        ("n,x,y\na,1,2\n# of cases,3,4\n# b,5,6\nc,7,9\n", {}, "line 3 and 1 more as a comment"),
-        ("# of cases,3,4\na,1,2\nc,7,9\n", {}, "line 1 as a comment"),
-        ("1 2\n# 3 4\n7 9\n", {}, "line 2 as a comment"),
-        ("a 1 2\n# 3 4\nc 7 9\n", {}, "line 2 as a comment"),
-        ("x y\n1 2\n \n7 9\n", {}, "blank lines.*line 3"),
-        ("x\n\n1\n7\n", {}, "blank lines.*line 2"),
-        ("x\n1\n7\n\n", {}, "blank lines.*line 4"),
-        ("a,?,?\nb,1,2\nc,7,9\n", {}, "took line 1 for column names"),
-        ("\n5,3\n1,2\n7,9\n", {"header": 1}, "taken from line 2"),
+        (
+            "n,x,y\na,1,2\n# of cases,3,4\n# b,5,6\nc,7,9\n",
+            "line 3 starts",
+            {"rows": ":"},
+            [1, 3, 5, 7],
+        ),
+        (",x,y\n1,1,2\n# 2,3,4\n3,7,9\n", "line 3 starts", {"rows": "0,2"}, [1, 7]),
+        ("a 1 2\n# 3 4\nc 7 9\n", "line 2 starts", {"rows": ":"}, [1, 3, 7]),
+        ("# of cases,3,4\na,1,2\nc,7,9\n", "line 1: it is unclear", {"header": 1}, [1, 7]),
+        ("# a,3,4\nb,1,2\nc,7,9\n", "`header=0`", {"header": 0, "rows": ":"}, [3, 1, 7]),
+        ("a,?,?\nb,1,2\nc,7,9\n", "line 1: it is unclear", {"header": 1}, [1, 7]),
+        ("0.5,ERR,ERR\n1,2,2\n7,9,2\n", "`header=0`", {"header": 0, "columns": 0}, [0.5, 1, 7]),
+        (
+            "x,y,z\n3,<LOD,n.d.\n1,2,2\n7,9,2\n",
+            "line 2 may",
+            {"header": 1, "columns": 0},
+            [3, 1, 7],
+        ),
+        ("x,y,z\n1,n.d.,low\n1,2,2\n7,9,2\n", "`header=2`", {"header": 2}, [1, 7]),
+        ("n,x,y\na,n.d.,?\nb,1,2\nc,7,9\n", "`header=2`", {"header": 2}, [1, 7]),
+        (RANKS, "`header=0`", {"header": 0}, [1, 2, 8]),
+        (CURVES, "`header=0`", {"header": 0}, [1.1, 1.2, 1.3]),
+        ("x\n1\n\n7\n", "line 3 is blank", {"strict": False}, [1, 7]),
+        (FIXED + "9,3.2", "cut short", {"columns": "x"}, [0, 1, 2, 3] * 3 + [9]),
+        (
+            "x\n" + "0.123456789\n" * 10 + "0.12",
+            "cut short",
+            {"strict": False},
+            [0.123456789] * 10 + [0.12],
+        ),
     ],
+    ids=range(15),
 )
-def test_a_line_that_may_be_a_sample_is_not_skipped_in_silence(table, text, options, warning):
-    source = table(text, **options)
-    assert read_all(source)[:, 0].tolist() == [1, 7]
-    assert re.search(warning, "\n".join(warnings_of(source)))
+def test_a_line_that_may_be_a_sample_or_not_is_doubted(table, text, message, options, firsts):
+    with refused(match=f"{message}.*`strict=False`"):
+        table(text)
+    assert re.search(message, warnings_of(table(text, strict=False))[0])
+    assert read_all(table(text, **options))[:, 0].tolist() == firsts
+
+
+def test_a_header_that_is_not_on_its_line_is_doubted(table):
+    with refused(match="line 2: it is unclear"):
+        table("\n5,3\n1,2\n7,9\n", header=1)
+    assert warnings_of(table("\nx,y\n1,2\n7,9\n", header=1)) == ()
+
+
+@pytest.mark.parametrize("text", [FIXED + "9,3.20", FIXED + "9,3.2\n", "x\n" + "1.5\n" * 30 + "2"])
+def test_a_last_line_that_may_well_be_whole_passes(table, text):
+    assert warnings_of(table(text)) == ()
 
 
 def test_a_stray_quote_does_not_join_two_rows(table):
