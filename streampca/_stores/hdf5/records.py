@@ -44,18 +44,21 @@ def record_tables(root: h5py.File, dataset: str | None) -> list[str]:
         return []
     keys: list[str] = []
 
-    def is_array(name: bytes, info: Any) -> bool | None:
+    def is_array(name: bytes, link: Any) -> bool | None:
         """Note a table. Returning True ends the visit."""
-        if info.type != h5py.h5o.TYPE_DATASET or b"/_i_" in b"/" + name:  # an index of PyTables
-            return None
+        if link.type != h5py.h5l.TYPE_HARD:  # another file may hold an array
+            return link.type == h5py.h5l.TYPE_EXTERNAL or None
         found = h5py.h5o.open(group.id, name)
+        if not isinstance(found, h5py.h5d.DatasetID) or b"/_i_" in b"/" + name:  # PyTables' index
+            return None
         if _is_compound(found) and is_table(h5py.Dataset(found)):
             keys.append(f"{path}/{name.decode(errors='surrogateescape')}".strip("/"))
             return None
         is_data = found.rank and found.get_type().get_class() != h5py.h5t.STRING
         return True if is_data and not h5py.h5a.exists(found, b"streampca_kind") else None
 
-    return [] if h5py.h5o.visit(group.id, is_array, info=True) else keys
+    # Links are visited, because a visit of objects walks each dataset's whole index of chunks.
+    return [] if group.id.links.visit(is_array, info=True) else keys
 
 
 def _is_compound(dataset: h5py.h5d.DatasetID) -> bool:
