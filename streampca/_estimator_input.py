@@ -44,7 +44,10 @@ def checked(estimator: Any, X: Any, reset: bool) -> Any:
     if reset and hasattr(X, "columns"):
         validate_data(estimator, X, skip_check_array=True)
         if hasattr(estimator, "feature_names_in_"):  # open it, so that the model has the names too
-            return open(X)
+            return open(X, strict=estimator.strict)
+    names = {*getattr(estimator, "feature_names_in_", ())}
+    if names and names < {*getattr(X, "columns", ())}:  # the fit may have left out an "id"
+        return X
     return validate_data(estimator, X, reset=reset, **_AS_IT_IS)
 
 

@@ -76,6 +76,11 @@ def _is_pandas_hdf5(probe: "Probe") -> bool:
     return by_pytables and load("_formats.tables.pandas_hdf5:has_frames")(probe.hdf5, probe.dataset)
 
 
+def _is_hdf5_records(probe: "Probe") -> bool:
+    is_hdf5 = probe.head.startswith(_HDF5)
+    return is_hdf5 and load("_stores.hdf5.records:record_tables")(probe.hdf5, probe.dataset)
+
+
 def _is_matlab_4(probe: "Probe") -> bool:
     """Look at the file's name and at the small number it starts with, since it has no signature."""
     named, head = probe.file.name.lower().endswith(".mat"), probe.head
@@ -154,6 +159,7 @@ FILES = (
         "_formats.matlab.version_7_3:matlab_tree",
     ),
     FileFormat("", _is_pandas_hdf5, "_formats.tables.pandas_hdf5:StoredFrames"),
+    FileFormat("", _is_hdf5_records, "_formats.tables.records:stored_records"),
     FileFormat("HDF5, AnnData", _is_hdf5, "_stores.hdf5.tree:hdf5_tree"),
     FileFormat(
         "images (PNG and the like), TIFF",
@@ -243,6 +249,10 @@ def _object_of(module: str, *classes: str) -> Callable[[Any], bool]:
     return lambda item: is_instance(item, module, *classes)
 
 
+def _is_h5py_records(item: Any) -> bool:
+    return is_instance(item, "h5py", "Dataset") and load("_stores.hdf5.records:is_table")(item)
+
+
 def _is_polars(item: Any) -> bool:
     """Recognise a polars frame only if pyarrow is installed. Otherwise it is read as an array."""
     return is_instance(item, "polars", "DataFrame") and find_spec("pyarrow") is not None
@@ -262,6 +272,7 @@ def _is_arrow_vectors(item: Any) -> bool:
 
 
 OBJECTS = (
+    ObjectFormat(_is_h5py_records, "_formats.tables.records:live_records"),
     ObjectFormat(_object_of("h5py", "Dataset", "Group"), "_stores.hdf5.tree:live_tree"),
     ObjectFormat(_object_of("zarr", "Array", "Group"), "_stores.zarr.tree:live_tree"),
     ObjectFormat(_object_of("anndata", "AnnData"), "_formats.cells.anndata_object:AnnDataTree"),

@@ -265,8 +265,7 @@ def test_it_takes_all_that_the_function_takes(tmp_path):
     assert_exact(StreamingPCA(3).partial_fit(moments).partial_fit(X, None, False), [*X, *X], 3)
     np.testing.assert_allclose(StreamingPCA(3).fit_transform(cubes), oracle(X, 3).scores)
     assert_exact(StreamingPCA(3, sample_axes=()).fit(list(cubes)), X, 3)
-    with pytest.warns(streampca.StreamPCAWarning, match='left out "id"'):
-        assert_exact(StreamingPCA(3).fit(pd.DataFrame(X).assign(id="a")), X, 3)
+    assert_exact(StreamingPCA(3).fit(pd.DataFrame(X).assign(id="a")), X, 3)
     assert_exact(StreamingPCA(3, dataset="v").fit(pd.DataFrame({"v": list(X)})), X, 3)
 
 

@@ -1,6 +1,7 @@
 """How the fitted data was read, so that new data is read alike."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +42,7 @@ class Schema:
     """The alleles that the features count, if the data was genotypes."""
     pads: bool = False
     """Whether new data may lack some named features, which only a call's own `missing` allows."""
+    text_options: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def of(source: Source) -> "Schema":
@@ -54,6 +56,7 @@ class Schema:
             conversion=features.part.conversion,
             fill_value=source.fill_value,
             alleles=features.alleles and replace(features.alleles, autosomal=None),
+            text_options=features.part.text_options,
         )
 
     @property
@@ -117,6 +120,7 @@ class Schema:
             self.fill_value,
             self.reads_as_format_2,
             self.stored.feature_dims,
+            self.text_options,
         )
         reading = replace(reading, fitted=fitted, rows=None)
         source = open_unchecked(data, reading)

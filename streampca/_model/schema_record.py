@@ -13,7 +13,7 @@ from .._errors import InputError
 from .._output.record_contents import MOST_PADDING
 from .._source.alleles import Alleles
 from .._source.features import Description
-from .._source.reading import Conversion
+from .._source.reading import TEXT_OPTIONS, Conversion
 from .._step import Step, stored_fields
 from .._steps import parse_steps
 from .._steps.function import Function
@@ -49,6 +49,8 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
         attrs["fill_value"] = repr(schema.fill_value)
     if schema.reads_as_format_2:
         attrs["reads_as_format_2"] = "true"
+    if schema.text_options:
+        attrs["text_options"] = json.dumps(dict(schema.text_options))
     if schema.description:
         attrs["description"] = json.dumps(_description_fields(schema.description, arrays))
     if schema.steps:
@@ -111,7 +113,17 @@ def read_schema(fields: Fields) -> Schema:
         _read_fill_value(fields),
         fields.number("format_version") < 3 or "reads_as_format_2" in fields.record.attrs,
         None if codes is None else Alleles(codes, int(fields.number("ploidy", least=1))),
+        text_options=_read_text_options(fields),
     )
+
+
+def _read_text_options(fields: Fields) -> dict[str, Any]:
+    if "text_options" not in fields.record.attrs:
+        return {}
+    with fields.parsing("text_options") as options:
+        kinds = {name: int if name == "header" else str for name in TEXT_OPTIONS}
+        fields.require("text_options", all(isinstance(options[it], kinds[it]) for it in options))
+        return dict(options)
 
 
 def _read_fill_value(fields: Fields) -> float | None:

@@ -21,6 +21,7 @@ from .._stores.detect import is_plain_folder, is_read, open_file, open_item
 from .._stores.files import File, find
 from .._stores.read_errors import faults
 from .._stores.tree import Candidate, Tree
+from .._stores.unknown_formats import logged_table
 from .align import is_transposed
 from .convention import Conventions
 from .datasets import choose, format_name, list_candidates
@@ -111,7 +112,7 @@ def open_unchecked(data: Any, reading: Reading) -> Source:
     reading = replace(reading, columns=with_labels(reading.columns, reading.strict))
     matches = set[File]()
     items, warnings = _gathered(data, reading, matches)
-    opened = _open_items(items, replace(reading, rows=None), matches)
+    opened = _open_items(items, reading, matches)
     is_guess = (
         reading.sample_axes is None and not reading.fitted and not isinstance(items[0], Source)
     )
@@ -119,6 +120,8 @@ def open_unchecked(data: Any, reading: Reading) -> Source:
         return open_unchecked(data, replace(reading, sample_axes=()))
     parts, columns = _picked_apart(opened, reading)
     is_pattern = isinstance(data, str | os.PathLike) and items != [File.at(data)]
+    if is_pattern and isinstance(items[0], File) and not reading.as_format_2:
+        warnings += logged_table(items)
     parts = in_shard_order(parts, named=not is_pattern)
     warnings += variables_doubt(parts)
     if is_guess and not Mark.of(parts[0]):
@@ -309,7 +312,8 @@ def _open_tree(tree: Tree, item: Any, reading: Reading) -> Source:
 
 def _open_sample(item: Any, reading: Reading, array_name: str) -> _Opened:
     """Open a whole item as one sample. A table applies `columns` first."""
-    by_rows = replace(reading, sample_axes=None if isinstance(item, Source) else 0)
+    # Giving `rows` keeps a table from leaving out any, since here they are not samples.
+    by_rows = replace(reading, sample_axes=None if isinstance(item, Source) else 0, rows=":")
     rows, has_picked = _open_item(item, by_rows, array_name)
     if rows.sample_axes != tuple(range(len(rows.sample_axes))):
         raise InputError(f"{rows.name} is already open with other `sample_axes=`. Open it again.")

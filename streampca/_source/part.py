@@ -1,8 +1,8 @@
 """One file or object of a source, and the labels that lie beside its values."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, TypeAlias
@@ -53,6 +53,7 @@ class Part:
     item: Any = None  # the `File` or the caller's object, if labels can be read from it
     dataset: str | None = None  # the dataset that the caller named, which a model remembers
     conversion: Conversion = AS_STORED
+    text_options: Mapping[str, Any] = field(default_factory=dict)  # a model remembers these too
     is_table: bool = False
     is_images: bool = False
     is_one_sample: bool = False  # whether the whole file or object is one sample

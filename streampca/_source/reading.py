@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypedDict
 
@@ -83,6 +83,8 @@ class Fitted:
     reads_as_format_2: bool = False
     """Whether the model was fitted by a release that stored format 1 or 2."""
     feature_dims: tuple[str, ...] = ()
+    text_options: Mapping[str, Any] = field(default_factory=dict)
+    """Those of `TEXT_OPTIONS` that the fit was given. They apply to a file that needs them."""
 
     def picking(self, parts: Sequence[tuple[tuple[str, ...] | None, int]]) -> Columns | None:
         """Return a value of `columns` that picks the model's features from every part, or None.
@@ -166,6 +168,11 @@ class Reading:
         if self.fill_value is None:
             return self.fitted.fill_value if self.fitted else None
         return None if np.isnan(self.fill_value) else float(self.fill_value)
+
+    @property
+    def text_options(self) -> dict[str, Any]:
+        """Those of `TEXT_OPTIONS` that were given."""
+        return {name: it for name in TEXT_OPTIONS if (it := getattr(self, name)) is not None}
 
     @property
     def as_format_2(self) -> bool:

@@ -63,11 +63,11 @@ def test_names_stay_text_and_warnings_are_shown(cli):
     names = ["<script>alert(1)</script>", r"$\bad{$", "温度", 'a"&\x01b']
     frame = pd.DataFrame(normal(30, 4), columns=names).assign(**{"<b>": ["</svg>", "_x"] * 15})
     frame.to_csv("<i>.csv", index=False)
-    cli("fit '<i>.csv' -k 2 -o '<u>.h5'")
+    cli("fit '<i>.csv' --columns ':4,<b>' -k 2 -o '<u>.h5'")
     cli("report '<u>.h5' '<i>.csv' --labels '<b>' -o report.html")
     page = Page()
     assert not page.tags & {"script", "b", "i", "u", "svg", "link"}
-    assert '<i>.csv: left out "<b>"' in page.text
+    assert 'picks "<b>"' in page.text
     assert "--columns" in page.text
     assert {*names[:3], 'a"& b', "<b>", "</svg>", "_x"} <= page.pictures[2]
 

@@ -65,7 +65,6 @@ def test_constant_genes_keep_a_scale_of_one(real):
         ("gasoline.csv", {"columns": "1:"}, [0.72565138, 0.11338019]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*row names")
 def test_known_ratios(real, name, options, ratios):
     model = streampca.fit(real / name, len(ratios), **options)
     np.testing.assert_allclose(model.explained_variance_ratio, ratios, atol=1e-8)
@@ -86,8 +85,7 @@ def test_single_cells(real, name, columns, variance):
 
 
 def test_arrests_give_the_figures_of_prcomp(real):
-    with pytest.warns(streampca.StreamPCAWarning, match="label"):
-        model = streampca.fit(real / "USArrests.csv", standardize=True)
+    model = streampca.fit(real / "USArrests.csv", standardize=True)
     expected = [1.5748783, 0.9948694, 0.5971291, 0.4164494]
     np.testing.assert_allclose(np.sqrt(model.explained_variance), expected, atol=1e-7)
 

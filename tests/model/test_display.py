@@ -30,7 +30,7 @@ def test_names_and_warnings_stay_text():
     names = ["<script>alert(1)</script>", "a & b", "</td>"]
     frame = pd.DataFrame(samples(20, 3), columns=names).assign(**{"<i>": "text"})
     with pytest.warns(streampca.StreamPCAWarning):
-        model = streampca.fit(frame, 1)
+        model = streampca.fit(frame, 1, columns=list(frame))
     page, largest = shown(model), np.argmax(model.components[0])
     text = "".join(page.itertext())
     assert {each.tag for each in page.iter()} == {"div", "p", "b", "table", "tr", "th", "td"}

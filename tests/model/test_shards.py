@@ -165,8 +165,7 @@ def test_times_reach_the_steps_and_the_output():
 
 def test_outliers_name_their_samples_as_the_whole_data_does(model):
     pd.DataFrame(X, columns=[*"abcdef"]).assign(id=[f"n{i}" for i in range(50)]).to_parquet("t.pq")
-    with pytest.warns(UserWarning, match='left out "id"'):
-        write(model.outliers, "t.pq", 3, "o{}.parquet", carry="id", rows="10:")
+    write(model.outliers, "t.pq", 3, "o{}.parquet", carry="id", rows="10:")
     table = pd.concat(pd.read_parquet(f"o{index}.parquet") for index in range(3))
     assert table.id.tolist() == [f"n{i}" for i in range(10, 50)]
     assert_allclose(table.t2, model.outliers(X).t2[10:])
