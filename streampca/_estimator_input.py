@@ -14,7 +14,8 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from ._fit import moments_in
-from ._source.open import open
+from ._source.open import open, open_unchecked
+from ._source.reading import Reading
 from ._source.source import Source
 from ._source.streams import blocks_of, is_stream
 
@@ -40,15 +41,25 @@ def checked(estimator: Any, X: Any, reset: bool) -> Any:
         )
     given = estimator.sample_axes, estimator.columns, estimator.fill_value
     if _is_ours(X) or any(each is not None for each in given):
-        return open(X, dataset=estimator.dataset if _has_datasets(X) else None, **reading)
+        return _opened(
+            estimator, X, dataset=estimator.dataset if _has_datasets(X) else None, **reading
+        )
     if reset and hasattr(X, "columns"):
         validate_data(estimator, X, skip_check_array=True)
         if hasattr(estimator, "feature_names_in_"):  # open it, so that the model has the names too
-            return open(X, strict=estimator.strict)
+            return _opened(estimator, X, strict=estimator.strict)
     names = {*getattr(estimator, "feature_names_in_", ())}
     if names and names < {*getattr(X, "columns", ())}:  # the fit may have left out an "id"
         return X
     return validate_data(estimator, X, reset=reset, **_AS_IT_IS)
+
+
+def _opened(estimator: Any, X: Any, **reading: Any) -> Source:
+    """Open `X`. If `rows` is to pick from a table later, none of the table's rows is left out."""
+    if estimator.rows is None:
+        return open(X, **reading)
+    source = open_unchecked(X, Reading.of(reading))
+    return open(X, rows=":", **reading) if source.features.part.is_table else source
 
 
 def for_model(estimator: Any, X: Any) -> Any:

@@ -105,7 +105,7 @@ class _StandIn:
 
 
 class _LooseNames(tuple[str, ...]):
-    """Stands in for the class of feature names that need not agree with those of new data."""
+    """Stands in for a class in which some feature names were pickled."""
 
 
 def _function_step(pickled: bytes) -> SimpleNamespace:

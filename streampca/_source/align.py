@@ -25,10 +25,6 @@ SPATIAL = {"lat", "latitude", "lon", "longitude", "rlat", "rlon", "y", "x", "nj"
 _EAST = {"lon", "longitude", "degrees_east", "degree_east", "degrees_e", "degree_e"}
 
 
-class LooseNames(tuple[str, ...]):
-    """Feature names that need not match those of other data. If they differ, positions are used."""
-
-
 def as_text(labels: np.ndarray) -> np.ndarray:
     """Return labels as text in which equal values are spelt alike: both 1 and 1.0 become "1"."""
     spelt = labels.astype(TEXT)

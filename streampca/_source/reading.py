@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypedDict
 
@@ -190,6 +190,14 @@ class Reading:
         return (
             axes == "none" if isinstance(axes, str) else isinstance(axes, Sized) and not len(axes)
         )
+
+    @property
+    def before_rows(self) -> "Reading":
+        """The options for a piece of the data, when `rows` is to pick from all the pieces later.
+
+        A table leaves out rows such as its totals only if no `rows` is given, so none may go now.
+        """
+        return replace(self, rows=None if self.rows is None else ":")
 
     def sample_axes_among(
         self, dims: tuple[str, ...] | None, default: SampleAxes | None

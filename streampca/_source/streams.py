@@ -96,7 +96,7 @@ class Stream:
     ) -> "Stream":
         """Open each block as `reading` says. `rows` is left out, since it counts across blocks."""
         blocks = blocks_of(iterable, reading.strict)
-        return Stream(_opened(blocks, replace(reading, rows=None)), resources, needed)
+        return Stream(_opened(blocks, reading.before_rows), resources, needed)
 
     def batches(self) -> Iterator[Source]:
         """Yield at least one batch, without sample labels. Each is valid only until the next."""

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import repeat
 from math import prod
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..._protocols import Matrix
-from ..._source.align import LooseNames
 from ..._source.reading import Reading
 from ..._workspace import Workspace
 from .arrow import ArrowTable, has_nulls, numbers, vectors
@@ -37,8 +35,7 @@ class HeldArrowTable(ArrowTable):
     def choose(self, reading: Reading, *, named: bool = True) -> ChosenColumns:
         # These are what polars calls columns that have no names.
         unnamed = all(name == f"column_{at}" for at, name in enumerate(self.names))
-        chosen = super().choose(reading, named=named and not unnamed)
-        return replace(chosen, names=chosen.names and LooseNames(chosen.names))
+        return super().choose(reading, named=named and not unnamed)
 
     def dense(self, chosen: ChosenColumns) -> Matrix:
         return _HeldColumns(self, chosen)

@@ -11,7 +11,7 @@ import numpy as np
 from ..._axes import Axes, texts
 from ..._errors import Doubt, InputError
 from ..._protocols import SAMPLES, Block, Matrix, View
-from ..._source.align import LooseNames, name_of
+from ..._source.align import name_of
 from ..._source.features import Features
 from ..._source.part import ArrowColumns
 from ..._source.reader import LabelTable, Reader, only_count
@@ -142,7 +142,7 @@ class Table(Reader):
         if names is None or only_count(names):
             columns = self.text_columns(reading)
             names = self.column(columns[0], reading) if len(columns) == 1 else None
-        return None if names is None else LooseNames(map(str, names.tolist()))
+        return None if names is None else tuple(map(str, names.tolist()))
 
 
 def _picked(features: Features, chosen: ChosenColumns) -> Features:

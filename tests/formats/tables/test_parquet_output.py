@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyarrow import parquet
 
 import streampca
-from streampca import StreamPCAWarning
 from tests.output.outputs import DATA, load, snapshot
 from tests.public import refused
 
@@ -38,7 +37,7 @@ def test_the_file_says_what_made_it(out):
     MODEL.project(DATA, out=out, out_dataset="pcs")
     assert_array_equal(polars.read_parquet(out)["pcs"].to_numpy(), MODEL.project(DATA))
     assert pandas.read_parquet(out).attrs["streampca_kind"] == "scores"
-    with pytest.warns(StreamPCAWarning, match="another model"):
+    with pytest.raises(ValueError, match="another model"):
         streampca.fit(DATA[:30], 3).recover(out)
     found = MODEL.outliers(DATA, out=out, overwrite=True)
     frame = pandas.read_parquet(out)
@@ -78,7 +77,7 @@ def test_normalized_scores_have_unit_length(out):
     assert_array_equal(units[50:], [[0] * 3, [np.nan] * 3])
     model.project(data, out=out, normalize=True)
     assert_array_equal(load(out), units)
-    with pytest.warns(StreamPCAWarning, match="`normalize=True`"):
+    with pytest.raises(ValueError, match="`normalize=True`"):
         model.recover(out)
     with refused(match="int8 cannot hold"):
         model.project(data, normalize=True, dtype="int8")

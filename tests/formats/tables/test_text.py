@@ -414,3 +414,12 @@ def test_a_last_line_that_may_well_be_whole_passes(table, text):
 def test_a_stray_quote_does_not_join_two_rows(table):
     with refused(match="line 3.*quote"):
         table('n,x,y\na,1,2\n"b,3,4\n"c,5,6\nd,7,8\n')
+
+
+def test_rows_counts_a_row_of_totals_in_an_iterable_and_for_the_estimator():
+    table = pd.DataFrame(np.arange(36.0).reshape(12, 3) ** 2 % 7, columns=[*"abc"]).add_prefix(
+        "s", axis=0
+    )
+    table.loc["Total"] = table.sum()
+    assert streampca.fit(iter([table]), 1, rows=":-1").n_samples == 12
+    assert streampca.StreamingPCA(1, rows=":-1").fit(table).n_samples_ == 12
