@@ -3,6 +3,7 @@
 import json
 from dataclasses import MISSING, asdict, astuple
 from dataclasses import fields as fields_of
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from .._errors import InputError
 from .._numerics import tiles
 from .._numerics.moments import Sums
+from .._numerics.quantiles import LEVELS, Quantiles
 from .._options import STORED, stored_options
 from .._output import PathLike, Record, write_record
 from .._steps.function import Function
@@ -53,6 +55,10 @@ def model_record(model: Parameters) -> Record:
         array = getattr(model, field.name)
         if isinstance(array, np.ndarray):
             arrays[field.name.lstrip("_")] = array
+    if model._quantiles:
+        quantiles = model._quantiles()
+        arrays["quantiles"] = quantiles.table[:, : model.n_components]
+        attrs["gap_blur"] = quantiles.gap_blur
     return Record(attrs, arrays)
 
 
@@ -77,13 +83,18 @@ def read_parameters(fields: Fields) -> dict[str, Any]:
         error_estimate=float(fields.number("error_estimate")),
         warnings=warnings,
     )
+    variances = fields.array("explained_variance", (k,), least=0)
+    tiny, varying = np.finfo(float).smallest_subnormal, int(np.count_nonzero(variances))
+    table = fields.optional("quantiles", (2, varying, len(LEVELS)), least=tiny)
+    fields.require("quantiles", table is None or (varying and (np.diff(table) >= 0).all()))
+    quantiles = None if table is None else partial(Quantiles, table, fields.number("gap_blur"))
     return {
         "components": components,
-        "explained_variance": fields.array("explained_variance", (k,), least=0),
+        "explained_variance": variances,
         "total_variance": float(fields.number("total_variance")),
         "mean": mean,
         "std": std,
-        "scale": fields.array("scale", (d,), least=np.finfo(float).smallest_subnormal),
+        "scale": fields.array("scale", (d,), least=tiny),
         "feature_weights": fields.optional("feature_weights", (d,), least=0),
         "n_samples": fields.number("n_samples", least=1),
         **{name: _option(fields, name) for name in STORED},
@@ -92,6 +103,7 @@ def read_parameters(fields: Fields) -> dict[str, Any]:
         "_errors": fields.array("errors", (k,), least=0),
         "_spectrum": spectrum,
         "_rotation": fields.optional("rotation", (k, k), least=-1.001),
+        "_quantiles": quantiles,
     }
 
 

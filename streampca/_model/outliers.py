@@ -1,7 +1,7 @@
-"""Outliers: one pass finds each sample's T² and Q, and the limits follow from those values.
+"""Outliers: one pass finds each sample's T² and Q, which are compared with the model's limits.
 
-A file carries the limits as attributes, which must be known when it is staged. So the pass writes
-to scratch space, 16 bytes a sample, and the values are copied from there.
+A file carries the quantiles of those values as attributes, which must be known when it is staged.
+So the pass writes to scratch space, 16 bytes a sample, and the values are copied from there.
 """
 
 import shutil
@@ -19,12 +19,11 @@ from .._axes import Axes
 from .._engine.checkpoint import digest, prepare
 from .._engine.engine import Preview
 from .._engine.resources import Resources
-from .._errors import InputError
+from .._errors import Doubt, InputError, heed
 from .._numerics import limits, outliers
-from .._numerics.blocks import origin_for
 from .._numerics.limits import Values
 from .._output import Extras, Layout, PathLike, Target, check_targets, staged_together, written
-from .._protocols import Matrix
+from .._protocols import Matrix, Transform
 from .._signals import stop_on_sigterm
 from .._source.open import open_source
 from .._source.reading import Reading
@@ -34,7 +33,7 @@ from .._workspace import Workspace
 from .application import Application
 from .coordinates import coordinates_for
 from .gaussian import variances_of
-from .parameters import Parameters, centre_of, scale_of, skips
+from .parameters import Parameters, distances_of, fill_of, gaps_of
 from .provenance import provenance
 from .shards import sharded
 from .steps import before_scores, mean_warnings
@@ -44,6 +43,8 @@ _NAMES = "t2", "q"
 _PIECE = 2**15  # the samples that are read from the table of distances at one time
 _COUNTS = 3 * 2**19  # bytes of the tables in which quantiles are found
 _PER_SAMPLE = 48  # the bytes that finding quantiles takes for each sample of a piece
+_SMALL_SHARE = 0.03  # in Gaussian data, far fewer samples than this have a Q below `least_q`
+_CHANCE = 5  # so many samples may pass a limit by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +54,16 @@ class Outliers:
     Attributes
     ----------
     t2, q : arrays of the sample shape, or Sources if they were written to a file
-        Hotelling's T², and the squared residual. Both are NaN for a sample that was dropped.
+        Hotelling's T², and the squared residual, which is scaled to allow for a sample's gaps. Both
+        are NaN for a sample that was dropped, or that has no values.
     alpha : float
         The share of ordinary samples that is expected to exceed each limit.
     t2_limit, q_limit : float
-        The limits that a share `alpha` of the samples would exceed if the data were Gaussian.
+        The limits that a share `alpha` of new samples exceed, if they are like those of the fit.
+        They depend on the model alone.
     q_method : str
-        The name of the method by which `q_limit` was found.
+        "sampled" if the limits were learnt from the fit's samples. Otherwise they hold only for
+        Gaussian data, and this is "gaussian", or "bound" if `q_limit` is only an upper bound.
     t2_empirical_limit, q_empirical_limit : float
         The 1 − `alpha` quantiles of these samples' own distances.
     n_samples : int
@@ -165,24 +169,55 @@ class Screening:
 
     def _limits(self, table: Matrix) -> Outliers:
         """Return the `Outliers` of a table of distances, with None as `t2` and `q`."""
-        variances, alpha = variances_of(self.model), self.alpha
-        t2, q = _column(table, 0), _column(table, 1)
-        q_limit, method = limits.q_limit(variances, alpha, q)
+        t2, q, alpha = _column(table, 0), _column(table, 1), self.alpha
+        t2_limit, q_limit, method = _limits_of(self.model, alpha)
         found = {
-            "t2_limit": (t2, limits.t2_limit(variances, alpha)),
+            "t2_limit": (t2, t2_limit),
             "q_limit": (q, q_limit),
             "t2_empirical_limit": (t2, t2.quantile(1 - alpha)),
             "q_empirical_limit": (q, q.quantile(1 - alpha)),
         }
+        flagged = {name: values.count_over(limit) for name, (values, limit) in found.items()}
+        if method == "gaussian":
+            most = max(flagged["t2_limit"], flagged["q_limit"])
+            heed(self._doubts(q, most), self.job.source.strict)
         return Outliers(
             t2=None,
             q=None,
             alpha=alpha,
             q_method=method,
             n_samples=q.count,
-            flagged={name: values.count_over(limit) for name, (values, limit) in found.items()},
+            flagged=flagged,
             **{name: limit for name, (_, limit) in found.items()},
         )
+
+    def _doubts(self, q: Values, flagged: int) -> tuple[str, ...]:
+        """Return a doubt if Gaussian limits flag many samples of data that is not Gaussian.
+
+        A fault only raises Q. So the sign of other data is that Q is also often too small.
+        """
+        n = q.count
+        small = n - q.count_over(limits.least_q(variances_of(self.model)) or -np.inf)
+        if small < _CHANCE + _SMALL_SHARE * n or flagged < _CHANCE + 3 * self.alpha * n:
+            return ()
+        return (
+            Doubt(
+                f"A limit flags {flagged / n:.1%} of {self.job.source.name}, where `alpha=` is "
+                f"{self.alpha:g}. The model has learnt nothing from single samples, so its limits "
+                "hold only for Gaussian data, and this data is not. Fit again to a file of the "
+                "samples or to some of them in memory, or use the empirical limits of good samples."
+            ),
+        )
+
+
+def _limits_of(model: Parameters, alpha: float) -> tuple[float, float, str]:
+    """Return the limits of T² and Q, and the name of the method that found them."""
+    if model._quantiles:
+        k = int(np.count_nonzero(model.explained_variance))
+        return *model._quantiles().limits(k, alpha), "sampled"
+    variances = variances_of(model)
+    method = "bound" if variances.rest is None else "gaussian"
+    return limits.t2_limit(variances, alpha), limits.q_limit(variances, alpha), method
 
 
 def _distances(model: Parameters, data: Any, reading: Reading, shard: Any) -> Application:
@@ -190,22 +225,27 @@ def _distances(model: Parameters, data: Any, reading: Reading, shard: Any) -> Ap
     source = model._schema.open(data, reading, pads(model))
     axes = source.axes.with_features(2, "distance", _NAMES)
     source, axes, attrs = sharded(source, axes, provenance("outliers", model, source.matrix), shard)
-    model, steps = before_scores(model, source)
-    # A component with no variance is an arbitrary direction, so a move along it belongs to Q.
-    k = int(np.count_nonzero(model.explained_variance))
+    # Only absent features are filled by a step. Other gaps must reach the map, to be allowed for.
+    shifted, steps = before_scores(replace(model, missing="error"), source)
+    matrix, k = stepped(source.matrix, steps), int(np.count_nonzero(model.explained_variance))
+    has_gaps = model.missing in ("mean", "em") and matrix.dtype.kind == "f"
 
-    def transform() -> outliers.Distances:
-        centre = centre_of(model)
-        return outliers.Distances.of(
-            origin_for(centre, model.std, np.float64),
-            centre,
-            scale_of(model),
-            model.components[:k],
-            model.explained_variance[:k],
-            drops=skips(model),
+    def transform() -> Transform:
+        own = replace(model, mean=shifted.mean)
+        if not has_gaps:
+            return distances_of(own)
+        # A normal variable exceeds its median by two deviations in 2.3 % of cases.
+        median, high = (float(np.cbrt(_limits_of(model, share)[1])) for share in (0.5, 0.023))
+        variance = max((high / median - 1) / 2, 0) ** 2
+        usual = model._quantiles().gap_blur if model._quantiles else 0.0
+        means = fill_of(own) if model.missing == "mean" else None
+        return outliers.DistancesWithGaps(
+            distances_of(own), gaps_of(own), median, variance, usual, means
         )
 
-    demand = outliers.demand(row_values(stepped(source.matrix, steps)), model.n_features, k)
+    demand = outliers.demand(row_values(matrix), model.n_features, k)
+    if has_gaps:
+        demand = outliers.with_gaps(demand, model.n_features, model.n_components)
     return Application(
         "outliers",
         source,

@@ -14,6 +14,8 @@ from .._numerics.blocks import origin_for
 from .._numerics.fill import Fill
 from .._numerics.infer import LEAST_NOISE, Factors, Infer
 from .._numerics.maps import Affine
+from .._numerics.outliers import Distances, Gaps
+from .._numerics.quantiles import Quantiles
 from .._numerics.scale import Scale, reciprocal, varies
 from .._options import OPTIONS
 from .._step import Step
@@ -65,6 +67,8 @@ class Parameters:
     _errors: np.ndarray  # (k,) the estimated relative error of each variance
     _spectrum: np.ndarray | None  # every variance, if the solver found them
     _rotation: np.ndarray | None = None  # (k, k) rotates the scores; only in a `RotatedModel`
+    # Gives the quantiles of T² and Q, if the fit could look at its samples.
+    _quantiles: Callable[[], Quantiles] | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -157,6 +161,12 @@ def count_varying(model: Parameters) -> int:
     return int(np.count_nonzero(varies(model.mean, model.std) * scale_of(model).factor))
 
 
+def takes_part(model: Parameters) -> np.ndarray:
+    """Mark the features that are not 0 throughout, once they are centred and weighted."""
+    varying = varies(model.mean, model.std) | (centre_of(model) != np.nan_to_num(model.mean))
+    return varying & (scale_of(model).factor != 0)
+
+
 def centre_of(model: Parameters) -> np.ndarray:
     return np.nan_to_num(model.mean) * model.center
 
@@ -178,8 +188,7 @@ def _factors(model: Parameters) -> Factors:
     The variance that the components leave unexplained is the noise. If they leave none, the noise
     is estimated from the variance of the last component.
     """
-    varying = varies(model.mean, model.std) | (centre_of(model) != np.nan_to_num(model.mean))
-    factor, variances = scale_of(model).factor * varying, model.explained_variance
+    factor, variances = scale_of(model).factor * takes_part(model), model.explained_variance
     k, d = np.count_nonzero(variances), np.count_nonzero(factor)
     least, n = LEAST_NOISE * variances[0] or 1, model.n_samples - model.center
     noise = (model.total_variance - variances.sum()) / (d - k) if d > k else 0
@@ -193,6 +202,34 @@ def _factors(model: Parameters) -> Factors:
 def skips(model: Parameters) -> bool:
     """Return whether a sample that still has NaN after filling gives NaN instead of an error."""
     return model.missing in ("drop", "em")
+
+
+def distances_of(model: Parameters, brief: bool = False) -> Distances:
+    """Return the map from samples to T² and Q.
+
+    A component with no variance is an arbitrary direction, so a move along it belongs to Q.
+    """
+    k, centre = np.count_nonzero(model.explained_variance), centre_of(model)
+    return Distances.of(
+        origin_for(centre, model.std, np.float64),
+        centre,
+        scale_of(model),
+        model.components[:k],
+        model.explained_variance[:k],
+        drops=model.missing != "error",
+        brief=brief,
+    )
+
+
+def gaps_of(model: Parameters) -> Gaps:
+    """Return what is needed to measure a sample that has gaps."""
+    factors, rows = _factors(model), model.components
+    squares = np.nan_to_num(model.std**2 + (model.mean - centre_of(model)) ** 2)
+    left = squares * scale_of(model).factor ** 2
+    left -= np.einsum("k,kd,kd->d", model.explained_variance, rows, rows)
+    left = np.maximum(left / (model.total_variance or 1), LEAST_NOISE / len(left))
+    signals = np.einsum("kd,kd->k", factors.loadings, factors.loadings)
+    return Gaps(Infer(factors), left * (factors.unit > 0), signals)
 
 
 @cached

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from .._errors import InputError
+from .._numerics.eigen import rounding
 from .._numerics.varimax import varimax
-from .parameters import Fitted, Parameters
+from .parameters import Fitted, Parameters, takes_part
 
 _LEAST = 1e-14  # a variance below this share of the first is only rounding error
+_MOST_ERROR = 1e-5  # even after a rougher fit, only very short loadings are taken for error
 
 
 def rotation_of(model: Parameters) -> np.ndarray:
@@ -23,12 +25,24 @@ def rotation_of(model: Parameters) -> np.ndarray:
             f"Only {real} of the {len(variances)} components have any variance, and a rotation "
             f"would mix the others into them. Keep no more, with `n_components={real}`."
         )
-    present = np.count_nonzero(~np.isnan(model.mean))
-    rotation = varimax(model.components.T * np.sqrt(variances), int(present))
+    loadings = model.components.T * np.sqrt(variances)
+    loadings[~takes_part(model)] = 0
+    rotation = varimax(loadings, _loading_error(model))
     rotation = rotation[:, np.argsort(-variances @ rotation**2, kind="stable")]
     largest = [row[abs(row).argmax()] for row in _components(model, rotation)]
     # Use C order, as a loaded model has, since the rounding of BLAS depends on the memory order.
     return np.ascontiguousarray(rotation * np.sign(largest))
+
+
+def _loading_error(model: Parameters) -> float:
+    """Return the length of loadings that the solver's error alone can give to a feature."""
+    variances, d = model.explained_variance, model.n_features
+    error = rounding(d) * np.sqrt(variances[0])
+    if model.info.solver == "krylov":
+        # Iteration leaves an error in a direction that is the square root of that in its variance.
+        # It is spread over all the features, however little they vary.
+        error += 4 * np.sqrt(variances @ np.minimum(model._errors, _MOST_ERROR) / d)
+    return float(error)
 
 
 def as_rotated(model: Fitted) -> Fitted:

@@ -1,18 +1,15 @@
-"""Finds the limits of T² and Q that a share `alpha` of the samples exceed.
-
-The limits hold either for Gaussian data or for the values that were seen.
-"""
+"""Finds the limits of T² and Q for Gaussian data, and the exact quantiles of measured values."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
-from typing import Any
 
 import numpy as np
 import scipy  # its `special` loads on first use
 
 from .eigen import rounding
+from .quantiles import inverse_gaps, left_out
 
 _DIGIT = 16  # bits
 
@@ -51,9 +48,6 @@ class Values:
         return float(np.uint64(prefix).view(np.float64))
 
 
-_FEWEST = 100  # the fewest values of Q to which a distribution is matched
-
-
 @dataclass(frozen=True)
 class Variances:
     """The variances that a fit to n samples of d features found."""
@@ -65,12 +59,17 @@ class Variances:
     total: float
 
     @property
+    def rounding(self) -> float:
+        """Return the variance below which the fit cannot tell a residual from none."""
+        return 4 * rounding(self.d) * self.total
+
+    @property
     def residual(self) -> float:
         """Return the variance that was not kept, which is the mean of Q."""
         if self.rest is not None:
             return float(self.rest.sum())
         left = float(self.total - self.kept.sum())
-        return left if left > 4 * rounding(self.d) * self.total else 0.0
+        return left if left > self.rounding else 0.0
 
 
 def t2_limit(variances: Variances, alpha: float) -> float:
@@ -81,85 +80,45 @@ def t2_limit(variances: Variances, alpha: float) -> float:
     return float(k * (n - 1) * (n + 1) / (n * (n - k)) * scipy.special.fdtri(k, n - k, 1 - alpha))
 
 
-def q_limit(variances: Variances, alpha: float, q: Values) -> tuple[float, str]:
-    """Return the limit of Q, and the name of the method that found it."""
-    rest, residual = variances.rest, variances.residual
-    if not residual:
-        return 4 * rounding(variances.d) * variances.total, "rounding"
-    if rest is not None:
-        # Sampling alone adds about θ₁²/n to θ₂, which for wide data is most of it.
-        faithful = ((rest / residual) ** 2).sum() > 10 / variances.n
-        if faithful or q.count < _FEWEST:
-            return _from_spectrum(rest, alpha)
-    bound = _bound(variances, alpha)
-    # The bound keeps data that is faulty throughout from setting its own limit.
-    if q.count >= _FEWEST and (matched := _matched(q, alpha)) < bound:
-        return matched, "matched"
-    return bound, "bound"
+def q_limit(variances: Variances, alpha: float) -> float:
+    """Return the limit of Q for a sample outside the fit.
 
-
-def _from_spectrum(rest: np.ndarray, alpha: float) -> tuple[float, str]:
-    """Return the limit of Q from the variances that were not kept, and the method's name.
-
-    By Jackson and Mudholkar (1979), (Q / θ₁)^h₀ is nearly normal, where θᵢ = Σ restⁱ.
+    Q is taken to be a shifted χ² with its own first three moments (Pearson, 1959). If the variances
+    that were not kept are unknown, they are taken to be as few as the kept ones allow, which gives
+    an upper bound.
     """
-    theta1 = rest.sum()
-    theta2, theta3 = (((rest / theta1) ** i).sum() for i in (2, 3))  # in units of θ₁
-    h0 = 1 - 2 * theta3 / (3 * theta2**2)
-    base = 1 - scipy.special.ndtri(alpha) * h0 * np.sqrt(2 * theta2) + theta2 * h0 * (h0 - 1)
-    if h0 > 1e-6 and base > 0:
-        return float(theta1 * base ** (1 / h0)), "jackson-mudholkar"
-    # One variance stands far above many small ones, and no power makes Q normal. A shifted χ²
-    # with the same three moments serves instead (Pearson, 1959).
+    mean = _new_residual(variances)
+    if variances.rest is None or not variances.residual:
+        unit = variances.kept.min(initial=mean)
+        return float(unit * max(_chi2(mean / unit, alpha), mean / unit))
+    # θᵢ = Σ restⁱ, in units of θ₁ and less what sampling adds, which for wide data is most of it.
+    shares, k = variances.rest / variances.residual, len(variances.kept)
+    spare = max(variances.n - 1 - k, 1)
+    theta2 = max((shares**2).sum() - 1 / spare, 1 / max(variances.d - k, 1))
+    theta3 = np.clip((shares**3).sum() - 3 * theta2 / spare - spare**-2, theta2**2, theta2**1.5)
     unit, freedom = theta3 / theta2, theta2**3 / theta3**2
-    return float(theta1 * (1 + unit * (_chi2(freedom, alpha) - freedom))), "pearson"
+    return float(mean * (1 + unit * (_chi2(freedom, alpha) - freedom)))
 
 
-def _matched(q: Values, alpha: float) -> float:
-    """Return the limit of a χ² matched to the quantiles of Q. Outliers would ruin its moments.
-
-    Box's (1954) g · χ²(h), matched to the bulk, finds the gross outliers. It is too little skewed
-    unless the residual variances are equal, so the match to the rest has a shift as well.
-    """
-    median, upper = q.quantile(0.5), q.quantile(0.75)
-    if not 0 < median < upper:  # mostly ties, to which no χ² can be matched
-        return np.inf
-    freedom = _freedom(upper / median - 1, 0, 0.75)
-    clean = 1 - q.count_over(median * _chi2(freedom, 1e-6) / _chi2(freedom, 0.5)) / q.count
-    lower, median, upper = (q.quantile(clean * share) for share in (0.25, 0.5, 0.95))
-    if not lower < median < upper:
-        return np.inf
-    rise = upper - median
-    # Q is never less skewed than it would be with no shift.
-    freedom = min(_freedom(rise / median, 0, 0.95), _freedom(rise / (median - lower), 0.25, 0.95))
-    middle = _chi2(freedom, 0.5)
-    return float(median + rise * (_chi2(freedom, alpha) - middle) / (_chi2(freedom, 0.05) - middle))
+def least_q(variances: Variances) -> float:
+    """Return a value below which Q seldom falls, even in the fit. It is 0 if it is unknown."""
+    if variances.rest is None or not variances.residual:
+        return 0.0
+    freedom = 1 / ((variances.rest / variances.residual) ** 2).sum()
+    return float(variances.residual * _chi2(freedom, 0.999) / freedom)
 
 
-def _freedom(ratio: float, lower: float, upper: float) -> float:
-    """Return the degrees of freedom of the χ² distribution with a given skew.
-
-    Its quantile `upper` is `ratio` times as far from its median as its quantile `lower` is.
-    """
-    freedoms = np.geomspace(1e9, 0.1, 500)
-    low, median, high = (_chi2(freedoms, 1 - share) for share in (lower, 0.5, upper))
-    ratios = (high - median) / (median - low)
-    return float(np.exp(np.interp(np.log(ratio), np.log(ratios), np.log(freedoms))))
-
-
-def _bound(variances: Variances, alpha: float) -> float:
-    """Return an upper bound on the limit of Q.
-
-    It supposes that the residual variance lies in as few directions as the kept variances allow.
-    """
-    n, d, k, residual = variances.n, variances.d, len(variances.kept), variances.residual
-    unit = variances.kept.min(initial=residual)
-    # New samples leave more over, since each component takes up some of the noise that it was
-    # fitted to: at most as much as lies at the Marchenko–Pastur edge, (1 + √(d/n))².
-    fresh = (n + k) / max(n - k, 1) + 2 * np.sqrt(d / n) * k / max(d - k, 1)
-    return float(max(unit * _chi2(residual / unit, alpha), residual) * fresh)
+def _new_residual(variances: Variances) -> float:
+    """Return the mean of Q for new samples, which is larger than for those that were fitted."""
+    kept, n, residual = variances.kept, variances.n, variances.residual
+    q = np.array(residual + variances.rounding)
+    if not len(kept):
+        return float(q) or float(np.finfo(float).tiny)
+    noise = np.array([residual / max(variances.d - len(kept), 1)])
+    gaps = inverse_gaps(kept, noise, len(kept) - 1)[0]
+    return float(left_out(q, (1 + gaps @ kept) / n, (gaps * kept) @ gaps / n**2))
 
 
-def _chi2(freedom: float | np.ndarray, alpha: float) -> Any:
+def _chi2(freedom: float, alpha: float) -> float:
     """Return the value that a share `alpha` of a χ² distribution exceeds."""
-    return scipy.special.chdtri(freedom, alpha)
+    return float(scipy.special.chdtri(freedom, alpha))

@@ -4,7 +4,6 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
-import scipy.stats
 import xarray
 
 import streampca
@@ -97,25 +96,29 @@ def test_absent_features_take_no_part_and_dropped_samples_give_nan():
     assert found.q_empirical_limit == pytest.approx(np.quantile(q, 0.9, method="inverted_cdf"))
 
 
-def test_gaps_are_filled_as_in_the_fit_or_refused():
+def test_gaps_are_refused_unless_the_model_or_the_call_allows_them():
     x = samples(300, 8)
-    strict = streampca.fit(x, 3)
+    model = streampca.fit(x, 3)
     x[7, 5] = np.nan
-    filled = np.where(np.isnan(x), np.nanmean(x, axis=0), x)
-    assert_distances(streampca.fit(x, 3, missing="mean").outliers(x), direct(filled, filled, 3))
     with pytest.raises(ValueError, match="NaN at sample 7, feature 5"):
-        strict.outliers(x)
+        model.outliers(x)
+    x[7, 6] = np.inf
+    with pytest.raises(ValueError, match="infinity at sample 7, feature 6"):
+        model.outliers(x, missing="mean")
 
 
-def test_the_textbook_limits_are_the_textbook_formulas():
-    x = samples(2000, 10)
-    found = streampca.fit(x, 3).outliers(x[:1], alpha=0.05)
-    f = scipy.stats.f.ppf(0.95, 3, 1997)
-    assert found.t2_limit == pytest.approx(3 * (2000**2 - 1) / (2000 * 1997) * f)
-    a, b, c = ((oracle(x).variance[3:] ** i).sum() for i in (1, 2, 3))
-    h, z = 1 - 2 * a * c / (3 * b**2), scipy.stats.norm.ppf(0.95)
-    wanted = a * (z * np.sqrt(2 * b * h**2) / a + 1 + b * h * (h - 1) / a**2) ** (1 / h)
-    assert (found.q_limit, found.q_method) == (pytest.approx(wanted), "jackson-mudholkar")
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("missing", ["mean", "em"])
+def test_only_samples_with_gaps_are_changed_by_allowing_them(layout, missing):
+    x = samples(300, 8)
+    model, gappy = streampca.fit(x, 3), x.copy()
+    gappy[0], gappy[1, 2] = np.nan, np.nan
+    found = model.outliers(layout(gappy), missing=missing)
+    np.testing.assert_allclose(found.q[2:], direct(x, x, 3)[1][2:])
+    assert np.isnan([found.t2[0], found.q[0]]).all() and found.n_samples == 299
+    assert found.q[1] == pytest.approx(model.outliers(gappy[1:2], missing="em").q[0])
+    scores = model.project(gappy, missing=missing)[1]
+    assert found.t2[1] == pytest.approx(scores**2 @ (1 / model.explained_variance))
 
 
 def spiked(n, tail, seed=0):
@@ -123,51 +126,9 @@ def spiked(n, tail, seed=0):
     return np.random.default_rng(seed).standard_normal((n, len(deviations))) * deviations
 
 
-@pytest.mark.parametrize(
-    ("solver", "n", "tail", "method"),
-    [
-        ("covariance", 20_000, 1 / np.arange(4, 40), "jackson-mudholkar"),
-        ("covariance", 20_000, np.array([20.0] + [1] * 100), "pearson"),
-        ("krylov", 20_000, 1 / np.arange(4, 100), "matched"),
-        ("gram", 400, np.ones(20), "jackson-mudholkar"),
-        ("gram", 600, np.ones(1000), "matched"),
-    ],
-)
-def test_on_gaussian_data_a_share_alpha_is_flagged(solver, n, tail, method):
-    x = spiked(n, tail)
-    model = streampca.fit(x, 3, solver=solver)
-    for alpha in (0.01, 0.05):
-        found = model.outliers(x, alpha=alpha)
-        assert found.q_method == method
-        for name in LIMITS:
-            assert found.flagged[name] == pytest.approx(alpha * n, abs=4 * np.sqrt(alpha * n))
-        assert found.flagged["q_limit"] == (found.q > found.q_limit).sum()
-
-
-def test_a_model_that_kept_much_noise_still_flags_a_share_alpha_of_new_samples():
-    x = np.random.default_rng(0).standard_normal((5600, 200))
-    found = streampca.fit(x[:600], 40).outliers(x[600:], alpha=0.05)
-    assert found.flagged["q_limit"] == pytest.approx(250, abs=50)
-
-
 @pytest.fixture(scope="module")
 def leading():
     return streampca.fit(spiked(5000, np.ones(100)), 3, solver="krylov")
-
-
-def test_outliers_do_not_move_a_limit_that_is_matched_to_the_data(leading):
-    x = spiked(5000, np.ones(100), seed=1)
-    clean = leading.outliers(x).q_limit
-    x[:750] *= 3
-    found = leading.outliers(x)
-    assert found.q_limit == pytest.approx(clean, rel=0.02)
-    assert (found.q[:750] > found.q_limit).all()
-
-
-@pytest.mark.parametrize("n", [1, 500])
-def test_data_that_is_faulty_throughout_does_not_set_its_own_limit(leading, n):
-    found = leading.outliers(spiked(n, np.full(100, 20.0), seed=1))
-    assert (found.q_method, found.flagged["q_limit"]) == ("bound", n)
 
 
 def test_on_counts_the_empirical_limits_hold_for_new_samples():
@@ -175,7 +136,6 @@ def test_on_counts_the_empirical_limits_hold_for_new_samples():
     x = rng.poisson(rng.lognormal(0, 1.2, (20_000, 2)) @ rng.random((2, 30))).astype(np.uint16)
     model = streampca.fit(x[:10_000], 2)
     seen, new = model.outliers(x[:10_000]), model.outliers(x[10_000:])
-    assert seen.flagged["q_limit"] > 500
     assert seen.flagged["q_empirical_limit"] == seen.flagged["t2_empirical_limit"] == 100
     assert 60 < (new.q > seen.q_empirical_limit).sum() < 140
     assert 60 < (new.t2 > seen.t2_empirical_limit).sum() < 140

@@ -66,6 +66,35 @@ def test_absent_and_constant_features_have_no_loadings():
     assert sorted((abs(rotated.components) > 0.1).sum(axis=1)) == [5, 5, 5]
 
 
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+@pytest.mark.parametrize("idle", ["zero", "constant", "absent", "weightless", "unrelated"])
+def test_features_without_loadings_have_no_say(solver, idle):
+    extra = np.random.default_rng(1).standard_normal((400, 40)) / 10
+    known = np.c_[X, np.ones(400)]
+    extra -= known @ np.linalg.lstsq(known, extra)[0]  # exactly uncorrelated with X
+    extra[:] = {"zero": 0, "constant": 0.1, "absent": np.nan}.get(idle, extra)
+    weights = np.r_[np.ones(15), np.full(40, idle != "weightless")]
+    found = streampca.fit(np.c_[X, extra], 3, solver=solver, feature_weights=weights).rotate()
+    expected = streampca.fit(X, 3).rotate()
+    np.testing.assert_allclose(found.explained_variance, expected.explained_variance, rtol=1e-4)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (4, 4), (5, 3), (20, 20, 1)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_clear_groups_of_features_are_found_though_horsts_iteration_swings(sizes, standardize):
+    rng, k = np.random.default_rng(0), len(sizes)
+    x = np.repeat(rng.standard_normal((200, k)) @ (np.eye(k) + 0.3), sizes, axis=1)
+    model = streampca.fit(x + rng.normal(0, 0.01, x.shape), k, standardize=standardize)
+    expected = kaiser(model.components.T * np.sqrt(model.explained_variance))
+    np.testing.assert_allclose(model.rotate().explained_variance, (expected**2).sum(axis=0), 2e-3)
+
+
+def test_a_rotation_that_does_not_settle_is_refused(monkeypatch):
+    monkeypatch.setattr("streampca._numerics.varimax._MOST_ITERATIONS", 2)
+    with refused("not settled .* `n_components=`"):
+        streampca.fit(X, 3).rotate()
+
+
 def test_one_component_stays_as_it_is():
     model = streampca.fit(X, 1)
     np.testing.assert_allclose(model.rotate().project(X), model.project(X))

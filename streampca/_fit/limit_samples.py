@@ -1,0 +1,196 @@
+"""Chooses, reads and measures the samples from which a model learns its limits of T² and Q.
+
+The choice depends only on how the data is stored and on the budget, so the bits repeat.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from .._engine.engine import Engine
+from .._model import Model
+from .._model.parameters import distances_of, gaps_of
+from .._model.verb import row_values
+from .._numerics import infer, outliers, quantiles
+from .._numerics.fill import Fill
+from .._numerics.outliers import Measured
+from .._numerics.weights import SampleWeights
+from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix
+from .._steps import offset_of
+from .._workspace import Workspace
+
+FEWEST, MOST = 10, 8192  # the samples from which limits are learnt
+_SCORES = 2**15  # so many scores take little time beside the smallest fit that has them
+_PLACES = 64  # the most places in the data at which samples are read
+_FEW_PLACES = 8  # samples from fewer places than this may well be unlike the rest
+_PART = 16  # the work is about one part in so many of the fit's own
+_GOLDEN = (5**0.5 - 1) / 2  # steps of this size fall in with no period of the data
+
+# These costs are given as the bytes that a pass gets through in the same time.
+_FREE = 2**22  # what any fit may spend
+_OPENING, _REMOTE_OPENING = 2**18, 2**24  # to start reading at a place
+_REQUEST = 2**14  # to fetch one piece of a sample that is stored in many
+
+
+@dataclass(frozen=True)
+class Look:
+    """A plan to read some runs of samples, each in one piece, and to measure `count` samples."""
+
+    model: Model
+    engine: Engine
+    runs: list[range]
+    count: int
+    held: int
+    gappy: bool
+
+    @staticmethod
+    def of(model: Model, engine: Engine, held: int, gappy: bool) -> "Look | None":
+        """Return the fullest look that keeps to the budget, or None if there is none."""
+        matrix, passes = engine.matrix, max(engine.passes, 1)
+        count, most = _count(matrix, model.n_components, passes, gappy), 2 * _FREE
+        while count >= FEWEST and (runs := _runs(matrix, count, passes, most)):
+            look = Look(model, engine, runs, count, held, gappy)
+            if engine.fits(look.demand):
+                return look
+            # Shorter reads are tried before fewer samples.
+            count, most = count // 2 if most <= 2**16 else count, most // 2
+        return None
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the samples come from a few places that are a small part of the data."""
+        read = sum(map(len, self.runs))
+        few = len(self.runs) < _FEW_PLACES and 2 * read < self.engine.matrix.shape[SAMPLES]
+        return few and not self.gappy
+
+    @property
+    def demand(self) -> Demand:
+        matrix, (k, d) = self.engine.matrix, self.model.components.shape
+        values, longest = row_values(matrix), max(map(len, self.runs))
+        # Only a product with sparse samples copies the components.
+        constants = 8 * d * (12 + k * (matrix.nonzeros is not None))
+        demand = replace(outliers.demand(values, d, k), constants=constants)
+        demand = outliers.with_gaps(demand, d, k) if self.gappy else demand
+        # The planner counts the read of one slice. A whole run is read, and may be copied.
+        run = matrix.footprint(SAMPLES, longest) - matrix.footprint(SAMPLES, 1)
+        run += 0 if _is_at_hand(matrix) else longest * values * matrix.dtype.itemsize
+        scores, width = 8 * self.count * (k + 6), min(k, quantiles.WIDTH)
+        tables = 8 * (3 * k * width + 8 * self.count * width + 24 * k * len(quantiles.LEVELS))
+        return replace(
+            demand,
+            per_row=demand.per_row + 3 * 8 * values,  # a sample as it is picked and filled
+            held=self.held + scores + run,
+            after=self.held + 5 * scores + tables,
+        )
+
+    def measured(self, weights: SampleWeights) -> Iterator[tuple[Measured, np.ndarray]]:
+        """Yield what the samples show, and their weights, for those that counted in the fit."""
+        model, rows = self.model, self.engine.plan(self.demand).rows
+        if np.any(offset := offset_of(self.engine.steps)):
+            model = replace(model, mean=model.mean - offset)
+        distances, gaps = distances_of(model, brief=True), gaps_of(model) if self.gappy else None
+        absent = Fill.of("error", model.mean) if np.isnan(model.mean).any() else None
+        share = self.count / sum(map(len, self.runs))
+        with Workspace() as workspace:
+            for run in self.runs:
+                block = self._read(run, workspace)
+                picked = _scattered(block.shape[0], share)
+                given = _weights_at(weights, run.start + picked, workspace)
+                picked, given = picked[given > 0], given[given > 0]
+                for at in range(0, len(picked), rows):
+                    values, counts = block[picked[at : at + rows]], given[at : at + rows]
+                    if absent:
+                        values = absent.apply(values, slice(None), slice(None), workspace)
+                    found = outliers.measure(distances, gaps, run.start, values, workspace)
+                    if (dropped := np.isnan(found.q)).any():
+                        found, counts = Measured(*(it[~dropped] for it in found)), counts[~dropped]
+                    yield found, counts
+                del block  # the next read may need its memory
+
+    def _read(self, run: range, workspace: Workspace) -> Block:
+        matrix = self.engine.matrix
+        if _is_at_hand(matrix):
+            return matrix.read(slice(run.start, run.stop), slice(0, matrix.shape[1]), workspace)
+        return self.engine.peek(run.start, len(run))
+
+
+def _weights_at(weights: SampleWeights, samples: np.ndarray, workspace: Workspace) -> np.ndarray:
+    """Return the weights of some samples in ascending order, read a short stretch at a time."""
+    found, done = np.ones(len(samples)), 0
+    while weights.given is not None and done < len(samples):
+        start = int(samples[done])
+        some = samples[done : np.searchsorted(samples, start + MOST // 4)]
+        read = weights.read(slice(start, int(some[-1]) + 1), workspace)
+        assert read is not None
+        found[done : done + len(some)], done = read[some - start], done + len(some)
+    return found
+
+
+def _is_at_hand(matrix: Matrix) -> bool:
+    """Return whether the values lie in memory as they are, so that reading them costs nothing."""
+    return matrix.in_memory and not matrix.depth
+
+
+def _size(matrix: Matrix) -> int:
+    """Return the bytes of the data as stored, or one for each value if steps make it dense."""
+    n, d = matrix.shape
+    return max(matrix.stored_size, n * d if matrix.nonzeros is None else 1)
+
+
+def _count(matrix: Matrix, k: int, passes: int, gappy: bool) -> int:
+    """Return how many samples there is time to measure."""
+    n, d = matrix.shape
+    count = min(max(max(_SCORES, _size(matrix) // 2**8) // k, 128), n, MOST, max(n // 32, 4096))
+    allowed = max(passes * _size(matrix) / _PART, _FREE)
+    count = min(count, max(int(allowed * n / _size(matrix)), min(64, n // 4)))
+    if gappy:
+        count = min(count, int(max(allowed / 1e9, 0.05) / infer.seconds(k, d)))
+    return count
+
+
+def _runs(matrix: Matrix, count: int, passes: int, most: int) -> list[range]:
+    """Return runs of up to `most` bytes that are spread over the data, or none if all cost much."""
+    (n, d), size = matrix.shape, _size(matrix)
+    per_sample, chunk = size / n, min(matrix.chunks[SAMPLES], n)
+    if matrix.lazy() is not None:  # a read would compute a part of the Dask array again
+        return []
+    if _is_at_hand(matrix):
+        return [range(n)]
+    longest = max(int(most / per_sample), 1)
+    if size <= _FREE:
+        return _covering(matrix, longest)
+    # A compressed chunk is decoded whole. Of other chunks, only some pieces are read.
+    waste = 0.0 if matrix.in_memory else chunk * per_sample
+    if not matrix.compressed:
+        waste = min(waste, _REQUEST * ceil(d / matrix.chunks[FEATURES]))
+    is_remote = bool(matrix.places) and "://" in matrix.places[0][0]
+    allowed = max(passes * size / _PART, _FREE, count * per_sample)
+    cost = max(waste, per_sample, min(_REMOTE_OPENING if is_remote else _OPENING, allowed))
+    if cost > 4 * max(passes * size / _PART, _FREE):
+        return []
+    places = min(max(int(allowed / cost), 1), _PLACES, count)
+    length = min(max(ceil(count / places), int(_OPENING / per_sample)), longest)
+    runs = []
+    for place in range(places):
+        first, last = n * place // places, n * (place + 1) // places
+        start = first + int((place + 1) * _GOLDEN % 1 * max(last - first - length, 0))
+        start = max(start - start % chunk, first) if matrix.compressed else start
+        runs.append(range(start, min(start + length, last)))
+    return runs
+
+
+def _covering(matrix: Matrix, length: int) -> list[range]:
+    runs, start = [], 0
+    while start < matrix.shape[SAMPLES]:
+        runs.append(range(start, start := matrix.block_end(SAMPLES, start, length)))
+    return runs
+
+
+def _scattered(length: int, share: float) -> np.ndarray:
+    """Return about this share of the indices below `length`, one from each of equal parts."""
+    if share >= 1:
+        return np.arange(length)
+    parts = np.arange(count := ceil(length * share))
+    return ((parts + (parts + 1) * _GOLDEN % 1) * (length / count)).astype(np.intp)
