@@ -158,7 +158,7 @@ def _runs(matrix: Matrix, count: int, passes: int, most: int) -> list[range]:
         return []
     if _is_at_hand(matrix):
         return [range(n)]
-    longest = max(int(most / per_sample), 1)
+    longest = max(int(most / max(per_sample, row_values(matrix) * matrix.dtype.itemsize)), 1)
     if size <= _FREE:
         return _covering(matrix, longest)
     # A compressed chunk is decoded whole. Of other chunks, only some pieces are read.

@@ -1,6 +1,6 @@
 """Gives a model the quantiles of T² and Q that some of its samples show."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -46,7 +46,7 @@ def with_limits(
 
 
 def _learnt(
-    parts: list[tuple[np.ndarray, ...]], variances: Variances, is_narrow: bool
+    parts: Sequence[tuple[np.ndarray, ...]], variances: Variances, is_narrow: bool
 ) -> Quantiles:
     """Return the quantiles of some samples. Each part holds a `Measured`, and then the weights."""
     scores, q, share, blur, weights = map(np.concatenate, zip(*parts, strict=True))
