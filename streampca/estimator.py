@@ -198,7 +198,9 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def score_samples(self, X: Any) -> np.ndarray:
         """Return the log-likelihood of each sample under probabilistic PCA."""
         model = self.model_
-        found = model.outliers(inputs.for_model(self, X), **self._pick(*_RESOURCES, "strict"))
+        # The limits are not used, and at this `alpha` they are never in doubt.
+        options = self._pick(*_RESOURCES, "strict")
+        found = model.outliers(inputs.for_model(self, X), alpha=0.5, **options)
         return gaussian.log_density(model, found.t2, found.q)
 
     def score(self, X: Any, y: Any = None) -> float:

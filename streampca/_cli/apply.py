@@ -170,8 +170,8 @@ def outliers(
     """Find the samples that lie far from a model.
 
     Hotelling's T2 measures a sample within the components, and Q is what they leave over. The
-    textbook limits hold for Gaussian data; the empirical ones are quantiles of DATA. Without -o,
-    only the limits and the counts above them are shown.
+    model's limits hold for data like that of its fit; the empirical ones are quantiles of DATA.
+    Without -o, only the limits and the counts above them are shown.
 
     \b
     Examples:

@@ -20,6 +20,7 @@ from .checks import rows_to_peek
 from .from_data import Fitting
 from .from_gaps import check_em, refuse_em
 from .from_moments import MomentsFitting, adds_up, moments_suffice
+from .limits import Reservoir
 from .preprocess import needed_by_fit
 from .steps import with_steps
 
@@ -139,7 +140,9 @@ def prepare(
         if summed and (options.passes == 1 or can_stream(first, options, resources)):
             few = slice(0, min(n, rows_to_peek(d)))
             peeked = None if options.steps else copy_samples(first.matrix, few)
-            moments = Moments(accumulate_stream(stream.batches(), options, resources))
+            drawn = Reservoir(resources)
+            batches = drawn.watching(stream.batches())
+            moments = Moments(accumulate_stream(batches, options, resources))
             return MomentsFitting(
                 [moments],
                 options,
@@ -149,6 +152,7 @@ def prepare(
                 peeked,
                 first.features,
                 first.strict,
+                drawn,
             )
         data, reading = stream.spooled(), Reading(rows=reading.rows)
     return Fitting.of(

@@ -29,6 +29,7 @@ from .checks import Sampler
 from .choice import choice_within_budget, fills, planned_engine, through_steps
 from .finish import finish, model_bytes, model_size
 from .from_gaps import counted, em_demands, for_start
+from .limits import with_limits
 from .preprocess import (
     check_shape,
     missing_demands,
@@ -245,6 +246,9 @@ class Fitting:
         features = replace(features, mean=features.mean + offset_of(problem.options.steps))
         solution = replace(solution, features=features)
         model = finish(solution, self.options, self.schema, info, warnings, source.strict)
+        gappy = bool(attempt.gaps or solution.filled)
+        held = Sampler.of(attempt.engine, problem, solution).held
+        model = with_limits(model, attempt.engine, problem.weights, held, gappy)
         kept = tuple(without_folders(it, source.matrix.places) for it in model.info.warnings)
         model = replace(model, info=replace(model.info, warnings=kept))
         if sums is None:

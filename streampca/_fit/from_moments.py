@@ -25,6 +25,7 @@ from .._stores.files import File
 from .._text import size_text
 from .checks import mark_false_zeros, underflow_warning, underflows
 from .finish import finish, model_bytes, model_size
+from .limits import Reservoir
 from .preprocess import check_shape
 from .steps import with_steps
 from .weights import check_absent, feature_weights_of
@@ -73,6 +74,8 @@ class MomentsFitting:
     features: Features | None = None
     """The features of a stream, through which stored feature weights can be found."""
     strict: bool = True
+    drawn: Reservoir | None = None
+    """The samples of a stream from which the limits of outliers are learnt."""
 
     @staticmethod
     def refuse_unusable(reading: Reading, options: Options, sample_weights: Any) -> None:
@@ -103,13 +106,18 @@ class MomentsFitting:
         )
 
     def run(self) -> Model:
+        model = self._solved()
+        return self.drawn.with_limits(model) if self.drawn else model
+
+    def _solved(self) -> Model:
         total = self._sum()
         problem = self._problem(total)
         reason = "an iterable is read once" if self.passes else "the data came as moments"
         info = Info("covariance", reason, total.kernel, self.passes, 0.0, ())
         warnings = total.warnings  # before the sums are overwritten
         with blas_threads(self.resources.threads), suited_to(problem.d):
-            solution = decompose(problem, total.sums, total.kernel, self.resources.budget)
+            budget = self.resources.budget - (self.drawn.samples.nbytes if self.drawn else 0)
+            solution = decompose(problem, total.sums, total.kernel, budget)
             # The data is gone, so the kernel's error cannot be measured.
             if error := error_of(total.kernel):
                 pairs = solution.pairs

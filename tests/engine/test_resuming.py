@@ -83,7 +83,9 @@ class Job:
         data = streampca.Source.bare(Counted(self.folder / "x.npy", log, alarm))
         options = {"checkpoint": self.folder / "kept", "workers": 2, "client": client} | options
         if self.model is None:
-            model = streampca.fit(data, 3, solver=self.kind, **options)
+            with pytest.MonkeyPatch.context() as patch:  # only the reads of passes are counted
+                patch.setattr("streampca._fit.from_data.with_limits", lambda model, *_: model)
+                model = streampca.fit(data, 3, solver=self.kind, **options)
             result = np.c_[model.components, model.explained_variance]
         else:
             apply = getattr(self.model, self.kind)

@@ -307,7 +307,7 @@ def test_it_resumes_with_the_same_bits(tmp_path):
     np.save(path := tmp_path / "x.npy", planted(400, 40)[1])
     options = {"checkpoint": tmp_path / "kept", "workers": 1}
     expected = fit(streampca.Source.bare(whole := Failing(path)), **options)
-    assert whole.reads == expected.info.passes
+    assert whole.reads == expected.info.passes + 1  # the last is for the limits of outliers
     with pytest.raises(KeyboardInterrupt):
         fit(streampca.Source.bare(Failing(path, at=6)), **options)
     model = fit(streampca.Source.bare(rest := Failing(path)), **options)

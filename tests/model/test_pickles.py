@@ -74,6 +74,8 @@ def contents(value):
         return contents(vars(value))
     if isinstance(value, Batches):
         return value.rows, contents(value.state())
+    if isinstance(value, streampca.Model) and callable(value._quantiles):
+        return contents(replace(value, _quantiles=value._quantiles()))
     if is_dataclass(value):
         return type(value), contents({f.name: getattr(value, f.name) for f in fields(value)})
     if isinstance(value, dict):
