@@ -18,7 +18,7 @@ from .provenance import provenance
 from .recover import recovered_axes
 from .shards import sharded
 from .steps import before_scores, mean_warnings, undoing, with_undoing
-from .verb import Verb, is_alone, pads
+from .verb import Verb, is_alone
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Denoise(Verb):
     def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
         model, schema = self.model, self.model._schema
         given = schema.read(data, reading)
-        source, found = schema.aligned(given, pads(model))
+        source, found = schema.aligned(given)
         order = found.order
         keeps_grid = schema.final.columns is None and schema.final.stored is schema.stored
         if order is not None and (keeps_grid or not schema.steps):

@@ -121,8 +121,8 @@ class Model(Parameters):
             the outputs, open them with a glob.
         missing : "error", "mean", "drop" or "em", optional
             What to do about NaN, in place of the model's own option. "em" fits the scores to the
-            features that are present, and "drop" gives the sample NaN scores. With "em" or
-            "mean", the data may lack some of the model's named features.
+            features that are present, and "drop" gives the sample NaN scores. Only if "em"
+            or "mean" is given here may the data lack some of the model's named features.
         out : path or URL, optional
             A new or existing file or store to write the result to. Its suffix gives the format.
         out_dataset : str

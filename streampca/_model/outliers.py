@@ -37,7 +37,7 @@ from .parameters import Parameters, distances_of, fill_of, gaps_of
 from .provenance import provenance
 from .shards import sharded
 from .steps import before_scores, mean_warnings
-from .verb import pads, row_values
+from .verb import row_values
 
 _NAMES = "t2", "q"
 _PIECE = 2**15  # the samples that are read from the table of distances at one time
@@ -222,7 +222,7 @@ def _limits_of(model: Parameters, alpha: float) -> tuple[float, float, str]:
 
 def _distances(model: Parameters, data: Any, reading: Reading, shard: Any) -> Application:
     """Return the job that maps data to an array of T² and Q, of shape (*samples, 2)."""
-    source = model._schema.open(data, reading, pads(model))
+    source = model._schema.open(data, reading)
     axes = source.axes.with_features(2, "distance", _NAMES)
     source, axes, attrs = sharded(source, axes, provenance("outliers", model, source.matrix), shard)
     # Only absent features are filled by a step. Other gaps must reach the map, to be allowed for.

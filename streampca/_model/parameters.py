@@ -136,7 +136,9 @@ def treating(model: Fitted, missing: str | None) -> Fitted:
     """Return the model with another option `missing`, or unchanged if `missing` is None."""
     if missing is None:
         return model
-    return replace(model, missing=OPTIONS["missing"].checked("missing", missing))
+    missing = OPTIONS["missing"].checked("missing", missing)
+    schema = replace(model._schema, pads=missing in ("mean", "em"))
+    return replace(model, missing=missing, _schema=schema)
 
 
 @cached

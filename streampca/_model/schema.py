@@ -103,9 +103,9 @@ class Schema:
         grid, stored = self.axes.feature_grid, self.stored.feature_grid
         return Identity(grid, stored, self.columns, self.description, self.alleles)
 
-    def open(self, data: Any, reading: Reading, pads: bool = False) -> Source:
+    def open(self, data: Any, reading: Reading) -> Source:
         """Open data as the fitted data was opened, with the same features in the same order."""
-        return self.aligned(self.read(data, reading), pads)[0]
+        return self.aligned(self.read(data, reading))[0]
 
     def read(self, data: Any, reading: Reading) -> Source:
         """Open data with the fit's dataset, sample axes and conversion, unless others are given."""
@@ -133,7 +133,7 @@ class Schema:
                 source = open_unchecked(data, replace(reading, sample_axes=axes))
         return pick_rows(source, rows).checked()
 
-    def aligned(self, source: Source, pads: bool = False) -> tuple[Source, Match]:
+    def aligned(self, source: Source) -> tuple[Source, Match]:
         """Return a source with the model's features in the model's order.
 
         Also return what was done to the features once the model's own had been picked.
@@ -141,7 +141,7 @@ class Schema:
         count, names = self.stored.flat_shape[FEATURES], source.feature_names
         is_whole = source.features.indices is None and source.n_features == count
         if self.feature_names and names and names != self.feature_names:
-            source = self._by_name(source, names, pads)
+            source = self._by_name(source, names)
         elif self.columns is not None and is_whole and not (self.feature_names and names):
             whole = match(self.stored.feature_grid, source.features.grid)
             order = self._fitting(whole, source, self.stored).order
@@ -191,7 +191,7 @@ class Schema:
             return stored.sample_axes
         return axes.sample_axes
 
-    def _by_name(self, source: Source, names: tuple[str, ...], pads: bool) -> Source:
+    def _by_name(self, source: Source, names: tuple[str, ...]) -> Source:
         """Return the source with the features that have the model's names, in the model's order."""
         assert self.feature_names
         count, columns = self.stored.flat_shape[FEATURES], self.columns
@@ -208,7 +208,7 @@ class Schema:
             f"{source.name} lacks {len(lacking):,} of the model's {self.width:,} features, such as "
             f"{', '.join(map(repr, lacking[:3]))}."
         )
-        if lacking and pads and len(lacking) < self.width:
+        if lacking and self.pads and len(lacking) < self.width:
             source = source.padded(lacking).warned(
                 f'{lacks} They count as missing: `missing="mean"` draws the scores to 0, and '
                 '`missing="em"` fits them to the rest.'

@@ -33,7 +33,7 @@ class Verb(ABC):
     gives_samples: ClassVar[bool] = True
 
     def open(self, data: Any, reading: Reading) -> Source:
-        return self.model._schema.open(data, reading, pads(self.model))
+        return self.model._schema.open(data, reading)
 
     @abstractmethod
     def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
@@ -86,11 +86,6 @@ class Verb(ABC):
         constants = len(widths) * (k + 8) * d  # each map's matrix, and the vectors it is made of
         every = (*widths, d) if reorders else tuple(widths)
         return maps.demand(row_values(matrix), every, constants, working.itemsize)
-
-
-def pads(model: Parameters) -> bool:
-    """Return whether data may lack some of the model's named features."""
-    return model.missing in ("mean", "em")
 
 
 def is_alone(data: Any, source: Source) -> bool:

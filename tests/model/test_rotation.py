@@ -117,7 +117,7 @@ def test_it_is_saved_and_loaded(name, tmp_path):
 def test_its_scores_are_not_taken_for_the_models(tmp_path):
     model = streampca.fit(X, 3)
     scores = model.rotate().project(X, out=tmp_path / "scores.h5")
-    with pytest.warns(streampca.StreamPCAWarning, match="another model"):
+    with pytest.raises(ValueError, match="another model"):
         model.recover(scores)
 
 

@@ -192,3 +192,15 @@ def test_scores_are_recovered_only_by_their_model_and_at_their_length(name):
         model.recover(name)
     with pytest.warns(StreamPCAWarning, match="normalize=True"):
         assert model.recover(name, strict=False).shape == X.shape
+
+
+@pytest.mark.parametrize("verb", ["project", "denoise", "outliers"])
+def test_features_may_be_lacking_only_if_that_call_says_so(verb):
+    call, fewer = getattr(fit(FRAME, 3, missing="mean"), verb), FRAME.drop(columns="gene7")
+    with refused("lacks 1 of the model's 24 features.*this call `missing="):
+        call(fewer)
+    with pytest.warns(StreamPCAWarning, match="lacks 1 of") as given:
+        found = call(iter([fewer[:10], fewer[10:]]), missing="mean")
+    assert len(given) == 1
+    wanted = call(FRAME.assign(gene7=np.nan), missing="mean")
+    np.testing.assert_allclose(getattr(found, "q", found), getattr(wanted, "q", wanted))
