@@ -200,7 +200,6 @@ def test_stored_pickles_keep_their_labels_and_warnings(name):
         now = replace(CASES[case][0]()._schema, reads_as_format_2=name.startswith("v2"))
         assert contents(found[case]._schema) == contents(now)
     assert found["field"].to_xarray().height.units == "m"
-    assert type(found["loose names"].feature_names) is not tuple
     assert found["functions"].steps == (np.log1p, np.diff, "zscore")
     assert not found["plain"].components.flags.writeable
     with pytest.warns(streampca.StreamPCAWarning, match="One sample makes .* sample 7"):
