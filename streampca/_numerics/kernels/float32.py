@@ -1,9 +1,12 @@
 """Sums of products by BLAS in float32, with a forecast before the pass and an audit after it.
 
 Their rounding mostly averages out, to about 2e-9 of the largest variance. It does not where a
-column repeats a few values, as counts do, or values with a mean far above their deviation: the
-same error is then made again and again. Nor does it where one block holds much of a variance, as
-with a wild outlier. Both are measured.
+feature repeats a few values, as counts and periodic rows do, or values with a mean far above their
+deviation: the same error is then made again and again. Nor does it where one block holds much of a
+variance, as with a wild outlier. Both are measured.
+
+Values may repeat in only some of the samples, which the audit's two blocks would miss. So the pass
+itself measures the error of each feature's squares in every block.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +21,7 @@ from .. import tiles
 from ..blocks import dense
 from ..moments import Sums, add_block, merge
 from ..problem import Problem, Solution
+from ..scale import reciprocal
 from . import forecast
 from .float64 import blas_footprint
 from .kernel import WORTHWHILE, Audit, Kernel
@@ -29,12 +33,16 @@ _MARGIN = 1.25  # a safety factor on the audit, which sees only two blocks
 _BLOCK_NOISE = 1e-7  # the rounding error of one block, relative to its squares
 # One rounding of each variance is always counted, since two blocks may hide it by chance.
 _UNIT = 2.0**-24
+_LONGEST = 8192  # the most samples in one product, since BLAS adds up its parts in float32
+_RUN = 32  # a sum of this many float32 values is accurate even if they are all the same
+_STRETCH = 61  # the consecutive samples, in each seven times as many, that give a block's origin
 
 
 @dataclass(frozen=True)
 class _SumsAndPeaks:
     sums: Sums
     peak: np.ndarray  # (d,) the most that one block added to each feature's squares
+    drift: np.ndarray  # (d,) what rounding added to each feature's squares
     blocks: int
 
 
@@ -68,39 +76,46 @@ class Float32(Kernel[_SumsAndPeaks]):
         return None
 
     def footprint(self) -> tuple[int, int]:
-        return blas_footprint(self)
+        per_thread, per_row = blas_footprint(self)
+        # Each run of samples has its sums in float32 and in float64.
+        return per_thread, per_row + (4 + 8) * self.problem.d // _RUN + 1
 
     def empty(self) -> _SumsAndPeaks:
-        return _SumsAndPeaks(Sums.zero(self.problem.d, full=True), np.zeros(self.problem.d), 0)
+        d = self.problem.d
+        return _SumsAndPeaks(Sums.zero(d, full=True), np.zeros(d), np.zeros(d), 0)
 
     @np.errstate(all="ignore")
     def add(
         self, state: _SumsAndPeaks, start: int, block: Block, workspace: Workspace
     ) -> _SumsAndPeaks:
-        before = state.sums.squares
+        before, drift = state.sums.squares, state.drift
+
+        def add_products(scatter: np.ndarray, z: np.ndarray, threads: int) -> None:
+            expected = scatter.diagonal() + _squares(z)
+            for top in range(0, len(z), _LONGEST):
+                tiles.add_products(scatter, z[top : top + _LONGEST], threads)
+            np.add(drift, scatter.diagonal() - expected, out=drift)
+
         block, weights = self.problem.weights.weigh(start, block, workspace)
+        block, origin = dense(block), self.origin
+        if origin is None and weights is None:
+            origin = _origin(block)
         sums = add_block(
-            state.sums,
-            start,
-            dense(block),
-            weights,
-            workspace,
-            tiles.add_products,
-            self.dtype,
-            self.origin,
+            state.sums, start, block, weights, workspace, add_products, self.dtype, origin
         )
-        return _SumsAndPeaks(sums, np.maximum(state.peak, sums.squares - before), state.blocks + 1)
+        peak = np.maximum(state.peak, sums.squares - before)
+        return _SumsAndPeaks(sums, peak, drift, state.blocks + 1)
 
     @np.errstate(all="ignore")
     def merge(self, left: _SumsAndPeaks, right: _SumsAndPeaks) -> _SumsAndPeaks:
-        peak = np.maximum(left.peak, right.peak)
-        return _SumsAndPeaks(merge(left.sums, right.sums), peak, left.blocks + right.blocks)
+        peak, drift = np.maximum(left.peak, right.peak), left.drift + right.drift
+        return _SumsAndPeaks(merge(left.sums, right.sums), peak, drift, left.blocks + right.blocks)
 
     @np.errstate(all="ignore")
     def result(self, state: _SumsAndPeaks) -> tuple[Sums, Audit]:
         usual = state.sums.squares / max(state.blocks, 1)
         bursts = np.maximum(state.peak - min(4, (state.blocks + 1) / 2) * usual, 0)
-        return state.sums, partial(_audit, replace(self, origin=None), bursts)
+        return state.sums, partial(_audit, replace(self, origin=None), bursts, state.drift)
 
     @np.errstate(all="ignore")
     def tuned(self, run: Run) -> Self | None:
@@ -120,6 +135,26 @@ class Float32(Kernel[_SumsAndPeaks]):
         return forecast.footprint(problem, memory, _matrices(problem.d, problem.planned))
 
 
+def _origin(block: np.ndarray) -> np.ndarray:
+    """Return the mean of a seventh of the samples, in float32.
+
+    They are taken in stretches, since every seventh sample of weekly data would be the same day.
+    """
+    groups, d = len(block) // (7 * _STRETCH), block.shape[1]
+    if not groups:
+        return block.mean(axis=0, dtype=np.float64).astype(np.float32)
+    some = block[: groups * 7 * _STRETCH].reshape(groups, -1, d)[:, :_STRETCH]
+    return some.mean(axis=0, dtype=np.float64).mean(axis=0).astype(np.float32)
+
+
+def _squares(z: np.ndarray) -> np.ndarray:
+    """Return each feature's sum of squares, of which float32 adds up only short runs."""
+    runs, d = len(z) // _RUN, z.shape[1]
+    most, rest = z[: runs * _RUN].reshape(_RUN, runs, d), z[runs * _RUN :]
+    sums = np.einsum("irj,irj->rj", most, most).astype(np.float64)
+    return np.ones(runs) @ sums + np.einsum("ij,ij->j", rest, rest)
+
+
 def _bias(block: np.ndarray) -> float:
     """Return the mean relative error that float32 makes in the squares of some features."""
     used = np.flatnonzero(block.any(axis=0))
@@ -130,12 +165,15 @@ def _bias(block: np.ndarray) -> float:
     return np.sum(drift - 1) / max(len(drift), 1)
 
 
-def _audit(kernel: Float32, bursts: np.ndarray, run: Run, solution: Solution) -> np.ndarray:
+def _audit(
+    kernel: Float32, bursts: np.ndarray, drift: np.ndarray, run: Run, solution: Solution
+) -> np.ndarray:
     """Estimate the relative error that float32 has left in each variance.
 
     Two blocks are multiplied again, and their variance along each component is compared with
     float64's. Twice that difference is taken to recur in every block. `bursts` gives, for each
-    feature, how far the squares of its largest block exceed the usual.
+    feature, how far the squares of its largest block exceed the usual, and `drift` gives the error
+    that the pass measured in its squares.
     """
     problem, features, pairs = kernel.problem, solution.features, solution.pairs
     d, axes = problem.d, pairs.vectors * features.scale.factor
@@ -154,7 +192,13 @@ def _audit(kernel: Float32, bursts: np.ndarray, run: Run, solution: Solution) ->
         del sums, block
     burst = bursts @ features.scale.factor**2 / features.weight
     noise = kernel.error * pairs.values[0]
-    absolute = 2 * abs(difference) / (weight or 1) + noise + _BLOCK_NOISE * burst
+    # Features that move together round alike, so the drift of a component's features is also taken
+    # relative to their variances.
+    shares, variances = axes**2, features.std**2
+    drifted = abs(shares @ drift) / features.weight
+    drifted *= np.maximum(pairs.values * reciprocal(shares @ variances), 1)
+    measured = np.maximum(2 * abs(difference) / (weight or 1), drifted)
+    absolute = measured + noise + _BLOCK_NOISE * burst
     relative = np.divide(absolute, pairs.values, out=np.ones(len(axes)), where=pairs.values > 0)
     return _MARGIN * (_UNIT + relative)
 
