@@ -18,6 +18,7 @@ from .._model import Moments, Schema, Shard, Summary
 from .._model.shards import checked_shard
 from .._numerics import accumulate as accumulator
 from .._numerics import kernels
+from .._numerics.extremes import Extremes
 from .._numerics.kernels.kernel import Kernel
 from .._numerics.missing import filled_warnings, locating
 from .._numerics.moments import Sums
@@ -33,7 +34,8 @@ from .._source.streams import Stream, full_batch, is_stream, refuse_checkpoint
 from .._step import Step
 from .._steps import chain, offset_of
 from .._text import size_text
-from .checks import Sampler, find_dominant
+from . import fill_values
+from .checks import Sampler
 from .from_gaps import refuse_em
 from .from_moments import adds_up
 from .preprocess import (
@@ -147,10 +149,12 @@ class Accumulation:
         )
 
     def run(self, resources: Resources) -> Moments:
-        return _with_warnings(self.summarize(resources), self.source.strict)
+        summary, extremes = self.summarize(resources)
+        heed(fill_values.doubts_of(extremes, self.matrix), self.source.strict)
+        return Moments(summary)
 
-    def summarize(self, resources: Resources, offset: int = 0) -> Summary:
-        """Read the shard into a summary.
+    def summarize(self, resources: Resources, offset: int = 0) -> tuple[Summary, Extremes | None]:
+        """Read the shard into a summary. Also return the extremes that were seen, if any.
 
         `offset` counts the samples of a stream's earlier batches.
         """
@@ -165,7 +169,7 @@ class Accumulation:
             if any(step.learns for step in self.options.steps):
                 replace(self, options=replace(self.options, steps=steps)).check_enough(engine)
             problem = self._problem(steps)
-            read = partial(self._read, replace(self._schema, steps=steps), offset)
+            read = partial(self._read, replace(self._schema, steps=steps))
             return with_filled(problem, engine.through(*problem.options.steps), read)
 
     def check_enough(self, engine: Engine) -> None:
@@ -193,15 +197,17 @@ class Accumulation:
             sums, absent, schema.without_samples(), (shard,), self.options.missing, kernel
         )
 
-    def _read(self, schema: Schema, offset: int, problem: Problem, engine: Engine) -> Summary:
+    def _read(
+        self, schema: Schema, problem: Problem, engine: Engine
+    ) -> tuple[Summary, Extremes | None]:
         heed(filled_warnings(self.options.missing, problem.filled), self.source.strict)
         kernel, engine = _kernel(problem), engine.over(self._samples())
         sums, _ = accumulator.accumulate(kernel, engine)
         summary = self.summary(problem, sums, problem.absent, schema, kernel.name())
-        sampler = Sampler(engine, problem, sums.mean, sums.scatter.nbytes)
-        found = find_dominant(sampler, sums.squares, sums.weight, True) if sampler.is_cheap else ()
-        dominant = tuple(each.as_kept(offset, self.matrix.places) for each in found)
-        return replace(summary, dominant=dominant)
+        unfilled = engine.before_steps().through(*problem.options.steps)
+        mean = np.where(summary.absent, np.nan, sums.mean)
+        sampler = Sampler(unfilled, problem, mean, sums.scatter.nbytes)
+        return summary, fill_values.in_sums(sampler, sums)
 
     @cached_property
     def _schema(self) -> Schema:
@@ -239,7 +245,7 @@ class Accumulation:
 
 def _with_warnings(summary: Summary, strict: bool) -> Moments:
     heed(summary.warnings, strict)
-    return Moments(summary)
+    return Moments(replace(summary, warnings=()))
 
 
 def _demands(problem: Problem) -> tuple[Demand, ...]:
@@ -261,9 +267,13 @@ def can_stream(batch: Source, options: Options, resources: Resources) -> bool:
 
 
 def accumulate_stream(batches: Iterable[Source], options: Options, resources: Resources) -> Summary:
-    """Accumulate each batch of a stream in turn, and return the sum. No batch is kept."""
+    """Accumulate each batch of a stream in turn, and return the sum. No batch is kept.
+
+    A fill value is judged among the samples of all the batches, and its `Doubt` is returned in the
+    summary's warnings.
+    """
     refuse_checkpoint(resources)
-    total, seen = None, 0
+    total, extremes, seen = None, None, 0
     for batch in batches:
         job = Accumulation.of(batch, options)
         if total is not None and total.absent.any():
@@ -272,12 +282,14 @@ def accumulate_stream(batches: Iterable[Source], options: Options, resources: Re
             suggesting_enough(partial(_check_batches, job, resources)),
             _for_one_batch(batch.matrix, resources) as left,
         ):
-            part = job.summarize(left, seen)
+            part, found = job.summarize(left, seen)
+        if found:
+            extremes = extremes + found.after(seen) if extremes else found.after(seen)
         total = part if total is None else replace(total.absorb(part), shards=total.shards)
         seen += batch.n_samples
-        del part
+        del part, found
     assert total is not None
-    return total
+    return replace(total, warnings=fill_values.doubts_of(extremes, batch.matrix))
 
 
 @contextmanager

@@ -2,25 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from .._engine.engine import Engine
-from .._numerics import dominant, outliers
-from .._numerics.blocks import dense, origin_for
-from .._numerics.dominant import CountDistances, Dominant, Histogram, Split
+from .._errors import Doubt
+from .._numerics.blocks import dense
 from .._numerics.eigen import rounding
-from .._numerics.fill import Fill
 from .._numerics.kernels import error_of
 from .._numerics.moments import VECTORS
 from .._numerics.problem import EPS, Problem, Solution
-from .._numerics.scale import Scale
 from .._options import Options
-from .._protocols import SAMPLES, Demand
+from .._protocols import SAMPLES, Block, Demand
 from .._workspace import Workspace
+from .finish import keeps_all
 
 _PLACES = 8  # the places in the data at which `Sampler.scattered` reads samples
-_FIRST_LOOK = 15  # the samples that `Sampler.middle` reads
+_FIRST_LOOK = 15  # the samples at `Sampler.middle_place`
 _SMALL = 2**22  # data of up to this many bytes is always cheap to read again
 
 
@@ -45,44 +44,61 @@ class Sampler:
         return Sampler(engine, problem, np.where(features.absent, np.nan, features.mean), held)
 
     @property
+    def is_little(self) -> bool:
+        """Whether the data is small, or a few samples can be read without much of the rest."""
+        matrix = self.engine.matrix
+        in_chunks = matrix.compressed or matrix.lazy() is not None
+        fetched = max(matrix.chunks[SAMPLES] if in_chunks else 1, _FIRST_LOOK)
+        return 32 * fetched <= len(self.engine.samples) or matrix.stored_size <= _SMALL
+
+    @property
     def is_cheap(self) -> bool:
         """Whether reading a few samples is cheap. It never is for a Dask array, which computes."""
         matrix = self.engine.matrix
-        if matrix.in_memory:
-            return True
-        fetched = max(matrix.chunks[SAMPLES] if matrix.compressed else 1, _FIRST_LOOK)
-        little = 32 * fetched <= len(self.engine.samples) or matrix.stored_size <= _SMALL
-        return little and matrix.lazy() is None
+        return matrix.in_memory or (matrix.lazy() is None and self.is_little)
 
-    def middle(self) -> np.ndarray:
+    def middle_place(self) -> tuple[int, int]:
+        """Return the start and the count of a few samples in the middle of the data."""
         samples = self.engine.samples
-        return self._at(samples[max(len(samples) - _FIRST_LOOK, 0) // 2], _FIRST_LOOK)[1]
+        return samples.start + max(len(samples) - _FIRST_LOOK, 0) // 2, _FIRST_LOOK
+
+    def places(self) -> list[tuple[int, int]]:
+        """Cut the samples into a few equal parts, and return the start and the length of each.
+
+        Unless reading is cheap, there are no more parts than chunks.
+        """
+        samples = self.engine.samples
+        chunks = max(len(samples) // self.engine.matrix.chunks[SAMPLES], 1)
+        count = min(_PLACES, len(samples) if self.is_cheap else chunks)
+        ends = [len(samples) * at // max(count, 1) for at in range(count + 1)]
+        return [(samples.start + start, stop - start) for start, stop in pairwise(ends)]
 
     def scattered(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield samples from places spread over the data, at no more than the cost of a pass."""
-        samples = self.engine.samples
-        chunks = max(len(samples) // self.engine.matrix.chunks[SAMPLES], 1)
-        places = min(_PLACES, len(samples) if self.is_cheap else chunks)
-        for place in range(places):
-            start, stop = (len(samples) * at // places for at in (place, place + 1))
-            yield self._at(samples[start], stop - start)
+        for start, most in self.places():
+            if (block := self.block(start, most)) is not None:
+                yield self.counted(start, block)
 
     def values(self) -> Iterator[np.ndarray]:
         return (values for _, values, _ in self.scattered())
 
-    def _at(self, start: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Read up to `most` samples, and return their indices, filled values and weights.
-
-        Samples that have no weight, or that the fit drops, are left out.
-        """
+    def block(self, start: int, most: int) -> Block | None:
+        """Read up to `most` samples, or return None if the budget has no room for one."""
         d, engine = self.problem.d, self.engine
         # Each sample is held as read, filled and centred, with its mask of missing values. The
         # state is a few vectors.
         rows, per_row = min(most, rows_to_peek(d), engine.samples.stop - start), 4 * 8 * d
         demand = Demand(rows, per_row, state=4 * 8 * d, held=self.held)
-        if not engine.fits(demand):
-            return np.empty(0, int), np.empty((0, d)), np.empty(0)
-        values = dense(engine.peek(start, engine.plan(demand).rows)).astype(np.float64, copy=False)
+        if not (rows and engine.fits(demand)):
+            return None
+        return engine.peek(start, engine.plan(demand).rows)
+
+    def counted(self, start: int, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the indices, filled values and weights of a block's samples. It may be changed.
+
+        Samples that have no weight, or that the fit drops, are left out.
+        """
+        values = dense(block).astype(np.float64, copy=False)
         with Workspace() as workspace:
             weights = self.problem.weights.read(slice(start, start + len(values)), workspace)
         weights = np.ones(len(values)) if weights is None else weights
@@ -94,95 +110,17 @@ class Sampler:
         return start + counted, values[counted], weights[counted]
 
 
-def dominance_warnings(sampler: Sampler, solution: Solution) -> tuple[str, ...]:
-    """Return warnings about a few samples that make nearly all the variance.
-
-    The check uses the data's own units, since standardising hides a fill value but does not remove
-    it.
-    """
-    features, options = solution.features, sampler.problem.options
-    # If reading samples is costly, do so only if a few components hold nearly all the variance.
-    steep = solution.pairs.values[:8].sum() >= 0.99 * features.variances(options.center).sum()
-    if not (steep or sampler.is_cheap):
-        return ()
-    weights = 1 if features.scale.weights is None else features.scale.weights
-    squares = (features.std * features.varying * weights) ** 2 * (features.weight - 1)
-    found = find_dominant(sampler, squares, features.weight, options.passes == "auto")
-    return dominant.warnings_of(found, squares.sum())
-
-
-def find_dominant(
-    sampler: Sampler, squares: np.ndarray, weight: float, may_read: bool
-) -> tuple[Dominant, ...]:
-    """Return the few samples that make nearly all of these sums of squares (d,), or `()`.
-
-    If there are such samples, most others lie much nearer to the mean than the variance suggests.
-    Reading a few samples is enough to rule that out for ordinary data. Only otherwise is all the
-    data read, and only if `may_read`.
-    """
-    if not 0 < (total := squares.sum()) < np.inf or weight <= 1:
-        return ()
-    weights = sampler.problem.feature_weights
-    factor = (1 if weights is None else weights) * (squares > 0) / np.sqrt(total / weight)
-
-    def distances(values: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        z = (values - centre) * factor
-        return np.einsum("ij,ij->i", z, z)
-
-    # The few shift the mean by up to 0.11 of the variance, and the others add 0.1 of their own.
-    first, mean = sampler.middle(), np.where(squares > 0, sampler.mean, 0)
-    if 2 * np.count_nonzero(distances(first, mean) > 0.25) > len(first):
-        return ()
-    histogram, centre = Histogram.empty(), np.median(first, axis=0) if len(first) else None
-    del first
-    for samples, values, counts in sampler.scattered():
-        if len(values):
-            centre = np.median(values, axis=0) if centre is None else centre
-            histogram = histogram.with_samples(samples, distances(values, centre), counts)
-    split = histogram.split()
-    if split is None or centre is None:
-        return ()
-    # The samples that were read may not include all the far ones.
-    if split.squares < dominant.SHARE * weight:
-        if may_read and (whole := _search(sampler, centre, factor, squares / weight)):
-            split = whole.split()
-        else:
-            split = Split(0, [], weight, split.usual) if split.usual < 0.01 else None
-    if split is None:
-        return ()
-    places = tuple(map(sampler.engine.matrix.locate, split.samples))
-    return (Dominant(split.count, places, total * (1 - split.usual)),)
-
-
-def _search(
-    sampler: Sampler, centre: np.ndarray, factor: np.ndarray, variances: np.ndarray
-) -> Histogram | None:
-    """Return a histogram of all the samples' distances, or None if the pass exceeds the budget."""
-    problem, d = sampler.problem, sampler.problem.d
-    fill = Fill.of(problem.options.missing, sampler.mean)
-    engine = sampler.engine if fill.idle else sampler.engine.through(fill)
-    # Centring a sparse row holds four copies of it.
-    values = problem.row_values * (4 if problem.sparse else 1)
-    demand = outliers.demand(values, d, 0)
-    per_row = demand.per_row + problem.weights.per_row(values)
-    demand = replace(demand, per_row=per_row, held=sampler.held)
-    if not engine.fits(demand):
-        return None
-    origin, scale = origin_for(centre, np.sqrt(variances), np.float64), Scale(np.ones(d), factor)
-    distances = outliers.Distances.of(origin, centre, scale, np.empty((0, d)), np.empty(0), False)
-    return engine.fold("Finding far samples", CountDistances(distances, problem.weights), demand)
-
-
 def mark_false_zeros(
-    solution: Solution, center: bool, dtype: np.dtype, peeks: Iterable[np.ndarray]
+    solution: Solution, options: Options, dtype: np.dtype, peeks: Iterable[np.ndarray]
 ) -> Solution:
     """Mark the variances of 0 as unknown if samples lie outside the span of the other components.
 
     Sums of squares lose whatever is below about 1e-14 of the largest variance, so they make nearly
     dependent features look dependent. The samples themselves keep twice the digits. A residual that
-    the rounding of their stored type, `dtype`, can explain still counts as 0.
+    the rounding of their stored type, `dtype`, can explain still counts as 0. If all components
+    are kept, so does that of values that were rounded to fewer digits, as in a text file.
     """
-    features, pairs = solution.features, solution.pairs
+    features, pairs, center = solution.features, solution.pairs, options.center
     rank, most = np.count_nonzero(pairs.values), features.greatest_rank(center)
     if not (pairs.errors[rank:most] < 1).any():
         return solution
@@ -192,6 +130,8 @@ def mark_false_zeros(
     tilt = pairs.values[:rank] @ pairs.errors[:rank] ** 2
     found = explained = 0.0
     for values in peeks:
+        if keeps_all(solution, options) and _is_rounded(values):
+            continue
         z = (np.nan_to_num(values) - features.mean * center) * factor
         explained += len(z) * tilt + rounding(len(factor)) ** 2 * np.vdot(z, z)
         explained += float(stored) ** 2 * np.nansum((values * factor) ** 2)
@@ -201,11 +141,16 @@ def mark_false_zeros(
         return solution
     errors = pairs.errors.copy()
     errors[rank:most] = 1
-    remedy = (
-        "A variance that is given as 0 is not 0, but too small beside the largest to be found. "
-        "Keep fewer components, or take out of the data what makes the largest so large."
-    )
+    remedy = f"A variance that comes out as 0 is not 0, but is lost in rounding. {solution.remedy}"
     return replace(solution, pairs=replace(pairs, errors=errors), remedy=remedy)
+
+
+def _is_rounded(values: np.ndarray) -> bool:
+    """Return whether some of the values all fit in float32 or in twelve decimal digits."""
+    some = values[values != 0]
+    some = some[:: len(some) // 64 + 1].astype(np.float64)
+    with np.errstate(over="ignore"):
+        return all(each in (np.float32(each), float(f"{each:.12g}")) for each in some)
 
 
 def underflows(
@@ -220,7 +165,10 @@ def underflows(
     # A small feature matters if a kept variance is as small, or if it is scaled up after its
     # squares are summed. Only the covariance solver sums them in anything but float64.
     scaled_up = (options.standardize or factor > 1e4) & (solver == "covariance" or not narrow)
-    matters = (factor != 0) & (scaled_up | (solution.pairs.values[-1] < least**2))
+    # A variance that underflows float64 beside larger ones is rightly 0.
+    values = solution.pairs.values
+    smallest = values[-1] if narrow else values[values > 0].min(initial=values[0])
+    matters = (factor != 0) & (scaled_up | (smallest < least**2))
     small = matters & (std < least)
     if (small & (mean != 0) & (abs(mean) < least)).any():
         return True
@@ -231,6 +179,10 @@ def underflows(
     return any(len(x) and (np.ptp(x[:, small], axis=0) > blur).any() for x in peeks)
 
 
-def underflow_warning(kernel: str) -> str:
-    remedy = 'Use `precision="float64"`.' if error_of(kernel) else "Scale the data up."
-    return f"Some values are so small that their squares underflow, so variances are lost. {remedy}"
+def underflow_doubt(kernel: str) -> Doubt:
+    remedy = "Scale the data up, with a function in `steps=`."
+    if error_of(kernel):
+        remedy = 'Use `precision="float64"`.'
+    return Doubt(
+        f"Some values are so small that their squares underflow, so variances are lost. {remedy}"
+    )

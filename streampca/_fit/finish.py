@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._errors import heed
+from .._errors import Doubt, heed
 from .._model import Info, Model, Schema, whole_if_possible
 from .._numerics.problem import Problem, Solution
 from .._numerics.rank import count_components
 from .._numerics.solvers import basis
 from .._options import Options, stored_options
 from .._text import counted, size_text
+
+# Sums of squares in float64 leave errors below this share of their features' variances.
+_ROUNDING = 1e-10
 
 
 def finish(
@@ -23,8 +26,8 @@ def finish(
 ) -> Model:
     """Return the model of a solution, with the conventions that hold for every solver applied.
 
-    This gives the `warnings` that checks of the solution found, and one more if a variance may be
-    inaccurate. If the fit is `strict`, a `Doubt` among them is refused.
+    This gives the `warnings` that checks of the solution found, and a `Doubt` if a variance that
+    was asked for is inaccurate. If the fit is `strict`, any `Doubt` is refused.
     """
     features, pairs, most = solution.features, solution.pairs, solution.features.most_components()
     present = ~features.absent
@@ -42,13 +45,8 @@ def finish(
     blur = np.sqrt(errors) if info.solver == "krylov" else 10 * errors
     basis.fix_signs(components, np.clip(blur, 1e-9, 1e-4))
 
-    limit = error_limit(info.solver, options)
-    if (off := errors > limit).any():
-        first = int(off.argmax())
-        warnings += (
-            f"The variance of component {first + 1} of {k} may be off by {errors[first]:.1e} of "
-            f"itself, more than {limit:g}; the worst by {errors.max():.1e}. {solution.remedy}",
-        )
+    if (off := inaccurate(solution, options, info.solver)[:k]).any():
+        warnings += (_doubt(errors, off, error_limit(info.solver, options), solution.remedy),)
     heed(warnings, strict)
     return Model(
         components=components,
@@ -67,10 +65,47 @@ def finish(
     )
 
 
-def error_limit(solver: str, options: Options) -> float:
-    """Return the relative error above which a fit warns.
+def keeps_all(solution: Solution, options: Options) -> bool:
+    """Return whether the last components are kept without having been asked for by number.
 
-    "em" never warns, since its error comes from the missing values and not from the fit.
+    That is so for all the components that the data has, and for those that a rule picks.
+    """
+    wanted, rank = options.n_components, solution.features.greatest_rank(options.center)
+    return not isinstance(wanted, int) or wanted >= rank
+
+
+def inaccurate(solution: Solution, options: Options, solver: str) -> np.ndarray:
+    """Mark the variances that are too inaccurate to be returned.
+
+    Nearly dependent features leave variances that are as small as the rounding of their own. Those
+    are allowed if all components are kept, unless one steep drop hides most of them.
+    """
+    values, vectors, errors = solution.pairs.values, solution.pairs.vectors, solution.pairs.errors
+    off = errors > error_limit(solver, options)
+    off[solution.features.greatest_rank(options.center) :] = False
+    hidden = 2 * off.sum() > len(off) and not values[off].any()
+    if off.any() and keeps_all(solution, options) and not hidden:
+        own = np.einsum("ij,ij,j->i", vectors, vectors, solution.features.variances(options.center))
+        off &= errors * values > _ROUNDING * own
+    return off
+
+
+def _doubt(errors: np.ndarray, off: np.ndarray, limit: float, remedy: str) -> Doubt:
+    first, worst = int(off.argmax()), errors[off].max()
+    if first:
+        remedy += f" Or keep only the accurate ones, with `n_components={first}`."
+    if worst < 0.1:
+        remedy += f" Or allow such errors, with `tol={10 ** np.ceil(np.log10(2 * worst)):g}`."
+    return Doubt(
+        f"The variance of component {first + 1} of {len(off)} may be off by {errors[first]:.1e} of "
+        f"itself, more than {limit:g}; the worst by {worst:.1e}. {remedy}"
+    )
+
+
+def error_limit(solver: str, options: Options) -> float:
+    """Return the relative error above which a fit is refused.
+
+    "em" has no such limit, since its error comes from the missing values and not from the fit.
     """
     if solver == "em":
         return np.inf

@@ -9,10 +9,10 @@ import numpy as np
 from .._engine.engine import Engine, Preview
 from .._engine.plan import suggesting_enough
 from .._engine.resources import Resources
-from .._errors import InputError, heed
+from .._errors import InputError, heed, refuse_doubts
 from .._model import Info, Model, Moments, Schema
 from .._numerics.blocks import dense
-from .._numerics.missing import filled_warnings, locating
+from .._numerics.missing import Overflow, filled_warnings, locating
 from .._numerics.problem import Problem, Solution
 from .._numerics.rank import check_minka
 from .._numerics.solvers import em
@@ -23,7 +23,7 @@ from .._privacy import without_folders
 from .._protocols import Demand, Matrix
 from .._source.source import Source
 from .._steps import can_be_narrow, chain, offset_of
-from . import checks
+from . import checks, fill_values
 from .accumulate import Accumulation
 from .checks import Sampler
 from .choice import choice_within_budget, fills, planned_engine, through_steps
@@ -37,7 +37,7 @@ from .preprocess import (
     ready,
     seeks_missing,
 )
-from .retries import RETRIES, Attempt
+from .retries import RETRIES, Attempt, after_overflow
 from .steps import Learning, Read, described
 from .weights import check_absent, feature_weights_of
 
@@ -194,7 +194,16 @@ class Fitting:
     def solved(self, keep: bool) -> tuple[Model, Moments | None]:
         """Solve with steps that have learnt, and solve again whenever one of `RETRIES` asks to."""
         attempt = self._first_attempt(keep)
-        solution = attempt.solve()
+        try:
+            solution = attempt.solve()
+        except Overflow as overflow:
+            attempt = after_overflow(attempt, overflow, self.source.strict)
+            solution = attempt.solve()
+        # A fill value is refused before the retries, which would only solve for it more exactly.
+        found: tuple[str, ...] = fill_values.in_fit(
+            Sampler.of(attempt.engine, attempt.problem, solution), solution
+        )
+        refuse_doubts(found, self.source.strict)
         for retry in RETRIES:
             if again := retry(attempt, solution):
                 del solution  # free its memory before the next attempt
@@ -202,9 +211,8 @@ class Fitting:
                 solution = attempt.solve()
         check_absent(self.given_weights, solution.features.absent)
         problem, engine, choice = attempt.problem, attempt.engine, attempt.choice
-        lost = attempt.underflows(solution)
-        found = checks.dominance_warnings(Sampler.of(engine, problem, solution), solution)
-        found += (checks.underflow_warning(solution.kernel),) if lost else ()
+        if attempt.underflows(solution):
+            found += (checks.underflow_doubt(solution.kernel),)
         found += filled_warnings(self.options.missing, solution.filled)
         if gaps := attempt.gaps:  # the solution so far is only the start of the iteration
             problem = replace(self.problem, absent=gaps.absent)

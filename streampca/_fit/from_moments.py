@@ -23,7 +23,7 @@ from .._source.features import Features
 from .._source.reading import Reading
 from .._stores.files import File
 from .._text import size_text
-from .checks import mark_false_zeros, underflow_warning, underflows
+from .checks import mark_false_zeros, underflow_doubt, underflows
 from .finish import finish, model_bytes, model_size
 from .limits import Reservoir
 from .preprocess import check_shape
@@ -114,22 +114,21 @@ class MomentsFitting:
         problem = self._problem(total)
         reason = "an iterable is read once" if self.passes else "the data came as moments"
         info = Info("covariance", reason, total.kernel, self.passes, 0.0, ())
-        warnings = total.warnings  # before the sums are overwritten
+        warnings = total.warnings
         with blas_threads(self.resources.threads), suited_to(problem.d):
             budget = self.resources.budget - (self.drawn.samples.nbytes if self.drawn else 0)
             solution = decompose(problem, total.sums, total.kernel, budget)
             # The data is gone, so the kernel's error cannot be measured.
             if error := error_of(total.kernel):
                 pairs = solution.pairs
-                errors = (
-                    pairs.errors + total.error + relative(error * pairs.values[0], pairs.values)
-                )
+                usual = relative(error * pairs.values[0], pairs.values)
+                errors = pairs.errors + np.maximum(total.error, usual)
                 remedy = 'Fit again with `precision="float64"`.'
                 solution = replace(solution, pairs=replace(pairs, errors=errors), remedy=remedy)
             if (peeked := self.peeked) is not None:
-                solution = mark_false_zeros(solution, self.options.center, peeked.dtype, [peeked])
+                solution = mark_false_zeros(solution, self.options, peeked.dtype, [peeked])
             if underflows(solution, self.options, "covariance"):
-                warnings += (underflow_warning(total.kernel),)
+                warnings += (underflow_doubt(total.kernel),)
             return finish(solution, problem.options, total.schema, info, warnings, self.strict)
 
     def _sum(self) -> Summary:

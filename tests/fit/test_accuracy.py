@@ -93,6 +93,32 @@ def test_float32_products_are_given_up_where_it_does_not(change):
     assert variance_error(streampca.fit(x, 10), oracle(x)) < 1e-6
 
 
+def repeating_in_one_stretch(rows, n):
+    """Ordinary samples, but for one feature that repeats where the audit does not look."""
+    x = samples(n, rows.shape[1])
+    x[n // 3 : 2 * n // 3, 0] = 5 * np.resize(rows[:, 0], n // 3)
+    return x
+
+
+@pytest.mark.usefixtures("eager_float32")
+@pytest.mark.parametrize("period", [2, 7, 14])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rows, n: rows[np.arange(n) % len(rows)],
+        lambda rows, n: rows[np.arange(n) // 1000 % len(rows)],
+        lambda rows, n: rows[np.arange(n) % len(rows)] * np.logspace(0, -8, rows.shape[1]),
+        repeating_in_one_stretch,
+    ],
+    ids=["periodic", "in runs", "in few features", "in one stretch"],
+)
+def test_rows_that_repeat_keep_the_bound_in_float32(make, period):
+    for seed in range(3):
+        x = make(np.random.default_rng(seed).normal(size=(period, 16)), 30_000).astype("f4")
+        truth = np.linalg.eigvalsh(np.cov(x.T, dtype="f8"))[-1]
+        assert streampca.fit(x, 1).explained_variance[0] == pytest.approx(truth, rel=1e-6)
+
+
 def test_the_mean_of_more_rows_than_float32_can_count_is_right():
     x = np.broadcast_to(np.float32([0.1, 0.3, 1.1]), (2**25 // 3 + 5000, 3)).reshape(-1, 1)
     model = streampca.fit(x)
@@ -143,18 +169,20 @@ def test_columns_of_very_different_scales_keep_their_small_variances(n):
     assert model.info.error_estimate < 1e-10
 
 
-@pytest.mark.parametrize("solver", ["gram", "krylov"])
-def test_solvers_that_cannot_see_small_scales_say_so(solver):
-    with pytest.warns(streampca.StreamPCAWarning, match=r"component \d+ of 40 may be off"):
-        streampca.fit(graded(200), 40, solver=solver)
+def test_solvers_that_cannot_see_small_scales_read_again_or_refuse():
+    x = graded(200)
+    assert variance_error(streampca.fit(x, 35, solver="gram"), oracle(x)) < 1e-6
+    with pytest.raises(ValueError, match=r'component \d+ of 40 may be off.*solver="covariance"'):
+        streampca.fit(x, 40, solver="krylov")
 
 
-def test_nearly_dependent_columns_warn_from_the_first_doubtful_component():
+@pytest.mark.parametrize(("passes", "bounds"), [("auto", (0, 1e-8)), (1, (1e-6, 0.1))])
+def test_the_error_estimate_covers_nearly_dependent_columns(passes, bounds):
     x = samples(500, 4)
     x[:, 3] = x[:, 2] + 1e-6 * x[:, 3]
-    with pytest.warns(streampca.StreamPCAWarning, match="component 4 of 4"):
-        model = streampca.fit(x)
-    assert 1e-6 < model.info.error_estimate >= variance_error(model, oracle(x))
+    model = streampca.fit(x, passes=passes)
+    assert bounds[0] < model.info.error_estimate < bounds[1]
+    assert variance_error(model, oracle(x)) <= model.info.error_estimate
     assert model.truncate(3).info.error_estimate < 1e-12
 
 

@@ -114,8 +114,12 @@ def test_a_sparse_column_with_a_huge_mean_is_centred_exactly(solver):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_forced_float32_says_how_far_off_it_may_be(solver):
     x = samples(400, 60, dtype=np.float32, decay=5)
+    with pytest.raises(ValueError, match=r'precision="float64".*`tol=') as refusal:
+        streampca.fit(x, 12, solver=solver, precision="float32")
+    tol = float(str(refusal.value).split("`tol=")[1].split("`")[0])
+    assert streampca.fit(x, 12, solver=solver, precision="float32", tol=tol).info.warnings == ()
     with pytest.warns(streampca.StreamPCAWarning, match='precision="float64"'):
-        model = streampca.fit(x, 12, solver=solver, precision="float32")
+        model = streampca.fit(x, 12, solver=solver, precision="float32", strict=False)
     assert model.info.kernel == "float32"
     assert 1e-9 < variance_error(model, oracle(x)) <= 3 * model.info.error_estimate
     assert "may be off" in model.info.warnings[0]

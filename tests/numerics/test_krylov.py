@@ -47,11 +47,13 @@ def test_a_direction_that_only_the_last_samples_have_is_found():
     assert variance_error(model, oracle(x, center=False)) < 1e-6
 
 
-def test_failing_to_converge_is_said_with_what_to_change(monkeypatch):
+def test_failing_to_converge_is_refused_with_what_to_change(monkeypatch):
     monkeypatch.setattr(krylov, "_MOST_STEPS", 3)
     x = planted(SPECTRA["flat"])
-    with pytest.warns(streampca.StreamPCAWarning, match="did not converge.*`tol=`"):
-        model = streampca.fit(x, 10, solver="krylov")
+    with pytest.raises(ValueError, match=r"did not converge.*`tol=`"):
+        streampca.fit(x, 10, solver="krylov")
+    with pytest.warns(streampca.StreamPCAWarning, match="did not converge"):
+        model = streampca.fit(x, 10, solver="krylov", strict=False)
     assert 1e-6 < variance_error(model, oracle(x)) <= model.info.error_estimate
 
 
@@ -160,7 +162,7 @@ def test_tied_loadings_get_the_same_sign_from_any_start(seed):
 
 def test_forced_float32_does_not_pass_a_small_variance_off_as_zero():
     x = planted(np.r_[np.ones(5), np.full(D - 5, 1e-9)])
-    with pytest.warns(streampca.StreamPCAWarning, match="component 6 of 8"):
+    with pytest.raises(ValueError, match="component 6 of 8"):
         streampca.fit(x, 8, solver="krylov", precision="float32")
 
 

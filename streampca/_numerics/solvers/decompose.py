@@ -15,7 +15,13 @@ from . import lanczos, tridiagonal
 # iteration's block.
 _ITERATE_FROM, _PER_ROW = 1000, 20
 # Above this many features, the graded method is too slow to try for small gains.
-_ALWAYS_GRADE = 2048
+MOST_GRADED = 2048
+
+READ_AGAIN = (
+    "Such small variances take further reads. Those need an array or files, no `passes=`, enough "
+    f'`memory=`, and at most {MOST_GRADED:,} features, or as many samples with `solver="gram"`.'
+)
+"""The remedy for variances that only `rotated.solve` could find."""
 
 
 def footprint(problem: Problem, memory: int) -> int:
@@ -45,13 +51,7 @@ def decompose(problem: Problem, sums: Sums, kernel: str, memory: int, taken: int
     """
     options = problem.options
     features = Features.of(sums, options.standardize, problem.feature_weights, problem.absent)
-    matrix, factor = sums.scatter, features.scale.factor * features.varying
-    matrix *= factor / (sums.weight - 1)
-    matrix *= factor[:, None]
-    tiles.mirror(matrix)
-    lift = None  # without centring, the matrix to decompose is the covariance plus liftᵀ lift
-    if not options.center:
-        lift = features.mean * features.scale.factor * np.sqrt(sums.weight / (sums.weight - 1))
+    matrix, lift = covariance_of(sums, features, options.center)
     can_grade = memory >= eigen.GRADED * matrix.nbytes
 
     def count(values: np.ndarray) -> int:
@@ -60,7 +60,7 @@ def decompose(problem: Problem, sums: Sums, kernel: str, memory: int, taken: int
 
     # With room for the graded method, the first method leaves the matrix as it is.
     pairs = _first_try(problem, features, _lifted(matrix, lift, copy=can_grade), count, memory)
-    remedy = "Keep fewer components: the features are nearly dependent."
+    remedy = READ_AGAIN
     if _too_coarse(problem, pairs):
         if can_grade:
             del pairs
@@ -69,6 +69,22 @@ def decompose(problem: Problem, sums: Sums, kernel: str, memory: int, taken: int
             finer = enough(taken + eigen.GRADED * matrix.nbytes)
             remedy = f"Allow a finer method with {finer}, or use `standardize=True`."
     return Solution(features, pairs, kernel, remedy)
+
+
+def covariance_of(
+    sums: Sums, features: Features, center: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Turn the scatter matrix into the covariance of the scaled features, and return it and a lift.
+
+    Without centring, the matrix to decompose is the covariance plus liftᵀ lift.
+    """
+    matrix, factor = sums.scatter, features.scale.factor * features.varying
+    matrix *= factor / (sums.weight - 1)
+    matrix *= factor[:, None]
+    tiles.mirror(matrix)
+    if center:
+        return matrix, None
+    return matrix, features.mean * features.scale.factor * np.sqrt(sums.weight / (sums.weight - 1))
 
 
 def _lifted(matrix: np.ndarray, lift: np.ndarray | None, copy: bool) -> np.ndarray:
@@ -97,7 +113,7 @@ def _too_coarse(problem: Problem, pairs: Eigenpairs) -> bool:
     """Return whether the small variances matter, and may be wrong or wrongly zero."""
     if isinstance(problem.options.n_components, str):
         return True
-    if problem.d > _ALWAYS_GRADE:
+    if problem.d > MOST_GRADED:
         return pairs.errors.max() > 1e-6
     return pairs.errors.max() > problem.promise or not pairs.values.all()
 

@@ -5,6 +5,7 @@ With Z the centred data, Z Zᵀ = U Σ² Uᵀ is only n × n, and the components
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ from ..missing import Overflow
 from ..problem import Problem, Solution, Strategy
 from ..rank import count_components
 from . import wide
+from .decompose import READ_AGAIN
 
-_RESCALE = 'Use `solver="covariance"`, or `standardize=True`.'
 _ROUGH = 1e-4  # the error that Z Zᵀ may have, since the second pass about squares it
 
 
@@ -54,28 +55,31 @@ def solve(problem: Problem, run: Run) -> Solution:
 
 
 def _solve_with(kernel: Kernel, problem: Problem, run: Run) -> Solution:
-    options, n, d = problem.options, problem.n, problem.d
-    demand = _products_demand(problem, kernel, run.memory)
+    n, demand = problem.n, _products_demand(problem, kernel, run.memory)
     prepare = wide.Prepare.of(problem, run, demand)
-    count, weight = prepare.counted(n)
+    _, weight = prepare.counted(n)
     if isinstance(kernel, Exact):
         raw = run.fold("Accumulating", kernel, demand)
         gram = _double_centre(raw.about(np.full(n, np.rint(raw.origin.mean()))).products)
         del raw
     else:
         gram = _uncentred(kernel, run.fold("Accumulating", wide.Prepared(prepare, kernel), demand))
-
-    def kept(values: np.ndarray) -> int:
-        # How many features vary is known only after the next pass. It lies between the rank and d,
-        # so both ends are tried.
-        values, ends = values[: min(count, d)], (d, int(np.count_nonzero(values)))
-        return max(count_components(options.n_components, values, weight, end) for end in ends)
-
     gram /= weight - 1
-    left = eigen.plain(gram, kept, run.memory / gram.nbytes)
+    left = eigen.plain(gram, partial(count_kept, problem, prepare), run.memory / gram.nbytes)
     del gram
-    remedy = 'Use `precision="float64"`.' if kernel.error else _RESCALE
+    remedy = 'Use `precision="float64"`.' if kernel.error else READ_AGAIN
     return wide.solution(problem, run, prepare, left, kernel.name(), remedy, bool(kernel.error))
+
+
+def count_kept(problem: Problem, prepare: wide.Prepare, values: np.ndarray) -> int:
+    """Return how many components to find, given all the eigenvalues of Z Zᵀ.
+
+    How many features vary is known only after the next pass. It lies between the rank and d, so
+    both ends are tried.
+    """
+    (count, weight), d = prepare.counted(problem.n), problem.d
+    values, ends = values[: min(count, d)], (d, int(np.count_nonzero(values)))
+    return max(count_components(problem.options.n_components, values, weight, end) for end in ends)
 
 
 def _kernels(problem: Problem) -> list[Kernel]:

@@ -114,10 +114,12 @@ def solution(
     kernel: str,
     remedy: str,
     rounded: bool = False,
+    sure_zeros: bool = False,
 ) -> Solution:
     """Find the components from the eigenvectors U in `left`, by one more read.
 
-    If Z Zᵀ was `rounded`, that read also measures the error that is left.
+    If Z Zᵀ was `rounded`, that read also measures the error that is left. `sure_zeros` says that
+    `left` was found finely enough to tell small variances from 0.
     """
     options, d = problem.options, problem.d
     count, weight = prepare.counted(problem.n)
@@ -141,9 +143,9 @@ def solution(
         small = eigen.graded(exact, len)
         values[:rank] = small.values / (weight - 1)
         rotate(rows[:rank], small.vectors * eigen.relative(1, np.sqrt(small.values))[:, None])
-    pairs = eigen.mark_uncertain_zeros(
-        Eigenpairs(values, rows, errors, left.spectrum), features, options.center
-    )
+    pairs = Eigenpairs(values, rows, errors, left.spectrum)
+    if not sure_zeros:
+        pairs = eigen.mark_uncertain_zeros(pairs, features, options.center)
     return Solution(features, pairs, kernel, remedy, filled=share_missing(counts, count))
 
 
