@@ -23,8 +23,7 @@ _LEAST = 10  # a variance such as one −99 in a thousand samples gives
 
 _UNSEEN = Doubt(
     "A few samples make nearly all the variance of every feature alike, as a fill value would. "
-    "Give that number as `fill_value=`, with `missing=`. To have it found, leave out `passes=` or "
-    "raise `memory=`."
+    "Give that number as `fill_value=`, with `missing=`. To have it found, leave out `passes=`."
 )
 
 

@@ -119,7 +119,9 @@ def _in_other_units(attempt: Attempt) -> Attempt:
     least, greatest = attempt.engine.fold("Finding extreme values", pass_, demand).values / 2
     sizes = np.maximum(least, greatest)  # the least values are negated
     varying = least + greatest > 1e3 * EPS * abs(sizes)
-    units = np.ldexp(1.0, np.frexp(np.where(varying, sizes, 0.5))[1].clip(-1020, 1020))
+    if (sizes[varying] < 1e-290).any():  # a model could not divide by such a deviation
+        return attempt
+    units = np.ldexp(1.0, np.frexp(np.where(varying, sizes, 0.5))[1].clip(max=1020))
     return replace(attempt, problem=problem, presence=None, units=units)
 
 
@@ -131,12 +133,17 @@ def steps_in_float64(attempt: Attempt, solution: Solution) -> Next:
 def with_covariance_solver(attempt: Attempt, solution: Solution) -> Next:
     """Use the covariance solver if another was not accurate enough, and it costs little more.
 
-    It is the only solver that copes with features of very different scales.
+    It is the only solver that copes with features of very different scales. So it also replaces a
+    Krylov solver that was asked for, if rounding alone has made its result inaccurate.
     """
     problem, choice, options = attempt.problem, attempt.choice, attempt.problem.options
-    if not attempt.may_read_again or options.solver != "auto" or choice.solver == "covariance":
+    if not attempt.may_read_again or choice.solver == "covariance":
         return None
-    if solution.pairs.errors.max() <= error_limit(choice.solver, options):
+    values, errors = solution.pairs.values, solution.pairs.errors
+    if errors.max() <= error_limit(choice.solver, options):
+        return None
+    is_rounding = choice.solver == "krylov" and (errors * values <= 1e-12 * values[0]).all()
+    if options.solver != "auto" and not is_rounding:
         return None
     problem = replace(problem, keeps_sums=False)
     strategy = covariance.strategy(

@@ -24,6 +24,7 @@ _BLANK = 255  # a whole sample of one number up to this size may be a blank imag
 _WHOLE = 3  # the fewest features for which a sample of one number is no coincidence
 
 _SIGNS = np.array([[-1.0], [1.0]])
+_GROUP = 64  # the short rows that are joined into one for a reduction
 _SLICE = 2**18  # values; a slice of that size stays in cache
 
 
@@ -52,8 +53,10 @@ class Extremes:
         """Return the extremes of the features that are `used`. `samples` numbers the rows."""
         ends = np.stack([_reduced(np.fmin, block), _reduced(np.fmax, block)])
         ends = np.where(used, ends, np.nan)
-        whole = np.stack([side == _whole_sample(block, side) for side in ends])
-        suspect = whole | _is_customary(ends) | _is_saturated(ends)
+        whole = suspect = np.zeros(ends.shape, bool)
+        if not _is_moderate(ends):
+            whole = np.stack([side == _whole_sample(block, side) for side in ends])
+            suspect = whole | _is_customary(ends) | _is_saturated(ends)
         others, counts, first = ends.copy(), np.zeros(ends.shape), np.full(ends.shape, np.inf)
         for side in np.flatnonzero(suspect.any(axis=1)):
             values = values_of(block)
@@ -126,18 +129,26 @@ class Extremes:
         return bool(counts.max(initial=0) >= 3 or (is_farthest and counts.sum() >= enough))
 
 
+def _is_moderate(values: np.ndarray) -> bool:
+    """Return whether no value is large enough to be a fill value. This is quick to tell."""
+    return not values.size or bool(values.min() > -99 and values.max() <= _BLANK)
+
+
 def shows_fill_value(block: np.ndarray) -> bool:
     """Return whether a block, taken alone, has a fill value."""
-    if not block.size or (block.min() > -99 and block.max() <= _BLANK):
-        return False
-    return Extremes.of(block, np.arange(len(block))).fill_value() is not None
+    return not _is_moderate(block) and bool(Extremes.of(block, np.arange(len(block))).fill_value())
 
 
 def _reduced(function: np.ufunc, block: Block) -> np.ndarray:
     """Reduce each feature's values by `np.fmin` or `np.fmax`, which pass over NaN."""
-    if isinstance(block, np.ndarray):
-        return function.reduce(block, axis=0).astype(np.float64)
     n, d = block.shape
+    if isinstance(block, np.ndarray):
+        # NumPy is slow on short rows, so several are first joined into one.
+        joined = n - n % _GROUP if block.flags.c_contiguous and d < _GROUP < n else 0
+        if joined:
+            most = function.reduce(block[:joined].reshape(-1, _GROUP * d)).reshape(_GROUP, d)
+            block = np.concatenate([most, block[joined:]])
+        return function.reduce(block).astype(np.float64)
     result = np.where(np.bincount(block.indices, minlength=d) < n, 0.0, np.nan)
     with np.errstate(invalid="ignore"):
         function.at(result, block.indices, block.data.astype(np.float64, copy=False))

@@ -169,11 +169,16 @@ def test_columns_of_very_different_scales_keep_their_small_variances(n):
     assert model.info.error_estimate < 1e-10
 
 
-def test_solvers_that_cannot_see_small_scales_read_again_or_refuse():
+@pytest.mark.parametrize("solver", ["gram", "krylov"])
+def test_solvers_that_cannot_see_small_scales_read_again(solver):
     x = graded(200)
-    assert variance_error(streampca.fit(x, 35, solver="gram"), oracle(x)) < 1e-6
-    with pytest.raises(ValueError, match=r'component \d+ of 40 may be off.*solver="covariance"'):
-        streampca.fit(x, 40, solver="krylov")
+    assert variance_error(streampca.fit(x, 35, solver=solver), oracle(x)) < 1e-6
+
+
+def test_the_krylov_solver_refuses_small_scales_if_no_other_fits_the_budget():
+    x = samples(40, 1500) * np.logspace(0, -600, 1500)
+    with pytest.raises(ValueError, match=r'component \d+ of 20 may be off.*solver="covariance"'):
+        streampca.fit(x, 20, solver="krylov", memory="8MB")
 
 
 @pytest.mark.parametrize(("passes", "bounds"), [("auto", (0, 1e-8)), (1, (1e-6, 0.1))])

@@ -20,7 +20,7 @@ def hidden(shape):
     return 1e8 * np.outer(*map(rng.standard_normal, shape)) + rng.standard_normal(shape)
 
 
-@pytest.mark.parametrize("solver", ["auto", "covariance", "gram"])
+@pytest.mark.parametrize("solver", ["auto", *SOLVERS])
 @pytest.mark.parametrize("shape", [(100, 12), (12, 100)])
 @pytest.mark.parametrize("k", [3, None])
 @pytest.mark.parametrize("options", [{}, {"center": False}, {"standardize": True}])
@@ -45,7 +45,6 @@ def test_it_is_found_with_weights_and_gaps_too(solver, kind):
 ONE_WAY = {
     "iterable": lambda x, k, **options: streampca.fit(iter(np.split(x, 4)), k, **options),
     "one pass": lambda x, k, **options: streampca.fit(x, k, passes=1, **options),
-    "krylov": lambda x, k, **options: streampca.fit(x, k, solver="krylov", **options),
 }
 """The fits that cannot read the data again in a finer way."""
 
@@ -78,9 +77,11 @@ ILL_CONDITIONED = {
     "mixtures to 8 decimals": lambda rng: (shares(rng)[:, :3] @ rng.random((3, 20))).round(8),
     "powers": lambda rng: rng.random((200, 1)) ** np.arange(1, 16),
     "peaks": peaks,
+    "very different units": lambda rng: rng.normal(size=(200, 8)) * np.logspace(5, -4, 8),
 }
 WAYS = ONE_WAY | {
     "array": streampca.fit,
+    "krylov": lambda x, k: streampca.fit(x, k, solver="krylov"),
     "gram": lambda x, k: streampca.fit(x, k, solver="gram"),
     "moments": lambda x, k: streampca.fit(streampca.accumulate(x), k),
 }
@@ -99,7 +100,7 @@ def test_keeping_all_components_of_ill_conditioned_data_raises_no_alarm(name, wa
 @pytest.mark.parametrize("way", WAYS)
 def test_inaccurate_variances_that_were_asked_for_are_mended_or_refused_with_remedies(way):
     x = ILL_CONDITIONED["powers"](np.random.default_rng(0))
-    if way in ("array", "gram"):
+    if way in ("array", "gram", "krylov"):
         assert variance_error(WAYS[way](x, 9), oracle(x)) < 1e-9
         return
     with pytest.raises(StreamPCAError, match=r"`n_components=\d`.*`tol=") as caught:
@@ -168,6 +169,11 @@ def test_standardised_features_may_have_any_units(solver, units):
     assert variance_error(model, truth) < 1e-10
     np.testing.assert_allclose(model.std / units, truth.std)
     np.testing.assert_allclose(model.project(x * units), truth.scores, atol=1e-9)
+
+
+def test_a_deviation_that_is_too_small_to_divide_by_is_refused():
+    with pytest.raises(StreamPCAError, match="squares underflow"):
+        streampca.fit(samples(100, 4) * [1, 1, 1, 1e-310], 2, standardize=True)
 
 
 @pytest.mark.parametrize("way", WAYS)
