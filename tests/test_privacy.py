@@ -121,7 +121,7 @@ def test_no_command_prints_a_secret(tmp_path, s3, capsys, line, url):
 
 
 def with_a_far_sample(values):
-    return np.concatenate([values[:-1], 1e6 * values[-1:]])
+    return np.concatenate([values[:-1], np.full_like(values[-1:], -9999)])
 
 
 def as_hdf5(folder):
@@ -169,7 +169,7 @@ def test_no_folder_reaches_the_model_of_an_iterable(tmp_path):
     (home := tmp_path / "PRIVATE home").mkdir()
     as_tables(home)
     with warnings.catch_warnings(action="ignore"):
-        model = streampca.fit(map(streampca.open, home.iterdir()), 2, steps="zscore")
+        model = streampca.fit(map(streampca.open, home.iterdir()), 2, steps="zscore", strict=False)
     assert model.info.warnings and b"PRIVATE" not in pickle.dumps(model)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._model import Model, Moments
+from .._numerics.extremes import shows_fill_value
 from .accumulate import accumulate
 from .fit import fit
 
@@ -51,7 +52,8 @@ class Batches:
         if not self.waiting:
             assert self.summed is not None
             return self.summed
-        added = accumulate(np.concatenate(self.waiting), **self.resources)
+        strict = self.options.get("strict", True)
+        added = accumulate(np.concatenate(self.waiting), strict=strict, **self.resources)
         return added if self.summed is None else self.summed + added
 
     @cached_property
@@ -65,7 +67,7 @@ class Batches:
         known = self.summed
         if known is not None and (len(known.feature_shape) != 1 or np.isnan(known.mean).any()):
             return False
-        return bool(np.isfinite(data).all())
+        return bool(np.isfinite(data).all()) and not shows_fill_value(data)
 
     def with_sum(self, moments: Moments) -> "Batches":
         """Return batches with the same options, whose samples are all summed in `moments`."""

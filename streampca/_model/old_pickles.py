@@ -130,8 +130,7 @@ def _moments_state(old: dict[str, Any]) -> dict[str, Any]:
     shards = [_values(shard, "source", "index", "count", "name") for shard in old["shards"]]
     _add(state, vars(old["sums"]) | {"shards": json.dumps(shards)})
     _add(state, {name: old[name] for name in ("absent", "missing", "kernel")})
-    dominant = [_values(each, "count", "places", "squares") for each in old.get("dominant", ())]
-    return state | {"error": old.get("error", 0.0), "dominant": dominant}
+    return state | {"error": old.get("error", 0.0)}
 
 
 def _estimator_state(old: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from .._numerics.dominant import Dominant
 from .._output import Record
 from .._steps.function import Function
 from . import files
@@ -32,8 +31,7 @@ def model_state(model: Parameters, class_name: str) -> dict[str, Any]:
 def moments_state(summary: Summary) -> dict[str, Any]:
     """Return what the pickle of `Moments` holds."""
     state = _state("Moments", files.moments_record(summary), summary.schema)
-    dominant = [(each.count, each.places, each.squares) for each in summary.dominant]
-    return state | {"error": summary.error, "dominant": dominant}
+    return state | {"error": summary.error}
 
 
 def read_parameters(state: dict[str, Any]) -> dict[str, Any]:
@@ -42,11 +40,7 @@ def read_parameters(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_summary(state: dict[str, Any]) -> Summary:
-    summary = files.read_summary(_fields(state))
-    dominant = tuple(
-        Dominant(count, places, squares) for count, places, squares in state["dominant"]
-    )
-    return replace(summary, error=state["error"], dominant=dominant)
+    return replace(files.read_summary(_fields(state)), error=state["error"])
 
 
 def _state(class_name: str, record: Record, schema: Schema) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._errors import InputError, heed
-from .._numerics.dominant import Dominant, warnings_of
 from .._numerics.kernels import coarser
 from .._numerics.moments import Sums, merge
 from .schema import Schema
@@ -41,12 +40,8 @@ class Summary:
 
     Only the sums that `StreamingPCA.fit` keeps have an error. A pickle stores it; a file does not.
     """
-    dominant: tuple[Dominant, ...] = ()
-    """The few samples that made nearly all the variance of their part. No file stores them."""
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return warnings_of(self.dominant, self.sums.squares.sum())
+    warnings: tuple[str, ...] = ()
+    """What the checks of an iterable found, on its way to a fit. `Moments` do not keep them."""
 
     def copy(self) -> "Summary":
         return replace(self, sums=self.sums.copy())
@@ -80,7 +75,6 @@ class Summary:
             sums=merge(self.sums, other.sums),
             shards=self.shards + other.shards,
             error=max(self.error, other.error),
-            dominant=self.dominant + other.dominant,
             kernel=coarser(self.kernel, other.kernel),
         )
 

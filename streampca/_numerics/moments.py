@@ -25,6 +25,7 @@ VECTORS = 20
 """How many float64 vectors of d entries the sums and their update hold at once, at most."""
 
 _SLICE = 2**18  # values; a slice of that size stays in cache
+_RUN = 64  # the most rows that are added up in float32
 
 
 @dataclass(frozen=True)
@@ -118,13 +119,26 @@ def add_block(
     z = shifted(block, origin, workspace)
     each = np.ones(block.shape[0], z.dtype) if weights is None else weights.astype(z.dtype)
     weight = float(count if weights is None else weights.sum())
-    offset = (each @ z).astype(np.float64) / weight
+    offset = _weighted_sum(each, z) / weight
     if not np.isfinite(offset).all():
         refuse(start, block)
     if weights is not None:
         z = scaled(z, by_sample(z, np.sqrt(each)), workspace)
     add_products(state.scatter, z, workspace.threads)
     return _absorb(state, count, weight, origin, offset, excess=weight)
+
+
+def _weighted_sum(weights: np.ndarray, z: Block) -> np.ndarray:
+    """Return weights @ z in float64.
+
+    A long sum in float32 drifts where values repeat, so float32 sums only short runs of rows.
+    """
+    if z.dtype == np.float64:
+        return weights @ z
+    runs = len(z) // _RUN
+    end = runs * _RUN
+    sums = weights[:end].reshape(runs, 1, _RUN) @ z[:end].reshape(runs, _RUN, z.shape[1])
+    return sums.sum(axis=(0, 1), dtype=np.float64) + weights[end:] @ z[end:]
 
 
 def add_squares(squares: np.ndarray, z: Block, threads: int) -> None:

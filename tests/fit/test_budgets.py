@@ -149,7 +149,7 @@ def test_the_budget_that_a_warning_suggests_buys_the_finer_method():
     x = samples(200, 100) * np.logspace(0, -7, 100)
     np.savez_compressed("x.npz", x=x)  # it is loaded whole, which takes from the budget
     (warning,) = with_suggested_budget(
-        streampca.fit, lambda: "x.npz", solver="covariance"
+        streampca.fit, lambda: "x.npz", solver="covariance", strict=False
     ).info.warnings
     model = streampca.fit("x.npz", solver="covariance", memory=suggested(warning))
     assert model.info.warnings == ()

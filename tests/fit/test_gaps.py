@@ -307,12 +307,12 @@ def test_it_resumes_with_the_same_bits(tmp_path):
     np.save(path := tmp_path / "x.npy", planted(400, 40)[1])
     options = {"checkpoint": tmp_path / "kept", "workers": 1}
     expected = fit(streampca.Source.bare(whole := Failing(path)), **options)
-    assert whole.reads == expected.info.passes + 1  # the last is for the limits of outliers
+    assert whole.reads == expected.info.passes + 2  # for a fill value, and for outliers' limits
     with pytest.raises(KeyboardInterrupt):
         fit(streampca.Source.bare(Failing(path, at=6)), **options)
     model = fit(streampca.Source.bare(rest := Failing(path)), **options)
     assert_array_equal(model.components, expected.components)
-    assert rest.reads == whole.reads - 5
+    assert rest.reads == whole.reads - 4
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(3000, 100, 5), (40, 20_000, 3), (300, 120, 24)])

@@ -47,7 +47,7 @@ def with_outlier():
     data = np.tile(X, (20, 1))
     data[7] = 1e9
     with warnings.catch_warnings(action="ignore"):
-        return accumulate(data)
+        return accumulate(data, strict=False)
 
 
 def waiting():
@@ -103,7 +103,7 @@ def scores(made, data):
     """Project data with any of the objects, after fitting the object if it needs that."""
     with warnings.catch_warnings(action="ignore"):
         if isinstance(made, streampca.Moments):
-            return fit(made, 2).project(data)
+            return fit(made, 2, strict=False).project(data)
         if not isinstance(made, StreamingPCA):
             return made.project(data)
         if hasattr(made, "n_features_in_"):
