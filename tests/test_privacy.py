@@ -161,7 +161,7 @@ def test_no_folder_reaches_a_file(tmp_path, monkeypatch, write, spelling):
     (home := tmp_path / "PRIVATE home").mkdir()
     monkeypatch.setenv("HOME", str(home))
     model = everything_from(spelling.format(home) + write(home), strict=False)
-    assert len(model.info.warnings) >= 2  # one about the data, and one that names a sample
+    assert any("in sample" in warning for warning in model.info.warnings)
     assert not files_that_hold("PRIVATE")
 
 

@@ -30,13 +30,13 @@ def seconds(rows):
 
 
 def unwritten(shape, dtype="float32", **layout):
-    """A file of any size that takes no room."""
+    """A file of any size that takes no room. Reading it needs `strict=False`."""
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("X", shape, dtype, **layout)
 
 
 def tables(cli, text):
-    Path("job.toml").write_text('data = "x.h5"\n' + text)
+    Path("job.toml").write_text('data = "x.h5"\nstrict = false\n' + text)
     _, *parts = re.split(r"^(\[\w+\]|In all)$", cli("run job.toml --dry-run").out, flags=re.M)
     return dict(zip(parts[::2], map(facts, parts[1::2]), strict=True))
 
@@ -109,7 +109,8 @@ def test_a_clusters_threads_come_from_its_settings(cli, cluster, threads):
 def test_workers_that_are_too_small_are_refused_before_they_are_queued_for(cli):
     unwritten((10**6, 8000))
     cluster = SLURM.replace("32GB", "1GB") + "workers = 2\ncores = 1"
-    Path("job.toml").write_text(f'data = "x.h5"\n[fit]\nsolver = "covariance"\nk = 5\n{cluster}')
+    fit = '[fit]\nsolver = "covariance"\nk = 5\n'
+    Path("job.toml").write_text(f'data = "x.h5"\nstrict = false\n{fit}{cluster}')
     assert "for each thread of a Dask worker" in cli("run job.toml", status=2).err
 
 
@@ -165,7 +166,7 @@ def test_a_bed_file_is_not_priced_as_a_request_for_each_variant(cli):
     unwritten((people, variants))
     streampca.fit(samples(10, variants), 2).save("m.h5")
     bed, by_row = (
-        seconds(facts(cli(f"project m.h5 {name} -o s.h5 --memory 32MB --dry-run").out))
+        seconds(facts(cli(f"project m.h5 {name} -o s.h5 --memory 32MB --no-strict --dry-run").out))
         for name in ("x.bed", "x.h5")
     )
     assert bed < 3 * by_row

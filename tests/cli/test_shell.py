@@ -129,7 +129,8 @@ def test_a_model_named_like_an_export_is_refused(cli, x):
 
 def test_a_warning_is_one_line(cli):
     Path("t.csv").write_text("name,a,b\nx,1,2\ny,3,5\nz,4,4\n")
-    assert re.fullmatch(r'Warning: t.csv: .*"name".*--columns.*\n', cli("fit t.csv").err)
+    said = cli("fit t.csv --columns name,a,b").err
+    assert re.fullmatch(r'Warning: t.csv: --columns .*"name".*\n', said)
 
 
 @pytest.mark.parametrize(

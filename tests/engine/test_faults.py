@@ -276,16 +276,17 @@ def test_a_damaged_chunk_is_named_and_gives_no_output(job):
 
 
 @pytest.mark.parametrize("out", ["data.h5", "data.zarr"])
-def test_unwritten_chunks_draw_a_warning(folder, out):
+def test_unwritten_chunks_are_refused_before_any_output(folder, out):
     job = Job(folder, out)
     if job.data.is_dir():
         (job.data / "X/c/5/0").unlink()
     else:
         with h5py.File(job.data, "w") as file:
             file.create_dataset("X", DATA.shape, "f8", chunks=(100, 8))[:500] = DATA[:500]
-    with pytest.warns(streampca.StreamPCAWarning, match="chunk"):
+    before = snapshot(folder)
+    with pytest.raises(streampca.StreamPCAError, match='never written.*`rows="0:500"`'):
         job.project()
-    assert job.scores().shape == (600, 4)
+    assert snapshot(folder) == before
 
 
 @pytest.mark.parametrize("mode", ["r", "r+"])

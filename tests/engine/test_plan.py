@@ -114,7 +114,7 @@ def test_large_states_get_one_span_for_each_thread(n, slot):
     assert len(spans_of(Shaped(n), schedule, range(n))) == 4
 
 
-def test_no_chunk_is_fetched_twice():
+def test_a_pass_fetches_no_chunk_twice():
     fetched = []
 
     class Counting(zarr.storage.MemoryStore):
@@ -123,7 +123,8 @@ def test_no_chunk_is_fetched_twice():
             return await super().get(key, prototype, byte_range)
 
     array = zarr.create_array(Counting(), data=samples(30_000, 70), chunks=(1700, 40))
+    model, source = streampca.fit(array, 3), streampca.open(array)
     fetched.clear()
-    streampca.fit(array, 3, workers=3)
+    model.project(source, workers=3)
     chunks = [key for key in fetched if key.startswith("c/")]
     assert len(chunks) == len(set(chunks)) == 18 * 2

@@ -2,6 +2,7 @@
 
 import random
 import re
+from functools import partial
 
 import anndata
 import numpy as np
@@ -121,7 +122,8 @@ def test_so_does_a_model(missing, steps, form):
         with_suggested_budget(model.annotate, data)
         assert anndata.read_h5ad(data()).obsm["X_pca"].shape == (45, 2)
     scores = stored(np.ones((45, 2)), form)
-    assert with_suggested_budget(model.recover, scores, out="back.npy").shape == x.shape
+    recover = partial(model.recover, step_units=True)
+    assert with_suggested_budget(recover, scores, out="back.npy").shape == x.shape
 
 
 @pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])

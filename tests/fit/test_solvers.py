@@ -273,7 +273,7 @@ def planned(tmp_path):
             with h5py.File(path, "w") as file:
                 file.create_dataset("X", shape, dtype, **layout)
         resources = Resources(memory or "8GB", workers=2)
-        job = prepare(paths, Reading(), Options(n_components=k), None, None, resources)
+        job = prepare(paths, Reading(strict=False), Options(n_components=k), None, None, resources)
         return job.preview().rows
 
     return plan

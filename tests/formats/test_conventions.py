@@ -212,7 +212,7 @@ def test_files_with_other_genes_are_not_joined(tmp_path):
     cells("ABDCE").write_h5ad(tmp_path / "2.h5ad")
     check_source(streampca.open(tmp_path / "*.h5ad"), [*COUNTS, *COUNTS[:, [0, 1, 3, 2, 4]]])
     cells("ABDZE").write_h5ad(tmp_path / "2.h5ad")
-    with refused(match="2.h5ad:/X has other names .* 'D' for 'C'"):
+    with refused(match="2.h5ad:/X has other names .* 'Z' for 'C'"):
         streampca.open(tmp_path / "*.h5ad")
 
 

@@ -1,5 +1,6 @@
 """What a file declares is applied: missing values, scales, the axes of samples and linked files."""
 
+import warnings
 from dataclasses import replace
 
 import h5py
@@ -32,7 +33,8 @@ def check_close(source, expected, rtol=1e-6):
 
 def check_old_model(data, stored):
     """A model of format 2 gets the values that its release read, which are `stored`."""
-    model = streampca.fit(stored, 2)
+    with warnings.catch_warnings(action="ignore"):  # the release fitted fill values too
+        model = streampca.fit(stored, 2, strict=False)
     old = replace(model, _schema=replace(model._schema, reads_as_format_2=True))
     np.testing.assert_allclose(old.project(data), model.project(stored), atol=1e-4)
 

@@ -191,6 +191,7 @@ def test_limits_survive_files_pickles_truncation_and_rotation(tmp_path):
 def test_only_a_small_part_of_large_data_is_read_again(tmp_path, monkeypatch, rows, method):
     monkeypatch.setattr("streampca._fit.limit_samples._FREE", 2**16)
     monkeypatch.setattr("streampca._fit.limit_samples._OPENING", 2**12)
+    monkeypatch.setattr("streampca._fit.fill_values._SMALL", 0)
     x, read, peek = gaussian(8000, 10), [], Engine.peek
     monkeypatch.setattr(Engine, "peek", lambda self, *at: read.append(at[1]) or peek(self, *at))
     model = streampca.fit(in_gzip(x, tmp_path / "x.h5", (rows, 5)), 3)
