@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._model import Model, Moments
+from .._model.moments import added
 from .._numerics.extremes import shows_fill_value
 from .accumulate import accumulate
 from .fit import fit
@@ -35,13 +36,15 @@ class Batches:
         """
         plain = options.get("sample_weights") is None and options.get("rows") is None
         if plain and not options.get("steps") and self._can_wait(data):
-            more = replace(
+            held = replace(
                 self, waiting=(*self.waiting, data.copy()), rows=self.rows + len(data), fitted=None
             )
-            return more if more.rows < _WORTH_A_PASS else more.with_sum(more.moments)
-        added = data if isinstance(data, Moments) else accumulate(data, **options)
+            return held if held.rows < _WORTH_A_PASS else held.with_sum(held.moments)
+        more = data if isinstance(data, Moments) else accumulate(data, **options)
         started = self.summed is not None or self.waiting
-        return self.with_sum(self.moments + added if started else added)
+        return self.with_sum(
+            added(self.moments, more, options.get("strict", True)) if started else more
+        )
 
     @property
     def n_samples(self) -> int | float:
@@ -53,8 +56,8 @@ class Batches:
             assert self.summed is not None
             return self.summed
         strict = self.options.get("strict", True)
-        added = accumulate(np.concatenate(self.waiting), strict=strict, **self.resources)
-        return added if self.summed is None else self.summed + added
+        waited = accumulate(np.concatenate(self.waiting), strict=strict, **self.resources)
+        return waited if self.summed is None else self.summed + waited
 
     @cached_property
     def model(self) -> Model:

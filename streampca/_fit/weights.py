@@ -13,6 +13,7 @@ from .._model import Schema
 from .._protocols import Matrix
 from .._source.align import Labelled, Match, match
 from .._source.features import Features
+from .._source.identity import check_places
 from .._source.labels import labelled, named_grid
 from .._source.objects import object_source
 from .._source.samples import Samples
@@ -191,6 +192,7 @@ def _per_feature(
     if columns is None or (flat and not on_grid):
         grid, columns = schema.axes.feature_grid, None
     weights = replace(weights, strict=strict)
+    check_places(weights, schema.stored.feature_grid, schema.description, "`feature_weights=`")
     if (values := weights.on(grid, "`feature_weights=`", "the data", broadcast=True)) is None:
         raise InputError(
             f"`feature_weights=` has shape {weights.grid.shape}, "

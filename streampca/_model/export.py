@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import require
+from .._errors import InputError, require
 from .._output import PathLike, replacing, write_csv
 from .._output.dimensions import names_for
 from .._output.hdf5_check import CF_VERSION
@@ -182,6 +182,11 @@ def _fitted(estimator: Any, model: Parameters, **attributes: Any) -> Any:
 
 def _folded(model: Parameters) -> Parameters:
     """Return a model without steps that gives the same scores. Refuse a step that is not affine."""
+    if (fill_value := model._schema.fill_value) is not None:
+        raise InputError(
+            f"The model was fitted with `fill_value={fill_value:g}`, which an export would take "
+            "for a value. Use `project`, or export a model of data that has NaN in those places."
+        )
     steps = model._schema.steps
     for at, step in reversed(list(enumerate(steps))):
         if affine := step.affine:

@@ -15,7 +15,8 @@ class Moments:
     """The count, mean and scatter matrix of some samples, as `accumulate` returns them.
 
     Moments add with `+`, and `fit` takes them in place of the data, with any `n_components`,
-    scaling and feature weights.
+    scaling and feature weights. `+` is always strict. To add moments whose labels differ, give a
+    list of them to `fit` with `strict=False`.
 
     Attributes
     ----------
@@ -57,7 +58,7 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
-        return Moments(self._summary.copy().absorb(other._summary))
+        return added(self, other, strict=True)
 
     def __radd__(self, other: int) -> "Moments":
         """Let `sum` start from 0."""
@@ -73,3 +74,7 @@ class Moments:
 
 def summary_of(moments: Moments) -> Summary:
     return moments._summary
+
+
+def added(left: Moments, right: Moments, strict: bool) -> Moments:
+    return Moments(left._summary.copy().absorb(right._summary, strict))

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Axes
+from .._axes import Axes, Coordinate
 from .._errors import InputError
 from .._numerics import maps
 from .._protocols import Transform
+from .._source.features import Description
+from .._source.identity import Identity
 from .._source.open import open_unchecked
 from .._source.pick import pick_rows
 from .._source.reading import Fitted, Reading
@@ -47,6 +49,7 @@ class Recover(Verb):
                 f"{k} components. Check `dataset=`, or truncate the model to match: "
                 "with its method `truncate`, or with -k in the shell."
             )
+        scores = _in_order(scores)
         return scores.warned(*doubts_about(scores, self.model)).checked()
 
     def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
@@ -89,6 +92,23 @@ class Recover(Verb):
         return (from_scores(model, working, self.standardized),)
 
 
+def _in_order(scores: Source) -> Source:
+    """Return the scores from the first component on, if a coordinate numbers them."""
+    for dim, labels in scores.features.grid.coords.items():
+        if _is_component(dim) and labels.values.dtype.kind in "iu":
+            first = min(int(labels.values.min()), 1)  # other programs count from 0
+            wanted = Coordinate(np.arange(first, first + scores.n_features))
+            grid = Axes((scores.n_features,), (), (dim,), {dim: wanted})
+            like = Identity(grid, grid, None, Description(), None)
+            if found := scores.match_to(like):
+                return scores.arranged(like, found, scores.name, "the model")
+    return scores
+
+
+def _is_component(dim: str) -> bool:
+    return dim.partition("_")[0] == "component"
+
+
 def open_scores(scores: Any, reading: Reading) -> Source:
     """Open scores, and find the axis that holds the components.
 
@@ -103,7 +123,7 @@ def open_scores(scores: Any, reading: Reading) -> Source:
         source = open_unchecked(scores, reading)
     leading = tuple(range(max(source.ndim - 1, 1)))
     dims = source.axes.dims or ()
-    if own := [dim for dim in dims if dim.partition("_")[0] == "component" and dims[1:]]:
+    if own := [dim for dim in dims if _is_component(dim) and dims[1:]]:
         leading = tuple(axis for axis, dim in enumerate(dims) if dim != own[-1])
     elif dims[-3:] in _MAPS:
         leading = (*leading[:-2], -2, -1)

@@ -109,6 +109,8 @@ class Schema:
 
     def read(self, data: Any, reading: Reading) -> Source:
         """Open data with the fit's dataset, sample axes and conversion, unless others are given."""
+        if self.reads_as_format_2 and isinstance(data, Source) and data.opened_from:
+            data = self.read(*data.opened_from)  # `open` read the files as later formats do
         count, rows = self.stored.flat_shape[FEATURES], reading.rows
         fitted = Fitted(
             self.feature_names,

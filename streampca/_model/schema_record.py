@@ -150,7 +150,11 @@ def _description_fields(description: Description, arrays: dict[str, np.ndarray])
         arrays[f"auxiliary/{at}"] = each.coordinate.values.ravel()
         sides = dict(zip(each.dims, each.coordinate.values.shape, strict=True))
         listed.append({"name": name, "dims": sides, "attrs": dict(each.coordinate.attrs)})
-    return {"attrs": dict(description.attrs), "auxiliary": listed}
+    return {
+        "attrs": dict(description.attrs),
+        "auxiliary": listed,
+        "levels": dict(description.levels),
+    }
 
 
 def _read_description(fields: Fields) -> Description:
@@ -162,7 +166,9 @@ def _read_description(fields: Fields) -> Description:
             values = fields.array(f"auxiliary/{at}", (None,), "biuf")
             coordinate = Coordinate(values.reshape([*each["dims"].values()]), dict(each["attrs"]))
             auxiliary[str(each["name"])] = Auxiliary(tuple(each["dims"]), coordinate)
-        return Description({key: str(text) for key, text in said["attrs"].items()}, auxiliary)
+        attrs = {key: str(text) for key, text in said["attrs"].items()}
+        levels = {name: float(level) for name, level in said.get("levels", {}).items()}
+        return Description(attrs, auxiliary, levels)
 
 
 def _step_fields(at: int, step: Step, arrays: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -4,11 +4,12 @@ The public class `Moments` wraps a summary.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._errors import InputError, heed
+from .._errors import Doubt, InputError, heed
 from .._numerics.kernels import coarser
 from .._numerics.moments import Sums, merge
 from .schema import Schema
@@ -71,12 +72,22 @@ class Summary:
                 raise InputError(f"The moments of {shard} are repeated. Give each part once.")
         return replace(
             self,
+            schema=self._schema_with(other),
             absent=self.absent if self.sums.count else other.absent,
             sums=merge(self.sums, other.sums),
             shards=self.shards + other.shards,
             error=max(self.error, other.error),
             kernel=coarser(self.kernel, other.kernel),
         )
+
+    def _schema_with(self, other: "Summary") -> Schema:
+        """Return this schema, with the labels, units and fill value that only the other states."""
+        ours, theirs = self.schema, other.schema
+        if ours.identity.is_bare and not theirs.identity.is_bare:
+            ours, theirs = theirs, ours
+        described = ours.identity.completed_by(theirs.identity).description
+        fill_value = theirs.fill_value if ours.fill_value is None else ours.fill_value
+        return replace(ours, description=described, fill_value=fill_value)
 
     def _check_steps(self, other: "Summary") -> None:
         ours, theirs = self.schema.steps, other.schema.steps
@@ -101,7 +112,13 @@ class Summary:
             raise self._mismatch(
                 other, f"features of shape {ours.feature_shape} and {theirs.feature_shape}"
             )
-        heed(found.doubts(str(other.shards[0]), f"{self.shards[0]}, to which it is added"), strict)
+        name, owner = str(other.shards[0]), f"{self.shards[0]}, to which it is added"
+        heed((*found.doubts(name, owner), *self._other_layer(other)), strict)
+        if ours.stored is not self.schema.stored:  # a function has made new features of the old
+            before = self.schema.identity.match(other.schema.identity)
+            if not before or before.order is not None or before.swapped is not None:
+                raise self._mismatch(other, "other features, or another order, before their steps")
+            heed(before.doubts(name, owner), strict)
         named = ours.feature_names and theirs.feature_names
         chosen = ours.columns is not None and theirs.columns is not None and not found.unlike
         if chosen and not named and found.order is None and np.any(ours.columns != theirs.columns):
@@ -114,6 +131,16 @@ class Summary:
                 raise self._mismatch(other, "counted different alleles before their steps")
             sums = sums.reflected(found.swapped, ours.alleles.ploidy)
         return replace(other, sums=sums, absent=absent)
+
+    def _other_layer(self, other: "Summary") -> Iterator[Doubt]:
+        """Yield a doubt if the moments are of different layers of named genes."""
+        ours, theirs = (each.schema.dataset or "X" for each in (self, other))
+        named = self.schema.feature_names and other.schema.feature_names
+        if named and ours != theirs and "layers/" in ours + theirs:
+            yield Doubt(
+                f'The moments of {self.shards[0]} are of "{ours}", and those of {other.shards[0]} '
+                f'of "{theirs}". Accumulate both with the same `dataset=`.'
+            )
 
     def _mismatch(self, other: "Summary", fault: str) -> InputError:
         return InputError(

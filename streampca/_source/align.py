@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._axes import TEXT, Axes, Coordinate, is_text, texts
+from .._axes import TEXT, Auxiliary, Axes, Coordinate, is_text, texts
 from .._errors import Doubt, heed
 from .times import in_units_of, is_time
 
@@ -260,6 +260,8 @@ class Labelled:
     """Whether the labels are only pandas' default row numbers, which need not match the data's."""
     strict: bool = True
     """Whether other labels than the data's are refused, rather than matched by position."""
+    auxiliary: Mapping[str, Auxiliary] = field(default_factory=dict)
+    """The coordinates other than the dimensions' own, such as those of a curvilinear grid."""
 
     def on(self, grid: Axes, name: str, owner: str, broadcast: bool = False) -> np.ndarray | None:
         """Return the values for another grid as a flat array, or None if the shapes do not fit."""

@@ -76,7 +76,7 @@ class Convention:
         return meaning
 
     def declared(self, meaning: Meaning) -> Meaning:
-        """Apply the scales and the missing values that models of formats 1 and 2 know nothing of.
+        """Apply what the file declares and models of formats 1 and 2 passed over, such as gains.
 
         This comes after every convention's `refined`, and is left out for data of such a model.
         """

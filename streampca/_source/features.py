@@ -11,6 +11,7 @@ from .alleles import Alleles
 from .part import Part
 
 _DESCRIBING = "units", "long_name", "standard_name"
+_PRESSURES = "level", "plev", "pressure", "pressure_level", "isobaricInhPa"
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +83,14 @@ class Features:
         described = {key: str(attrs[key]) for key in _DESCRIBING if key in attrs}
         if not places or not self.part.axes.dims:
             return Description(described)
-        on_grid = {
-            name: each
-            for name, each in self.part.stored_coordinates(self.part.axes.feature_dims).items()
-            if each.dims and each.coordinate.values.dtype.kind in "biuf"
+        stored = self.part.stored_coordinates(self.part.axes.feature_dims)
+        levels = {
+            name: float(each.coordinate.values)
+            for name, each in stored.items()
+            if name in _PRESSURES and not each.dims and each.coordinate.values.dtype.kind in "iuf"
         }
-        return Description(described, self.part.stored_projection() | on_grid)
+        auxiliary = self.part.stored_projection() | numeric_on_axes(stored)
+        return Description(described, auxiliary, levels)
 
     def _picked_as(self, other: "Features") -> bool:
         same_grid = self.stored.feature_shape == other.stored.feature_shape
@@ -107,8 +110,11 @@ class Description:
     One that has no dimensions describes the map projection in its attributes.
     """
 
+    levels: Mapping[str, float] = field(default_factory=dict)
+    """The pressure level of a field that was taken from one, by the coordinate's name."""
+
     def __bool__(self) -> bool:
-        return bool(self.attrs or self.auxiliary)
+        return bool(self.attrs or self.auxiliary or self.levels)
 
     def on(self, axes: Axes) -> dict[str, Auxiliary]:
         """Return the coordinates that fit an array with these axes."""
@@ -118,3 +124,12 @@ class Description:
             for name, each in self.auxiliary.items()
             if tuple(map(lengths.get, each.dims)) == each.coordinate.values.shape
         }
+
+
+def numeric_on_axes(coordinates: Mapping[str, Auxiliary]) -> dict[str, Auxiliary]:
+    """Return the coordinates that hold numbers and are more than a single value."""
+    return {
+        name: each
+        for name, each in coordinates.items()
+        if each.dims and each.coordinate.values.dtype.kind in "biuf"
+    }

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._axes import Auxiliary, Axes, Coordinate, is_text
+from .._errors import heed
 from .._text import counted
-from .align import Match, Unlike, line_up, match, period_of
+from .align import Labelled, Match, Unlike, line_up, match, period_of
 from .alleles import Alleles
 from .features import Description
 from .units import same_units
@@ -56,10 +57,30 @@ class Identity:
             unlike = (Unlike("other alleles", None, None, remedy),)
         return replace(matched, unlike=unlike, swapped=swapped if swapped.any() else None)
 
+    def completed_by(self, other: "Identity") -> "Identity":
+        """Return this identity with whatever only `other`, which matches it in order, states.
+
+        Without this, a first part that has no labels would let any later parts be joined.
+        """
+        described = replace(
+            self.description, attrs={**other.description.attrs, **self.description.attrs}
+        )
+        if not self.is_bare:
+            return replace(self, description=described, alleles=self.alleles or other.alleles)
+        if other.grid.shape != self.grid.shape:
+            return replace(self, description=described)
+        return replace(other, description=replace(other.description, attrs=described.attrs))
+
     @property
     def has_places(self) -> bool:
         """Whether a match needs the auxiliary coordinates and map projection of the other side."""
-        return bool(self.description.auxiliary) or self._is_picked_from_grid
+        described = self.description
+        return bool(described.auxiliary or described.levels) or self._is_picked_from_grid
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether nothing but its position tells one feature from another."""
+        return not (self.grid.feature_names or self.grid.coords or self.has_places)
 
     @property
     def _is_picked_from_grid(self) -> bool:
@@ -88,6 +109,9 @@ class Identity:
 
     def _other_places(self, found: "Identity", order: np.ndarray) -> Iterator[Unlike]:
         """Yield the coordinates that put a feature somewhere else, although its labels match."""
+        for name, level in self.description.levels.items():
+            if not np.isclose(level, its := found.description.levels.get(name, level)):
+                yield Unlike(f"another {name!r}", level, its, "Give both the same level.")
         ours, theirs = self._places(), found._places()  # noqa: SLF001
         for name in (name for name in ours if name in theirs):
             a = self._of_each_feature(ours[name]).values.astype(float)
@@ -123,6 +147,17 @@ class Identity:
     def _projection(self) -> dict[str, object]:
         described = (each for each in self.description.auxiliary.values() if not each.dims)
         return {key: it for each in described for key, it in each.coordinate.attrs.items()}
+
+
+def check_places(given: Labelled, grid: Axes, described: Description, name: str) -> None:
+    """Doubt weights or a mask whose own coordinates put them elsewhere than the features."""
+    if given.auxiliary and described.auxiliary:
+        ours = Identity(grid, grid, None, Description(auxiliary=described.auxiliary), None)
+        theirs = Identity(
+            given.grid, given.grid, None, Description(auxiliary=given.auxiliary), None
+        )
+        if (found := ours.match(theirs)) and not (match(grid, given.grid) or found).unlike:
+            heed(found.doubts(name, "the data"), given.strict)
 
 
 def _is_geographic(name: str, labels: Coordinate) -> bool:

@@ -8,10 +8,12 @@ from .._errors import Doubt
 from .._numerics.blocks import dense
 from .._workspace import Workspace
 from .align import SPATIAL
+from .own_files import KIND
 from .source import Source
 from .times import is_time
 
 MANY = 4  # with at least this many items of one shape, each item may be one image
+_OF_SCORES = "streampca_model", "streampca_normalized"
 _LARGEST_LOOK = 2**22  # the most values of an item that are read to see whether it is an image
 
 
@@ -106,6 +108,15 @@ def variables_doubt(parts: Sequence[Source]) -> tuple[str, ...]:
     """Return a `Doubt` if the items are different quantities rather than more samples of one."""
     first = parts[0]
     for part in parts[1:]:
+        if first.attrs.get(KIND) == part.attrs.get(KIND) == "scores" and any(
+            first.attrs.get(key) != part.attrs.get(key) for key in _OF_SCORES
+        ):
+            return (
+                Doubt(
+                    f"{first.name} and {part.name} are scores of different models, or only one of "
+                    "them is normalised. Project both in the same way."
+                ),
+            )
         names = _variable(first), _variable(part)
         if names[0] != names[1] and _share_samples([first, part]):
             return (

@@ -21,11 +21,12 @@ def join(parts: Sequence[Source]) -> Source:
         return parts[0]
     filled = [part for part in parts if part.n_samples] or parts
     first = next((part for part in filled if part.feature_names), filled[0])
-    like = first.identity()
-    arranged = [
-        _in_order_of(first, like, part) if part.n_samples and part is not first else part
-        for part in parts
-    ]
+    like, arranged = first.identity(), []
+    for part in parts:
+        if part.n_samples and part is not first:
+            part = _in_order_of(first, like, part)
+            like = part.completing(like)
+        arranged.append(part)
     matrix = stacked([part.matrix for part in arranged])
     return Source(
         matrix,
@@ -35,21 +36,21 @@ def join(parts: Sequence[Source]) -> Source:
         common_attrs([part.attrs for part in parts]),
         _joined_warnings(arranged, matrix.name),
         all(part.strict for part in parts),
-        first.fill_value,
+        next((part.fill_value for part in parts if part.fill_value is not None), None),
     )
 
 
 def common_attrs(attrs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Return the attributes that have the same value, or the same units, in every mapping."""
-    return {
+    """Return the attributes that have the same value in every mapping, and any agreed units."""
+    common = {
         key: value
         for key, value in attrs[0].items()
-        if all(key in other and _agree(key, value, other[key]) for other in attrs)
+        if all(repr(other.get(key)) == repr(value) for other in attrs)
     }
-
-
-def _agree(key: str, ours: Any, theirs: Any) -> bool:
-    return same_units(str(ours), str(theirs)) if key == "units" else repr(ours) == repr(theirs)
+    units = [each["units"] for each in attrs if "units" in each]
+    if units and all(same_units(str(units[0]), str(other)) for other in units):
+        common["units"] = units[0]
+    return common
 
 
 def _in_order_of(first: Source, like: Identity, part: Source) -> Source:
@@ -73,7 +74,8 @@ def _in_order_of(first: Source, like: Identity, part: Source) -> Source:
             f"{part.name} has samples along {theirs.sample_dims}, but {first.name} along "
             f"{ours.sample_dims}. Files that are joined need these dimensions in the same order."
         )
-    return part.arranged(like, found, part.name, first.name)
+    is_labelled = ours.feature_names or ours.feature_grid.coords
+    return part.arranged(like, found, part.name, first.name if is_labelled else "the other data")
 
 
 def _joined_warnings(parts: Sequence[Source], name: str) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from .._stores.detect import open_item
 from .._stores.files import File
 from .._workspace import Workspace
 from .align import Labelled, index_texts
+from .features import numeric_on_axes
 from .reader import Reader
 from .reading import Reading
 from .samples import Samples
@@ -24,7 +25,9 @@ def labelled(given: Any) -> Labelled:
     if is_instance(given, "xarray", "DataArray") and given.ndim:
         with open_item(given) as reader:
             assert isinstance(reader, Reader)
-            return Labelled(np.asarray(given), whole_grid(reader.source(given, Reading()).axes))
+            part = reader.source(given, Reading()).features.part
+        places = numeric_on_axes(part.stored_coordinates(part.axes.dims or ()))
+        return Labelled(np.asarray(given), whole_grid(part.axes), auxiliary=places)
     if is_instance(given, "pandas", "Series"):
         index = given.index
         numbered = index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))

@@ -99,7 +99,11 @@ def open(
     Source
         The opened data, which any call accepts as its `data`.
     """
-    return open_source(data, Reading.of(locals()))
+    source = open_source(data, reading := Reading.of(locals()))
+    paths = data if isinstance(data, list | tuple) else [data]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        object.__setattr__(source, "opened_from", (data, reading))
+    return source
 
 
 def open_source(data: Any, reading: Reading) -> Source:

@@ -14,6 +14,7 @@ from .._axes import Axes, is_text
 from .._errors import InputError
 from .align import Labelled
 from .features import Features
+from .identity import check_places
 from .labels import labelled, named_grid
 from .part import NoSuchLabel
 from .reading import Columns
@@ -28,6 +29,9 @@ _TWICE = -1
 def pick_columns(source: Source, columns: Columns | None) -> Source:
     if columns is None:
         return source
+    if isinstance(columns, Labelled) and columns.auxiliary:
+        own = source.identity()
+        check_places(columns, own.stored, own.description, "The mask of `columns=`")
     return source.with_columns(picked(source.features, columns, source.strict))
 
 

@@ -62,6 +62,8 @@ class Source:
     warnings: tuple[str, ...] = ()
     strict: bool = True  # whether a `Doubt` about the data or its result is refused
     fill_value: float | None = None  # the option of that name, which the matrix already applies
+    # The paths and the `Reading` that `open` was given. A source made from this one has None.
+    opened_from: Any = field(default=None, init=False)
 
     @staticmethod
     def of(
@@ -170,13 +172,17 @@ class Source:
         features = self.features
         described = features.description(self.attrs, places and not features.matched_to)
         if features.matched_to:
-            described = replace(described, auxiliary=features.matched_to.auxiliary)
+            described = replace(features.matched_to, attrs=described.attrs)
         stored = features.stored.feature_grid
         return Identity(features.grid, stored, features.indices, described, features.alleles)
 
     def match_to(self, like: Identity) -> Match | None:
         """Return how the features become those of `like`, or None if their shapes do not fit."""
         return like.match(self.identity(like.has_places))
+
+    def completing(self, like: Identity) -> Identity:
+        """Return `like`, in whose order the features are, with what only this source states."""
+        return like.completed_by(self.identity(like.is_bare))
 
     def arranged(self, like: Identity, found: Match, name: str, owner: str) -> "Source":
         """Return the source with the features of `like`, and a `Doubt` for each difference left.
@@ -206,7 +212,7 @@ class Source:
         """Return all the values as one sample, whose features lie on this grid."""
         part = replace(self.features.part, axes=grid.stacked(1), is_one_sample=True, alleles=None)
         whole = Source.of(OneSample(self.matrix, grid), part, self.attrs, self.warnings)
-        return replace(whole, strict=self.strict)
+        return replace(whole, strict=self.strict, fill_value=self.fill_value)
 
     def budgeted(self) -> Matrix:
         """Return the matrix for a job, whose budget must also hold the names of many features."""

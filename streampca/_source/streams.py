@@ -117,9 +117,9 @@ class Stream:
         values, filled = np.empty((rows, d), first.dtype), 0
         with Workspace() as workspace:
             for number, block in enumerate(chain([first], others)):
-                if block.feature_names and not like.grid.feature_names:
-                    like = replace(like, grid=replace(like.grid, feature_names=block.feature_names))
-                block = _in_order_of(like, block, number) if number else block
+                if number:
+                    block = _in_order_of(like, block, number)
+                    like = block.completing(like)
                 heed(said.new(block.warnings, block.name), block.strict)
                 matrix, start = block.matrix, 0
                 self._attrs = common_attrs([self._attrs, block.attrs])

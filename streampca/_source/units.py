@@ -4,21 +4,24 @@ import re
 from collections import Counter
 
 _SPELLINGS = {
-    "K": "k kelvin kelvins degk degreek degreesk °k",
+    "K": "k kelvin kelvins degk degreek degreesk degreekelvin degreeskelvin °k",
     "degC": "c celsius degc degreec degreesc degcelsius degreecelsius degreescelsius °c ℃",
     "m": "meter meters metre metres gpm",
     "mm": "millimeter millimeters millimetre millimetres",
     "s": "sec second seconds",
     "h": "hr hour hours",
     "d": "day days",
-    "Pa": "pa pascal pascals",
+    "psu": "psu",
+    "Pa": "pascal pascals",
     "hPa": "hpa mb mbar millibar millibars hectopascal hectopascals",
     "V": "volt volts",
     "%": "percent",
     "count": "count counts",
 }
 _SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
-_FACTOR = re.compile(r"(/?)\s*(?:([^\W\d]+|[°%℃][^\W\d]*)(?:\^|\*\*)?([-+]?\d+)?|(\d[\d.e+-]*))")
+_FACTOR = re.compile(
+    r"(/?)\s*(?:([^\W\d]+|[°%℃][^\W\d]*)(?:\^|\*\*)?([-+]?\d+)?|(\d+\.?\d*(?:e-?\d+)?))"
+)
 _UNSTATED = "", "none", "unknown", "n/a", "-", "~"
 
 
@@ -30,7 +33,13 @@ def same_units(ours: str | None, theirs: str | None) -> bool:
         or {ours.strip().lower(), theirs.strip().lower()} & {*_UNSTATED}
     ):
         return True
-    return ours == theirs or _powers(ours) == _powers(theirs)
+    a, b = _powers(ours), _powers(theirs)
+    # Some files leave out the spaces, as in "Wm-2".
+    return a == b or _without_spaces(a) == _without_spaces(b)
+
+
+def _without_spaces(powers: dict[str, int]) -> str:
+    return "".join(name if power == 1 else f"{name}{power}" for name, power in powers.items())
 
 
 def _powers(units: str) -> dict[str, int]:
@@ -39,6 +48,6 @@ def _powers(units: str) -> dict[str, int]:
     text = re.sub(r"/\s*\((.*?)\)", lambda it: "/" + "/".join(re.split(r"[ .]+", it[1])), text)
     powers = Counter[str]()
     for divides, word, power, number in _FACTOR.findall(text):
-        symbol = _SYMBOLS.get(word.lower(), word) or number.removesuffix(".0")
+        symbol = _SYMBOLS.get(word.lower(), re.sub("[µμ]", "u", word)) or f"{float(number):g}"
         powers[symbol] += int(power[:4] or 1) * (-1 if divides else 1)
     return {symbol: power for symbol, power in powers.items() if power and symbol != "1"}

@@ -82,3 +82,13 @@ def test_the_flag_is_taken_and_shown(capsys):
 def test_other_values_of_the_options_are_refused(options):
     with refused(f"`{next(iter(options))}=` must be"):
         streampca.open(WHOLE, **options)
+
+
+def test_a_model_remembers_the_value_of_any_part_and_is_not_exported_without_it():
+    values = np.where(GAPS, -9999, WHOLE)
+    parts = [WHOLE, streampca.open(values, fill_value=-9999)]
+    for data in (parts, [streampca.accumulate(part, missing="drop") for part in parts]):
+        model = streampca.fit(data, 2, missing="drop")
+        assert np.isnan(model.project(values[3:4])).all()
+    with refused("`fill_value=-9999`, which an export"):
+        model.to_sklearn()

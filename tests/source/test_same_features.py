@@ -2,6 +2,7 @@
 
 import warnings
 
+import anndata
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -55,6 +56,10 @@ def sideways(frame):
 DIFFERENT = {
     "region": (lambda: (FIELD, FIELD.assign_coords(lat=FIELD.lat - 50)), "along 'lat'"),
     "level": (lambda: (at_level(500), at_level(850)), "850 for 500"),
+    "single level": (
+        lambda: (FIELD.assign_coords(level=500), FIELD.assign_coords(level=850)),
+        "850.0 for 500.0",
+    ),
     "units": (lambda: (FIELD, FIELD.assign_attrs(units="km/h")), "'km/h' for 'm s-1'"),
     "curved grid": (lambda: (CURVED, CURVED.assign_coords(lon=CURVED.lon + 1)), "of 'lon'"),
     "curved grid in files": (
@@ -156,6 +161,11 @@ def test_the_same_features_in_another_form_pass_in_silence(kind, call):
         ("1", "kg/kg", "dimensionless", "kg kg-1"),
         ("hPa", "millibars", "mb"),
         ("%", "percent"),
+        ("W m-2", "Wm-2", "W/m^2"),
+        ("uV", "µV"),
+        ("psu", "PSU"),
+        ("1e-4", "0.0001"),
+        ("pA",),
     ],
 )
 def test_units_are_the_same_only_in_their_own_spellings(spellings):
@@ -204,3 +214,62 @@ def test_features_may_be_lacking_only_if_that_call_says_so(verb):
     assert len(given) == 1
     wanted = call(FRAME.assign(gene7=np.nan), missing="mean")
     np.testing.assert_allclose(getattr(found, "q", found), getattr(wanted, "q", wanted))
+
+
+@pytest.mark.parametrize("call", [list, iter, lambda parts: [*map(accumulate, parts)]])
+@pytest.mark.parametrize("kind", ["region", "units", "curved grid", "name"])
+def test_a_first_part_without_labels_does_not_let_the_others_differ(kind, call):
+    a, b = DIFFERENT[kind][0]()
+    with refused("`strict=False`"):
+        fit(call([np.asarray(a), a, b]), 3)
+
+
+def test_a_sum_that_starts_without_names_puts_later_names_in_order():
+    total = accumulate(X) + accumulate(FRAME) + accumulate(FRAME.iloc[:, ::-1])
+    assert variance_error(fit(total, 3), oracle(np.tile(X, (3, 1)), 3)) < 1e-10
+
+
+def test_units_that_only_some_parts_state_are_the_models():
+    with refused("other units"):
+        fit([FIELD, FIELD.drop_attrs()], 3).project(FIELD.assign_attrs(units="K"))
+
+
+def test_moments_are_compared_as_they_were_before_a_function_made_new_features():
+    with refused("before their steps"):
+        accumulate(FRAME, steps=[np.diff]) + accumulate(FRAME.iloc[:, ::-1], steps=[np.diff])
+
+
+def test_moments_of_different_layers_are_not_added():
+    cells = anndata.AnnData(X, layers={"counts": X**2})
+    with refused('"X".*"layers/counts"'):
+        accumulate(cells) + accumulate(cells, dataset="layers/counts")
+
+
+@pytest.mark.parametrize("option", ["feature_weights", "columns"])
+def test_weights_and_masks_of_another_curvilinear_region_are_refused(option):
+    mask = (CURVED.lat > 41).transpose()
+    assert fit(CURVED, 3, **{option: mask}).n_samples == 30
+    with refused("other values of 'lon'"):
+        fit(CURVED, 3, **{option: mask.assign_coords(lon=mask.lon + 9)})
+
+
+def test_partial_fit_without_strict_goes_by_position():
+    estimator = streampca.StreamingPCA(3, strict=False).partial_fit(FIELD)
+    with pytest.warns(StreamPCAWarning, match="other units"):
+        assert estimator.partial_fit(FIELD.assign_attrs(units="K")).n_samples_ == 60
+
+
+def test_scores_are_recovered_by_the_numbers_of_their_components():
+    model = fit(FIELD, 4)
+    scores = model.project(FIELD, keep_labels=True)
+    np.testing.assert_allclose(model.recover(scores[:, ::-1]), model.denoise(FIELD))
+    with refused("along 'component'"):
+        model.truncate(2).recover(scores[:, 2:])
+
+
+def test_scores_of_different_models_are_not_joined():
+    model = fit(X, 3)
+    model.project(X, out="own.h5")
+    fit(X[1:], 3).project(X, out="other.h5")
+    with refused("scores of different models"):
+        model.recover(["own.h5", "other.h5"])

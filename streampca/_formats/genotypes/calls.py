@@ -77,7 +77,6 @@ class Genotypes(Convention):
         node, array, sample_axes = meaning.node, meaning.array, meaning.sample_axes
         if not array or not _layout(self.tree, node):
             return meaning
-        ploidy = array.shape[2] if len(array.shape) == 3 else 2
         if len(array.shape) == 3:
             axes = fold(array.name, array.shape, 1 if sample_axes is None else sample_axes, _DIMS)
             if axes.sample_axes not in ((0,), (1,)):
@@ -88,10 +87,14 @@ class Genotypes(Convention):
             array, sample_axes = _counts(array), 1 - axes.sample_axes[0]
         unpack = Unpack(array.dtype, (np.int8(MISSING),), np.float32(1), np.float32(0))
         names = _variant_names(self.tree, node)
-        alleles = _alleles(self.tree, node, array.shape[1], ploidy)
-        return Meaning(
-            Node(node.name), array, sample_axes, names, {}, unpack, meaning.warnings, None, alleles
-        )
+        return Meaning(Node(node.name), array, sample_axes, names, {}, unpack)
+
+    def declared(self, meaning: Meaning) -> Meaning:
+        node = self.tree.node(meaning.node.name)
+        if not meaning.array or not node or not _layout(self.tree, node):
+            return meaning
+        ploidy = node.shape[2] if len(node.shape) == 3 else 2
+        return replace(meaning, alleles=_alleles(self.tree, node, meaning.array.shape[1], ploidy))
 
     def index_node(self, node: Node) -> str | None:
         layout = _layout(self.tree, node)

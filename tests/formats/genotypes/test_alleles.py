@@ -1,5 +1,7 @@
 """What genotype files declare: alleles, ploidy, chromosomes and missing phenotypes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import zarr
@@ -123,3 +125,11 @@ def test_a_file_of_one_sex_chromosome_is_fitted_whole():
 def test_missing_phenotypes(given, wanted):
     source = streampca.open(bed("a", CALLS[:3], pheno=list(map(str, given))))
     np.testing.assert_array_equal(labels(source, "pheno"), wanted)
+
+
+def test_a_model_of_format_2_gets_the_counts_as_they_are_stored():
+    paths, counts = [bed("first", CALLS), swapped(bed, CALLS)], np.where(SWAPPED, 2 - CALLS, CALLS)
+    model = fit(stored := np.r_[CALLS, counts], 3)
+    old = replace(model, _schema=replace(model._schema, reads_as_format_2=True))
+    for data in (paths, streampca.open(paths)):
+        close(old.project(data), model.project(stored), atol=1e-5)
