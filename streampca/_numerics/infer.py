@@ -64,12 +64,18 @@ class Factors:
         loadings[:, factor == 0] = 0
         return Factors(centre, factor / np.sqrt(noise), loadings)
 
-    def posterior(self, block: np.ndarray, workspace: Workspace) -> Posterior:
+    def posterior(
+        self, block: np.ndarray, workspace: Workspace, kept: np.ndarray | None = None
+    ) -> Posterior:
+        """Infer the factors of some samples. Values that `kept` does not mark count as gaps."""
         (k, d), dtype = self.loadings.shape, self.loadings.dtype
         z = workspace.buffer("centred", block.shape, dtype)
         present = workspace.buffer("present", block.shape, dtype)
         np.subtract(block, self.centre, out=z, casting="same_kind")
-        np.copyto(present, marks := z == z)
+        marks = z == z
+        if kept is not None:
+            marks &= kept
+        np.copyto(present, marks)
         zeroed(z, marks, out=z)
         first, second, places = pairs(k)
         packed, projections = np.zeros((len(z), len(first)), dtype), np.zeros((len(z), k), dtype)

@@ -1,221 +1,247 @@
-"""Components of data with gaps, by expectation–maximisation for probabilistic PCA.
+"""Components of data with gaps, by expectation–maximisation, and the errors of their variances.
 
-Each read finds every sample's factors from its present features, and sums for every feature the
-normal equations of its regression on them, over the samples that have it. Their solutions are the
-next loadings. The factors are then centred and whitened (Liu, Rubin and Wu, 1998), without which
-the variances would take hundreds of reads to settle.
+What k components leave of real data is not independent noise. EM can then raise the likelihood by
+letting a factor describe one thing where some features are present, and another where they are
+missing. The gaps get values far larger than the data, and the variances can be several times too
+large. Where that begins, the solver starts again *damped*: it assumes a noise that is comparable to
+the strongest direction that the components leave out.
+
+No formula gives the error that remains. It is measured in *trials*, each of which holds out some of
+the present values as well, and settles again.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
 
-from ..._errors import InputError
 from ..._options import Options
-from ..._protocols import Block, Demand, Run
-from ..._workspace import Workspace
-from .. import infer
-from ..blocks import dense
-from ..fill import Presence
-from ..infer import LEAST_NOISE, Factors, inverted, pairs, tiles
-from ..missing import refuse
-from ..moments import VECTORS, Sums
-from ..problem import Eigenpairs, Features, Problem, Solution
-from ..scale import reciprocal
-from ..weights import SampleWeights
+from ..._protocols import Run
+from ..held_out import HeldOut
+from ..infer import Factors
+from ..problem import EPS, Eigenpairs, Problem, Solution
 from . import basis
+from .em_read import Estimate, Regress, TooLittleLeft, demand, gap_error, maximise, support
 
-LIKELY_READS = 3  # images, fields and cells with up to a fifth missing took 2 to 4
+LIKELY_READS = 4  # large data with scattered gaps takes about 3, and 1 more for a trial
 MOST_READS = 100
 
 # A variance has settled when it will change by less than this share of its standard error.
 _SETTLED = 0.1
-_ZERO = 10 * LEAST_NOISE  # variances below this share of the largest are given as 0
-# Above these values of `_inflation`, the solver starts again, and it warns.
-_ASTRAY, _INFLATED = 1.1, 1.5
-# After r reads, the least noise that is assumed has been multiplied by this to the power r².
-_COOLING = 0.98
-_PLAIN = 2  # momentum begins after this many reads in one direction
 _SLOWEST = 0.9  # each read is taken to leave at most this share of the distance to the limit
-# The least signal, relative to the noise. A factor that vanished would be slow to come back.
-_LEAST_SIGNAL = 1e-2
+_PLAIN = 2  # momentum begins after this many reads in one direction
+
+# The solver starts again if a factor's `support` is below the first of these, or if `_inflation` is
+# above the second.
+_LEAST_SUPPORT, _ASTRAY = 0.95, 1.1
+_STEADY = 0.8  # the noise falls quickly if one read leaves less than this share of it
+_DAMPING = 0.5  # a damped read assumes this share of the residuals' largest variance as noise
+# After r reads, the `heat` of a damped start has been multiplied by this to the power r².
+_COOLING = 0.98
+
+_TRIALS, _TRIAL_READS = 3, 6  # the most trials, and the most reads from each start in one
+_TRIAL_TOL = 0.005  # the variances of a trial have settled when they change by less than this
+_MANY, _SMALL = 1000, 0.01  # for this many samples, one trial with so small a change is enough
+_MOST_SCALED = 4  # the squared change in a trial is scaled up by at most this factor
+_MARGIN = 2  # with this factor, the estimate covered the true error in nine of ten measured fits
+_NEAR_NOISE = 10  # a variance is near the noise up to this multiple of it
+_INFLATED = 1.5  # above this, `_inflation` itself counts as an error
+
 _NARROW_FROM = 10**7  # on fewer values than this, float32 saves nothing that matters
 _NARROW_NOISE = 1e-4  # float32 is too coarse for noise below this share of the largest variance
 
 
-def demand(problem: Problem) -> Demand:
-    """Return what one read in float64 needs. A read in float32 needs less."""
-    k, d = problem.planned, problem.d
-    per_row, fixed = infer.footprint(k, d, 8)
-    per_row += problem.sparse * d * problem.dtype.itemsize + problem.weights.per_row(d)
-    sums, model = 8 * d * (_count_pairs(k) + k + 2), 8 * d * (3 * k + 2 * VECTORS)
-    # The normal equations are solved in strips of this many entries.
-    strip = min(max(2**18, 256 * (k + 1) ** 2), d * (k + 1) ** 2)
-    return Demand(
-        rows=infer.slice_rows(k, d),
-        per_row=per_row,
-        state=sums + fixed,
-        constants=8 * d * (k + 2),
-        held=model,
-        seconds=2 * infer.seconds(k, d),
-        solving=d * 2e-9 * (k + 2) ** 3,
-        after=sums + model + 2 * 8 * d * k + 6 * 8 * strip,
-    )
-
-
 @dataclass(frozen=True)
-class Estimate:
-    """The current model of the data.
+class _Damping:
+    """The state of the power method that finds the largest variance of the residuals."""
 
-    The scaled data has the variances signal + noise along `rows`, and the variance `noise` in every
-    other direction.
-    """
-
-    features: Features
-    factor: np.ndarray  # (d,) each feature's scale factor, or 0 if it takes no part
-    rows: np.ndarray  # (k, d) orthonormal
-    signal: np.ndarray  # (k,)
-    noise: float
-
-    @property
-    def values(self) -> np.ndarray:
-        return self.signal + self.noise
-
-    @property
-    def real(self) -> np.ndarray:
-        """Mark the variances that can be told from 0."""
-        return self.values > _ZERO * self.values[0]
-
-    @property
-    def loadings(self) -> np.ndarray:
-        return self.rows * np.sqrt(np.maximum(self.signal, _LEAST_SIGNAL * self.noise))[:, None]
-
-    @staticmethod
-    def from_filled(problem: Problem, filled: Solution, found: Presence) -> "Estimate":
-        """Make the first estimate from a fit to the data with means in its gaps.
-
-        Such filling shrinks each feature by its share of gaps, which is undone here.
-        """
-        features, center = filled.features, problem.options.center
-        taking_part = features.variances(center) > 0
-        if (k := problem.planned) >= (d := int(np.count_nonzero(taking_part))):
-            raise InputError(
-                f"`n_components={k}` leaves nothing by which to fill gaps: only {d} features "
-                'vary and have a weight. Keep fewer components, or use `missing="mean"`.'
-            )
-        stretch = reciprocal(found.weight / features.weight)
-        sums = Sums(
-            features.count,
-            features.weight,
-            found.mean,
-            np.zeros(problem.d),
-            features.std**2 * stretch * (features.weight - 1),
-        )
-        values, inverse = filled.pairs.values, features.scale.inverse
-        floor = max(features.variances(center).sum() - values.sum(), 0) / (d - k)
-        loadings = filled.pairs.vectors * (inverse * stretch)
-        loadings *= np.sqrt(np.maximum(values - floor, _LEAST_SIGNAL * values))[:, None]
-        # The variance that the components leave is noise, plus signal that filling with means has
-        # made look like noise.
-        left, signal = floor * stretch * inverse**2, np.einsum("ij,ij->j", loadings, loadings)
-        noise = np.maximum(left - (1 - found.weight / features.weight) * signal, left / 10)
-        return Estimate.of(problem, sums, loadings, noise, found.weight)
-
-    @staticmethod
-    def of(
-        problem: Problem, sums: Sums, loadings: np.ndarray, noise: np.ndarray, weight: np.ndarray
-    ) -> "Estimate":
-        """Make an estimate from loadings (k, d) and each feature's noise, in the features' units.
-
-        The loadings are overwritten.
-        """
-        options = problem.options
-        features = Features.of(sums, options.standardize, problem.feature_weights, problem.absent)
-        factor = features.scale.factor * (features.variances(options.center) > 0)
-        loadings *= factor
-        signal, axes = np.linalg.eigh(loadings @ loadings.T)
-        signal, rows = np.maximum(signal[::-1], 0), basis.rotate(loadings, axes.T[::-1])
-        rng = np.random.default_rng(options.seed)
-        for at in range(len(rows)):  # in turn, so that a weak row does not disturb a strong one
-            rows[at] /= np.linalg.norm(rows[at]) or 1
-            basis.orthonormalize(rows[at : at + 1], rows[:at], rng, factor > 0)
-        pooled = np.average(noise * factor**2, weights=weight * (factor > 0))
-        return Estimate(features, factor, rows, signal, max(pooled, LEAST_NOISE * signal[0]))
-
-
-def solve(
-    problem: Problem, run: Run, start: Estimate, share: float
-) -> tuple[Solution, tuple[str, ...]]:
-    """Run EM from `start`, and return the solution with any warnings about it.
-
-    `share` is the share of the values that are missing.
-
-    Gaps in large blocks can lead to a false optimum, whose fills are far larger than the data.
-    It then starts again with much noise, which falls slowly at first (Ueda and Nakano, 1998).
-    """
-    for heat in (0, start.signal[-1]):
-        for last in _rounds(problem, run, start, heat):
-            inflation = _inflation(last.estimate, start)
-            if (astray := not heat and inflation > _ASTRAY) or last.settled:
-                break
-        if not astray:
-            break
-    values, real = last.estimate.values, last.estimate.real
-    errors = last.uncertain * sqrt(share / (1 - share)) + last.left
-    found = Eigenpairs(values * real, last.estimate.rows, errors * real)
-    remedy = "Keep fewer components, or leave out the features or samples with the most gaps."
-    warnings = []
-    if not last.settled:
-        warnings.append(
-            f'The variances did not settle in {MOST_READS} reads of `missing="em"`: that of '
-            f"component {last.left.argmax() + 1} may yet move by {last.left.max():.1e} of itself. "
-            f"{remedy} A larger `tol=` settles sooner."
-        )
-    if inflation > _INFLATED:
-        warnings.append(
-            f'With its gaps filled by `missing="em"`, the data has {inflation:.2g} times the '
-            f"variance of its present values, which may not determine the components. {remedy}"
-        )
-    return Solution(last.estimate.features, found, last.dtype.name, ""), tuple(warnings)
+    probe: np.ndarray  # (d,) a unit vector
+    noise: float = 0.0  # the least noise that the next read assumes
 
 
 @dataclass(frozen=True)
 class _Round:
-    """The result of one read. `uncertain` and `left` are relative to each variance."""
+    """The result of one read."""
 
     estimate: Estimate
-    uncertain: np.ndarray  # (k,) the standard error that the noise gives
-    left: np.ndarray  # (k,) the change that is still to come
+    assumed: float  # the noise that the read assumed
+    damping: _Damping | None
+    left: np.ndarray  # (k,) the change that is still to come, relative to each variance
+    support: float  # the least `support` of any factor
+    gap_error: np.ndarray  # (k,)
     settled: bool
     dtype: np.dtype
 
 
-def _rounds(problem: Problem, run: Run, estimate: Estimate, heat: float) -> Iterator[_Round]:
-    """Yield the result of each read in turn.
+@dataclass(frozen=True)
+class _Iteration:
+    """The reads of the data as it is, or of one trial."""
 
-    `heat` is the least noise that the first read assumes. It falls with each read.
+    problem: Problem
+    run: Run
+    tol: float
+    most: int  # the most reads from one start
+    held_out: HeldOut | None = None
+
+    def settle(self, start: Estimate) -> _Round:
+        """Iterate from `start`, and start again damped if the factors move into the gaps.
+
+        Gaps in large blocks can also lead to a false optimum. So the fit's second start assumes
+        much noise, which falls slowly at first (Ueda and Nakano, 1998).
+        """
+        for last in self._rounds(start):
+            # While the noise still falls quickly, a lack of support is only that of a poor start.
+            lacking = last.support < _LEAST_SUPPORT and last.estimate.noise > _STEADY * last.assumed
+            if lacking or _inflation(last.estimate, start) > _ASTRAY:
+                break
+        else:
+            return last
+        rng = np.random.default_rng(self.problem.options.seed)
+        probe = rng.standard_normal(self.problem.d) * (start.factor > 0)
+        damping = _Damping(probe / np.linalg.norm(probe))
+        return self.damped(start, damping, heat=0 if self.held_out else start.signal[-1])
+
+    def damped(self, start: Estimate, damping: _Damping, heat: float = 0) -> _Round:
+        return deque(self._rounds(start, damping, heat), maxlen=1).pop()
+
+    def undamped(self, last: _Round) -> _Round:
+        """Return the final round. After damped reads, that takes one ordinary read.
+
+        Damping shrinks the variances. One read restores them, and is too few for the factors to
+        move into the gaps again.
+        """
+        return next(self._rounds(_restored(last))) if last.damping else last
+
+    def _rounds(
+        self, estimate: Estimate, damping: _Damping | None = None, heat: float = 0
+    ) -> Iterator[_Round]:
+        """Yield the result of each read in turn, until the variances have settled.
+
+        `heat` is the least noise that the first read assumes. It falls with each read.
+        """
+        tried, streak, moved, tol = estimate.loadings, 0, np.inf, self.tol
+        for number in range(self.most):
+            before, least = estimate, heat * _COOLING ** (number**2)
+            needed = max(before.noise, damping.noise if damping else 0)
+            assumed, dtype = max(needed, least), _working_type(self.problem, before)
+            estimate, damping, supported, error = self._read(before, tried, assumed, damping, dtype)
+            uncertain = _standard_error(estimate, assumed - before.noise)
+            allowed = np.maximum(_SETTLED * uncertain * (tol >= Options.tol), tol)
+            change = abs(estimate.values - before.values) / estimate.values * estimate.real
+            earlier, moved = moved, float((change / allowed).max())
+            rate = min(moved / earlier, _SLOWEST) if earlier else 0
+            left = change * max(rate / (1 - rate), 1)  # the sum of a geometric series
+            settled = least <= needed and bool((left <= allowed).all())
+            yield _Round(estimate, assumed, damping, left, supported, error, settled, dtype)
+            if settled:
+                return
+            tried, streak = _extrapolated(estimate.loadings, before.loadings, tried, streak)
+
+    def _read(
+        self,
+        before: Estimate,
+        loadings: np.ndarray,
+        noise: float,
+        damping: _Damping | None,
+        dtype: np.dtype,
+    ) -> tuple[Estimate, _Damping | None, float, np.ndarray]:
+        """Read the data once. Return the next estimate and damping, the support and `gap_error`."""
+        problem, features = self.problem, before.features
+        centre = features.mean * problem.options.center
+        factors = Factors(
+            centre.astype(np.result_type(problem.dtype, dtype)),
+            (before.factor / sqrt(noise)).astype(dtype),
+            (loadings / sqrt(noise)).astype(dtype),
+        )
+        probe = damping.probe.astype(dtype) if damping else None
+        pass_ = Regress(factors, problem.weights, 1 - 1 / features.weight, probe, self.held_out)
+        title = "Estimating the error" if self.held_out else "Filling gaps"
+        sums = self.run.fold(title, pass_, demand(problem))
+        supported, error = float(support(factors, sums).min()), gap_error(factors, sums)
+        estimate = maximise(problem, features, factors, sums, noise / before.noise)
+        # What damping itself leaves along the components must not keep the damping up.
+        basis.deflate(sums.image[None], estimate.rows)
+        if length := float(np.linalg.norm(sums.image)):
+            largest = length * noise / (estimate.features.weight - 1) / estimate.kept
+            damping = _Damping(sums.image / length, _DAMPING * largest)
+        return estimate, damping, supported, error
+
+
+def solve(problem: Problem, run: Run, start: Estimate, patterns: np.ndarray) -> Solution:
+    """Run EM from `start`, and estimate its errors. `patterns` is the result of `FindPatterns`."""
+    iteration = _Iteration(problem, run, problem.options.tol, MOST_READS)
+    last = iteration.settle(start)
+    final = iteration.undamped(last)
+    found = final.estimate
+    signs = [_change_in_trials(iteration, last, found, patterns)]
+    if last.damping:
+        # A trial starts from the result, so it misses what is wrong there already. That shows in
+        # how far the last read moved the variances, and in a lack of support. Support matters only
+        # to a variance that is near the noise.
+        near_noise = np.minimum(_NEAR_NOISE * last.assumed / found.values, 1)
+        signs.append(abs(np.log(found.values / _restored(last).values)))
+        signs.append(max(1 - last.support, 0) * near_noise)
+    errors = _MARGIN * np.linalg.norm(signs, axis=0) + final.gap_error + last.left
+    if (inflation := _inflation(found, start)) > _INFLATED:
+        errors += inflation - 1
+    pairs = Eigenpairs(_as_if_complete(found) * found.real, found.rows, errors * found.real)
+    return Solution(found.features, pairs, final.dtype.name, "")
+
+
+def _change_in_trials(
+    iteration: _Iteration, last: _Round, found: Estimate, patterns: np.ndarray
+) -> np.ndarray:
+    """Return how far each variance moves when as much again is missing, as a root mean square."""
+    squares = []
+    for number in range(_TRIALS):
+        held_out = HeldOut.of(patterns, iteration.problem.n, 1 - found.present, number)
+        trial = replace(iteration, tol=_TRIAL_TOL, most=_TRIAL_READS, held_out=held_out)
+        try:
+            end = trial.damped(last.estimate, last.damping) if last.damping else trial.settle(found)
+            again = trial.undamped(end).estimate
+        except TooLittleLeft:
+            return np.ones_like(found.signal)
+        # A squared error grows with the odds of a gap, to which a trial may add more or less.
+        scale = found.odds / max(again.odds - found.odds, found.odds / _MOST_SCALED, EPS)
+        change = np.log(_as_if_complete(again) / _as_if_complete(found)) * found.real
+        squares.append(scale * change**2)
+        del end, again  # free their memory before the next trial
+        if found.features.count >= _MANY and np.max(squares) <= _SMALL**2:
+            break
+    return np.sqrt(np.mean(squares, axis=0))
+
+
+def _as_if_complete(estimate: Estimate) -> np.ndarray:
+    """Return the variances without the excess that gaps give to those near the noise.
+
+    With g features for each sample and a noise of 1, a signal s gives complete data the variance
+    (1 + s)(1 + g / s), or at least (1 + √g)², which noise alone reaches (the spiked covariance
+    model). With a share p of the values present, EM sees the signal p s in that way, and stretches
+    all that is above the noise by 1 / p. So s is found from what EM saw, and put into the formula.
     """
-    tried, streak, moved, tol = estimate.loadings, 0, np.inf, problem.options.tol
-    for number in range(MOST_READS):
-        least = heat * _COOLING ** (number**2)
-        before = estimate
-        dtype = _working_type(problem, before)
-        pass_ = _Regress.of(problem, replace(before, noise=max(before.noise, least)), tried, dtype)
-        sums = run.fold("Filling gaps", pass_, demand(problem))
-        estimate = _maximise(problem, before.features, pass_.factors, sums)
-        del pass_, sums
-        values, features = estimate.values, estimate.features
-        uncertain = 2 * np.sqrt(estimate.noise / values / max(features.count, features.weight))
-        allowed = np.maximum(_SETTLED * uncertain * (tol >= Options.tol), tol)
-        change = abs(values - before.values) / values * estimate.real
-        earlier, moved = moved, float((change / allowed).max())
-        rate = min(moved / earlier, _SLOWEST) if earlier else 0
-        left = change * max(rate / (1 - rate), 1)  # the sum of a geometric series
-        settled = least <= before.noise and bool((left <= allowed).all())
-        yield _Round(estimate, uncertain, left, settled, dtype)
-        tried, streak = _extrapolated(estimate.loadings, before.loadings, tried, streak)
+    features, p, values = estimate.features, estimate.kept, estimate.values / estimate.noise
+    g = np.count_nonzero(estimate.factor) / max(features.count, features.weight)
+    seen = 1 + p * (values - 1) + (1 - p) * g  # the prior on the loadings has removed the last term
+    edge = (1 + sqrt(g)) ** 2
+    above = np.maximum(seen, edge) - 1 - g
+    signal = (above + np.sqrt(np.maximum(above**2 - 4 * g, 0))) / (2 * p)
+    complete = (1 + signal) * (1 + g / signal) * np.minimum(seen / edge, 1)
+    return np.minimum(complete, values) * estimate.noise
+
+
+def _standard_error(estimate: Estimate, extra: float) -> np.ndarray:
+    """Return the relative error that the noise, and `extra` noise besides, give each variance."""
+    n = max(estimate.features.count, estimate.features.weight)
+    return 2 * np.sqrt((estimate.noise + extra) / (estimate.values + extra) / n)
+
+
+def _restored(last: _Round) -> Estimate:
+    """Return the estimate of a damped read, with the signal that it took for noise added back."""
+    estimate = last.estimate
+    lost = max(last.assumed - estimate.noise, 0) / estimate.kept
+    return replace(estimate, signal=estimate.signal + lost)
 
 
 def _inflation(estimate: Estimate, start: Estimate) -> float:
@@ -248,121 +274,3 @@ def _extrapolated(
     streak = streak + 1 if np.vdot(new - left @ right @ tried, step) > 0 else 0
     pushes = max(streak - _PLAIN, 0)
     return new + pushes / (pushes + 3) * step, streak
-
-
-def _count_pairs(k: int) -> int:
-    return (k + 1) * (k + 2) // 2
-
-
-@dataclass(frozen=True)
-class _Equations:
-    """The sums from which the normal equations are made, with u = (t, 1).
-
-    Each feature's sums run over the samples that have that feature.
-    """
-
-    count: int
-    whole: np.ndarray  # (pairs,) Σ E[uᵀu] over all the samples, as a triangle
-    products: np.ndarray  # (pairs, d) Σ E[uᵀu]
-    targets: np.ndarray  # (k + 1, d) Σ E[u] (x − centre)
-    squares: np.ndarray  # (d,) Σ (x − centre)²
-
-
-@dataclass(frozen=True)
-class _Regress:
-    """The pass that sums the `_Equations`."""
-
-    factors: Factors
-    weights: SampleWeights
-    freedom: float
-    """The factor (n − 1) / n for the posterior covariances. All sums are later divided by n − 1,
-    which is right for the factors' means but not for their covariances."""
-
-    @staticmethod
-    def of(
-        problem: Problem, estimate: Estimate, loadings: np.ndarray, dtype: np.dtype
-    ) -> "_Regress":
-        features, deviation = estimate.features, sqrt(estimate.noise)
-        centre = (features.mean * problem.options.center).astype(
-            np.result_type(problem.dtype, dtype)
-        )
-        unit, loadings = ((each / deviation).astype(dtype) for each in (estimate.factor, loadings))
-        return _Regress(Factors(centre, unit, loadings), problem.weights, 1 - 1 / features.weight)
-
-    def empty(self) -> _Equations:
-        k, d = self.factors.loadings.shape
-        count = _count_pairs(k)
-        return _Equations(
-            0, np.zeros(count), np.zeros((count, d)), np.zeros((k + 1, d)), np.zeros(d)
-        )
-
-    @np.errstate(all="ignore")
-    def add(self, state: _Equations, start: int, block: Block, workspace: Workspace) -> _Equations:
-        block = dense(block)
-        found, (k, d) = self.factors.posterior(block, workspace), self.factors.loadings.shape
-        z, given = found.centred, self.weights.read(slice(start, start + len(block)), workspace)
-        weights = (~found.empty * (1 if given is None else given)).astype(z.dtype)
-        u = np.vstack([found.means, np.ones_like(weights)])
-        first, second, _ = pairs(k + 1)
-        moments = u[first] * u[second]
-        moments[: -k - 1] += self.freedom * found.covariances[pairs(k)[:2]]
-        moments *= weights
-        u *= weights
-        for some, strip in tiles(len(moments), d):
-            state.products[some, strip] += moments[some] @ found.present[:, strip]
-        for some, strip in tiles(len(u), d):
-            state.targets[some, strip] += u[some] @ z[:, strip]
-        np.add(state.squares, weights @ np.square(z, out=z), out=state.squares)
-        np.add(state.whole, moments.sum(axis=1), out=state.whole)
-        if not np.isfinite(state.whole).all():
-            refuse(start, np.nan_to_num(block, posinf=np.inf, neginf=-np.inf))
-        return replace(state, count=state.count + int(np.count_nonzero(weights)))
-
-    def merge(self, left: _Equations, right: _Equations) -> _Equations:
-        for name in ("whole", "products", "targets", "squares"):
-            np.add(total := getattr(left, name), getattr(right, name), out=total)
-        return replace(left, count=left.count + right.count)
-
-
-def _prior(factors: Factors, sums: _Equations) -> np.ndarray:
-    """Return the ridge (k,) for a feature that is all gaps, from a prior as wide as the loadings.
-
-    It keeps a feature with few values from blowing up. Half of it is what cancels, to first order,
-    the noise that a variance gains when its loadings are fitted to fewer samples.
-    """
-    k, taking_part, weight = len(factors.loadings), factors.unit > 0, sums.whole[-1]
-    n, d = max(sums.count, weight), np.count_nonzero(taking_part)
-    # Noise alone gives loadings of this size, and a narrower prior would drive weak ones to 0.
-    sizes = np.maximum(np.einsum("ij,ij->i", factors.loadings, factors.loadings), 1 + d / n)
-    values = sums.products[-1, taking_part].mean() * n / weight  # how many values a feature has
-    hidden = values / max(values - k - 1, 1)  # the residuals understate the noise by this factor
-    return 0.5 * hidden * d / sizes * weight / n
-
-
-def _maximise(problem: Problem, before: Features, factors: Factors, sums: _Equations) -> Estimate:
-    (k, d), center = factors.loadings.shape, problem.options.center
-    places, used = pairs(k + 1)[2], k + center
-    whole, present = sums.whole[places], sums.products[-1]
-    weight = float(whole[k, k])
-    prior = _prior(factors, sums)
-    solved, (total, squares, noise) = sums.targets, np.empty((3, d))
-    for strip in basis.strips((k + 1) ** 2, d):
-        products, targets, own = sums.products[:, strip][places], solved[:, strip], present[strip]
-        normal = products[:used, :used].copy()
-        normal[range(k), range(k)] += prior[:, None] * (1 - own / weight)
-        normal[range(used), range(used)] += own == 0
-        beta = np.zeros(targets.shape)
-        beta[:used] = np.einsum("abj,bj->aj", inverted(normal), targets[:used])
-        fitted = np.einsum("abj,bj->aj", products, beta)
-        residual = sums.squares[strip] - np.einsum("aj,aj->j", beta, 2 * targets - fitted)
-        noise[strip] = np.maximum(residual, 0) * reciprocal(own)
-        in_gaps = whole @ beta - fitted  # Σ E[u (x − centre)] over the samples that lack it
-        total[strip] = targets[k] + in_gaps[k]
-        squares[strip] = sums.squares[strip] + np.einsum("aj,aj->j", beta, in_gaps)
-        solved[:, strip] = beta
-    squares += noise * (weight - present) - total**2 / weight
-    mean = np.where(before.varying, factors.centre + total / weight, before.mean)
-    moments = Sums(sums.count, weight, mean, np.zeros(d), squares * before.varying)
-    scatter = whole[:k, :k] - center * np.outer(whole[k, :k], whole[k, :k]) / weight
-    loadings = np.linalg.cholesky(scatter / (weight - 1)).T @ solved[:k]
-    return Estimate.of(problem, moments, loadings, noise * weight / (weight - 1), present)
