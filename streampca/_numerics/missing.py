@@ -22,7 +22,7 @@ FIT_REMEDY = (
 
 EM = '`missing="em"`'
 
-_MOST_FILLED = 0.1
+MOST_FILLED = 0.1  # up to this share of the values, filling with means passes in silence
 
 
 class NotFinite(BadValue):
@@ -39,7 +39,7 @@ def filled_warnings(missing: str, share: float, of: str = "the values") -> tuple
 
     `share` is the share of the values that were missing, not counting absent features.
     """
-    if missing != "mean" or round(share, 9) <= _MOST_FILLED:
+    if missing != "mean" or round(share, 9) <= MOST_FILLED:
         return ()
     return (
         f"{share:.1%} of {of} are missing and are filled with their features' means, which "

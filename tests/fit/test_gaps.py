@@ -1,7 +1,8 @@
-"""`missing="em"` in a fit and when a model is applied, and the warning of `missing="mean"`."""
+"""`missing="em"` in a fit and when a model is applied, and the checks of `missing="mean"`."""
 
 import re
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import dask.array as da
@@ -139,10 +140,10 @@ def test_two_halves_that_share_few_features_are_joined(monkeypatch):
     x, gappy = planted(300, 60, hidden=0, seed=8)
     gappy[:150, :25] = gappy[150:, 35:] = np.nan
     assert variance_error(fit(gappy), oracle(x, 5)) < 0.02
-    monkeypatch.setattr(em, "_ASTRAY", np.inf)
-    with pytest.warns(StreamPCAWarning) as caught:
-        fit(gappy)
-    assert "times the variance of its present values" in str(caught[-1].message)
+    monkeypatch.setattr(em, "_ASTRAY", np.inf)  # so that it stays in the false optimum
+    monkeypatch.setattr(em, "_LEAST_SUPPORT", 0)
+    with pytest.warns(StreamPCAWarning, match="may be off"):
+        fit(gappy, strict=False)
 
 
 def test_many_components_and_sparse_data_take_the_same_way():
@@ -234,7 +235,7 @@ def test_what_it_cannot_do_is_refused():
         (lambda: fit(gappy, None), "a count"),
         (lambda: fit(gappy, 0.9), "a count"),
         (lambda: fit(gappy, passes=2), "until it settles"),
-        (lambda: fit(gappy, 9), r"present values can determine. Keep at most \d,"),
+        (lambda: fit(gappy, 9), "present values can determine"),
         (lambda: fit(np.where(np.eye(40, 12), x, np.nan), 1), "do not determine one"),
         (lambda: fit(gappy, 2, feature_weights=np.arange(12) < 2), "only 2 features"),
         (lambda: fit(gappy * np.nan), "Every value"),
@@ -248,11 +249,14 @@ def test_what_it_cannot_do_is_refused():
             call()
 
 
-def test_it_warns_if_it_does_not_settle(monkeypatch):
-    monkeypatch.setattr(em, "MOST_READS", 2)
-    with pytest.warns(StreamPCAWarning, match="did not settle in 2 reads"):
-        model = fit(planted()[1])
-    assert model.info.passes == 4 and "settle" in model.info.warnings[0]
+def test_what_has_not_settled_counts_as_error(monkeypatch):
+    x, gappy = planted(300, 60)
+    monkeypatch.setattr(em, "MOST_READS", 3)
+    model = fit(gappy)
+    assert variance_error(model, oracle(x, 5)) < model.info.error_estimate
+    monkeypatch.setattr(em, "MOST_READS", 1)
+    with pytest.raises(ValueError, match="may be off"):
+        fit(gappy)
 
 
 @pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
@@ -276,6 +280,42 @@ def test_so_do_accumulating_and_applying():
     for call in (model.project, model.denoise, model.outliers):
         with pytest.warns(StreamPCAWarning, match=r'[34]\d\.\d% of the values .* `missing="em"`'):
             call(gappy, missing="mean")
+
+
+@pytest.mark.parametrize("route", ["fit", "gram", "file", "moments"])
+def test_a_model_does_not_fill_far_more_than_its_fit_did_unasked(route, tmp_path):
+    x, some = planted(400, 30, hidden=0.2)
+    many = planted(400, 30, hidden=0.6)[1]
+    with pytest.warns(StreamPCAWarning, match="are missing"):
+        data = streampca.accumulate(some, missing="mean") if route == "moments" else some
+        model = streampca.fit(data, 5, missing="mean", solver="gram" if route == "gram" else "auto")
+    if route == "file":
+        model.save(tmp_path / "model.h5")
+        model = streampca.load(tmp_path / "model.h5")
+    for call in (model.project, model.denoise, model.outliers):
+        call(some), call(x), call(many, missing="em")
+        with pytest.raises(ValueError, match=r"(59|60)\.\d% .* against (19|20)\.\d% .*`missing="):
+            call(many)
+    model.project(many[:1])  # one sample of the fit's own kind may have as many gaps
+    with pytest.warns(StreamPCAWarning, match="shrinks the scores"):
+        scores = model.project(many, strict=False)
+    assert_allclose(scores, model.project(np.where(np.isnan(many), model.mean, many)))
+
+
+def test_gaps_that_lie_where_the_first_look_falls_are_no_false_alarm():
+    x = planted(16_000, 64, hidden=0)[0]
+    x[np.arange(len(x)) % 2000 < 400, :28] = np.nan
+    streampca.fit(x, 2, missing="mean").project(x)
+
+
+def test_a_model_of_format_2_cannot_be_doubted():
+    x, gappy = planted(100, 30)
+    model = streampca.fit(x, 5, missing="mean")
+    with pytest.raises(ValueError, match="against 0.0%"):
+        model.project(gappy)
+    old = replace(model, _schema=replace(model._schema, reads_as_format_2=True))
+    with pytest.warns(StreamPCAWarning, match="are missing"):
+        old.project(gappy)
 
 
 def test_threads_and_dask_repeat_their_bits_and_agree(tmp_path, monkeypatch):
@@ -317,7 +357,8 @@ def test_it_resumes_with_the_same_bits(tmp_path):
 
 @pytest.mark.parametrize(("n", "d", "k"), [(3000, 100, 5), (40, 20_000, 3), (300, 120, 24)])
 def test_memory_stays_within_the_plan(n, d, k, monkeypatch):
-    gappy, planned, plan = planted(n, d)[1], [], Engine.plan
+    monkeypatch.setattr(em, "_ASTRAY", 0)  # damped reads hold the most
+    gappy, planned, plan = planted(n, d, sizes=np.linspace(40, 20, k))[1], [], Engine.plan
 
     def noted(engine, demand):
         planned.append((schedule := plan(engine, demand)).memory)
