@@ -193,6 +193,8 @@ class Accumulation:
         name = without_folders(self.matrix.name, self.matrix.places)
         shard = Shard(self._identity(), self.index, self.count, name)
         sums = replace(sums, origin=sums.origin + offset_of(problem.options.steps))
+        if self.options.missing == "mean":
+            schema = replace(schema, filled=problem.filled)
         return Summary(
             sums, absent, schema.without_samples(), (shard,), self.options.missing, kernel
         )

@@ -15,7 +15,7 @@ from .._numerics.blocks import dense
 from .._numerics.missing import Overflow, filled_warnings, locating
 from .._numerics.problem import Problem, Solution
 from .._numerics.rank import check_minka
-from .._numerics.solvers import em
+from .._numerics.solvers import em, em_read
 from .._numerics.solvers.auto import Choice
 from .._numerics.weights import SampleWeights
 from .._options import Options
@@ -28,7 +28,14 @@ from .accumulate import Accumulation
 from .checks import Sampler
 from .choice import choice_within_budget, fills, planned_engine, through_steps
 from .finish import finish, model_bytes, model_size
-from .from_gaps import counted, em_demands, for_start
+from .from_gaps import (
+    accuracy_doubts,
+    counted,
+    counting_demand,
+    em_demands,
+    for_start,
+    with_count_named,
+)
 from .limits import with_limits
 from .preprocess import (
     check_shape,
@@ -116,7 +123,7 @@ class Fitting:
 
     @cached_property
     def choice(self) -> Choice:
-        later = self.em_demands and missing_demands(self.problem) + self.em_demands
+        later = self.em_demands and (counting_demand(self.problem), *self.em_demands)
         return choice_within_budget(self.problem, self.engine, later)
 
     @cached_property
@@ -170,7 +177,12 @@ class Fitting:
             with suggesting_enough(lambda memory: job.with_memory(memory).check()):
                 if self.reads:
                     job.check()
-                return job.solved(keep)
+                return with_count_named(partial(job.solved, keep), job.error_with, source.strict)
+
+    def error_with(self, count: int) -> float:
+        """Make the same fit with another count of components, and return its estimated error."""
+        job = replace(self, options=replace(self.options, n_components=count))
+        return job.solved(keep=False)[0].info.error_estimate
 
     def check(self) -> None:
         """Refuse a fit that cannot be done, before any data is read."""
@@ -216,11 +228,11 @@ class Fitting:
         found += filled_warnings(self.options.missing, solution.filled)
         if gaps := attempt.gaps:  # the solution so far is only the start of the iteration
             problem = replace(self.problem, absent=gaps.absent)
-            start = em.Estimate.from_filled(problem, solution, gaps)
+            start = em_read.Estimate.from_filled(problem, solution, gaps)
             del solution
-            solution, unsettled = em.solve(problem, engine, start, gaps.share)
+            solution = em.solve(problem, engine, start, gaps.patterns)
             choice = replace(choice, solver="em", reason=f"started by the {choice.solver} solver")
-            found += unsettled
+            found += accuracy_doubts(solution, self.options.tol, self.source.strict)
         return self._result(replace(attempt, problem=problem, choice=choice), solution, found)
 
     def _first_attempt(self, keep: bool) -> Attempt:
@@ -253,7 +265,9 @@ class Fitting:
         )
         features = replace(features, mean=features.mean + offset_of(problem.options.steps))
         solution = replace(solution, features=features)
-        model = finish(solution, self.options, self.schema, info, warnings, source.strict)
+        filled = solution.filled if self.options.missing == "mean" else 0.0
+        schema = replace(self.schema, filled=filled)
+        model = finish(solution, self.options, schema, info, warnings, source.strict)
         gappy = bool(attempt.gaps or solution.filled)
         held = Sampler.of(attempt.engine, problem, solution).held
         model = with_limits(model, attempt.engine, problem.weights, held, gappy)

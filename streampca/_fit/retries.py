@@ -11,6 +11,7 @@ from .._engine.engine import Engine
 from .._errors import refuse_doubts
 from .._numerics.extremes import FindExtremes
 from .._numerics.fill import Presence
+from .._numerics.held_out import FoundGaps
 from .._numerics.kernels import error_of
 from .._numerics.missing import Overflow
 from .._numerics.problem import EPS, Problem, Solution
@@ -41,7 +42,7 @@ class Attempt:
     stored: Engine  # reads the values before the steps
     choice: Choice
     presence: Presence | None  # where values are missing, if that has been found already
-    gaps: Presence | None  # the same, if the solution is only to start `missing="em"`
+    gaps: FoundGaps | None  # the same, if the solution is only to start `missing="em"`
     in_float64: Next  # the same attempt with its steps in float64, if they are in float32
     rotates: bool = False  # whether to solve by `rotated.solve`
     units: np.ndarray | None = None  # (d,) powers of two, by which the solver's values are divided

@@ -13,11 +13,12 @@ from .._step import Step, stepped
 from .._steps import kept_by
 from .application import Application
 from .coordinates import of_field
+from .mean_filling import mean_warnings
 from .parameters import Parameters, from_scores, to_scores
 from .provenance import provenance
 from .recover import recovered_axes
 from .shards import sharded
-from .steps import before_scores, mean_warnings, undoing, with_undoing
+from .steps import before_scores, undoing, with_undoing
 from .verb import Verb, is_alone
 
 

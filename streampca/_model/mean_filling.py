@@ -30,7 +30,7 @@ def mean_warnings(model: Parameters, source: Source) -> tuple[str, ...]:
     if model.missing != "mean" or matrix.dtype.kind != "f" or matrix.lazy() is not None:
         return ()
     # A model of format 1 or 2 does not say how much its fit filled, so it cannot be doubted.
-    only_warns = schema.pads or schema.reads_as_format_2
+    only_warns = schema.asked_to_fill or schema.reads_as_format_2
     if only_warns and any(EM in warning for warning in model.info.warnings + source.warnings):
         return ()
     view = stepped(matrix, chain(bound(schema.steps, source), matrix))

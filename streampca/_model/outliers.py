@@ -33,10 +33,11 @@ from .._workspace import Workspace
 from .application import Application
 from .coordinates import coordinates_for
 from .gaussian import variances_of
+from .mean_filling import mean_warnings
 from .parameters import Parameters, distances_of, fill_of, gaps_of
 from .provenance import provenance
 from .shards import sharded
-from .steps import before_scores, mean_warnings
+from .steps import before_scores
 from .verb import row_values
 
 _NAMES = "t2", "q"

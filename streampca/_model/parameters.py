@@ -137,7 +137,7 @@ def treating(model: Fitted, missing: str | None) -> Fitted:
     if missing is None:
         return model
     missing = OPTIONS["missing"].checked("missing", missing)
-    schema = replace(model._schema, pads=missing in ("mean", "em"))
+    schema = replace(model._schema, asked_to_fill=missing in ("mean", "em"))
     return replace(model, missing=missing, _schema=schema)
 
 

@@ -13,10 +13,11 @@ from .._source.reading import Reading
 from .._step import stepped
 from .application import Application
 from .coordinates import with_components
+from .mean_filling import mean_warnings
 from .parameters import Parameters, component_names, to_scores
 from .provenance import provenance
 from .shards import sharded
-from .steps import before_scores, mean_warnings
+from .steps import before_scores
 from .verb import Verb, is_alone
 
 

@@ -40,9 +40,11 @@ class Schema:
     """Whether the fit was made by a release that stored format 1 or 2."""
     alleles: Alleles | None = None
     """The alleles that the features count, if the data was genotypes."""
-    pads: bool = False
-    """Whether new data may lack some named features, which only a call's own `missing` allows."""
     text_options: Mapping[str, Any] = field(default_factory=dict)
+    filled: float = 0.0
+    """The share of the values that the fit filled with means."""
+    asked_to_fill: bool = False
+    """Whether this very call asked for gaps to be filled, and so may lack named features."""
 
     @staticmethod
     def of(source: Source) -> "Schema":
@@ -210,7 +212,7 @@ class Schema:
             f"{source.name} lacks {len(lacking):,} of the model's {self.width:,} features, such as "
             f"{', '.join(map(repr, lacking[:3]))}."
         )
-        if lacking and self.pads and len(lacking) < self.width:
+        if lacking and self.asked_to_fill and len(lacking) < self.width:
             source = source.padded(lacking).warned(
                 f'{lacks} They count as missing: `missing="mean"` draws the scores to 0, and '
                 '`missing="em"` fits them to the rest.'

@@ -47,6 +47,8 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
         attrs["images"] = json.dumps({"image_size": size, "gray": gray})
     if schema.fill_value is not None:
         attrs["fill_value"] = repr(schema.fill_value)
+    if schema.filled:
+        attrs["filled"] = schema.filled
     if schema.reads_as_format_2:
         attrs["reads_as_format_2"] = "true"
     if schema.text_options:
@@ -114,6 +116,7 @@ def read_schema(fields: Fields) -> Schema:
         fields.number("format_version") < 3 or "reads_as_format_2" in fields.record.attrs,
         None if codes is None else Alleles(codes, int(fields.number("ploidy", least=1))),
         text_options=_read_text_options(fields),
+        filled=float(fields.number("filled")) if "filled" in fields.record.attrs else 0.0,
     )
 
 

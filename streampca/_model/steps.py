@@ -4,20 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._engine.loop import copy_samples
 from .._errors import Doubt, heed
-from .._numerics.blocks import dense
-from .._numerics.missing import EM, filled_warnings
 from .._protocols import SAMPLES, Demand, Matrix
 from .._source.source import Source
-from .._step import Step, bound, stepped
+from .._step import Step, bound
 from .._steps import can_be_narrow, chain, offset_of
 from .._steps.undo import Undoing, undoable
 from .._steps.values import Cast
 from .parameters import Parameters, filling
 
 _DOUBLE = np.dtype(np.float64)
-_PLACES, _LOOK = 8, 2**15  # `mean_warnings` reads about `_LOOK` values at each of `_PLACES` places
 
 
 def before_scores(
@@ -31,28 +27,6 @@ def before_scores(
     steps = chain(bound(own, source), matrix, narrow=narrow, centred=model.center)
     model = replace(model, mean=model.mean - offset_of(steps))
     return model, steps + filling(model, _DOUBLE)
-
-
-def mean_warnings(model: Parameters, source: Source) -> tuple[str, ...]:
-    """Return a warning if a few samples show that many values will be filled with means.
-
-    Nothing is returned if the model or the source already has such a warning.
-    """
-    matrix = source.matrix
-    said = any(EM in warning for warning in model.info.warnings + source.warnings)
-    if model.missing != "mean" or matrix.dtype.kind != "f" or said or matrix.lazy() is not None:
-        return ()
-    view = stepped(matrix, chain(bound(model._schema.steps, source), matrix))
-    (n, d), expected = matrix.shape, ~np.isnan(model.mean)
-    places, rows = 1 if matrix.compressed else _PLACES, max(_LOOK // d, 1)
-    gaps = samples = 0
-    for start in range(0, n, max(n // places, rows)):
-        block = copy_samples(view, slice(start, view.block_end(SAMPLES, start, rows)))
-        gaps += int(np.count_nonzero(np.isnan(dense(block)) & expected))
-        samples += block.shape[0]
-    share = gaps / max(samples * int(expected.sum()), 1)
-    what = "the values that were looked at" if samples < n else "the values"
-    return filled_warnings("mean", share, what)
 
 
 def undoing(model: Parameters, source: Source, with_samples: bool, step_units: bool) -> Undoing:

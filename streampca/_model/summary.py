@@ -87,7 +87,12 @@ class Summary:
             ours, theirs = theirs, ours
         described = ours.identity.completed_by(theirs.identity).description
         fill_value = theirs.fill_value if ours.fill_value is None else ours.fill_value
-        return replace(ours, description=described, fill_value=fill_value)
+        return replace(
+            ours,
+            description=described,
+            fill_value=fill_value,
+            filled=max(ours.filled, theirs.filled),
+        )
 
     def _check_steps(self, other: "Summary") -> None:
         ours, theirs = self.schema.steps, other.schema.steps

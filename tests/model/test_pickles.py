@@ -177,7 +177,8 @@ def test_stored_pickles_give_the_scores_of_their_release_and_of_a_new_fit(name):
         assert type(made) is type(make())
         if case == "images" and int(PIL.__version__.split(".")[0]) < 13:
             continue  # Earlier versions of Pillow round otherwise in resizing.
-        for each in (made, pickled(made), make()):
+        # A new fit with EM has other variances, and so fills gaps a little differently.
+        for each in (made, pickled(made), *([] if case == "em" else [make()])):
             np.testing.assert_allclose(scores(each, data), expected, 1e-5, 1e-6, err_msg=case)
 
 
@@ -197,7 +198,7 @@ def test_stored_estimators_go_on_with_partial_fit(name):
 def test_stored_pickles_keep_their_labels(name):
     found = {case: made for case, (made, _) in stored(name).items()}
     for case in ("field", "names", "loose names", "options", "dataset", "images"):
-        now = replace(CASES[case][0]()._schema, reads_as_format_2=name.startswith("v2"))
+        now = replace(CASES[case][0]()._schema, reads_as_format_2=name.startswith("v2"), filled=0.0)
         assert contents(found[case]._schema) == contents(now)
     assert found["field"].to_xarray().height.units == "m"
     assert found["functions"].steps == (np.log1p, np.diff, "zscore")
