@@ -22,6 +22,8 @@ Labels: TypeAlias = Sequence[Any] | np.ndarray
 SPATIAL = {"lat", "latitude", "lon", "longitude", "rlat", "rlon", "y", "x", "nj", "south_north"}
 """The usual names of the dimensions of a map."""
 
+VERTICAL = {"level", "lev", "plev", "depth", "height"}
+
 _EAST = {"lon", "longitude", "degrees_east", "degree_east", "degrees_e", "degree_e"}
 
 
@@ -238,7 +240,7 @@ def _is_place(dim: str | None, labels: Coordinate) -> bool:
     Files often keep their one date, or their member of an ensemble, on an axis of length 1.
     """
     has_units = str(labels.attrs.get("units", "1")) not in ("", "1") and not is_time(labels)
-    return has_units or str(dim).lower() in {*SPATIAL, "level", "lev", "plev", "depth", "height"}
+    return has_units or str(dim).lower() in SPATIAL | VERTICAL
 
 
 def _labels(grid: Axes, axis: int, names: bool) -> Coordinate | None:

@@ -113,10 +113,11 @@ class Identity:
             if not np.isclose(level, its := found.description.levels.get(name, level)):
                 yield Unlike(f"another {name!r}", level, its, "Give both the same level.")
         ours, theirs = self._places(), found._places()  # noqa: SLF001
+        is_stored = True if found.indices is None else found.indices[order] >= 0  # not padding
         for name in (name for name in ours if name in theirs):
             a = self._of_each_feature(ours[name]).values.astype(float)
             b = found._of_each_feature(theirs[name]).values[order].astype(float)  # noqa: SLF001
-            gaps = a - b
+            gaps = np.where(is_stored, a - b, 0)
             if period := period_of(name, ours[name].coordinate):
                 gaps = (gaps + period / 2) % period - period / 2
             if (far := abs(gaps) > _slack(ours[name].coordinate.values)).any():

@@ -74,9 +74,9 @@ def _has_one_date(part: Source) -> bool:
 def _is_image(part: Source, are_batches: bool) -> bool:
     """Return whether an array looks more like an image than like a batch of samples.
 
-    Its sides must be within a factor of 2. Then colour channels are enough, and so is a square of
-    a camera's integers where no batch is expected. Any other square, or any other array of such
-    integers, is an image if it is smooth.
+    Its sides must be within a factor of 2, and it must be square, or have colour channels or a
+    camera's integers. It must also be smooth, unless it is in a list and has colour channels, or
+    is a square of such integers.
     """
     shape, matrix = part.shape, part.matrix
     colour = len(shape) == 3 and shape[-1] in (1, 3, 4)
@@ -86,9 +86,9 @@ def _is_image(part: Source, are_batches: bool) -> bool:
     if short < 8 or long > 2 * short or matrix.nonzeros is not None:
         return False
     square, pixels = short == long, part.dtype in (np.uint8, np.uint16)
-    if colour or (square and pixels and not are_batches):
+    if not are_batches and (colour or (square and pixels)):
         return True
-    return (square or pixels) and matrix.lazy() is None and _is_smooth(part)
+    return (colour or square or pixels) and matrix.lazy() is None and _is_smooth(part)
 
 
 def _is_smooth(part: Source) -> bool:
@@ -97,6 +97,7 @@ def _is_smooth(part: Source) -> bool:
     with Workspace() as workspace:
         rows = slice(0, min(n, max(_LARGEST_LOOK // d, 8)))
         values = dense(part.matrix.read(rows, slice(0, d), workspace)).astype(np.float32)
+    values = values.reshape(-1, *part.feature_shape)
     return all(
         abs(np.diff(values, axis=axis)).mean()
         < abs(values - np.roll(values, values.shape[axis] // 2, axis)).mean() / 2

@@ -2,11 +2,14 @@
 
 import re
 from collections import Counter
+from unicodedata import normalize
 
 _SPELLINGS = {
     "K": "k kelvin kelvins degk degreek degreesk degreekelvin degreeskelvin °k",
-    "degC": "c celsius degc degreec degreesc degcelsius degreecelsius degreescelsius °c ℃",
+    "degC": "c celsius degc degreec degreesc degcelsius degreecelsius degreescelsius °c",
     "m": "meter meters metre metres gpm",
+    "cm": "centimeter centimeters centimetre centimetres",
+    "kg": "kg kilogram kilograms",
     "mm": "millimeter millimeters millimetre millimetres",
     "s": "sec second seconds",
     "h": "hr hour hours",
@@ -20,7 +23,7 @@ _SPELLINGS = {
 }
 _SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
 _FACTOR = re.compile(
-    r"(/?)\s*(?:([^\W\d]+|[°%℃][^\W\d]*)(?:\^|\*\*)?([-+]?\d+)?|(\d+\.?\d*(?:e-?\d+)?))"
+    r"(/?)\s*(?:([^\W\d]+|[°%][^\W\d]*)(?:\^|\*\*)?([-+]?\d+)?|(\d+\.?\d*(?:e-?\d+)?))"
 )
 _UNSTATED = "", "none", "unknown", "n/a", "-", "~"
 
@@ -44,10 +47,12 @@ def _without_spaces(powers: dict[str, int]) -> str:
 
 def _powers(units: str) -> dict[str, int]:
     """Return the power of each symbol in a unit, as {"m": 1, "s": -1} for "m/s"."""
-    text = re.sub(r"(?i)\b(deg(?:rees?)?)[ _]", r"\1", units).replace("dimensionless", "1")
+    text = normalize("NFKC", units).replace("−", "-").replace(" per ", "/")
+    text = re.sub(r"(?i)\b(deg(?:rees?)?)[ _]", r"\1", text)
+    text = re.sub(r"dimensionless|unitless|fraction|\(0 ?- ?1\)", "1", text)
     text = re.sub(r"/\s*\((.*?)\)", lambda it: "/" + "/".join(re.split(r"[ .]+", it[1])), text)
     powers = Counter[str]()
     for divides, word, power, number in _FACTOR.findall(text):
-        symbol = _SYMBOLS.get(word.lower(), re.sub("[µμ]", "u", word)) or f"{float(number):g}"
+        symbol = _SYMBOLS.get(word.lower(), word.replace("μ", "u")) or f"{float(number):g}"
         powers[symbol] += int(power[:4] or 1) * (-1 if divides else 1)
     return {symbol: power for symbol, power in powers.items() if power and symbol != "1"}

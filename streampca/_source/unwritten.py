@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _SPARSE = 0.25  # a fill that has this share of the values is a usual value of the data
 _FEWEST_VALUES = 16  # fewer values may equal the fill by chance
+_MOST_RUNS, _SHORT_RUN = 3, 8  # the count of runs, and the samples in one
 _FAR = 6  # standard deviations
 _MOST_RANGES = 40  # in a message
 _NONE = np.empty((0, 2), np.int64)
@@ -181,9 +182,11 @@ def _by_values(
         return touched if usual.has_blanks else with_tail
     if len(touched) and not len(blank):  # a part of a sample is more likely to be only the fill
         return with_tail if usual.is_far else _NONE
-    count = int(np.diff(with_tail).sum())
-    is_chance = matrix.shape[1] == 1 or count * matrix.shape[1] < _FEWEST_VALUES
-    if usual.is_sparse or usual.has_blanks or is_chance or (count == 1 and not usual.is_far):
+    lengths = np.diff(with_tail)
+    is_chance = matrix.shape[1] == 1 or lengths.sum() * matrix.shape[1] < _FEWEST_VALUES
+    # A writer that stops leaves a few long runs. Nights, dry days and silences come and go.
+    is_like_data = not usual.is_far and (len(lengths) > _MOST_RUNS or lengths.max() < _SHORT_RUN)
+    if usual.is_sparse or usual.has_blanks or is_chance or is_like_data:
         return _NONE
     return with_tail
 

@@ -19,7 +19,7 @@ from .peek import can_peek, peeked
 from .reading import Reading
 
 # Values outside a true range are a small share, or are a few codes for land, cloud and the like.
-_SMALL_SHARE, _MOST_CODES = 0.2, 16
+_SMALL_SHARE, _MOST_CODES = 0.01, 16
 
 
 def within_valid_range(
@@ -39,10 +39,11 @@ def within_valid_range(
     step = _Valid(*limits)
     if not can_peek(matrix):
         return matrix if is_derived else Stepped(matrix, step), ()
-    if not (share := _share_against(matrix, step)):
-        return Stepped(matrix, step), ()
-    if is_derived or reading.fill is not None:
+    share = _share_against(matrix, step)
+    if share and (is_derived or reading.fill is not None):
         return matrix, ()
+    if share <= _SMALL_SHARE:
+        return Stepped(matrix, step), ()
     doubt = Doubt(
         f"{matrix.name} declares that values outside {step.low:.6g} to {step.high:.6g} are "
         f"missing, but about {share:.0%} of its values lie outside. If that valid range is wrong, "
@@ -85,9 +86,8 @@ def _share_against(matrix: Matrix, step: _Valid) -> float:
     outside = values[step.outside(values)]
     # Zeros, as of rain, are the same in most units, and so do not speak for the range.
     inside = np.count_nonzero(values[~step.outside(values)])
-    is_much = len(outside) > _SMALL_SHARE * (len(outside) + inside)
     is_varied = len(np.unique(outside)) > (_MOST_CODES if len(outside) < len(values) else 1)
-    return len(outside) / len(values) if is_much and is_varied else 0
+    return len(outside) / (len(outside) + inside) if is_varied else 0
 
 
 def _limits(given: np.dtype, attrs: Mapping[str, Any]) -> tuple[np.float64, np.float64] | None:

@@ -156,12 +156,12 @@ def test_the_same_features_in_another_form_pass_in_silence(kind, call):
     [
         ("K", "kelvin", "degK", "deg_K"),
         ("degC", "Celsius", "degrees_C", "deg C", "°C", "degree_Celsius"),
-        ("m/s", "m s-1", "m s**-1", "m.s^-1", "meters/second"),
+        ("m/s", "m s-1", "m s**-1", "m.s^-1", "meters per second"),
         ("kg m-2 s-1", "kg/m2/s", "kg/(m^2 s)", "kg m**-2 s**-1"),
-        ("1", "kg/kg", "dimensionless", "kg kg-1"),
+        ("1", "kg/kg", "dimensionless", "(0 - 1)", "kg kg-1"),
         ("hPa", "millibars", "mb"),
         ("%", "percent"),
-        ("W m-2", "Wm-2", "W/m^2"),
+        ("W m-2", "Wm-2", "W/m^2", "W/m²", "W m⁻²"),
         ("uV", "µV"),
         ("psu", "PSU"),
         ("1e-4", "0.0001"),
@@ -273,3 +273,11 @@ def test_scores_of_different_models_are_not_joined():
     fit(X[1:], 3).project(X, out="other.h5")
     with refused("scores of different models"):
         model.recover(["own.h5", "other.h5"])
+
+
+def test_stations_that_are_lacking_are_not_taken_to_have_moved():
+    named = STATIONS.assign_coords(station=list(FRAME))
+    model = fit(named, 3)
+    with pytest.warns(StreamPCAWarning, match="lacks 4 of"):
+        scores = model.project(named[:, 4:], missing="mean")
+    np.testing.assert_allclose(scores, model.project(np.c_[[model.mean[:4]] * 30, X[:, 4:]]))

@@ -75,7 +75,7 @@ SMOOTH = np.sin(np.arange(6)[:, None, None] + np.add.outer(np.arange(16), np.ara
     [
         (list((120 + 100 * SMOOTH).astype(np.uint8)), "images"),
         (list(SMOOTH[..., :16]), "images"),
-        (list(samples(6, 240).reshape(6, 8, 10, 3)), "images"),
+        (list(SMOOTH[..., None] * [1, 2, 3]), "images"),
         (list(MAPS.drop_vars("time")), "maps"),
         (list(MAPS[:, 0].drop_vars("time")), "vectors"),
     ],
@@ -103,7 +103,8 @@ def test_ordinary_batches_pass_in_silence():
         np.save(f"batch{at}.npy", batch)
     squares = np.split(samples(384, 64), 6)
     others = "batch*.npy", iter(np.split(pixels, 4)), np.split(IMAGES, 4), [MAPS[:6], MAPS[6:]]
-    for parts in (squares, iter(squares), *others):
+    motions = zip(samples(5, 4800).reshape(5, 32, 50, 3), np.zeros((5, 32)), strict=True)
+    for parts in (squares, iter(squares), motions, *others):
         assert streampca.fit(parts, 1).info.warnings == ()
     assert streampca.fit([MAPS[0, :4], MAPS[0, 4:8]], 1).n_samples == 8  # two parts of one map
 

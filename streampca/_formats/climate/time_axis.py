@@ -3,7 +3,20 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-_SAMPLES = "sample", "samples", "obs", "observation", "trial", "trials", "epoch", "epochs"
+from ..._source.align import SPATIAL, VERTICAL
+
+_SAMPLES = (
+    "sample",
+    "samples",
+    "obs",
+    "observation",
+    "trial",
+    "trials",
+    "epoch",
+    "epochs",
+    "subject",
+    "batch",
+)
 _MEMBERS = "member", "member_id", "number", "realization", "ensemble", "ens"
 
 
@@ -16,9 +29,11 @@ def time_axis(
     """
     if len(dims) < 2 or dims[0].lower() in (*_SAMPLES, "time"):
         return None
-    # In a matrix the name alone says too little, since its rows may be signals such as waveforms.
-    named = [axis for axis, dim in enumerate(dims) if dim.lower() == "time" and len(dims) > 2]
+    named = [axis for axis, dim in enumerate(dims) if dim.lower() == "time"]
     dated = [axis for axis, dim in enumerate(dims) if _is_time(attrs_of(dim))]
+    # The name alone settles it only for a field. Otherwise each sample may be a signal in time.
+    is_field = len(dims) > 2 and dims[0].lower() in (*SPATIAL, *VERTICAL, *_MEMBERS)
+    named = named if is_field else [axis for axis in named if axis in dated]
     if dated[:1] == [0] or not (named or dated):
         return None
     axis = (named or dated)[0]

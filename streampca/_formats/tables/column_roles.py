@@ -54,6 +54,8 @@ def numbering_doubt(table: str, name: str, column: int, cells: Sequence[str]) ->
     is_distinct = len(set(values)) == len(values)
     if values[0] in (0, 1) and _count(values):
         symptom = "seems to number the rows"
+    elif {*values} <= {0, 1} or 2 * values.count(0) > len(values):
+        return None  # a flag or a rare count, such as the one-hot column "state_ID"
     elif _IDENTIFIER.fullmatch(name) or (_COUNTER.fullmatch(name) and is_distinct):
         symptom = "seems to hold identifiers"
     else:

@@ -130,7 +130,7 @@ def _numeric_header(
         raise InputError(unclear_header(first, name))
     if not are_names:
         return TextHeader(None, first.line)
-    is_sure = corner or not (is_alike or _is_like_sorted_rows(top, later))
+    is_sure = corner or not (is_alike or _is_like_other_rows(top, later))
     return TextHeader(first, first.last_line + 1, () if is_sure else (unclear_header(first, name),))
 
 
@@ -142,13 +142,17 @@ def could_be_a_sample(header: list[str], rows: Sequence[list[str]]) -> bool:
     return _lie_among(top, rest) and (len(top) < 8 or all(row == top for row in rest))
 
 
-def _is_like_sorted_rows(first: list[str], later: list[list[str]]) -> bool:
-    """Return whether a first line in order may be a curve like the others, which nearly are."""
+def _is_like_other_rows(first: list[str], later: list[list[str]]) -> bool:
+    """Return whether a first line in order may be a curve, as most of it lies among the others."""
     top, rest = _numbers(first), [_numbers(cells) for cells in later]
-    if _are_even(top) or not _lie_among(top, rest):
+    if _are_even(top) or (_whole(first) and not any(map(_whole, later))):
         return False
-    rising = (np.mean(np.diff(row) > 0) for row in rest if len(row) > 1)
-    return 2 * sum(abs(share - 0.5) >= 0.3 for share in rising) > len(rest)
+    rest = [row for row in rest if len(row) == len(top)]
+    if not rest or not _lie_among(top, rest):
+        return False
+    rising = np.mean(np.diff(rest) > 0, axis=1)
+    is_inside = (np.min(rest, axis=0) <= top) & (top <= np.max(rest, axis=0))
+    return bool(np.mean(abs(rising - 0.5) >= 0.3) > 0.5 or is_inside.mean() > 0.8)
 
 
 def _lie_among(values: list[float], rows: list[list[float]]) -> bool:
