@@ -15,8 +15,9 @@ from .._protocols import SAMPLES, Block, Demand, Matrix, Pass, Sink, State, Tran
 from .._signals import stop_on_sigterm
 from .._step import Step, stepped, trace
 from .._text import size_text
+from .._workspace import Workspace
 from . import checkpoint
-from .loop import Task, Writing, copy_samples
+from .loop import Task, Writing, copy_samples, read
 from .plan import LIBRARY_BUFFERS, Capacity, OverBudget, Schedule, in_one_block, plan, spans_of
 from .price import Price, Pricing
 from .progress import say_resumed, show_progress
@@ -185,9 +186,17 @@ class Engine:
         identity = None if token is None else (transform, token)
         self._run(title, Writing(transform, sink), demand, identity, sink.alignment)
 
-    def peek(self, start: int, rows: int) -> Block:
+    def peek(self, start: int, rows: int, workspace: Workspace | None = None) -> Block:
+        """Read some samples outside any pass.
+
+        A `workspace` keeps the files open for the next read, which may overwrite this block.
+        """
         samples = slice(start, self.matrix.block_end(SAMPLES, start, rows))
-        return (self._cluster.copy_samples if self._cluster else copy_samples)(self.matrix, samples)
+        if self._cluster:
+            return self._cluster.copy_samples(self.matrix, samples)
+        if workspace:
+            return read(self.matrix, SAMPLES, samples, workspace)
+        return copy_samples(self.matrix, samples)
 
     def _run(
         self, title: str, pass_: Pass[State], demand: Demand, identity: Any, alignment: int = 1

@@ -110,10 +110,10 @@ class Look:
                 del block  # the next read may need its memory
 
     def _read(self, run: range, workspace: Workspace) -> Block:
-        matrix = self.engine.matrix
+        matrix, own = self.engine.matrix, workspace.part("samples")
         if _is_at_hand(matrix):
-            return matrix.read(slice(run.start, run.stop), slice(0, matrix.shape[1]), workspace)
-        return self.engine.peek(run.start, len(run))
+            return matrix.read(slice(run.start, run.stop), slice(0, matrix.shape[1]), own)
+        return self.engine.peek(run.start, len(run), own)
 
 
 def _weights_at(weights: SampleWeights, samples: np.ndarray, workspace: Workspace) -> np.ndarray:
