@@ -12,7 +12,7 @@ import numpy as np
 LEVELS = np.linspace(-2, 4, 25)
 """The levels of the quantiles in a table, as values of a standard normal variable."""
 
-WIDTH = 128
+WIDTH = 16
 """How many rows of a table are found at a time."""
 
 _NORMAL = NormalDist()  # SciPy's takes longer to load than a small fit takes
