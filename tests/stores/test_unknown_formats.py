@@ -92,7 +92,7 @@ LOGGED = {
 @pytest.mark.parametrize("remote", [False, True])
 @pytest.mark.parametrize("kind", LOGGED)
 def test_a_table_with_a_log_is_not_the_rows_of_its_files(tmp_path, kind, remote):
-    table = f"{'memory://' if remote else ''}{tmp_path}/table"
+    table = f"{'memory://' if remote else ''}{tmp_path}/{kind}/table"
     log, part = LOGGED[kind]
     for name, content in {log: b"{}", part: pd.DataFrame({"x": [1.5, 2]}).to_parquet()}.items():
         with fsspec.open(f"{table}/{name}", "wb") as file:
