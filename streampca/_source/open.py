@@ -114,9 +114,9 @@ def open_source(data: Any, reading: Reading) -> Source:
 def open_unchecked(data: Any, reading: Reading) -> Source:
     """Open data as `open_source` does, but leave any `Doubt` among the source's warnings."""
     reading = replace(reading, columns=with_labels(reading.columns, reading.strict))
-    matches = set[File]()
-    items, warnings = _gathered(data, reading, matches)
-    opened = _open_items(items, reading, matches)
+    globs = dict[File, File]()
+    items, warnings = _gathered(data, reading, globs)
+    opened = _open_items(items, reading, globs)
     is_guess = (
         reading.sample_axes is None and not reading.fitted and not isinstance(items[0], Source)
     )
@@ -140,7 +140,7 @@ def open_unchecked(data: Any, reading: Reading) -> Source:
 
 def contents(file: File) -> tuple[str, list[Candidate]]:
     """Return the name of a file's format, and every array in the file that could be the data."""
-    (item, *more), _ = _gathered(file, Reading(sample_axes=0), set())
+    (item, *more), _ = _gathered(file, Reading(sample_axes=0), {})
     if more or not isinstance(item, File):
         source = open_unchecked(file, Reading())
         return "images", [Candidate("", source.shape, source.dtype, chosen=True)]
@@ -161,6 +161,10 @@ def files_behind(file: File) -> list[File]:
     with open_file(file) as opened:
         others = opened.other_files() if isinstance(opened, Tree) else ()
         return list({each.path: each for each in (file, *others)}.values())
+
+
+class _NotData(InputError):
+    """A file holds a model or moments."""
 
 
 class _Opened(NamedTuple):
@@ -189,22 +193,27 @@ def _picked_apart(opened: list[_Opened], reading: Reading) -> tuple[list[Source]
     return [it.source if it.has_picked else pick_columns(it.source, columns) for it in opened], None
 
 
-def _gathered(data: Any, reading: Reading, matches: set[File]) -> tuple[list[Any], tuple[str, ...]]:
+def _gathered(
+    data: Any, reading: Reading, globs: dict[File, File]
+) -> tuple[list[Any], tuple[str, ...]]:
     """Return the items to join, and warnings about any files that were left out.
 
-    Consecutive image files form one item. The files in a glob or a folder are added to `matches`.
+    Consecutive image files form one item. Each file that a glob or a folder gave is added to
+    `globs`, with the first file that it gave.
     """
     items: list[Any] = []
     warnings: tuple[str, ...] = ()
-    given = _items(data, reading.one_sample_each, matches)
+    given = _items(data, reading.one_sample_each, globs)
     for are_files, group in groupby(given, lambda item: isinstance(item, File)):
         found = list(group)
         if are_files:
             folders = set(filter(is_plain_folder, found))
             if folders or _may_be_images(found):
+                named = set(found)
                 found, left_out = load(IMAGES.gather)(found, folders, reading)
                 warnings += left_out
-                matches.update(it for it in found if folders and isinstance(it, File))
+                within = [it for it in found if isinstance(it, File) and it not in named]
+                globs.update((it, within[0]) for it in within)
         items += found
     if not items:
         raise InputError("The list of data is empty. Give at least one file or array.")
@@ -221,48 +230,57 @@ def _may_be_images(files: list[File]) -> bool:
     return False
 
 
-def _open_items(items: list[Any], reading: Reading, matches: set[File]) -> list[_Opened]:
+def _open_items(items: list[Any], reading: Reading, globs: dict[File, File]) -> list[_Opened]:
     """Open the items that have samples.
 
-    Among the `matches` of a glob, streampca's own files count only if there is nothing else.
+    Of the files that one glob gave, streampca's own count only if it gave no others.
     """
-    opened: list[_Opened] = []
-    results: list[_Opened] = []
-    refusal = None
+    opened: list[tuple[Any, _Opened | InputError]] = []
+    with_data, first = set[File | None](), None
     for at, item in enumerate(items):
         name = f"array {at} of the list" if len(items) > 1 else "the array"
         whole = reading.one_sample_each and not getattr(item, "has_whole_samples", False)
-        is_match = isinstance(item, File) and item in matches
+        glob = globs.get(item) if isinstance(item, File) else None
         try:
             found = (_open_sample if whole else _open_item)(item, reading, name)
         except InputError as error:
             is_empty = isinstance(error, NoSamples) and not whole
-            if not is_empty and not (is_match and is_own(item)):
+            if not is_empty and not (glob and is_own(item)):
                 raise
-            refusal = error
+            opened.append((glob, error))
             continue
-        kept = results if is_match and KIND in found.source.attrs else opened
-        first = (kept or [found])[0].source.axes
+        if glob and KIND in found.source.attrs:
+            opened.append((glob, found))
+            continue
+        first = first or found.source.axes
         if not isinstance(item, Source) and is_transposed(first, found.source.axes):
             found = _open_item(item, replace(reading, sample_axes=first.sample_dims), name)
-        kept.append(found)
-    if refusal and not (opened or results):
-        raise refusal
-    return opened or results
+        with_data.add(glob)
+        opened.append((None, found))
+    return _usable([each for glob, each in opened if not glob or glob not in with_data])
 
 
-def _items(data: Any, whole: bool, matches: set[File]) -> Iterator[Any]:
+def _usable(outcomes: list[_Opened | InputError]) -> list[_Opened]:
+    """Return the opened items. Only models and empty files may have failed, and not all may."""
+    opened = [each for each in outcomes if isinstance(each, _Opened)]
+    for each in outcomes:
+        if isinstance(each, InputError) and not (opened and isinstance(each, NoSamples | _NotData)):
+            raise each
+    return opened
+
+
+def _items(data: Any, whole: bool, globs: dict[File, File]) -> Iterator[Any]:
     """Yield the files and objects that `data` gives, with globs and nested lists expanded.
 
     If `whole`, each item is one sample, so a list of rows is not taken as one array.
     """
     if isinstance(data, str | os.PathLike):
         found = find(data)
-        matches.update(found if found[1:] else ())
+        globs.update((file, found[0]) for file in found if len(found) > 1)
         yield from found
     elif isinstance(data, list | tuple) and not _is_one_array(data):
         for item in data:
-            yield from _items(item, False, matches)
+            yield from _items(item, False, globs)
     elif whole and isinstance(data, list | tuple) and np.ndim(data[0]):
         yield from data
     else:
@@ -331,8 +349,8 @@ def _open_sample(item: Any, reading: Reading, array_name: str) -> _Opened:
 
 
 def _refuse_model(tree: Tree, dataset: str | None) -> None:
-    if (kind := tree.root.text("streampca_kind")) in ("model", "moments") and not dataset:
-        raise InputError(
+    if (kind := tree.root.text(KIND)) in ("model", "moments") and not dataset:
+        raise _NotData(
             f"{tree.file.name} is a streampca {kind} file, not data. "
             "Check the order of the arguments."
         )

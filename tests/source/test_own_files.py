@@ -1,5 +1,7 @@
 """A glob passes over streampca's own files when it matches others."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -83,3 +85,19 @@ def test_a_folder_of_stacks_is_read_without_its_denoised_copy():
     streampca.fit(".", 2).denoise(".", out="a_smooth.tif")
     assert_fits_x(".")
     assert_fits_x("*.tif")
+
+
+def test_each_glob_of_a_list_is_judged_by_itself():
+    model = streampca.fit(X, 2)
+    for at, part in enumerate(np.split(X, 2)):
+        write_hdf5(f"m{at}.h5", part)
+        model.denoise(part, out=f"smooth{at}.h5")
+    assert streampca.open(["m*.h5", "smooth*.h5"]).n_samples == 80
+
+
+def test_a_damaged_result_is_not_passed_over_among_results():
+    for at, part in enumerate(np.split(X, 2)):
+        streampca.fit(X, 2).denoise(part, out=f"smooth{at}.zarr")
+    next(path for path in Path("smooth1.zarr/denoised/c").rglob("*") if path.is_file()).unlink()
+    with refused("smooth1.zarr"):
+        streampca.fit("*.zarr", 2)
