@@ -1,6 +1,7 @@
 """What genotype files declare: alleles, ploidy, chromosomes and missing phenotypes."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,3 +134,12 @@ def test_a_model_of_format_2_gets_the_counts_as_they_are_stored():
     old = replace(model, _schema=replace(model._schema, reads_as_format_2=True))
     for data in (paths, streampca.open(paths)):
         close(old.project(data), model.project(stored), atol=1e-5)
+
+
+def test_a_stored_model_of_format_3_keeps_its_alleles_fill_value_and_limits():
+    model = streampca.load(Path(__file__).parents[2] / "stored/v3/genotypes.h5")
+    close(model.project(swapped(bed, CALLS)), oracle(scaled(CALLS), 3).scores, atol=1e-4)
+    found = model.outliers("swapped.bed")
+    assert (found.q_method, found.q_limit) == ("sampled", pytest.approx(68.109131))
+    with refused("NaN at sample 0"):
+        model.project(-CALLS.clip(1, 1))
