@@ -71,6 +71,12 @@ def find_unwritten(stored: Folded, decoded: Matrix, reading: Reading) -> Unwritt
     return Unwritten(runs, read) if len(runs) else None
 
 
+def unstored_rows(written: Written) -> Unwritten | None:
+    """Return the rows of a table that have no storage, or None if all have some."""
+    runs = _by_storage(written, (0,))[0]
+    return Unwritten(runs, written.fill) if len(runs) else None
+
+
 def sparse_doubts(name: str, values: Array) -> tuple[str, ...]:
     """Return a `Doubt` if some of the values that a sparse matrix lists were never written."""
     if not values.written or values.written.stored.all():

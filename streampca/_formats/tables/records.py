@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import replace
 from math import prod
 
 import h5py
@@ -14,6 +13,7 @@ from ..._errors import InputError
 from ..._protocols import Matrix
 from ..._source.reader import find_column, listed
 from ..._source.reading import TEXT_OPTIONS, Reading
+from ..._source.unwritten import Unwritten, unstored_rows
 from ..._stores.declared_sizes import OBJECT, check_declared
 from ..._stores.detect import Probe
 from ..._stores.files import File
@@ -22,6 +22,7 @@ from ..._stores.hdf5.files import open_hdf5
 from ..._stores.hdf5.filters import filters, load_filters
 from ..._stores.hdf5.records import alone, record_tables
 from ..._stores.hdf5.tree import Hdf5Tree
+from ..._stores.hdf5.written import stored_parts
 from ..._stores.read_errors import changed, faults
 from ..._stores.tree import Candidate, decoded
 from ..._workspace import Workspace
@@ -116,12 +117,12 @@ class RecordsTable(Table):
         def kind_of(at: int) -> NumberType | None:
             return _kind(dataset.dtype[at], f'Field "{fields[at]}" of {name}')
 
-        # The tree checks that the chunks fit in memory, and that all rows have been written.
+        # The tree checks that the chunks fit in memory, and that the values can be reached.
         tree = Hdf5Tree(self.file, self._root, live=self._live)
         node = tree.node(dataset.name.strip("/"))
         assert node
         tree.check_held(node, "chunks", node.chunks or ())
-        warnings = tree.array(node).warnings
+        tree.array(node)
         prefix = "" if self._live else f"{node.name}/"
         chosen = choose_features(name, fields, kind_of, head_of, reading, vector, prefix=prefix)
         matrix: _Records
@@ -132,7 +133,12 @@ class RecordsTable(Table):
             matrix = stored = _StoredRecords(name, dataset, chosen)
             stored.file = self.file
         matrix.places = ((self.file.place, node.name),)
-        return matrix, replace(chosen, warnings=warnings + chosen.warnings)
+        return matrix, chosen
+
+    @alone()
+    def unwritten(self, reading: Reading) -> Unwritten | None:
+        dataset = self._find(reading.dataset)[0]
+        return unstored_rows(stored_parts(dataset, {})) if len(dataset) else None
 
     @alone()
     def column(self, name: str, reading: Reading) -> np.ndarray:

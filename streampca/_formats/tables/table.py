@@ -18,6 +18,7 @@ from ..._source.reader import LabelTable, Reader, only_count
 from ..._source.reading import IMAGE_OPTIONS, Fitted, Reading, fold
 from ..._source.source import Source
 from ..._source.times import Times
+from ..._source.unwritten import Unwritten
 from ..._stores.checksums import crc32
 from ..._stores.files import File
 from ..._workspace import Workspace
@@ -66,6 +67,10 @@ class Table(Reader):
         if (names := self.row_names(reading)) is not None:
             columns.append(names)
         return {row: [str(column[row]) for column in columns] for row in rows}
+
+    def unwritten(self, reading: Reading) -> Unwritten | None:
+        """Return the rows that were never written, if the format can have any."""
+        return None
 
     def row_times(self, reading: Reading) -> Times | None:
         """Return the index as times, if its type is one of dates. Text is read by the caller."""
@@ -116,6 +121,7 @@ class Table(Reader):
             dataset=reading.dataset,
             is_table=True,
             text_options=reading.text_options,
+            unwritten=self.unwritten(reading) if sample_axes == (0,) else None,
         )
         # The releases of formats 1 and 2 had no doubts, and their models must read what they read.
         warnings = tuple(map(str, chosen.warnings)) if reading.as_format_2 else chosen.warnings

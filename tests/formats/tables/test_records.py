@@ -103,3 +103,14 @@ def test_a_long_table_is_read_in_slabs(save):
     matrix = streampca.open(path, columns="a,b").matrix
     assert matrix.footprint(0, 100_000) < path.stat().st_size
     check_memory(matrix, 0, 100_000)
+
+
+def test_records_that_were_never_written_are_refused_until_rows_leaves_them_out(tmp_path):
+    records = table(a=X[:, 0], b=X[:, 1], c=X[:, 2])
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("t", (50,), records.dtype, chunks=(10,))[:30] = records
+    with h5py.File(path) as file:
+        for data in (path, file["t"]):
+            with refused('20 of the 50 samples were never written.*`rows="0:30"`'):
+                streampca.fit(data, 1)
+    np.testing.assert_array_equal(streampca.open(path, rows="0:30")[:], X)
