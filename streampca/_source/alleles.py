@@ -13,7 +13,7 @@ _UNKNOWN = "", "0", "."  # how PLINK and VCF spell an allele that was never seen
 @dataclass(frozen=True, eq=False)
 class Alleles:
     codes: np.ndarray
-    """For each variant, the code of the allele that is counted and then that of the other.
+    """Each variant has a row with the code of its counted allele and the code of its other allele.
 
     A code is the CRC-32 of the allele's letters, which may number thousands. It is 0 for an allele
     that is not known.

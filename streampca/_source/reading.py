@@ -84,7 +84,7 @@ class Fitted:
     """Whether the model was fitted by a release that stored format 1 or 2."""
     feature_dims: tuple[str, ...] = ()
     text_options: Mapping[str, Any] = field(default_factory=dict)
-    """Those of `TEXT_OPTIONS` that the fit was given. They apply to a file that needs them."""
+    """The fit's `delimiter`, `header` and the like, which apply to a text file that needs them."""
 
     def picking(self, parts: Sequence[tuple[tuple[str, ...] | None, int]]) -> Columns | None:
         """Return a value of `columns` that picks the model's features from every part, or None.
@@ -171,7 +171,7 @@ class Reading:
 
     @property
     def text_options(self) -> dict[str, Any]:
-        """Those of `TEXT_OPTIONS` that were given."""
+        """The options for text tables that the caller gave, such as `delimiter`, by name."""
         return {name: it for name in TEXT_OPTIONS if (it := getattr(self, name)) is not None}
 
     @property

@@ -27,9 +27,9 @@ class Detrend(Regress):
     """The calendar in which `middle` counts days. Models of format 2 do not record it."""
     first: int = 0
     whole: int = 0
-    """If the fit read a range of `whole` samples without times, `first` is the start of the range.
+    """The count of samples in data without times, of which the fit read a range from `first`.
 
-    Both are 0 if `rows` picked the samples in any other way.
+    Both fields are 0 if `rows` picked the samples in any other way.
     """
     times: np.ndarray | None = field(default=None, compare=False)  # (n,) counted from `middle`
 

@@ -89,7 +89,7 @@ class FindFeatureSums:
     d: int
     weights: SampleWeights
     base: float | None = None
-    """With a base b, the sums are those of bˣ − 1 instead of those of x."""
+    """The base b of logged values, if the sums are to be of the original values, bˣ − 1."""
 
     def empty(self) -> FeatureSums:
         return FeatureSums(*np.zeros((3, self.d)))

@@ -24,11 +24,11 @@ class Places(NamedTuple):
     """Where the pages of a series are. With these, no worker needs to walk a file's pages."""
 
     headers: np.ndarray | None = None
-    """For each page: the number of its file, the offset of its header, and its number there."""
+    """Each page has a row with its file's number, its header's offset and its own number."""
     spans: np.ndarray | None = None
-    """For pages that share one header: each strip's offset and length, as (page, 2, strip)."""
+    """The offset and the length of each strip, as (page, 2, strip), if the pages share a header."""
     masks: np.ndarray | None = None
-    """The headers of the pages that mask these."""
+    """The headers of the pages that say which pixels of the series are missing."""
 
 
 @dataclass(frozen=True)
