@@ -7,7 +7,7 @@ from math import sqrt
 
 import numpy as np
 
-from .._engine.loop import copy_samples
+from .._engine.loop import read
 from .._errors import Doubt
 from .._numerics.blocks import dense
 from .._numerics.missing import EM, MOST_FILLED, filled_warnings
@@ -15,6 +15,7 @@ from .._protocols import SAMPLES, Matrix
 from .._source.source import Source
 from .._step import bound, stepped
 from .._steps import chain
+from .._workspace import Workspace
 from .parameters import Parameters
 
 _LOOK = 2**15  # about this many values are read at each place
@@ -55,11 +56,13 @@ def _share_missing(model: Parameters, view: Matrix, places: int) -> tuple[float,
     """Return the share of missing values at some evenly spread places, and the samples read."""
     (n, d), expected = view.shape, ~np.isnan(model.mean)
     rows, gaps, samples, start = max(_LOOK // d, 1), 0, 0, 0
-    while start < n:
-        block = copy_samples(view, slice(start, view.block_end(SAMPLES, start, rows)))
-        gaps += int(np.count_nonzero(np.isnan(dense(block)) & expected))
-        samples += block.shape[0]
-        start += n // places if n // places > rows else block.shape[0]
+    with Workspace() as workspace:  # which keeps the files open from place to place
+        while start < n:
+            some = slice(start, view.block_end(SAMPLES, start, rows))
+            block = read(view, SAMPLES, some, workspace)
+            gaps += int(np.count_nonzero(np.isnan(dense(block)) & expected))
+            samples += block.shape[0]
+            start += n // places if n // places > rows else block.shape[0]
     return gaps / max(samples * int(expected.sum()), 1), samples
 
 

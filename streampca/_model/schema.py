@@ -199,13 +199,10 @@ class Schema:
         """Return the source with the features that have the model's names, in the model's order."""
         assert self.feature_names
         count, columns = self.stored.flat_shape[FEATURES], self.columns
-        has_all = columns is not None and len(names) == count
-        if (
-            columns is not None
-            and has_all
-            and tuple(names[at] for at in columns) == self.feature_names
-        ):
-            return source.with_columns(columns)
+        # In data as wide as the fit's, the fit's places tell apart features that share a name.
+        places = columns if len(names) == count else None
+        if places is not None and tuple(names[at] for at in places) == self.feature_names:
+            return source.with_columns(places)
         found = line_up(self.feature_names, names)
         lacking = tuple(self.feature_names[at] for at in found.lacking)
         lacks = (
@@ -229,11 +226,11 @@ class Schema:
                 f"The features of {source.name} are not in the model's order, and some share a "
                 "name. Put them in order with `columns=`."
             )
-        if not has_all and len(names) != self.width:
-            raise InputError(fault)
         # Without `strict`, the features keep their positions and take the model's names.
-        if columns is not None and len(names) != self.width:
-            source = source.with_columns(columns)
+        if len(names) != self.width:
+            if places is None:
+                raise InputError(fault)
+            source = source.with_columns(places)
         grid = replace(source.features.grid, feature_names=self.feature_names, coords={})
         features = replace(source.features, grid=grid)
         return replace(source, features=features).warned(Doubt(fault))

@@ -42,6 +42,15 @@ def with_values(block: Block, values: np.ndarray) -> Block:
     return block
 
 
+def equal_to(values: np.ndarray, number: float) -> np.ndarray:
+    """Return a mask of the values that equal a number.
+
+    A float32 of −999.9 equals the float64 only once that has been rounded in the same way.
+    """
+    with np.errstate(over="ignore"):
+        return values == (values.dtype.type(number) if values.dtype.kind == "f" else number)
+
+
 def by_feature(block: Block, vector: np.ndarray) -> np.ndarray:
     """Arrange one number for each feature so that it broadcasts to `values_of(block)`."""
     return vector if isinstance(block, np.ndarray) else vector[block.indices]

@@ -14,6 +14,7 @@ import h5py
 
 from .._errors import InputError, StreamPCAError
 from .._privacy import shown
+from .._source.own_files import KIND
 from .._stores.files import File
 from .._stores.hdf5.remote import RemoteHdf5
 from .._stores.read_errors import raise_if_passing
@@ -21,7 +22,6 @@ from .paths import PathLike, Places, resolve
 from .publish import publish
 from .record_contents import (
     CONTENTS,
-    KIND,
     UNFINISHED,
     Record,
     listed_arrays,

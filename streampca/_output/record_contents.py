@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-KIND = "streampca_kind"
 UNFINISHED = "unfinished"  # the kind of a store while it is uploaded
 # This attribute lists a record's own arrays, to tell them from any that are added to its file.
 CONTENTS = "streampca_arrays"

@@ -17,6 +17,7 @@ from .._axes import is_text
 from .._errors import InputError
 from .._format_table import IMAGES, load
 from .._internals import is_instance
+from .._step import Stepped
 from .._stores.detect import is_plain_folder, is_read, open_file, open_item
 from .._stores.files import File, find
 from .._stores.read_errors import faults
@@ -36,7 +37,7 @@ from .reading import IMAGE_OPTIONS, TEXT_OPTIONS, Columns, Reading, SampleAxes
 from .shards import Mark, in_shard_order
 from .source import Source
 from .tree_source import tree_source
-from .views.fill_value import without_fill
+from .views.fill_value import FillToNan
 
 _TRIED = 8  # the files of a list whose first bytes are read, to see whether they are images
 
@@ -134,7 +135,7 @@ def open_unchecked(data: Any, reading: Reading) -> Source:
     source, strict = join(parts), reading.strict and all(part.strict for part in parts)
     source = replace(source, warnings=warnings + source.warnings, strict=strict)
     if (fill := reading.fill) is not None:
-        source = replace(source, matrix=without_fill(source.matrix, fill), fill_value=fill)
+        source = replace(source, matrix=Stepped(source.matrix, FillToNan(fill)), fill_value=fill)
     return pick_rows(pick_columns(source, columns), reading.rows)
 
 

@@ -9,6 +9,7 @@ from .._stores.tree import Tree
 from .datasets import list_candidates
 
 KIND = "streampca_kind"
+"""The attribute that marks a file or an array as streampca's, and says what it holds."""
 
 
 def is_own(file: File) -> bool:

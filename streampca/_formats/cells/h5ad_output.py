@@ -23,7 +23,6 @@ from .anndata_output import INDEX, MADE_BY, allowed_shape, encoding
 
 Names: TypeAlias = Sequence[object] | np.ndarray
 
-SUFFIX = ".h5ad"
 
 _DEFAULT_NAMES = ("scores", "recovered", "denoised")
 _NAMES_AT_ONCE = 4096

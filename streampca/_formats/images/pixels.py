@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._errors import InputError, require
+from ..._numerics.blocks import equal_to
 from ..._source.reading import AS_STORED, Conversion, Reading
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # as in Pillow's `convert("L")`
@@ -88,12 +89,6 @@ def on_grey(colours: np.ndarray, alpha: np.ndarray, premultiplied: bool = False)
             blended = rows * (1 if premultiplied else share) + ground * (1 - share)
             rows[...] = as_type(blended, colours.dtype)
     return colours[..., 0] if colours.shape[2] == 1 else colours
-
-
-def equal_to(pixels: np.ndarray, number: float) -> np.ndarray:
-    """Return a mask of the pixels that equal a number, once that is rounded as floats are."""
-    with np.errstate(over="ignore"):
-        return pixels == (pixels.dtype.type(number) if pixels.dtype.kind == "f" else number)
 
 
 def finished(pixels: np.ndarray, decoding: Decoding, missing: np.ndarray | None = None) -> Picture:

@@ -15,9 +15,10 @@ from typing import IO, Any
 import numpy as np
 
 from ..._errors import InputError, require
+from ..._numerics.blocks import equal_to
 from ..._stores.read_errors import truncated
 from . import decode
-from .pixels import Decoding, Picture, decoding_bytes, equal_to, finished, on_grey, upright
+from .pixels import Decoding, Picture, decoding_bytes, finished, on_grey, upright
 
 # The photometric interpretations of TIFF 6.0
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
