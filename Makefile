@@ -1,7 +1,7 @@
 # Each target makes the virtual environment that it needs. Python 3.11 or later is required.
 # An environment keeps the Python that made it: `make clean` before you name another.
 PYTHON ?= python3
-BUILD := pyproject.toml setup.py $(wildcard streampca/_numerics/kernels/*.c streampca/_numerics/kernels/c/*)
+BUILD := pyproject.toml setup.py $(shell find streampca -name '*.[ch]')
 
 # uv takes a third of pip's time, but does not read pip's settings, such as a mirror.
 INSTALLER ?= pip
@@ -43,7 +43,8 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv-* build *.egg-info streampca/_numerics/kernels/*.so
+	rm -rf .venv-* build *.egg-info
+	find streampca -name '*.so' -delete
 
 EXTRAS_test := [test,lint]
 EXTRAS_tools := [test,tools]
