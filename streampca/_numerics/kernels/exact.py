@@ -107,8 +107,7 @@ class Int8(Exact):
         Without the C code it is 1024: products of bytes are at most 2¹⁴, so float32 sums that many
         exactly.
         """
-        variant = panels.variant_for(self.bits)
-        return super()._rows * variant.depth // 4 if variant else 1024
+        return super()._rows if panels.variant_for(self.bits) else 1024
 
     def _add_rows(self, state: RawSums, block: Block, workspace: Workspace) -> RawSums:
         if not (variant := panels.variant_for(self.bits)):

@@ -95,12 +95,12 @@ class FixedPoint(Kernel[_RoundedSums]):
         return fixed, per_row + widened
 
     def demand(self, after: int = 0) -> Demand:
-        """Ask for slices that stay in cache.
+        """Ask for slices of whole runs that stay in cache.
 
-        Longer ones gain nothing, since the sums are swept once for every 1024 samples anyway.
+        Longer ones gain little, since the sums are swept once for every 2048 samples anyway.
         """
-        rows = 512 * int(np.clip(2**10 // self.problem.d, 2, 64))
-        return replace(super().demand(after), rows=rows)
+        rows = int(np.clip(2**20 // self.problem.d, 2048, 2**15))
+        return replace(super().demand(after), rows=rows - rows % self.run)
 
     def empty(self) -> _RoundedSums:
         d = self.problem.d

@@ -22,6 +22,11 @@ enum { STEP = 16 }; /* lines that a register holds */
 
 typedef int32_t Sums __attribute__((vector_size(64), may_alias));
 
+/* What a register holds. */
+typedef struct {
+    _Alignas(64) int32_t sums[STEP][WIDTH];
+} Tile;
+
 static bool runs_here(void) { return HAS_AMX; }
 
 AVX2 INLINE void pack_run(Run *run, int lines, const __m256i *samples, int size) {
@@ -87,27 +92,30 @@ AMX INLINE void add_step(const Tile *left, const Line *right, int size) {
     _tile_dpbssd(2, 5, 7);
 }
 
-AMX INLINE void store_sums(Tile *low, Tile *high, const Run *left, const Run *right, int size) {
-    Tile middle;
-    _tile_stored(0, low, sizeof(Line));
+AMX INLINE void add_sums(Totals *totals, const Run *left, const Run *right, bool scaled, int size) {
+    Tile lows, middles, highs;
+    _tile_stored(0, &lows, sizeof(Line));
     if (size == 2) {
-        _tile_stored(1, &middle, sizeof(Line));
-        _tile_stored(2, high, sizeof(Line));
+        _tile_stored(1, &middles, sizeof(Line));
+        _tile_stored(2, &highs, sizeof(Line));
     }
-    FENCE(&middle);
+    FENCE(&lows);
     UNROLLED for (int i = 0; i < WIDTH; i++) {
-        Sums *sums = (Sums *)low->sums[i];
-        *sums += (int32_t)left->left_start[i] + *(const Sums *)right->right_start;
-        if (size == 1) continue;
-        Sums carried = *(Sums *)middle.sums[i] + (*sums >> 8), carry = (carried + 128) >> 8;
-        *sums = (*sums & 255) + (carried - carry * 256) * 256; /* small, so float32 holds it */
-        *(Sums *)high->sums[i] += carry;
+        Sums low = *(Sums *)lows.sums[i] + (int32_t)left->left_start[i];
+        low += *(const Sums *)right->right_start;
+        if (size == 2) {
+            Sums middle = *(Sums *)middles.sums[i] + (low >> 8), carry = (middle + 128) >> 8;
+            Sums high = *(Sums *)highs.sums[i] + carry;
+            low = (low & 255) + (middle - carry * 256) * 256; /* small, so float32 holds it */
+            add_sixteen(totals, i, (Line *)&high, 0x1p16f, left, right, scaled);
+        }
+        add_sixteen(totals, i, (Line *)&low, 1, left, right, scaled);
     }
 }
 
 /* The last step ends with the run. Where it overlaps the one before, the left has zeros. */
-AMX INLINE void multiply_runs(Tile *tiles, const Run *left, const Run *const *right, int count,
-                              int lines, int size) {
+AMX INLINE void multiply_runs(Totals *totals, const Run *left, const Run *const *right, int count,
+                              int lines, bool scaled, int size) {
     Tile transposed[LONGEST / 2 / STEP];
     int length = lines / size, height = MIN(STEP, length), last = length - height;
     for (int top = 0; top < length; top += STEP)
@@ -121,18 +129,18 @@ AMX INLINE void multiply_runs(Tile *tiles, const Run *left, const Run *const *ri
         _tile_zero(2);
         for (int top = 0; top < length; top += STEP)
             add_step(&transposed[top / STEP * size], &right[k]->lines[MIN(top, last) * size], size);
-        store_sums(&tiles[k], &tiles[STRIP + k], left, right[k], size);
+        add_sums(&totals[k], left, right[k], scaled, size);
     }
 }
 
-AMX static void multiply_bytes(Tile *tiles, const Run *left, const Run *const *right, int count,
-                               int lines) {
-    multiply_runs(tiles, left, right, count, lines, 1);
+AMX static void multiply_bytes(Totals *totals, const Run *left, const Run *const *right, int count,
+                               int lines, bool scaled) {
+    multiply_runs(totals, left, right, count, lines, scaled, 1);
 }
 
-AMX static void multiply_words(Tile *tiles, const Run *left, const Run *const *right, int count,
-                               int lines) {
-    multiply_runs(tiles, left, right, count, lines, 2);
+AMX static void multiply_words(Totals *totals, const Run *left, const Run *const *right, int count,
+                               int lines, bool scaled) {
+    multiply_runs(totals, left, right, count, lines, scaled, 2);
 }
 
 const Variant AMX_BYTES = {"amx", 4, STRIP, runs_here, pack_bytes, multiply_bytes, shape_registers};

@@ -10,8 +10,8 @@
 static bool runs_here(void) { return HAS_AVX512; }
 
 /* Eight features on the left at a time, by two runs on the right. */
-AVX512 static void multiply_runs(Tile *tiles, const Run *left, const Run *const *right, int count,
-                                 int lines) {
+AVX512 static void multiply_runs(Totals *totals, const Run *left, const Run *const *right,
+                                 int count, int lines, bool scaled) {
     for (int top = 0; top < WIDTH; top += 8) {
         __m512i sums[8][2];
         UNROLLED for (int i = 0; i < 8; i++)
@@ -32,9 +32,12 @@ AVX512 static void multiply_runs(Tile *tiles, const Run *left, const Run *const 
                                                       _mm512_add_epi16(a1, b[j][0])));
             }
         }
+        Line found[8][2];
         UNROLLED for (int i = 0; i < 8; i++)
-            UNROLLED for (int j = 0; j < 2; j++)
-                _mm512_store_si512(tiles[j].sums[top + i], sums[i][j]);
+            UNROLLED for (int j = 0; j < 2; j++) _mm512_store_si512(&found[i][j], sums[i][j]);
+        UNROLLED for (int j = 0; j < 2; j++)
+            UNROLLED for (int i = 0; i < 8; i++)
+                add_sixteen(&totals[j], top + i, &found[i][j], 1, left, right[j], scaled);
     }
 }
 

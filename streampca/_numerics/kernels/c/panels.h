@@ -44,10 +44,43 @@ typedef struct {
     Line lines[];
 } Run;
 
-/* The sums of products of each feature on the left with each on the right. */
-typedef struct {
-    _Alignas(64) int32_t sums[WIDTH][WIDTH];
-} Tile;
+/* The sums of products of each feature on the left with each on the right, over several runs. */
+typedef union {
+    _Alignas(64) double exact[WIDTH][WIDTH];
+    float scaled[WIDTH][WIDTH]; /* if the runs' steps count */
+} Totals;
+
+/* The next two add sums of products of two runs to row i of the totals. With `scaled`, the sums
+ * are multiplied by the runs' steps. */
+
+/* Adds the sums for eight features on the right, from feature j. Each counts `unit` times. */
+AVX2 INLINE void add_eight(Totals *totals, int i, int j, __m256i sums, float unit, const Run *left,
+                           const Run *right, bool scaled) {
+    if (scaled) {
+        __m256 steps = unit * _mm256_load_ps(right->steps + j);
+        *(__m256 *)&totals->scaled[i][j] += _mm256_cvtepi32_ps(sums) * steps * left->steps[i];
+    } else {
+        __m256d *row = (__m256d *)&totals->exact[i][j];
+        row[0] += _mm256_cvtepi32_pd(_mm256_castsi256_si128(sums)) * (double)unit;
+        row[1] += _mm256_cvtepi32_pd(_mm256_extracti128_si256(sums, 1)) * (double)unit;
+    }
+}
+
+/* Adds the sums for all sixteen features on the right, in the variants with vectors so wide. The
+ * sums pass through memory, or GCC would copy them between registers all through their loop. */
+AVX2 INLINE void add_sixteen(Totals *totals, int i, Line *sums, float unit, const Run *left,
+                             const Run *right, bool scaled) {
+    typedef int32_t Sums __attribute__((vector_size(64), may_alias));
+    typedef float Floats __attribute__((vector_size(64), may_alias));
+    __asm__("" : "+m"(*sums));
+    if (scaled) {
+        Floats steps = unit * *(const Floats *)right->steps;
+        *(Floats *)totals->scaled[i] +=
+            __builtin_convertvector(*(const Sums *)sums, Floats) * steps * left->steps[i];
+    } else
+        UNROLLED for (int half = 0; half < 2; half++)
+            add_eight(totals, i, 8 * half, ((const __m256i *)sums)[half], unit, left, right, false);
+}
 
 typedef struct {
     const char *name;
@@ -56,13 +89,13 @@ typedef struct {
     bool (*runs_here)(void);
     /* Fills the lines and the starts, from samples of 16 int16. */
     void (*pack)(Run *run, int lines, const __m256i *samples);
-    /* Only `count` tiles are wanted. The last of those runs is repeated, to fill the width. */
-    void (*multiply)(Tile *tiles, const Run *left, const Run *const *right, int count, int lines);
+    /* Adds to the totals of each run on the right. Only `count` of those are wanted, and the last
+     * of them is repeated to fill the width. */
+    void (*multiply)(Totals *totals, const Run *left, const Run *const *right, int count, int lines,
+                     bool scaled);
     /* If there is one, it readies the thread for runs of so many samples, and 0 undoes that. */
     void (*prepare)(int samples);
-    /* Whether no int16 are too large for it. Then each sum is in two tiles, STRIP apart, and the
-     * second counts 2¹⁶ times. */
-    bool wide;
+    bool wide; /* whether its sums may exceed 32 bits, so that no int16 are too large for it */
 } Variant;
 
 extern const Variant AVX2_WORDS, AVX512_WORDS, VNNI_WORDS, VNNI_MIXED, VNNI_BYTES, AMX_WORDS,

@@ -60,8 +60,8 @@ VNNI INLINE void add_three_lines(Sums sums, const int32_t *left, const Run *cons
     }
 }
 
-VNNI INLINE void multiply_runs(Tile *tiles, const Run *left, const Run *const *right, int lines,
-                               int depth, bool mixed) {
+VNNI INLINE void multiply_runs(Totals *totals, const Run *left, const Run *const *right, int lines,
+                               bool scaled, int depth, bool mixed) {
     for (int top = 0; top < WIDTH; top += 8) {
         Sums sums;
         UNROLLED for (int i = 0; i < 8; i++)
@@ -72,20 +72,23 @@ VNNI INLINE void multiply_runs(Tile *tiles, const Run *left, const Run *const *r
         ptrdiff_t line = 0;
         for (; mixed && line + 3 <= lines; line += 3) add_three_lines(sums, words, right, line);
         for (; line < lines; line++) add_line(sums, words, right, line, depth);
+        Line found[8][2];
         UNROLLED for (int i = 0; i < 8; i++)
-            UNROLLED for (int j = 0; j < 2; j++)
-                _mm512_store_si512(tiles[j].sums[top + i], sums[i][j]);
+            UNROLLED for (int j = 0; j < 2; j++) _mm512_store_si512(&found[i][j], sums[i][j]);
+        UNROLLED for (int j = 0; j < 2; j++)
+            UNROLLED for (int i = 0; i < 8; i++)
+                add_sixteen(&totals[j], top + i, &found[i][j], 1, left, right[j], scaled);
     }
 }
 
-VNNI static void multiply_words(Tile *tiles, const Run *left, const Run *const *right, int count,
-                                int lines) {
-    multiply_runs(tiles, left, right, lines, 2, false);
+VNNI static void multiply_words(Totals *totals, const Run *left, const Run *const *right,
+                                int count, int lines, bool scaled) {
+    multiply_runs(totals, left, right, lines, scaled, 2, false);
 }
 
-VNNI static void multiply_bytes(Tile *tiles, const Run *left, const Run *const *right, int count,
-                                int lines) {
-    multiply_runs(tiles, left, right, lines, 4, false);
+VNNI static void multiply_bytes(Totals *totals, const Run *left, const Run *const *right,
+                                int count, int lines, bool scaled) {
+    multiply_runs(totals, left, right, lines, scaled, 4, false);
 }
 
 /* AMD's cores add in twice as many pipes as they multiply. To keep all four busy, two lines of
@@ -102,9 +105,9 @@ VNNI static void pack_mixed(Run *run, int lines, const __m256i *samples) {
     _mm512_store_si512(run->left_start, start), _mm512_store_si512(run->right_start, start);
 }
 
-VNNI static void multiply_mixed(Tile *tiles, const Run *left, const Run *const *right, int count,
-                                int lines) {
-    multiply_runs(tiles, left, right, lines, 2, true);
+VNNI static void multiply_mixed(Totals *totals, const Run *left, const Run *const *right,
+                                int count, int lines, bool scaled) {
+    multiply_runs(totals, left, right, lines, scaled, 2, true);
 }
 
 const Variant VNNI_MIXED = {"avx512-vnni-amd", 2, 2, has_spare_adders, pack_mixed, multiply_mixed};
