@@ -1,8 +1,10 @@
 """Time, memory and error of streampca and its peers. Linux only: memory is read from /proc.
 
 workloads    generates the data from a seed
+storage      writes and opens the data in each layout
 oracle       finds the correct variances, in float64
 contenders   has one function for each way to do a job
+limits       has the contenders that do only one part of a job, as limits of speed
 measure      runs each contender in a fresh process
 child        runs inside such a process
 estimate     finds the time that a dry run would have predicted

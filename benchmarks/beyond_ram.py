@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 import timeit
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +14,13 @@ import numpy as np
 import streampca
 
 from . import report
-from .contenders import read_through
 from .estimate import dry_run_seconds
+from .limits import read_through
 from .measure import Result, command
 from .oracle import relative_error
+from .storage import matrix
 from .targets import Target, accurate, foreseen, within_budget
-from .workloads import loadings, matrix
+from .workloads import loadings
 
 SHAPE, FEATURES, K = (32, 32), 1024, 100
 POOL = 2048
@@ -86,9 +86,7 @@ def evict(path: Path) -> None:
 def limits(planted: Planted, path: Path) -> dict[str, Result]:
     """Measure the time to read the file from disk, and to accumulate as many faces in memory."""
     evict(path)
-    start = time.perf_counter()
-    read_through(path)
-    reading = time.perf_counter() - start
+    reading = read_through(path)
 
     sample = planted.faces(slice(2_000_000))
     kernel = streampca.fit(sample[:2000], 1).info.kernel  # also takes the imports out of the timing

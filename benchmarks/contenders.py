@@ -6,7 +6,6 @@ functions that work on an array in memory do so. A function that finds variances
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -16,7 +15,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .workloads import Workload, matrix
+from .storage import matrix
+from .workloads import Workload
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -44,6 +44,11 @@ class Job:
     @property
     def scores(self) -> Path:
         return self.scratch / f"{self.workload.stem}-scores.h5"
+
+    @property
+    def checked_rows(self) -> np.ndarray:
+        """The rows of an output that are checked. They span the data."""
+        return np.unique(np.linspace(0, self.workload.rows - 1, 24, dtype=int))
 
     def slices(self, step: int = 8192) -> Iterator[slice]:
         rows = self.workload.rows
@@ -78,6 +83,12 @@ def project(job: Job, *, suffix: str = ".h5", **options: Any) -> Answer:
     return {}
 
 
+def project_to_memory(job: Job) -> Answer:
+    import streampca
+
+    return {"rows": streampca.load(job.model).project(job.path)[job.checked_rows]}
+
+
 def recover(job: Job, *, suffix: str = ".h5", **options: Any) -> Answer:
     import streampca
 
@@ -108,7 +119,7 @@ def _loaded(job: Job) -> tuple[np.ndarray, float]:
     """Return all the data as float32, and the seconds that loading took."""
     start = perf_counter()
     x = matrix(job.path)[:].astype(np.float32, copy=False)
-    return x, perf_counter() - start
+    return x.reshape(len(x), -1), perf_counter() - start
 
 
 def _at_its_fastest(estimator: Any, workload: Workload) -> Any:
@@ -290,49 +301,3 @@ def _numpy_map(job: Job, source: Path, function: Callable[..., np.ndarray], widt
         out = file.create_dataset("out", (len(x), width), np.float32)
         for rows in job.slices():
             out[rows] = function(x[rows])
-
-
-def bare_product(job: Job) -> Answer:
-    """Do only the float32 products that a fit needs, on a block in memory, as a limit of speed."""
-    from threadpoolctl import threadpool_limits
-
-    n, d = job.workload.rows, job.workload.features
-
-    def multiply(core: int) -> None:
-        block, product = np.full((8192, d), 0.5, np.float32), np.empty((d, d), np.float32)
-        for left in range(n // CORES, 0, -len(block)):
-            np.matmul(block[:left].T, block[:left], out=product)
-
-    with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(multiply, range(CORES)))
-    return {}
-
-
-def bare_read(job: Job) -> Answer:
-    read_through(job.path)
-    return {}
-
-
-def read_through(path: Path) -> None:
-    """Read a file or folder on all cores, into small reused buffers."""
-    files = [path] if path.is_file() else [part for part in path.rglob("*") if part.is_file()]
-
-    def read(core: int) -> None:
-        buffer = bytearray(2**20)
-        for part in files:
-            pieces = range(0, part.stat().st_size, len(buffer))
-            share = -(-len(pieces) // CORES)
-            with part.open("rb", buffering=0) as file:
-                for offset in pieces[core * share : (core + 1) * share]:
-                    os.preadv(file.fileno(), [buffer], offset)
-
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(read, range(CORES)))
-
-
-def bare_decoding(job: Job) -> Answer:
-    """Only decode every chunk with zarr-python on all cores, as a limit of speed."""
-    x = matrix(job.path)
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(lambda rows: len(x[rows]), job.slices(x.chunks[0])))
-    return {}

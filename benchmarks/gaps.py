@@ -12,8 +12,9 @@ import numpy as np
 from . import contenders as c
 from .benchmark import Benchmark, ours
 from .measure import Entry
+from .storage import matrix
 from .targets import accurate, faster, within
-from .workloads import Workload, blocks, matrix
+from .workloads import Workload, blocks
 
 MISSING = 0.3
 ERROR = 0.02  # of the variances, against the complete data's

@@ -14,16 +14,17 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import psutil
 
 import streampca
 
 from . import contenders, oracle
 from .contenders import Job
-from .workloads import Workload, generate, matrix
+from .limits import read_through
+from .storage import matrix
+from .workloads import Workload, generate
 
-PROJECTING = (contenders.project, contenders.numpy_project)
+PROJECTING = (contenders.project, contenders.project_to_memory, contenders.numpy_project)
 RECOVERING = (contenders.recover, contenders.numpy_recover)
 
 # These two force OpenBLAS onto slower kernels.
@@ -122,7 +123,7 @@ def run(entry: Entry | Command, folder: Path, scratch: Path) -> Result:
         job = Job(entry.workload, folder, scratch, Path(room))
         _prepare(entry, replace(job, workload=job.workload.scaled("tiny")))
         _prepare(entry, job)
-        contenders.read_through(job.scores if entry.contender in RECOVERING else job.path)
+        read_through(job.scores if entry.contender in RECOVERING else job.path)
         answer = in_fresh_process(
             {
                 "contender": _reference(entry.contender),
@@ -203,12 +204,11 @@ def _error(entry: Entry, job: Job, answer: contenders.Answer) -> float | None:
         return oracle.relative_error(answer["variances"], wanted)
     if entry.contender not in PROJECTING + RECOVERING:
         return None
-    # Written rows are compared with the same map in float64, on a sample that spans the file.
-    rows = np.unique(np.linspace(0, job.workload.rows - 1, 24, dtype=int))
-    model = streampca.load(job.model)
+    # Some rows of the output are compared with the same map in float64.
+    rows, model = job.checked_rows, streampca.load(job.model)
     if entry.contender in PROJECTING:
         wanted = (matrix(job.path)[rows] - model.mean) @ model.components.T
     else:
         wanted = matrix(job.scores)[rows] @ model.components + model.mean
-    (written,) = job.out.iterdir()
-    return float(abs(matrix(written)[rows] - wanted).max() / abs(wanted).max())
+    found = answer["rows"] if "rows" in answer else matrix(*job.out.iterdir())[rows]
+    return float(abs(found - wanted).max() / abs(wanted).max())

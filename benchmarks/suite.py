@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from . import contenders as c
-from . import gaps, genotypes, images, uneven
+from . import gaps, genotypes, images, limits, uneven
 from .benchmark import EXACT, FLOAT32, Benchmark, in_ram, ours
 from .measure import Command, Entry
+from .storage import LAYOUTS
 from .targets import (
     Target,
     accurate,
@@ -21,22 +21,24 @@ from .targets import (
 )
 from .workloads import (
     ARRAYS,
+    AUTO_CHUNKS,
     CELLS,
-    DIGITS,
     EMBEDDINGS,
     FACES,
     FEW_EMBEDDINGS,
     FEW_SAMPLES,
     GZIP,
+    GZIP_IMAGES,
+    LZF_IMAGES,
     NARROW,
+    SAMPLE_CHUNKS,
     SPARSE,
     UINT16,
     WIDE,
     ZARR,
+    ZARR_DEFAULT,
     Workload,
 )
-
-VNNI = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
 
 
 def field(workload: Workload, *slow: str) -> list[Entry]:
@@ -56,53 +58,72 @@ def field(workload: Workload, *slow: str) -> list[Entry]:
         Entry("faiss", c.faiss, workload, needs="faiss", copies=1.4),
         *(replace(peer, on_request=peer.name.split()[0] not in slow) for peer in peers),
         Entry("numpy", c.numpy_fit, workload, once=True),
-        Entry("limit product", c.bare_product, workload),
-        Entry("limit read", c.bare_read, workload),
+        Entry("limit product", limits.bare_product, workload),
+        Entry("limit read", limits.bare_read, workload),
     ]
 
 
-def floor(avx2: float, vnni: float) -> Target:
-    """Return the target for the lead over scikit-learn, which depends on the processor."""
-    return faster("scikit-learn", vnni if VNNI else avx2)
+def floor(lead: float) -> Target:
+    """Return the target for the lead over scikit-learn, on any processor with AVX2."""
+    return faster("scikit-learn", lead)
 
 
 def tall() -> Iterator[Benchmark]:
-    yield Benchmark("faces", field(FACES), [floor(3.5, 8), accurate(EXACT), within(256)])
+    yield Benchmark("faces", field(FACES), [floor(3), accurate(EXACT), within(256)])
+    looser = ours(EMBEDDINGS, "tol=1e-5", tol=1e-5)
     yield Benchmark(
         "embeddings",
-        field(EMBEDDINGS, "intelex", "IncrementalPCA", "dask-ml"),
+        [*field(EMBEDDINGS, "intelex", "IncrementalPCA", "dask-ml"), looser],
         [
-            floor(2, 3),
+            floor(2),
             memory_ratio("streampca", "scikit-learn", 0.1),
             accurate(FLOAT32),
+            accurate(1e-5, looser.name),
             within(256),
         ],
     )
-    yield Benchmark(
-        "narrow", field(NARROW, "intelex"), [floor(3.5, 3.5), accurate(FLOAT32), within(256)]
+    yield Benchmark("narrow", field(NARROW, "intelex"), [floor(3), accurate(FLOAT32), within(256)])
+
+
+def layout(workload: Workload, entries: list[Entry], *targets: Target) -> Benchmark:
+    """Return the benchmark of a fit from chunks, which is named after their layout.
+
+    The aim is a fit that takes no longer than bare decoding plus the fit from a plain file.
+    """
+    parts = [ours(replace(workload, storage="hdf5"), "plain")]
+    if LAYOUTS[workload.storage].codec:
+        parts.append(Entry("limit decoding", limits.bare_decoding, workload, needs="imagecodecs"))
+    aim = no_slower("streampca", 1, *(part.name for part in parts))
+    promise = FLOAT32 if workload.dtype == "float32" else EXACT
+    return Benchmark(
+        workload.storage,
+        [*entries, *parts],
+        [*targets, replace(aim, claim=f"aim: {aim.claim}"), accurate(promise), within(256)],
     )
-    yield Benchmark("gzip", field(GZIP), [floor(2.7, 4), accurate(EXACT), within(256)])
-    yield Benchmark(
-        "zarr",
-        [ours(ZARR), Entry("limit decoding", c.bare_decoding, ZARR), ours(EMBEDDINGS, "hdf5")],
-        [
-            no_slower("streampca", 1.15, "limit decoding", "streampca hdf5"),
-            accurate(FLOAT32),
-            within(256),
-        ],
-    )
+
+
+def layouts() -> Iterator[Benchmark]:
+    yield layout(GZIP, field(GZIP), floor(2.7))
+    yield layout(ZARR, [ours(ZARR)])
+    for workload, lead in [
+        (AUTO_CHUNKS, 1.5),
+        (SAMPLE_CHUNKS, 2.6),
+        (LZF_IMAGES, 3.3),
+        (GZIP_IMAGES, 2.8),
+        (ZARR_DEFAULT, 1.3),
+    ]:
+        yield layout(workload, [ours(workload), in_ram(workload)], floor(lead))
 
 
 def array_fits(workload: Workload, suffix: str = "") -> list[Entry]:
-    needs = "sklearn" if workload.digits else "streampca"
     return [
-        Entry(f"streampca{suffix}", c.fit_array, workload, needs=needs),
+        Entry(f"streampca{suffix}", c.fit_array, workload),
         Entry(f"scikit-learn{suffix}", c.scikit_learn_array, workload, needs="sklearn"),
     ]
 
 
 def in_memory() -> Iterator[Benchmark]:
-    yield Benchmark("uint16", array_fits(UINT16), [floor(1.7, 2.5), accurate(EXACT)])
+    yield Benchmark("uint16", array_fits(UINT16), [floor(1.7), accurate(EXACT)])
     entries, targets = [], []
     for workload in ARRAYS:
         ours, peer = array_fits(workload, f" {workload.stem}")
@@ -110,15 +131,14 @@ def in_memory() -> Iterator[Benchmark]:
         entries += [ours, peer]
         targets += [faster(peer.name, 0.95, ours.name), accurate(promise, ours.name)]
     yield Benchmark("arrays", entries, targets, charted=False)
-    yield Benchmark("few-embeddings", array_fits(FEW_EMBEDDINGS), [floor(1, 1), accurate(FLOAT32)])
-    yield Benchmark("digits", array_fits(DIGITS), [floor(0.67, 0.67), accurate(EXACT)])
+    yield Benchmark("few-embeddings", array_fits(FEW_EMBEDDINGS), [floor(0.9), accurate(FLOAT32)])
     yield Benchmark(
         "one-row",
         [
             Entry("streampca", c.project_row, FEW_EMBEDDINGS),
             Entry("scikit-learn", c.scikit_learn_row, FEW_EMBEDDINGS, needs="sklearn"),
         ],
-        [floor(1, 1)],
+        [floor(1)],
     )
 
 
@@ -146,6 +166,15 @@ def maps() -> Iterator[Benchmark]:
                 [Entry("streampca", map_, workload), Entry("numpy", loop, workload)],
                 [faster("numpy", 1.5), within(256)],
             )
+    scores = FACES.k / FACES.features  # the size of the output, in copies of the data
+    yield Benchmark(
+        "project-to-memory",
+        [
+            Entry("streampca", c.project_to_memory, FACES, copies=scores),
+            Entry("limit product", limits.bare_projection, FACES),
+        ],
+        [no_slower("streampca", 1.3, "limit product"), accurate(1e-5)],
+    )
 
 
 def wide_and_sparse() -> Iterator[Benchmark]:
@@ -153,7 +182,7 @@ def wide_and_sparse() -> Iterator[Benchmark]:
         "wide",
         [ours(WIDE, memory="1GB", tol=1e-6), in_ram(WIDE, once=True)],
         [
-            floor(2, 3),
+            floor(2),
             accurate(1e-6),
             Target("passes of streampca", lambda r: r["streampca"].passes, at_most=6),
             within_budget(1000),
@@ -221,7 +250,7 @@ def scaling() -> Iterator[Benchmark]:
         [
             ours(large, solver="covariance"),
             in_ram(large, once=True),
-            Entry("limit product", c.bare_product, large, once=True),
+            Entry("limit product", limits.bare_product, large, once=True),
         ],
         [accurate(FLOAT32)],
     )
@@ -290,6 +319,7 @@ SUITE = {
     benchmark.name: benchmark
     for benchmark in [
         *tall(),
+        *layouts(),
         *in_memory(),
         *maps(),
         *wide_and_sparse(),

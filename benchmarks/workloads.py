@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import h5py
 import numpy as np
+
+from .storage import LAYOUTS, matrix
 
 Size = float | Literal["tiny"]
 
@@ -15,7 +16,6 @@ RANK = 256
 NOISE = 0.2
 DENSITY = 0.05
 COUNT_DENSITY, CELL_TYPES = 0.04, 64
-SUFFIXES = {"hdf5": ".h5", "gzip": "-gzip.h5", "zarr": ".zarr", "npy": ".npy", "csr": ".h5ad"}
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,7 @@ class Workload:
     features: int
     dtype: str
     k: int
-    storage: str = "hdf5"
-    digits: bool = False  # scikit-learn's handwritten digits, in place of generated values
+    storage: str = "hdf5"  # a key of `LAYOUTS`
     counts: bool = False  # counts of molecules, as in single-cell data
     steps: str = ""
 
@@ -45,23 +44,22 @@ class Workload:
     @property
     def stem(self) -> str:
         """The file's name without a suffix. Workloads with the same stem hold the same values."""
-        kind = "digits" if self.digits else "sparse" if self.storage == "csr" else self.dtype
+        kind = "sparse" if self.storage == "csr" else self.dtype
         return f"{self.rows}x{self.features}-{'counts' if self.counts else kind}"
 
     def path(self, folder: Path) -> Path:
-        return folder / f"{self.stem}{SUFFIXES[self.storage]}"
+        return folder / f"{self.stem}{LAYOUTS[self.storage].suffix}"
 
     def write(self, path: Path) -> None:
-        _write(self, path)
+        LAYOUTS[self.storage].write(path, (self.rows, self.features), self.dtype, blocks(self))
 
     def matrix(self, path: Path) -> Any:
         """Return the values that were written, as an object that the oracle can slice."""
-        return matrix(path)
+        x = matrix(path)
+        return x if x.ndim == 2 else x[:].reshape(self.rows, self.features)
 
     def scaled(self, size: Size) -> "Workload":
         """Return a workload with the fraction `size` of the values. It stays wide or tall."""
-        if self.digits:
-            return self
         if size == "tiny":
             rows, features = (100, 1500) if self.wide else (min(self.rows // 50, 5000), 48)
             return replace(self, rows=max(rows, 100), features=features, k=8)
@@ -76,6 +74,11 @@ EMBEDDINGS = Workload(500_000, 768, "float32", k=100)
 NARROW = Workload(6_000_000, 64, "float32", k=16)
 GZIP = Workload(250_000, 1024, "uint8", k=100, storage="gzip")
 ZARR = replace(EMBEDDINGS, storage="zarr")
+AUTO_CHUNKS = replace(EMBEDDINGS, rows=250_000, storage="auto-chunks")
+SAMPLE_CHUNKS = replace(AUTO_CHUNKS, storage="sample-chunks")
+ZARR_DEFAULT = replace(AUTO_CHUNKS, storage="zarr-default")
+LZF_IMAGES = replace(GZIP, storage="lzf-images")
+GZIP_IMAGES = replace(GZIP, storage="gzip-images")
 WIDE = Workload(16_000, 65_536, "uint8", k=50)
 FEW_SAMPLES = Workload(1000, 1_000_000, "uint8", k=50)
 SPARSE = Workload(500_000, 2000, "float32", k=50, storage="csr")
@@ -92,16 +95,9 @@ CELLS = Workload(
 # These are loaded before the clock starts.
 UINT16 = Workload(200_000, 768, "uint16", k=100, storage="npy")
 FEW_EMBEDDINGS = Workload(50_000, 384, "float32", k=100, storage="npy")
-DIGITS = Workload(1797, 64, "float64", k=10, storage="npy", digits=True)
 ARRAYS = [
     Workload(rows, features, dtype, k=features // 10, storage="npy")
-    for rows, features in [
-        (10_000, 100),
-        (100_000, 100),
-        (1_000_000, 100),
-        (10_000, 1000),
-        (100_000, 1000),
-    ]
+    for rows, features in [(100_000, 100), (1_000_000, 100), (10_000, 1000), (100_000, 1000)]
     for dtype in ("float32", "float64")
 ]
 
@@ -115,11 +111,6 @@ def loadings(features: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def blocks(workload: Workload) -> Iterator[np.ndarray]:
-    if workload.digits:
-        from sklearn.datasets import load_digits
-
-        yield load_digits().data
-        return
     rng = np.random.default_rng(0)
     if workload.counts:
         yield from _counts(workload, rng)
@@ -175,69 +166,3 @@ def generate(workload: Workload, folder: Path) -> None:
     for written in sorted(staging.iterdir(), key=lambda each: each.name == path.name):
         written.rename(folder / written.name)
     staging.rmdir()
-
-
-def _write(workload: Workload, path: Path) -> None:
-    shape, dtype = (workload.rows, workload.features), workload.dtype
-    if workload.storage == "npy":
-        _fill(np.lib.format.open_memmap(path, "w+", dtype, shape), workload)
-    elif workload.storage == "zarr":
-        import zarr
-
-        # Zarr's default codec is zstd.
-        _fill(zarr.create_array(path, shape=shape, dtype=dtype, chunks=(4096, shape[1])), workload)
-    elif workload.storage == "csr":
-        _write_anndata(workload, path)
-    else:
-        chunks = (min(1024, workload.rows), workload.features)
-        gzip = {"chunks": chunks, "compression": 1} if workload.storage == "gzip" else {}
-        with h5py.File(path, "w") as file:
-            _fill(file.create_dataset("X", shape, dtype, **gzip), workload)
-
-
-def _fill(array: Any, workload: Workload) -> None:
-    start = 0
-    for block in blocks(workload):
-        array[start : start + len(block)] = block
-        start += len(block)
-
-
-def _write_anndata(workload: Workload, path: Path) -> None:
-    import scipy.sparse
-
-    matrix = scipy.sparse.vstack([scipy.sparse.csr_array(block) for block in blocks(workload)])
-    with h5py.File(path, "w") as file:
-        file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        group = file.create_group("X")
-        group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0"})
-        group.attrs["shape"] = matrix.shape
-        for name in ("data", "indices", "indptr"):
-            # Resizable and so chunked, as anndata writes them.
-            group.create_dataset(name, data=getattr(matrix, name), maxshape=(None,))
-        for name, count in zip(("obs", "var"), matrix.shape, strict=True):
-            frame = file.create_group(name)
-            frame.attrs.update({"encoding-type": "dataframe", "encoding-version": "0.2.0"})
-            frame.attrs.update({"_index": "_index", "column-order": []})
-            frame["_index"] = [f"{name}{number}" for number in range(count)]
-            frame["_index"].attrs.update(
-                {"encoding-type": "string-array", "encoding-version": "0.2.0"}
-            )
-
-
-def matrix(path: Path) -> Any:
-    """Open a workload's file with its format's own library, as an object that can be sliced."""
-    if path.suffix == ".npy":
-        return np.load(path, mmap_mode="r")
-    if path.suffix == ".zarr":
-        import zarr
-
-        stored = zarr.open(path, mode="r")
-        return stored if isinstance(stored, zarr.Array) else next(stored.array_values())
-    file = h5py.File(path)
-    if path.suffix == ".h5ad":
-        import scipy.sparse
-
-        stored = file["X"]
-        parts = stored["data"][:], stored["indices"][:], stored["indptr"][:]
-        return scipy.sparse.csr_array(parts, shape=stored.attrs["shape"])
-    return max(file.values(), key=lambda dataset: dataset.size)
