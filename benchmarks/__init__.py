@@ -10,7 +10,11 @@ child        runs inside such a process
 estimate     finds the time that a dry run would have predicted
 targets      defines the claims that results must meet
 benchmark    groups entries with their targets
-suite        lists every benchmark, including those of gaps, genotypes, images and uneven
+suite        lists every benchmark, including those of gaps, genotypes, images, locked, uneven
+             and whole_job
+sampler      watches the GIL and h5py's lock, for locked
+script       is the peer in whole_job
+cgroup       limits the memory of a process, for beyond_ram
 report       writes the tables and the JSON history
 chart        draws the results
 

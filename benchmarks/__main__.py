@@ -14,7 +14,7 @@ def _size(text: str) -> Size:
     return "tiny" if text == "tiny" else click.FloatRange(min=0, min_open=True)(text)
 
 
-@click.command(epilog=f"Benchmarks: {', '.join(SUITE)}. d20000 runs only when named.")
+@click.command(epilog=f"Benchmarks: {', '.join(SUITE)}. d20000 and locked-lines run only by name.")
 @click.argument("names", nargs=-1, type=click.Choice([*SUITE]), metavar="[NAME]...")
 @click.option("--size", type=_size, default="1", metavar="FRACTION|tiny", help="Of the full size.")
 @click.option("--repeats", type=click.IntRange(min=1), default=3, show_default=True)

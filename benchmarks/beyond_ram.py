@@ -1,8 +1,13 @@
-"""Fit, project and recover more faces than the machine's memory holds, from a cold disk."""
+"""Fit, project and recover more faces than memory holds, from a cold disk.
+
+The memory is the machine's, or less if a control group limits it. Such a limit bounds the page
+cache too, so a smaller file is enough.
+"""
 
 import os
 import shutil
 import timeit
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,8 +17,10 @@ import h5py
 import numpy as np
 
 import streampca
+from streampca._engine import resources
 
 from . import report
+from .cgroup import memory_limit
 from .estimate import dry_run_seconds
 from .limits import read_through
 from .measure import Result, command
@@ -83,12 +90,12 @@ def evict(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def limits(planted: Planted, path: Path) -> dict[str, Result]:
+def limits(planted: Planted, path: Path, memory: int) -> dict[str, Result]:
     """Measure the time to read the file from disk, and to accumulate as many faces in memory."""
     evict(path)
     reading = read_through(path)
 
-    sample = planted.faces(slice(2_000_000))
+    sample = planted.faces(slice(min(2_000_000, memory // (4 * FEATURES))))
     kernel = streampca.fit(sample[:2000], 1).info.kernel  # also takes the imports out of the timing
     times = timeit.repeat(lambda: streampca.accumulate(sample), number=1, repeat=3)
     computing = tuple(seconds * len(planted.pairs) / len(sample) for seconds in times)
@@ -98,7 +105,7 @@ def limits(planted: Planted, path: Path) -> dict[str, Result]:
     }
 
 
-def run(rows: int, kept: int, folder: Path) -> dict[str, Result]:
+def run(rows: int, kept: int, memory: int, folder: Path) -> dict[str, Result]:
     faces, model_path = folder / "faces.h5", folder / "model.h5"
     scores, recovered = folder / "scores.h5", folder / "recovered.h5"
 
@@ -116,7 +123,7 @@ def run(rows: int, kept: int, folder: Path) -> dict[str, Result]:
     planted = Planted.draw(rows)
     click.echo(f"  writing {rows:,} faces", err=True)
     planted.write(faces)
-    results = limits(planted, faces)
+    results = limits(planted, faces, memory)
     fit = cold(faces, "fit", faces, "-k", K, "-o", model_path)
     project = cold(faces, "project", model_path, faces, "-k", kept, "-o", scores)
     faces.unlink()  # makes room for the recovered faces
@@ -152,8 +159,30 @@ TARGETS = [
 ]
 
 
+def memory_in_force() -> int:
+    """Return the machine's memory in bytes, or the limit of this process's control group."""
+    resources._read_system.cache_clear()
+    return resources._system().memory
+
+
+def _enter_limit(stack: ExitStack, gigabytes: float) -> None:
+    try:
+        stack.enter_context(memory_limit(int(gigabytes * 1e9)))
+    except OSError as error:
+        raise click.UsageError(
+            f"No memory limit can be set here: {error}. Leave out --limit, and start the command "
+            f"under `systemd-run --user --scope -p MemoryMax={gigabytes:g}G` or in a container."
+        ) from None
+
+
 @click.command(help=__doc__)
 @click.option("--gigabytes", type=click.FloatRange(min=0.002), default=30, show_default=True)
+@click.option(
+    "--limit",
+    type=click.FloatRange(min=0.7),
+    metavar="GIGABYTES",
+    help="Run in a new control group with this much memory. Needs cgroup v1, and usually root.",
+)
 @click.option(
     "--scores",
     type=click.IntRange(1, K),
@@ -163,7 +192,7 @@ TARGETS = [
 )
 @click.option("--data", type=Path, default="bench-data", show_default=True, metavar="DIR")
 @click.option("--out", type=Path, metavar="DIR", help="For the JSON. Default: DATA/results.")
-def main(gigabytes: float, scores: int, data: Path, out: Path | None) -> None:
+def main(gigabytes: float, limit: float | None, scores: int, data: Path, out: Path | None) -> None:
     rows = int(gigabytes * 1e9 / FEATURES)
     data.mkdir(parents=True, exist_ok=True)
     needed, free = 1.05 * rows * (FEATURES + 4 * scores), shutil.disk_usage(data).free
@@ -172,16 +201,25 @@ def main(gigabytes: float, scores: int, data: Path, out: Path | None) -> None:
             f"This needs {needed / 1e9:,.1f} GB in {data}, which has {free / 1e9:,.1f} GB free. "
             "Lower --gigabytes or --scores, or name another disk with --data."
         )
-    click.echo(f"{report.machine()}\n")
-    with TemporaryDirectory(prefix="scratch-", dir=data) as folder:
-        results = run(rows, scores, Path(folder).resolve())
+    with ExitStack() as stack:
+        if limit:
+            _enter_limit(stack, limit)
+        memory = memory_in_force()
+        if rows * FEATURES <= memory:
+            raise click.UsageError(
+                f"{gigabytes:g} GB of faces fit in {memory / 1e9:.3g} GB of memory, so this run "
+                "would not be beyond RAM. Raise --gigabytes, or lower the memory with --limit."
+            )
+        click.echo(f"{report.machine()}\n")
+        folder = stack.enter_context(TemporaryDirectory(prefix="scratch-", dir=data))
+        results = run(rows, scores, memory, Path(folder).resolve())
     for name, result in results.items():
         rate = f"{gigabytes / result.seconds:.2f} GB/s of faces"
         results[name] = replace(result, note="; ".join(filter(None, [rate, result.note])))
     verdicts = [target.judge(results) for target in TARGETS]
     about = (
-        f"{rows:,} × 32 × 32 uint8 ({gigabytes:g} GB), k = {K}, {scores} scores, "
-        f"--memory {BUDGET}MB"
+        f"{rows:,} × 32 × 32 uint8 ({gigabytes:g} GB) in {memory / 1e9:.3g} GB of memory, "
+        f"k = {K}, {scores} scores, --memory {BUDGET}MB"
     )
     click.echo(report.section("beyond-ram", about, results, verdicts))
     history = (out or data / "results") / "results.json"

@@ -56,8 +56,7 @@ def timed(
         seconds = time.perf_counter() - start
         workers = sum(client.run(peak_memory).values()) if cluster else 0
         measured = {"seconds": seconds, "peak": peak_memory() + workers}
-        # A contender that times itself makes many calls on an array in memory, so it gets no
-        # estimate.
+        # A contender that times itself gets no estimate, since its time is not that of its jobs.
         return {**measured, **answer, **({} if "seconds" in answer else {"estimate": estimate()})}
 
 
@@ -96,7 +95,10 @@ def _import(names: list[str]) -> None:
 def serve(request: dict[str, Any]) -> dict[str, Any]:
     workload = resolve_name(request["kind"])(**request["workload"])
     job = contenders.Job(workload, *map(Path, request["folders"]))
-    return timed(resolve_name(request["contender"]), job, **request["options"])
+    try:
+        return timed(resolve_name(request["contender"]), job, **request["options"])
+    except contenders.Skipped as reason:
+        return {"note": f"skipped: {reason}"}
 
 
 if __name__ == "__main__":

@@ -26,6 +26,10 @@ REPEAT_SECONDS, REPEAT_CALLS = 0.5, 200
 Answer = dict[str, Any]
 
 
+class Skipped(Exception):
+    """The contender cannot run on this machine. The message says why."""
+
+
 @dataclass(frozen=True)
 class Job:
     workload: Workload

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .benchmark import FLOAT32, Benchmark, ours
-from .contenders import CORES, Answer, Job
+from .contenders import CORES, Answer, Job, Skipped
 from .measure import Entry
 from .targets import Target, accurate, faster, within
 from .workloads import Workload
@@ -93,7 +93,7 @@ def plink2(job: Job) -> Answer:
     Its eigenvalues have six digits, and are divided by the number of variants.
     """
     if not which("plink2"):
-        raise SystemExit("plink2 is not installed")
+        raise Skipped("plink2 is not installed")
     n, d, out = job.workload.rows, job.workload.features, job.out / "pca"
     approx = ["approx"] if n > 1000 else []  # plink2 refuses to approximate for few samples
     command = ["--bfile", job.path.with_suffix(""), "--pca", job.workload.k, *approx, "--out", out]

@@ -32,14 +32,14 @@ _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _PATIENCE = 600  # seconds
 _ROOT = Path(__file__).parents[1]
 
-# This runs `python -m streampca` under a limit on open files, and prints the process's status to
-# stderr at the end.
+# This runs a module as `python -m` does, under a limit on open files, and prints the process's
+# status to stderr at the end.
 _COMMAND = """
 import atexit, resource, runpy, sys
 if files := int(sys.argv.pop(1)):
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
 atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
-runpy.run_module("streampca", run_name="__main__")
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
 """
 
 
@@ -78,10 +78,22 @@ class Result:
     note: str = ""
     loadings: tuple[float, ...] = ()  # the part of each time in which a peer loaded the data
     estimate: float = 0  # the seconds that a dry run of streampca predicted; 0 for peers
+    # Further columns of the table, by their headings, with a value for each run.
+    figures: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
         return median(self.times)
+
+    def after(self, earlier: "Result") -> "Result":
+        """Return this run's result together with those of the same entry's earlier runs."""
+        return replace(
+            self,
+            times=earlier.times + self.times,
+            loadings=earlier.loadings + self.loadings,
+            peak=max(earlier.peak, self.peak),
+            figures={key: earlier.figures.get(key, ()) + new for key, new in self.figures.items()},
+        )
 
 
 def measure(entries: Sequence[Entry | Command], folder: Path, repeats: int) -> dict[str, Result]:
@@ -99,14 +111,7 @@ def measure(entries: Sequence[Entry | Command], folder: Path, repeats: int) -> d
                     continue
                 print(f"  {entry.name}, run {repeat + 1}", file=sys.stderr, flush=True)
                 result = run(entry, folder.resolve(), Path(scratch).resolve())
-                if result.times:
-                    result = replace(
-                        result,
-                        times=earlier.times + result.times,
-                        loadings=earlier.loadings + result.loadings,
-                        peak=max(earlier.peak, result.peak),
-                    )
-                results[entry.name] = result
+                results[entry.name] = result.after(earlier) if result.times else result
     return results
 
 
@@ -139,6 +144,7 @@ def run(entry: Entry | Command, folder: Path, scratch: Path) -> Result:
             (answer["seconds"],),
             error=_error(entry, job, answer),
             loadings=(answer["loading"],) if "loading" in answer else (),
+            figures={key: (value,) for key, value in answer.get("figures", {}).items()},
             **{key: answer[key] for key in ("peak", "passes", "note", "estimate") if key in answer},
         )
 
@@ -157,9 +163,15 @@ def in_fresh_process(request: dict[str, Any]) -> dict[str, Any]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def command(arguments: Sequence[object], folder: Path, *, open_files: int = 0) -> Result:
+def command(
+    arguments: Sequence[object],
+    folder: Path = _ROOT,
+    *,
+    module: str = "streampca",
+    open_files: int = 0,
+) -> Result:
     start = time.perf_counter()
-    done = _python(["-c", _COMMAND, str(open_files), *map(str, arguments)], folder)
+    done = _python(["-c", _COMMAND, str(open_files), module, *map(str, arguments)], folder)
     seconds = time.perf_counter() - start
     messages, _, status = done.stderr.partition("Name:\t")
     if done.returncode:
@@ -188,12 +200,19 @@ def _failure(code: int, messages: str) -> str:
     return f"failed with exit {code}: {last_line}"
 
 
+def reference_model(job: Job) -> streampca.Model:
+    """Return the model that outputs are checked against. It is fitted and saved on first use."""
+    if not job.model.exists():
+        streampca.fit(job.path, job.workload.k).save(job.model)
+    return streampca.load(job.model)
+
+
 def _prepare(entry: Entry, job: Job) -> None:
     generate(job.workload, job.folder)
-    if entry.contender in PROJECTING + RECOVERING and not job.model.exists():
-        streampca.fit(job.path, job.workload.k).save(job.model)
-    if entry.contender in RECOVERING and not job.scores.exists():
-        streampca.load(job.model).project(job.path, out=job.scores)
+    if entry.contender in PROJECTING + RECOVERING:
+        model = reference_model(job)
+        if entry.contender in RECOVERING and not job.scores.exists():
+            model.project(job.path, out=job.scores)
 
 
 def _error(entry: Entry, job: Job, answer: contenders.Answer) -> float | None:
@@ -205,7 +224,7 @@ def _error(entry: Entry, job: Job, answer: contenders.Answer) -> float | None:
     if entry.contender not in PROJECTING + RECOVERING:
         return None
     # Some rows of the output are compared with the same map in float64.
-    rows, model = job.checked_rows, streampca.load(job.model)
+    rows, model = job.checked_rows, reference_model(job)
     if entry.contender in PROJECTING:
         wanted = (matrix(job.path)[rows] - model.mean) @ model.components.T
     else:

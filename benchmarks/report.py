@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from importlib.metadata import distributions
 from pathlib import Path
 from statistics import median
+from textwrap import indent
 from typing import Any
 
 import psutil
@@ -45,8 +46,14 @@ def processor() -> str:
 
 
 def section(title: str, about: str, results: Results, verdicts: Sequence[Verdict]) -> str:
-    head = ["Contender", "Seconds", "Range", "Loading + fitting", "Peak MB", "Error", "Note"]
-    parts = [f"## {title}", about, _table(head, [_row(*item) for item in results.items()])]
+    """Return a benchmark's tables. A note's lines after the first are shown below the results."""
+    figures = [*dict.fromkeys(key for result in results.values() for key in result.figures)]
+    head = ["Contender", "Seconds", "Range", "Loading + fitting", "Peak MB", "Error", *figures]
+    rows = [_row(name, result, figures) for name, result in results.items()]
+    parts = [f"## {title}", about, _table([*head, "Note"], rows)]
+    for name, result in results.items():
+        if details := result.note.partition("\n")[2]:
+            parts += [f"{name}:", indent(details, "    ")]
     if verdicts:
         rows = [(v.claim, v.bound, _figure(v.value), v.outcome) for v in verdicts]
         parts.append(_table(["Target", "Bound", "Measured", "Outcome"], rows))
@@ -80,17 +87,26 @@ def _history(path: Path) -> list[dict[str, Any]]:
     return json.loads(path.read_text()) if path.exists() else []
 
 
-def _row(name: str, result: Result) -> Sequence[str]:
-    times, note = result.times, result.note.replace("|", r"\|")
+def _row(name: str, result: Result, figures: Sequence[str]) -> Sequence[str]:
+    times, note = result.times, result.note.partition("\n")[0].replace("|", r"\|")
+    further = [_median_and_range(result.figures.get(key, ())) for key in figures]
     if not times:
-        return name, "", "", "", "", "", note
+        return name, "", "", "", "", "", *further, note
     spread = f"{_seconds(min(times))}–{_seconds(max(times))}" if times[1:] else "one run"
     parts = ""
     if result.loadings:
         fittings = [time - loading for time, loading in zip(times, result.loadings, strict=True)]
         parts = f"{_seconds(median(result.loadings))} + {_seconds(median(fittings))}"
     error = "" if result.error is None else f"{result.error:.0e}"
-    return name, _seconds(result.seconds), spread, parts, f"{result.peak / MB:,.0f}", error, note
+    peak = f"{result.peak / MB:,.0f}"
+    return name, _seconds(result.seconds), spread, parts, peak, error, *further, note
+
+
+def _median_and_range(values: Sequence[float]) -> str:
+    if not values:
+        return ""
+    middle, least, most = (f"{pick(values):.1f}" for pick in (median, min, max))
+    return middle if least == most else f"{middle} ({least}–{most})"
 
 
 def _seconds(time: float) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from . import contenders as c
-from . import gaps, genotypes, images, limits, uneven
+from . import gaps, genotypes, images, limits, locked, uneven, whole_job
 from .benchmark import EXACT, FLOAT32, Benchmark, in_ram, ours
 from .measure import Command, Entry
 from .storage import LAYOUTS
@@ -322,6 +322,7 @@ SUITE = {
         *layouts(),
         *in_memory(),
         *maps(),
+        *whole_job.benchmarks(),
         *wide_and_sparse(),
         *with_steps(),
         *images.benchmarks(),
@@ -329,6 +330,7 @@ SUITE = {
         *genotypes.benchmarks(),
         *tolerances(),
         *scaling(),
+        *locked.benchmarks(),
         memory(),
         *jobs(),
         *uneven.benchmarks(),

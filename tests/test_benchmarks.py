@@ -1,12 +1,17 @@
 """The benchmark harness, at its tiny size. Only a few runs pay for a fresh process."""
 
+import ctypes
 import json
+import runpy
 import sys
+from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from h5py._objects import phil
 from threadpoolctl import threadpool_limits
 
 import streampca
@@ -16,7 +21,21 @@ if sys.platform != "linux":
     pytest.skip("the benchmarks read memory from /proc", allow_module_level=True)
 
 import benchmarks.oracle
-from benchmarks import beyond_ram, child, contenders, extremes, measure, report, targets, workloads
+from benchmarks import (
+    beyond_ram,
+    cgroup,
+    child,
+    contenders,
+    extremes,
+    locked,
+    measure,
+    report,
+    sampler,
+    storage,
+    targets,
+    whole_job,
+    workloads,
+)
 from benchmarks.__main__ import main
 from benchmarks.measure import Entry, Result
 from benchmarks.suite import SUITE
@@ -39,7 +58,16 @@ def one_blas_thread(monkeypatch):
 
 @pytest.fixture
 def in_this_process(monkeypatch):
+    def command(arguments, folder=None, *, module="streampca"):
+        monkeypatch.setattr(sys, "argv", [module, *map(str, arguments)])
+        with suppress(SystemExit):
+            runpy.run_module(module, run_name="__main__")
+        return Result((1.0,), peak=1)
+
+    monkeypatch.setattr(measure, "command", command)
+    monkeypatch.setattr(beyond_ram, "command", command)
     monkeypatch.setattr(measure, "in_fresh_process", child.serve)
+    monkeypatch.setattr(child, "_map_memory", lambda size: None)
     monkeypatch.setattr(contenders, "REPEAT_CALLS", 2)
 
 
@@ -48,7 +76,7 @@ def invoke(command, *arguments):
 
 
 def test_the_command_prints_tables_keeps_a_history_and_draws(data, tmp_path):
-    common = ["embeddings", "--size", "tiny", "--data", data, "--out", tmp_path]
+    common = ["narrow", "--size", "tiny", "--data", data, "--out", tmp_path]
     ballast = np.ones(300_000_000, np.uint8)  # the parent's memory must not count
     first = invoke(main, *common, "--only", "streampca", "--repeats", 1)
     assert "| error of streampca" in first.stdout
@@ -99,10 +127,67 @@ def test_every_kind_of_contender_gets_the_answer(name, data):
             assert result.error < (1e-2 if contender == "scikit-learn" else 1e-3), contender
 
 
+@pytest.mark.usefixtures("in_this_process")
+def test_both_ways_to_do_the_whole_job_write_the_right_scores_and_faces(data):
+    ours, peer = measure.measure(SUITE["whole-job"].select("tiny"), data, repeats=1).values()
+    assert (ours.seconds, peer.seconds) == (3, 1)  # each command counts as a second here
+    assert ours.error < 1e-6
+    assert peer.error < 1e-2
+    for result in (ours, peer):
+        assert result.figures[whole_job.GREY_LEVELS] == pytest.approx([0.5], abs=0.1)
+
+
+@pytest.mark.parametrize("name", [name for name in storage.LAYOUTS if name != "csr"])
+def test_every_dense_layout_holds_the_blocks_that_it_was_given(name, tmp_path):
+    layout, x = storage.LAYOUTS[name], np.arange(1100 * 64, dtype=np.int32).reshape(-1, 64) // 9
+    layout.write(path := tmp_path / f"x{layout.suffix}", x.shape, "int32", np.split(x, [7, 1030]))
+    np.testing.assert_array_equal(storage.matrix(path)[:].reshape(x.shape), x)
+    if layout.codec:
+        decode = getattr(pytest.importorskip("imagecodecs"), f"{layout.codec}_decode")
+        assert sum(len(decode(chunk)) for chunk in storage.compressed_chunks(path)) >= x.nbytes
+
+
+def test_the_sampler_tells_a_held_lock_from_a_free_one():
+    assert ctypes.c_int.from_address(sampler.gil_address()).value == 1
+    lock, unset = sampler.h5py_lock_address(), ctypes.c_int(0)
+    assert ctypes.c_int.from_address(lock).value == 0
+    with phil, sampler.sampling([lock, ctypes.addressof(unset)]) as samples:
+        pass
+    assert [*samples] == [(True, False)]
+
+
+def test_the_locked_share_counts_a_sample_once_and_only_within_a_pass():
+    samples = {(1, 0, 0): 72, (1, 1, 0): 2, (1, 0, 1): 4, (1, 1, 1): 2, (0, 1, 0): 20}
+    assert [*locked.shares(Counter(samples)).values()] == pytest.approx([10, 5, 7.5, 10, 20])
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_locked_shares_are_shown_for_a_fit_and_for_the_control(data):
+    results = measure.measure(SUITE["locked"].select("tiny", ["narrow", "control"]), data, 2)
+    assert results["narrow"].error < 1e-6
+    assert [len(result.figures[locked.LOCKED]) for result in results.values()] == [2, 2]
+    assert "| Known % " in report.section("locked", "", results, [])
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_lines_are_skipped_with_the_reason_without_py_spy(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(locked.sysconfig, "get_path", lambda name: tmp_path)
+    results = measure.measure(SUITE["locked-lines"].select("tiny", ["narrow"]), data, repeats=1)
+    assert results["narrow"].note == "skipped: py-spy is not installed"
+
+
+def test_samples_of_the_gil_are_counted_by_the_innermost_line_of_streampca():
+    span, add = "run_span (/a b/streampca/_engine/loop.py:7)", "add (/a b/streampca/_sum.py:9)"
+    stacks = [f"{span};{add} 2", f"{span};{add};sum (/numpy/x.py:1) 3", f"{span} 1", f"{add} 50"]
+    lines = locked.innermost_lines(stacks)
+    assert lines == {"_sum.py:9 in add": 5, "_engine/loop.py:7 in run_span": 1}
+
+
 @pytest.mark.parametrize("benchmark", SUITE.values(), ids=SUITE)
 def test_every_target_can_be_judged_from_a_default_run(benchmark):
     entries = benchmark.select("tiny")
-    complete = {entry.name: Result((1.0,), peak=1, error=1e-12, passes=1) for entry in entries}
+    result = Result((1.0,), peak=1, error=1e-12, passes=1, figures=defaultdict(lambda: (1.0,)))
+    complete = {entry.name: result for entry in entries}
     assert all(target.judge(complete).value is not None for target in benchmark.targets)
 
 
@@ -179,11 +264,30 @@ def test_workloads_have_the_stated_spectrum():
     assert x.mean() == pytest.approx(0.5, abs=0.01)
 
 
-def test_beyond_ram_finds_the_planted_spectrum_and_cleans_up(tmp_path):
+@pytest.mark.usefixtures("in_this_process")
+def test_beyond_ram_finds_the_planted_spectrum_and_cleans_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(beyond_ram, "memory_in_force", lambda: 10**6)
+    monkeypatch.setattr(beyond_ram, "POOL", 256)
     invoke(beyond_ram.main, "--gigabytes", 0.003, "--scores", 16, "--data", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["results"]
     (run,) = json.loads((tmp_path / "results/results.json").read_text())
-    assert {t["outcome"] for t in run["targets"] if "÷" not in t["claim"]} == {"met"}
+    assert [t["outcome"] for t in run["targets"] if "error" in t["claim"]] == ["met"] * 3
+
+
+def test_beyond_ram_refuses_data_that_fits_in_memory(tmp_path):
+    refusal = invoke(beyond_ram.main, "--gigabytes", 0.003, "--data", tmp_path)
+    assert refusal.exit_code == 2
+    assert "would not be beyond RAM" in refusal.stderr
+
+
+@pytest.mark.parametrize("membership", ["0::/job", "4:memory:/absent"])
+def test_beyond_ram_refuses_a_limit_that_cannot_be_set(membership, tmp_path, monkeypatch):
+    (tmp_path / "cgroup").write_text(membership)
+    monkeypatch.setattr(cgroup, "MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(cgroup, "MEMORY_GROUPS", tmp_path)
+    refusal = invoke(beyond_ram.main, "--gigabytes", 0.003, "--limit", 1, "--data", tmp_path)
+    assert refusal.exit_code == 2
+    assert "No memory limit can be set" in refusal.stderr
 
 
 def test_beyond_ram_checks_the_disk_first(tmp_path):

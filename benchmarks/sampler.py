@@ -1,0 +1,88 @@
+"""Sample from outside whether this process holds the GIL or h5py's lock.
+
+Each lock has a word in memory that is nonzero while the lock is held. A second process, which runs
+this file, reads those words some thousands of times a second. It never pauses this process and
+takes neither lock, so it does not change what it measures.
+"""
+
+import ctypes
+import os
+import random
+import select
+import subprocess
+import sys
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+WORD = 4  # the bytes in a C int
+MEAN_PAUSE = 100e-6  # seconds between samples
+
+
+def gil_address() -> int:
+    """Find the GIL's word, by copying the interpreter's state with the GIL held and released."""
+    if sys.version_info < (3, 12):
+        start = ctypes.addressof(ctypes.c_int.in_dll(ctypes.pythonapi, "_PyRuntime"))
+    else:
+        start = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyInterpreterState_Main", ctypes.pythonapi))()
+
+    def copied(library: ctypes.CDLL) -> bytes:
+        copy = ctypes.create_string_buffer(2**14)
+        library.memcpy(copy, ctypes.c_void_p(start), ctypes.c_size_t(len(copy)))
+        return copy.raw
+
+    # A call through PyDLL keeps the GIL, and a call through CDLL releases it.
+    held, free = copied(ctypes.PyDLL(None)), copied(ctypes.CDLL(None))
+    return start + _offset("the GIL", held, free)
+
+
+def h5py_lock_address() -> int:
+    """Find the word of the lock that h5py holds during every call into HDF5."""
+    from h5py._objects import phil
+
+    with phil:
+        held = ctypes.string_at(id(phil), phil.__sizeof__())
+    return id(phil) + _offset("h5py's lock", held, ctypes.string_at(id(phil), len(held)))
+
+
+def _offset(lock: str, held: bytes, free: bytes) -> int:
+    """Return the offset of the only word that is 1 while the lock is held, and 0 otherwise."""
+    pairs = [*zip(array("i", held), array("i", free), strict=True)]
+    if pairs.count((1, 0)) != 1:
+        raise LookupError(f"the state of {lock} was not found in memory")
+    return WORD * pairs.index((1, 0))
+
+
+@contextmanager
+def sampling(addresses: Sequence[int]) -> Iterator[Counter[tuple[bool, ...]]]:
+    """Yield a counter of samples, which is filled when the context ends.
+
+    A sample tells for each address whether the word there was nonzero.
+    """
+    samples: Counter[tuple[bool, ...]] = Counter()
+    with Path("/proc/self/mem").open("rb") as memory:
+        command = [sys.executable, "-IS", __file__, *map(str, [memory.fileno(), *addresses])]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, pass_fds=[memory.fileno()], **pipes) as sampler:
+            sampler.stdout.readline()
+            yield samples
+            lines = sampler.communicate()[0].split()
+    samples.update(tuple(digit == ord("1") for digit in line) for line in lines)
+
+
+def _sample(memory: int, *addresses: int) -> None:
+    """Print an empty line when ready, sample until the input is closed, and print the samples."""
+    print(flush=True)
+    lines, closed = [], False
+    while not closed:
+        words = [os.pread(memory, WORD, address) for address in addresses]
+        lines.append("".join("1" if any(word) else "0" for word in words))
+        # A random pause cannot fall into step with a loop in the sampled process.
+        closed = any(select.select([sys.stdin], [], [], random.uniform(0, 2 * MEAN_PAUSE)))
+    print("\n".join(lines))
+
+
+if __name__ == "__main__":
+    _sample(*map(int, sys.argv[1:]))
