@@ -1,8 +1,9 @@
 """Sample from outside whether this process holds the GIL or h5py's lock.
 
 Each lock has a word in memory that is nonzero while the lock is held. A second process, which runs
-this file, reads those words some thousands of times a second. It never pauses this process and
-takes neither lock, so it does not change what it measures.
+this file, reads those words tens of thousands of times a second. It never pauses this process and
+takes neither lock. The words are read about a microsecond apart, so the time in which either lock
+is held can be short by that much for each call into HDF5.
 """
 
 import ctypes
@@ -13,12 +14,12 @@ import subprocess
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 WORD = 4  # the bytes in a C int
-MEAN_PAUSE = 100e-6  # seconds between samples
+MEAN_PAUSE = 20e-6  # seconds between samples
 
 
 def gil_address() -> int:
@@ -34,25 +35,36 @@ def gil_address() -> int:
         return copy.raw
 
     # A call through PyDLL keeps the GIL, and a call through CDLL releases it.
-    held, free = copied(ctypes.PyDLL(None)), copied(ctypes.CDLL(None))
-    return start + _offset("the GIL", held, free)
+    keeping, releasing = ctypes.PyDLL(None), ctypes.CDLL(None)
+    return start + _offset("the GIL", lambda: (copied(keeping), copied(releasing)))
 
 
 def h5py_lock_address() -> int:
     """Find the word of the lock that h5py holds during every call into HDF5."""
     from h5py._objects import phil
 
-    with phil:
-        held = ctypes.string_at(id(phil), phil.__sizeof__())
-    return id(phil) + _offset("h5py's lock", held, ctypes.string_at(id(phil), len(held)))
+    def copies() -> tuple[bytes, bytes]:
+        with phil:
+            held = ctypes.string_at(id(phil), phil.__sizeof__())
+        return held, ctypes.string_at(id(phil), len(held))
+
+    return id(phil) + _offset("h5py's lock", copies)
 
 
-def _offset(lock: str, held: bytes, free: bytes) -> int:
-    """Return the offset of the only word that is 1 while the lock is held, and 0 otherwise."""
-    pairs = [*zip(array("i", held), array("i", free), strict=True)]
-    if pairs.count((1, 0)) != 1:
+def _offset(lock: str, copies: Callable[[], tuple[bytes, bytes]]) -> int:
+    """Return the offset of the word that is 1 while a lock is held, and 0 while it is free.
+
+    `copies` copies the memory in both states. Another word can change in the same way by chance, so
+    the copies are taken nine times.
+    """
+    votes: Counter[int] = Counter()
+    for _ in range(9):
+        pairs = zip(*(array("i", copy) for copy in copies()), strict=True)
+        votes.update(WORD * index for index, pair in enumerate(pairs) if pair == (1, 0))
+    offsets = [offset for offset, count in votes.items() if count >= 5]
+    if len(offsets) != 1:
         raise LookupError(f"the state of {lock} was not found in memory")
-    return WORD * pairs.index((1, 0))
+    return offsets[0]
 
 
 @contextmanager
@@ -74,6 +86,7 @@ def sampling(addresses: Sequence[int]) -> Iterator[Counter[tuple[bool, ...]]]:
 
 def _sample(memory: int, *addresses: int) -> None:
     """Print an empty line when ready, sample until the input is closed, and print the samples."""
+    Path("/proc/self/timerslack_ns").write_text("1")  # Linux would add 50 µs to each pause
     print(flush=True)
     lines, closed = [], False
     while not closed:
