@@ -102,8 +102,11 @@ def gil_lines(job: Job, *, fits: int = 3) -> Answer:
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as spy:
-        if "Sampling" not in (greeting := spy.stdout.readline()):
-            raise Skipped(f"py-spy cannot sample this process: {greeting.strip()}")
+        messages = ""
+        while "Sampling process" not in messages:
+            if not (line := spy.stdout.readline()):
+                raise Skipped(f"py-spy cannot sample this process: {' '.join(messages.split())}")
+            messages += line
         try:
             start = perf_counter()
             for _ in range(fits):

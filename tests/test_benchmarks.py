@@ -68,6 +68,7 @@ def in_this_process(monkeypatch):
     monkeypatch.setattr(beyond_ram, "command", command)
     monkeypatch.setattr(measure, "in_fresh_process", child.serve)
     monkeypatch.setattr(child, "_map_memory", lambda size: None)
+    monkeypatch.setattr(child, "_rehearse", lambda *arguments: None)  # the data is tiny already
     monkeypatch.setattr(contenders, "REPEAT_CALLS", 2)
 
 
@@ -170,10 +171,13 @@ def test_locked_shares_are_shown_for_a_fit_and_for_the_control(data):
 
 
 @pytest.mark.usefixtures("in_this_process")
-def test_lines_are_skipped_with_the_reason_without_py_spy(data, tmp_path, monkeypatch):
+def test_lines_are_skipped_with_the_reason_if_py_spy_cannot_run(data, tmp_path, monkeypatch):
     monkeypatch.setattr(locked.sysconfig, "get_path", lambda name: tmp_path)
-    results = measure.measure(SUITE["locked-lines"].select("tiny", ["narrow"]), data, repeats=1)
-    assert results["narrow"].note == "skipped: py-spy is not installed"
+    entries = SUITE["locked-lines"].select("tiny", ["narrow"])
+    assert measure.measure(entries, data, 1)["narrow"].note == "skipped: py-spy is not installed"
+    (tmp_path / "py-spy").write_text("#!/bin/sh\necho Permission denied")
+    (tmp_path / "py-spy").chmod(0o755)
+    assert measure.measure(entries, data, 1)["narrow"].note.endswith(": Permission denied")
 
 
 def test_samples_of_the_gil_are_counted_by_the_innermost_line_of_streampca():
@@ -217,7 +221,7 @@ def test_one_row_is_projected_again_and_again(data, monkeypatch):
     monkeypatch.setattr(streampca.Model, "project", lambda _, x: shapes.append(x.shape))
     results = measure.measure(SUITE["one-row"].select("tiny"), data, repeats=1)
     assert all(result.times for result in results.values())
-    assert shapes == [(1, 48)] * 4  # two calls to rehearse, and two that count
+    assert shapes == [(1, 48)] * 2
 
 
 def test_a_peer_that_is_absent_too_large_or_failing_is_reported(data):
