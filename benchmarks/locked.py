@@ -22,7 +22,7 @@ from h5py._objects import phil
 from streampca._engine.engine import Engine
 
 from .benchmark import Benchmark
-from .contenders import Answer, Job, Skipped, fit
+from .contenders import CORES, Answer, Job, Skipped, fit
 from .measure import Entry
 from .sampler import gil_address, h5py_lock_address, sampling
 from .targets import Target
@@ -68,6 +68,8 @@ def known_share(job: Job, *, gil_steps: int = 200, hdf5_bytes: int = 8000) -> An
 
 def _sampled(work: Callable[[], Answer], in_pass: ctypes.c_int) -> Answer:
     """Do the work, and add to its answer the locked share of the time when `in_pass` is set."""
+    if CORES < 2:
+        raise Skipped("the sampler needs a core of its own")
     try:
         addresses = ctypes.addressof(in_pass), gil_address(), h5py_lock_address()
     except LookupError as error:

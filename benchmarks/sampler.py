@@ -79,9 +79,25 @@ def sampling(addresses: Sequence[int]) -> Iterator[Counter[tuple[bool, ...]]]:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(command, pass_fds=[memory.fileno()], **pipes) as sampler:
             sampler.stdout.readline()
-            yield samples
+            with _on_separate_cores(sampler.pid):
+                yield samples
             lines = sampler.communicate()[0].split()
     samples.update(tuple(digit == ord("1") for digit in line) for line in lines)
+
+
+@contextmanager
+def _on_separate_cores(sampler: int) -> Iterator[None]:
+    """Give the sampler one core, and this thread and those that it starts the others.
+
+    Linux might otherwise wake the sampler on the worker's core, and so interrupt the worker.
+    """
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(sampler, cores[-1:])
+    os.sched_setaffinity(0, cores[:-1] or cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def _sample(memory: int, *addresses: int) -> None:

@@ -112,7 +112,9 @@ def layouts() -> Iterator[Benchmark]:
         (GZIP_IMAGES, 2.8),
         (ZARR_DEFAULT, 1.3),
     ]:
-        yield layout(workload, [ours(workload), in_ram(workload)], floor(lead))
+        # HDF5 takes kilobytes for each chunk while it loads a whole dataset in one call.
+        peer = replace(in_ram(workload), copies=3.5)
+        yield layout(workload, [ours(workload), peer], floor(lead))
 
 
 def array_fits(workload: Workload, suffix: str = "") -> list[Entry]:

@@ -162,6 +162,7 @@ def test_the_locked_share_counts_a_sample_once_and_only_within_a_pass():
     assert [*locked.shares(Counter(samples)).values()] == pytest.approx([10, 5, 7.5, 10, 20])
 
 
+@pytest.mark.skipif(contenders.CORES < 2, reason="the sampler needs a core of its own")
 @pytest.mark.usefixtures("in_this_process")
 def test_locked_shares_are_shown_for_a_fit_and_for_the_control(data):
     results = measure.measure(SUITE["locked"].select("tiny", ["narrow", "control"]), data, 2)
