@@ -13,11 +13,10 @@ from numpy.typing import DTypeLike
 
 from .._protocols import Block
 from .._workspace import Workspace
+from . import sweeps
 
 # The mean of every seventh row is within √7 standard deviations of the mean of all.
 _STRIDE = 7
-# NumPy's element-wise functions buffer this many values.
-_LONG_ROW = 8192
 
 SPARSE_SHIFT = 48
 """The most bytes that shifting a sparse block takes for each non-zero. The block and the repeated
@@ -105,16 +104,7 @@ def shifted(block: Block, origin: np.ndarray, workspace: Workspace) -> Block:
     ):
         return block
     z = buffer_like(block, origin.dtype, workspace)
-    if block.dtype != origin.dtype and np.can_cast(block.dtype, origin.dtype):
-        np.copyto(z, block)  # twice as fast as casting inside the subtraction
-        block = z
-    # NumPy copies short rows through a buffer, which doubles the time, so it is given long ones.
-    group, joined = _LONG_ROW // len(origin) + 1, 0
-    if 1 < group <= len(block) // 4 and block.flags.c_contiguous and z.flags.c_contiguous:
-        joined, shape = len(block) // group * group, (-1, group * len(origin))
-        rows, out = block[:joined].reshape(shape), z[:joined].reshape(shape)
-        np.subtract(rows, np.tile(origin, group), out=out, casting="same_kind")
-    np.subtract(block[joined:], origin, out=z[joined:], casting="same_kind")
+    sweeps.shift(block, origin, z)
     return z
 
 

@@ -10,6 +10,7 @@ from .._protocols import Block, Demand, Transform
 from .._workspace import Workspace
 from .blocks import shifted
 from .missing import dropped
+from .sweeps import round_into
 
 _SLICE = 2**20  # values; a slice of that size stays in cache from its cast to its product
 
@@ -79,24 +80,17 @@ class Chain:
             block = each(start, block, workspace)
         if block.dtype == self.dtype:
             return block
-        if self.dtype.kind != "f":
-            _round_and_clip(start, block, self.dtype)
         result = workspace.buffer("result", block.shape, self.dtype)
-        np.copyto(result, block, casting="unsafe")
+        if self.dtype.kind == "f":
+            np.copyto(result, block, casting="unsafe")
+        elif (skipped := np.isnan(block[:, 0])).any():
+            raise InputError(
+                f"Sample {start + skipped.argmax()} has missing values and so gives NaN, which "
+                f"{self.dtype} cannot hold. Give `dtype=` a floating-point type."
+            )
+        else:
+            round_into(block, result)
         return result
-
-
-def _round_and_clip(start: int, values: np.ndarray, dtype: np.dtype) -> None:
-    if (skipped := np.isnan(values[:, 0])).any():
-        raise InputError(
-            f"Sample {start + skipped.argmax()} has missing values and so gives NaN, which "
-            f"{dtype} cannot hold. Give `dtype=` a floating-point type."
-        )
-    limits = np.iinfo(dtype)
-    highest = values.dtype.type(limits.max)
-    if int(highest) > limits.max:  # the limit itself rounded up, and would wrap around
-        highest = np.nextafter(highest, 0)
-    np.clip(np.rint(values, out=values), limits.min, highest, out=values)
 
 
 def demand(values: int, widths: tuple[int, ...], matrices: int, size: int) -> Demand:

@@ -4,28 +4,22 @@ Each block is centred on its own, and blocks merge by the update of Chan, Golub 
 so one read gives what two passes would.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._protocols import Block, Demand
 from .._workspace import Workspace
-from . import tiles
-from .blocks import SPARSE_SHIFT, by_sample, origin_of, scaled, shifted
+from . import sweeps, tiles
+from .blocks import SPARSE_SHIFT, buffer_like, by_sample, origin_of, scaled, shifted
 from .missing import refuse
 from .weights import SampleWeights
-
-AddProducts: TypeAlias = Callable[[np.ndarray, Block, int], None]
-"""A function that adds zᵀz, or its diagonal, to an array, on a given number of threads."""
 
 VECTORS = 20
 """How many float64 vectors of d entries the sums and their update hold at once, at most."""
 
 _SLICE = 2**18  # values; a slice of that size stays in cache
-_RUN = 64  # the most rows that are added up in float32
 
 
 @dataclass(frozen=True)
@@ -97,6 +91,62 @@ def _absorb(
     return Sums(state.count + count, total, state.origin, offset, state.scatter)
 
 
+@dataclass(frozen=True)
+class Shifted:
+    """A block that has been moved to an origin, and is ready to be multiplied."""
+
+    z: Block  # x − origin, times the square root of each sample's weight
+    count: int
+    weight: float
+    origin: np.ndarray  # (d,)
+    offset: np.ndarray  # (d,) the mean of x − origin
+    summed_squares: np.ndarray | None  # given if the move found them on its way
+
+    @staticmethod
+    @np.errstate(all="ignore")
+    def of(
+        start: int,
+        block: Block,
+        weights: np.ndarray | None,
+        workspace: Workspace,
+        dtype: DTypeLike = np.float64,
+        origin: np.ndarray | None = None,
+    ) -> "Shifted | None":
+        """Move a block to an origin in `dtype`, or return None if no sample has any weight.
+
+        By default the origin is near the block's own mean.
+        """
+        count = block.shape[0] if weights is None else int(np.count_nonzero(weights))
+        if not count:
+            return None
+        weight = float(count if weights is None else weights.sum())
+        origin = origin_of(block, weights, dtype) if origin is None else origin
+        if weights is None and isinstance(block, np.ndarray):
+            z = buffer_like(block, origin.dtype, workspace)
+            total, squares = sweeps.shift_and_sum(block, origin, z)
+        else:
+            z = shifted(block, origin, workspace)
+            each = np.ones(count, z.dtype) if weights is None else weights.astype(z.dtype)
+            total, squares = sweeps.weighted_sum(each, z), None
+            if weights is not None:
+                z = scaled(z, by_sample(z, np.sqrt(each)), workspace)
+        if not np.isfinite(total).all():
+            refuse(start, block)
+        return Shifted(z, count, weight, origin, total / weight, squares)
+
+    def squares(self) -> np.ndarray:
+        """Return each feature's Σ z²."""
+        if self.summed_squares is not None:
+            return self.summed_squares
+        if isinstance(self.z, np.ndarray):
+            return sweeps.sum_of_squares(self.z)
+        return np.bincount(self.z.indices, self.z.data**2, self.z.shape[1])
+
+    def counted_in(self, state: Sums) -> Sums:
+        """Return the sums with this block, whose products zᵀz they must hold already."""
+        return _absorb(state, self.count, self.weight, self.origin, self.offset, self.weight)
+
+
 @np.errstate(all="ignore")
 def add_block(
     state: Sums,
@@ -104,48 +154,16 @@ def add_block(
     block: Block,
     weights: np.ndarray | None,
     workspace: Workspace,
-    add_products: AddProducts,
-    dtype: DTypeLike = np.float64,
     origin: np.ndarray | None = None,
 ) -> Sums:
-    """Add a block to the sums, after moving it to an origin in `dtype`.
-
-    By default the origin is near the block's own mean.
-    """
-    count = block.shape[0] if weights is None else int(np.count_nonzero(weights))
-    if not count:
+    """Add a block to the sums in float64, whether they hold all products or only the squares."""
+    if not (moved := Shifted.of(start, block, weights, workspace, origin=origin)):
         return state
-    origin = origin_of(block, weights, dtype) if origin is None else origin
-    z = shifted(block, origin, workspace)
-    each = np.ones(block.shape[0], z.dtype) if weights is None else weights.astype(z.dtype)
-    weight = float(count if weights is None else weights.sum())
-    offset = _weighted_sum(each, z) / weight
-    if not np.isfinite(offset).all():
-        refuse(start, block)
-    if weights is not None:
-        z = scaled(z, by_sample(z, np.sqrt(each)), workspace)
-    add_products(state.scatter, z, workspace.threads)
-    return _absorb(state, count, weight, origin, offset, excess=weight)
-
-
-def _weighted_sum(weights: np.ndarray, z: Block) -> np.ndarray:
-    """Return weights @ z in float64.
-
-    A long sum in float32 drifts where values repeat, so float32 sums only short runs of rows.
-    """
-    if z.dtype == np.float64:
-        return weights @ z
-    runs = len(z) // _RUN
-    end = runs * _RUN
-    sums = weights[:end].reshape(runs, 1, _RUN) @ z[:end].reshape(runs, _RUN, z.shape[1])
-    return sums.sum(axis=(0, 1), dtype=np.float64) + weights[end:] @ z[end:]
-
-
-def add_squares(squares: np.ndarray, z: Block, threads: int) -> None:
-    if isinstance(z, np.ndarray):
-        squares += np.einsum("ij,ij->j", z, z)
+    if state.scatter.ndim == 2:
+        tiles.add_products(state.scatter, moved.z, workspace.threads)
     else:
-        squares += np.bincount(z.indices, z.data**2, len(squares))
+        np.add(state.scatter, moved.squares(), out=state.scatter)
+    return moved.counted_in(state)
 
 
 @dataclass(frozen=True)
@@ -165,7 +183,7 @@ class Statistics:
 
     def add(self, state: Sums, start: int, block: Block, workspace: Workspace) -> Sums:
         block, weights = self.weights.weigh(start, block, workspace)
-        return add_block(state, start, block, weights, workspace, add_squares)
+        return add_block(state, start, block, weights, workspace)
 
     def merge(self, left: Sums, right: Sums) -> Sums:
         return merge(left, right)

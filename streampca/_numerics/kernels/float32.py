@@ -17,9 +17,9 @@ import numpy as np
 
 from ..._protocols import Block, Run
 from ..._workspace import Workspace
-from .. import tiles
+from .. import sweeps, tiles
 from ..blocks import dense
-from ..moments import Sums, add_block, merge
+from ..moments import Shifted, Sums, merge
 from ..problem import Problem, Solution
 from ..scale import reciprocal
 from . import forecast
@@ -34,7 +34,6 @@ _BLOCK_NOISE = 1e-7  # the rounding error of one block, relative to its squares
 # One rounding of each variance is always counted, since two blocks may hide it by chance.
 _UNIT = 2.0**-24
 _LONGEST = 8192  # the most samples in one product, since BLAS adds up its parts in float32
-_RUN = 32  # a sum of this many float32 values is accurate even if they are all the same
 _STRETCH = 61  # the consecutive samples, in each seven times as many, that give a block's origin
 
 
@@ -77,8 +76,8 @@ class Float32(Kernel[_SumsAndPeaks]):
 
     def footprint(self) -> tuple[int, int]:
         per_thread, per_row = blas_footprint(self)
-        # Each run of samples has its sums in float32 and in float64.
-        return per_thread, per_row + (4 + 8) * self.problem.d // _RUN + 1
+        # Without the C code, each run of samples has its sums in float32 and in float64.
+        return per_thread, per_row + (4 + 8) * self.problem.d // sweeps.RUN + 1
 
     def empty(self) -> _SumsAndPeaks:
         d = self.problem.d
@@ -88,21 +87,18 @@ class Float32(Kernel[_SumsAndPeaks]):
     def add(
         self, state: _SumsAndPeaks, start: int, block: Block, workspace: Workspace
     ) -> _SumsAndPeaks:
-        before, drift = state.sums.squares, state.drift
-
-        def add_products(scatter: np.ndarray, z: np.ndarray, threads: int) -> None:
-            expected = scatter.diagonal() + _squares(z)
-            for top in range(0, len(z), _LONGEST):
-                tiles.add_products(scatter, z[top : top + _LONGEST], threads)
-            np.add(drift, scatter.diagonal() - expected, out=drift)
-
         block, weights = self.problem.weights.weigh(start, block, workspace)
         block, origin = dense(block), self.origin
         if origin is None and weights is None:
             origin = _origin(block)
-        sums = add_block(
-            state.sums, start, block, weights, workspace, add_products, self.dtype, origin
-        )
+        if not (moved := Shifted.of(start, block, weights, workspace, self.dtype, origin)):
+            return state
+        before, scatter = state.sums.squares, state.sums.scatter
+        expected = scatter.diagonal() + moved.squares()
+        for top in range(0, len(block), _LONGEST):
+            tiles.add_products(scatter, moved.z[top : top + _LONGEST], workspace.threads)
+        drift = state.drift + (scatter.diagonal() - expected)
+        sums = moved.counted_in(state.sums)
         peak = np.maximum(state.peak, sums.squares - before)
         return _SumsAndPeaks(sums, peak, drift, state.blocks + 1)
 
@@ -145,14 +141,6 @@ def _origin(block: np.ndarray) -> np.ndarray:
         return block.mean(axis=0, dtype=np.float64).astype(np.float32)
     some = block[: groups * 7 * _STRETCH].reshape(groups, -1, d)[:, :_STRETCH]
     return some.mean(axis=0, dtype=np.float64).mean(axis=0).astype(np.float32)
-
-
-def _squares(z: np.ndarray) -> np.ndarray:
-    """Return each feature's sum of squares, of which float32 adds up only short runs."""
-    runs, d = len(z) // _RUN, z.shape[1]
-    most, rest = z[: runs * _RUN].reshape(_RUN, runs, d), z[runs * _RUN :]
-    sums = np.einsum("irj,irj->rj", most, most).astype(np.float64)
-    return np.ones(runs) @ sums + np.einsum("ij,ij->j", rest, rest)
 
 
 def _bias(block: np.ndarray) -> float:

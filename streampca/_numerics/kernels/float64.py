@@ -32,9 +32,7 @@ class Float64(Kernel[Sums]):
 
     def add(self, state: Sums, start: int, block: Block, workspace: Workspace) -> Sums:
         block, weights = self.problem.weights.weigh(start, block, workspace)
-        return add_block(
-            state, start, dense(block), weights, workspace, tiles.add_products, origin=self.origin
-        )
+        return add_block(state, start, dense(block), weights, workspace, self.origin)
 
     def merge(self, left: Sums, right: Sums) -> Sums:
         return merge(left, right)

@@ -8,7 +8,7 @@ import numpy as np
 from ..._protocols import Block
 from ..._workspace import Workspace
 from ..blocks import SPARSE_SHIFT, origin_for, shifted
-from ..moments import Sums, add_block, add_squares, merge
+from ..moments import Sums, add_block, merge
 from ..problem import Problem
 from . import panels
 
@@ -65,7 +65,7 @@ class FloatProducts:
     def add_statistics(
         self, sums: Sums, start: int, block: Block, weights: np.ndarray | None, workspace: Workspace
     ) -> Sums:
-        return add_block(sums, start, block, weights, workspace, add_squares)
+        return add_block(sums, start, block, weights, workspace)
 
     def shifted(self, block: Block, origin: np.ndarray, workspace: Workspace) -> "_Floats":
         return _Floats(shifted(block, origin, workspace))

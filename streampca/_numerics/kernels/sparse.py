@@ -9,7 +9,7 @@ from ..._protocols import Block
 from ..._workspace import Workspace
 from .. import tiles
 from ..blocks import SPARSE_SHIFT
-from ..moments import Sums, add_block
+from ..moments import Shifted, Sums
 from .float64 import Float64
 
 if TYPE_CHECKING:
@@ -53,9 +53,13 @@ class Sparse(Float64):
             fixed, multiplying = footprint(0, d), footprint(values, d) - footprint(0, d)
         return fixed, multiplying + SPARSE_SHIFT * values + self.problem.weights.per_row(values)
 
+    @np.errstate(all="ignore")
     def add(self, state: Sums, start: int, block: Block, workspace: Workspace) -> Sums:
         block, weights = self.problem.weights.weigh(start, block, workspace)
-        return add_block(state, start, block, weights, workspace, add_products, origin=self.origin)
+        if not (moved := Shifted.of(start, block, weights, workspace, origin=self.origin)):
+            return state
+        add_products(state.scatter, moved.z, workspace.threads)
+        return moved.counted_in(state)
 
 
 def footprint(nonzeros: int, d: int, threads: int = 1) -> int:
