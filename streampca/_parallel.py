@@ -1,6 +1,6 @@
 """Runs work on several threads, all of which have ended when the call returns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -9,6 +9,13 @@ from ._signals import uninterrupted
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def in_parallel(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """Return the function's result for each item, in order, found on up to `threads` threads."""
+    if threads == 1 or len(items) == 1:
+        return [function(item) for item in items]
+    return [future.result() for future in on_threads(function, items, threads)]
 
 
 def on_threads(

@@ -257,6 +257,9 @@ class Run(Protocol):
 
     def fits(self, demand: Demand) -> bool: ...
 
+    def threads_within(self, each: int, held: int) -> int:
+        """Return how many threads may share work outside a pass, if each takes `each` bytes."""
+
     def seconds(self, demand: Demand) -> float:
         """Return an estimate of the wall time of one pass."""
 

@@ -136,6 +136,16 @@ class Engine:
             return False
         return True
 
+    def threads_within(self, each: int, held: int) -> int:
+        """Return how many threads may share work outside a pass.
+
+        Each thread takes `each` bytes, beside `held` bytes for all. A small job is done before
+        threads would start, and the driver of a cluster may not have its machine to itself.
+        """
+        if self._small or self._cluster:
+            return 1
+        return max(min(self._resources.threads, (self.memory - held) // each), 1)
+
     @property
     def pricing(self) -> Pricing:
         return Pricing(self._stored, self.matrix, self._capacity)

@@ -9,6 +9,7 @@ from math import ceil
 
 import numpy as np
 
+from .._blas import blas_threads
 from .._engine.engine import Engine
 from .._model import Model
 from .._model.parameters import distances_of, gaps_of
@@ -17,6 +18,7 @@ from .._numerics import infer, outliers, quantiles
 from .._numerics.fill import Fill
 from .._numerics.outliers import Measured
 from .._numerics.weights import SampleWeights
+from .._parallel import in_parallel
 from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix
 from .._steps import offset_of
 from .._workspace import Workspace
@@ -26,6 +28,8 @@ _SCORES = 2**15  # so many scores take little time beside the smallest fit that 
 _PLACES = 64  # the most places in the data at which samples are read
 _FEW_PLACES = 8  # samples from fewer places than this may well be unlike the rest
 _PART = 16  # the work is about one part in so many of the fit's own
+_AT_HAND = 512  # the samples that are picked from one run of data in memory
+_WORTH_A_THREAD = 2e-3  # seconds of arithmetic
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size fall in with no period of the data
 
 # These costs are given as the bytes that a pass gets through in the same time.
@@ -68,46 +72,81 @@ class Look:
     @property
     def demand(self) -> Demand:
         matrix, (k, d) = self.engine.matrix, self.model.components.shape
-        values, longest = row_values(matrix), max(map(len, self.runs))
+        values = row_values(matrix)
         # Only a product with sparse samples copies the components.
         constants = 8 * d * (12 + k * (matrix.nonzeros is not None))
         demand = replace(outliers.demand(values, d, k), constants=constants)
         demand = outliers.with_gaps(demand, d, k) if self.gappy else demand
-        # The planner counts the read of one slice. A whole run is read, and may be copied.
-        run = matrix.footprint(SAMPLES, longest) - matrix.footprint(SAMPLES, 1)
-        run += 0 if _is_at_hand(matrix) else longest * values * matrix.dtype.itemsize
-        scores, width = 8 * self.count * (k + 6), min(k, quantiles.WIDTH)
-        tables = 8 * (3 * k * width + 8 * self.count * width + 24 * k * len(quantiles.LEVELS))
         return replace(
             demand,
             per_row=demand.per_row + 3 * 8 * values,  # a sample as it is picked and filled
-            held=self.held + scores + run,
-            after=self.held + 5 * scores + tables,
+            held=self.held + self._scores_size + self._run_size,
+            after=self._tables_held + self._rows_size,
         )
 
-    def measured(self, weights: SampleWeights) -> Iterator[tuple[Measured, np.ndarray]]:
-        """Yield what the samples show, and their weights, for those that counted in the fit."""
-        model, rows = self.model, self.engine.plan(self.demand).rows
-        if np.any(offset := offset_of(self.engine.steps)):
+    @property
+    def table_threads(self) -> int:
+        """How many threads may find the table of quantiles."""
+        return self.engine.threads_within(self._rows_size, self._tables_held)
+
+    def measured(self, weights: SampleWeights) -> list[tuple[Measured, np.ndarray]]:
+        """Return what the samples show, and their weights, for those that counted in the fit."""
+        model, engine, demand = self.model, self.engine, self.demand
+        if np.any(offset := offset_of(engine.steps)):
             model = replace(model, mean=model.mean - offset)
         distances, gaps = distances_of(model, brief=True), gaps_of(model) if self.gappy else None
         absent = Fill.of("error", model.mean) if np.isnan(model.mean).any() else None
-        share = self.count / sum(map(len, self.runs))
-        with Workspace() as workspace:
-            for run in self.runs:
-                block = self._read(run, workspace)
-                picked = _scattered(block.shape[0], share)
-                given = _weights_at(weights, run.start + picked, workspace)
-                picked, given = picked[given > 0], given[given > 0]
-                for at in range(0, len(picked), rows):
-                    values, counts = block[picked[at : at + rows]], given[at : at + rows]
-                    if absent:
-                        values = absent.apply(values, slice(None), slice(None), workspace)
-                    found = outliers.measure(distances, gaps, run.start, values, workspace)
-                    if (dropped := np.isnan(found.q)).any():
-                        found, counts = Measured(*(it[~dropped] for it in found)), counts[~dropped]
-                    yield found, counts
-                del block  # the next read may need its memory
+        share, rows = self.count / sum(map(len, self.runs)), engine.plan(demand).rows
+
+        def in_run(run: range, workspace: Workspace) -> Iterator[tuple[Measured, np.ndarray]]:
+            block = self._read(run, workspace)
+            picked = _scattered(block.shape[0], share)
+            given = _weights_at(weights, run.start + picked, workspace)
+            picked, given = picked[given > 0], given[given > 0]
+            for at in range(0, len(picked), rows):
+                values, counts = block[picked[at : at + rows]], given[at : at + rows]
+                if absent:
+                    values = absent.apply(values, slice(None), slice(None), workspace)
+                found = outliers.measure(distances, gaps, run.start, values, workspace)
+                if (dropped := np.isnan(found.q)).any():
+                    found, counts = Measured(*(it[~dropped] for it in found)), counts[~dropped]
+                yield found, counts
+
+        def in_runs(numbers: np.ndarray) -> list[tuple[Measured, np.ndarray]]:
+            with Workspace() as workspace:
+                return [part for at in numbers for part in in_run(self.runs[at], workspace)]
+
+        each = self._run_size + engine.matrix.footprint(SAMPLES, rows)
+        each += demand.state + rows * demand.per_row
+        threads = engine.threads_within(each, self.held + self._scores_size + demand.constants)
+        threads = min(threads, len(self.runs), ceil(self.count * demand.seconds / _WORTH_A_THREAD))
+        shares = np.array_split(np.arange(len(self.runs)), threads)
+        with blas_threads(1):  # the bits must not depend on the count of threads
+            return [part for parts in in_parallel(in_runs, shares, threads) for part in parts]
+
+    @property
+    def _run_size(self) -> int:
+        """The bytes to read and copy a whole run, beyond the one slice that the planner counts."""
+        matrix, longest = self.engine.matrix, max(map(len, self.runs))
+        size = matrix.footprint(SAMPLES, longest) - matrix.footprint(SAMPLES, 1)
+        copied = longest * row_values(matrix) * matrix.dtype.itemsize
+        return size if _is_at_hand(matrix) else size + copied
+
+    @property
+    def _scores_size(self) -> int:
+        return 8 * self.count * (self.model.n_components + 6)
+
+    @property
+    def _tables_held(self) -> int:
+        """The bytes that are held while the table is found: copies of the scores, and the table."""
+        table = 8 * 24 * self.model.n_components * len(quantiles.LEVELS)
+        return self.held + 5 * self._scores_size + table
+
+    @property
+    def _rows_size(self) -> int:
+        """The bytes that one thread takes to find some rows of the table."""
+        k = self.model.n_components
+        return 8 * min(k, quantiles.WIDTH) * (3 * k + 8 * self.count)
 
     def _read(self, run: range, workspace: Workspace) -> Block:
         matrix, own = self.engine.matrix, workspace.part("samples")
@@ -156,8 +195,9 @@ def _runs(matrix: Matrix, count: int, passes: int, most: int) -> list[range]:
     per_sample, chunk = size / n, min(matrix.chunks[SAMPLES], n)
     if matrix.lazy() is not None:  # a read would compute a part of the Dask array again
         return []
-    if _is_at_hand(matrix):
-        return [range(n)]
+    if _is_at_hand(matrix):  # it is cut only so that threads can share it
+        places = min(ceil(count / _AT_HAND), _PLACES)
+        return [range(n * at // places, n * (at + 1) // places) for at in range(places)]
     longest = max(int(most / max(per_sample, row_values(matrix) * matrix.dtype.itemsize)), 1)
     if size <= _FREE:
         return _covering(matrix, longest)

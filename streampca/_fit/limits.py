@@ -42,11 +42,11 @@ def with_limits(
     # Finding the quantiles would slow a small fit by half, and most models never need them.
     if count * model.n_components <= _MOST_WAITING:
         return replace(model, _quantiles=cache(learn))
-    return replace(model, _quantiles=partial(Quantiles, *learn()))
+    return replace(model, _quantiles=partial(Quantiles, *learn(look.table_threads)))
 
 
 def _learnt(
-    parts: Sequence[tuple[np.ndarray, ...]], variances: Variances, is_narrow: bool
+    parts: Sequence[tuple[np.ndarray, ...]], variances: Variances, is_narrow: bool, threads: int = 1
 ) -> Quantiles:
     """Return the quantiles of some samples. Each part holds a `Measured`, and then the weights."""
     scores, q, share, blur, weights = map(np.concatenate, zip(*parts, strict=True))
@@ -56,11 +56,14 @@ def _learnt(
     weights /= share.mean()
     # The work is done in units of the total variance, so that no product overflows.
     n, total = variances.n, variances.total
-    kept, squares = variances.kept / total, np.square(scores.T, order="C") / total
+    kept, squares = variances.kept / total, np.square(scores.T, order="C")
+    squares /= total
     noise = np.maximum(1 - kept.cumsum(), 0) / np.maximum(variances.d - 1 - np.arange(len(kept)), 1)
-    least = variances.rounding / total
+    q, scatter, least = q / total, kept * (n - 1), variances.rounding / total
     with blas_threads(1):
-        table = tables(squares, q / total, weights, kept * (n - 1), noise * (n - 1), n, least)
+        table = tables(
+            squares, q, weights, scatter, noise * (n - 1), n, least, threads
+        )
     with np.errstate(over="ignore"):
         table[1] *= total
     limits = np.finfo(float)

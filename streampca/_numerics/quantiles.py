@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._parallel import in_parallel
+
 LEVELS = np.linspace(-2, 4, 25)
 """The levels of the quantiles in a table, as values of a standard normal variable."""
 
@@ -42,6 +44,7 @@ def tables(
     noise: np.ndarray,
     n: float,
     least: float,
+    threads: int = 1,
 ) -> np.ndarray:
     """Return the quantiles of T² and of Q, as (2, k, levels), from m of the n fitted samples.
 
@@ -50,17 +53,20 @@ def tables(
     sum over the directions that are left after each component. A Q below `least` is only rounding.
     """
     k, m = squares.shape
-    # Row j is Q for the first j + 1 components.
-    left = np.concatenate([squares[1:], q[None] + least])[::-1].cumsum(axis=0)[::-1]
     pulls, own = squares * weights, weights / n
-    leverage = (pulls / scatter[:, None]).cumsum(axis=0)
+    # Row j of each is for the first j + 1 components. `cumsum` takes ten times as long as a loop.
+    left, leverage = np.empty((k, m)), pulls / scatter[:, None]
+    left[-1] = q + least
+    for j in range(1, k):
+        np.add(left[-j], squares[-j], out=left[-j - 1])
+        leverage[j] += leverage[j - 1]
     # Samples are repeated in proportion to their weights, and so count as fewer than m.
     drawn, count = slice(None), m
     if weights.min() < weights.max():
         drawn = np.searchsorted(weights.cumsum(), (np.arange(m) + 0.5) * weights.mean())
         count = weights.sum() ** 2 / (weights @ weights)
-    result = np.empty((2, k, len(LEVELS)))
-    for first in range(0, k, WIDTH):
+
+    def from_row(first: int) -> np.ndarray:
         rows = slice(first, min(first + WIDTH, k))
         gaps = inverse_gaps(scatter[: rows.stop], noise[rows], first)
         some = pulls[: rows.stop]
@@ -68,8 +74,9 @@ def tables(
         # This is exact if every component is kept (Sherman–Morrison), and otherwise a little high.
         new_t2 = leverage[rows] * (n / weights) / np.maximum(1 - own - leverage[rows], own)
         both = np.concatenate([new_t2, new_q])[:, drawn]
-        result[:, rows] = _quantiles(both, count).reshape(2, -1, len(LEVELS))
-    return result
+        return _quantiles(both, count).reshape(2, -1, len(LEVELS))
+
+    return np.concatenate(in_parallel(from_row, range(0, k, WIDTH), threads), axis=1)
 
 
 def inverse_gaps(scatter: np.ndarray, noise: np.ndarray, first: int) -> np.ndarray:

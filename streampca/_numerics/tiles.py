@@ -4,14 +4,9 @@ Tiles keep temporaries small, let threads share one matrix without locks, and st
 width (about 15,000) at which OpenBLAS's threaded symmetric product crashes.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
-
 import numpy as np
 
-from .._parallel import on_threads
-
-T = TypeVar("T")
+from .._parallel import in_parallel
 
 _TILE = 1024
 
@@ -50,15 +45,6 @@ def footprint(d: int, itemsize: int, threads: int = 1) -> int:
 def outer_footprint(d: int) -> int:
     """Return the bytes that `add_outer` takes: a tile, and NumPy's buffers for adding it."""
     return 8 * min(d, _TILE // 4) ** 2 + 2**17
-
-
-def in_parallel(function: Callable[[T], object], items: Sequence[T], threads: int) -> None:
-    if threads == 1 or len(items) == 1:
-        for item in items:
-            function(item)
-    else:
-        for future in on_threads(function, items, threads):
-            future.result()
 
 
 def _upper_tiles(d: int, size: int) -> list[tuple[slice, slice]]:

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import streampca
 from streampca import _blas
-from streampca._numerics import tiles
+from streampca._parallel import in_parallel
 from tests.oracle import samples
 
 
@@ -89,7 +89,7 @@ def test_a_cap_never_raises_a_limit():
 def test_each_worker_has_blas_on_one_thread():
     seen = set()
     streampca.fit(Watched(samples(40_000, 64), lambda: seen.update(blas_counts())), workers=2)
-    tiles.in_parallel(lambda _: seen.update(blas_counts()), range(4), 2)
+    in_parallel(lambda _: seen.update(blas_counts()), range(4), 2)
     assert seen == {1}
 
 
@@ -125,7 +125,7 @@ def test_a_signal_while_a_thread_starts_leaves_none_running(job, monkeypatch):
             if job == "pass":
                 streampca.fit(Watched(samples(100, 3), lambda: time.sleep(0.05)))
             else:
-                tiles.in_parallel(time.sleep, [0.05, 0.05], 2)
+                in_parallel(time.sleep, [0.05, 0.05], 2)
     finally:
         signal.signal(signal.SIGINT, previous)
     assert started

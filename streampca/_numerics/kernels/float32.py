@@ -15,7 +15,8 @@ from typing import Self
 
 import numpy as np
 
-from ..._protocols import Block, Run
+from ..._parallel import in_parallel
+from ..._protocols import SAMPLES, Block, Run
 from ..._workspace import Workspace
 from .. import sweeps, tiles
 from ..blocks import dense
@@ -166,8 +167,9 @@ def _audit(
     problem, features, pairs = kernel.problem, solution.features, solution.pairs
     d, axes = problem.d, pairs.vectors * features.scale.factor
     rows = _rows(problem, run.memory - _matrices(d, len(axes)))
-    difference, weight = np.zeros(len(axes)), 0.0
-    for start in (problem.n // 4, 3 * problem.n // 4):
+
+    def check(start: int) -> tuple[np.ndarray, float]:
+        """Return one block's error in the squares along each axis, and the block's weight."""
         block = run.peek(start, rows)
         with Workspace() as workspace:
             sums = kernel.add(kernel.empty(), start, block, workspace).sums
@@ -175,9 +177,12 @@ def _audit(
         tiles.mirror(sums.scatter)
         squares = ((dense(block) - sums.mean) @ axes.T) ** 2
         exact = squares.sum(axis=0) if weights is None else weights @ squares
-        difference += ((axes @ sums.scatter) * axes).sum(axis=1) - exact
-        weight += sums.weight
-        del sums, block
+        return ((axes @ sums.scatter) * axes).sum(axis=1) - exact, sums.weight
+
+    each = forecast.footprint(problem, run.memory, _matrices(d, len(axes)))
+    threads = run.threads_within(each + run.matrix.footprint(SAMPLES, 1), 8 * d * d)
+    checks = in_parallel(check, [problem.n // 4, 3 * problem.n // 4], threads)
+    difference, weight = map(sum, zip(*checks, strict=True))
     burst = bursts @ features.scale.factor**2 / features.weight
     noise = kernel.error * pairs.values[0]
     # Features that move together round alike, so the drift of a component's features is also taken

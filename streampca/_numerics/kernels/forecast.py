@@ -53,15 +53,19 @@ def last_components(problem: Problem, block: np.ndarray) -> tuple[np.ndarray, fl
     """
     z, factor = _prepared(problem, block[: 2 * _enough(problem)], problem.options.center)
     some, others = z[::2], z[1::2]
-    values, vectors = np.linalg.eigh(_smaller_product(some))
-    values, vectors = values[::-1], vectors.T[::-1]
-    k = _count(problem, values)
-    if 2 * k > len(some) or k > len(values) or not values[k - 1] > 0:
+    product, order = _smaller_product(some), min(some.shape)
+    is_share = isinstance(problem.options.n_components, float)
+    k = _count(problem, np.linalg.eigvalsh(product)[::-1]) if is_share else problem.planned
+    if 2 * k > len(some) or k > order:
         return None
-    last = vectors[k - 1 - min(k // 16, 7) : k]
+    wanted = order - k, order - k + min(k // 16, 7)
+    values, vectors = scipy.linalg.eigh(product, subset_by_index=wanted, check_finite=False)
+    if not len(values) or not values[0] > 0:  # LAPACK may return too few if the values tie
+        return None
+    last = vectors.T
     last = last @ some if len(some) < z.shape[1] else last
     last = last / np.linalg.norm(last, axis=1, keepdims=True)
-    return last * factor, min(np.mean((others @ last.T) ** 2), values[k - 1] / len(some))
+    return last * factor, min(np.mean((others @ last.T) ** 2), values[0] / len(some))
 
 
 def _enough(problem: Problem) -> int:

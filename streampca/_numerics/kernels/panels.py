@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._parallel import in_parallel
 from ..._workspace import Workspace
 from .. import tiles
 
@@ -158,4 +159,4 @@ def add_symmetric(out: np.ndarray, z: Packed, threads: int = 1) -> None:
             z.variant, band, z.words[top : top + height], z.words[top:], True, z.scaled
         )
 
-    tiles.in_parallel(add_band, range(0, len(z.words), height), threads)
+    in_parallel(add_band, range(0, len(z.words), height), threads)

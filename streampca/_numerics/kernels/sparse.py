@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..._parallel import in_parallel
 from ..._protocols import Block
 from ..._workspace import Workspace
-from .. import tiles
 from ..blocks import SPARSE_SHIFT
 from ..moments import Shifted, Sums
 from .float64 import Float64
@@ -97,7 +97,7 @@ def _add_in_c(out: np.ndarray, block: "csr_array", threads: int) -> None:
                 threads,
             )
 
-    tiles.in_parallel(add_share, range(threads), threads)
+    in_parallel(add_share, range(threads), threads)
 
 
 def _group_entries(d: int) -> int:
@@ -125,4 +125,4 @@ def _add_in_scipy(out: np.ndarray, block: "csr_array", threads: int) -> None:
     def add_band(top: int) -> None:
         out[top : top + height] += (features[top : top + height] @ block).toarray()
 
-    tiles.in_parallel(add_band, range(0, d, height), threads)
+    in_parallel(add_band, range(0, d, height), threads)

@@ -27,9 +27,9 @@ def leading(matrix: np.ndarray, count: Count) -> Eigenpairs | None:
     """
     d = len(matrix)
     # A power of two scales exactly, and keeps squares from overflowing or vanishing.
-    exponent = np.frexp(matrix.diagonal().max())[1]
+    exponent = max(int(np.frexp(matrix.diagonal().max())[1]), -1000)
     reflectors, diagonal, beside, factors, _ = lapack.dsytrd(
-        np.ldexp(matrix, -exponent).T, lower=True, lwork=_BLOCK * d, overwrite_a=True
+        (matrix * 2.0**-exponent).T, lower=True, lwork=_BLOCK * d, overwrite_a=True
     )
     scaled, failed = lapack.dsterf(diagonal, beside)
     values = np.ldexp(scaled[::-1], exponent)
