@@ -32,7 +32,7 @@ class Workspace:
         if key not in self._buffers or self._buffers[key].size < size:
             self._buffers.pop(key, None)
             self._buffers[key] = np.empty(size, np.uint8)
-        return self._buffers[key][:size].view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, self._buffers[key])
 
     def part(self, key: Hashable) -> "Workspace":
         """Return a nested workspace, which has its own buffers and files."""

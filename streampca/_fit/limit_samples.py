@@ -3,18 +3,18 @@
 The choice depends only on how the data is stored and on the budget, so the bits repeat.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
 
-from .._blas import blas_threads
 from .._engine.engine import Engine
 from .._model import Model
 from .._model.parameters import distances_of, gaps_of
 from .._model.verb import row_values
 from .._numerics import infer, outliers, quantiles
+from .._numerics.blocks import stacked
 from .._numerics.fill import Fill
 from .._numerics.outliers import Measured
 from .._numerics.weights import SampleWeights
@@ -79,7 +79,7 @@ class Look:
         demand = outliers.with_gaps(demand, d, k) if self.gappy else demand
         return replace(
             demand,
-            per_row=demand.per_row + 3 * 8 * values,  # a sample as it is picked and filled
+            per_row=demand.per_row + 4 * 8 * values,  # a sample as it is picked, joined and filled
             held=self.held + self._scores_size + self._run_size,
             after=self._tables_held + self._rows_size,
         )
@@ -96,33 +96,26 @@ class Look:
             model = replace(model, mean=model.mean - offset)
         distances, gaps = distances_of(model, brief=True), gaps_of(model) if self.gappy else None
         absent = Fill.of("error", model.mean) if np.isnan(model.mean).any() else None
-        share, rows = self.count / sum(map(len, self.runs)), engine.plan(demand).rows
-
-        def in_run(run: range, workspace: Workspace) -> Iterator[tuple[Measured, np.ndarray]]:
-            block = self._read(run, workspace)
-            picked = _scattered(block.shape[0], share)
-            given = _weights_at(weights, run.start + picked, workspace)
-            picked, given = picked[given > 0], given[given > 0]
-            for at in range(0, len(picked), rows):
-                values, counts = block[picked[at : at + rows]], given[at : at + rows]
-                if absent:
-                    values = absent.apply(values, slice(None), slice(None), workspace)
-                found = outliers.measure(distances, gaps, run.start, values, workspace)
-                if (dropped := np.isnan(found.q)).any():
-                    found, counts = Measured(*(it[~dropped] for it in found)), counts[~dropped]
-                yield found, counts
+        rows = engine.plan(demand).rows
 
         def in_runs(numbers: np.ndarray) -> list[tuple[Measured, np.ndarray]]:
+            parts, runs = [], [self.runs[at] for at in numbers]
             with Workspace() as workspace:
-                return [part for at in numbers for part in in_run(self.runs[at], workspace)]
+                for values, counts in _joined(self._picked(runs, rows, weights, workspace), rows):
+                    if absent:
+                        values = absent.apply(values, slice(None), slice(None), workspace)
+                    found = outliers.measure(distances, gaps, runs[0].start, values, workspace)
+                    if (dropped := np.isnan(found.q)).any():
+                        found, counts = Measured(*(it[~dropped] for it in found)), counts[~dropped]
+                    parts.append((found, counts))
+            return parts
 
         each = self._run_size + engine.matrix.footprint(SAMPLES, rows)
         each += demand.state + rows * demand.per_row
         threads = engine.threads_within(each, self.held + self._scores_size + demand.constants)
         threads = min(threads, len(self.runs), ceil(self.count * demand.seconds / _WORTH_A_THREAD))
         shares = np.array_split(np.arange(len(self.runs)), threads)
-        with blas_threads(1):  # the bits must not depend on the count of threads
-            return [part for parts in in_parallel(in_runs, shares, threads) for part in parts]
+        return [part for parts in in_parallel(in_runs, shares, threads) for part in parts]
 
     @property
     def _run_size(self) -> int:
@@ -146,13 +139,42 @@ class Look:
     def _rows_size(self) -> int:
         """The bytes that one thread takes to find some rows of the table."""
         k = self.model.n_components
-        return 8 * min(k, quantiles.WIDTH) * (3 * k + 8 * self.count)
+        return 8 * quantiles.height(k, self.count) * (3 * k + 8 * self.count)
+
+    def _picked(
+        self, runs: list[range], rows: int, weights: SampleWeights, workspace: Workspace
+    ) -> Iterator[tuple[Block, np.ndarray]]:
+        """Yield copies of the samples to measure and their weights, up to `rows` at a time."""
+        share = self.count / sum(map(len, self.runs))
+        for run in runs:
+            block = self._read(run, workspace)
+            picked = _scattered(block.shape[0], share)
+            given = _weights_at(weights, run.start + picked, workspace)
+            picked, given = picked[given > 0], given[given > 0]
+            for at in range(0, len(picked), rows):
+                yield block[picked[at : at + rows]], given[at : at + rows]
+            del block  # the next read may need its memory
 
     def _read(self, run: range, workspace: Workspace) -> Block:
         matrix, own = self.engine.matrix, workspace.part("samples")
         if _is_at_hand(matrix):
             return matrix.read(slice(run.start, run.stop), slice(0, matrix.shape[1]), own)
         return self.engine.peek(run.start, len(run), own)
+
+
+def _joined(
+    pieces: Iterable[tuple[Block, np.ndarray]], rows: int
+) -> Iterator[tuple[Block, np.ndarray]]:
+    """Join consecutive pieces of samples and of their weights, into pieces of up to `rows`."""
+    blocks, weights = list[Block](), list[np.ndarray]()
+    for block, given in pieces:
+        if blocks and sum(map(len, weights)) + len(given) > rows:
+            yield stacked(blocks), np.concatenate(weights)
+            blocks, weights = [], []
+        blocks.append(block)
+        weights.append(given)
+    if blocks:
+        yield stacked(blocks), np.concatenate(weights)
 
 
 def _weights_at(weights: SampleWeights, samples: np.ndarray, workspace: Workspace) -> np.ndarray:

@@ -61,9 +61,7 @@ def _learnt(
     noise = np.maximum(1 - kept.cumsum(), 0) / np.maximum(variances.d - 1 - np.arange(len(kept)), 1)
     q, scatter, least = q / total, kept * (n - 1), variances.rounding / total
     with blas_threads(1):
-        table = tables(
-            squares, q, weights, scatter, noise * (n - 1), n, least, threads
-        )
+        table = tables(squares, q, weights, scatter, noise * (n - 1), n, least, threads)
     with np.errstate(over="ignore"):
         table[1] *= total
     limits = np.finfo(float)

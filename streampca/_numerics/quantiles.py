@@ -14,11 +14,9 @@ from .._parallel import in_parallel
 LEVELS = np.linspace(-2, 4, 25)
 """The levels of the quantiles in a table, as values of a standard normal variable."""
 
-WIDTH = 16
-"""How many rows of a table are found at a time."""
-
 _NORMAL = NormalDist()  # SciPy's takes longer to load than a small fit takes
 _SHARES = np.array([_NORMAL.cdf(level) for level in LEVELS])
+_PIECE = 2**16  # values in the rows of a table that are found at a time, so that they stay in cache
 _REACH = 1.5  # the tail goes on with the slope that it has over this many of its last levels
 _GROSS = 6  # an outlier is gross if its logarithm is this many deviations above the median
 _MOST_GROSS = 0.05  # a larger share of far samples is a part of the data
@@ -67,7 +65,7 @@ def tables(
         count = weights.sum() ** 2 / (weights @ weights)
 
     def from_row(first: int) -> np.ndarray:
-        rows = slice(first, min(first + WIDTH, k))
+        rows = slice(first, min(first + height(k, m), k))
         gaps = inverse_gaps(scatter[: rows.stop], noise[rows], first)
         some = pulls[: rows.stop]
         new_q = left_out(left[rows], own + gaps @ some, gaps**2 @ some * weights)
@@ -76,7 +74,12 @@ def tables(
         both = np.concatenate([new_t2, new_q])[:, drawn]
         return _quantiles(both, count).reshape(2, -1, len(LEVELS))
 
-    return np.concatenate(in_parallel(from_row, range(0, k, WIDTH), threads), axis=1)
+    return np.concatenate(in_parallel(from_row, range(0, k, height(k, m)), threads), axis=1)
+
+
+def height(k: int, m: int) -> int:
+    """Return how many of a table's k rows are found at a time, from m samples."""
+    return min(max(_PIECE // (m + k), 1), k)
 
 
 def inverse_gaps(scatter: np.ndarray, noise: np.ndarray, first: int) -> np.ndarray:

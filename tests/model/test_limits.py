@@ -164,7 +164,7 @@ def test_many_components_are_tabled_as_a_few_are(monkeypatch):
     squares = np.random.default_rng(0).chisquare(1, (7, 50))
     given = squares, np.ones(50), np.ones(50), np.arange(90.0, 20, -10), np.ones(7), 50, 1e-15
     whole = tables(*given)
-    monkeypatch.setattr("streampca._numerics.quantiles.WIDTH", 3)
+    monkeypatch.setattr("streampca._numerics.quantiles._PIECE", 3 * 57)
     np.testing.assert_allclose(tables(*given), whole)
 
 

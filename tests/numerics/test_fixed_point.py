@@ -21,8 +21,9 @@ N, D = 6000, 24
 
 @pytest.fixture(autouse=True)
 def eager(monkeypatch):
-    """Round data that is small enough for a test."""
+    """Round data that is small enough for a test, on any processor."""
     monkeypatch.setattr(fixed, "WORTHWHILE", 0)
+    monkeypatch.setattr(panels.Variant, "outruns_float32", True)
 
 
 def with_spikes(x, rng):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streampca._numerics.kernels import panels
+from streampca._numerics.kernels import kernels_for, panels
 from streampca._numerics.kernels.exact import Int8, Int16
 from streampca._numerics.kernels.fixed import FixedPoint
 from streampca._numerics.problem import Problem
@@ -250,6 +250,13 @@ def test_the_kernels_are_those_that_the_processor_has():
     flags = Path("/proc/cpuinfo").read_text().split()
     names = dict.fromkeys(name for name, _ in extension.variants())
     assert list(names) == [name for name, wanted in NEEDS.items() if wanted <= {*flags}]
+
+
+@pytest.mark.parametrize(("name", "first"), [("avx2", "fixed-point"), ("avx512", "float32")])
+def test_floats_go_to_blas_where_it_is_as_fast(name, first, monkeypatch):
+    monkeypatch.setattr(panels, "VARIANTS", (panels.Variant(name, 2),))
+    problem = Problem(10**6, 768, np.dtype(np.float32), Options(n_components=10))
+    assert kernels_for(problem)[0].name() == first
 
 
 def words(shape=(4, 8), run=8):

@@ -150,7 +150,7 @@ class Int16(Exact):
 
     def _add_rows(self, state: RawSums, block: Block, workspace: Workspace) -> RawSums:
         if state.count:
-            state = state.near(np.rint(state.mean))
+            state = state.near_mean(whole=True)
         else:
             state = state.about(np.rint(origin_of(block, None, np.float64)))
         added = self._add_as_integers(state, block, workspace)

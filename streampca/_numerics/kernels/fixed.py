@@ -11,6 +11,7 @@ the error falls as the data grows. Shorter runs have finer steps, and cost more.
 
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil, isfinite
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..missing import refuse
 from ..moments import Sums
 from ..problem import Solution
 from . import forecast, panels
+from .float32 import Float32
 from .kernel import WORTHWHILE, Audit, Kernel
 from .raw_sums import RawSums
 
@@ -71,6 +73,7 @@ class FixedPoint(Kernel[_RoundedSums]):
         forecasting = max(1, (forecast.order(problem) / 200) ** 3)
         return (
             panels.variant_for(self.bits) is not None
+            and (self._variant.outruns_float32 or not Float32(problem).accepts())
             and options.precision == options.passes == "auto"
             and not isinstance(options.n_components, str)
             and not (problem.sparse or problem.weights.drops or problem.weights.given is not None)
@@ -95,11 +98,12 @@ class FixedPoint(Kernel[_RoundedSums]):
         return fixed, per_row + widened
 
     def demand(self, after: int = 0) -> Demand:
-        """Ask for slices of whole runs that stay in cache.
+        """Ask for slices of whole runs, with about two million values.
 
-        Longer ones gain little, since the sums are swept once for every 2048 samples anyway.
+        That is enough to hide the time that Python holds the GIL for each slice. Longer ones gain
+        nothing, since the sums are swept once for every 2048 samples anyway.
         """
-        rows = int(np.clip(2**20 // self.problem.d, 2048, 2**15))
+        rows = 2048 * min(ceil(2**10 / self.problem.d), 16)
         return replace(super().demand(after), rows=rows - rows % self.run)
 
     def empty(self) -> _RoundedSums:
@@ -111,9 +115,9 @@ class FixedPoint(Kernel[_RoundedSums]):
         self, state: _RoundedSums, start: int, block: Block, workspace: Workspace
     ) -> _RoundedSums:
         raw = state.raw
-        raw = raw.near(raw.mean) if raw.count else raw.about(origin_of(block, None, np.float64))
+        raw = raw.near_mean() if raw.count else raw.about(origin_of(block, None, np.float64))
         z, (sums, steps_squared) = self._round(start, block, raw.origin, state.steps, workspace)
-        if not np.isfinite(sums @ steps_squared):
+        if not isfinite(sums.dot(steps_squared)):
             refuse(start, block)
         panels.add_symmetric(raw.products, z, workspace.threads)
         # The noise, and the dither that stays in, each add step² / 12 to a value's square.
@@ -141,7 +145,8 @@ class FixedPoint(Kernel[_RoundedSums]):
             return None
         axes, value = last
         for bits, length, margin in _SETTINGS:
-            if not any(bits * each.depth == 32 for each in panels.VARIANTS):
+            variant = panels.variant_for(bits)
+            if not variant or bits * variant.depth != 32 or length > variant.fastest_run:
                 continue
             kernel = replace(self, bits=bits, run=length)
             noise = kernel.likely_noise(block, axes)

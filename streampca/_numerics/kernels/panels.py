@@ -38,6 +38,22 @@ class Variant(NamedTuple):
         speeds = {"avx2": 1.5e11, "avx512": 1.2e11, "avx512-vnni-amd": 2.4e11}
         return speeds.get(self.name, (1.7e11 if self.name == "amx" else 1e11) * self.depth)
 
+    @property
+    def outruns_float32(self) -> bool:
+        """Return whether this variant multiplies faster than BLAS does in float32.
+
+        With AVX-512 but no VNNI, both can do 32 multiplications in a cycle, and only we must pack.
+        """
+        return self.name != "avx512"
+
+    @property
+    def fastest_run(self) -> int:
+        """Return the samples in a rounded run, beyond which a longer run gains nothing.
+
+        AVX2's loop reads a run four times, so it slows once two runs overflow the L1 cache.
+        """
+        return 256 if self.name == "avx2" else 512
+
 
 try:
     from . import _integer
@@ -80,7 +96,7 @@ class Packed:
         shape = -(-d // WIDTH), runs, _HEADER + room // variant.depth, WIDTH
         size = shape[0] * runs * shape[2] * WIDTH
         memory = workspace.buffer(key, (size + WIDTH,), np.int32)
-        skip = -memory.ctypes.data % 64 // 4
+        skip = -memory.__array_interface__["data"][0] % 64 // 4
         return Packed(variant, memory[skip : skip + size].reshape(shape))
 
     @property
@@ -151,7 +167,10 @@ def add_products(out: np.ndarray, left: Packed, right: Packed) -> None:
 
 def add_symmetric(out: np.ndarray, z: Packed, threads: int = 1) -> None:
     """Add zᵀz to the upper triangle of `out`. What lies below is left finite but meaningless."""
-    height = len(z.words) if threads == 1 else min(_BAND, -(-len(z.words) // (4 * threads)))
+    if threads == 1:
+        _integer.multiply(z.variant, out, z.words, z.words, True, z.scaled)
+        return
+    height = min(_BAND, -(-len(z.words) // (4 * threads)))
 
     def add_band(top: int) -> None:
         band = out[WIDTH * top : WIDTH * (top + height), WIDTH * top :]

@@ -41,13 +41,15 @@ class RawSums:
             tiles.add_outer(self.products, -np.stack([shift, rest]), np.stack([self.sums, shift]))
         return RawSums(self.count, origin, rest, self.products)
 
-    def near(self, mean: np.ndarray) -> "RawSums":
-        """Move the origin to `mean` for each feature where it is over three deviations away.
+    def near_mean(self, whole: bool = False) -> "RawSums":
+        """Move the origin to the mean for each feature where it is over three deviations away.
 
-        An origin that far from the data would cost accuracy.
+        An origin that far from the data would cost accuracy. With `whole` it stays a whole number.
         """
-        far = self.sums**2 > 0.9 * self.count * self.products.diagonal()
-        return self.about(np.where(far, mean, self.origin)) if far.any() else self
+        far = self.sums * self.sums > 0.9 * self.count * self.products.diagonal()
+        if not np.count_nonzero(far):
+            return self
+        return self.about(np.where(far, np.rint(self.mean) if whole else self.mean, self.origin))
 
     def merge(self, other: "RawSums") -> "RawSums":
         """Add `other` to these sums, about the origin of whichever has more samples.

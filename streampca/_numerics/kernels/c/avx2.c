@@ -7,7 +7,7 @@ static bool runs_here(void) {
 }
 
 AVX2 void pack_pairs(Run *run, int lines, const __m256i *samples) {
-    for (int line = 0; line < lines; line++)
+    for (ptrdiff_t line = 0; line < lines; line++)
         interleave(&run->lines[line], samples[2 * line], samples[2 * line + 1]);
     const __m256i *a = (const __m256i *)run->lines;
     Words start[2] = {0};

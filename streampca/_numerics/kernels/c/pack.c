@@ -184,11 +184,11 @@ typedef struct {
 
 AVX2 INLINE Extent measure(Piece piece, int half, char format) {
     Extent extent = {.first = load_floats(piece.values, half, format)};
-    for (int top = 0; top < piece.count; top += GROUP) {
+    for (ptrdiff_t top = 0; top < piece.count; top += GROUP) {
         __m256 sum = {0}, squares = {0}, least = {0}, most = {0};
-        UNROLLED for (int i = top; i < top + GROUP; i++) {
-            __m256 z = load_floats(piece.values + i * BAND, half, format) - extent.first;
-            piece.floats[i][half] = z;
+        UNROLLED for (int i = 0; i < GROUP; i++) {
+            __m256 z = load_floats(piece.values + (top + i) * BAND, half, format) - extent.first;
+            piece.floats[top + i][half] = z;
             sum += z, squares = _mm256_fmadd_ps(z, z, squares);
             least = _mm256_min_ps(least, z), most = _mm256_max_ps(most, z);
         }
@@ -240,7 +240,7 @@ AVX2 static void pack_floats(const Packed *packed, Run *run, Piece piece, const 
             add_to(piece.tallies[1] + j, count * widen(step, k) * widen(step, k));
         }
     }
-    _Pragma("GCC unroll 2") for (int i = 0; i < piece.count; i++) {
+    _Pragma("GCC unroll 2") for (ptrdiff_t i = 0; i < piece.count; i++) {
         __m256i q[2];
         UNROLLED for (int half = 0; half < 2; half++) {
             __m256 v = _mm256_fmadd_ps(piece.floats[i][half], scales[half], shifts[half] + u[i]);
@@ -263,9 +263,10 @@ AVX2 static void pack_floats(const Packed *packed, Run *run, Piece piece, const 
 /* Draws u for a run, and returns Σ u². */
 AVX2 static float draw_for_samples(float *u, int count, uint64_t seed) {
     for (int i = 0; i < count; i += 8) _mm256_storeu_ps(u + i, uniform(seed, i));
-    float squares = 0;
-    for (int i = 0; i < count; i++) squares += u[i] * u[i];
-    return squares;
+    for (int i = count; i % 8; i++) u[i] = 0;
+    __m256 sums = {0};
+    for (int i = 0; i < count; i += 8) sums += _mm256_loadu_ps(u + i) * _mm256_loadu_ps(u + i);
+    return (sums[0] + sums[1] + sums[2] + sums[3]) + (sums[4] + sums[5] + sums[6] + sums[7]);
 }
 
 AVX2 static void raise_steps(const Rounding *rounding, ptrdiff_t run, ptrdiff_t first,
