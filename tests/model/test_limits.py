@@ -228,3 +228,17 @@ def test_with_only_the_leading_variances_the_limit_is_a_bound():
     x = gaussian(2000)
     found = replace(streampca.fit(x, 3), _quantiles=None, _spectrum=None).outliers(x)
     assert (found.q_method, found.flagged["q_limit"]) == ("bound", 0)
+
+
+@pytest.mark.parametrize("stored", ["memory", "sparse", "file"])
+def test_the_limits_do_not_depend_on_the_workers(stored, tmp_path, monkeypatch):
+    monkeypatch.setattr("streampca._fit.limit_samples._WORTH_A_THREAD", 1e-9)
+    monkeypatch.setattr("streampca._numerics.quantiles._PIECE", 2**12)
+    data = x = counts(20_000)
+    if stored == "sparse":
+        data = scipy.sparse.csr_array(x)
+    elif stored == "file":
+        data = in_gzip(x, tmp_path / "x.h5", (100, 30))
+    one, four = (limits(streampca.fit(data, 20, workers=n), x) for n in (1, 4))
+    assert one[2] == four[2] == limits(streampca.fit(x[:500], 20), x)[2]
+    np.testing.assert_allclose(one[:2], four[:2], rtol=1e-9)
