@@ -143,7 +143,14 @@ class Bytes:
 
     def read(self, offset: int, out: np.ndarray) -> None:
         """Fill a contiguous array with the bytes that start at `offset`."""
-        self._read(offset, out.reshape(-1).view(np.uint8).data)
+        self.read_into(offset, out.reshape(-1).view(np.uint8).data)
+
+    def read_up_to(self, offset: int, size: int) -> bytes:
+        """Return `size` bytes from `offset` on, or fewer if the file ends before that."""
+        if self.local:
+            return os.pread(self.stream.fileno(), size, offset)
+        self.stream.seek(offset)
+        return self.stream.read(size)
 
     def write(self, offset: int, values: np.ndarray) -> None:
         write_at(self.stream.fileno(), values.ravel().view(np.uint8).data, offset)
@@ -156,7 +163,7 @@ class Bytes:
         memory, length = out.reshape(-1).view(np.uint8).data, out.nbytes // len(offsets)
         ahead = self.local and length >= 4 * PAGE
         for at, offset in enumerate(offsets):
-            self._read(offset, memory[at * length : (at + 1) * length])
+            self.read_into(offset, memory[at * length : (at + 1) * length])
             if ahead and sys.platform == "linux":
                 os.posix_fadvise(
                     self.stream.fileno(), offset + length, length, os.POSIX_FADV_WILLNEED
@@ -176,7 +183,7 @@ class Bytes:
             length = offset + out.nbytes - start
             os.posix_fadvise(self.stream.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
-    def _read(self, offset: int, rest: memoryview) -> None:
+    def read_into(self, offset: int, rest: memoryview) -> None:
         while rest:
             if self.local:
                 count = os.preadv(self.stream.fileno(), [rest], offset)

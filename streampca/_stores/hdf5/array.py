@@ -5,9 +5,9 @@ The library silently returns zeros or fill values for many faults, so this modul
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from math import prod
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +20,18 @@ from ..._internals import h5py_lock
 from ..._workspace import Workspace
 from ..arrays import strided
 from ..arrays.array import Array
-from ..arrays.chunks import Index, chunk_count, chunk_region, fill_from_chunks, slabs
+from ..arrays.chunks import chunk_count, last_decoded, slabs
 from ..arrays.memory import sampled_stamp
 from ..files import File
 from ..read_errors import changed, faults, truncated
-from .booleans import read, read_into
+from . import chunked, library
+from .chunked import LOOKUP, ChunkReader, Chunks
 from .files import CACHE, Linked, open_hdf5
-from .filters import can_undo, filters, load_filters, undo_filters
+from .filters import load_filters
+from .index.metadata import ABSENT, damaged
+from .library import LibraryReader
 
-_SMALL_CHUNK = 2**14  # bytes; for a smaller chunk, a Python loop costs more than the lock does
 _SMALL_DATASET = 2**22  # bytes; for a smaller dataset, reopening the file is much of the cost
-_CHUNKS_AT_ONCE = 256
-_LIBRARY = 5 * CACHE  # bytes of the library's caches, and of its records of one request's chunks
 
 
 def shape_and_type(dataset: h5py.Dataset) -> tuple[tuple[int, ...], np.dtype]:
@@ -41,18 +41,6 @@ def shape_and_type(dataset: h5py.Dataset) -> tuple[tuple[int, ...], np.dtype]:
     """
     none = np.empty(0, dataset.dtype)
     return (*(dataset.shape or ()), *none.shape[1:]), none.dtype
-
-
-def is_filled(dataset: h5py.Dataset) -> bool:
-    """Return whether the library reads values that were never written as the fill value.
-
-    Otherwise the library leaves that part of the buffer unchanged, and h5py returns zeros.
-    """
-    properties = dataset.id.get_create_plist()
-    return (
-        properties.get_fill_time() != h5py.h5d.FILL_TIME_NEVER
-        and properties.fill_value_defined() != h5py.h5d.FILL_VALUE_UNDEFINED
-    )
 
 
 @dataclass(frozen=True)
@@ -104,26 +92,9 @@ class Hdf5Array(Array):
         datasets[self].fill(region, out, workspace)
 
     def scratch(self, size: int) -> int:
-        """Count the library's caches, a buffer for a box that is not contiguous, and decoding."""
-        remote = bool(self.file and self.file.remote)
-        chunk = prod(self.chunks or (0,)) * self.dtype.itemsize
-        # The caches hold no more than the dataset, with a record of some kilobytes for each chunk.
-        count = chunk_count(self.shape, self.chunks) if self.chunks else 0
-        whole = count * (chunk + 2**14) or prod(self.shape) * self.dtype.itemsize
-        library = _LIBRARY if self.linked else min(_LIBRARY, CACHE // 2 + 2 * whole)
-        # The library fills only contiguous memory, so a box of several axes may need a buffer.
-        staged = size if len(self.shape) > 1 else 0
-        if self.compressed:
-            # Decoding holds the cached chunk, its stored bytes, and one filter's result. A URL adds
-            # the response in pieces, joined, and in fsspec's cache. Small chunks are read many at a
-            # time.
-            decoding = (6 if remote else 3) * chunk
-            return library + decoding + min(staged, _CHUNKS_AT_ONCE * _SMALL_CHUNK)
-        if self.chunks:
-            staged = min(staged, _CHUNKS_AT_ONCE * chunk)
-        elif self.file and not self.linked:
-            staged = 0
-        return library + staged + strided.scratch(remote=remote, size=size, whole=whole)
+        """Count the larger need of the two readers, since opening the file decides which reads."""
+        by_library = library.scratch(self, size, is_linked=bool(self.linked))
+        return max(by_library, CACHE // 2 + chunked.scratch(self)) if self.chunks else by_library
 
     def stamp(self) -> str:
         if not self.file:
@@ -167,24 +138,21 @@ class _OpenDataset:
     def __init__(self, array: Hdf5Array, file: h5py.File, stack: ExitStack) -> None:
         self.array, self.dataset = array, _reopen(array, file)
         holder = self.dataset.file  # a different file if the dataset is behind an external link
-        if holder.mode != "r":
-            holder.flush()
-        self.bytes = None
+        self.writable = holder if holder.mode != "r" else None
+        self.bytes = self.offset = self.reader = None
         if array.file:
             stored = array.file if holder == file else File.at(holder.filename)
             self.bytes = strided.Bytes(
                 stack.enter_context(stored.open()), array.name, not stored.remote
             )
-            self.size = self.bytes.size()
-        plain = _is_plain(self.dataset)
-        self.offset = _offset(self.dataset) if plain else None
-        self.filters = [code for code, _ in filters(self.dataset)]
-        self.inflates = plain and can_undo(self.dataset, array.dtype.itemsize)
-        self.filled = is_filled(self.dataset) and not self.dataset.is_virtual
-        chunks = self.dataset.chunks + array.shape[self.dataset.ndim :] if self.filters else (0,)
-        self.by_chunk = (
-            chunks == array.chunks and prod(chunks) * array.dtype.itemsize >= _SMALL_CHUNK
-        )
+        with self._flushed():
+            self.size = self.bytes.size() if self.bytes else 0
+            if self.bytes and _is_plain(self.dataset):
+                self.offset = _offset(self.dataset)
+                # Only the library can follow the changes that another process makes to an index.
+                if not holder.swmr_mode:
+                    self.reader = ChunkReader.of(array, self.dataset, self.bytes)
+        self.library = LibraryReader(array, self.dataset)
 
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         array = self.array
@@ -193,13 +161,61 @@ class _OpenDataset:
             self.bytes.gather(self.offset, strides, region, out, workspace)
             return
         try:
-            if self.by_chunk:
-                fill_from_chunks(array, self._decode, region, out, workspace)
+            if self.reader and array.chunks:
+                for box, part in slabs(region, array.chunks, LOOKUP):
+                    self._fill_from_file(self.reader, box, out[part], workspace)
             else:
-                for box, part in slabs(region, array.chunks or array.shape, _CHUNKS_AT_ONCE):
-                    self._library_read(box, out[part], workspace)
+                self.library.fill(region, out, workspace)
         finally:
             self._check_unchanged()
+
+    def _fill_from_file(
+        self, reader: ChunkReader, region: Region, out: np.ndarray, workspace: Workspace
+    ) -> None:
+        """Read a box of at most `LOOKUP` chunks.
+
+        If the caller has the file open for writing, another thread may move a chunk while it is
+        being read, for example by appending rows. The library then reads the box again.
+        """
+
+        def find() -> Chunks:
+            with self._flushed():
+                return reader.find(region)
+
+        def have_moved() -> bool:
+            return bool(self.writable) and not chunks.lie_as(find())
+
+        chunks = written = find()
+        if (is_absent := chunks.addresses == ABSENT).any():
+            if self._has_every_chunk:
+                raise damaged("counts every chunk, but does not lead to all of them")
+            corner = np.maximum(chunks.corners[is_absent.argmax()], 0)
+            out[...] = self.library.element(region, corner.tolist())
+            written = chunks[~is_absent]
+        try:
+            reader.fill(written, region, out, workspace)
+        except InputError:
+            if not have_moved():
+                raise
+        else:
+            if not have_moved():
+                return
+        last_decoded(workspace).clear()
+        self.library.fill(region, out, workspace)
+
+    @contextmanager
+    def _flushed(self) -> Iterator[None]:
+        """Bring a file that the caller may write to up to date on disk, and keep it so."""
+        with h5py_lock() if self.writable else nullcontext():
+            if self.writable:
+                self.writable.flush()
+            yield
+
+    @cached_property
+    def _has_every_chunk(self) -> bool:
+        """Whether the library's walk through the index finds as many chunks as there should be."""
+        dataset = self.dataset
+        return dataset.id.get_num_chunks() == chunk_count(dataset.shape, dataset.chunks)
 
     def _check_unchanged(self) -> None:
         """Raise if the dataset's file or a linked file has shrunk or is gone.
@@ -212,45 +228,6 @@ class _OpenDataset:
             with faults(name := f"{linked.file.name}, which holds {self.array.name},"):
                 if (size := Path(linked.file.path).stat().st_size) < linked.size:
                     raise truncated(name, size, linked.size)
-
-    def _library_read(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
-        if out.flags.c_contiguous:
-            self._read_into(out, region)
-        else:
-            stage = workspace.buffer("hdf5 stage", out.shape, out.dtype)
-            self._read_into(stage, region)
-            out[...] = stage
-
-    def _read_into(self, out: np.ndarray, region: Region, part: Region | None = None) -> None:
-        """Read a box through the library into a contiguous array, or into `part` of that array."""
-        if (rank := self.dataset.ndim) < len(region):  # each element is an array, and is read whole
-            out[part or ...] = read(self.dataset, region[:rank])[..., *region[rank:]]
-            return
-        if not self.filled:
-            out[...] = 0
-        read_into(self.dataset, out, region, part)
-
-    def _decode(self, index: Index, out: np.ndarray) -> None:
-        region, part = chunk_region(self.array, index)
-        corner = tuple(side.start for side in region[: self.dataset.ndim])
-        with faults(f"The chunk at {corner} of {self.array.name}"):
-            skipped, raw = self._stored_chunk(corner) if self.inflates else (0, None)
-            # A dataset may store its edge chunks unfiltered, and neither their filter masks nor
-            # h5py say so. Such a chunk is recognised by having its full size.
-            if raw is None or (len(raw) == out.nbytes and out[part].shape != out.shape):
-                self._read_into(out, region, part)
-                return
-            applied = [code for at, code in enumerate(self.filters) if not skipped >> at & 1]
-            undo_filters(raw, applied, out)
-
-    def _stored_chunk(self, corner: Index) -> tuple[int, Any]:
-        try:
-            with h5py_lock():  # h5py 3.12 takes its lock for every call but this one
-                return self.dataset.id.read_direct_chunk(corner)
-        except (OSError, RuntimeError, MemoryError):
-            # Usually the chunk was never written. If no chunk was ever written, h5py asks for a
-            # buffer of an arbitrary size, which may raise MemoryError.
-            return 0, None
 
 
 def _reopen(array: Hdf5Array, file: h5py.File) -> h5py.Dataset:

@@ -13,9 +13,10 @@ from h5py import h5s
 
 from ..arrays.chunks import chunk_count
 from ..arrays.written import Written, is_cheap_to_decode
-from .array import is_filled, shape_and_type
+from .array import shape_and_type
 from .booleans import read
 from .filters import filters
+from .library import is_filled
 
 Box: TypeAlias = Sequence[tuple[int, int]]  # the start and the stop along each axis
 Line: TypeAlias = range | list[int]  # the ascending indices that a selection has along one axis

@@ -32,6 +32,7 @@ from ..arrays.array import Array
 from ..arrays.chunks import Index, chunk_count, chunk_region, fill_from_chunks, slabs
 from ..arrays.memory import sampled_stamp
 from ..arrays.strided import Bytes
+from ..compressors import check_blosc, decompress
 from ..files import File
 from ..read_errors import changed, faults
 
@@ -46,7 +47,6 @@ _LOST = (
     "a chunk is missing, though streampca stores them all (if another program has saved it again "
     "without its empty chunks, delete its attribute streampca_kind)"
 )
-_UNTOUCHED = np.frombuffer(b"\xa5streampca\x5a", np.uint8)
 
 
 @contextmanager
@@ -216,15 +216,7 @@ class LocalChunks:
             raw = workspace.buffer("zarr bytes", room, "B")[:size] if self.compressor else target
             Bytes(stream, name).read(start, raw)
         if self.compressor:
-            if self.compressor.codec_id == "blosc":
-                _check_blosc(raw)
-            # numcodecs does not say whether it filled `out`. So the end of `out` is marked first,
-            # and the mark should be overwritten.
-            tail = target[-_UNTOUCHED.size :]
-            tail[...] = mark = _UNTOUCHED[: tail.size]
-            self.compressor.decode(raw, out=target)
-            if (tail == mark).all() and len(self.compressor.decode(raw)) != target.size:
-                raise ValueError(f"it decodes to fewer than {target.size:,} bytes")
+            decompress(self.compressor, raw, target)
         return True
 
     def _span(self, file: Bytes, key: str, index: Index) -> tuple[int, int]:
@@ -290,16 +282,6 @@ def _with_compressor(item: Any, compressors: list[str], **sharding: Any) -> Loca
     return LocalChunks(item, numcodecs.get_codec({"id": compressors[0]}), **sharding)
 
 
-def _check_blosc(raw: np.ndarray) -> None:
-    """Raise if a Blosc chunk is shorter than its header says.
-
-    numcodecs trusts the header, and would decode whatever follows the chunk in memory.
-    """
-    needed = max(16, int.from_bytes(raw[12:16].tobytes(), "little"))
-    if raw.size < needed:
-        raise ValueError(f"a Blosc chunk is truncated to {raw.size:,} of its {needed:,} bytes")
-
-
 class _CheckedStore(WrapperStore):
     """A store that checks each chunk on its way to the library."""
 
@@ -310,7 +292,7 @@ class _CheckedStore(WrapperStore):
         if chunk is None and self.whole:
             raise ValueError(_LOST)
         if chunk is not None and self.blosc:
-            _check_blosc(chunk.as_numpy_array())
+            check_blosc(chunk.as_numpy_array())
         return chunk
 
 

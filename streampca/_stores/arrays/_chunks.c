@@ -1,0 +1,297 @@
+/* Decoding chunks and moving them into a block, many at a time and without the GIL.
+ *
+ * The chunks come from files that may be damaged, so every offset and length is checked here.
+ * _chunks.pyi describes the functions.
+ */
+#include <Python.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef unsigned char byte;
+typedef Py_ssize_t Size;
+
+enum {
+    MOST_AXES = 64, /* as in NumPy */
+    GROUP = 16,     /* chunks that are moved side by side */
+    BAND = 16,      /* rows of one chunk that are moved before the next chunk has its turn */
+};
+
+static Size least(Size a, Size b) { return a < b ? a : b; }
+
+/* The bytes from `at` up to `end`. */
+typedef struct {
+    byte *at, *end;
+} Bytes;
+
+static Size length(Bytes bytes) { return bytes.end - bytes.at; }
+
+/* ---- Decoders. Each returns whether `in` is valid and fills `out` exactly. */
+
+typedef int Decoder(Bytes in, Bytes out, Size itemsize);
+
+/* Move `count` bytes from `in` to `out`, and advance both. One copy of a fixed length is quicker
+ * than an exact one, and what it writes in excess is overwritten later. */
+static inline int take_literals(Bytes *in, Bytes *out, Size count) {
+    Size room = least(length(*in), length(*out));
+    if (count > room) return 0;
+    if (count <= 32 && room >= 32) memcpy(out->at, in->at, 32);
+    else memcpy(out->at, in->at, count);
+    in->at += count, out->at += count;
+    return 1;
+}
+
+/* Append `count` bytes that repeat the output from `distance` bytes back. They may overlap it. */
+static inline int repeat(Bytes *out, const byte *first, Size distance, Size count) {
+    if (!distance || distance > out->at - first || count > length(*out)) return 0;
+    byte *to = out->at, *from = to - distance;
+    if (distance >= 8 && count + 8 <= length(*out))
+        for (Size at = 0; at < count; at += 8) memcpy(to + at, from + at, 8);
+    else if (distance == 1) memset(to, *from, count);
+    else
+        for (Size at = 0; at < count; at++) to[at] = from[at];
+    out->at += count;
+    return 1;
+}
+
+/* The top three bits of a control byte give the length of a repeat, or are 0 for literals. */
+static int lzf(Bytes in, Bytes out, Size itemsize) {
+    const byte *first = out.at;
+    while (length(in)) {
+        Size control = *in.at++, count = control >> 5, low = control & 31;
+        if (!count) {
+            if (!take_literals(&in, &out, low + 1)) return 0;
+            continue;
+        }
+        if (length(in) < 1 + (count == 7)) return 0;
+        if (count == 7) count += *in.at++;
+        if (!repeat(&out, first, (low << 8) + *in.at++ + 1, count + 2)) return 0;
+    }
+    return !length(out);
+}
+
+static inline void interleave(byte *to, const byte *planes, Size items, Size itemsize) {
+    for (Size item = 0; item < items; item++)
+        for (Size plane = 0; plane < itemsize; plane++)
+            to[item * itemsize + plane] = planes[plane * items + item];
+}
+
+/* Shuffling stores the first bytes of all items, then their second bytes, and so on. */
+static int unshuffle(Bytes in, Bytes out, Size itemsize) {
+    if (length(in) != length(out)) return 0;
+    Size items = length(in) / itemsize, whole = items * itemsize;
+    switch (itemsize) { /* the compiler uses vectors if it knows the size */
+    case 2: interleave(out.at, in.at, items, 2); break;
+    case 4: interleave(out.at, in.at, items, 4); break;
+    case 8: interleave(out.at, in.at, items, 8); break;
+    default: interleave(out.at, in.at, items, itemsize);
+    }
+    memcpy(out.at + whole, in.at + whole, length(in) - whole);
+    return 1;
+}
+
+/* Reduce a sum modulo 65535 as ones' complement addition does, which gives 0 only for 0. */
+static uint64_t folded(uint64_t sum) { return sum ? (sum - 1) % 65535 + 1 : 0; }
+
+/* Check the Fletcher-32 checksum in the last four bytes. Nothing is written. */
+static int fletcher32(Bytes in, Bytes out, Size itemsize) {
+    if (length(in) < 4) return 0;
+    const byte *stored = in.end -= 4;
+    uint64_t low = 0, high = 0;
+    while (length(in) > 1) {
+        for (Size words = least(length(in) / 2, 1 << 20); words; words--, in.at += 2)
+            high += low += in.at[0] << 8 | in.at[1];
+        low = folded(low), high = folded(high);
+    }
+    if (length(in)) high += low += in.at[0] << 8;
+    low = folded(low), high = folded(high);
+    const byte sums[] = {low & 255, low >> 8, high & 255, high >> 8};
+    const byte swapped[] = {sums[1], sums[0], sums[3], sums[2]}; /* as before HDF5 1.6.3 */
+    return !memcmp(stored, sums, 4) || !memcmp(stored, swapped, 4);
+}
+
+static Decoder *decoder_named(const char *name) {
+    if (!strcmp(name, "lzf")) return lzf;
+    if (!strcmp(name, "shuffle")) return unshuffle;
+    if (!strcmp(name, "fletcher32")) return fletcher32;
+    return NULL;
+}
+
+/* ---- Moving chunks into a block */
+
+typedef struct {
+    Size count, from, to; /* the number of steps, and a step's bytes in the chunk and the block */
+} Loop;
+
+/* The part of one chunk that lies in the block, as nested loops over runs of contiguous bytes. */
+typedef struct {
+    const byte *from;
+    byte *to;
+    Size run;
+    int depth;
+    Loop loops[MOST_AXES]; /* from the innermost to the outermost */
+} Overlap;
+
+/* Describe the overlap of a block with a chunk whose first value has the index `corner` in that
+ * block. Return 0 if there is none. */
+static int find_overlap(Overlap *it, const byte *chunk, const int64_t *corner, const int64_t *sides,
+                        const Py_buffer *block) {
+    Size stride = block->itemsize;
+    it->from = chunk, it->to = block->buf, it->run = stride, it->depth = 0;
+    for (int axis = block->ndim - 1; axis >= 0; stride *= sides[axis--]) {
+        if (corner[axis] >= block->shape[axis] || corner[axis] <= -sides[axis]) return 0;
+        Size start = corner[axis] > 0 ? corner[axis] : 0, skipped = start - corner[axis];
+        Size count = least(sides[axis] - skipped, block->shape[axis] - start);
+        Loop loop = {count, stride, block->strides[axis]};
+        it->from += skipped * loop.from, it->to += start * loop.to;
+        if (!it->depth && loop.from == it->run && loop.to == it->run) it->run *= count;
+        else if (count != 1) it->loops[it->depth++] = loop;
+    }
+    if (!it->depth) it->loops[it->depth++] = (Loop){1, 0, 0};
+    return 1;
+}
+
+static inline void copy_runs(byte *to, const byte *from, Loop rows, Size run) {
+    for (Size row = 0; row < rows.count; row++)
+        memcpy(to + row * rows.to, from + row * rows.from, run);
+}
+
+/* Copy some rows, which are steps of the outermost loop, at each step of the `depth` inner ones. */
+static void copy_band(const Overlap *it, byte *to, const byte *from, Loop rows, int depth) {
+    if (depth) {
+        Loop loop = it->loops[depth - 1];
+        for (Size at = 0; at < loop.count; at++)
+            copy_band(it, to + at * loop.to, from + at * loop.from, rows, depth - 1);
+        return;
+    }
+    switch (it->run) { /* a copy of a known size is one instruction */
+    case 1: copy_runs(to, from, rows, 1); break;
+    case 2: copy_runs(to, from, rows, 2); break;
+    case 4: copy_runs(to, from, rows, 4); break;
+    case 8: copy_runs(to, from, rows, 8); break;
+    case 16: copy_runs(to, from, rows, 16); break;
+    default: copy_runs(to, from, rows, it->run);
+    }
+}
+
+/* Neighbouring chunks share the block's cache lines if their runs are short. So they take turns,
+ * a band at a time, and each line is fetched once for all of them. */
+static void copy_group(const Overlap *group, int count) {
+    for (Size first = 0, more = 1; more; first += BAND) {
+        more = 0;
+        for (const Overlap *it = group; it < group + count; it++) {
+            Loop rows = it->loops[it->depth - 1];
+            if (first >= rows.count) continue;
+            more |= first + BAND < rows.count;
+            rows.count = least(BAND, rows.count - first);
+            copy_band(it, it->to + first * rows.to, it->from + first * rows.from, rows,
+                      it->depth - 1);
+        }
+    }
+}
+
+/* ---- The module */
+
+/* Return how many rows of `width` int64 a buffer holds, or -1 if it holds something else. */
+static Size rows_of(const Py_buffer *view, Size width) {
+    int fits = width > 0 && view->len % (8 * width) == 0 && (uintptr_t)view->buf % 8 == 0;
+    return fits ? view->len / (8 * width) : -1;
+}
+
+static int lies_in(const Py_buffer *view, int64_t start, int64_t size) {
+    return 0 <= start && 0 <= size && start <= view->len && size <= view->len - start;
+}
+
+static PyObject *refuse(void) {
+    PyErr_SetString(PyExc_ValueError, "the chunks do not fit their buffers");
+    return NULL;
+}
+
+static PyObject *decode_all(Decoder *decoder, const Py_buffer *data, const Py_buffer *starts,
+                            const Py_buffer *sizes, const Py_buffer *out, Size itemsize) {
+    Size count = rows_of(starts, 1), done = 0;
+    if (!decoder || itemsize < 1 || count < 1 || rows_of(sizes, 1) != count || out->len % count)
+        return refuse();
+    Size room = out->len / count;
+    Py_BEGIN_ALLOW_THREADS
+    for (; done < count; done++) {
+        int64_t start = ((int64_t *)starts->buf)[done], size = ((int64_t *)sizes->buf)[done];
+        if (!lies_in(data, start, size)) break;
+        byte *from = (byte *)data->buf + start, *to = (byte *)out->buf + done * room;
+        if (!decoder((Bytes){from, from + size}, (Bytes){to, to + room}, itemsize)) break;
+    }
+    Py_END_ALLOW_THREADS
+    return PyLong_FromSsize_t(done);
+}
+
+static PyObject *decode(PyObject *module, PyObject *args) {
+    const char *name;
+    Py_buffer views[4];
+    Size itemsize;
+    if (!PyArg_ParseTuple(args, "sy*y*y*w*n", &name, views, views + 1, views + 2, views + 3,
+                          &itemsize))
+        return NULL;
+    PyObject *done =
+        decode_all(decoder_named(name), views, views + 1, views + 2, views + 3, itemsize);
+    for (int at = 0; at < 4; at++) PyBuffer_Release(views + at);
+    return done;
+}
+
+/* Return the bytes of a chunk with these sides, or -1 unless that is from 1 to `most`. */
+static Size chunk_size(const int64_t *sides, const Py_buffer *block, Size most) {
+    Size size = block->itemsize;
+    for (int axis = 0; axis < block->ndim; size *= sides[axis++])
+        if (size < 1 || sides[axis] < 1 || sides[axis] > most / size) return -1;
+    return size;
+}
+
+static PyObject *move_all(const Py_buffer *data, const Py_buffer *starts, const Py_buffer *corners,
+                          const Py_buffer *sides, const Py_buffer *block) {
+    Size count = rows_of(starts, 1), done = 0;
+    if (block->ndim > MOST_AXES || rows_of(sides, block->ndim) != 1 || count < 0 ||
+        rows_of(corners, block->ndim) != count)
+        return refuse();
+    Size size = chunk_size(sides->buf, block, data->len);
+    Overlap *group = PyMem_New(Overlap, GROUP);
+    if (!group) return PyErr_NoMemory();
+    Py_BEGIN_ALLOW_THREADS
+    for (int waiting = 0; done < count && block->len; done++) {
+        int64_t start = ((int64_t *)starts->buf)[done];
+        if (!lies_in(data, start, size)) break;
+        const int64_t *corner = (int64_t *)corners->buf + done * block->ndim;
+        waiting += find_overlap(group + waiting, (byte *)data->buf + start, corner, sides->buf, block);
+        if (waiting == GROUP || done == count - 1) {
+            copy_group(group, waiting);
+            waiting = 0;
+        }
+    }
+    Py_END_ALLOW_THREADS
+    PyMem_Free(group);
+    return done < count && block->len ? refuse() : Py_NewRef(Py_None);
+}
+
+static PyObject *move(PyObject *module, PyObject *args) {
+    Py_buffer views[4], block;
+    PyObject *out, *result = NULL;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*O", views, views + 1, views + 2, views + 3, &out))
+        return NULL;
+    if (!PyObject_GetBuffer(out, &block, PyBUF_STRIDED)) {
+        result = move_all(views, views + 1, views + 2, views + 3, &block);
+        PyBuffer_Release(&block);
+    }
+    for (int at = 0; at < 4; at++) PyBuffer_Release(views + at);
+    return result;
+}
+
+static PyMethodDef methods[] = {
+    {"decode", decode, METH_VARARGS, NULL}, {"move", move, METH_VARARGS, NULL}, {0}};
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0, NULL},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "_chunks", .m_methods = methods, .m_slots = slots};
+
+PyMODINIT_FUNC PyInit__chunks(void) { return PyModuleDef_Init(&definition); }
