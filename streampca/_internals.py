@@ -8,6 +8,8 @@
 import sys
 from collections.abc import Coroutine
 from contextlib import AbstractContextManager
+from functools import cache
+from importlib import import_module
 from typing import IO, Any, TypeVar
 
 T = TypeVar("T")
@@ -50,6 +52,24 @@ def h5py_lock() -> AbstractContextManager[Any]:
     from h5py._objects import phil
 
     return phil
+
+
+@cache
+def libdeflate_functions() -> tuple[int, ...]:
+    """Return the addresses of the C functions that allocate, use and free a zlib decompressor.
+
+    The package `deflate` has libdeflate built in, but takes the GIL and allocates memory for each
+    chunk. The addresses are zeros if its build hides the functions.
+    """
+    import ctypes
+
+    names = ("alloc_decompressor", "zlib_decompress", "free_decompressor")
+    try:
+        library = ctypes.CDLL(import_module("deflate._deflate").__file__)
+        found = [getattr(library, f"libdeflate_{name}") for name in names]
+    except (ImportError, OSError, AttributeError):
+        return 0, 0, 0
+    return tuple(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in found)
 
 
 def empty_chunk(array: Any) -> Any:

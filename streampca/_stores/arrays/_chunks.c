@@ -4,117 +4,14 @@
  * _chunks.pyi describes the functions.
  */
 #include <Python.h>
-#include <stdint.h>
-#include <string.h>
 
-typedef unsigned char byte;
-typedef Py_ssize_t Size;
+#include "decoders.h"
 
 enum {
     MOST_AXES = 64, /* as in NumPy */
     GROUP = 16,     /* chunks that are moved side by side */
     BAND = 16,      /* rows of one chunk that are moved before the next chunk has its turn */
 };
-
-static Size least(Size a, Size b) { return a < b ? a : b; }
-
-/* The bytes from `at` up to `end`. */
-typedef struct {
-    byte *at, *end;
-} Bytes;
-
-static Size length(Bytes bytes) { return bytes.end - bytes.at; }
-
-/* ---- Decoders. Each returns whether `in` is valid and fills `out` exactly. */
-
-typedef int Decoder(Bytes in, Bytes out, Size itemsize);
-
-/* Move `count` bytes from `in` to `out`, and advance both. One copy of a fixed length is quicker
- * than an exact one, and what it writes in excess is overwritten later. */
-static inline int take_literals(Bytes *in, Bytes *out, Size count) {
-    Size room = least(length(*in), length(*out));
-    if (count > room) return 0;
-    if (count <= 32 && room >= 32) memcpy(out->at, in->at, 32);
-    else memcpy(out->at, in->at, count);
-    in->at += count, out->at += count;
-    return 1;
-}
-
-/* Append `count` bytes that repeat the output from `distance` bytes back. They may overlap it. */
-static inline int repeat(Bytes *out, const byte *first, Size distance, Size count) {
-    if (!distance || distance > out->at - first || count > length(*out)) return 0;
-    byte *to = out->at, *from = to - distance;
-    if (distance >= 8 && count + 8 <= length(*out))
-        for (Size at = 0; at < count; at += 8) memcpy(to + at, from + at, 8);
-    else if (distance == 1) memset(to, *from, count);
-    else
-        for (Size at = 0; at < count; at++) to[at] = from[at];
-    out->at += count;
-    return 1;
-}
-
-/* The top three bits of a control byte give the length of a repeat, or are 0 for literals. */
-static int lzf(Bytes in, Bytes out, Size itemsize) {
-    const byte *first = out.at;
-    while (length(in)) {
-        Size control = *in.at++, count = control >> 5, low = control & 31;
-        if (!count) {
-            if (!take_literals(&in, &out, low + 1)) return 0;
-            continue;
-        }
-        if (length(in) < 1 + (count == 7)) return 0;
-        if (count == 7) count += *in.at++;
-        if (!repeat(&out, first, (low << 8) + *in.at++ + 1, count + 2)) return 0;
-    }
-    return !length(out);
-}
-
-static inline void interleave(byte *to, const byte *planes, Size items, Size itemsize) {
-    for (Size item = 0; item < items; item++)
-        for (Size plane = 0; plane < itemsize; plane++)
-            to[item * itemsize + plane] = planes[plane * items + item];
-}
-
-/* Shuffling stores the first bytes of all items, then their second bytes, and so on. */
-static int unshuffle(Bytes in, Bytes out, Size itemsize) {
-    if (length(in) != length(out)) return 0;
-    Size items = length(in) / itemsize, whole = items * itemsize;
-    switch (itemsize) { /* the compiler uses vectors if it knows the size */
-    case 2: interleave(out.at, in.at, items, 2); break;
-    case 4: interleave(out.at, in.at, items, 4); break;
-    case 8: interleave(out.at, in.at, items, 8); break;
-    default: interleave(out.at, in.at, items, itemsize);
-    }
-    memcpy(out.at + whole, in.at + whole, length(in) - whole);
-    return 1;
-}
-
-/* Reduce a sum modulo 65535 as ones' complement addition does, which gives 0 only for 0. */
-static uint64_t folded(uint64_t sum) { return sum ? (sum - 1) % 65535 + 1 : 0; }
-
-/* Check the Fletcher-32 checksum in the last four bytes. Nothing is written. */
-static int fletcher32(Bytes in, Bytes out, Size itemsize) {
-    if (length(in) < 4) return 0;
-    const byte *stored = in.end -= 4;
-    uint64_t low = 0, high = 0;
-    while (length(in) > 1) {
-        for (Size words = least(length(in) / 2, 1 << 20); words; words--, in.at += 2)
-            high += low += in.at[0] << 8 | in.at[1];
-        low = folded(low), high = folded(high);
-    }
-    if (length(in)) high += low += in.at[0] << 8;
-    low = folded(low), high = folded(high);
-    const byte sums[] = {low & 255, low >> 8, high & 255, high >> 8};
-    const byte swapped[] = {sums[1], sums[0], sums[3], sums[2]}; /* as before HDF5 1.6.3 */
-    return !memcmp(stored, sums, 4) || !memcmp(stored, swapped, 4);
-}
-
-static Decoder *decoder_named(const char *name) {
-    if (!strcmp(name, "lzf")) return lzf;
-    if (!strcmp(name, "shuffle")) return unshuffle;
-    if (!strcmp(name, "fletcher32")) return fletcher32;
-    return NULL;
-}
 
 /* ---- Moving chunks into a block */
 
@@ -207,9 +104,10 @@ static PyObject *refuse(void) {
 }
 
 static PyObject *decode_all(Decoder *decoder, const Py_buffer *data, const Py_buffer *starts,
-                            const Py_buffer *sizes, const Py_buffer *out, Size itemsize) {
+                            const Py_buffer *sizes, const Py_buffer *out,
+                            const Settings *settings) {
     Size count = rows_of(starts, 1), done = 0;
-    if (!decoder || itemsize < 1 || count < 1 || rows_of(sizes, 1) != count || out->len % count)
+    if (!decoder || count < 1 || rows_of(sizes, 1) != count || out->len % count)
         return refuse();
     Size room = out->len / count;
     Py_BEGIN_ALLOW_THREADS
@@ -217,7 +115,7 @@ static PyObject *decode_all(Decoder *decoder, const Py_buffer *data, const Py_bu
         int64_t start = ((int64_t *)starts->buf)[done], size = ((int64_t *)sizes->buf)[done];
         if (!lies_in(data, start, size)) break;
         byte *from = (byte *)data->buf + start, *to = (byte *)out->buf + done * room;
-        if (!decoder((Bytes){from, from + size}, (Bytes){to, to + room}, itemsize)) break;
+        if (!decoder((Bytes){from, from + size}, (Bytes){to, to + room}, settings)) break;
     }
     Py_END_ALLOW_THREADS
     return PyLong_FromSsize_t(done);
@@ -226,12 +124,18 @@ static PyObject *decode_all(Decoder *decoder, const Py_buffer *data, const Py_bu
 static PyObject *decode(PyObject *module, PyObject *args) {
     const char *name;
     Py_buffer views[4];
-    Size itemsize;
-    if (!PyArg_ParseTuple(args, "sy*y*y*w*n", &name, views, views + 1, views + 2, views + 3,
-                          &itemsize))
+    int itemsize;
+    unsigned long long allocate = 0, inflate = 0, release = 0; /* libdeflate's functions */
+    if (!PyArg_ParseTuple(args, "sy*y*y*w*i(KKK)", &name, views, views + 1, views + 2, views + 3,
+                          &itemsize, &allocate, &inflate, &release))
         return NULL;
-    PyObject *done =
-        decode_all(decoder_named(name), views, views + 1, views + 2, views + 3, itemsize);
+    Settings settings = {itemsize, (Inflate *)(uintptr_t)inflate, NULL};
+    Decoder *decoder = itemsize > 0 ? decoder_named(name, &settings) : NULL;
+    if (decoder == gzip) settings.decompressor = ((void *(*)(void))(uintptr_t)allocate)();
+    PyObject *done = decoder == gzip && !settings.decompressor
+                         ? PyErr_NoMemory()
+                         : decode_all(decoder, views, views + 1, views + 2, views + 3, &settings);
+    if (settings.decompressor) ((void (*)(void *))(uintptr_t)release)(settings.decompressor);
     for (int at = 0; at < 4; at++) PyBuffer_Release(views + at);
     return done;
 }
@@ -258,7 +162,8 @@ static PyObject *move_all(const Py_buffer *data, const Py_buffer *starts, const 
         int64_t start = ((int64_t *)starts->buf)[done];
         if (!lies_in(data, start, size)) break;
         const int64_t *corner = (int64_t *)corners->buf + done * block->ndim;
-        waiting += find_overlap(group + waiting, (byte *)data->buf + start, corner, sides->buf, block);
+        const byte *chunk = (byte *)data->buf + start;
+        waiting += find_overlap(group + waiting, chunk, corner, sides->buf, block);
         if (waiting == GROUP || done == count - 1) {
             copy_group(group, waiting);
             waiting = 0;

@@ -4,9 +4,9 @@ Small chunks are read, decoded and moved into the block in batches, so that Pyth
 for each batch and none for each chunk.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from math import prod
 
 import h5py
@@ -20,13 +20,14 @@ from ..arrays.strided import STAGE, Bytes, dense_strides
 from ..read_errors import faults, truncated
 from .index.layout import Layout, layout_of
 from .index.metadata import damaged
-from .pipeline import BadChunk, Batch, Pipeline
+from .pipeline import BadChunk, Batch, Pipeline, is_compiled
 
 LOOKUP = 2**12  # the most chunks that are looked up together
 _BATCH = 2**20  # bytes of the chunks that are decoded together
 _GAP = (
     2**13
 )  # bytes between two chunks that are cheaper to read than to skip, such as a tree's node
+_IN_PLACE = 2**15  # the shortest reads that are worth a call each, to save one copy
 
 
 def scratch(array: Array) -> int:
@@ -42,9 +43,9 @@ def scratch(array: Array) -> int:
     else:
         batch = chunk if array.compressed else STAGE
     copies = 1 + 2 * array.compressed + 3 * bool(array.file and array.file.remote)
-    inflated = chunk * array.compressed  # `deflate` allocates its own result
+    inflated = 0 if not array.compressed or is_compiled("gzip") else chunk  # `deflate`'s result
     places = min(count, LOOKUP) * (200 + 100 * len(array.shape))
-    return copies * batch + inflated * (chunk < _BATCH) + places
+    return copies * batch + inflated + places
 
 
 @dataclass(frozen=True)
@@ -67,16 +68,25 @@ class Chunks:
         return all(np.array_equal(ours, theirs) for ours, theirs in pairs)
 
 
+@dataclass(frozen=True)
+class _Decoded:
+    """Decoded chunks that are still in a worker's buffers, sorted by their addresses."""
+
+    addresses: np.ndarray
+    positions: np.ndarray  # (chunks, axes), the index in the dataset of each chunk's first value
+    batch: Batch
+
+
 class ChunkReader:
     """Finds and reads the chunks of one dataset for one worker."""
 
     def __init__(
-        self, array: Array, shape: tuple[int, ...], file: Bytes, layout: Layout, pipeline: Pipeline
+        self, array: Array, dataset: h5py.Dataset, file: Bytes, layout: Layout, pipeline: Pipeline
     ) -> None:
         assert array.chunks
-        self._array, self._file, self._layout, self._pipeline = array, file, layout, pipeline
-        self._shape, self._chunk = shape, array.chunks
-        self._sides = np.array(array.chunks, np.int64)
+        self._array, self._dataset, self._file = array, dataset, file
+        self._layout, self._pipeline, self._rank = layout, pipeline, dataset.ndim
+        self._chunk, self._sides = array.chunks, np.array(array.chunks, np.int64)
         self._unfiltered = 2 ** len(pipeline.names) - 1  # the mask that skips every filter
 
     @staticmethod
@@ -85,49 +95,43 @@ class ChunkReader:
         if not array.chunks or dataset.chunks != array.chunks[: dataset.ndim]:
             return None
         pipeline = Pipeline.of(dataset, prod(array.chunks) * array.dtype.itemsize)
-        layout = pipeline and layout_of(dataset, file)
-        if not pipeline or not layout:
+        if not pipeline or not (layout := layout_of(dataset, file)):
             return None
-        return ChunkReader(array, dataset.shape, file, layout, pipeline)
+        return ChunkReader(array, dataset, file, layout, pipeline)
 
     def find(self, region: Region) -> Chunks:
         """Return the chunks of a box. The address of one that was never written is `ABSENT`."""
-        indices, rank = chunk_indices(region, self._chunk), len(self._shape)
-        addresses, sizes, masks = self._layout.index.find(indices[:, :rank])
+        indices = chunk_indices(region, self._chunk)
+        addresses, sizes, masks = self._layout.index.find(indices[:, : self._rank])
         corners = indices * self._sides
         if self._layout.raw_edges:
-            masks[((corners + self._sides)[:, :rank] > self._shape).any(axis=1)] = self._unfiltered
-        corners -= [side.start for side in region]
-        return Chunks(addresses, sizes, masks & self._unfiltered, corners)
+            ends = (corners + self._sides)[:, : self._rank]
+            masks[(ends > self._dataset.shape).any(axis=1)] = self._unfiltered
+        return Chunks(addresses, sizes, masks & self._unfiltered, corners - _origin(region))
 
     def fill(self, chunks: Chunks, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         """Copy into `out` the values that some written chunks of a box hold."""
         if (chunks.addresses[1:] < chunks.addresses[:-1]).any():
             chunks = chunks[chunks.addresses.argsort()]
-        chunks = self._move_kept(chunks, out, workspace)
+        chunks = self._move_kept(chunks, region, out, workspace)
         if not len(chunks):
             return
-        self._check_within_file(chunks)
-        size = self._pipeline.chunk_size
-        if (chunks.masks == self._unfiltered).all() and (chunks.sizes == size).all():
-            if size >= _BATCH:
+        is_raw = chunks.masks == self._unfiltered
+        self._check(chunks, is_raw)
+        if is_raw.all():
+            if self._pipeline.chunk_size >= _BATCH:
                 self._gather(chunks, out, workspace)
                 return
             chunks = self._read_in_place(chunks, out)
-        is_mixed = (chunks.masks != chunks.masks[:1]).any()
-        for part, batch in self._batches(chunks, workspace):
-            if not is_mixed:
-                self._decode(chunks[part], batch, region, out, workspace)
-                continue
-            masks = chunks.masks[part]
-            for mask in np.unique(masks):
-                alike = masks == mask
-                some = Batch(batch.data, batch.starts[alike], batch.sizes[alike])
-                self._decode(chunks[part][alike], some, region, out, workspace)
+        if len(chunks):
+            self._decode(chunks, region, out, workspace)
 
-    def _check_within_file(self, chunks: Chunks) -> None:
-        if chunks.addresses[0] < 0 or chunks.sizes.min() <= 0:
+    def _check(self, chunks: Chunks, is_raw: np.ndarray) -> None:
+        """Raise unless each chunk lies in the file, and has its full size if it is unfiltered."""
+        if chunks.addresses[0] < 0:
             raise damaged("points outside the file")
+        if ((chunks.sizes <= 0) | is_raw & (chunks.sizes != self._pipeline.chunk_size)).any():
+            raise damaged("gives a chunk an impossible size")
         # Unsigned sums of two signed numbers cannot overflow.
         ends = chunks.addresses.view(np.uint64) + chunks.sizes.view(np.uint64)
         if (end := self._layout.base + int(ends.max())) > (length := self._file.size()):
@@ -135,12 +139,10 @@ class ChunkReader:
 
     def _gather(self, chunks: Chunks, out: np.ndarray, workspace: Workspace) -> None:
         """Read only the needed part of each chunk. The chunks must be unfiltered."""
-        strides = dense_strides(self._chunk, out.itemsize)
-        for address, corner in zip(chunks.addresses.tolist(), chunks.corners.tolist(), strict=True):
+        strides, offsets = dense_strides(self._chunk, out.itemsize), self._offsets(chunks.addresses)
+        for offset, corner in zip(offsets, chunks.corners.tolist(), strict=True):
             in_chunk, in_box = overlap(corner, self._chunk, out.shape)
-            self._file.gather(
-                self._layout.base + address, strides, in_chunk, out[in_box], workspace
-            )
+            self._file.gather(offset, strides, in_chunk, out[in_box], workspace)
 
     def _read_in_place(self, chunks: Chunks, out: np.ndarray) -> Chunks:
         """Read straight into `out` the unfiltered chunks that are whole rows of it, if they touch.
@@ -154,84 +156,98 @@ class ChunkReader:
         if chunks.corners[:, 1:].any() or not is_inside.any():
             return chunks
         addresses, rows = chunks.addresses[is_inside], rows[is_inside]
-        follows = (addresses[1:] - addresses[:-1] == size) & (rows[1:] - rows[:-1] == height)
-        edges = _edges(follows)
-        if (len(edges) - 1) * _GAP > len(rows) * size:  # the reads would be too short
+        edges = _edges((addresses[1:] - addresses[:-1] == size) & (rows[1:] - rows[:-1] == height))
+        if len(rows) * size < (len(edges) - 1) * _IN_PLACE:
             return chunks
-        memory, row_size = out.reshape(-1).view(np.uint8).data, size // height
-        offsets, starts = addresses[edges[:-1]] + self._layout.base, rows[edges[:-1]] * row_size
-        self._read(offsets, starts, starts + np.diff(edges) * size, memory)
+        memory, starts = out.reshape(-1).view(np.uint8).data, rows[edges[:-1]] * (size // height)
+        stops = starts + np.diff(edges) * size
+        offsets = self._offsets(addresses[edges[:-1]])
+        for offset, start, stop in zip(offsets, starts.tolist(), stops.tolist(), strict=True):
+            self._file.read_into(offset, memory[start:stop])
         return chunks[~is_inside]
 
-    def _batches(self, chunks: Chunks, workspace: Workspace) -> Iterator[tuple[slice, Batch]]:
-        """Read chunks that are sorted by address. Yield each batch, and which chunks it holds.
-
-        Chunks that touch, or nearly do, are read in one call.
-        """
-        if not len(chunks):
-            return
-        addresses, sizes = chunks.addresses, chunks.sizes
-        gaps = addresses[1:] - addresses[:-1] - sizes[:-1]
-        is_near = (gaps >= 0) & (gaps <= _GAP)
-        steps = sizes[:-1] + gaps * is_near  # from the start of a chunk to that of the next
-        starts = np.concatenate([[0], steps.cumsum()])
-        number = np.concatenate([[0], np.maximum(steps, self._pipeline.chunk_size).cumsum()])
-        number //= _BATCH
-        in_one_batch = number[1:] == number[:-1]
-        batches, reads = _edges(in_one_batch), _edges(in_one_batch & is_near)
-        starts -= starts[batches[:-1]].repeat(np.diff(batches))
-        offsets, firsts = addresses[reads[:-1]] + self._layout.base, starts[reads[:-1]]
-        ends = (starts + sizes)[reads[1:] - 1]
-        # The buffers are about to be overwritten.
-        last_decoded(workspace).pop(self._array.role, None)
-        data = workspace.buffer(("stored chunks", self._array.role), (int(ends.max()),), "B")
-        parts, ranges = pairwise(batches.tolist()), pairwise(reads.searchsorted(batches).tolist())
-        for (start, stop), (first, last) in zip(parts, ranges, strict=True):
-            last_decoded(workspace).pop(self._array.role, None)
-            self._read(offsets[first:last], firsts[first:last], ends[first:last], data.data)
-            yield slice(start, stop), Batch(data, starts[start:stop], sizes[start:stop])
-
-    def _read(
-        self, offsets: np.ndarray, starts: np.ndarray, stops: np.ndarray, memory: memoryview
-    ) -> None:
-        """Fill some ranges of `memory`, each from its offset in the file."""
-        for at, start, stop in zip(offsets.tolist(), starts.tolist(), stops.tolist(), strict=True):
-            self._file.read_into(at, memory[start:stop])
-
     def _decode(
-        self, chunks: Chunks, batch: Batch, region: Region, out: np.ndarray, workspace: Workspace
+        self, chunks: Chunks, region: Region, out: np.ndarray, workspace: Workspace
     ) -> None:
-        """Decode a batch of chunks that all skip the same filters, and move them into `out`."""
+        """Read, decode and move some chunks, a batch at a time. The last batch is kept."""
         role, kept = self._array.role, last_decoded(workspace)
         kept.pop(role, None)
 
-        def buffer(name: str, size: int) -> np.ndarray:
-            return workspace.buffer(("decoded chunks", name == "shuffle", role), (size,), "B")
+        def buffer(key: object, size: int) -> np.ndarray:
+            return workspace.buffer(("chunks", role, key), (size,), np.uint8)
 
-        try:
-            batch = self._pipeline.undo(batch, int(chunks.masks[0]), buffer)
-        except BadChunk as error:
-            corner = chunks.corners[error.at] + [side.start for side in region]
-            with faults(f"The chunk at {tuple(corner.tolist())} of {self._array.name}"):
-                raise
-        move(batch.data, batch.starts, chunks.corners, self._sides, out)
-        kept[role] = self, (chunks.addresses, batch)
+        for part, mask, stored in self._batches(chunks, buffer):
+            try:
+                batch = self._pipeline.undo(stored, mask, buffer)
+            except BadChunk as error:
+                corner = tuple((chunks.corners[part][error.at] + _origin(region)).tolist())
+                with faults(f"The chunk at {corner} of {self._array.name}"):
+                    raise
+            move(batch.data, batch.starts, chunks.corners[part], self._sides, out)
+        positions = chunks.corners[part] + _origin(region)
+        kept[role] = self, _Decoded(chunks.addresses[part], positions, batch)
 
-    def _move_kept(self, chunks: Chunks, out: np.ndarray, workspace: Workspace) -> Chunks:
+    def _batches(
+        self, chunks: Chunks, buffer: Callable[[str, int], np.ndarray]
+    ) -> Iterator[tuple[slice | np.ndarray, int, Batch]]:
+        """Read chunks that are sorted by address, and yield them in batches of one filter mask.
+
+        Each item says which of the chunks the batch holds, and what their mask is. Chunks that
+        touch, or nearly do, are read in one call.
+        """
+        addresses, sizes, masks = chunks.addresses, chunks.sizes, chunks.masks
+        gaps = addresses[1:] - addresses[:-1] - sizes[:-1]
+        is_near = (gaps >= 0) & (gaps <= _GAP)
+        steps = sizes[:-1] + gaps * is_near  # in the buffer, from a chunk's start to the next one's
+        # A batch is limited by its size both before and after decoding.
+        numbers = _totals(np.maximum(steps, self._pipeline.chunk_size)) // _BATCH
+        in_one_batch = numbers[1:] == numbers[:-1]
+        batches, reads = _edges(in_one_batch), _edges(in_one_batch & is_near)
+        starts = _totals(steps)
+        starts -= starts[batches[:-1]].repeat(np.diff(batches))
+        firsts, lasts = reads[:-1], reads[1:] - 1
+        stops = (starts[lasts] + sizes[lasts]).tolist()
+        calls = zip(self._offsets(addresses[firsts]), starts[firsts].tolist(), stops, strict=True)
+        counts = np.diff(reads.searchsorted(batches)).tolist()
+        data, only_mask = buffer("stored", max(stops)), masks[0] if np.ptp(masks) == 0 else None
+        for (first, last), count in zip(pairwise(batches.tolist()), counts, strict=True):
+            for offset, start, stop in islice(calls, count):
+                self._file.read_into(offset, data.data[start:stop])
+            if only_mask is not None:
+                part = slice(first, last)
+                yield part, int(only_mask), Batch(data, starts[part], sizes[part])
+                continue
+            for mask in np.unique(masks[first:last]).tolist():
+                some = first + (masks[first:last] == mask).nonzero()[0]
+                yield some, mask, Batch(data, starts[some], sizes[some])
+
+    def _move_kept(
+        self, chunks: Chunks, region: Region, out: np.ndarray, workspace: Workspace
+    ) -> Chunks:
         """Move into `out` the chunks that the last batch holds too, and return the others.
 
         The next block often starts in the chunks in which the last one ended.
         """
         reader, kept = last_decoded(workspace).get(self._array.role, (None, None))
-        if reader is not self or not len(chunks):
+        if reader is not self or not len(chunks) or chunks.addresses[0] > kept.addresses[-1]:
             return chunks
-        addresses, batch = kept
-        if chunks.addresses[0] > addresses[-1]:
-            return chunks
-        at = addresses.searchsorted(chunks.addresses).clip(max=len(addresses) - 1)
-        is_kept = addresses[at] == chunks.addresses
-        move(batch.data, batch.starts[at[is_kept]], chunks.corners[is_kept], self._sides, out)
+        at = kept.addresses.searchsorted(chunks.addresses).clip(max=len(kept.addresses) - 1)
+        is_kept = (kept.positions[at] == chunks.corners + _origin(region)).all(axis=1)
+        starts = kept.batch.starts[at[is_kept]]
+        move(kept.batch.data, starts, chunks.corners[is_kept], self._sides, out)
         return chunks[~is_kept]
+
+    def _offsets(self, addresses: np.ndarray) -> list[int]:
+        return (addresses + self._layout.base).tolist()
+
+
+def _origin(region: Region) -> list[int]:
+    return [side.start for side in region]
+
+
+def _totals(steps: np.ndarray) -> np.ndarray:
+    """Return 0, and then the running total of some steps."""
+    return np.concatenate([[0], steps.cumsum()])
 
 
 def _edges(continues: np.ndarray) -> np.ndarray:

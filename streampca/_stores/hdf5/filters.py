@@ -4,6 +4,17 @@ import h5py
 
 from ..._errors import InputError, require
 
+NAMES = {
+    1: "gzip",
+    2: "shuffle",
+    3: "fletcher32",
+    32000: "lzf",
+    32001: "blosc",
+    32008: "bitshuffle",
+    32015: "zstd",
+}
+"""The names of the common filters, by their numbers."""
+
 
 def filters(dataset: h5py.Dataset) -> tuple[tuple[int, str], ...]:
     """Return the number and the name of each filter, in the order that writing applies them."""

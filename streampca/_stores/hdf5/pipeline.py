@@ -2,23 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
 
 import deflate
 import h5py
 import numpy as np
 
+from ..._internals import libdeflate_functions
 from ..arrays import chunks
 from ..compressors import decompress
+from .filters import NAMES
 
 if chunks.COMPILED:
     from ..arrays import _chunks
 
-_NAMES = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc", 32015: "zstd"}
-_IN_C = ("shuffle", "fletcher32", "lzf")
 _CHECKSUM = 4  # bytes
+_LZ4 = 2  # the one compressor of bitshuffle that is decoded here
 _SNAPPY = 3  # the one compressor of Blosc that numcodecs lacks
+_BAD_CHECKSUM, _WRONG_SIZE = "it fails its checksum", "it decodes to the wrong size"
 
 
 class Batch(NamedTuple):
@@ -55,7 +57,7 @@ class Pipeline:
         properties, itemsize = dataset.id.get_create_plist(), dataset.dtype.itemsize
         names: list[str] = []
         for code, _, settings, _ in map(properties.get_filter, range(properties.get_nfilters())):
-            name = _NAMES.get(code)
+            name = NAMES.get(code)
             if not name or name in names or not _can_undo(name, settings, itemsize):
                 return None
             if name != "fletcher32" and set(names) - {"shuffle", "fletcher32"}:
@@ -63,41 +65,50 @@ class Pipeline:
             names.append(name)
         return Pipeline(tuple(names), itemsize, chunk_size)
 
-    def undo(self, batch: Batch, mask: int, buffer: Callable[[str, int], np.ndarray]) -> Batch:
+    def undo(self, batch: Batch, mask: int, buffer: Callable[[bool, int], np.ndarray]) -> Batch:
         """Decode chunks that all skip the filters whose bits are set in `mask`.
 
-        `buffer(key, size)` gives reusable bytes. The result may lie in those, or in `batch.data`.
+        `buffer(which, size)` gives one of two reusable arrays of bytes. The result lies in one of
+        those, or in `batch.data`. The caller checks the size of a chunk that skips every filter.
         """
         applied = [name for at, name in enumerate(self.names) if not mask >> at & 1]
+        count = len(batch.starts)
         while applied:
             name = applied.pop()
-            size = self.chunk_size + _CHECKSUM * ("fletcher32" in applied)
             if name == "fletcher32":
-                self._decode(name, batch, np.empty((len(batch.starts), 0), np.uint8))
+                self._decode(name, batch, np.empty((count, 0), np.uint8))
                 batch = batch._replace(sizes=batch.sizes - _CHECKSUM)
-            elif name == "gzip" and len(batch.starts) == 1:  # `deflate` allocates its own result
-                batch = _rows(_checked(0, _inflate, _chunk(batch, 0), size)[None])
-            elif name != "shuffle" or self.itemsize > 1:
-                out = buffer(name, len(batch.starts) * size).reshape(-1, size)
-                self._decode(name, batch, out)
-                batch = _rows(out)
-        if (is_wrong := batch.sizes != self.chunk_size).any():
-            at = int(is_wrong.argmax())
-            raise BadChunk(at, _wrong_size(batch.sizes[at], self.chunk_size))
+                if not applied and (is_wrong := batch.sizes != self.chunk_size).any():
+                    raise BadChunk(int(is_wrong.argmax()), _WRONG_SIZE)
+                continue
+            size = self.chunk_size + _CHECKSUM * ("fletcher32" in applied)
+            out = buffer(name == "shuffle", count * size)
+            self._decode(name, batch, out.reshape(count, size))
+            batch = Batch(out, *_evenly_spaced(count, size))
         return batch
 
     def _decode(self, name: str, batch: Batch, out: np.ndarray) -> None:
         """Undo one filter, and put each chunk in its row of `out`."""
-        if chunks.COMPILED and name in _IN_C:
-            if (done := _chunks.decode(name, *batch, out, self.itemsize)) < len(out):
-                is_sum = name == "fletcher32"
-                raise BadChunk(
-                    done, "it fails its checksum" if is_sum else f"{name} cannot decode it"
-                )
+        if is_compiled(name):
+            done = _chunks.decode(name, *batch, out, self.itemsize, libdeflate_functions())
+            if done < len(out):
+                reason = _BAD_CHECKSUM if name == "fletcher32" else f"it is not valid {name}"
+                raise BadChunk(done, reason)
             return
         decode = _decoder(name, self.itemsize)
-        for at, row in enumerate(out):
-            _checked(at, decode, _chunk(batch, at), row)
+        ranges = zip(batch.starts.tolist(), batch.sizes.tolist(), strict=True)
+        for at, (start, size) in enumerate(ranges):
+            try:
+                decode(batch.data[start : start + size], out[at])
+            except Exception as error:  # codecs raise many kinds
+                raise BadChunk(at, str(error)) from error
+
+
+def is_compiled(name: str) -> bool:
+    """Return whether the C extension undoes a filter, for a whole batch in one call."""
+    if not chunks.COMPILED:
+        return False
+    return all(libdeflate_functions()) if name == "gzip" else name not in ("blosc", "zstd")
 
 
 def _can_undo(name: str, settings: tuple[int, ...], itemsize: int) -> bool:
@@ -105,56 +116,43 @@ def _can_undo(name: str, settings: tuple[int, ...], itemsize: int) -> bool:
         return settings == (itemsize,)
     if name == "blosc":
         return settings[6:7] != (_SNAPPY,)
-    return name != "lzf" or chunks.COMPILED
+    if name == "bitshuffle":
+        return is_compiled(name) and settings[2:5:2] == (itemsize, _LZ4)
+    return name != "lzf" or is_compiled(name)
 
 
-def _rows(rows: np.ndarray) -> Batch:
-    count, size = rows.shape
-    return Batch(rows.reshape(-1), np.arange(0, count * size, size), np.full(count, size))
-
-
-def _chunk(batch: Batch, at: int) -> np.ndarray:
-    start = batch.starts[at]
-    return batch.data[start : start + batch.sizes[at]]
-
-
-def _checked(at: int, decode: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return decode(*arguments)
-    except (ValueError, RuntimeError, deflate.DeflateError) as error:
-        raise BadChunk(at, str(error)) from error
+@lru_cache(8)
+def _evenly_spaced(count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the starts and the sizes of some chunks of one size that follow each other."""
+    return np.arange(count, dtype=np.int64) * size, np.full(count, size, np.int64)
 
 
 @cache
 def _decoder(name: str, itemsize: int) -> Callable[[np.ndarray, np.ndarray], object]:
     """Return the function that undoes a filter for one chunk, from some bytes into others."""
     if name == "gzip":
-        return lambda raw, out: np.copyto(out, _inflate(raw, out.size))
+        return _inflate
     if name == "shuffle":
         return partial(_unshuffle, itemsize)
     import numcodecs  # slow to import
 
     codec = numcodecs.get_codec({"id": name})
-    return (
-        (lambda raw, _: codec.decode(raw)) if name == "fletcher32" else partial(decompress, codec)
-    )
+    if name == "fletcher32":
+        return lambda raw, _: codec.decode(raw)
+    return partial(decompress, codec)
 
 
-def _inflate(raw: np.ndarray, size: int) -> np.ndarray:
-    decoded = deflate.zlib_decompress(raw, size)
-    if len(decoded) != size:
-        raise ValueError(_wrong_size(len(decoded), size))
-    return np.frombuffer(decoded, np.uint8)
+def _inflate(raw: np.ndarray, out: np.ndarray) -> None:
+    decoded = np.frombuffer(deflate.zlib_decompress(raw, out.size), np.uint8)
+    if decoded.size != out.size:
+        raise ValueError(_WRONG_SIZE)
+    out[...] = decoded
 
 
 def _unshuffle(itemsize: int, raw: np.ndarray, out: np.ndarray) -> None:
     if raw.size != out.size:
-        raise ValueError(_wrong_size(raw.size, out.size))
+        raise ValueError(_WRONG_SIZE)
     whole = raw.size - raw.size % itemsize
     for byte, plane in enumerate(raw[:whole].reshape(itemsize, -1)):
         out[byte:whole:itemsize] = plane
     out[whole:] = raw[whole:]
-
-
-def _wrong_size(size: int, expected: int) -> str:
-    return f"it decodes to {size:,} bytes and should have {expected:,}"

@@ -21,10 +21,9 @@ from ..tree import Node, Tree
 from .array import Hdf5Array, Shortcut, shape_and_type
 from .booleans import has_booleans, read
 from .files import Linked, external_files, virtual_sources
-from .filters import filters, load_filters
+from .filters import NAMES, filters, load_filters
 from .written import if_unfinished, stored_parts
 
-_FILTER_NAMES = {1: "gzip", 2: "shuffle", 3: "fletcher32", 32000: "lzf", 32001: "blosc"}
 _REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
 
 
@@ -155,7 +154,7 @@ class Hdf5Tree(Tree):
             fault = f"NumPy has no type for its values ({error})" if item.ndim > 1 else ""
             return Node(name, shape=item.shape or (), dtype=np.dtype(object), fault=fault)
         names = (
-            _FILTER_NAMES.get(code) or text.split(";")[0] or str(code)
+            NAMES.get(code) or text.split(";")[0] or str(code)
             for code, text in (filters(item) if item.chunks else ())
         )
         bare = not h5py.h5a.get_num_attrs(item.id)

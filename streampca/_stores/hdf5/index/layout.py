@@ -11,7 +11,7 @@ from .arrays import ExtensibleArray, FixedArray, Grid, Unindexed
 from .btrees import BTree1, BTree2
 from .metadata import ABSENT, ChunkIndex, Fields, Metadata
 
-_LAYOUT, _CONTINUATION = 8, 16  # types of message
+_LAYOUT, _CONTINUATION, _CACHE_IMAGE = 8, 16, 24  # types of message
 _MOST_BLOCKS = 1000  # the blocks of one header that are searched
 _CHUNKED = 2
 _SINGLE, _IMPLICIT, _FIXED, _EXTENSIBLE, _BTREE_2 = range(1, 6)  # kinds of index
@@ -32,7 +32,7 @@ def layout_of(dataset: h5py.Dataset, file: Bytes) -> Layout | None:
     """
     properties = h5py.h5i.get_file_id(dataset.id).get_create_plist()
     metadata = Metadata(file, properties.get_userblock(), *properties.get_sizes())
-    if metadata.address_size > 8:
+    if metadata.address_size > 8 or _has_cache_image(metadata):
         return None
     # `h5o.get_info` gives the address too, but walks the whole index to add up its size.
     low, high = h5py.h5g.get_objinfo(dataset.id).objno
@@ -44,6 +44,16 @@ def layout_of(dataset: h5py.Dataset, file: Bytes) -> Layout | None:
     if kind != _CHUNKED or version not in (3, 4, 5):
         return None
     return (_old_layout if version == 3 else _new_layout)(message, metadata, dataset)
+
+
+def _has_cache_image(metadata: Metadata) -> bool:
+    """Return whether the file keeps some of its metadata in a saved cache, and not in place."""
+    superblock = metadata.fields(8, 4 + 2 * metadata.address_size)
+    version, *_ = superblock.take(4)
+    _, extension = superblock.address(), superblock.address()
+    if version < 2 or extension == ABSENT:
+        return False
+    return any(kind == _CACHE_IMAGE for kind, _ in _messages(metadata, extension))
 
 
 def _old_layout(message: Fields, metadata: Metadata, dataset: h5py.Dataset) -> Layout | None:
