@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+from contextlib import contextmanager
 
 import h5py
+import hdf5plugin
 import numcodecs
 import numpy as np
 import pytest
@@ -13,6 +15,9 @@ from hypothesis import strategies as st
 from zarr import codecs
 
 import streampca
+from streampca._stores.arrays import chunks as moving
+from streampca._stores.hdf5 import chunked
+from streampca._stores.hdf5.library import LibraryReader
 from tests.public import refused
 from tests.stores.contract import check_source, read_all, warnings_of
 
@@ -21,6 +26,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:::zarr")
 SHAPE = (310, 150)
 TYPES = ["?", "u1", "<i2", ">i2", "<f2", "<f4", ">f4", ">i8", "<f8"]
 UNFILTERED_EDGES = 2  # H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, which h5py cannot set
+BUILT_IN = ["deflate", "shuffle", "fletcher32"]
+PLUGINS = {
+    "lzf": (h5py.h5z.FILTER_LZF, ()),
+    "zstd": (hdf5plugin.ZSTD_ID, (1,)),
+    "blosc": (hdf5plugin.BLOSC_ID, hdf5plugin.Blosc().filter_options),
+    "snappy": (hdf5plugin.BLOSC_ID, hdf5plugin.Blosc("snappy").filter_options),
+    "bitshuffle": (hdf5plugin.BSHUF_ID, hdf5plugin.Bitshuffle().filter_options),
+    "bitshuffle in short blocks": (hdf5plugin.BSHUF_ID, hdf5plugin.Bitshuffle(72).filter_options),
+    "bzip2": (hdf5plugin.BZIP2_ID, (1,)),
+}
 
 
 def noise(shape, dtype, levels=256):
@@ -44,7 +59,10 @@ def hdf5_dataset(file, dtype, chunks, filters=(), *, fill=None, raw_edges=False,
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_chunk(chunks)
     for name in filters:
-        getattr(properties, f"set_{name}")(*[1] * (name == "deflate"))
+        if name in PLUGINS:
+            properties.set_filter(PLUGINS[name][0], h5py.h5z.FLAG_OPTIONAL, PLUGINS[name][1])
+        else:
+            getattr(properties, f"set_{name}")(*[1] * (name == "deflate"))
     library, identifier = ctypes.CDLL(h5py.h5p.__file__), ctypes.c_int64(properties.id)
     if raw_edges:
         assert library.H5Pset_chunk_opts(identifier, UNFILTERED_EDGES) >= 0
@@ -58,11 +76,32 @@ def hdf5_dataset(file, dtype, chunks, filters=(), *, fill=None, raw_edges=False,
     )
 
 
-@settings(max_examples=100)
+@contextmanager
+def reading(*, compiled=True, batch=chunked._BATCH):
+    """Read with or without the C extension, and in batches of so many bytes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(moving, "COMPILED", moving.COMPILED and compiled)
+        patch.setattr(chunked, "_BATCH", batch)
+        yield
+
+
+@st.composite
+def pipelines(draw):
+    """Filters in an order that writers use, or any of the library's own in any order."""
+    if not draw(st.integers(0, 3)):
+        return draw(st.lists(st.sampled_from(BUILT_IN), max_size=4))
+    compressor = draw(st.sampled_from(["deflate", *PLUGINS]))
+    usual = [[compressor], ["shuffle", compressor], ["shuffle", compressor, "fletcher32"]]
+    if "bitshuffle" not in compressor:  # which takes only whole values
+        usual.append(["fletcher32", "shuffle", compressor])
+    return draw(st.sampled_from(usual))
+
+
+@settings(max_examples=120)
 @given(
     dtype=st.sampled_from([*TYPES, "(3,)<i2", "(2,2)>f4"]),
-    chunks=st.sampled_from([(155, 150), (128, 129), (113, 147), (31, 20)]),
-    filters=st.lists(st.sampled_from(["deflate", "shuffle", "fletcher32"]), max_size=4),
+    chunks=st.sampled_from([(155, 150), (128, 129), (113, 147), (31, 20), (4, 150)]),
+    filters=pipelines(),
     fill=st.sampled_from([None, "one", "never", "undefined"]),
     raw_edges=st.booleans(),
     maxshape=st.sampled_from([None, (None, 150), (310, None), (None, None)]),
@@ -70,6 +109,8 @@ def hdf5_dataset(file, dtype, chunks, filters=(), *, fill=None, raw_edges=False,
     written=st.sampled_from([310, 200, 100, 0]),
     levels=st.sampled_from([3, 256]),
     skipped=st.booleans(),
+    compiled=st.sampled_from([True, True, False]),
+    batch=st.sampled_from([2**20, 2**14]),
 )
 def test_hdf5_reads_as_in_h5py(
     tmp_path_factory,
@@ -83,6 +124,8 @@ def test_hdf5_reads_as_in_h5py(
     written,
     levels,
     skipped,
+    compiled,
+    batch,
 ):
     path, dtype = tmp_path_factory.getbasetemp() / "differential.h5", np.dtype(dtype)
     with h5py.File(path, "w", libver="latest" if raw_edges else libver) as file:
@@ -94,8 +137,49 @@ def test_hdf5_reads_as_in_h5py(
         if skipped:
             plain = noise((*chunks, *dtype.shape), dtype.base).tobytes()
             dataset.id.write_direct_chunk((chunks[0], 0), plain, 2 ** len(filters) - 1)
-    with h5py.File(path) as file:
+    with h5py.File(path) as file, reading(compiled=compiled, batch=batch):
         check_like_library(path, lambda: file["X"][...])
+
+
+@pytest.mark.skipif(not moving.COMPILED, reason="needs the C extension")
+@pytest.mark.parametrize(
+    "filters",
+    [
+        [],
+        ["shuffle", "deflate", "fletcher32"],
+        ["fletcher32", "shuffle", "deflate"],
+        *([name] for name in PLUGINS if name not in ("snappy", "bzip2")),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("dtype", "chunks"), [("u1", (3, 150)), ("f4", (129, 67))])
+def test_common_filters_are_undone_without_the_library(
+    tmp_path, monkeypatch, filters, dtype, chunks
+):
+    values = noise(SHAPE, dtype, 3)
+    values[100:200] = noise((100, 150), dtype)  # too random for LZF, which then skips the chunk
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        hdf5_dataset(file, dtype, chunks, filters)[:] = values
+    monkeypatch.delattr(LibraryReader, "fill")
+    check_source(streampca.open(tmp_path / "a.h5"), values)
+
+
+@pytest.mark.parametrize("name", ["deflate", "lzf", "zstd", "blosc", "bitshuffle"])
+@pytest.mark.parametrize("harm", ["cut", "of a smaller chunk", "of a larger chunk"])
+def test_an_hdf5_chunk_must_decode_to_its_full_size(tmp_path, name, harm):
+    if name in ("lzf", "bitshuffle") and not moving.COMPILED:
+        pytest.skip("the library does not check the size")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        rows = {"cut": 100, "of a smaller chunk": 50, "of a larger chunk": 200}[harm]
+        hdf5_dataset(file, "i2", (rows, 150), [name])[:] = noise(SHAPE, "i2", 3)
+        file.flush()
+        raw = file["X"].id.read_direct_chunk((0, 0))[1]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        hdf5_dataset(file, "i2", (100, 150), [name])[:] = noise(SHAPE, "i2", 3)
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file["X"].id.write_direct_chunk((200, 0), raw[:-9] if harm == "cut" else raw)
+    with refused(match=r"The chunk at \(200, 0\) of .* cannot be read"):
+        read_all(streampca.open(tmp_path / "a.h5"))
 
 
 @pytest.mark.parametrize("filters", [["shuffle"], ["shuffle", "deflate"], ["fletcher32"]])
@@ -146,18 +230,22 @@ PLACES = st.integers(0, 1000).map(lambda at: at / 1000)
 
 
 @given(
-    filters=st.lists(st.sampled_from(["deflate", "shuffle", "fletcher32"]), unique=True),
+    filters=st.lists(st.sampled_from(BUILT_IN), unique=True)
+    | st.sampled_from([[name, "fletcher32"] for name in ("lzf", "zstd", "blosc", "bitshuffle")]),
     dtype=st.sampled_from(["u1", ">i2", "<f8"]),
     chunk=st.integers(0, 5),
     at=PLACES,
+    compiled=st.booleans(),
 )
-def test_a_damaged_hdf5_chunk_reads_as_in_h5py(tmp_path_factory, filters, dtype, chunk, at):
+def test_a_damaged_hdf5_chunk_reads_as_in_h5py(
+    tmp_path_factory, filters, dtype, chunk, at, compiled
+):
     path = tmp_path_factory.getbasetemp() / "damaged.h5"
     with h5py.File(path, "w") as file:
         hdf5_dataset(file, dtype, (129, 129), filters)[:] = noise(SHAPE, dtype, 50)
         stored = file["X"].id.get_chunk_info(chunk)
     damage(path, stored.byte_offset, stored.size, "flip", at)
-    with h5py.File(path) as file:
+    with h5py.File(path) as file, reading(compiled=compiled):
         check_like_library(path, lambda: file["X"][...])
 
 

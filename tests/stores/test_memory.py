@@ -28,6 +28,7 @@ TILE = np.random.default_rng(0).integers(0, 9, (30, 4000)).astype("f4")
 LARGE = np.tile(TILE, (50, 1))  # 24 MB, which compress quickly
 TALL = LARGE.reshape(-1, 40)
 SMALL = LARGE[:400]
+CELLS = SMALL[:100].reshape(-1, 20, 20)
 COUNTS = sparse.csr_array(np.where(SMALL > 3, SMALL, 0))
 
 
@@ -90,6 +91,8 @@ FILES = {
     "hdf5 chunked": hdf5(chunks=(500, 1500)),
     "hdf5 gzip": hdf5(chunks=(500, 3000), compression=1, shuffle=True, fletcher32=True),
     "hdf5 small chunks": hdf5(chunks=(3, 1000), compression="lzf"),
+    "hdf5 tiny chunks": lambda path, _: hdf5(chunks=(2, 3, 5), shuffle=True)(path, CELLS),
+    "hdf5 by the library": lambda path, _: hdf5(chunks=(100, 3000), scaleoffset=0)(path, SMALL),
     "hdf5 virtual": virtual,
     "hdf5 packed": packed,
     "zarr": zarr_array(chunks=(500, 3000)),

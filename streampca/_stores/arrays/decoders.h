@@ -61,28 +61,9 @@ static inline int repeat(Bytes *out, const byte *first, Size distance, Size coun
     return 1;
 }
 
-/* Decode LZF for as long as its pieces are short, and far from the ends of the buffers. Literals
- * and repeats alternate unpredictably, so masks choose between them instead of branches. */
-static inline void take_short_pieces(Bytes *in, Bytes *out, const byte *first) {
-    while (length(*in) > 32 && length(*out) >= 32) {
-        Size control = in->at[0], low = control & 31, repeats = -(Size)(control > 31);
-        Size distance = ((low << 8) + in->at[1] + 1) & repeats;
-        Size count = (((control >> 5) + 2) & repeats) | ((low + 1) & ~repeats);
-        if ((control >> 5 == 7) | (distance < (count & repeats)) | (distance > out->at - first))
-            return;
-        const byte *sources[] = {in->at + 1, out->at - distance};
-        byte piece[32];
-        memcpy(piece, sources[-repeats], 32);
-        memcpy(out->at, piece, 32);
-        in->at += 2 + (low & ~repeats), out->at += count;
-    }
-}
-
 /* The top three bits of a control byte give the length of a repeat, or are 0 for literals. */
 static int lzf(Bytes in, Bytes out, const Settings *settings) {
     for (const byte *first = out.at; length(in);) {
-        take_short_pieces(&in, &out, first);
-        if (!length(in)) break;
         Size control = *in.at++, count = control >> 5, low = control & 31;
         if (!count) {
             if (!take_literals(&in, &out, low + 1)) return 0;

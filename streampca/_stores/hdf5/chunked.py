@@ -111,14 +111,13 @@ class ChunkReader:
 
     def fill(self, chunks: Chunks, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         """Copy into `out` the values that some written chunks of a box hold."""
-        if (chunks.addresses[1:] < chunks.addresses[:-1]).any():
-            chunks = chunks[chunks.addresses.argsort()]
-        chunks = self._move_kept(chunks, region, out, workspace)
         if not len(chunks):
             return
-        is_raw = chunks.masks == self._unfiltered
-        self._check(chunks, is_raw)
-        if is_raw.all():
+        if (chunks.addresses[1:] < chunks.addresses[:-1]).any():
+            chunks = chunks[chunks.addresses.argsort()]
+        self._check(chunks)
+        chunks = self._move_kept(chunks, region, out, workspace)
+        if (chunks.masks == self._unfiltered).all():
             if self._pipeline.chunk_size >= _BATCH:
                 self._gather(chunks, out, workspace)
                 return
@@ -126,16 +125,19 @@ class ChunkReader:
         if len(chunks):
             self._decode(chunks, region, out, workspace)
 
-    def _check(self, chunks: Chunks, is_raw: np.ndarray) -> None:
-        """Raise unless each chunk lies in the file, and has its full size if it is unfiltered."""
+    def _check(self, chunks: Chunks) -> None:
+        """Raise unless the chunks lie apart in the file, and unfiltered ones have full size."""
         if chunks.addresses[0] < 0:
             raise damaged("points outside the file")
+        is_raw = chunks.masks == self._unfiltered
         if ((chunks.sizes <= 0) | is_raw & (chunks.sizes != self._pipeline.chunk_size)).any():
             raise damaged("gives a chunk an impossible size")
         # Unsigned sums of two signed numbers cannot overflow.
         ends = chunks.addresses.view(np.uint64) + chunks.sizes.view(np.uint64)
         if (end := self._layout.base + int(ends.max())) > (length := self._file.size()):
             raise truncated(self._array.name, length, end)
+        if (ends[:-1] > chunks.addresses[1:].view(np.uint64)).any():
+            raise damaged("gives two chunks the same place")
 
     def _gather(self, chunks: Chunks, out: np.ndarray, workspace: Workspace) -> None:
         """Read only the needed part of each chunk. The chunks must be unfiltered."""
@@ -197,7 +199,7 @@ class ChunkReader:
         """
         addresses, sizes, masks = chunks.addresses, chunks.sizes, chunks.masks
         gaps = addresses[1:] - addresses[:-1] - sizes[:-1]
-        is_near = (gaps >= 0) & (gaps <= _GAP)
+        is_near = gaps <= _GAP
         steps = sizes[:-1] + gaps * is_near  # in the buffer, from a chunk's start to the next one's
         # A batch is limited by its size both before and after decoding.
         numbers = _totals(np.maximum(steps, self._pipeline.chunk_size)) // _BATCH
@@ -229,7 +231,7 @@ class ChunkReader:
         The next block often starts in the chunks in which the last one ended.
         """
         reader, kept = last_decoded(workspace).get(self._array.role, (None, None))
-        if reader is not self or not len(chunks) or chunks.addresses[0] > kept.addresses[-1]:
+        if reader is not self or chunks.addresses[0] > kept.addresses[-1]:
             return chunks
         at = kept.addresses.searchsorted(chunks.addresses).clip(max=len(kept.addresses) - 1)
         is_kept = (kept.positions[at] == chunks.corners + _origin(region)).all(axis=1)
