@@ -14,6 +14,18 @@ from typing import IO, Any, TypeVar
 
 T = TypeVar("T")
 
+_DECOMPRESSORS = {
+    "gzip": (
+        "deflate._deflate",
+        (
+            "libdeflate_alloc_decompressor",
+            "libdeflate_zlib_decompress",
+            "libdeflate_free_decompressor",
+        ),
+    ),
+    "zstd": ("numcodecs.zstd", ("ZSTD_createDCtx", "ZSTD_decompressDCtx", "ZSTD_freeDCtx")),
+}
+
 
 def is_instance(data: object, module: str, *names: str) -> bool:
     """Test an object's class without importing its library, which is loaded if it made one."""
@@ -55,19 +67,20 @@ def h5py_lock() -> AbstractContextManager[Any]:
 
 
 @cache
-def libdeflate_functions() -> tuple[int, ...]:
-    """Return the addresses of the C functions that allocate, use and free a zlib decompressor.
+def decompressor_functions(name: str) -> tuple[int, ...]:
+    """Return the addresses of the C functions that allocate, use and free a decompressor.
 
-    The package `deflate` has libdeflate built in, but takes the GIL and allocates memory for each
-    chunk. The addresses are zeros if its build hides the functions.
+    `deflate` has the C library for "gzip" built in, and numcodecs has that for "zstd", but their
+    Python functions take the GIL for each chunk. The addresses are zeros for any other name, and
+    if a package's build hides the functions.
     """
     import ctypes
 
-    names = ("alloc_decompressor", "zlib_decompress", "free_decompressor")
     try:
-        library = ctypes.CDLL(import_module("deflate._deflate").__file__)
-        found = [getattr(library, f"libdeflate_{name}") for name in names]
-    except (ImportError, OSError, AttributeError):
+        module, functions = _DECOMPRESSORS[name]
+        library = ctypes.CDLL(import_module(module).__file__)
+        found = [getattr(library, function) for function in functions]
+    except (KeyError, ImportError, OSError, AttributeError):
         return 0, 0, 0
     return tuple(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in found)
 

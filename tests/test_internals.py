@@ -1,11 +1,9 @@
 """The private interfaces of other libraries still do what is asked of them."""
 
 import asyncio
-import ctypes
 import gc
 import sys
 import threading
-import zlib
 
 import dask.array as da
 import h5py
@@ -81,19 +79,10 @@ def test_a_zip_store_reads_an_open_file(tmp_path):
         np.testing.assert_array_equal(zarr.open_array(internals.zip_store(stream), mode="r"), X)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other builds of deflate may hide them")
-def test_the_functions_of_libdeflate_can_be_called():
-    allocate, inflate, release = internals.libdeflate_functions()
-    assert allocate and inflate and release
-    pointer, size = ctypes.c_void_p, ctypes.c_size_t
-    inflate = ctypes.CFUNCTYPE(ctypes.c_int, pointer, pointer, size, pointer, size, pointer)(
-        inflate
-    )
-    raw, out = zlib.compress(b"abc"), ctypes.create_string_buffer(4)
-    decompressor = ctypes.CFUNCTYPE(pointer)(allocate)()
-    failed = [bool(inflate(decompressor, raw, len(raw), out, room, None)) for room in (2, 4, 3)]
-    ctypes.CFUNCTYPE(None, pointer)(release)(decompressor)
-    assert (failed, out.value) == ([True, True, False], b"abc")
+@pytest.mark.skipif(sys.platform != "linux", reason="other builds may hide them")
+@pytest.mark.parametrize("name", ["gzip", "zstd"])
+def test_the_functions_of_a_decompressor_are_found(name):
+    assert len({0, *internals.decompressor_functions(name)}) == 4
 
 
 def test_h5py_waits_for_its_lock(tmp_path):

@@ -107,8 +107,7 @@ static PyObject *decode_all(Decoder *decoder, const Py_buffer *data, const Py_bu
                             const Py_buffer *sizes, const Py_buffer *out,
                             const Settings *settings) {
     Size count = rows_of(starts, 1), done = 0;
-    if (!decoder || count < 1 || rows_of(sizes, 1) != count || out->len % count)
-        return refuse();
+    if (!decoder || count < 1 || rows_of(sizes, 1) != count || out->len % count) return refuse();
     Size room = out->len / count;
     Py_BEGIN_ALLOW_THREADS
     for (; done < count; done++) {
@@ -125,17 +124,17 @@ static PyObject *decode(PyObject *module, PyObject *args) {
     const char *name;
     Py_buffer views[4];
     int itemsize;
-    unsigned long long allocate = 0, inflate = 0, release = 0; /* libdeflate's functions */
+    unsigned long long allocate, decompress, release;
     if (!PyArg_ParseTuple(args, "sy*y*y*w*i(KKK)", &name, views, views + 1, views + 2, views + 3,
-                          &itemsize, &allocate, &inflate, &release))
+                          &itemsize, &allocate, &decompress, &release))
         return NULL;
-    Settings settings = {itemsize, (Inflate *)(uintptr_t)inflate, NULL};
+    void *context = allocate ? ((void *(*)(void))(uintptr_t)allocate)() : NULL;
+    Settings settings = {itemsize, (uintptr_t)decompress, context};
     Decoder *decoder = itemsize > 0 ? decoder_named(name, &settings) : NULL;
-    if (decoder == gzip) settings.decompressor = ((void *(*)(void))(uintptr_t)allocate)();
-    PyObject *done = decoder == gzip && !settings.decompressor
+    PyObject *done = allocate && !context
                          ? PyErr_NoMemory()
                          : decode_all(decoder, views, views + 1, views + 2, views + 3, &settings);
-    if (settings.decompressor) ((void (*)(void *))(uintptr_t)release)(settings.decompressor);
+    if (context) ((void (*)(void *))(uintptr_t)release)(context);
     for (int at = 0; at < 4; at++) PyBuffer_Release(views + at);
     return done;
 }

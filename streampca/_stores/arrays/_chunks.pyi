@@ -7,15 +7,15 @@ def decode(
     sizes: np.ndarray,
     out: np.ndarray,
     itemsize: int,
-    libdeflate: tuple[int, ...],
+    functions: tuple[int, ...],
     /,
 ) -> int:
     """Undo an HDF5 filter for some chunks, with the GIL released. Return how many were valid.
 
     The chunks lie in the bytes `data`, at the int64 `starts` and with the int64 `sizes`. Each must
     fill its row of `out` exactly, and the work stops at the first that does not. `name` is "lzf",
-    "shuffle", "bitshuffle" (with LZ4), "gzip" or "fletcher32". The last only checks the checksums,
-    and writes nothing. "gzip" calls the three functions whose addresses are in `libdeflate`.
+    "shuffle", "bitshuffle" (with LZ4), "gzip", "zstd" or "fletcher32". The last only checks the
+    checksums, and writes nothing. `functions` is what `decompressor_functions` gives for the name.
     """
 
 def move(

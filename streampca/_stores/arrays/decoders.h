@@ -20,19 +20,30 @@ typedef struct {
 
 static Size length(Bytes bytes) { return bytes.end - bytes.at; }
 
-/* The type of `libdeflate_zlib_decompress`, which returns 0 on success. */
-typedef int Inflate(void *decompressor, const void *, size_t, void *, size_t, size_t *);
-
 typedef struct {
     Size itemsize;
-    Inflate *inflate;
-    void *decompressor;
+    uintptr_t decompress; /* the address of another library's function, for gzip and zstd */
+    void *context;        /* what that function takes first */
 } Settings;
 
 typedef int Decoder(Bytes in, Bytes out, const Settings *settings);
 
+/* ---- gzip and zstd, which other libraries decode */
+
+typedef int Libdeflate(void *, const void *, size_t, void *, size_t, size_t *);
+typedef size_t Zstd(void *, void *, size_t, const void *, size_t);
+
+/* `libdeflate_zlib_decompress` returns 0 on success. */
 static int gzip(Bytes in, Bytes out, const Settings *settings) {
-    return !settings->inflate(settings->decompressor, in.at, length(in), out.at, length(out), NULL);
+    Libdeflate *decompress = (Libdeflate *)settings->decompress;
+    return !decompress(settings->context, in.at, length(in), out.at, length(out), NULL);
+}
+
+/* `ZSTD_decompressDCtx` returns the size of its output, or a huge number on failure. */
+static int zstd(Bytes in, Bytes out, const Settings *settings) {
+    Zstd *decompress = (Zstd *)settings->decompress;
+    size_t size = length(out);
+    return decompress(settings->context, out.at, size, in.at, length(in)) == size;
 }
 
 /* ---- LZF and LZ4, whose output is made of literals and of repeats of earlier output */
@@ -210,7 +221,8 @@ static int fletcher32(Bytes in, Bytes out, const Settings *settings) {
 }
 
 static Decoder *decoder_named(const char *name, const Settings *settings) {
-    if (!strcmp(name, "gzip")) return settings->inflate ? gzip : NULL;
+    if (!strcmp(name, "gzip")) return settings->context ? gzip : NULL;
+    if (!strcmp(name, "zstd")) return settings->context ? zstd : NULL;
     if (!strcmp(name, "lzf")) return lzf;
     if (!strcmp(name, "shuffle")) return unshuffle;
     if (!strcmp(name, "bitshuffle")) return bitshuffle;

@@ -9,7 +9,7 @@ import deflate
 import h5py
 import numpy as np
 
-from ..._internals import libdeflate_functions
+from ..._internals import decompressor_functions
 from ..arrays import chunks
 from ..compressors import decompress
 from .filters import NAMES
@@ -17,6 +17,7 @@ from .filters import NAMES
 if chunks.COMPILED:
     from ..arrays import _chunks
 
+_OUR_OWN = ("shuffle", "fletcher32", "lzf", "bitshuffle")  # decoded in C without any library
 _CHECKSUM = 4  # bytes
 _LZ4 = 2  # the one compressor of bitshuffle that is decoded here
 _SNAPPY = 3  # the one compressor of Blosc that numcodecs lacks
@@ -90,7 +91,7 @@ class Pipeline:
     def _decode(self, name: str, batch: Batch, out: np.ndarray) -> None:
         """Undo one filter, and put each chunk in its row of `out`."""
         if is_compiled(name):
-            done = _chunks.decode(name, *batch, out, self.itemsize, libdeflate_functions())
+            done = _chunks.decode(name, *batch, out, self.itemsize, decompressor_functions(name))
             if done < len(out):
                 reason = _BAD_CHECKSUM if name == "fletcher32" else f"it is not valid {name}"
                 raise BadChunk(done, reason)
@@ -106,9 +107,7 @@ class Pipeline:
 
 def is_compiled(name: str) -> bool:
     """Return whether the C extension undoes a filter, for a whole batch in one call."""
-    if not chunks.COMPILED:
-        return False
-    return all(libdeflate_functions()) if name == "gzip" else name not in ("blosc", "zstd")
+    return chunks.COMPILED and (name in _OUR_OWN or all(decompressor_functions(name)))
 
 
 def _can_undo(name: str, settings: tuple[int, ...], itemsize: int) -> bool:
