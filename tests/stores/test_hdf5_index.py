@@ -11,6 +11,7 @@ from h5py import h5d, h5f, h5p
 
 import streampca
 from streampca._errors import InputError
+from streampca._stores.hdf5 import chunked
 from streampca._stores.hdf5.chunked import ChunkReader
 from streampca._stores.hdf5.library import LibraryReader
 from tests.public import refused
@@ -76,6 +77,21 @@ def test_a_long_index_with_holes_is_read(path, without_library, kind, options, c
             dataset[box] = expected[box] = values[box]
     assert signature in path.read_bytes()
     check_boxes(streampca.open(path, strict=False), expected)
+
+
+@pytest.mark.parametrize("chunks", [(1, 7), (4, 3), (25, 2)])
+@pytest.mark.parametrize("columns", [slice(0, 7), slice(4, 7)])
+def test_blocks_that_follow_each_other_share_a_lookup(path, monkeypatch, chunks, columns):
+    with create(path, "earliest") as file:
+        file.create_dataset("X", data=counted(203), chunks=chunks, compression=1)
+    matrix, find, boxes = streampca.open(path).matrix, ChunkReader.find, []
+    monkeypatch.setattr(chunked, "LOOKUP", 64)
+    monkeypatch.setattr(ChunkReader, "find", lambda it, box: boxes.append(box) or find(it, box))
+    with Workspace() as workspace:
+        for start in [*range(0, 203, 7), 190, 3]:
+            block = matrix.read(rows := slice(start, start + 7), columns, workspace)
+            np.testing.assert_array_equal(block, counted(203)[rows, columns])
+    assert len(boxes) <= 7
 
 
 @pytest.mark.parametrize("children", [4, 200])

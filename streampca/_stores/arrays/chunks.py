@@ -99,7 +99,7 @@ def overlaps(region: Region, chunks: Index) -> Iterator[tuple[Index, Region, Reg
     box.
     """
     shape = tuple(side.stop - side.start for side in region)
-    for index in product(*_chunk_ranges(region, chunks)):
+    for index in product(*chunk_ranges(region, chunks)):
         sides = zip(index, chunks, region, strict=True)
         corner = [at * length - side.start for at, length, side in sides]
         yield index, *overlap(corner, chunks, shape)
@@ -107,14 +107,15 @@ def overlaps(region: Region, chunks: Index) -> Iterator[tuple[Index, Region, Reg
 
 def chunk_indices(region: Region, chunks: Index) -> np.ndarray:
     """Return the index of each chunk that overlaps a box, as (chunks, axes) in C order."""
-    ranges = _chunk_ranges(region, chunks)
+    ranges = chunk_ranges(region, chunks)
     indices = np.empty((*map(len, ranges), len(ranges)), np.int64)
     for axis, each in enumerate(ranges):
         indices[..., axis].swapaxes(axis, -1)[...] = np.arange(each.start, each.stop)
     return indices.reshape(-1, len(ranges))
 
 
-def _chunk_ranges(region: Region, chunks: Index) -> list[range]:
+def chunk_ranges(region: Region, chunks: Index) -> list[range]:
+    """Return the indices, along each axis, of the chunks that overlap a box."""
     return [
         range(side.start // length, -(-side.stop // length))
         for side, length in zip(region, chunks, strict=True)
@@ -143,7 +144,7 @@ def slabs(region: Region, chunks: Index, most: int) -> list[tuple[Region, Region
     """
     cuts = []
     for side, length, indices in reversed(
-        list(zip(region, chunks, _chunk_ranges(region, chunks), strict=True))
+        list(zip(region, chunks, chunk_ranges(region, chunks), strict=True))
     ):
         step = max(1, min(most, len(indices)))
         most //= step

@@ -179,6 +179,8 @@ class _OpenDataset:
         """
 
         def find() -> Chunks:
+            if not self.writable:
+                return reader.find_ahead(region)
             with self._flushed():
                 return reader.find(region)
 

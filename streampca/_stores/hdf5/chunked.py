@@ -5,7 +5,7 @@ for each batch and none for each chunk.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from math import prod
 
@@ -15,7 +15,7 @@ import numpy as np
 from ..._axes import Region
 from ..._workspace import Workspace
 from ..arrays.array import Array
-from ..arrays.chunks import chunk_count, chunk_indices, last_decoded, move, overlap
+from ..arrays.chunks import chunk_count, chunk_indices, chunk_ranges, last_decoded, move, overlap
 from ..arrays.strided import STAGE, Bytes, dense_strides
 from ..read_errors import faults, truncated
 from .index.layout import Layout, layout_of
@@ -39,13 +39,18 @@ def scratch(array: Array) -> int:
     assert array.chunks
     chunk, count = prod(array.chunks) * array.dtype.itemsize, chunk_count(array.shape, array.chunks)
     if chunk < _BATCH:
-        batch = min(_BATCH + chunk, count * (chunk + _GAP))
+        batch = min(_batch_size(array) + chunk, count * (chunk + _GAP))
     else:
         batch = chunk if array.compressed else STAGE
     copies = 1 + 2 * array.compressed + 3 * bool(array.file and array.file.remote)
     inflated = 0 if not array.compressed or is_compiled("gzip") else chunk  # `deflate`'s result
     places = min(count, LOOKUP) * (200 + 100 * len(array.shape))
     return copies * batch + inflated + places
+
+
+def _batch_size(array: Array) -> int:
+    """Return the bytes of a batch. One that needs no decoding is held once, so it may be larger."""
+    return _BATCH if array.compressed else 3 * _BATCH
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,9 @@ class ChunkReader:
         self._layout, self._pipeline, self._rank = layout, pipeline, dataset.ndim
         self._chunk, self._sides = array.chunks, np.array(array.chunks, np.int64)
         self._unfiltered = 2 ** len(pipeline.names) - 1  # the mask that skips every filter
+        self._batch = _batch_size(array)
+        self._next_row: int | None = None
+        self._ahead: tuple[Region, Chunks] | None = None
 
     @staticmethod
     def of(array: Array, dataset: h5py.Dataset, file: Bytes) -> "ChunkReader | None":
@@ -98,6 +106,27 @@ class ChunkReader:
         if not pipeline or not (layout := layout_of(dataset, file)):
             return None
         return ChunkReader(array, dataset, file, layout, pipeline)
+
+    def find_ahead(self, region: Region) -> Chunks:
+        """Return the chunks of a box as `find` does, in a file that does not change.
+
+        A lookup costs much the same for few chunks as for many. So if a box starts where the last
+        one ended, the chunks of the rows that follow it are looked up too, and are kept.
+        """
+        rows, across, height = region[0], region[1:], self._chunk[0]
+        follows, self._next_row = rows.start == self._next_row, rows.stop
+        if not self._ahead or not _contains(self._ahead[0], region):
+            ahead = LOOKUP // prod(map(len, chunk_ranges(across, self._chunk[1:]))) * height
+            if not follows or ahead < 2 * (rows.stop - rows.start):
+                return self.find(region)
+            first = rows.start - rows.start % height
+            box = slice(first, min(max(first + ahead, rows.stop), self._array.shape[0])), *across
+            self._ahead = box, self.find(box)
+        box, chunks = self._ahead
+        start, stop = rows.start - box[0].start, rows.stop - box[0].start
+        tops = chunks.corners[:, 0]
+        some = chunks[slice(*tops.searchsorted([start - height + 1, stop]))]
+        return replace(some, corners=some.corners - [start, *[0] * len(across)])
 
     def find(self, region: Region) -> Chunks:
         """Return the chunks of a box. The address of one that was never written is `ABSENT`."""
@@ -202,7 +231,7 @@ class ChunkReader:
         is_near = gaps <= _GAP
         steps = sizes[:-1] + gaps * is_near  # in the buffer, from a chunk's start to the next one's
         # A batch is limited by its size both before and after decoding.
-        numbers = _totals(np.maximum(steps, self._pipeline.chunk_size)) // _BATCH
+        numbers = _totals(np.maximum(steps, self._pipeline.chunk_size)) // self._batch
         in_one_batch = numbers[1:] == numbers[:-1]
         batches, reads = _edges(in_one_batch), _edges(in_one_batch & is_near)
         starts = _totals(steps)
@@ -211,13 +240,14 @@ class ChunkReader:
         stops = (starts[lasts] + sizes[lasts]).tolist()
         calls = zip(self._offsets(addresses[firsts]), starts[firsts].tolist(), stops, strict=True)
         counts = np.diff(reads.searchsorted(batches)).tolist()
-        data, only_mask = buffer("stored", max(stops)), masks[0] if np.ptp(masks) == 0 else None
+        data = buffer("stored", max(stops))
+        memory, is_mixed = data.data, (masks != masks[0]).any()
         for (first, last), count in zip(pairwise(batches.tolist()), counts, strict=True):
             for offset, start, stop in islice(calls, count):
-                self._file.read_into(offset, data.data[start:stop])
-            if only_mask is not None:
+                self._file.read_into(offset, memory[start:stop])
+            if not is_mixed:
                 part = slice(first, last)
-                yield part, int(only_mask), Batch(data, starts[part], sizes[part])
+                yield part, int(masks[0]), Batch(data, starts[part], sizes[part])
                 continue
             for mask in np.unique(masks[first:last]).tolist():
                 some = first + (masks[first:last] == mask).nonzero()[0]
@@ -241,6 +271,11 @@ class ChunkReader:
 
     def _offsets(self, addresses: np.ndarray) -> list[int]:
         return (addresses + self._layout.base).tolist()
+
+
+def _contains(box: Region, part: Region) -> bool:
+    """Return whether `part` consists of some whole rows of a box."""
+    return box[1:] == part[1:] and box[0].start <= part[0].start and part[0].stop <= box[0].stop
 
 
 def _origin(region: Region) -> list[int]:
