@@ -23,8 +23,8 @@ _ENCODE = {".zarr": 3e8, ".parquet": 3e8, ".csv": 1e7}  # encoding numbers in th
 _HEADER = 68  # bytes of a checkpoint, beside its state
 
 # These times are in seconds.
-_SWEEP = 1e-9  # for each value in one operation of NumPy; a pass or a step makes about two
-_SPARSE = 5  # a factor: a sparse block's value, with its index, takes this many times as long
+_SWEEP = 1e-9  # for each value in one sweep over a block; a pass makes one, and a step two
+_SPARSE = 8  # a factor: a sparse block's value, with its index, takes this many times as long
 _PARSE = 1e-7  # for each cell of text
 _REQUEST, _OPENING = 1.5e-5, 1e-3  # for a read and for a file, with the GIL held
 _START, _START_ON_DASK = 0.005, 0.5  # to start a pass
@@ -70,7 +70,7 @@ class Pricing:
         size, asking = share * _bytes_read(stored, schedule), share * _asking(stored, schedule)
         reading = size / (_DECOMPRESS if stored.compressed else _COPY)
         reading += share * (_decoding(stored) * (not stored.decodes_once) + self._steps())
-        working = share * _sweeps(self.matrix) + rows * demand.seconds / schedule.threads
+        working = share * _sweep(self.matrix) + rows * demand.seconds / schedule.threads
         # The states are made, and then merged in a tree.
         moved: float = demand.state * (1 + ceil(log2(workers)))
         if not stored.in_memory:  # the system maps the memory of each worker's first block
@@ -110,7 +110,7 @@ class Pricing:
         """Return the core-seconds that the steps take in one pass."""
         view, seconds = self.matrix, _decoding(self.matrix) - _decoding(self.stored)
         while view is not self.stored and isinstance(view, View):
-            view, seconds = view.matrix, seconds + _sweeps(view)
+            view, seconds = view.matrix, seconds + 2 * _sweep(view)
         return seconds
 
 
@@ -128,8 +128,8 @@ def _decoding(matrix: Matrix) -> float:
     return matrix.decoding * matrix.shape[SAMPLES]
 
 
-def _sweeps(matrix: Matrix) -> float:
-    return 2 * _SWEEP * _values(matrix) * (1 if matrix.nonzeros is None else _SPARSE)
+def _sweep(matrix: Matrix) -> float:
+    return _SWEEP * _values(matrix) * (1 if matrix.nonzeros is None else _SPARSE)
 
 
 def _bytes_read(matrix: Matrix, schedule: Schedule) -> float:

@@ -144,9 +144,10 @@ class File:
             return
         for parent, folders, names in os.walk(Path(self.path, folder), followlinks=True):
             folders.sort()
-            for name in sorted(names):
-                path = Path(parent, name)
-                yield str(path.relative_to(self.path)), _local_version(path) if versioned else ""
+            within = Path(parent).relative_to(self.path).parts
+            for name in sorted(names):  # no `Path` is made for each file, since that is slow
+                version = _local_version(f"{parent}/{name}") if versioned else ""
+                yield "/".join((*within, name)), version
 
     def subfolders(self) -> list[str]:
         """Return the names of the folders in this folder, or `[]` if it is not a folder."""

@@ -76,7 +76,7 @@ def changed(name, seed=0, n=N, d=D):
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_the_estimate_is_honest_even_with_no_forecast(name, monkeypatch):
-    monkeypatch.setattr(fixed.FixedPoint, "tuned", lambda self, run: self)
+    monkeypatch.setattr(fixed.FixedPoint, "tuned", lambda self, first: self)
     for seed, options in enumerate(2 * list(OPTIONS.values())):
         x = changed(name, seed)
         model, truth = streampca.fit(x, 6, tol=0.5, workers=1, **options), oracle(x, 6, **options)

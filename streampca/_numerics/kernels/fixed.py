@@ -134,14 +134,10 @@ class FixedPoint(Kernel[_RoundedSums]):
         return state.raw.centred(), partial(_audit, state.steps[:, : self.problem.d])
 
     @np.errstate(all="ignore")
-    def tuned(self, run: Run) -> Self | None:
-        """Return the kernel with the fastest setting that is likely to pass the audit, or None.
-
-        The first samples decide.
-        """
+    def tuned(self, first: np.ndarray) -> Self | None:
+        """Return the kernel with the fastest setting that is likely to pass the audit, or None."""
         problem = self.problem
-        block = forecast.first_samples(run, forecast.rows_within(problem, run.memory))
-        if (last := forecast.last_components(problem, block)) is None:
+        if (last := forecast.last_components(problem, first)) is None:
             return None
         axes, value = last
         for bits, length, margin in _SETTINGS:
@@ -149,7 +145,7 @@ class FixedPoint(Kernel[_RoundedSums]):
             if not variant or bits * variant.depth != 32 or length > variant.fastest_run:
                 continue
             kernel = replace(self, bits=bits, run=length)
-            noise = kernel.likely_noise(block, axes)
+            noise = kernel.likely_noise(first, axes)
             if margin * _DEVIATIONS * _relative(noise, value, problem.n) + _UNIT <= problem.promise:
                 return kernel
         return None

@@ -19,7 +19,7 @@ from ..._parallel import in_parallel
 from ..._protocols import SAMPLES, Block, Run
 from ..._workspace import Workspace
 from .. import sweeps, tiles
-from ..blocks import dense
+from ..blocks import dense, shifted
 from ..moments import Shifted, Sums, merge
 from ..problem import Problem, Solution
 from ..scale import reciprocal
@@ -115,13 +115,13 @@ class Float32(Kernel[_SumsAndPeaks]):
         return state.sums, partial(_audit, replace(self, origin=None), bursts, state.drift)
 
     @np.errstate(all="ignore")
-    def tuned(self, run: Run) -> Self | None:
+    def tuned(self, first: np.ndarray) -> Self | None:
         """Return this kernel, or None if the first samples suggest that the audit would fail.
 
         That is so if float32 biases their squares, or if a kept variance is too small.
         """
         problem, limit = self.problem, self.problem.promise / _MARGIN
-        block = forecast.first_samples(run, _rows(problem, run.memory))
+        block = first[: _rows(problem)]
         if not abs(_bias(block)) <= limit / 2:
             return None
         ratio = forecast.ratio(problem, block)
@@ -166,7 +166,7 @@ def _audit(
     """
     problem, features, pairs = kernel.problem, solution.features, solution.pairs
     d, axes = problem.d, pairs.vectors * features.scale.factor
-    rows = _rows(problem, run.memory - _matrices(d, len(axes)))
+    rows = min(_rows(problem), forecast.rows_within(problem, run.memory - _matrices(d, len(axes))))
 
     def check(start: int) -> tuple[np.ndarray, float]:
         """Return one block's error in the squares along each axis, and the block's weight."""
@@ -174,8 +174,9 @@ def _audit(
         with Workspace() as workspace:
             sums = kernel.add(kernel.empty(), start, block, workspace).sums
             block, weights = problem.weights.weigh(start, block, workspace)
+            halves = np.array_split(dense(block), 2)  # each fits the buffer that float32 took
+            squares = np.vstack([shifted(it, sums.mean, workspace) @ axes.T for it in halves]) ** 2
         tiles.mirror(sums.scatter)
-        squares = ((dense(block) - sums.mean) @ axes.T) ** 2
         exact = squares.sum(axis=0) if weights is None else weights @ squares
         return ((axes @ sums.scatter) * axes).sum(axis=1) - exact, sums.weight
 
@@ -196,14 +197,12 @@ def _audit(
     return _MARGIN * (_UNIT + relative)
 
 
-def _rows(problem: Problem, memory: int) -> int:
-    """Return how many samples to check.
+def _rows(problem: Problem) -> int:
+    """Return how many samples to check, if memory allows.
 
     A bias needs several hundred to show, since BLAS sums only that many rows in one register.
     """
-    return min(
-        max(problem.n // 64, 768, 4 * problem.planned), forecast.rows_within(problem, memory)
-    )
+    return max(problem.n // 64, 768, 4 * problem.planned)
 
 
 def _matrices(d: int, k: int) -> int:

@@ -27,9 +27,9 @@ def footprint(problem: Problem, memory: int, beside: int = 0) -> int:
     return min(beside + _PER_VALUE * _ROWS * problem.d, memory)
 
 
-def first_samples(run: Run, rows: int) -> np.ndarray:
+def first_samples(problem: Problem, run: Run) -> np.ndarray:
     """Return the first samples, with 0 for NaN and infinity. The pass itself will find those."""
-    block = dense(run.peek(0, rows))
+    block = dense(run.peek(0, rows_within(problem, run.memory)))
     finite = np.isfinite(block)
     return block if finite.all() else np.where(finite, block, block.dtype.type(0))
 

@@ -81,8 +81,8 @@ class Kernel(ABC, Generic[State]):
         large = problem.n * problem.d * width >= WORTHWHILE and not problem.sparse
         return large and options.precision == "auto" and options.tol >= 5e-7
 
-    def tuned(self, run: Run) -> Self | None:
-        """Return the kernel with settings chosen from a few samples.
+    def tuned(self, first: np.ndarray) -> Self | None:
+        """Return the kernel with settings chosen from the data's first samples.
 
         Return None if the samples suggest that the audit would reject the result.
         """

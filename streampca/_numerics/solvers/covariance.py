@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..._blas import blas_threads
 from ..._protocols import SAMPLES, Run
 from ..accumulate import accumulate, demands
-from ..kernels import kernels_for
+from ..kernels import forecast, kernels_for
 from ..kernels.kernel import Kernel
 from ..missing import Overflow
 from ..problem import Problem, Solution, Strategy
@@ -32,14 +32,19 @@ def solve(problem: Problem, run: Run) -> Solution:
     """
     first, *others = _kernels(problem, run.memory)
     *audited, last = first, *(k for k in others if run.fits(k.demand(_after(k, run.memory))))
-    with blas_threads(1):  # more BLAS threads would still be spinning when the pass begins
-        kernel = next((tuned for each in audited if (tuned := each.tuned(run))), None)
-    if kernel:
+    if audited and (kernel := _first_tuned(audited, run)):
         with suppress(Overflow):
             if (solution := _solve_with(kernel, run)).pairs.errors.max() <= problem.promise:
                 return solution
             del solution
     return _solve_with(last, run)
+
+
+def _first_tuned(kernels: list[Kernel], run: Run) -> Kernel | None:
+    """Return the first kernel that is likely to pass its audit, with its settings chosen."""
+    first = forecast.first_samples(kernels[0].problem, run)
+    with blas_threads(1):  # more BLAS threads would still be spinning when the pass begins
+        return next(filter(None, (kernel.tuned(first) for kernel in kernels)), None)
 
 
 def _kernels(problem: Problem, memory: int) -> list[Kernel]:

@@ -24,9 +24,8 @@ from .pipeline import BadChunk, Batch, Pipeline, is_compiled
 
 LOOKUP = 2**12  # the most chunks that are looked up together
 _BATCH = 2**20  # bytes of the chunks that are decoded together
-_GAP = (
-    2**13
-)  # bytes between two chunks that are cheaper to read than to skip, such as a tree's node
+# So many bytes between two chunks, such as a tree's node, are cheaper to read than to skip.
+_GAP = 2**13
 _IN_PLACE = 2**15  # the shortest reads that are worth a call each, to save one copy
 
 

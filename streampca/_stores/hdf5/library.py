@@ -103,9 +103,8 @@ class LibraryReader:
 
     def _read_into(self, out: np.ndarray, region: Region, part: Region | None = None) -> None:
         """Read a box into a contiguous array, or into `part` of that array."""
-        if (rank := self._dataset.ndim) < len(
-            region
-        ):  # each element is an array, and is read whole
+        rank = self._dataset.ndim
+        if rank < len(region):  # each element is an array, and is read whole
             out[part or ...] = read(self._dataset, region[:rank])[..., *region[rank:]]
             return
         if not self._filled:
