@@ -36,6 +36,8 @@ PLUGINS = {
     "bitshuffle in short blocks": (hdf5plugin.BSHUF_ID, hdf5plugin.Bitshuffle(72).filter_options),
     "bzip2": (hdf5plugin.BZIP2_ID, (1,)),
 }
+# If netCDF4 was imported first, h5py has found its Blosc plugin, which cannot write for h5py.
+hdf5plugin.register("blosc", force=True)
 
 
 def noise(shape, dtype, levels=256):
