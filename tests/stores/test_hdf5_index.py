@@ -13,6 +13,7 @@ import streampca
 from streampca._errors import InputError
 from streampca._stores.hdf5 import chunked
 from streampca._stores.hdf5.chunked import ChunkReader
+from streampca._stores.hdf5.index.metadata import Metadata
 from streampca._stores.hdf5.library import LibraryReader
 from tests.public import refused
 from tests.stores.contract import Workspace, read_all
@@ -195,3 +196,22 @@ def test_rows_may_be_appended_between_finding_a_chunk_and_reading_it(path, monke
         source, lengths = streampca.open(dataset), iter([18, 400])
         monkeypatch.setattr(ChunkReader, "fill", append_and_fill)
         check_boxes(source, values[:15])
+
+
+@pytest.mark.parametrize("kind", ["fixed array", "extensible array", "new tree"])
+def test_a_lookup_of_some_columns_reads_each_block_of_the_index_once(path, monkeypatch, kind):
+    libver, largest, _ = INDEXES[kind]
+    with create(path, libver) as file:
+        file.create_dataset("X", data=counted(600), chunks=(1, 1), maxshape=largest)
+    matrix, read, addresses = streampca.open(path).matrix, Metadata.read, []
+
+    def noted(metadata, address, size):
+        addresses.append(address)
+        return read(metadata, address, size)
+
+    with Workspace() as workspace:
+        matrix.read(slice(0, 1), slice(0, 1), workspace)
+        monkeypatch.setattr(Metadata, "read", noted)
+        block = matrix.read(slice(0, 600), slice(3, 4), workspace)
+    np.testing.assert_array_equal(block, counted(600)[:, 3:4])
+    assert len(addresses) == len(set(addresses)) > 3

@@ -5,7 +5,9 @@ pages, and a bitmap says which pages were ever written.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import h5py
 import numpy as np
@@ -65,6 +67,7 @@ class _PagedArray(ABC):
     grid: Grid
     address: int
     chunk_size: int
+    _latest: dict[bytes, tuple[int, bytes]] = field(default_factory=dict, init=False)
 
     @abstractmethod
     def _page(self, number: int) -> _Page:
@@ -74,9 +77,11 @@ class _PagedArray(ABC):
         numbers, places, start = self.grid.numbers(indices), no_places(len(indices)), 0
         order = numbers.argsort(kind="stable")
         numbers = numbers[order]
+        # A copy keeps the blocks that lead to the pages for this lookup only, as they may change.
+        lookup, listed = replace(self), numbers.tolist()
         while start < len(numbers):
-            page = self._page(int(numbers[start]))
-            stop = max(int(numbers.searchsorted(page.first + page.count)), start + 1)
+            page = lookup._page(listed[start])  # noqa: SLF001
+            stop = bisect_left(listed, page.first + page.count, start + 1)
             if page.records:
                 records = np.frombuffer(page.records, np.uint8).reshape(page.count, -1)
                 records = records[numbers[start:stop] - page.first]
@@ -85,10 +90,16 @@ class _PagedArray(ABC):
         return places
 
     def _block(self, address: int, size: int, signature: bytes) -> Fields:
-        """Return the `size` bytes of a block that follow the address of the array's header."""
-        fields = self.metadata.block(address, self.metadata.address_size + size, signature)
-        fields.address()
-        return fields
+        """Return the `size` bytes of a block that follow the address of the array's header.
+
+        The latest block of each kind is kept, since the way to the next page passes the same ones.
+        """
+        address_size = self.metadata.address_size
+        if signature not in self._latest or self._latest[signature][0] != address:
+            fields = self.metadata.block(address, address_size + size, signature)
+            fields.address()
+            self._latest[signature] = address, fields.take(size)
+        return Fields(self._latest[signature][1], address_size)
 
     def _address_at(self, fields: Fields, at: int) -> int:
         """Return the address that follows `at` others."""
@@ -103,12 +114,17 @@ def _is_set(bitmap: bytes, at: int) -> bool:
 class FixedArray(_PagedArray):
     """The index of a dataset that has no unlimited axis: one block of records, or its pages."""
 
-    def _page(self, number: int) -> _Page:
+    @cached_property
+    def _header(self) -> tuple[int, int, int, int]:
+        """The bytes of a record, the records in a page and in all, and the data block's address."""
         metadata = self.metadata
         size = 2 + metadata.length_size + metadata.address_size
         header = metadata.block(self.address, size, b"FAHD")
         width, per_page = header.number(), 1 << header.number()
-        total, block = header.number(metadata.length_size), header.address()
+        return width, per_page, header.number(metadata.length_size), header.address()
+
+    def _page(self, number: int) -> _Page:
+        metadata, (width, per_page, total, block) = self.metadata, self._header
         if block == ABSENT:
             return _Page(0, total)
         if total <= per_page:
@@ -159,7 +175,7 @@ class ExtensibleArray(_PagedArray):
     """
 
     def _page(self, number: int) -> _Page:
-        it, address_size = self._growth(), self.metadata.address_size
+        it, address_size = self._growth, self.metadata.address_size
         if it.index_block == ABSENT:
             return _Page(0, 2**it.bits)
         listed = 2 * (it.fewest - 1)
@@ -194,6 +210,7 @@ class ExtensibleArray(_PagedArray):
         address += _FRAME + address_size + it.offset_size + page * (size + 4)
         return _Page(number - within, it.per_page, self.metadata.block(address, size).take(size))
 
+    @cached_property
     def _growth(self) -> _Growth:
         statistics = 6 * self.metadata.length_size
         size = 6 + statistics + self.metadata.address_size

@@ -114,23 +114,39 @@ class BTree2:
         root, count = header.address(), header.number(2)
         count_size, pointer_sizes = self._sizes(node_size, record_size, depth)
 
-        def search(node: int, count: int, depth: int, part: slice) -> None:
+        def read(node: int, count: int, depth: int) -> Fields:
             size = count * record_size + (count + 1) * pointer_sizes[depth]
-            fields = metadata.block(node, size, b"BTIN" if depth else b"BTLF")
-            records = np.frombuffer(fields.take(count * record_size), np.uint8)
-            records = records.reshape(count, record_size)
+            return metadata.block(node, size, b"BTIN" if depth else b"BTLF")
+
+        def match(raw: bytes, part: slice) -> np.ndarray:
+            """Fill in the places of the wanted chunks among some records. Return all keys."""
+            records = np.frombuffer(raw, np.uint8).reshape(-1, record_size)
             keys = _sortable(records[:, -wanted.itemsize :].view("<u8"))
             in_keys, in_wanted = _matches(keys, wanted[part])
             found = metadata.places(records[in_keys, : -wanted.itemsize], self._chunk_size)
             places[:, part][:, in_wanted] = found
+            return keys
+
+        def search(node: int, count: int, depth: int, part: slice) -> None:
+            fields = read(node, count, depth)
+            keys = match(fields.take(count * record_size), part)
             if not depth:
                 return
             starts = [part.start, *(part.start + wanted[part].searchsorted(keys, "right"))]
             stops = [*(part.start + wanted[part].searchsorted(keys)), part.stop]
+            leaves = []  # their records are matched together, which is quicker
             for start, stop in zip(starts, stops, strict=True):
-                child = Fields(fields.take(pointer_sizes[depth]), metadata.address_size)
-                if start < stop:
-                    search(child.address(), child.number(count_size), depth - 1, slice(start, stop))
+                pointer = fields.take(pointer_sizes[depth])
+                if start >= stop:
+                    continue
+                child = Fields(pointer, metadata.address_size)
+                address, records = child.address(), child.number(count_size)
+                if depth > 1:
+                    search(address, records, depth - 1, slice(start, stop))
+                else:
+                    leaves.append(read(address, records, 0).take(records * record_size))
+            if leaves:
+                match(b"".join(leaves), part)
 
         wanted = _sortable(indices)
         if root != ABSENT and count:

@@ -1,6 +1,7 @@
 """Reading the fields, records and checksummed blocks of which an HDF5 file's indexes are made."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -62,11 +63,17 @@ class Metadata:
     address_size: int
     length_size: int
 
+    @cached_property
+    def _first_length(self) -> int:
+        """The file's length at the first read. A file that is open for writing may grow later."""
+        return self.file.size()
+
     def read(self, address: int, size: int) -> bytes:
         if address < 0:
             raise damaged("points outside the file")
         end = self.base + address + size
-        if end > (length := self.file.size()):
+        # Threads compete for the GIL after each system call, so the length is seldom asked again.
+        if end > self._first_length and end > (length := self.file.size()):
             raise truncated(self.file.name, length, end)
         self.file.read_into(self.base + address, memoryview(raw := bytearray(size)))
         return bytes(raw)
