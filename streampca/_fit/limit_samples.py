@@ -90,7 +90,10 @@ class Look:
         return self.engine.threads_within(self._rows_size, self._tables_held)
 
     def measured(self, weights: SampleWeights) -> list[tuple[Measured, np.ndarray]]:
-        """Return what the samples show, and their weights, for those that counted in the fit."""
+        """Return the scores and Q of the picked samples, in parts, each with its weights.
+
+        Samples that the fit dropped or gave no weight are left out.
+        """
         model, engine, demand = self.model, self.engine, self.demand
         if np.any(offset := offset_of(engine.steps)):
             model = replace(model, mean=model.mean - offset)

@@ -68,7 +68,8 @@ static Shift *const SHIFTS_TO[2][sizeof SHIFTED - 1] = {
     {B_to_d, b_to_d, H_to_d, h_to_d, e_to_d, f_to_d, d_to_d},
 };
 
-/* Adds up each column and its squares. Four rows go together, to spare the totals' traffic. */
+/* Adds up each column and its squares. Four rows are added at a time, so that the totals are loaded
+ * and stored a quarter as often. */
 #define SUM(name, Type)                                                   \
     SWEEP name(Rows z, double *restrict sums, double *restrict squares) { \
         Py_ssize_t i = 0;                                                 \

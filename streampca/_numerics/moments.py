@@ -100,7 +100,7 @@ class Shifted:
     weight: float
     origin: np.ndarray  # (d,)
     offset: np.ndarray  # (d,) the mean of x − origin
-    summed_squares: np.ndarray | None  # given if the move found them on its way
+    summed_squares: np.ndarray | None  # (d,) Σ z², or None if it has not been summed yet
 
     @staticmethod
     @np.errstate(all="ignore")
@@ -143,7 +143,10 @@ class Shifted:
         return np.bincount(self.z.indices, self.z.data**2, self.z.shape[1])
 
     def counted_in(self, state: Sums) -> Sums:
-        """Return the sums with this block, whose products zᵀz they must hold already."""
+        """Return the sums with this block's count and mean added.
+
+        The caller must first add the block's products zᵀz, or their diagonal, to `state.scatter`.
+        """
         return _absorb(state, self.count, self.weight, self.origin, self.offset, self.weight)
 
 

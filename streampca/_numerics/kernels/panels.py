@@ -42,7 +42,8 @@ class Variant(NamedTuple):
     def outruns_float32(self) -> bool:
         """Return whether this variant multiplies faster than BLAS does in float32.
 
-        With AVX-512 but no VNNI, both can do 32 multiplications in a cycle, and only we must pack.
+        With AVX-512 but no VNNI, both do 32 multiplications in a cycle. The integers then lose,
+        since they must first be rounded and packed.
         """
         return self.name != "avx512"
 

@@ -87,8 +87,9 @@ static int lzf(Bytes in, Bytes out, const Settings *settings) {
     return !length(out);
 }
 
-/* Return the count that starts with these four bits. 15 goes on in bytes, up to one below 255.
- * Return -1 if those bytes are cut off, or if the count exceeds `most`. */
+/* Return a length, given its first four bits as `count`. If those are 15, the next bytes are added
+ * to it, up to and including the first byte that is not 255. Return -1 if those bytes are cut off,
+ * or if the length passes `most` before they end. */
 static inline Size lz4_count(Bytes *in, Size count, Size most) {
     for (int goes_on = count == 15; goes_on; goes_on = *in->at++ == 255) {
         if (!length(*in) || count > most) return -1;

@@ -24,7 +24,7 @@ from .pipeline import BadChunk, Batch, Pipeline, is_compiled
 
 LOOKUP = 2**12  # the most chunks that are looked up together
 _BATCH = 2**20  # bytes of the chunks that are decoded together
-# So many bytes between two chunks, such as a tree's node, are cheaper to read than to skip.
+# Two chunks are read in one call if at most this many bytes, such as a tree's node, lie between.
 _GAP = 2**13
 _IN_PLACE = 2**15  # the shortest reads that are worth a call each, to save one copy
 
@@ -175,9 +175,10 @@ class ChunkReader:
             self._file.gather(offset, strides, in_chunk, out[in_box], workspace)
 
     def _read_in_place(self, chunks: Chunks, out: np.ndarray) -> Chunks:
-        """Read straight into `out` the unfiltered chunks that are whole rows of it, if they touch.
+        """Read unfiltered chunks straight into `out`, and return the chunks that are left.
 
-        Return the chunks that are left.
+        This is done only for chunks that are whole rows of `out`, and only if enough of them follow
+        each other in the file to make long reads.
         """
         if not out.flags.c_contiguous or out.shape[1:] != self._chunk[1:]:
             return chunks

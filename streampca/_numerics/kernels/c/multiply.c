@@ -57,7 +57,8 @@ AVX2 static void multiply_panels(const Matrix *out, const Page *page, ptrdiff_t 
             __builtin_prefetch(entry(out, i, j), 1, 2);
     const Variant *variant = page->left->variant;
     Totals totals[STRIP];
-    /* A variant may add to a spare second one. `volatile` keeps out memset, which starts slowly. */
+    /* At least two totals are cleared, since some variants add to two even if `count` is 1.
+     * `volatile` stops the compiler from calling memset, which is slow for so few bytes. */
     for (int k = 0; k < MAX(count, 2); k++)
         for (int i = 0; i < (page->scaled ? WIDTH / 2 : WIDTH); i++)
             UNROLLED for (int j = 0; j < 4; j++)

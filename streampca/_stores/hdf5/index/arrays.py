@@ -158,7 +158,10 @@ class _Growth:
 
     @property
     def unstored(self) -> int:
-        """The count of the first super blocks, whose data blocks the index block lists itself."""
+        """How many of the first super blocks are not stored in the file.
+
+        The index block holds the addresses of their data blocks instead.
+        """
         return 2 * (self.fewest.bit_length() - 1)
 
     @property
