@@ -196,17 +196,29 @@ class Engine:
         identity = None if token is None else (transform, token)
         self._run(title, Writing(transform, sink), demand, identity, sink.alignment)
 
-    def peek(self, start: int, rows: int, workspace: Workspace | None = None) -> Block:
-        """Read some samples outside any pass.
+    def peek(self, start: int, rows: int) -> Block:
+        """Return a copy of up to `rows` samples from `start`, without running a pass."""
+        return self._copies([self._first_block(range(start, start + rows))])[0]
 
-        A `workspace` keeps the files open for the next read, which may overwrite this block.
+    def peek_each(
+        self, runs: Sequence[range], workspace: Workspace, at_once: int
+    ) -> Iterator[Block]:
+        """Yield the first block of each run of samples. The next block may overwrite it.
+
+        A cluster is asked for `at_once` runs in each task, since a task takes longer than a read.
         """
-        samples = slice(start, self.matrix.block_end(SAMPLES, start, rows))
+        ranges = [self._first_block(run) for run in runs]
         if self._cluster:
-            return self._cluster.copy_samples(self.matrix, samples)
-        if workspace:
-            return read(self.matrix, SAMPLES, samples, workspace)
-        return copy_samples(self.matrix, samples)
+            for at in range(0, len(ranges), at_once):
+                yield from self._copies(ranges[at : at + at_once])
+        else:
+            yield from (read(self.matrix, SAMPLES, samples, workspace) for samples in ranges)
+
+    def _first_block(self, run: range) -> slice:
+        return slice(run.start, self.matrix.block_end(SAMPLES, run.start, len(run)))
+
+    def _copies(self, ranges: list[slice]) -> list[Block]:
+        return (self._cluster.copy_samples if self._cluster else copy_samples)(self.matrix, ranges)
 
     def _run(
         self, title: str, pass_: Pass[State], demand: Demand, identity: Any, alignment: int = 1

@@ -1,6 +1,6 @@
 """The one loop that reads data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol
 
@@ -90,9 +90,9 @@ def blocks(task: Task[State], span: range) -> Iterator[tuple[int, int]]:
         start = stop
 
 
-def copy_samples(matrix: Matrix, samples: slice) -> Block:
+def copy_samples(matrix: Matrix, ranges: Sequence[slice]) -> list[Block]:
     with Workspace() as workspace:
-        return read(matrix, SAMPLES, samples, workspace).copy()
+        return [read(matrix, SAMPLES, samples, workspace).copy() for samples in ranges]
 
 
 def read(matrix: Matrix, axis: int, rows: slice, workspace: Workspace) -> Block:

@@ -139,7 +139,7 @@ def prepare(
         summed = whole and moments_suffice(options, d, resources.budget, n)
         if summed and (options.passes == 1 or can_stream(first, options, resources)):
             few = slice(0, min(n, rows_to_peek(d)))
-            peeked = None if options.steps else copy_samples(first.matrix, few)
+            peeked = None if options.steps else copy_samples(first.matrix, [few])[0]
             drawn = Reservoir(resources)
             batches = drawn.watching(stream.batches())
             moments = Moments(accumulate_stream(batches, options, resources))

@@ -28,6 +28,7 @@ _SCORES = 2**15  # so many scores take little time beside the smallest fit that 
 _PLACES = 64  # the most places in the data at which samples are read
 _FEW_PLACES = 8  # samples from fewer places than this may well be unlike the rest
 _PART = 16  # the work is about one part in so many of the fit's own
+_FETCHED = 2**24  # the most bytes that the driver spends to get more runs from one task
 _AT_HAND = 512  # the samples that are picked from one run of data in memory
 _WORTH_A_THREAD = 2e-3  # seconds of arithmetic
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size fall in with no period of the data
@@ -149,8 +150,9 @@ class Look:
     ) -> Iterator[tuple[Block, np.ndarray]]:
         """Yield copies of the samples to measure and their weights, up to `rows` at a time."""
         share = self.count / sum(map(len, self.runs))
+        blocks = self._read(runs, workspace)
         for run in runs:
-            block = self._read(run, workspace)
+            block = next(blocks)
             picked = _scattered(block.shape[0], share)
             given = _weights_at(weights, run.start + picked, workspace)
             picked, given = picked[given > 0], given[given > 0]
@@ -158,11 +160,14 @@ class Look:
                 yield block[picked[at : at + rows]], given[at : at + rows]
             del block  # the next read may need its memory
 
-    def _read(self, run: range, workspace: Workspace) -> Block:
-        matrix, own = self.engine.matrix, workspace.part("samples")
+    def _read(self, runs: list[range], workspace: Workspace) -> Iterator[Block]:
+        engine, matrix, own = self.engine, self.engine.matrix, workspace.part("samples")
         if _is_at_hand(matrix):
-            return matrix.read(slice(run.start, run.stop), slice(0, matrix.shape[1]), own)
-        return self.engine.peek(run.start, len(run), own)
+            whole = slice(0, matrix.shape[1])
+            return (matrix.read(slice(run.start, run.stop), whole, own) for run in runs)
+        spare = engine.memory - engine.plan(self.demand).memory
+        at_once = 1 + min(max(spare, 0), _FETCHED) // max(self._run_size, 1)
+        return engine.peek_each(runs, own, at_once)
 
 
 def _joined(

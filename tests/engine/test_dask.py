@@ -362,3 +362,14 @@ def test_a_worker_killed_while_the_driver_writes_loses_no_block(client, tmp_path
     scores = model.project(source, client=client)
     assert (tmp_path / "died").exists()
     np.testing.assert_allclose(scores, model.project(X), atol=1e-10)
+
+
+def test_the_samples_for_the_limits_of_outliers_come_in_few_tasks(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("streampca._fit.limit_samples._FREE", 2**16)
+    monkeypatch.setattr("streampca._fit.limit_samples._OPENING", 2**10)
+    asked, copy = [], Cluster.copy_samples
+    monkeypatch.setattr(Cluster, "copy_samples", lambda *at: asked.append(len(at[2])) or copy(*at))
+    np.save(path := tmp_path / "x.npy", x := samples(8000, 10))
+    here, there = (streampca.fit(path, 3, client=it).outliers(x[:1]) for it in (None, client))
+    assert max(asked) >= 8 and len(asked) < 8
+    assert (there.t2_limit, there.q_limit) == pytest.approx((here.t2_limit, here.q_limit))

@@ -192,8 +192,10 @@ def test_only_a_small_part_of_large_data_is_read_again(tmp_path, monkeypatch, ro
     monkeypatch.setattr("streampca._fit.limit_samples._FREE", 2**16)
     monkeypatch.setattr("streampca._fit.limit_samples._OPENING", 2**12)
     monkeypatch.setattr("streampca._fit.fill_values._SMALL", 0)
-    x, read, peek = gaussian(8000, 10), [], Engine.peek
-    monkeypatch.setattr(Engine, "peek", lambda self, *at: read.append(at[1]) or peek(self, *at))
+    x, read, first = gaussian(8000, 10), [], Engine._first_block
+    monkeypatch.setattr(
+        Engine, "_first_block", lambda it, at: read.append(len(at)) or first(it, at)
+    )
     model = streampca.fit(in_gzip(x, tmp_path / "x.h5", (rows, 5)), 3)
     assert model.info.passes == 1 and sum(read) < 1000
     found = model.outliers(x, alpha=0.05)

@@ -48,18 +48,18 @@ class Cluster:
         with self._failures():
             self._members.require(matrix, stamp, checkpoints)
 
-    def copy_samples(self, matrix: Matrix, samples: slice) -> Block:
-        """Return a copy of some samples, read on a worker if a pass would read them there."""
+    def copy_samples(self, matrix: Matrix, ranges: list[slice]) -> list[Block]:
+        """Return a copy of each range of samples, read on a worker if a pass would read there."""
         if (lazy := matrix.lazy()) is None and not matrix.portable:
-            return copy_samples(matrix, samples)
+            return copy_samples(matrix, ranges)
         with self._failures(), Driver(self._members) as driver:
             if lazy is None:
                 # The matrix is pickled, so that Dask's logs and dashboard show none of a URL's
                 # credentials.
-                future = driver.submit(worker.peek, pickle.dumps(matrix, 5), samples)
+                blocks = driver.result(driver.submit(worker.peek, pickle.dumps(matrix, 5), ranges))
             else:
-                (future,) = driver.compute([lazy[samples]])
-            return driver.result(future).copy()
+                blocks = map(driver.result, driver.compute([lazy[samples] for samples in ranges]))
+            return [block.copy() for block in blocks]
 
     def run(self, task: Task[State], advance: Callable[[int], None]) -> State:
         # Workers that join late help too, unless the user or the memory has set the count.

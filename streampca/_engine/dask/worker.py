@@ -130,8 +130,8 @@ def merge(payload: bytes, left: Any, right: Any) -> Any:
     return _guarded(payload, lambda it: it.task.pass_.merge(deepcopy(left), right), left, right)
 
 
-def peek(payload: bytes, samples: slice) -> Block:
-    return copy_samples(pickle.loads(payload), samples)
+def peek(payload: bytes, ranges: list[slice]) -> list[Block]:
+    return copy_samples(pickle.loads(payload), ranges)
 
 
 def _guarded(payload: bytes, work: Callable[[Assignment], Any], *states: Any) -> Any:
