@@ -1,5 +1,6 @@
 """Every pass on a cluster of processes."""
 
+import asyncio
 import os
 import signal
 import sys
@@ -18,6 +19,7 @@ from distributed import Client
 import streampca
 from streampca import StreamPCAError
 from streampca._engine.dask.cluster import Cluster
+from streampca._engine.dask.driver import Driver
 from streampca._engine.engine import Engine
 from streampca._engine.resources import Resources
 from streampca._protocols import Demand, View
@@ -373,3 +375,17 @@ def test_the_samples_for_the_limits_of_outliers_come_in_few_tasks(client, tmp_pa
     here, there = (streampca.fit(path, 3, client=it).outliers(x[:1]) for it in (None, client))
     assert max(asked) >= 8 and len(asked) < 8
     assert (there.t2_limit, there.q_limit) == pytest.approx((here.t2_limit, here.q_limit))
+
+
+def test_an_error_while_a_result_is_fetched_leaves_the_client_usable(client, monkeypatch):
+    def interrupt(driver):
+        until(lambda: client._gather_future)  # Dask has put the fetch in its queue
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(client, "_gather_semaphore", queue := asyncio.Semaphore(0))
+        patch.setattr(Driver, "_listen", interrupt)
+        with Driver(Cluster(Resources(client=client))._members) as driver:
+            driver.result(driver.submit(abs, -1))
+    client.loop.add_callback(queue.release)
+    assert client.submit(abs, -2).result(timeout=20) == 2

@@ -104,7 +104,8 @@ class Driver:
         """
 
         async def fetch() -> Any:
-            return await future
+            # A client's fetches share one task. If that is cancelled, all later fetches fail.
+            return await asyncio.shield(future)
 
         fetching = asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
         fetching.add_done_callback(self._wake)
