@@ -1,6 +1,6 @@
 /* Loops that do in one sweep over a block what takes NumPy several. _sweeps.pyi describes them, and
  * sweeps.py is the only caller. They are plain C, which the compiler turns into vector code. */
-#include <Python.h>
+#include "../extension.h"
 #include <stdint.h>
 #include <string.h>
 
@@ -11,7 +11,7 @@
 #define SWEEP static void
 #endif
 
-enum { PART = 4096 }; /* values that are shifted at a time, so that they are summed from the cache */
+enum { PART = 4096 }; /* values that are shifted at a time, and then summed from the cache */
 
 /* A matrix whose rows are contiguous. */
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
     char format; /* as in Python's struct module */
 } Rows;
 
-static inline void *row_of(Rows matrix, Py_ssize_t row) { return matrix.data + row * matrix.stride; }
+static inline void *row_of(Rows matrix, Py_ssize_t i) { return matrix.data + i * matrix.stride; }
 
 /* ---- Shifting. */
 
@@ -172,7 +172,8 @@ static PyObject *release(Buffers *buffers, int done) {
 
 static PyObject *shift_function(PyObject *module, PyObject *args) {
     PyObject *arrays[4];
-    if (!PyArg_ParseTuple(args, "OOOO", &arrays[0], &arrays[1], &arrays[2], &arrays[3])) return NULL;
+    if (!PyArg_ParseTuple(args, "OOOO", &arrays[0], &arrays[1], &arrays[2], &arrays[3]))
+        return NULL;
     Buffers buffers = {0};
     Rows block, origin, out, totals;
     int sums = arrays[3] != Py_None;
@@ -212,14 +213,5 @@ static PyMethodDef methods[] = {
     {"round_into", round_function, METH_VARARGS, NULL},
     {0},
 };
-static PyModuleDef_Slot slots[] = {
-#ifdef Py_GIL_DISABLED
-    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
-#endif
-    {0, NULL},
-};
 
-static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "_sweeps", .m_methods = methods, .m_slots = slots};
-
-PyMODINIT_FUNC PyInit__sweeps(void) { return PyModuleDef_Init(&definition); }
+MODULE(_sweeps, methods)

@@ -4,7 +4,7 @@
  * sorted by feature. All the products of one feature then go to one row of the sums, which stays
  * in the L1 cache.
  */
-#include <Python.h>
+#include "../../extension.h"
 #include <stdint.h>
 #include <string.h>
 
@@ -137,14 +137,5 @@ release:
 }
 
 static PyMethodDef methods[] = {{"add_products", add_products, METH_VARARGS, NULL}, {0}};
-static PyModuleDef_Slot slots[] = {
-#ifdef Py_GIL_DISABLED
-    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
-#endif
-    {0, NULL},
-};
 
-static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "_sparse", .m_methods = methods, .m_slots = slots};
-
-PyMODINIT_FUNC PyInit__sparse(void) { return PyModuleDef_Init(&definition); }
+MODULE(_sparse, methods)

@@ -3,7 +3,7 @@
  * The chunks come from files that may be damaged, so every offset and length is checked here.
  * _chunks.pyi describes the functions.
  */
-#include <Python.h>
+#include "../../extension.h"
 
 #include "decoders.h"
 
@@ -188,14 +188,5 @@ static PyObject *move(PyObject *module, PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"decode", decode, METH_VARARGS, NULL}, {"move", move, METH_VARARGS, NULL}, {0}};
-static PyModuleDef_Slot slots[] = {
-#ifdef Py_GIL_DISABLED
-    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
-#endif
-    {0, NULL},
-};
 
-static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "_chunks", .m_methods = methods, .m_slots = slots};
-
-PyMODINIT_FUNC PyInit__chunks(void) { return PyModuleDef_Init(&definition); }
+MODULE(_chunks, methods)

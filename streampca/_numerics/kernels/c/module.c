@@ -1,5 +1,5 @@
 /* The module, which ../_integer.pyi describes. It checks every array, and then releases the GIL. */
-#include <Python.h>
+#include "../../../extension.h"
 #include <string.h>
 
 #include "panels.h"
@@ -165,14 +165,5 @@ static PyMethodDef methods[] = {
     {"multiply", multiply_function, METH_VARARGS, NULL},
     {0},
 };
-static PyModuleDef_Slot slots[] = {
-#ifdef Py_GIL_DISABLED
-    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
-#endif
-    {0, NULL},
-};
 
-static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "_integer", .m_methods = methods, .m_slots = slots};
-
-PyMODINIT_FUNC PyInit__integer(void) { return PyModuleDef_Init(&definition); }
+MODULE(_integer, methods)
