@@ -1,7 +1,7 @@
 """The interfaces between the layers: a matrix to read, a pass to run and a sink to fill."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -15,6 +15,17 @@ Block: TypeAlias = Any
 State = TypeVar("State")
 
 SAMPLES, FEATURES = 0, 1
+
+
+def stack_blocks(blocks: Sequence[Block]) -> Block:
+    """Return one block with the samples of several, which are all dense or all sparse."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)
+    from scipy import sparse
+
+    return sparse.vstack(blocks, format="csr")
 
 
 class Matrix(ABC):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from ._errors import BadValue, InputError
-from ._protocols import FEATURES, SAMPLES, Block, Matrix, View
+from ._protocols import FEATURES, SAMPLES, Block, Matrix, View, stack_blocks
 from ._workspace import Workspace
 
 if TYPE_CHECKING:
@@ -308,12 +308,9 @@ class Stepped(View):
             return self._read(samples, whole, workspace)
         starts = range(samples.start, samples.stop, self._slab)
         slabs = (slice(start, min(start + self._slab, samples.stop)) for start in starts)
-        pieces = [self._read(slab, whole, workspace)[:, features].copy() for slab in slabs]
-        if self.nonzeros is None:
-            return np.concatenate(pieces)
-        from scipy import sparse
-
-        return sparse.vstack(pieces, format="csr")
+        return stack_blocks(
+            [self._read(slab, whole, workspace)[:, features].copy() for slab in slabs]
+        )
 
     def _read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         block = self.matrix.read(samples, features, workspace)

@@ -14,12 +14,11 @@ from .._model import Model
 from .._model.parameters import distances_of, gaps_of
 from .._model.verb import row_values
 from .._numerics import infer, outliers, quantiles
-from .._numerics.blocks import stacked
 from .._numerics.fill import Fill
 from .._numerics.outliers import Measured
 from .._numerics.weights import SampleWeights
 from .._parallel import in_parallel
-from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix
+from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, stack_blocks
 from .._steps import offset_of
 from .._workspace import Workspace
 
@@ -177,12 +176,12 @@ def _joined(
     blocks, weights = list[Block](), list[np.ndarray]()
     for block, given in pieces:
         if blocks and sum(map(len, weights)) + len(given) > rows:
-            yield stacked(blocks), np.concatenate(weights)
+            yield stack_blocks(blocks), np.concatenate(weights)
             blocks, weights = [], []
         blocks.append(block)
         weights.append(given)
     if blocks:
-        yield stacked(blocks), np.concatenate(weights)
+        yield stack_blocks(blocks), np.concatenate(weights)
 
 
 def _weights_at(weights: SampleWeights, samples: np.ndarray, workspace: Workspace) -> np.ndarray:

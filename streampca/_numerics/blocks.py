@@ -6,11 +6,9 @@ at no cost in accuracy. That lets the origin be a float32, and lets it stay zero
 where a sparse block is mostly zeros.
 """
 
-from collections.abc import Sequence
 from copy import copy
 
 import numpy as np
-import scipy  # its `sparse` loads on first use
 from numpy.typing import DTypeLike
 
 from .._protocols import Block
@@ -27,15 +25,6 @@ origin are each held in float64 with indices, and their difference has room for 
 
 def dense(block: Block) -> np.ndarray:
     return block if isinstance(block, np.ndarray) else block.toarray()
-
-
-def stacked(blocks: Sequence[Block]) -> Block:
-    """Return one block with the samples of several, which are all dense or all sparse."""
-    if len(blocks) == 1:
-        return blocks[0]
-    if isinstance(blocks[0], np.ndarray):
-        return np.vstack(blocks)
-    return scipy.sparse.vstack(blocks, format="csr")
 
 
 def values_of(block: Block) -> np.ndarray:

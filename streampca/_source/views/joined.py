@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._protocols import FEATURES, SAMPLES, Block, Matrix
+from ..._protocols import FEATURES, SAMPLES, Block, Matrix, stack_blocks
 from ..._workspace import Workspace
 from .columns import sparse_size
 
@@ -53,7 +53,7 @@ class Joined(Matrix):
                 part.read(rows, features, workspace).astype(self.dtype, copy=len(pieces) > 1)
                 for part, rows, _ in pieces
             ] or [sparse.csr_array(shape, dtype=self.dtype)]
-            return sparse.vstack(blocks, format="csr") if blocks[1:] else blocks[0]
+            return stack_blocks(blocks)
         if len(pieces) == 1:
             part, rows, _ = pieces[0]
             if part.dtype == self.dtype and part.nonzeros is None:
