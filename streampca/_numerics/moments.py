@@ -121,7 +121,8 @@ class Shifted:
             return None
         weight = float(count if weights is None else weights.sum())
         origin = origin_of(block, weights, dtype) if origin is None else origin
-        if weights is None and isinstance(block, np.ndarray):
+        # At an origin of 0, as in the Gram solver, `shifted` may return the block without a copy.
+        if weights is None and isinstance(block, np.ndarray) and origin.any():
             z = buffer_like(block, origin.dtype, workspace)
             total, squares = sweeps.shift_and_sum(block, origin, z)
         else:
