@@ -114,7 +114,8 @@ def _apply(
         show_preview(job.preview(target, resources))
         return
     job.write(target, resources)
-    click.echo(plain(f"Wrote {target.label}: {shape_text(job.axes.shape)} {job.dtype}."))
+    for array, its in job.arrays(target):
+        click.echo(plain(f"Wrote {array.label}: {shape_text(its.axes.shape)} {job.dtype}."))
 
 
 def application(

@@ -187,8 +187,11 @@ def _converted(param: click.Parameter, value: Any) -> Any:
     if isinstance(param.type, Selection):
         _expect("names or whole numbers", value, str, int, listed=True)
         return value
-    if param.nargs == -1:
-        _expect("a path, or a list of paths", value, str, listed=True)
+    if param.nargs == -1 or param.multiple:
+        wanted = (
+            "text in quotes, or a list of it" if param.multiple else "a path, or a list of paths"
+        )
+        _expect(wanted, value, str, listed=True)
         return tuple(map(param.type, value if isinstance(value, list) else [value]))
     if param.type is click.STRING or isinstance(param.type, Place):
         _expect("text in quotes", value, str)

@@ -139,7 +139,8 @@ def check_out(path: str | None) -> None:
 
 
 def reading_of(
-    dataset: str | None,
+    dataset: Any,
+    join: str,
     sample_axes: Any,
     columns: Any,
     rows: Any,
@@ -157,12 +158,22 @@ def reading_of(
 
     if no_header and header:
         raise click.UsageError("Give --header or --no-header, not both.")
-    return Reading.of(locals() | {"header": 0 if no_header else header})
+    return Reading.of(locals() | {"dataset": dataset or None, "header": 0 if no_header else header})
 
 
 reading = together(
     click.option(
-        "-d", "--dataset", metavar="NAME", help="The array to read, if the file has several."
+        "-d",
+        "--dataset",
+        metavar="NAME",
+        multiple=True,
+        help="The array to read, if the file has several. Repeat it to join their features.",
+    ),
+    click.option(
+        "--join",
+        type=click.Choice(["exact", "inner"]),
+        default="exact",
+        help="With inner, files whose named features differ are joined on those that all have.",
     ),
     click.option(
         "--sample-axes",

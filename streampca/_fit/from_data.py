@@ -46,7 +46,7 @@ from .preprocess import (
 )
 from .retries import RETRIES, Attempt, after_overflow
 from .steps import Learning, Read, described
-from .weights import check_absent, feature_weights_of
+from .weights import check_absent, feature_weights_of, units_doubt
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ class Fitting:
         check_shape(source.name, *source.matrix.shape, wanted)
         source, options, weights = ready(source, options, sample_weights)
         schema = Schema.of(source)
+        source = source.warned(*units_doubt(schema, options.steps, options.standardize)).checked()
         engine = Engine(source.budgeted(), resources, ("fit", options, weights, schema.columns))
         job = Fitting(source, engine, options, weights, feature_weights, schema)
         with suggesting_enough(lambda memory: job.with_memory(memory).with_stand_ins()):

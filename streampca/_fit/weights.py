@@ -1,7 +1,9 @@
 """Turning the weights that a caller gives into one number for each sample or feature."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -12,13 +14,15 @@ from .._errors import Doubt, InputError, heed
 from .._model import Schema
 from .._protocols import Matrix
 from .._source.align import Labelled, Match, match
-from .._source.features import Features
+from .._source.features import Features, owners
 from .._source.identity import check_places
 from .._source.labels import labelled, named_grid
 from .._source.objects import object_source
 from .._source.samples import Samples
 from .._source.source import Source
+from .._source.units import same_units
 from .._source.views.rows import rows_at
+from .._step import Step
 from .._steps import kept_by, knows_kept
 
 _LATITUDES = ("lat", "latitude", "lats", "nav_lat", "tlat", "xlat")
@@ -65,7 +69,7 @@ def _for_all(samples: Samples, given: Any, name: str, strict: bool) -> Matrix:
 
 
 def _count(given: Any) -> int:
-    return 0 if isinstance(given, str) else prod(np.shape(given))
+    return 0 if isinstance(given, str | Mapping) else prod(np.shape(given))
 
 
 def feature_weights_of(
@@ -85,6 +89,41 @@ def feature_weights_of(
             return feature_weights_of(schema.final, None, given, strict)
         before = feature_weights_of(replace(schema, steps=()), features, given, strict)
         return before if kept is None or before is None else before[kept]
+    weights = _as_numbers(schema, features, given, strict)
+    wrong = np.isinf(weights) | (weights < 0)
+    if wrong.any() or not (weights > 0).any():
+        raise _unusable(weights, wrong)
+    return weights
+
+
+def _by_variable(schema: Schema, features: Features | None, given: Any, strict: bool) -> np.ndarray:
+    """Return the weights of joined datasets, found on the grid of each.
+
+    A mapping gives each dataset its own weights. A dataset that it leaves out weighs 1, and so does
+    a series of single values, which has no grid.
+    """
+    weights, names = np.ones(schema.width), [it.name for it in schema.description.variables]
+    if not isinstance(given, Mapping):
+        gridded = [name for name, it in schema.variables.items() if it.schema.stored.feature_shape]
+        given = dict.fromkeys(gridded or names, given)
+    for name in (name for name in given if name not in names):
+        raise InputError(
+            f"`feature_weights=` has {name!r}, but the variables are {', '.join(names)}."
+        )
+    pieces = dict(zip(names, features.pieces if features else (), strict=False))
+    for name, (own, places) in schema.variables.items():
+        if name in given:
+            try:
+                weights[places] = _as_numbers(own, pieces.get(name), given[name], strict)
+            except InputError as error:
+                raise InputError(f"For the variable {name!r}: {error}") from None
+    return weights
+
+
+def _as_numbers(schema: Schema, features: Features | None, given: Any, strict: bool) -> np.ndarray:
+    """Return a weight for each feature before the steps, given an array, a name or "coslat"."""
+    if schema.variables and _count(given) not in (schema.width, schema.stored.flat_shape[1]):
+        return _by_variable(schema, features, given, strict)
     if not isinstance(given, str):
         weights = _per_feature(schema, features, _numbers("feature_weights", given), strict)
     elif given == "coslat":
@@ -104,10 +143,26 @@ def feature_weights_of(
             _numbers("feature_weights", features.part.stored_feature_labels(given)),
             strict,
         )
-    wrong = np.isinf(weights) | (weights < 0)
-    if wrong.any() or not (weights > 0).any():
-        raise _unusable(weights, wrong)
     return weights
+
+
+def units_doubt(schema: Schema, steps: Sequence[Step], standardize: bool) -> tuple[Doubt, ...]:
+    """Return a doubt if the units alone would decide how much each joined variable counts."""
+    variables = schema.description.variables
+    if not variables or standardize or not all(step.keeps_units for step in steps):
+        return ()
+    used = (variables[at] for at in np.unique(owners(variables, schema.columns)))
+    units = [(it.name, stated) for it in used if (stated := it.description.attrs.get("units"))]
+    if all(same_units(ours, theirs) for (_, ours), (_, theirs) in combinations(units, 2)):
+        return ()
+    listed = ", ".join(f"{name} in {stated}" for name, stated in units)
+    return (
+        Doubt(
+            f"The joined variables have different units ({listed}), so the one with the largest "
+            'numbers would decide the components. Give `steps="balance"` to make each variable '
+            "count equally, or `standardize=True` to make each feature count equally."
+        ),
+    )
 
 
 def check_absent(weights: np.ndarray | None, absent: np.ndarray) -> None:
@@ -145,6 +200,8 @@ def _latitude(axes: Axes, features: Features | None, strict: bool) -> Labelled:
             with suppress(InputError):
                 if name not in found and name not in (axes.dims or ()):
                     found[name] = features.part.stored_feature_labels(name)
+    if axes.dims:  # another variable of the same file may have a latitude of its own
+        found = {key: it for key, it in found.items() if {*(it.grid.dims or ())} <= {*axes.dims}}
     declared = [name for name, each in found.items() if _declared(each.attrs)]
     # If only the names suggest a latitude, prefer a variable on the whole grid. A dimension's
     # coordinate may be a mere index.

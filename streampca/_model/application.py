@@ -13,13 +13,16 @@ from .._engine.resources import Resources
 from .._errors import InputError, Said, heed
 from .._numerics import maps
 from .._numerics.missing import locating
-from .._output import Extras, Layout, Target, check_target, staged, written
+from .._output import Extras, Layout, Target, check_target, check_targets, staged_together, written
 from .._protocols import Demand, Transform
+from .._source.features import DESCRIBING
+from .._source.join_features import side_by_side
 from .._source.source import Source
 from .._step import Step, stepped
 from .._text import shape_text, size_text
 from . import lazy
 from .coordinates import coordinates_for, with_times
+from .variables import Recovered, Splitting, targets_for
 
 # The bytes of a result in memory that count as the interpreter's, not the budget's.
 _UNCOUNTED = 2**25
@@ -57,6 +60,8 @@ class Application:
     """Whether the caller chose `dtype`. If not, the output's format may use another type."""
     auxiliary: Mapping[str, Auxiliary] = field(default_factory=dict)
     """The coordinates of the features, other than the dimensions' own."""
+    variables: Mapping[str, Recovered] = field(default_factory=dict)
+    """The parts of the result, by name, if it has the features of several joined datasets."""
     extras: Extras = field(default_factory=Extras)
     look: Callable[[], tuple[str, ...]] = tuple
     """Reads a few samples, and returns any warnings about them."""
@@ -81,12 +86,19 @@ class Application:
             check_target(target, [self.source], extras=self.extras)
             matrix, transform = stepped(self.source.matrix, self.steps), self.transform()
             self._heed(self.source.warnings)
-            names = self.source.feature_names
             array = lazy.mapped(
-                matrix, names, transform, self.axes, self.dtype, NAN_REMEDY, resources
+                matrix,
+                self.source.feature_names,
+                transform,
+                self.axes,
+                self.dtype,
+                NAN_REMEDY,
+                resources,
             )
         elif (array := self.write(target, resources)) is None:
-            return written(target, self.axes, self.extras)
+            arrays = [written(it, job.axes, self.extras) for it, job in self.arrays(target)]
+            names = list(self.variables)
+            return side_by_side(arrays, names, None, True) if arrays[1:] else arrays[0]
         return array.squeeze(self.axes.sample_axes) if self.alone else array
 
     def write(self, target: Target, resources: Resources) -> np.ndarray | None:
@@ -97,28 +109,49 @@ class Application:
         if (job := self.into(target)) is not self:
             return job.write(target, resources)
         engine, demand = self._prepare(target, resources)
-        layout = Layout(self.axes, self.dtype, self.attrs, engine.plan(demand).rows)
-        if target.path is not None:
-            axes, times = self.axes, dict[str, Auxiliary]()
-            if self.keeps_times and target.names_arrays:
-                axes, times = with_times(self.source, axes)
-            auxiliary = {
-                **coordinates_for(target, self.source, self.axes),
-                **self.auxiliary,
-                **times,
-            }
-            memory = engine.budget - self.source.matrix.resident
-            layout = replace(layout, axes=axes, memory=memory, auxiliary=auxiliary)
+        targets, jobs = zip(*self.arrays(target), strict=True)
+        rows, memory = engine.plan(demand).rows, engine.budget - self.source.matrix.resident
+        layouts = [job.layout(target, rows, memory) for job in jobs]
         self._heed(self.source.warnings)
         with (
             engine.running(),
             locating(self.source.matrix, self.source.feature_names, NAN_REMEDY),
-            staged(target, layout, [self.source], engine.key, self.extras) as sink,
+            staged_together(targets, layouts, [self.source], engine.key, self.extras) as sinks,
         ):
             self._heed(self.look())
-            token = sink.token if sink.portable else None  # only Zarr outlives a stopped job
+            sink = sinks[0] if jobs[0] is self else Splitting.of(sinks, self.variables)
+            # Only Zarr outlives a stopped job.
+            token = " ".join(each.token for each in sinks) if sink.portable else None
             engine.write(_TITLES[self.kind], self.transform(), sink, demand, token)
-        return sink.array
+        return sinks[0].array
+
+    def arrays(self, target: Target) -> "list[tuple[Target, Application]]":
+        """Return the target of each array that is written, and a job that describes the array.
+
+        Joined datasets get an array each, if the target holds arrays by name.
+        """
+        if not (self.variables and target.names_arrays):
+            return [(target, self)]
+        targets = targets_for(target, self.kind, list(self.variables))
+        return list(zip(targets, map(self.of_variable, self.variables), strict=True))
+
+    def of_variable(self, name: str) -> "Application":
+        """Return a job that describes one variable of the result. It is not meant to be run."""
+        axes, said = self.variables[name].axes, self.variables[name].description
+        attrs = {key: it for key, it in self.attrs.items() if key not in DESCRIBING}
+        if "streampca_shard_axis" in attrs:
+            attrs["streampca_shard_axis"] = axes.sample_axes[0]
+        attrs |= said.attrs
+        return replace(self, axes=axes, attrs=attrs, auxiliary=said.auxiliary, variables={})
+
+    def layout(self, target: Target, rows: int, memory: int) -> Layout:
+        if target.path is None:
+            return Layout(self.axes, self.dtype, self.attrs, rows)
+        axes, times = self.axes, dict[str, Auxiliary]()
+        if self.keeps_times and target.names_arrays:
+            axes, times = with_times(self.source, axes)
+        auxiliary = {**coordinates_for(target, self.source, self.axes), **self.auxiliary, **times}
+        return Layout(axes, self.dtype, self.attrs, rows, memory, auxiliary)
 
     def into(self, target: Target) -> "Application":
         """Return the job with a `dtype` that the target's format can store."""
@@ -134,7 +167,8 @@ class Application:
         return prod(self.axes.shape) * self.dtype.itemsize
 
     def _prepare(self, target: Target, resources: Resources) -> tuple[Engine, Demand]:
-        check_target(target, [self.source], extras=self.extras)
+        targets = [each for each, _ in self.arrays(target)]
+        check_targets(targets, [self.source], extras=self.extras)
         job = f"{self.kind} {target.path} {target.dataset}", self.attrs, self.dtype, self.axes
         engine = Engine(self.source.budgeted(), resources, job, target.path is not None).through(
             *self.steps

@@ -14,6 +14,12 @@ from .._step import Step
 from .schema import Schema
 
 
+def recovered_axes(schema: Schema, samples: Axes) -> Axes:
+    if schema.columns is None:
+        return schema.axes.with_samples(samples)
+    return samples.with_features(schema.width, "feature", schema.feature_names)
+
+
 def of_field(
     schema: Schema, samples: Source | None, axes: Axes, left: tuple[Step, ...] | None
 ) -> Description:

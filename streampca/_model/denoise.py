@@ -12,13 +12,13 @@ from .._source.reading import Reading
 from .._step import Step, stepped
 from .._steps import kept_by
 from .application import Application
-from .coordinates import of_field
+from .coordinates import of_field, recovered_axes
 from .mean_filling import mean_warnings
 from .parameters import Parameters, from_scores, to_scores
 from .provenance import provenance
-from .recover import recovered_axes
 from .shards import sharded
 from .steps import before_scores, undoing, with_undoing
+from .variables import recovered_variables
 from .verb import Verb, is_alone
 
 
@@ -33,7 +33,7 @@ class Denoise(Verb):
         model, schema = self.model, self.model._schema
         given = schema.read(data, reading)
         source, found = schema.aligned(given)
-        order = found.order
+        order = None if schema.variables else found.order  # variables come in the model's order
         keeps_grid = schema.final.columns is None and schema.final.stored is schema.stored
         if order is not None and (keeps_grid or not schema.steps):
             axes = given.axes  # each value goes back to the place that it has in the data
@@ -57,7 +57,8 @@ class Denoise(Verb):
         swapped = None if left or self.standardized else found.swapped
         if swapped is not None and (kept := kept_by(schema.steps)) is not None:
             swapped = swapped[kept]
-        said = of_field(schema, source, axes, None if self.standardized else left)
+        still_applied = None if self.standardized else left
+        said = of_field(schema, source, axes, still_applied)
 
         def transform() -> Transform:
             own = self.maps(model, working)
@@ -82,6 +83,7 @@ class Denoise(Verb):
             alone=shard is None and is_alone(data, source),
             asked=self.dtype is not None,
             auxiliary=said.auxiliary,
+            variables=recovered_variables(schema, axes, still_applied),
             look=partial(mean_warnings, model, source),
             keeps_times=bool(axes.dims) and any(step.keeps_times for step in schema.steps),
         )

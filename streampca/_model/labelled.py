@@ -12,46 +12,109 @@ from .._errors import require
 from .._internals import is_instance
 from .._source.features import Description
 from .._source.projections import as_variable, grid_mapping_of
+from .._step import Step
 from .application import Application
 from .coordinates import with_components, with_times
 from .parameters import Parameters
+from .regression import before_scaling, regression_maps
+from .rotation import as_rotated
 from .schema import Schema
+from .variables import array_name
 
 
 def maps(model: Parameters, **variances: np.ndarray) -> Any:
-    """Return a Dataset of the model's arrays, with `variances` as more variables by component."""
-    xarray, schema = require("xarray", "xarray", "`to_xarray`"), model._schema
-    grid, places = _grid_of(schema)
-    dims, absent = grid.dims or (), np.isnan(model.mean)
-    stated = schema.attrs_after(schema.steps)
-    units = {"units": stated["units"]} if "units" in stated else {}
-    squared = {"units": f"({units['units']})^2"} if units and not model.standardize else {}
-    on_grid = {"components": (model.components, {"units": "1"}), "mean": (model.mean, stated)}
-    if model.standardize:
-        on_grid["scale"] = model.scale, units
-    if model.feature_weights is not None:
-        on_grid["feature_weights"] = model.feature_weights, {}
+    """Return a Dataset of the model's arrays, with `variances` as more variables by component.
 
-    projected = grid_mapping_of(schema.description.on(grid), grid.coords)
-
-    def as_map(values: np.ndarray, attrs: Mapping[str, str]) -> Any:
-        placed = _placed(np.where(absent, np.nan, values), places, grid)
-        return ("component",) * (values.ndim - 1) + dims, placed, {**attrs, **projected}
-
-    variables = {name: as_map(*each) for name, each in on_grid.items()}
-    for name, values in {"explained_variance": model.explained_variance, **variances}.items():
-        variables[name] = "component", values.copy(), squared
-    variables["explained_variance_ratio"] = "component", model.explained_variance_ratio
-    coords = _coords(grid, schema.description) | {"component": _numbered(model.n_components)}
+    Each of several joined datasets has its own maps, such as `components_u` and `components_v`.
+    """
+    require("xarray", "xarray", "`to_xarray`")
+    schema = model._schema
+    shown, (regression, correlation) = as_rotated(model), regression_maps(model)
+    every = {
+        "components": shown.components,
+        "regression": regression,
+        "correlation": correlation,
+        "mean": model.mean,
+        "scale": model.scale if model.standardize else None,
+        "feature_weights": model.feature_weights,
+    }
+    absent = np.isnan(model.mean)
+    arrays = {key: np.where(absent, np.nan, it) for key, it in every.items() if it is not None}
+    if pieces := schema.final.variables:
+        parts = {}
+        for name, (own, places) in pieces.items():
+            part = _on_grid({key: it[..., places] for key, it in arrays.items()}, own, schema.steps)
+            parts[name] = part.rename({key: f"{key}_{array_name(name)}" for key in arrays})
+        dataset = _merged(parts)
+    else:
+        dataset = _on_grid(arrays, schema, schema.steps)
+    units = schema.attrs_after(schema.steps).get("units")
+    squared = {"units": f"({units})^2"} if units and not model.standardize else {}
+    for name, values in {"explained_variance": shown.explained_variance, **variances}.items():
+        dataset[name] = "component", values.copy(), squared
+    dataset["explained_variance_ratio"] = "component", shown.explained_variance_ratio
+    dataset.coords["component"] = _numbered(model.n_components)
     steps = {"steps": ",".join(step.text for step in schema.steps)} if schema.steps else {}
-    dataset = xarray.Dataset(variables, coords, {"n_samples": model.n_samples, **steps})
-    for name in (*variables, "component"):  # CF asks that each variable says what it holds
+    for name in (*dataset, "component"):  # CF asks that each variable says what it holds
         dataset[name].attrs.setdefault("long_name", name.replace("_", " "))
-    return dataset
+    return dataset.assign_attrs(n_samples=model.n_samples, **steps)
+
+
+def _on_grid(arrays: Mapping[str, Any], schema: Schema, steps: tuple[Step, ...]) -> Any:
+    """Return a Dataset of some arrays whose last axis has the features of one dataset."""
+    import xarray
+
+    def units_after(steps: tuple[Step, ...]) -> dict[str, str]:
+        return {key: it for key, it in schema.attrs_after(steps).items() if key == "units"}
+
+    grid, places = _grid_of(schema)
+    attrs = {
+        "components": {"units": "1"},
+        "regression": units_after(before_scaling(steps)),
+        "correlation": {"units": "1"},
+        "mean": schema.attrs_after(steps),
+        "scale": units_after(steps),
+    }
+    projected = grid_mapping_of(schema.description.on(grid), grid.coords)
+    variables = {
+        name: (
+            ("component",) * (values.ndim - 1) + (grid.dims or ()),
+            _placed(values, places, grid),
+            attrs.get(name, {}) | projected,
+        )
+        for name, values in arrays.items()
+    }
+    return xarray.Dataset(variables, _coords(grid, schema.description))
+
+
+def _merged(parts: Mapping[str, Any]) -> Any:
+    """Merge the Datasets of several variables.
+
+    A dimension or a coordinate that differs from an earlier one gets its variable's name added.
+    """
+    first, *others = parts
+    merged = parts[first]
+    for name in others:
+        part = parts[name]
+        for shared in (part.sizes, part.coords):  # the coordinates follow their renamed dimensions
+            keys = [key for key in shared if key in merged.coords or key in merged.sizes]
+            differ = [it for it in keys if it in part.sizes or it in part.coords]
+            differ = [it for it in differ if not part[it].variable.equals(merged[it].variable)]
+            part = part.rename({key: f"{key}_{array_name(name)}" for key in differ})
+        merged = merged.merge(part, compat="override", join="exact")
+    return merged
 
 
 def labelled_result(values: Any, job: Application, data: Any, schema: Schema) -> Any:
-    """Return a result as a frame if it is 2-D without named dimensions, or else as a DataArray."""
+    """Return a result as a frame if it is 2-D without named dimensions, or else as a DataArray.
+
+    The features of several joined datasets come back as a Dataset.
+    """
+    if job.variables:
+        values = values.reshape(job.axes.flat_shape)
+        return _merged({name: _one_variable(values, job, name, data) for name in job.variables})
+    if is_instance(data, "xarray", "Dataset"):
+        data = data.get(getattr(job.source.samples.parts[0], "variable", ""))
     axes = job.axes
     values = values.reshape(axes.shape)
     if len(axes.shape) == 2 and not axes.dims and isinstance(values, np.ndarray):
@@ -77,6 +140,17 @@ def labelled_result(values: Any, job: Application, data: Any, schema: Schema) ->
     if isinstance(data, xarray.DataArray):
         result = _with_coords_of(data, result, job)
     return result.squeeze(axes.sample_dims, drop=True) if job.alone else result
+
+
+def _one_variable(values: Any, job: Application, name: str, data: Any) -> Any:
+    """Return a Dataset with one variable's share of a flat result, on its own grid."""
+    (schema, places), job = job.variables[name].piece, job.of_variable(name)
+    axes = _named(job.axes)
+    values = values[:, places].reshape(axes.sample_shape + axes.feature_shape)
+    values = values.transpose(np.argsort(axes.sample_axes + axes.feature_axes).tolist())
+    own = data.get(name) if is_instance(data, "xarray", "Dataset") else data
+    result = labelled_result(values, replace(job, axes=axes), own, schema)
+    return result.to_dataset(name=array_name(name))
 
 
 def concatenated(results: list[Any], dim: str) -> Any:

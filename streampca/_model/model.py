@@ -438,7 +438,7 @@ class RotatedModel:
 
         It has no `sampling_error`, which is defined only for eigenvalues.
         """
-        return labelled.maps(self._rotated).assign_attrs(rotation="varimax")
+        return labelled.maps(self._model).assign_attrs(rotation="varimax")
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the rotated model to a file, as `Model.save` does."""

@@ -16,12 +16,12 @@ from .._source.pick import pick_rows
 from .._source.reading import Fitted, Reading
 from .._source.source import Source
 from .application import Application
-from .coordinates import of_field
+from .coordinates import of_field, recovered_axes
 from .parameters import Parameters, component_names, from_scores
 from .provenance import doubts_about, provenance
-from .schema import Schema
 from .shards import sharded
 from .steps import undoing, with_undoing
+from .variables import recovered_variables
 from .verb import Verb, is_alone
 
 _MAPS = ("Z", "Y", "X"), ("image", "y", "x")  # the last axes of a TIFF stack, and of images
@@ -65,7 +65,8 @@ class Recover(Verb):
         scores, axes, attrs = sharded(scores, axes, attrs, shard)
         way_back = undoing(model, scores, False, self.step_units) if undoes else None
         left = schema.steps[: len(schema.steps) - len(way_back.undone)] if way_back else ()
-        said = of_field(schema, None, axes, None if self.standardized else left)
+        still_applied = None if self.standardized else left
+        said = of_field(schema, None, axes, still_applied)
 
         def transform() -> Transform:
             own = self.maps(model, working)
@@ -86,6 +87,7 @@ class Recover(Verb):
             alone=shard is None and is_alone(data, scores),
             asked=self.dtype is not None,
             auxiliary=said.auxiliary,
+            variables=recovered_variables(schema, axes, still_applied),
         )
 
     def maps(self, model: Parameters, working: np.dtype) -> tuple[Transform, ...]:
@@ -133,9 +135,3 @@ def open_scores(scores: Any, reading: Reading) -> Source:
     if source.sample_axes != leading and not is_settled:
         source = open_unchecked(scores, replace(reading, sample_axes=leading))
     return pick_rows(source, rows).checked()
-
-
-def recovered_axes(schema: Schema, samples: Axes) -> Axes:
-    if schema.columns is None:
-        return schema.axes.with_samples(samples)
-    return samples.with_features(schema.width, "feature", schema.feature_names)

@@ -3,22 +3,31 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._axes import Axes
 from .._errors import Doubt, InputError
 from .._protocols import FEATURES
-from .._source.align import Match, line_up, match
+from .._source.align import Match, line_up
 from .._source.alleles import Alleles
-from .._source.features import Description
+from .._source.features import Description, Variable
+from .._source.gather import gathered
 from .._source.identity import Identity
 from .._source.open import open_unchecked
 from .._source.pick import pick_rows
 from .._source.reading import AS_STORED, Conversion, Fitted, Reading
 from .._source.source import Source
+from .._source.variables import held_by, joined_variables
 from .._step import Step, without_samples
+
+
+class Piece(NamedTuple):
+    """One of several joined datasets, as a model has it."""
+
+    schema: "Schema"
+    places: np.ndarray  # the index of each of its features among all the joined features
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +70,11 @@ class Schema:
             text_options=features.part.text_options,
         )
 
+    @staticmethod
+    def of_variable(variable: Variable) -> "Schema":
+        stored, names = variable.stored, variable.feature_names
+        return Schema(stored, variable.indices, names, description=variable.description)
+
     @property
     def axes(self) -> Axes:
         """The axes of the data after `columns` has picked its features."""
@@ -81,10 +95,7 @@ class Schema:
         schema = replace(self, steps=())
         for step in self.steps:
             if (kept := step.kept) is not None:
-                columns = kept if schema.columns is None else schema.columns[kept]
-                names = schema.feature_names and tuple(schema.feature_names[at] for at in kept)
-                alleles = schema.alleles and schema.alleles.at(kept)
-                schema = replace(schema, columns=columns, feature_names=names, alleles=alleles)
+                schema = schema.with_columns(kept)
             elif step.new_width and step.new_width != schema.width:
                 schema = Schema(Axes((0, step.new_width)), None, None)
         return schema
@@ -105,6 +116,36 @@ class Schema:
         grid, stored = self.axes.feature_grid, self.stored.feature_grid
         return Identity(grid, stored, self.columns, self.description, self.alleles)
 
+    @cached_property
+    def variables(self) -> "dict[str, Piece]":
+        """The features that come from each of several joined datasets, by the dataset's name."""
+        joined, pieces, start = self.description.variables, {}, 0
+        if not self._datasets:
+            return {}
+        every = np.arange(self.width) if self.columns is None else self.columns
+        for variable, (name, own) in zip(joined, self._datasets.items(), strict=True):
+            places = np.flatnonzero((start <= every) & (every < start + variable.width))
+            picked, start = every[places] - start, start + variable.width
+            if places.size:
+                is_whole = np.array_equal(picked, np.arange(variable.width))
+                pieces[name] = Piece(own if is_whole else own.with_columns(picked), places)
+        return pieces
+
+    @cached_property
+    def _datasets(self) -> "dict[str, Schema]":
+        """The schema with which each joined dataset is read, before `columns` picks from all."""
+        return {
+            each.name: replace(Schema.of_variable(each), fill_value=self.fill_value)
+            for each in self.description.variables
+            if each.is_dataset
+        }
+
+    def with_columns(self, kept: np.ndarray) -> "Schema":
+        columns = kept if self.columns is None else self.columns[kept]
+        names = self.feature_names and tuple(self.feature_names[at] for at in kept)
+        alleles = self.alleles and self.alleles.at(kept)
+        return replace(self, columns=columns, feature_names=names, alleles=alleles)
+
     def open(self, data: Any, reading: Reading) -> Source:
         """Open data as the fitted data was opened, with the same features in the same order."""
         return self.aligned(self.read(data, reading))[0]
@@ -113,6 +154,8 @@ class Schema:
         """Open data with the fit's dataset, sample axes and conversion, unless others are given."""
         if self.reads_as_format_2 and isinstance(data, Source) and data.opened_from:
             data = self.read(*data.opened_from)  # `open` read the files as later formats do
+        if self._datasets and (joined := self._read_datasets(data, reading)) is not None:
+            return joined.checked()
         count, rows = self.stored.flat_shape[FEATURES], reading.rows
         fitted = Fitted(
             self.feature_names,
@@ -137,6 +180,21 @@ class Schema:
                 source = open_unchecked(data, replace(reading, sample_axes=axes))
         return pick_rows(source, rows).checked()
 
+    def _read_datasets(self, data: Any, reading: Reading) -> Source | None:
+        """Open and join the fit's datasets. Return None if the data has none, as a flat array."""
+        found, names = gathered(data, reading), list(self._datasets)
+        if reading.dataset or not (reading.datasets or held_by(found.items[0], names)):
+            return None
+        asked = reading.datasets if reading.datasets and {*reading.datasets} != {*names} else names
+        if len(asked) != len(names):
+            raise InputError(
+                f"`dataset=` names {len(asked)} arrays, but the model has {len(names)}: "
+                f"{', '.join(names)}."
+            )
+        # Named features are matched after the join, since the model may need only some of them.
+        openers = [it.read if self.feature_names else it.open for it in self._datasets.values()]
+        return joined_variables(found, reading, dict(zip(asked, openers, strict=True)), names)
+
     def aligned(self, source: Source) -> tuple[Source, Match]:
         """Return a source with the model's features in the model's order.
 
@@ -147,7 +205,8 @@ class Schema:
         if self.feature_names and names and names != self.feature_names:
             source = self._by_name(source, names)
         elif self.columns is not None and is_whole and not (self.feature_names and names):
-            whole = match(self.stored.feature_grid, source.features.grid)
+            own = replace(source.identity(places=False), stored=source.features.grid)
+            whole = self.identity.match_stored(own)
             order = self._fitting(whole, source, self.stored).order
             source = source.with_columns(self.columns if order is None else order[self.columns])
         if source.n_features != self.width:

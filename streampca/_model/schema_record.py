@@ -10,9 +10,9 @@ import numpy as np
 
 from .._axes import Auxiliary, Axes, Coordinate
 from .._errors import InputError
-from .._output.record_contents import MOST_PADDING
+from .._output.record_contents import MOST_PADDING, Record
 from .._source.alleles import Alleles
-from .._source.features import Description
+from .._source.features import Description, Variable
 from .._source.reading import TEXT_OPTIONS, Conversion
 from .._step import Step, stored_fields
 from .._steps import parse_steps
@@ -55,11 +55,45 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
         attrs["text_options"] = json.dumps(dict(schema.text_options))
     if schema.description:
         attrs["description"] = json.dumps(_description_fields(schema.description, arrays))
+    if variables := schema.description.variables:
+        listed = [_variable_fields(*each, arrays) for each in enumerate(variables)]
+        attrs["variables"] = json.dumps(listed)
     if schema.steps:
         attrs["steps"] = json.dumps(
             [_step_fields(*each, arrays) for each in enumerate(schema.steps)]
         )
     return attrs, {name: _storable(array) for name, array in arrays.items()}
+
+
+def _variable_fields(at: int, variable: Variable, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Return the attributes of one joined variable, and add its arrays to `arrays`."""
+    attrs, own = schema_fields(Schema.of_variable(variable))
+    arrays.update((f"variables/{at}/{name}", array) for name, array in own.items())
+    return {"name": variable.name, "is_dataset": variable.is_dataset, "attrs": attrs}
+
+
+def _read_variables(fields: Fields, width: int) -> tuple[Variable, ...]:
+    if "variables" not in fields.record.attrs:
+        return ()
+    variables = []
+    with fields.parsing("variables") as listed:
+        for at, each in enumerate(listed):
+            prefix, arrays = f"variables/{at}/", fields.record.arrays
+            attrs = {**each["attrs"], "format_version": fields.number("format_version")}
+            own = {
+                key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)
+            }
+            it = read_schema(replace(fields, record=Record(attrs, own), functions={}))
+            name, is_dataset = str(each["name"]), bool(each["is_dataset"])
+            variables.append(
+                Variable(name, it.stored, it.columns, it.feature_names, it.description, is_dataset)
+            )
+    fields.require("variables", sum(each.width for each in variables) == width)
+    kinds, names = {it.is_dataset for it in variables}, {it.name for it in variables}
+    fields.require(
+        "variables", kinds == {False} or (kinds == {True} and len(names) == len(variables))
+    )
+    return tuple(variables)
 
 
 def _storable(array: np.ndarray) -> np.ndarray:
@@ -104,6 +138,7 @@ def read_schema(fields: Fields) -> Schema:
     codes = fields.optional("alleles", (width, 2), "iu")
     feature_names = None if names is None else tuple(names.tolist())
     steps, description = _read_steps(fields, width), _read_description(fields)
+    description = replace(description, variables=_read_variables(fields, stored.flat_shape[1]))
     return Schema(
         stored,
         columns,

@@ -54,7 +54,7 @@ def choose(tree: Tree, dataset: str | None, within: str = "") -> Node:
         raise InputError(f"{place} holds no matrix of real numbers. {_advice(tree, start)}")
     raise InputError(
         f"{place} holds several arrays that could be the data: {_listing(tree, plausible)}. "
-        f'Choose one, as in `dataset="{plausible[0].name}"`.'
+        f'Choose one, as in `dataset="{plausible[0].name}"`, or several to join their features.'
     )
 
 

@@ -10,7 +10,7 @@ from .._axes import Auxiliary, Axes
 from .alleles import Alleles
 from .part import Part
 
-_DESCRIBING = "units", "long_name", "standard_name"
+DESCRIBING = "units", "long_name", "standard_name"
 _PRESSURES = "level", "plev", "pressure", "pressure_level", "isobaricInhPa"
 
 
@@ -36,6 +36,12 @@ class Features:
     matched_to: "Description | None" = None
     """The description of the features into whose order these were put, which now holds for them."""
 
+    variables: "tuple[Variable, ...]" = ()
+    """The arrays whose features follow one another in `stored`, if several were joined."""
+
+    pieces: "tuple[Features, ...]" = ()
+    """The features of each of those arrays, from which their labels are read."""
+
     @staticmethod
     def of(part: Part) -> "Features":
         return Features(part.axes.feature_grid, part.axes, None, part, alleles=part.alleles)
@@ -52,9 +58,10 @@ class Features:
         if placed and all(piece._picked_as(placed[0]) for piece in placed):  # noqa: SLF001
             return replace(placed[0], grid=grid, part=first.part, alleles=first.alleles)
         stored = first.stored if first.indices is None else first.grid.stacked(0)
-        return Features(
-            grid, replace(stored, feature_names=names), None, first.part, alleles=first.alleles
-        )
+        stored = replace(stored, feature_names=names)
+        if first.indices is None:
+            return replace(first, grid=grid, stored=stored, picked_by_name=False, matched_to=None)
+        return Features(grid, stored, None, first.part, alleles=first.alleles)
 
     def at(self, indices: np.ndarray) -> "Features":
         """Return some features along one axis. It keeps its labels if there was only one before."""
@@ -80,9 +87,9 @@ class Features:
 
         Those coordinates are read from the first file.
         """
-        described = {key: str(attrs[key]) for key in _DESCRIBING if key in attrs}
-        if not places or not self.part.axes.dims:
-            return Description(described)
+        described = {key: str(attrs[key]) for key in DESCRIBING if key in attrs}
+        if not places or not self.part.axes.dims or self.variables:
+            return Description(described, variables=self.variables)
         stored = self.part.stored_coordinates(self.part.axes.feature_dims)
         levels = {
             name: float(each.coordinate.values)
@@ -113,8 +120,11 @@ class Description:
     levels: Mapping[str, float] = field(default_factory=dict)
     """The pressure level of a field that was taken from one, by the coordinate's name."""
 
+    variables: "tuple[Variable, ...]" = ()
+    """The description of each array, if several were joined along their features."""
+
     def __bool__(self) -> bool:
-        return bool(self.attrs or self.auxiliary or self.levels)
+        return bool(self.attrs or self.auxiliary or self.levels or self.variables)
 
     def on(self, axes: Axes) -> dict[str, Auxiliary]:
         """Return the coordinates that fit an array with these axes."""
@@ -124,6 +134,31 @@ class Description:
             for name, each in self.auxiliary.items()
             if tuple(map(lengths.get, each.dims)) == each.coordinate.values.shape
         }
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One of several arrays whose features were joined."""
+
+    name: str
+    stored: Axes
+    """The axes of the array. Its sample axes are empty and unlabelled."""
+    indices: np.ndarray | None
+    """The index in `stored` of each feature that was joined, or None if all were."""
+    feature_names: tuple[str, ...] | None
+    description: Description
+    is_dataset: bool = True
+    """Whether `dataset` can name it. Otherwise it is a file that holds some named features."""
+
+    @property
+    def width(self) -> int:
+        return self.stored.flat_shape[1] if self.indices is None else len(self.indices)
+
+
+def owners(variables: Sequence[Variable], indices: np.ndarray | None) -> np.ndarray:
+    """Return the number of the variable that each feature comes from, after picking `indices`."""
+    every = np.repeat(np.arange(len(variables)), [each.width for each in variables])
+    return every if indices is None else every[indices]
 
 
 def numeric_on_axes(coordinates: Mapping[str, Auxiliary]) -> dict[str, Auxiliary]:

@@ -14,7 +14,7 @@ from .._errors import heed
 from .._text import counted
 from .align import Labelled, Match, Unlike, line_up, match, period_of
 from .alleles import Alleles
-from .features import Description
+from .features import Description, Variable
 from .units import same_units
 
 _GEOGRAPHIC = "lat", "lon", "degree"
@@ -34,6 +34,13 @@ class Identity:
 
     description: Description
     alleles: Alleles | None
+
+    @staticmethod
+    def of(variable: Variable) -> "Identity":
+        stored, indices = variable.stored.feature_grid, variable.indices
+        grid = stored if indices is None else stored.selected(indices)
+        grid = replace(grid, feature_names=variable.feature_names)
+        return Identity(grid, stored, indices, variable.description, None)
 
     def match(self, found: "Identity") -> Match | None:
         """Return how to turn the features found into these, or None if their shapes do not fit."""
@@ -80,32 +87,75 @@ class Identity:
     @property
     def is_bare(self) -> bool:
         """Whether nothing but its position tells one feature from another."""
-        return not (self.grid.feature_names or self.grid.coords or self.has_places)
+        is_labelled = self.grid.feature_names or self.grid.coords or self.description.variables
+        return not (is_labelled or self.has_places)
 
     @property
     def _is_picked_from_grid(self) -> bool:
         return self.indices is not None and len(self.stored.shape) > 1
 
+    def match_stored(self, found: "Identity") -> Match | None:
+        """Match the features as they were before any were picked, one variable at a time."""
+        ours = self.description.variables
+        theirs = found.description.variables
+        if not ours or not theirs:
+            return match(self.stored, found.stored)
+        names, its_names = ([each.name for each in side] for side in (ours, theirs))
+        if len(names) != len(its_names):
+            return None
+        unlike, orders = list[Unlike](), []
+        if (by_name := line_up(names, its_names)).lacking.size:
+            unlike.append(Unlike("other variables", names, its_names, "Choose with `dataset=`."))
+        starts = np.cumsum([0, *(each.width for each in theirs)])
+        for variable, at in zip(
+            ours, range(len(ours)) if unlike else by_name.positions, strict=True
+        ):
+            if not (own := Identity.of(variable).match(Identity.of(theirs[at]))):
+                return None
+            unlike += [replace(it, what=f"{it.what} in {variable.name!r}") for it in own.unlike]
+            orders.append(
+                starts[at] + (np.arange(variable.width) if own.order is None else own.order)
+            )
+        order = np.concatenate(orders)
+        return Match(order if (np.diff(order) != 1).any() else None, tuple(unlike))
+
     def _match_labels(self, found: "Identity") -> Match | None:
         matched = match(self.grid, found.grid)
+        are_joined = self.description.variables and found.description.variables
+        if are_joined and not (self.grid.feature_names and found.grid.feature_names):
+            if not matched or not (whole := self.match_stored(found)):
+                return None
+            return whole if self.indices is found.indices is None else self._picked(found, whole)
         if not matched or not self._is_picked_from_grid or found.indices is None:
             return matched
         # Features picked from a grid of several axes have no labels, so the grids give their order.
-        if not (whole := match(self.stored, found.stored)):
-            return matched
-        wanted = self.indices if whole.order is None else whole.order[self.indices]
-        places = line_up(np.asarray(wanted), found.indices)
+        whole = match(self.stored, found.stored)
+        return self._picked(found, whole) if whole else matched
+
+    def _picked(self, found: "Identity", whole: Match) -> Match:
+        """Match the picked features, given the match of all the stored ones."""
+        wanted = self._every if whole.order is None else whole.order[self._every]
+        theirs = found._every  # noqa: SLF001
+        places = line_up(wanted, theirs)
         if not places.lacking.size:
             return Match(None if places.same else places.positions, whole.unlike)
         at = int(places.lacking[0])
-        pair = int(np.asarray(wanted)[at]), int(found.indices[at])
+        pair = int(wanted[at]), int(theirs[at])
         return Match(None, (Unlike("other `columns=`", *pair, "Pick the same ones."),))
 
+    @property
+    def _every(self) -> np.ndarray:
+        """The index of each feature in `stored`. Unlike `indices`, this is never None."""
+        return np.arange(self.stored.flat_shape[1]) if self.indices is None else self.indices
+
     def _other_units(self, found: "Identity") -> Iterator[Unlike]:
-        ours, theirs = (each.description.attrs.get("units") for each in (self, found))
-        if not same_units(ours, theirs):
-            remedy = "Convert the values, or correct the attribute if it is wrong."
-            yield Unlike("other units", ours, theirs, remedy)
+        known = _units(found.description)
+        for name, ours in _units(self.description).items():
+            if not same_units(ours, theirs := known.get(name)):
+                remedy = "Convert the values, or correct the attribute if it is wrong."
+                yield Unlike(
+                    f"other units in {name!r}" if name else "other units", ours, theirs, remedy
+                )
 
     def _other_places(self, found: "Identity", order: np.ndarray) -> Iterator[Unlike]:
         """Yield the coordinates that put a feature somewhere else, although its labels match."""
@@ -142,8 +192,7 @@ class Identity:
         return places
 
     def _of_each_feature(self, place: Auxiliary) -> Coordinate:
-        every = np.arange(self.stored.flat_shape[1]) if self.indices is None else self.indices
-        return place.at(self.stored, np.maximum(every, 0))
+        return place.at(self.stored, np.maximum(self._every, 0))
 
     def _projection(self) -> dict[str, object]:
         described = (each for each in self.description.auxiliary.values() if not each.dims)
@@ -159,6 +208,12 @@ def check_places(given: Labelled, grid: Axes, described: Description, name: str)
         )
         if (found := ours.match(theirs)) and not (match(grid, given.grid) or found).unlike:
             heed(found.doubts(name, "the data"), given.strict)
+
+
+def _units(described: Description) -> dict[str, str | None]:
+    """Return the units of each variable by its name, and those of all the values under ""."""
+    each = {it.name: it.description for it in described.variables} | {"": described}
+    return {name: it.attrs.get("units") for name, it in each.items()}
 
 
 def _is_geographic(name: str, labels: Coordinate) -> bool:

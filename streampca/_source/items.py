@@ -124,7 +124,7 @@ def variables_doubt(parts: Sequence[Source]) -> tuple[str, ...]:
                 Doubt(
                     f"{first.name} and {part.name} are different variables of the same samples, "
                     "and a list joins its items as more samples. To analyse variables together, "
-                    "stack them along a dimension of their own."
+                    "name them in a list as `dataset=`, or put them in an xarray Dataset."
                 ),
             )
     return ()

@@ -1,10 +1,12 @@
 """Joining sources along their samples, and what the sources must agree on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._errors import Doubt, InputError
+from .align import line_up
 from .features import Features
 from .identity import Identity
 from .samples import Samples
@@ -13,9 +15,10 @@ from .units import same_units
 from .views.joined import stacked
 
 _MOST_WARNINGS = 5
+_INNER = ' To keep the features that all files have, give `join="inner"`, or pick `columns=`.'
 
 
-def join(parts: Sequence[Source]) -> Source:
+def join_samples(parts: Sequence[Source]) -> Source:
     """Return the samples of each part in turn, with the features in the order of the first."""
     if len(parts) == 1:
         return parts[0]
@@ -34,10 +37,36 @@ def join(parts: Sequence[Source]) -> Source:
         Features.joined([part.features for part in filled], first.feature_names),
         filled[0].sample_axes,
         common_attrs([part.attrs for part in parts]),
-        _joined_warnings(arranged, matrix.name),
+        joined_warnings(arranged, matrix.name),
         all(part.strict for part in parts),
         next((part.fill_value for part in parts if part.fill_value is not None), None),
     )
+
+
+def with_shared_features(parts: list[Source]) -> list[Source]:
+    """Return the parts with only the named features that all have, in the order of the first."""
+    filled = [part for part in parts if part.n_samples]
+    lists = [part.feature_names or () for part in filled]
+    if len(set(lists)) < 2 or not all(lists):
+        return parts
+    shared = set(lists[0]).intersection(*lists[1:])
+    if not (names := [name for name in lists[0] if name in shared]):
+        examples = " and ".join(
+            f"{it.name} has {own[0]!r}" for it, own in zip(filled[:2], lists, strict=False)
+        )
+        raise InputError(f"No feature is in all the files, so none is left to join: {examples}.")
+    picked: list[Source] = []
+    for part, own in zip(filled, lists, strict=True):
+        name, count = Counter(name for name in own if name in shared).most_common(1)[0]
+        if count > 1:
+            raise InputError(
+                f"Several features of {part.name} are named {name!r}, so they cannot be matched to "
+                "those of the other files. Make the names unique."
+            )
+        part = part.with_columns(line_up(names, own).positions)
+        # The first part keeps its places, by which a mask in its file still finds the features.
+        picked.append(replace(part, features=replace(part.features, picked_by_name=bool(picked))))
+    return picked
 
 
 def common_attrs(attrs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -59,11 +88,12 @@ def _in_order_of(first: Source, like: Identity, part: Source) -> Source:
     alike = ours.sample_shape[1:] == theirs.sample_shape[1:] and len(ours.shape) == len(
         theirs.shape
     )
+    are_named = bool(first.feature_names and part.feature_names)
     if not found or not alike:
         raise InputError(
             f"{part.name} has the shape {theirs.shape} ({part.n_features:,} features), but "
             f"{first.name} has {ours.shape} ({first.n_features:,} features). Files that are "
-            "joined may differ only in their number of samples."
+            f"joined may differ only in their number of samples.{_INNER if are_named else ''}"
         )
     if (
         ours.dims
@@ -74,11 +104,13 @@ def _in_order_of(first: Source, like: Identity, part: Source) -> Source:
             f"{part.name} has samples along {theirs.sample_dims}, but {first.name} along "
             f"{ours.sample_dims}. Files that are joined need these dimensions in the same order."
         )
+    if are_named and found.unlike and found.unlike[0].what == "other names":
+        found = replace(found, unlike=(replace(found.unlike[0], remedy=_INNER.strip()),))
     is_labelled = ours.feature_names or ours.feature_grid.coords
     return part.arranged(like, found, part.name, first.name if is_labelled else "the other data")
 
 
-def _joined_warnings(parts: Sequence[Source], name: str) -> tuple[str, ...]:
+def joined_warnings(parts: Sequence[Source], name: str) -> tuple[str, ...]:
     """Return the warnings of all parts. Those that differ only in their file's name become one."""
     alike: dict[str, list[str]] = defaultdict(list)
     for part in parts:

@@ -4,30 +4,27 @@ Only metadata is read, except that a text table is parsed and other tables' colu
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from itertools import groupby
-from numbers import Number
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .._axes import is_text
 from .._errors import InputError
-from .._format_table import IMAGES, load
 from .._internals import is_instance
 from .._step import Stepped
-from .._stores.detect import is_plain_folder, is_read, open_file, open_item
-from .._stores.files import File, find
+from .._stores.detect import is_read, open_file, open_item
+from .._stores.files import File
 from .._stores.read_errors import faults
 from .._stores.tree import Candidate, Tree
 from .._stores.unknown_formats import logged_table
 from .align import is_transposed
 from .convention import Conventions
 from .datasets import choose, format_name, list_candidates
+from .gather import Gathered, gathered
 from .items import are_dated_maps, variables_doubt, whole_samples_doubt
-from .join import join
+from .join import join_samples, with_shared_features
+from .join_features import side_by_side
 from .labels import labelled, series_grid, whole_grid
 from .objects import object_source
 from .own_files import KIND, is_own
@@ -37,15 +34,15 @@ from .reading import IMAGE_OPTIONS, TEXT_OPTIONS, Columns, Reading, SampleAxes
 from .shards import Mark, in_shard_order
 from .source import Source
 from .tree_source import tree_source
+from .variables import Groups, joined_variables, more_features, variables_wanted
 from .views.fill_value import FillToNan
-
-_TRIED = 8  # the files of a list whose first bytes are read, to see whether they are images
 
 
 def open(
     data: Any,
     *,
-    dataset: str | None = None,
+    dataset: str | Sequence[str] | None = None,
+    join: str = "exact",
     sample_axes: SampleAxes | None = None,
     columns: Columns | None = None,
     rows: Columns | None = None,
@@ -67,10 +64,14 @@ def open(
     ----------
     data
         A path, URL or glob; a folder of images; an array (NumPy, SciPy sparse, h5py, Zarr, Dask,
-        xarray); an AnnData; a pandas or polars frame or an Arrow table; a `Source`; or a list of
-        these, whose samples are joined in order.
-    dataset : str, optional
-        The name of the array within a file. By default, the file's one plausible matrix.
+        xarray); an xarray Dataset; an AnnData; a pandas or polars frame or an Arrow table; a
+        `Source`; or a list of these, whose samples are joined in order. Items that have the same
+        named samples and other features are joined along the features instead.
+    dataset : str or list of str, optional
+        The name of the array within a file. By default, the file's one plausible matrix. Several
+        arrays must have the same samples, and their features are joined.
+    join : "exact" or "inner"
+        With "inner", files whose named features differ are joined on those that all of them have.
     sample_axes : int, str or a sequence of them, optional
         The axes that run over samples, by number or name; time or axis 0 by default. The other
         axes are flattened to features. With `()`, each file or item is one sample.
@@ -115,33 +116,52 @@ def open_source(data: Any, reading: Reading) -> Source:
 def open_unchecked(data: Any, reading: Reading) -> Source:
     """Open data as `open_source` does, but leave any `Doubt` among the source's warnings."""
     reading = replace(reading, columns=with_labels(reading.columns, reading.strict))
-    globs = dict[File, File]()
-    items, warnings = _gathered(data, reading, globs)
-    opened = _open_items(items, reading, globs)
-    is_guess = (
-        reading.sample_axes is None and not reading.fitted and not isinstance(items[0], Source)
-    )
+    found = gathered(data, reading)
+    if names := variables_wanted(found, reading):
+        return joined_variables(found, reading, dict.fromkeys(names, open_unchecked))
+    opened, warnings = _open_picking(found, reading), found.warnings
+    is_guess = reading.sample_axes is None and not reading.fitted
+    is_guess = is_guess and not isinstance(found.items[0], Source)
     if is_guess and are_dated_maps([each.source for each in opened]):
         return open_unchecked(data, replace(reading, sample_axes=()))
+    if found.is_pattern and isinstance(found.items[0], File) and not reading.as_format_2:
+        warnings += logged_table(found.items)
+    if groups := more_features([each.source for each in opened]):
+        return _beside_each_other(opened, groups, reading).warned(*warnings)
     parts, columns = _picked_apart(opened, reading)
-    is_pattern = isinstance(data, str | os.PathLike) and items != [File.at(data)]
-    if is_pattern and isinstance(items[0], File) and not reading.as_format_2:
-        warnings += logged_table(items)
-    parts = in_shard_order(parts, named=not is_pattern)
+    parts = in_shard_order(parts, named=not found.is_pattern)
     warnings += variables_doubt(parts)
     if is_guess and not Mark.of(parts[0]):
         name = f"{parts[0].name} and {len(parts) - 1:,} more"
         warnings += whole_samples_doubt(parts, name, are_batches=bool(parts[0].matrix.places))
-    source, strict = join(parts), reading.strict and all(part.strict for part in parts)
-    source = replace(source, warnings=warnings + source.warnings, strict=strict)
-    if (fill := reading.fill) is not None:
-        source = replace(source, matrix=Stepped(source.matrix, FillToNan(fill)), fill_value=fill)
+    source = _joined(parts, reading)
+    source = replace(source, warnings=warnings + source.warnings)
     return pick_rows(pick_columns(source, columns), reading.rows)
+
+
+def _joined(parts: list[Source], reading: Reading) -> Source:
+    """Return the samples of all the parts, with the options `strict` and `fill_value` applied."""
+    source = join_samples(parts)
+    source = replace(source, strict=reading.strict and source.strict)
+    if (fill := reading.fill) is None:
+        return source
+    return replace(source, matrix=Stepped(source.matrix, FillToNan(fill)), fill_value=fill)
+
+
+def _beside_each_other(opened: list["_Opened"], groups: Groups, reading: Reading) -> Source:
+    """Join the samples of each group of items, and then the features of the groups."""
+    pieces = []
+    for group in groups.members:
+        parts = [opened[at].source for at in group]
+        parts = with_shared_features(parts) if reading.join == "inner" else parts
+        pieces.append(pick_rows(_joined(parts, reading), None))
+    source = side_by_side(pieces, groups.names, reading.rows, groups.are_datasets)
+    return source if all(it.has_picked for it in opened) else pick_columns(source, reading.columns)
 
 
 def contents(file: File) -> tuple[str, list[Candidate]]:
     """Return the name of a file's format, and every array in the file that could be the data."""
-    (item, *more), _ = _gathered(file, Reading(sample_axes=0), {})
+    item, *more = gathered(file, Reading(sample_axes=0)).items
     if more or not isinstance(item, File):
         source = open_unchecked(file, Reading())
         return "images", [Candidate("", source.shape, source.dtype, chosen=True)]
@@ -180,6 +200,9 @@ def _picked_apart(opened: list[_Opened], reading: Reading) -> tuple[list[Source]
     """
     parts, columns, fitted = [each.source for each in opened], reading.columns, reading.fitted
     has_tables = any(each.has_picked for each in opened)
+    if reading.join == "inner":
+        parts = with_shared_features(parts)
+        opened = [each._replace(source=part) for each, part in zip(opened, parts, strict=True)]
     names = {part.feature_names for part in parts} if parts[1:] else set()
     if columns is None and fitted and parts[1:]:  # the tables have picked the model's features
         others = [each.source for each in opened if not each.has_picked]
@@ -194,54 +217,31 @@ def _picked_apart(opened: list[_Opened], reading: Reading) -> tuple[list[Source]
     return [it.source if it.has_picked else pick_columns(it.source, columns) for it in opened], None
 
 
-def _gathered(
-    data: Any, reading: Reading, globs: dict[File, File]
-) -> tuple[list[Any], tuple[str, ...]]:
-    """Return the items to join, and warnings about any files that were left out.
-
-    Consecutive image files form one item. Each file that a glob or a folder gave is added to
-    `globs`, with the first file that it gave.
-    """
-    items: list[Any] = []
-    warnings: tuple[str, ...] = ()
-    given = _items(data, reading.one_sample_each, globs)
-    for are_files, group in groupby(given, lambda item: isinstance(item, File)):
-        found = list(group)
-        if are_files:
-            folders = set(filter(is_plain_folder, found))
-            if folders or _may_be_images(found):
-                named = set(found)
-                found, left_out = load(IMAGES.gather)(found, folders, reading)
-                warnings += left_out
-                within = [it for it in found if isinstance(it, File) and it not in named]
-                globs.update((it, within[0]) for it in within)
-        items += found
-    if not items:
-        raise InputError("The list of data is empty. Give at least one file or array.")
-    return items, warnings
+def _open_picking(found: Gathered, reading: Reading) -> list[_Opened]:
+    """Open the items. A table picks its `columns` now, unless they are spread over the items."""
+    try:
+        return _open_items(found, reading)
+    except InputError as error:
+        if reading.columns is None or not found.items[1:]:
+            raise
+        with suppress(InputError):
+            opened = _open_items(found, replace(reading, columns=None))
+            if more_features([each.source for each in opened]):
+                return [_Opened(each.source) for each in opened]
+        raise error
 
 
-def _may_be_images(files: list[File]) -> bool:
-    if any(file.name.lower().endswith(IMAGES.suffixes) for file in files):
-        return True
-    for file in files[:_TRIED]:
-        with faults(file.name):
-            if file.is_file() and IMAGES.signatures.match(file.start(32)):
-                return True
-    return False
-
-
-def _open_items(items: list[Any], reading: Reading, globs: dict[File, File]) -> list[_Opened]:
+def _open_items(given: Gathered, reading: Reading) -> list[_Opened]:
     """Open the items that have samples.
 
     Of the files that one glob gave, streampca's own count only if it gave no others.
     """
     opened: list[tuple[Any, _Opened | InputError]] = []
-    with_data, first = set[File | None](), None
+    items, with_data, first = given.items, set[File | None](), None
     for at, item in enumerate(items):
         name = f"array {at} of the list" if len(items) > 1 else "the array"
         whole = reading.one_sample_each and not getattr(item, "has_whole_samples", False)
-        glob = globs.get(item) if isinstance(item, File) else None
+        glob = given.glob_of(item)
         try:
             found = (_open_sample if whole else _open_item)(item, reading, name)
         except InputError as error:
@@ -268,35 +268,6 @@ def _usable(outcomes: list[_Opened | InputError]) -> list[_Opened]:
         if isinstance(each, InputError) and not (opened and isinstance(each, NoSamples | _NotData)):
             raise each
     return opened
-
-
-def _items(data: Any, whole: bool, globs: dict[File, File]) -> Iterator[Any]:
-    """Yield the files and objects that `data` gives, with globs and nested lists expanded.
-
-    If `whole`, each item is one sample, so a list of rows is not taken as one array.
-    """
-    if isinstance(data, str | os.PathLike):
-        found = find(data)
-        globs.update((file, found[0]) for file in found if len(found) > 1)
-        yield from found
-    elif isinstance(data, list | tuple) and not _is_one_array(data):
-        for item in data:
-            yield from _items(item, False, globs)
-    elif whole and isinstance(data, list | tuple) and np.ndim(data[0]):
-        yield from data
-    else:
-        yield data
-
-
-def _is_one_array(items: list | tuple) -> bool:
-    """Return whether a list holds numbers or rows of numbers, rather than items to be joined."""
-    if not items:
-        return False
-    first = items[0]
-    if isinstance(first, list | tuple):
-        return not first or _is_one_array(first)
-    is_row = isinstance(first, np.ndarray) and first.ndim <= 1
-    return is_row or first is None or isinstance(first, Number | np.number | np.bool_)
 
 
 def _open_item(item: Any, reading: Reading, array_name: str) -> _Opened:

@@ -74,6 +74,14 @@ class Reader(ABC):
     def source(self, item: Any, reading: Reading) -> Source:
         """Return the data. `item` is the `File` or object, from which labels can be read later."""
 
+    def holds(self, dataset: str) -> bool:
+        """Return whether the option `dataset` may have this name."""
+        return False
+
+    def variables(self) -> list[str]:
+        """Return the datasets that are joined if the caller names none, if there are several."""
+        return []
+
     def candidates(self) -> list[Candidate]:
         """Return all that could be read as the matrix, for `streampca info`."""
         return []

@@ -1,7 +1,7 @@
 """The options that say how to read the data, and the sample axes that they name."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypedDict
@@ -99,7 +99,8 @@ class Fitted:
 class OpenOptions(TypedDict, total=False):
     """The options of `open`, which every call that reads data takes."""
 
-    dataset: str | None
+    dataset: str | Sequence[str] | None
+    join: str
     sample_axes: SampleAxes | None
     columns: Columns | None
     rows: Columns | None
@@ -131,8 +132,13 @@ class Reading:
     gray: bool | None = None
     fill_value: float | None = None
     strict: bool = True
+    join: str | None = None
+    datasets: tuple[str, ...] | None = None
+    """The names in the option `dataset`, if it has several. The field `dataset` is then None."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.join, str | None) or self.join not in (None, "exact", "inner"):
+            raise InputError(f'`join=` must be "exact" or "inner", not {self.join!r}.')
         if getattr(self.strict, "ndim", 0) or self.strict not in (False, True):
             raise InputError(f"`strict=` must be True or False, not {self.strict!r}.")
         fill = self.fill_value
@@ -143,7 +149,14 @@ class Reading:
     def of(arguments: Mapping[str, Any]) -> "Reading":
         """Take the options from the arguments of a call or a command, and ignore the others."""
         given = {name: arguments[name] for name in Reading.__dataclass_fields__.keys() & arguments}
-        return Reading(**given | {"gray": None} if given.get("gray") is False else given)
+        if not isinstance(names := given.get("dataset"), str | None):
+            first, *others = names = _checked_datasets(names)
+            given |= {"dataset": None, "datasets": names} if others else {"dataset": first}
+        if given.get("gray") is False:
+            del given["gray"]
+        if isinstance(given.get("join"), str) and given["join"] == "exact":
+            del given["join"]
+        return Reading(**given)
 
     @staticmethod
     def given(options: Mapping[str, Any]) -> "Reading":
@@ -222,6 +235,16 @@ class Reading:
         """Raise if an option was given that only files can take."""
         self.refuse(IMAGE_OPTIONS, "the data is not image files")
         self.refuse(["dataset", *TEXT_OPTIONS], "the data is an array, not a file")
+
+
+def _checked_datasets(given: Any) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, Set) else ()
+    if not names or not all(isinstance(name, str) and name.strip("/") for name in names):
+        raise InputError(f"`dataset=` takes a name or a list of names, not {given!r}.")
+    names = tuple(str(name).strip("/") for name in names)
+    if len(set(names)) < len(names):
+        raise InputError(f"`dataset=` must name each array once, not {list(names)!r}.")
+    return names
 
 
 def fold(

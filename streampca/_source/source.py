@@ -18,10 +18,10 @@ from .identity import Identity
 from .indexing import indexed
 from .part import Part
 from .samples import Samples
-from .views.columns import Selected
 from .views.flipped import Flip
 from .views.reshaped import OneSample, Padded
 from .views.rows import Rows, in_stored_order, rows_at
+from .views.side_by_side import columns_at
 
 _PER_NAME = 112  # the bytes that a feature's name takes, besides its letters
 _UNCOUNTED = 2**23  # the bytes of names that count as the interpreter's memory, not the budget's
@@ -161,7 +161,7 @@ class Source:
 
     def with_columns(self, indices: np.ndarray) -> "Source":
         """Return the features at these indices, in that order, along one last axis."""
-        return self._with_flat(Selected(self.matrix, indices), self.features.at(indices))
+        return self._with_flat(columns_at(self.matrix, indices), self.features.at(indices))
 
     def padded(self, names: tuple[str, ...]) -> "Source":
         """Return the source with more features, which have these names and no values."""
@@ -191,7 +191,7 @@ class Source:
         """
         matrix, features, sample_axes = self.matrix, self.features, self.sample_axes
         if found.order is not None:
-            matrix = Selected(matrix, found.order)
+            matrix = columns_at(matrix, found.order)
             stored = Axes.of(self.samples.grid, like.stored, tuple(range(len(sample_axes))))
             features = replace(
                 features.at(found.order),
@@ -199,6 +199,8 @@ class Source:
                 stored=stored,
                 indices=like.indices,
                 matched_to=like.description,
+                variables=like.description.variables,
+                pieces=(),
             )
             if len(like.grid.shape) != len(self.feature_shape):
                 sample_axes = tuple(range(len(sample_axes)))

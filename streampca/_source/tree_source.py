@@ -148,6 +148,10 @@ class TreePart(Part):
 
     node: Node
 
+    @property
+    def variable(self) -> str:
+        return self.node.name
+
     def column_matrix(self, name: str) -> Matrix:
         with self._opened() as conventions:
             found = conventions.tree.node(self._path(conventions, name))

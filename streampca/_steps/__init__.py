@@ -13,6 +13,7 @@ from .._errors import InputError
 from .._protocols import FEATURES, SAMPLES, Matrix
 from .._source.copied_labels import Needed
 from .._step import Step, restricted
+from .balance import Balance
 from .detrend import Detrend
 from .keep import Keep
 from .regress import Anomaly
@@ -31,6 +32,7 @@ STEPS: dict[str, type[Step]] = {
     "keep": Keep,
     "variable": Variable,
     "zscore": Zscore,
+    "balance": Balance,
     "poisson": Poisson,
     "binomial": Binomial,
     "anomaly": Anomaly,

@@ -176,8 +176,10 @@ def test_weights_and_masks_of_other_labels_go_by_position_without_strict():
 
 
 def test_different_variables_are_not_silently_joined():
+    assert streampca.fit([FIELD, FIELD.rename("u")], 3).n_samples == 40
+    numbered = FIELD.assign_coords(time=np.arange(40))  # these may as well be other samples
     with refused("different variables"):
-        streampca.fit([FIELD, FIELD.rename("u")], 3)
+        streampca.fit([numbered, numbered.rename("u")], 3)
     assert streampca.fit([FIELD, FIELD], 3).n_samples == 80  # two members of an ensemble
 
 

@@ -4,7 +4,7 @@ CF's rules for packed values apply to every format, so they are in `_source/pack
 """
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,7 +37,12 @@ class ClimateAndForecast(Convention):
             for pointer in POINTERS
             for word in node.text(pointer).split()
         }
-        return [node for node in arrays if node.dims is None or not _is_label(node, pointed)]
+        return [
+            node
+            for node in arrays
+            if node.dims is None
+            or not is_label(node.base, node.dims, plain_attrs(node.attrs), pointed)
+        ]
 
     def annotated(self, node: Node) -> Node:
         if node.dtype is None or "_FillValue" in node.attrs or not self._is_netcdf:
@@ -69,11 +74,12 @@ class ClimateAndForecast(Convention):
         return declared or "NetCDF" in self.tree.format
 
 
-def _is_label(node: Node, pointed: set[str]) -> bool:
+def is_label(name: str, dims: Sequence[str], attrs: Mapping[str, Any], pointed: set[str]) -> bool:
+    """Return whether a variable describes others. `pointed` has the names in their attributes."""
     return (
-        node.base in pointed
-        or node.dims == (node.base,)
-        or node.base.endswith(("_bnds", "_bounds"))
-        or node.text("standard_name") in ("latitude", "longitude")
-        or node.text("units") in ("degrees_north", "degrees_east")
+        name in pointed
+        or tuple(dims) == (name,)
+        or name.endswith(("_bnds", "_bounds"))
+        or str(attrs.get("standard_name")) in ("latitude", "longitude")
+        or str(attrs.get("units")) in ("degrees_north", "degrees_east")
     )

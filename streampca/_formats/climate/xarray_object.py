@@ -1,7 +1,7 @@
-"""Reading an xarray DataArray, whose values may be in memory, in Dask or still in their file."""
+"""Reading an xarray DataArray or Dataset, whose values may be in memory, Dask or their file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..._errors import InputError
 from ..._internals import is_loaded
 from ..._protocols import Matrix
 from ..._source.objects import dense_matrix, numbers, sliceable_matrix
-from ..._source.packing import PACKING, coordinate, unpacked_attrs, unpacking
+from ..._source.packing import PACKING, POINTERS, coordinate, unpacked_attrs, unpacking
 from ..._source.part import NoSuchLabel, Part
 from ..._source.projections import projections
 from ..._source.reader import Reader
@@ -24,6 +24,7 @@ from ..._stores.arrays.dask_array import DaskMatrix, reduction_warnings
 from ..._stores.arrays.memory import realised
 from ..._stores.lazy_inputs import Backed
 from ..._stores.tree import plain_attrs
+from .cf import is_label
 from .time_axis import time_axis
 
 
@@ -31,11 +32,21 @@ class XarrayReader(Reader):
     format = "xarray"
 
     def __init__(self, data: Any) -> None:
-        if hasattr(data, "data_vars"):
-            listed = ", ".join(map(str, data))
-            raise InputError(f"Give one variable of the xarray Dataset: {listed}.")
+        self.data, self.is_dataset = data, hasattr(data, "data_vars")
+
+    def holds(self, dataset: str) -> bool:
+        return dataset in (map(str, self.data) if self.is_dataset else [str(self.data.name)])
+
+    def variables(self) -> list[str]:
+        return _data_variables(self.data) if self.is_dataset else []
 
     def source(self, item: Any, reading: Reading) -> Source:
+        whole, dataset = item, None
+        if self.is_dataset:
+            dataset = self._chosen(reading)
+            item = whole[next(key for key in whole if str(key) == dataset)]
+        if reading.dataset and self.holds(reading.dataset):
+            reading = replace(reading, dataset=None)
         reading.refuse_for_array()
         name = f"the DataArray {item.name}" if item.name else "the DataArray"
         coords = {
@@ -60,7 +71,48 @@ class XarrayReader(Reader):
             # After arithmetic xarray keeps the attributes, but forgets the encoding.
             is_derived = "dtype" not in item.encoding
             matrix, warnings = within_valid_range(matrix, stored, packing, reading, is_derived)
-        return Source.of(matrix, _XarrayPart(name, axes, item=item), attrs, warnings)
+        part = _XarrayPart(name, axes, whole, item=item, dataset=dataset)
+        return Source.of(matrix, part, attrs, warnings)
+
+    def _chosen(self, reading: Reading) -> str:
+        """Return the name of the one variable of a Dataset that is to be read."""
+        if (name := reading.dataset or reading.remembered_dataset) and self.holds(name):
+            return name
+        if not reading.dataset and len(usual := self.variables()) == 1:
+            return usual[0]
+        fault = f'has no variable "{name}"' if name else "has no one variable that is the data"
+        listed = ", ".join(map(str, self.data)) or "none"
+        raise InputError(f"The xarray Dataset {fault}. Choose with `dataset=` from: {listed}.")
+
+
+def _data_variables(dataset: Any) -> list[str]:
+    """Return the variables of a Dataset that have values for each sample, and are not labels.
+
+    As in a file, a vector beside a matrix is a label. So are bounds and fields that never change.
+    """
+    pointed = {
+        word
+        for each in (dataset, *dataset.variables.values())
+        for pointer in POINTERS
+        for word in str(each.attrs.get(pointer) or each.encoding.get(pointer) or "").split()
+    }
+    found = {
+        str(name): each
+        for name, each in dataset.data_vars.items()
+        if each.ndim
+        and each.dtype.kind in "biuf"
+        and not is_label(str(name), each.dims, each.attrs, pointed)
+    }
+    if not found:
+        return []
+    widest = max(found.values(), key=lambda each: each.ndim)
+    coords = {
+        dim: _coordinate(widest[dim].variable[:1]) for dim in widest.dims if dim in widest.coords
+    }
+    dims = tuple(map(str, widest.dims))
+    axis = time_axis(dims, widest.shape, lambda it: getattr(coords.get(it), "attrs", {})) or 0
+    least = min(widest.ndim, 2)
+    return [name for name, it in found.items() if it.ndim >= least and widest.dims[axis] in it.dims]
 
 
 def _as_in_file(data: Any, dtype: np.dtype) -> tuple[np.dtype, dict[str, Any]]:
@@ -81,12 +133,19 @@ def _matrix(data: Any, name: str, axes: Axes) -> Matrix:
 
 @dataclass(frozen=True, eq=False)
 class _XarrayPart(Part):
+    whole: Any  # the Dataset that holds the DataArray, or else the DataArray itself
+
+    @property
+    def variable(self) -> str:
+        return "" if self.item.name is None else str(self.item.name)
+
     def stored_labels(self, name: str) -> Auxiliary:
-        if name not in self.item.coords:
+        labels = getattr(self.whole, "variables", self.item.coords)
+        if name not in labels:
             raise NoSuchLabel(
                 f'{self.name} has no coordinate "{name}". Give the values themselves.'
             )
-        variable = self.item.coords[name].variable
+        variable = self.whole[name].variable
         return Auxiliary(tuple(map(str, variable.dims)), _coordinate(variable))
 
     def stored_coordinate_names(self) -> list[str]:
@@ -103,12 +162,12 @@ class _XarrayPart(Part):
 
     def stored_bounds(self, name: str) -> np.ndarray | None:
         """Return NaN for bounds that a coordinate names, since a DataArray cannot hold them."""
-        times = self.item.coords[name]
+        times = self.whole[name]
         is_named = "bounds" in times.attrs or "bounds" in times.encoding
         return np.full((times.size, 2), np.nan) if is_named else None
 
     def stored_projection(self) -> dict[str, Auxiliary]:
-        coords = self.item.coords
+        coords = getattr(self.whole, "variables", self.item.coords)
         text = self.item.attrs.get("grid_mapping") or self.item.encoding.get("grid_mapping") or ""
         return projections(
             str(text), lambda name: plain_attrs(coords[name].attrs) if name in coords else None

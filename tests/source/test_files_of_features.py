@@ -1,0 +1,119 @@
+"""Files whose named features differ: some of the same samples each, or filtered one by one."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from bed_reader import to_bed
+from scipy import sparse
+
+import streampca
+from streampca import fit
+from tests.oracle import oracle, samples, variance_error
+from tests.public import main, refused
+
+close = np.testing.assert_allclose
+RNG = np.random.default_rng(0)
+CALLS = RNG.binomial(2, RNG.uniform(0.2, 0.8, (2, 60)).repeat(15, axis=0)).astype(float)
+PEOPLE = np.array([f"p{at}" for at in range(30)])
+TABLE = pd.DataFrame(samples(30, 9), PEOPLE, list("abcdefghi"))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def bed(name, variants, people=slice(None), chromosomes=("1", "2", "X")):
+    lists = {
+        "iid": PEOPLE[people],
+        "sid": [f"rs{at}" for at in variants],
+        "chromosome": [chromosomes[at // 20] for at in variants],
+    }
+    to_bed(f"{name}.bed", np.ascontiguousarray(CALLS[people][:, variants]), lists)
+
+
+def binomial(calls):
+    p = calls.mean(axis=0) / 2
+    return (calls - 2 * p) / np.sqrt(2 * p * (1 - p))
+
+
+def test_a_file_for_each_chromosome_equals_one_file_of_all():
+    bed("all", range(60))
+    bed("chr1", range(20))
+    bed("chr2", range(20, 40), slice(None, None, -1))  # the people are matched by name
+    bed("chrX_a", range(40, 60), slice(10))
+    bed("chrX_b", range(40, 60), slice(10, 30))
+    truth, models = oracle(binomial(CALLS[:, :40]), 3), []  # "binomial" leaves out X
+    for solver in "gram", "covariance":
+        models.append(fit("chr*.bed", 3, steps="binomial", solver=solver))
+    models[0].save("model.h5")
+    for model in *models, streampca.load("model.h5"), fit("all.bed", 3, steps="binomial"):
+        assert model.feature_names == tuple(f"rs{at}" for at in range(40))
+        assert model.to_xarray().components.shape[0] == 3
+        for data in "chr*.bed", "all.bed", ["chr2.bed", "chr1.bed"]:
+            scores = model.project(data)
+            close(scores[::-1] if isinstance(data, list) else scores, truth.scores, atol=1e-6)
+
+
+def test_people_that_differ_between_chromosomes_are_named():
+    bed("chr1", range(20))
+    bed("chr2", range(20, 40), slice(1, None))
+    with refused("chr2.bed lacks 1 of the 30 of chr1.bed, such as 'p0'"):
+        fit("chr*.bed", 2)
+    close(streampca.open("chr*.bed", rows="p1,p7"), CALLS[[1, 7], :40])
+
+
+def test_tables_of_other_columns_are_joined_picked_and_balanced():
+    TABLE.iloc[:, :4].to_csv("left.csv")
+    (10 * TABLE.iloc[::-1, 4:]).to_csv("right.csv")
+    files, x = ["left.csv", "right.csv"], TABLE.values * np.repeat([1, 10], [4, 5])
+    close(streampca.open(files), x)
+    model = fit(files, 2, columns="b,h,i")
+    close(model.project(files), oracle(x[:, [1, 7, 8]], 2).scores, atol=1e-9)
+    close(fit(files, steps="balance").total_variance, 2)
+
+
+def test_rows_that_are_only_numbered_are_not_taken_for_the_same_samples():
+    frame = TABLE.reset_index(drop=True)
+    with refused("other names"):
+        fit([frame.iloc[:, :4], frame.iloc[:, 4:8]], 2)
+
+
+def cells(name, rows, genes):
+    part = TABLE.iloc[rows][list(genes)]
+    var = pd.DataFrame({"chosen": [gene != "d" for gene in genes]}, list(genes))
+    data = anndata.AnnData(sparse.csr_matrix(part.values), pd.DataFrame(index=part.index), var)
+    data.write_h5ad(f"{name}.h5ad")
+
+
+def csv(name, rows, genes):
+    TABLE.iloc[rows][list(genes)].to_csv(f"{name}.csv")
+
+
+@pytest.mark.parametrize(("write", "suffix"), [(cells, "h5ad"), (csv, "csv")])
+def test_an_inner_join_keeps_the_features_that_all_files_have(write, suffix):
+    write("a", slice(10), "abcdefg")
+    write("b", slice(10, 20), "ihgfedcb")
+    write("c", slice(20, 30), "bcdegi")
+    files, truth = f"?.{suffix}", oracle(TABLE[list("bcdeg")], 2)
+    with refused('`join="inner"`'):
+        fit(files, 2)
+    model = fit(files, 2, join="inner")
+    assert model.feature_names == tuple("bcdeg")
+    close(model.project(files), truth.scores, atol=1e-9)
+    assert main(["fit", files, "--join", "inner", "-k", "2", "-o", "model.h5"]) == 0
+    assert variance_error(streampca.load("model.h5"), truth) < 1e-9
+    if write is cells:
+        assert "sparse" in repr(streampca.open(files, join="inner"))
+        for options in {"columns": "chosen"}, {"steps": "keep=chosen"}:
+            assert fit(files, 2, join="inner", **options).feature_names == tuple("bceg")
+
+
+def test_an_inner_join_that_cannot_be_made_says_why():
+    with refused("No feature is in all.*'a'.*'e'"):
+        fit([TABLE.iloc[:9, :4], TABLE.iloc[9:, 4:]], join="inner")
+    with refused("named 'b'"):
+        fit([TABLE.iloc[:9, :4], TABLE.iloc[9:, :4].set_axis(list("abbz"), axis=1)], join="inner")
+    with refused('"exact" or "inner", not \'outer\''):
+        fit(TABLE, join="outer")
