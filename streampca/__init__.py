@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from . import plot
     from ._fit.accumulate import accumulate
     from ._fit.fit import fit
+    from ._model.compare import Comparison
     from ._model.model import Model, RotatedModel, load
     from ._model.moments import Moments
     from ._model.outliers import Outliers
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from .estimator import StreamingPCA
 
 __all__ = [
+    "Comparison",
     "Model",
     "Moments",
     "Outliers",
@@ -36,6 +38,7 @@ __all__ = [
 
 # Names load on first use, so that `import streampca` and `--help` do not wait for NumPy.
 _HOMES = {
+    "Comparison": "_model.compare",
     "Model": "_model.model",
     "Moments": "_model.moments",
     "Outliers": "_model.outliers",

@@ -16,6 +16,7 @@ from .._version import __version__
 from . import Session
 from .annotate import annotate
 from .apply import denoise, outliers, project, recover
+from .compare import compare
 from .demo import demo
 from .export import export
 from .fit import accumulate, fit
@@ -34,6 +35,7 @@ COMMANDS = (
     accumulate,
     run,
     info,
+    compare,
     report,
     export,
     demo,

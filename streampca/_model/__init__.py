@@ -1,6 +1,7 @@
 """Models and moments: what they hold, how they are stored, and how a model is applied."""
 
 from .application import Application
+from .compare import compare_models
 from .denoise import Denoise
 from .export import write_affine, write_loadings, write_netcdf, write_variance
 from .model import Model, RotatedModel, load, schema_of, unwrapped, wrapped
@@ -27,6 +28,7 @@ __all__ = [
     "Shard",
     "Summary",
     "as_rotated",
+    "compare_models",
     "load",
     "open_scores",
     "schema_of",

@@ -18,7 +18,7 @@ import streampca
 PROGRAM = [sys.executable, "-m", "streampca"]
 COMMANDS = [
     *("fit", "project", "recover", "denoise", "outliers", "annotate", "accumulate"),
-    *("run", "info", "report", "export", "demo"),
+    *("run", "info", "compare", "report", "export", "demo"),
 ]
 
 
