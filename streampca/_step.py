@@ -26,6 +26,8 @@ T = TypeVar("T")
 # The most values to read at once if a step needs whole samples but few features are wanted.
 _SLAB = 2**19
 
+LARGEST = float(np.finfo(np.float64).max)
+
 
 @dataclass(frozen=True)
 class Standardizing:
@@ -63,6 +65,9 @@ class Step(ABC):
 
     keeps_units: ClassVar[bool] = False
     """Whether the step's result has the same units as its input."""
+
+    makes_unit_vectors: ClassVar[bool] = False
+    """Whether the step does nothing but scale each sample to unit length."""
 
     narrow: ClassVar[bool] = False
     """Whether the step may run in float32, because that adds only a random, relative rounding."""
@@ -143,6 +148,20 @@ class Step(ABC):
     @property
     def affine(self) -> Standardizing | None:
         """The step as one map for all samples, or None unless the fitted step only standardises."""
+        return None
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The least and the greatest value that the step takes. It refuses any other."""
+        return -LARGEST, LARGEST
+
+    def formula(self, x: Any) -> Any:
+        """Return the fitted step's result for dense float64 samples, as one NumPy expression.
+
+        The export to ONNX records the expression, so it may use only the functions that
+        `_model/onnx_graph.py` lists. A step that `kept`, `affine` or `makes_unit_vectors` describes
+        needs no formula. The result is None if the step needs more than the values.
+        """
         return None
 
     @property

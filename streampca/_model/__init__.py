@@ -6,6 +6,7 @@ from .denoise import Denoise
 from .export import write_affine, write_loadings, write_netcdf, write_variance
 from .model import Model, RotatedModel, load, schema_of, unwrapped, wrapped
 from .moments import Moments, summary_of
+from .onnx_export import write_onnx
 from .outliers import Screening
 from .parameters import Info, treating
 from .project import Project
@@ -40,5 +41,6 @@ __all__ = [
     "write_affine",
     "write_loadings",
     "write_netcdf",
+    "write_onnx",
     "write_variance",
 ]

@@ -2,8 +2,9 @@
 
 import json
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from .._output.dimensions import names_for
 from .._output.hdf5_check import CF_VERSION
 from .._output.record_contents import CONTENTS
 from .._source.projections import renamed_grid_mapping
-from .._step import restricted
+from .._step import Step, restricted
 from .._steps import kept_by
 from .gaussian import noise_variance
 from .parameters import (
@@ -27,6 +28,7 @@ from .parameters import (
     to_scores,
 )
 from .rotation import as_rotated
+from .schema import Schema
 
 # A name in NetCDF has no slash or control character, starts with no punctuation but "_", and does
 # not end in a space.
@@ -50,14 +52,14 @@ NaN times 0 is NaN, so if X has any NaN, even in a feature that is not used, fir
 
 
 def affine_arrays(model: Parameters) -> dict[str, Any]:
-    model = _folded(model)
-    schema, double = model._schema, np.dtype(np.float64)
+    folded = _folded(model)
+    model, schema, double = folded.model, folded.schema, np.dtype(np.float64)
     there, back = to_scores(model, double), from_scores(model, double)
     stored = schema.stored.flat_shape[1]
     columns = np.arange(stored) if schema.columns is None else schema.columns
     matrix, fill = np.zeros((stored, model.n_components)), np.zeros(stored)
     np.add.at(matrix, columns, there.matrix)  # a stored model may name a column twice
-    fill[columns] = fill_of(model).values
+    fill[columns] = folded.fill
     names = {"feature_names": np.array(model.feature_names)} if model.feature_names else {}
     return {
         "W": matrix,
@@ -126,33 +128,74 @@ def write_loadings(model: Parameters, path: PathLike, overwrite: bool) -> None:
     write_csv(path, ["feature", *component_names(model)], rows, overwrite)
 
 
-def to_sklearn(model: Parameters) -> Any:
+def to_sklearn(model: Parameters, normalize: bool = False) -> Any:
     """Return the model as scikit-learn and NumPy objects only, which unpickle without streampca."""
-    model = _folded(model)
+    folded = _folded(model, takes_unit_vectors=True)
     require("sklearn", "sklearn", "`to_sklearn`")
     from sklearn.pipeline import Pipeline
-    from sklearn.preprocessing import FunctionTransformer, StandardScaler
+    from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
+    model, steps = folded.model, _before_folded(folded)
     factor, absent = scale_of(model).factor, np.isnan(model.mean)
     scale = 1 / np.where(factor > 0, factor, 1)
-    steps = []
-    if model.missing == "mean" or absent.any():
+    if not folded.steps and (model.missing == "mean" or absent.any()):
         # Unlike SimpleImputer, this has an inverse, which marks the absent features again.
-        fill = partial(np.nan_to_num, nan=fill_of(model).values, posinf=np.inf, neginf=-np.inf)
         mark = partial(np.add, np.where(absent, np.nan, 0))
-        steps.append(("fill", FunctionTransformer(fill, mark, check_inverse=False)))
+        fill = FunctionTransformer(_filling(folded.fill), mark, check_inverse=False)
+        steps.append(("fill", fill))
     if (scale != 1).any():
         # Centring is left to PCA, which does it without making sparse data dense.
         scaler = _fitted(StandardScaler(with_mean=False), model, scale_=scale, var_=scale**2)
         scaler.mean_, scaler.n_samples_seen_ = np.nan_to_num(model.mean), model.n_samples
         steps.append(("scale", scaler))
     steps.append(("pca", _pca(model, scale, factor > 0)))
-    if model.feature_names:
-        steps[0][1].feature_names_in_ = np.array(model.feature_names, object)
-    if (columns := model._schema.columns) is not None:
-        take = partial(np.take, indices=columns.copy(), axis=1)
-        steps.insert(0, ("columns", FunctionTransformer(take, check_inverse=False)))
+    if normalize:
+        steps.append(("normalize", Normalizer()))
+    if names := folded.schema.feature_names:
+        vars(steps[0][1]).update(
+            feature_names_in_=np.array(names, object), n_features_in_=len(names)
+        )
+    if folded.schema.columns is not None:
+        steps.insert(0, ("columns", _taking(folded.schema.columns)))
     return Pipeline(steps) if len(steps) > 1 else steps[0][1]
+
+
+def _before_folded(folded: "_Folded") -> list[tuple[str, Any]]:
+    """Return the named transformers that stand for the steps that could not be folded."""
+    from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
+
+    steps, absent, width = [], np.isnan(folded.model.mean), folded.schema.width
+    last = max((at for at, step in enumerate(folded.steps) if step.makes_unit_vectors), default=0)
+    for at, step in enumerate(folded.steps):
+        if at == last and absent.any():
+            # Normalizer refuses NaN. A 0 in its place adds nothing to a sample's length either.
+            fill, kept = np.full(width, np.nan), kept_by(folded.steps[at:])
+            fill[absent if kept is None else kept[absent]] = 0
+            steps.append(("fill", FunctionTransformer(_filling(fill), check_inverse=False)))
+        if step.kept is not None:
+            transformer, width = _taking(step.kept), len(step.kept)
+        elif affine := step.affine:
+            transformer, scale = (
+                StandardScaler(),
+                np.where(affine.deviation > 0, affine.deviation, np.inf),
+            )
+            vars(transformer).update(mean_=affine.mean.copy(), scale_=scale, n_features_in_=width)
+        else:
+            transformer = Normalizer()
+        steps.append((f"{step.text.partition('=')[0]}_{at + 1}", transformer))
+    return steps
+
+
+def _taking(columns: np.ndarray) -> Any:
+    from sklearn.preprocessing import FunctionTransformer
+
+    return FunctionTransformer(
+        partial(np.take, indices=columns.copy(), axis=1), check_inverse=False
+    )
+
+
+def _filling(values: np.ndarray) -> Any:
+    return partial(np.nan_to_num, nan=values, posinf=np.inf, neginf=-np.inf)
 
 
 def _pca(model: Parameters, scale: np.ndarray, used: np.ndarray) -> Any:
@@ -180,19 +223,36 @@ def _fitted(estimator: Any, model: Parameters, **attributes: Any) -> Any:
     return estimator
 
 
-def _folded(model: Parameters) -> Parameters:
-    """Return a model without steps that gives the same scores. Refuse a step that is not affine."""
-    if (fill_value := model._schema.fill_value) is not None:
+@dataclass(frozen=True)
+class _Folded:
+    """A model whose last steps, as far as they are affine, have become its mean and its scale."""
+
+    schema: Schema
+    """The features that are picked from the stored data before any value is changed."""
+    steps: tuple[Step, ...]
+    """The steps that are left, through which those features go to `model`."""
+    model: Parameters
+    fill: np.ndarray
+    """The value that stands for NaN in each feature of `model`."""
+
+
+def _folded(model: Parameters, takes_unit_vectors: bool = False) -> _Folded:
+    """Fold a model's steps. Refuse one that is not affine, other than "l2" if that is allowed."""
+    schema, steps, fill = model._schema, model._schema.steps, fill_of(model).values
+    if schema.fill_value is not None:
         raise InputError(
-            f"The model was fitted with `fill_value={fill_value:g}`, which an export would take "
-            "for a value. Use `project`, or export a model of data that has NaN in those places."
+            f"The model was fitted with `fill_value={schema.fill_value:g}`, which an export of "
+            "this kind would take for a value. Export it to ONNX, or export a model of data that "
+            "has NaN in those places."
         )
-    steps = model._schema.steps
+    left: list[Step] = []
     for at, step in reversed(list(enumerate(steps))):
-        if affine := step.affine:
+        affine = step.affine
+        if affine and all(later.picks_features for later in left):
             kept = kept_by(steps[at:])
             affine = affine if kept is None else restricted(affine, kept)
             varying, weights = affine.deviation > 0, scale_of(model).weights
+            fill = affine.mean + affine.deviation * fill
             model = replace(
                 model,
                 mean=affine.mean + affine.deviation * model.mean * model.center,
@@ -201,9 +261,14 @@ def _folded(model: Parameters) -> Parameters:
                 feature_weights=varying * (1.0 if weights is None else weights),
                 center=True,
             )
-        elif not step.picks_features:
+        elif affine or step.picks_features or (step.makes_unit_vectors and takes_unit_vectors):
+            left.insert(0, step)
+        else:
             raise step.refusal(
-                "is not an affine map of the features, so an export cannot repeat it. Use "
-                "`project`, or export a model that was fitted to data already prepared."
+                "is not an affine map of the features, so an export of this kind cannot repeat it. "
+                "ONNX takes most steps. Otherwise use `project`, or export a model that was fitted "
+                "to data already prepared."
             )
-    return replace(model, _schema=model._schema.final) if steps else model
+    picks = tuple(takewhile(lambda step: step.picks_features, left))
+    first = replace(schema, steps=picks).final
+    return _Folded(first, tuple(left[len(picks) :]), replace(model, _schema=schema.final), fill)

@@ -72,10 +72,7 @@ class Verb(ABC):
         is_small = source.n_samples * model.components.size < _FLOAT32_ABOVE
         if is_small or np.result_type(source.dtype, result, "f4") != np.float32:
             return np.dtype(np.float64)
-        variances = model.explained_variance
-        least, most = variances[-1] * model.scale.min() ** 2, variances[0] * model.scale.max() ** 2
-        enough = variances[0] <= 1e4 * variances[-1] and least > 1e-30 and most < 1e30
-        return np.dtype(np.float32 if enough else np.float64)
+        return np.dtype(np.float32 if suits_float32(model) else np.float64)
 
     def demand(self, matrix: Matrix, working: np.dtype, reorders: bool = False) -> Demand:
         """Return the memory that the maps take, where `matrix` is what the first of them reads."""
@@ -86,6 +83,13 @@ class Verb(ABC):
         constants = len(widths) * (k + 8) * d  # each map's matrix, and the vectors it is made of
         every = (*widths, d) if reorders else tuple(widths)
         return maps.demand(row_values(matrix), every, constants, working.itemsize)
+
+
+def suits_float32(model: Parameters) -> bool:
+    """Return whether the weakest score keeps five digits if samples are multiplied in float32."""
+    variances = model.explained_variance
+    least, most = variances[-1] * model.scale.min() ** 2, variances[0] * model.scale.max() ** 2
+    return bool(variances[0] <= 1e4 * variances[-1] and least > 1e-30 and most < 1e30)
 
 
 def is_alone(data: Any, source: Source) -> bool:

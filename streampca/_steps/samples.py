@@ -11,7 +11,7 @@ from .._numerics.missing import refuse_infinity
 from .._numerics.scale import reciprocal, varies
 from .._numerics.weights import SampleWeights
 from .._protocols import FEATURES, SAMPLES, Block, Demand, Matrix, Pass, Run
-from .._step import Step
+from .._step import LARGEST, Step
 from .._workspace import Workspace
 from .learning import FeatureSums, Learner, ones, positive, slice_demand
 from .values import refuse_negative
@@ -106,9 +106,14 @@ class Total(DivideSamples, Learner):
     def _divisors(self, taken: np.ndarray) -> np.ndarray:
         return taken[:, 0] / self.total
 
+    def formula(self, x: Any) -> Any:
+        return _divided(x, _sums(x) / self.total)
+
 
 @dataclass(frozen=True, eq=False)
 class L2(DivideSamples):
+    makes_unit_vectors: ClassVar[bool] = True
+
     def of_samples(self, start: int, block: Block) -> np.ndarray:
         return np.sqrt(_row_sums(start, block, 2))[:, None]
 
@@ -133,6 +138,14 @@ class Poisson(DivideSamples, Learner):
 
     def planned(self, n: int, d: int) -> Self:
         return replace(self, roots=ones(d))
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return 0, LARGEST
+
+    def formula(self, x: Any) -> Any:
+        assert self.roots is not None
+        return _divided(x, np.sqrt(_sums(x))) * reciprocal(self.roots)
 
     def of_samples(self, start: int, block: Block) -> np.ndarray:
         refuse_negative(self, block, slice(start, None), slice(0, None))
@@ -169,6 +182,14 @@ class Snv(BySample):
         std = np.sqrt(squares / np.maximum(counts - 1, 1))
         return np.column_stack([mean, std * varies(mean, std)])
 
+    def formula(self, x: Any) -> Any:
+        counts = _sums((~np.isnan(x)).astype(np.float64))
+        mean = _divided(_sums(x), counts)
+        mean = mean + _divided(_sums(x - mean), counts)  # so that a constant sample gives 0 exactly
+        z = x - mean
+        std = np.sqrt(_divided(_sums(z * z), counts - 1))
+        return z * np.where(varies(mean, std), 1 / std, 0)
+
     def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
         mean, std = self._taken(block, samples).T
         result = block - mean[:, None]
@@ -177,6 +198,15 @@ class Snv(BySample):
     def undo(self, block: np.ndarray, samples: slice, taken: Any) -> np.ndarray:
         block *= taken[:, 1:]
         return np.add(block, taken[:, :1], out=block)
+
+
+def _sums(x: Any) -> Any:
+    """Return each sample's sum as a column, ignoring NaN. It serves a `formula`."""
+    return np.nansum(x, axis=1, keepdims=True)
+
+
+def _divided(x: Any, divisors: Any) -> Any:
+    return x / np.where(divisors == 0, 1, divisors)
 
 
 @np.errstate(all="ignore")

@@ -54,6 +54,11 @@ class Standardize(Learner):
             return None
         return Standardizing(self.mean, self.deviation, self.near_zero)
 
+    def formula(self, x: Any) -> Any:
+        assert self.mean is not None and self.deviation is not None
+        limit = self.clip or np.inf
+        return np.clip((x - self.mean) * reciprocal(self.deviation), -limit, limit)
+
     @property
     def left_out(self) -> np.ndarray | float:
         return self.offset if self.sparse else 0.0
@@ -116,6 +121,10 @@ class Binomial(Standardize):
     ploidy: int = 2
 
     near_zero: ClassVar[bool] = True
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return 0, self.ploidy
 
     def usual_features(self, features: Features) -> np.ndarray | None:
         """Return the autosomes, since the sexes carry the other chromosomes in other numbers."""

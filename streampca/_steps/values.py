@@ -8,7 +8,7 @@ import numpy as np
 from .._numerics.blocks import buffer_like, values_of, with_values
 from .._numerics.missing import refuse_marked
 from .._protocols import Block
-from .._step import Step
+from .._step import LARGEST, Step
 from .._workspace import Workspace
 from .learning import positive
 
@@ -49,6 +49,13 @@ class Cast(Step):
 
 @dataclass(frozen=True, eq=False)
 class Log1p(Step):
+    @property
+    def domain(self) -> tuple[float, float]:
+        return 0, LARGEST
+
+    def formula(self, x: Any) -> Any:
+        return np.log1p(x)
+
     def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
         refuse_negative(self, block, samples, features)
         return mapped(np.log1p, block, workspace)
@@ -59,6 +66,13 @@ class Log1p(Step):
 
 @dataclass(frozen=True, eq=False)
 class Sqrt(Step):
+    @property
+    def domain(self) -> tuple[float, float]:
+        return 0, LARGEST
+
+    def formula(self, x: Any) -> Any:
+        return np.sqrt(x)
+
     def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
         refuse_negative(self, block, samples, features)
         return mapped(np.sqrt, block, workspace)
@@ -75,6 +89,9 @@ class Asinh(Step):
     @classmethod
     def parse(cls, argument: str | None) -> Self:
         return cls(positive(argument))
+
+    def formula(self, x: Any) -> Any:
+        return np.arcsinh(x / self.cofactor)
 
     def apply(self, block: Block, samples: slice, features: slice, workspace: Workspace) -> Block:
         values = values_of(block) / self.cofactor

@@ -94,7 +94,9 @@ def test_nothing_is_replaced_unasked_or_written_in_an_unknown_form(export, capsy
     export(model, "model.npz", status=2)
     assert "--overwrite" in capsys.readouterr().err
     export(model, "model.npz", "--overwrite")
-    assert not export(model, "model.onnx", status=2).exists()
+    assert not export(model, "model.xlsx", status=2).exists()
+    assert not export(model, "unit.npz", "--normalize", status=2).exists()
+    assert ".onnx" in capsys.readouterr().err
     assert not export(model, "other.npz", "--table", "variance", status=2).exists()
 
 
@@ -131,3 +133,37 @@ def test_to_sklearn_takes_sparse_data():
     x, model = case("whitened")
     scores = model.to_sklearn().transform(scipy.sparse.csr_array(x))
     np.testing.assert_allclose(scores, model.project(x), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("absent", [False, True])
+@pytest.mark.parametrize("steps", ["l2", "keep=b,c,e,f,l2,zscore", "zscore,l2,keep=1:5,zscore"])
+def test_to_sklearn_takes_unit_vectors(steps, absent, normalize):
+    frame = pd.DataFrame(case("absent" if absent else "plain")[0], columns=list("abcdef"))
+    frame.iloc[3] *= 0
+    model = streampca.fit(frame, 2, steps=steps, standardize=True)
+    pickled = pickle.dumps(model.to_sklearn(normalize=normalize))
+    assert b"streampca" not in pickled
+    scores = pickle.loads(pickled).transform(frame)
+    np.testing.assert_allclose(scores, model.project(frame, normalize=normalize), atol=1e-10)
+
+
+def test_unit_vectors_are_not_an_affine_map_and_their_pipeline_checks_its_input(export):
+    frame = pd.DataFrame(case("plain")[0], columns=list("abcdef"))
+    model = streampca.fit(frame, 2, steps="l2", missing="mean")
+    assert not export(model, "model.npz", status=2).exists()
+    with pytest.raises(ValueError, match="same order"):
+        model.to_sklearn().transform(frame.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="NaN"):
+        model.to_sklearn().transform(frame.mask(frame > 15))
+
+
+def test_an_uncentred_model_fills_with_the_mean_of_its_own_data_after_earlier_steps(export):
+    x = case("filled")[0]
+    earlier = streampca.fit(x + 5, 2, steps="zscore", missing="mean")
+    model = streampca.fit(x, 2, steps=earlier, missing="mean", center=False)
+    with np.load(export(model, "model.npz")) as file:
+        scores = np.where(np.isnan(x), file["fill"], x) @ file["W"] + file["b"]
+    np.testing.assert_allclose(scores, model.project(x), atol=1e-10)
+    np.testing.assert_allclose(model.to_sklearn().transform(x), model.project(x), atol=1e-10)
