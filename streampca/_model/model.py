@@ -18,9 +18,10 @@ from .._privacy import shown
 from .._source.reading import OpenOptions, Reading
 from .._source.streams import is_stream
 from .._steps import labels_needed
-from . import display, export, files, labelled, old_pickles, pickles
+from . import display, export, files, labelled, old_pickles, onnx_export, pickles
 from .call import Call, whole_stream
 from .checked_record import Fields
+from .compare import Comparison, compare_models
 from .denoise import Denoise
 from .moments import Moments, summary_of
 from .outliers import Outliers, Screening
@@ -332,13 +333,28 @@ class Model(Parameters):
         """Return the components after a varimax rotation, which gives each few large loadings."""
         return RotatedModel(replace(self, _rotation=rotation_of(self)))
 
-    def to_sklearn(self) -> Any:
+    def compare(self, other: "Model | RotatedModel", *, strict: bool = True) -> Comparison:
+        """Return the principal angles to another model, and its nearest components.
+
+        The features are lined up by label, and those that both models have are compared. Models
+        whose units, steps or scaling differ are refused, or with `strict=False` get a warning.
+        """
+        return compare_models(self, unwrapped(other), strict)
+
+    def to_sklearn(self, *, normalize: bool = False) -> Any:
         """Return the model as a fitted scikit-learn `PCA`.
 
-        It comes in a `Pipeline` if features must first be picked, filled or scaled. A model can be
-        exported only if its steps are affine.
+        It comes in a `Pipeline` if it needs more, such as picking, filling or scaling features. The
+        model's steps must be affine or "l2". `normalize` is as for `project`.
         """
-        return export.to_sklearn(self)
+        return export.to_sklearn(self, normalize)
+
+    def to_onnx(self, *, normalize: bool = False) -> Any:
+        """Return the projection as an `onnx.ModelProto`, from float32 "X" to float32 "scores".
+
+        Each row of "X" is a stored sample, flattened. `normalize` is as for `project`.
+        """
+        return onnx_export.to_onnx(self, normalize)
 
     def truncate(self, k: int | float | str) -> "Model":
         """Return a model that has only the leading components.
@@ -443,6 +459,14 @@ class RotatedModel:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the rotated model to a file, as `Model.save` does."""
         self._model.save(path, overwrite=overwrite)
+
+    def compare(self, other: "Model | RotatedModel", *, strict: bool = True) -> Comparison:
+        """Compare the rotated components with another model's, as `Model.compare` does."""
+        return self._model.compare(other, strict=strict)
+
+    def to_onnx(self, *, normalize: bool = False) -> Any:
+        """Return the projection to rotated scores as ONNX, as `Model.to_onnx` does."""
+        return self._model.to_onnx(normalize=normalize)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickles.reduced(pickles.model_state(self._model, "RotatedModel"))

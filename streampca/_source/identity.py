@@ -44,8 +44,11 @@ class Identity:
 
     def match(self, found: "Identity") -> Match | None:
         """Return how to turn the features found into these, or None if their shapes do not fit."""
-        if not (matched := self._match_labels(found)):
-            return None
+        matched = self._match_labels(found)
+        return matched and self.verify(found, matched)
+
+    def verify(self, found: "Identity", matched: Match) -> Match:
+        """Complete a match of the labels with any difference in units, places or alleles."""
         order = np.arange(self.grid.flat_shape[1]) if matched.order is None else matched.order
         unlike = matched.unlike or (*self._other_units(found), *self._other_places(found, order))
         if unlike or not self.alleles or not found.alleles:

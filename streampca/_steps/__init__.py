@@ -103,18 +103,25 @@ def chain(
     """
     if not steps:
         return ()
-    ordered: list[Step] = [Cast(np.dtype(np.float32 if narrow else np.float64))]
+    cast = Cast(np.dtype(np.float32 if narrow else np.float64))
+    *before, last = picking_first((cast, *steps))
+    sparse = matrix.nonzeros is not None and all(step.keeps_sparse for step in before)
+    return *before, last.for_centring() if centred and sparse else last
+
+
+def picking_first(steps: Sequence[Step]) -> list[Step]:
+    """Move each selection ahead of the steps that treat each feature on its own.
+
+    Those steps then do no work on features that will be dropped.
+    """
+    ordered: list[Step] = []
     for step in steps:
         at = len(ordered)
-        # A selection moves ahead of the steps that treat each feature on its own, so that they do
-        # no work on features that will be dropped.
         while at and step.kept is not None and _commutes(ordered[at - 1]):
             at -= 1
             ordered[at] = restricted(ordered[at], step.kept)
         ordered.insert(at, step)
-    *before, last = ordered
-    sparse = matrix.nonzeros is not None and all(step.keeps_sparse for step in before)
-    return *before, last.for_centring() if centred and sparse else last
+    return ordered
 
 
 def offset_of(steps: Sequence[Step]) -> np.ndarray | float:
