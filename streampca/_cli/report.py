@@ -87,7 +87,7 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
     check_report(params, reading)
     fitted = load_model(model, params["n_components"], data)
     report = Report(fitted, _shape(params["image_shape"]), params["image_order"], params["ordered"])
-    _ = report.grid  # refuses a wrong shape before a read
+    _ = [each.grid for each in report.variables]  # refuses a wrong shape before a read
     if data:
         source = schema_of(fitted).open(data, reading)
         running = {

@@ -1,6 +1,7 @@
 """Finding the features that two sets have in common, where neither needs to have all of them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from .._axes import Axes, is_text
 from .._text import counted, shape_text
 from .align import line_up, match, period_of
+from .features import Variable
 from .identity import Identity
 from .times import in_units_of
 from .units import same_units
@@ -23,7 +25,9 @@ def counterparts(ours: Identity, theirs: Identity) -> np.ndarray | None:
         return _by_name(ours.grid.feature_names, theirs.grid.feature_names)
     here, there = (each.grid if each.indices is None else each.stored for each in (ours, theirs))
     wanted = _indices(ours)
-    if (whole := match(here, there)) and not whole.unlike:
+    if ours.description.variables and theirs.description.variables:
+        places = _by_variable(ours.description.variables, theirs.description.variables)[wanted]
+    elif (whole := match(here, there)) and not whole.unlike:
         if ours.indices is None and theirs.indices is None:
             return None
         places = wanted if whole.order is None else whole.order[wanted]
@@ -34,6 +38,24 @@ def counterparts(ours: Identity, theirs: Identity) -> np.ndarray | None:
     else:  # features that were picked from unrelated grids are not the same by their position
         return np.full(len(wanted), -1)
     return line_up(places, _indices(theirs)).positions
+
+
+def _by_variable(ours: Sequence[Variable], theirs: Sequence[Variable]) -> np.ndarray:
+    """Return the index of each joined feature among theirs, in the variable of the same name."""
+    starts = np.cumsum([0, *(each.width for each in theirs)])
+    numbers, pieces = {each.name: at for at, each in enumerate(theirs)}, []
+    for variable in ours:
+        places = np.full(variable.width, -1)
+        if (at := numbers.get(variable.name)) is not None:
+            here, there = Identity.of(variable), Identity.of(theirs[at])
+            if (own := counterparts(here, there)) is not None:
+                places = np.where(own < 0, -1, starts[at] + own)
+            elif (whole := match(here.grid, there.grid)) and not whole.unlike:
+                places = starts[at] + (
+                    np.arange(variable.width) if whole.order is None else whole.order
+                )
+        pieces.append(places)
+    return np.concatenate(pieces)
 
 
 def narrowed(identity: Identity, kept: np.ndarray) -> Identity:
@@ -52,6 +74,8 @@ def examples(identity: Identity) -> str:
     count = counted(len(indices), "feature")
     if names := identity.grid.feature_names:
         return f"{count}, such as {', '.join(map(repr, names[:3]))}"
+    if variables := identity.description.variables:
+        return f"{count} of {', '.join(each.name for each in variables)}"
     spans = []
     for dim, places in zip(grid.dims or (), np.unravel_index(indices, grid.shape), strict=False):
         if dim in grid.coords:

@@ -40,6 +40,7 @@ from ._grid import (
     is_flat,
 )
 from ._samples import Indices, Scores, chosen, evenly
+from ._variables import in_panels, narrowed
 
 _LINES, _MOST_VERTICES, _MOST_BARS = 3, 4000, 20
 
@@ -48,6 +49,7 @@ def loadings(
     model: AnyModel,
     *,
     components: Indices | None = None,
+    variable: str | None = None,
     shape: Shape | None = None,
     order: Order = "C",
     ordered: bool | None = None,
@@ -60,13 +62,30 @@ def loadings(
 
     Parameters
     ----------
+    variable : str, optional
+        One of several joined datasets. By default each gets a panel, and the first is returned.
     shape, order
         Fold flat rows, as in `images`.
     ordered : bool, optional
         Whether flat features lie along an axis. By default they do if they have coordinates, or
         if neighbours load alike.
     """
-    model = unwrapped(model)
+    whole = unwrapped(model)
+
+    def draw(name: str | None, ax: Axes | None) -> Axes:
+        return _draw_loadings(narrowed(whole, name), components, shape, order, ordered, ax)
+
+    return in_panels(schema_of(whole), variable, ax, draw)
+
+
+def _draw_loadings(
+    model: Model,
+    components: Indices | None,
+    shape: Shape | None,
+    order: Order,
+    ordered: bool | None,
+    ax: Axes | None,
+) -> Axes:
     flat = is_flat(feature_axes(schema_of(model).final, shape, order))
     wanted = chosen(components, model.n_components, _LINES if flat else 1, "components")
     values = as_rotated(model).components[wanted] + 0 * model.mean  # NaN where a feature is missing
@@ -84,12 +103,23 @@ def loadings(
 def mean(
     model: AnyModel,
     *,
+    variable: str | None = None,
     shape: Shape | None = None,
     order: Order = "C",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the mean sample, after the model's steps, as an image, a map or a line."""
-    model, schema = unwrapped(model), schema_of(model)
+    whole = unwrapped(model)
+    return in_panels(
+        schema_of(whole),
+        variable,
+        ax,
+        lambda it, ax: _draw_mean(narrowed(whole, it), shape, order, ax),
+    )
+
+
+def _draw_mean(model: Model, shape: Shape | None, order: Order, ax: Axes | None) -> Axes:
+    schema = schema_of(model)
     units = schema.attrs_after(schema.steps).get("units")
     quantity = f"Mean ({plain(units)})" if units else "Mean"
     if is_flat(feature_axes(schema.final, shape, order)):

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from .._axes import Axes, Coordinate
+from .._axes import Axes, Coordinate, is_text
 from .._errors import InputError
 from .._model import Schema
 from .._source.times import Times, calendar_of
@@ -42,10 +42,30 @@ class Axis:
     downward: bool = True
     """True if positions grow down the page, as rows and depth do and latitude does not."""
 
+    names: np.ndarray | None = None
+    """The name of each index, such as u and v, if the axis is labelled with text."""
+
+    used: np.ndarray | None = None
+    """The ascending indices at which features were picked, if a picture is to show only those."""
+
+    @property
+    def shown(self) -> range:
+        """The stretch of indices along a side of a picture, which is at least two pixels long."""
+        if self.used is None or len(self.used) < 2:
+            return range(self.length)
+        return range(self.used[0], self.used[-1] + 1)
+
+    @property
+    def middle(self) -> int:
+        """The index at which the axis is cut, if it is not a side of the picture."""
+        return self.length // 2 if self.used is None else int(self.used[len(self.used) // 2])
+
     def at(self, indices: np.ndarray) -> np.ndarray:
         return indices if self.values is None else self.values[indices]
 
     def text_at(self, index: int) -> str:
+        if self.names is not None:
+            return plain(self.names[index])
         position = self.at(np.array(index))
         if position.dtype.kind != "M":
             return f"{position:g}"
@@ -94,6 +114,8 @@ def axis_of_names(names: tuple[str, ...]) -> tuple[Axis, bool] | None:
 
 def axis_of(length: int, name: str, coordinate: Coordinate | None) -> Axis:
     axis = Axis(length, plain(name))
+    if coordinate is not None and is_text(coordinate.values):
+        return replace(axis, names=coordinate.values)
     if coordinate is None or coordinate.values.dtype.kind not in "iuf":
         return axis
     values, attrs = coordinate.values.astype(float), coordinate.attrs
@@ -209,6 +231,8 @@ def feature_grid(schema: Schema, shape: Shape | None, order: Order, side: int = 
             f"The samples are flat rows of {schema.width:,} features. To see them as images give "
             f'`shape={example}`, with `order="F"` if they come from MATLAB.'
         )
+    if schema.columns is not None and shape is None:
+        axes = _cropped(axes, schema.columns)
     grid = grid_of(axes, order, side, colour=True)
     if schema.columns is not None and (shape is None or prod(shape) != schema.width):
         feature = np.full(schema.stored.flat_shape[1], -1)
@@ -217,6 +241,15 @@ def feature_grid(schema: Schema, shape: Shape | None, order: Order, side: int = 
     if not grid.wanted.size:
         raise InputError("None of the features chosen by `columns=` lies in the picture.")
     return grid
+
+
+def _cropped(axes: list[Axis], columns: np.ndarray) -> list[Axis]:
+    """Limit each labelled axis to the stretch on which features were picked."""
+    places = np.unravel_index(columns, [axis.length for axis in axes])
+    return [
+        axis if axis.values is None and axis.names is None else replace(axis, used=np.unique(own))
+        for axis, own in zip(axes, places, strict=True)
+    ]
 
 
 def grid_of(axes: Sequence[Axis], order: Order, side: int, colour: bool) -> Grid:
@@ -229,16 +262,17 @@ def grid_of(axes: Sequence[Axis], order: Order, side: int, colour: bool) -> Grid
     *cut, down, across = (at for at in spread if at not in channels)
     if axes[down].eastward and not axes[across].eastward:
         down, across = across, down
-    lengths = axes[down].length, axes[across].length
+    sides = axes[down].shown, axes[across].shown
+    lengths = [len(each) for each in sides]
     step = ceil(max(sqrt(prod(lengths)), max(lengths) / 4) / side)
-    rows, columns = (np.arange(0, length, min(step, length - 1)) for length in lengths)
+    rows, columns = (np.array(each[:: min(step, len(each) - 1)]) for each in sides)
     if axes[down].descends == axes[down].downward:
         rows = rows[::-1]
     if axes[across].descends:
         columns = columns[::-1]
     mesh = np.ix_(rows, columns, *(np.arange(3) for _ in channels))
     place = dict(zip([down, across, *channels], mesh, strict=True))
-    where = tuple(place.get(at, np.array(axis.length // 2)) for at, axis in enumerate(axes))
+    where = tuple(place.get(at, np.array(axis.middle)) for at, axis in enumerate(axes))
     section = ", ".join(_middle(axes[at]) for at in cut)
     indices = np.ravel_multi_index(where, [axis.length for axis in axes], order=order)
     y, x = axes[down], axes[across]
@@ -248,11 +282,18 @@ def grid_of(axes: Sequence[Axis], order: Order, side: int, colour: bool) -> Grid
 def _channels(axes: Sequence[Axis], spread: list[int]) -> list[int]:
     """Return a list with the axis of red, green and blue, or an empty list if there is none.
 
-    That axis is the last or the first, has a length of 3 or 4, and has no coordinates.
+    That axis is the last or the first, has a length of 3 or 4, and has no labels, unless they
+    are the names of those colours.
     """
     ends = [spread[-1], spread[0]] if len(spread) > 2 else []
-    return [at for at in ends if axes[at].length in (3, 4) and axes[at].values is None][:1]
+    return [at for at in ends if axes[at].length in (3, 4) and _may_be_colours(axes[at])][:1]
+
+
+def _may_be_colours(axis: Axis) -> bool:
+    if axis.names is None:
+        return axis.values is None
+    return [name.lower() for name in axis.names[:3]] in (["r", "g", "b"], ["red", "green", "blue"])
 
 
 def _middle(axis: Axis) -> str:
-    return f"{axis.title or 'slice'} {axis.text_at(axis.length // 2)}"
+    return f"{axis.title or 'slice'} {axis.text_at(axis.middle)}"

@@ -1,6 +1,7 @@
 """Samples, components and recoveries as images, tiled on one pair of axes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil, sqrt
 from typing import Any, Unpack
 
@@ -27,6 +28,7 @@ from ._canvas import (
 from ._components import axis_of_features, colours_for, draw_line
 from ._grid import Grid, Order, Shape, axes_along, feature_axes, feature_grid, is_flat
 from ._samples import Indices, chosen, denoised, open_data, read_samples
+from ._variables import in_panels, narrowed, piece_of
 
 _MOSAIC = 1600  # pixels a side; larger images are thinned
 
@@ -35,6 +37,7 @@ def images(
     data: Any,
     *,
     samples: Indices | None = None,
+    variable: str | None = None,
     shape: Shape | None = None,
     order: Order = "C",
     ax: Axes | None = None,
@@ -44,6 +47,8 @@ def images(
 
     Parameters
     ----------
+    variable : str, optional
+        One of several joined datasets. By default each gets a panel, and the first is returned.
     shape : (height, width) or (height, width, 3), optional
         For samples that are stored as flat rows.
     order : "C" or "F"
@@ -51,28 +56,41 @@ def images(
     """
     source = open_data(None, data, Reading.given(reading))
     wanted = chosen(samples, source.n_samples, 100, "samples")
-    grid = feature_grid(Schema.of(source), shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
-    tiles = grid.arrange(read_samples(source, wanted, grid.wanted))
-    return _draw_tiles(ax, grid, _stretched(tiles, tiles), "viridis")
+    schema = Schema.of(source)
+
+    def draw(name: str | None, ax: Axes | None) -> Axes:
+        own, places = piece_of(schema, name)
+        grid = feature_grid(own, shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
+        tiles = grid.arrange(read_samples(source, wanted, places[grid.wanted]))
+        return _draw_tiles(ax, grid, _stretched(tiles, tiles), "viridis")
+
+    return in_panels(schema, variable, ax, draw)
 
 
 def eigenimages(
     model: AnyModel,
     *,
     components: Indices | None = None,
+    variable: str | None = None,
     shape: Shape | None = None,
     order: Order = "C",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a grid of components, by default the first 36, each on its own scale centred on 0."""
     wanted = chosen(components, len(model.components), 36, "components")
-    grid = feature_grid(schema_of(model).final, shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
-    values = model.components[np.ix_(wanted, grid.wanted)]
-    limits = abs(values).max(axis=1, keepdims=True)
-    # Adding 0 × the mean gives NaN where a feature is missing.
-    shades = 0.5 + 0.5 * values / np.where(limits > 0, limits, 1)
-    shades += 0 * unwrapped(model).mean[grid.wanted]
-    return _draw_tiles(ax, grid, grid.arrange(shades), "RdBu_r")
+    schema = schema_of(model)
+
+    def draw(name: str | None, ax: Axes | None) -> Axes:
+        own, places = piece_of(schema, name)
+        grid = feature_grid(own, shape, order, ceil(_MOSAIC / sqrt(len(wanted))))
+        values = model.components[np.ix_(wanted, places[grid.wanted])]
+        limits = abs(values).max(axis=1, keepdims=True)
+        # Adding 0 × the mean gives NaN where a feature is missing.
+        shades = 0.5 + 0.5 * values / np.where(limits > 0, limits, 1)
+        shades += 0 * unwrapped(model).mean[places[grid.wanted]]
+        return _draw_tiles(ax, grid, grid.arrange(shades), "RdBu_r")
+
+    return in_panels(schema, variable, ax, draw)
 
 
 def recoveries(
@@ -81,6 +99,7 @@ def recoveries(
     *,
     k: int | Sequence[int] | None = None,
     samples: Indices | None = None,
+    variable: str | None = None,
     shape: Shape | None = None,
     order: Order = "C",
     ax: Axes | None = None,
@@ -92,20 +111,26 @@ def recoveries(
     lines, each sample above the one before.
     """
     source = open_data(model, data, Reading.given(reading))
-    model = unwrapped(model)
-    counts = _counts(k, model)
+    whole, schema = unwrapped(model), schema_of(model)
+    counts = _counts(k, whole)
     names = ["original", *(f"k = {count}" for count in counts)]
-    if is_flat(feature_axes(schema_of(model).final, shape, order)):
-        wanted = chosen(samples, source.n_samples, 3, "samples")
-        lines = denoised(model, source, wanted, counts, np.arange(model.n_features))
-        return _draw_spectra(canvas(ax), model, lines, names)
-    grid = feature_grid(schema_of(model).final, shape, order, _MOSAIC // 8)
-    height, width = grid.indices.shape[:2]
-    wanted = chosen(samples, source.n_samples, min(ceil(8 * height / width), 8), "samples")
-    tiles = grid.arrange(denoised(model, source, wanted, counts, grid.wanted))
-    if grid.has_coordinates and tiles.ndim == 4:
-        return _draw_fields(ax, grid, tiles, names, source, wanted)
-    return _draw_tiles(ax, grid, np.concatenate(_stretched(tiles, tiles[0])), "viridis", names)
+
+    def draw(name: str | None, ax: Axes | None) -> Axes:
+        own, places = piece_of(schema, name)
+        if is_flat(feature_axes(own, shape, order)):
+            wanted = chosen(samples, source.n_samples, 3, "samples")
+            lines = denoised(whole, source, wanted, counts, places)
+            return _draw_spectra(canvas(ax), narrowed(whole, name), lines, names)
+        grid = feature_grid(own, shape, order, _MOSAIC // 8)
+        height, width = grid.indices.shape[:2]
+        wanted = chosen(samples, source.n_samples, min(ceil(8 * height / width), 8), "samples")
+        tiles = grid.arrange(denoised(whole, source, wanted, counts, places[grid.wanted]))
+        if grid.has_coordinates and tiles.ndim == 4:
+            described = source if name is None else replace(source, attrs=own.description.attrs)
+            return _draw_fields(ax, grid, tiles, names, described, wanted)
+        return _draw_tiles(ax, grid, np.concatenate(_stretched(tiles, tiles[0])), "viridis", names)
+
+    return in_panels(schema, variable, ax, draw)
 
 
 def _draw_fields(

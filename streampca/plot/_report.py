@@ -29,6 +29,7 @@ from ._images import eigenimages, recoveries
 from ._labels import Colouring, colouring
 from ._points import draw_arrows, draw_scores, principal_axes
 from ._samples import Indices, Scores, evenly
+from ._variables import names_to_draw, narrowed
 from ._variance import inseparable, scree
 
 _LEADING = 4  # components whose loadings and scores are shown
@@ -129,6 +130,113 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class FeaturePictures:
+    """The pictures of a model's features or, if it joined several datasets, of one of those."""
+
+    model: Model
+    variable: str | None
+    shape: Shape | None
+    order: Order
+    ordered: bool | None
+
+    @cached_property
+    def _part(self) -> Model:
+        return narrowed(self.model, self.variable)
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        """Return the grid of the features, or None unless they make an image or a map."""
+        folding = schema_of(self._part).final, self.shape, self.order
+        return None if is_flat(feature_axes(*folding)) else feature_grid(*folding)
+
+    @cached_property
+    def _spectrum(self) -> Axis | None:
+        along = None if self.grid else spectrum_of(self._part, self.ordered)
+        return along[0] if along else None
+
+    @property
+    def _is_image(self) -> bool:
+        return bool(self.grid and not self.grid.has_coordinates)
+
+    @property
+    def is_small_table(self) -> bool:
+        return not (self.grid or self._spectrum) and self._part.n_features <= _FEW_FEATURES
+
+    @property
+    def shows_pairs(self) -> bool:
+        """Return whether each component gets a picture of its own, with its scores next to it."""
+        return not (self._is_image or self.is_small_table)
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """Return the size in inches of a picture of all the features."""
+        if self.grid:
+            is_band = len(self.grid.x) > 3 * len(self.grid.y)
+            return _BAND if is_band else _SQUARE if self._is_image else _HALF
+        return _LOW if self._spectrum else _HALF
+
+    @property
+    def _folding(self) -> dict[str, Any]:
+        return {"variable": self.variable, "shape": self.shape, "order": self.order}
+
+    def loadings(self, index: int | None) -> Picture:
+        """Return the picture of one component's loadings or, for None, of the leading ones'."""
+        draw = partial(
+            loadings, self.model, components=index, ordered=self.ordered, **self._folding
+        )
+        if index is None:
+            size = _HALF[0], 1.6 + 0.3 * self._part.n_features
+            return Picture("The loadings of the leading components.", draw, size)
+        return Picture(self._caption(index), draw, self.size)
+
+    def overview(self) -> Iterator[Picture]:
+        """Yield the pictures of the features that are not about a single component."""
+        if self.grid or self._spectrum:
+            yield from self._mean()
+        if self._is_image:
+            caption = "The leading components, row by row, each on its own scale."
+            yield Picture(caption, partial(eigenimages, self.model, **self._folding), self.size)
+        elif self.is_small_table:
+            yield self.loadings(None)
+
+    def _caption(self, index: int) -> str:
+        d, side = self._part.n_features, isqrt(self._part.n_features)
+        if not (self.grid or self._spectrum):
+            return (
+                f"The features with the highest and the lowest loadings on component {index + 1}."
+            )
+        caption = f"The loadings of component {index + 1}."
+        if self.grid and not index and np.isnan(self._part.mean).any():
+            caption += " Grey cells have no data."
+        if self._spectrum and self._spectrum.values is None and not index and side**2 == d >= 256:
+            caption += f" If the samples are images, give --image-shape {side},{side}."
+        return caption
+
+    def _mean(self) -> Iterator[Picture]:
+        """Yield the picture of the mean, unless the steps have made the mean nearly 0."""
+        model, part = self.model, self._part
+        if model.steps and np.nanmax(abs(part.mean)) < 0.05 * np.nanmax(part.std):
+            return
+        caption = f"The mean {'image' if self._is_image else 'sample'}"
+        caption += ", after the steps." if model.steps else "."
+        yield Picture(caption, partial(mean, model, **self._folding), self.size)
+
+    def recoveries(self, data: Source) -> Iterator[Picture]:
+        model = self.model
+        draw = partial(recoveries, model, data, **self._folding)
+        caption = "Samples, and their recoveries from the first k components."
+        if self.grid:
+            height, width = self.grid.indices.shape[:2]
+            samples = evenly(data.n_samples, min(max(9 * height // width, 2), 9))
+            yield Picture(caption, partial(draw, samples=samples), (11.4, 4.8))
+        elif model.n_features == 2 and not is_rotated(model):
+            caption = "The principal axes, and each sample joined to its recovery from the first."
+            yield Picture(caption, partial(principal_axes, model, data), (11.4, 5))
+        elif self._spectrum:
+            yield Picture(caption, partial(draw, samples=evenly(data.n_samples, 3)), _WIDE)
+
+
+@dataclass(frozen=True)
 class Report:
     """The pictures of a report. Each public method yields those of one section."""
 
@@ -139,40 +247,15 @@ class Report:
     sampled: SampledScores | None = None
 
     @cached_property
-    def grid(self) -> Grid | None:
-        """Return the grid of the features, or None unless they make an image or a map."""
-        folding = schema_of(self.model).final, self.shape, self.order
-        return None if is_flat(feature_axes(*folding)) else feature_grid(*folding)
-
-    @cached_property
-    def _spectrum(self) -> Axis | None:
-        along = None if self.grid else spectrum_of(self.model, self.ordered)
-        return along[0] if along else None
+    def variables(self) -> list[FeaturePictures]:
+        names = names_to_draw(schema_of(self.model), None)
+        return [
+            FeaturePictures(self.model, it, self.shape, self.order, self.ordered) for it in names
+        ]
 
     @property
     def _leading(self) -> range:
         return range(min(len(self.model.components), _LEADING))
-
-    @property
-    def _is_image(self) -> bool:
-        return bool(self.grid and not self.grid.has_coordinates)
-
-    @property
-    def _is_small_table(self) -> bool:
-        return not (self.grid or self._spectrum) and self.model.n_features <= _FEW_FEATURES
-
-    @property
-    def _shows_pairs(self) -> bool:
-        """Return whether each component gets a picture of its own, with its scores next to it."""
-        return not (self._is_image or self._is_small_table)
-
-    @property
-    def _size(self) -> tuple[float, float]:
-        """Return the size in inches of a picture of all the features."""
-        if self.grid:
-            is_band = len(self.grid.x) > 3 * len(self.grid.y)
-            return _BAND if is_band else _SQUARE if self._is_image else _HALF
-        return _LOW if self._spectrum else _HALF
 
     def variance(self) -> Iterator[Picture]:
         caption = "Each component's share of the variance, and the running sum."
@@ -186,63 +269,31 @@ class Report:
         yield Picture(caption, partial(scree, self.model))
 
     def components(self) -> Iterator[Picture]:
-        model, shape, order = self.model, self.shape, self.order
-        if self._is_image:
-            yield from self._mean()
-            caption = "The leading components, row by row, each on its own scale."
-            yield Picture(
-                caption, partial(eigenimages, model, shape=shape, order=order), self._size
-            )
-            return
-        draw = partial(loadings, model, ordered=self.ordered, shape=shape, order=order)
-        if self._is_small_table:
-            size = _HALF[0], 1.6 + 0.3 * model.n_features
-            yield Picture("The loadings of the leading components.", draw, size)
-            return
-        placed = list(self._placed_scores())
+        paired = [each for each in self.variables if each.shows_pairs]
+        placed = list(self._placed_scores()) if paired else []
         for index in self._leading:
-            yield Picture(self._caption(index), partial(draw, components=index), self._size)
+            yield from (each.loadings(index) for each in paired)
             yield from placed[index : index + 1]
-        if self.grid or self._spectrum:
-            yield from self._mean()
-
-    def _caption(self, index: int) -> str:
-        d, side = self.model.n_features, isqrt(self.model.n_features)
-        if not (self.grid or self._spectrum):
-            return (
-                f"The features with the highest and the lowest loadings on component {index + 1}."
-            )
-        caption = f"The loadings of component {index + 1}."
-        if self.grid and not index and np.isnan(self.model.mean).any():
-            caption += " Grey cells have no data."
-        if self._spectrum and self._spectrum.values is None and not index and side**2 == d >= 256:
-            caption += f" If the samples are images, give --image-shape {side},{side}."
-        return caption
-
-    def _mean(self) -> Iterator[Picture]:
-        """Yield the picture of the mean, unless the steps have made the mean nearly 0."""
-        model = self.model
-        if model.steps and np.nanmax(abs(model.mean)) < 0.05 * np.nanmax(model.std):
-            return
-        caption = f"The mean {'image' if self._is_image else 'sample'}"
-        caption += ", after the steps." if model.steps else "."
-        yield Picture(caption, partial(mean, model, shape=self.shape, order=self.order), self._size)
+        for each in self.variables:
+            yield from each.overview()
 
     def scores(self) -> Iterator[Picture]:
         if not (sampled := self.sampled):
             return
+        first = self.variables[0]
+        has_arrows = first.is_small_table and first.variable is None
 
         def in_plane(pair: tuple[int, int], ax: Axes) -> Axes:
             found = sampled.scores(pair)
             draw_scores(ax, found, sampled.colours, legend_below=True)
-            return draw_arrows(ax, self.model, found.components) if self._is_small_table else ax
+            return draw_arrows(ax, self.model, found.components) if has_arrows else ax
 
         for pair in zip(self._leading[::2], self._leading[1::2], strict=False):
             caption = f"Scores on components {pair[0] + 1} and {pair[1] + 1}"
-            caption += ", with the features that load most." if self._is_small_table else "."
-            size = _SQUARE if self._is_small_table else _HALF
+            caption += ", with the features that load most." if has_arrows else "."
+            size = _SQUARE if has_arrows else _HALF
             yield Picture(caption + sampled.note, partial(in_plane, pair), size)
-        if not self._shows_pairs:
+        if not any(each.shows_pairs for each in self.variables):
             yield from self._placed_scores()
 
     def _placed_scores(self) -> Iterator[Picture]:
@@ -256,7 +307,8 @@ class Report:
         def draw(index: int, ax: Axes) -> Axes:
             return draw_score_map(ax, sampled.scores(index))
 
-        line = (_BAND[0], 2) if self._shows_pairs and self._size == _BAND else _LOW
+        first = self.variables[0]
+        line = (_BAND[0], 2) if first.shows_pairs and first.size == _BAND else _LOW
         size, place = (
             (line, "along the samples") if is_flat(axes) else (_HALF, "where their samples lie")
         )
@@ -265,17 +317,5 @@ class Report:
             yield Picture(caption, partial(draw, index), size)
 
     def recoveries(self) -> Iterator[Picture]:
-        if not self.sampled:
-            return
-        model, data = self.model, self.sampled.data
-        draw = partial(recoveries, model, data, shape=self.shape, order=self.order)
-        caption = "Samples, and their recoveries from the first k components."
-        if self.grid:
-            height, width = self.grid.indices.shape[:2]
-            samples = evenly(data.n_samples, min(max(9 * height // width, 2), 9))
-            yield Picture(caption, partial(draw, samples=samples), (11.4, 4.8))
-        elif model.n_features == 2 and not is_rotated(model):
-            caption = "The principal axes, and each sample joined to its recovery from the first."
-            yield Picture(caption, partial(principal_axes, model, data), (11.4, 5))
-        elif self._spectrum:
-            yield Picture(caption, partial(draw, samples=evenly(data.n_samples, 3)), _WIDE)
+        for each in self.variables:
+            yield from each.recoveries(self.sampled.data) if self.sampled else ()

@@ -53,10 +53,12 @@ def evenly(count: int, most: int) -> np.ndarray:
 
 
 def read_samples(source: Source, indices: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Return a dense (samples, features) array. `features` must ascend, but `indices` need not."""
-    ascending, places = np.unique(indices, return_inverse=True)
+    """Return a dense (samples, features) array. The indices may be in any order."""
+    (rows, row_places), (columns, places) = (
+        np.unique(it, return_inverse=True) for it in (indices, features)
+    )
     _warn_of(source)
-    return _read(source.matrix, ascending, features)[places]
+    return _read(source.matrix, rows, columns)[np.ix_(row_places, places)]
 
 
 def denoised(
