@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from ._fit import moments_in
+from ._fit import split
 from ._source.open import open, open_unchecked
 from ._source.reading import Reading
 from ._source.source import Source
@@ -32,7 +32,7 @@ def reading_options(estimator: Any) -> dict[str, Any]:
 def checked(estimator: Any, X: Any, reset: bool) -> Any:
     """Return `X` checked or opened. With `reset`, its features become the estimator's."""
     reading = reading_options(estimator)
-    if moments_in(X):
+    if split(X, Reading(estimator.dataset, strict=estimator.strict))[0]:
         return X
     if is_stream(X):
         opens = _has_reading_options(estimator)

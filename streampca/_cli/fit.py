@@ -14,7 +14,17 @@ from .values import ShardIndex
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
+    from .._fit.summing import Summing
     from .._source.reading import Reading
+
+
+_fade = click.option(
+    "--fade",
+    type=float,
+    default=1.0,
+    metavar="FACTOR",
+    help="Multiply the weights of the moments among DATA, as by 0.9, before new data is added.",
+)
 
 
 @click.command("fit")
@@ -31,6 +41,7 @@ if TYPE_CHECKING:
     metavar="NAME|FILE|coslat",
     help="A factor for each feature: a dataset, a file of numbers, or √cos(latitude).",
 )
+@_fade
 @options.declared(*(name for name in OPTIONS if name not in {"n_components", *STORED}))
 @options.reading
 @options.resources
@@ -46,7 +57,7 @@ def fit(
 ) -> None:
     """Find the principal components of data of any size.
 
-    DATA is files, globs or URLs, whose samples are joined in order; or the moments files that
+    DATA is files, globs or URLs, whose samples are joined in order. Some or all may be moments that
     `accumulate` wrote. Without -o the variance explained is shown and nothing is saved.
 
     \b
@@ -91,7 +102,7 @@ def prepare_fit(
     from .inputs import weights
 
     both = weights(params["sample_weights"]), weights(params["feature_weights"])
-    return prepare(data, reading, Options.of(params), *both, resources)
+    return prepare(data, reading, Options.of(params), *both, resources, params["fade"])
 
 
 def _refuse_count(data: tuple[str, ...]) -> None:
@@ -112,48 +123,56 @@ def _refuse_count(data: tuple[str, ...]) -> None:
 @options.dry_run
 @options.declared("steps", "missing")
 @options.sample_weights
+@_fade
 @options.reading
 @options.resources
 def accumulate(
     data: tuple[str, ...],
-    shard: tuple[int, int] | None,
     out: str | None,
     overwrite: bool,
     dry_run: bool,
-    steps: Any,
-    missing: str,
-    sample_weights: str | None,
     reading: "Reading",
     resources: "Resources",
+    **params: Any,
 ) -> None:
-    """Read data once into moments that `fit` can merge.
+    """Read data into moments, or add it to some.
 
-    Moments stand in for the data: `fit` adds those of several shards or days, with any -k and
-    scaling, and reads nothing else.
+    Moments stand in for the data: `fit` takes them with any -k and scaling. If DATA has moments
+    among its files, only the other files are read, in the way that the moments' data was.
 
     \b
     Examples:
+      streampca accumulate january.h5 -o old.h5
+      streampca accumulate old.h5 february.h5 --fade 0.9 -o new.h5
       streampca accumulate data.h5 --shard 0/2 -o part0.h5
       streampca accumulate data.h5 --shard 1/2 -o part1.h5
       streampca fit part*.h5 -k 100 -o model.h5
     """
-    from .._fit import Accumulation
+    from .._model import Moments
     from .._output import check_record_target
     from .._privacy import shown
-    from .._source.open import open_source
-    from .inputs import files_of, weights
+    from .inputs import files_of
 
     options.check_out(out)
     if out is not None:
-        check_record_target(out, overwrite, files_of(data, sample_weights, steps))
-    source = open_source(data, reading)
-    job = Accumulation.of(
-        source, Options(steps=steps, missing=missing), weights(sample_weights), shard
-    )
+        inputs = files_of(data, params["sample_weights"], params["steps"])
+        check_record_target(out, overwrite, inputs)
+    job = prepare_accumulate(data, reading, params, resources)
     if dry_run or out is None:
         show_preview(job.preview(resources))
         return
-    moments = job.run(resources)
+    moments = Moments(job.run(resources))
     moments.save(out, overwrite=overwrite)
     size = f"{counted(moments.n_samples, 'sample')} × {counted(moments.n_features, 'feature')}"
     click.echo(plain(f"Wrote {shown(out)}: the moments of {size}."))
+
+
+def prepare_accumulate(
+    data: tuple[str, ...], reading: "Reading", params: dict[str, Any], resources: "Resources"
+) -> "Summing":
+    """Check and plan an accumulation. `params` holds its options and the name of its weights."""
+    from .._fit import prepare_sum
+    from .inputs import weights
+
+    given, fade, shard = weights(params["sample_weights"]), params["fade"], params["shard"]
+    return prepare_sum(data, reading, Options.of(params), given, resources, fade, shard)

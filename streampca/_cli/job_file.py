@@ -15,12 +15,12 @@ from .._engine.dask.connect import KINDS, cluster_class, connect, launch
 from .._errors import InputError
 from .._output import Target
 from .apply import project, recover
-from .fit import fit
+from .fit import accumulate, fit
 from .options import reading_of, resources_of
 from .report import command as report
 from .values import MOST_WORKERS, Place, Selection
 
-COMMANDS = {"fit": fit, "project": project, "recover": recover, "report": report}
+COMMANDS = {each.name or "": each for each in (accumulate, fit, project, recover, report)}
 
 _OF_DATA = {"data", *signature(reading_of).parameters}
 # These options do not change a result.
@@ -68,7 +68,8 @@ class Job:
         shared = _shared(top, path)
         if not tables:
             raise InputError(
-                f"{path} has nothing to do. Give it [fit], [project], [recover] or [report]."
+                f"{path} has nothing to do. Give it [fit], [project], [recover], [report] or "
+                "[accumulate]."
             )
         calls: dict[str, Call] = {}
         for name, table in tables.items():
@@ -104,10 +105,16 @@ def _inherited(
     if not earlier:
         return settings
     *_, before = earlier.values()
-    settings["model"] = before.params.get("model") or before.params["out"]
+    if before.name != "accumulate":
+        settings["model"] = before.params.get("model") or before.params["out"]
+    elif name == "fit" and "data" not in own:
+        kept = {key: it for key, it in settings.items() if key not in _OF_DATA - {"strict"}}
+        return kept | {"data": (before.params["out"],)}
     if name != "recover":
         if "data" in own or not (reader := earlier.get("fit") or earlier.get("project")):
             return settings
+        if (summing := earlier.get("accumulate")) and reader.inputs == [summing.params["out"]]:
+            reader = summing
         # [report] shows the rows that were read before, but [project] maps all rows.
         left_out = {"rows"} if name == "project" else set()
         return settings | {key: reader.params[key] for key in _OF_DATA - left_out}
@@ -123,8 +130,10 @@ def _inherited(
 
 def _call(name: str, settings: dict[str, Any], place: str) -> Call:
     needs = {} if name == "report" else {"data": "data, the files to read"}
+    if name not in ("accumulate", "fit"):
+        needs["model"] = "model, or a [fit] with out"
     if name != "fit":
-        needs |= {"model": "model, or a [fit] with out", "out": "out, the file to write"}
+        needs["out"] = "out, the file to write"
     for key, words in needs.items():
         if not settings.get(key):
             raise InputError(f"{place} needs {words}.")

@@ -13,7 +13,7 @@ from .._engine.engine import Preview
 from .._engine.plan import suggesting_enough
 from .._engine.resources import Resources
 from .._errors import InputError
-from .._fit import Fitting
+from .._fit import Fitting, MomentsFitting
 from .._model import Application, Model, schema_of
 from .._options import checked_count
 from .._output import Target, check_record_target, check_target, resolve
@@ -22,7 +22,7 @@ from .._source.reading import Reading
 from .._source.source import Source
 from .._text import counted
 from .apply import application
-from .fit import prepare_fit
+from .fit import prepare_accumulate, prepare_fit
 from .inputs import files_of, load_model, places_named
 from .job_file import Call, ClusterTable
 from .options import built, reading_of
@@ -76,6 +76,7 @@ class _Preflight:
     inputs: list[Source] = field(default_factory=list)
     others: list[tuple[str, str]] = field(default_factory=list)  # the job file, weights and masks
     outputs: dict[object, tuple[Call, str | None]] = field(default_factory=dict)
+    summed: list[tuple[str, str]] = field(default_factory=list)  # the inputs of [accumulate]
     fitting: Any = None
     # The fit's data and reading options. They are kept to reuse its matrix, since opening a text
     # table again would parse it again.
@@ -83,22 +84,49 @@ class _Preflight:
     scores: Source | None = None
 
     def check(self, call: Call, resources: Resources) -> Preview:
-        check = {"fit": self.fit, "report": self.report}.get(call.name, self.apply)
-        return check(call, resources)
+        check = {"accumulate": self.accumulate, "fit": self.fit, "report": self.report}
+        return check.get(call.name, self.apply)(call, resources)
+
+    def accumulate(self, call: Call, resources: Resources) -> Preview:
+        params = call.params
+        self._check_record(call)
+        job = prepare_accumulate(params["data"], built(reading_of, params), params, resources)
+        self._note_inputs(params, job.new.source if job.new else None)
+        self.summed += files_of(params["data"])
+        return job.preview(resources)
 
     def fit(self, call: Call, resources: Resources) -> Preview:
-        params, reading = call.params, built(reading_of, call.params)
-        weights = params["sample_weights"], params["feature_weights"]
-        if params["out"]:
-            inputs = files_of(params["data"], *weights, params["steps"])
-            check_record_target(params["out"], params["overwrite"], inputs)
-            self._claim(call, None)
+        params = call.params
+        summing = None if params["data"][1:] else self._writer(params["data"][0])
+        self._check_record(call)
+        if summing:  # moments that are not written yet are planned as their inputs
+            params = params | summing.params | {"solver": "covariance"}
+        reading = built(reading_of, params)
         self.fitting = job = prepare_fit(params["data"], reading, params, resources)
         if isinstance(job, Fitting):
-            self.inputs.append(job.source)
             self.fitted = params["data"], reading
-        self.others += places_named(self.inputs, [*weights, params["columns"], params["rows"]])
-        return job.preview()
+        read = job.summing.new if isinstance(job, MomentsFitting) else job
+        self._note_inputs(params, read.source if read else None)
+        preview = job.preview()
+        if summing:
+            return Preview(
+                {"data": "the moments of [accumulate]", "output": preview.rows["output"]}
+            )
+        return preview
+
+    def _check_record(self, call: Call) -> None:
+        """Check and claim the file of a model or of moments, if the call saves one."""
+        params = call.params
+        named = params["sample_weights"], params.get("feature_weights"), params["steps"]
+        if params["out"]:
+            inputs = [*files_of(params["data"], *named), *self.summed]
+            check_record_target(params["out"], params["overwrite"], inputs)
+            self._claim(call, None)
+
+    def _note_inputs(self, params: dict[str, Any], source: Source | None) -> None:
+        self.inputs += [] if source is None else [source]
+        named = "sample_weights", "feature_weights", "columns", "rows"
+        self.others += places_named(self.inputs, map(params.get, named))
 
     def apply(self, call: Call, resources: Resources) -> Preview:
         params, preview = call.params, Preview({})

@@ -19,9 +19,10 @@ from .values import Place
 def run(
     context: click.Context, path: str, overwrite: bool, dry_run: bool, progress: bool | None
 ) -> None:
-    """Run the fit, project, recover and report steps of a job file.
+    """Run the steps of a job file.
 
-    Its keys are the options of those commands, and its paths count from its own folder. All is
+    Its tables are [accumulate], [fit], [project], [recover] and [report]. Their keys are the
+    options of those commands, and its paths count from its own folder. All is
     checked before any work. A [cluster] table can hold shell lines for the batch system, so read
     a job file from elsewhere as you would a script.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._fit import Fitting
 from .._fit.from_moments import MomentsFitting
-from .._model import Info, Model, Moments, load, schema_of
+from .._model import Info, Model
 from .._numerics.problem import Problem
 from .._protocols import Block, Matrix
 from .._workspace import Workspace
@@ -20,8 +20,7 @@ def unfitted(job: Fitting | MomentsFitting, k: object) -> Model:
     if isinstance(job, Fitting):
         schema, n = job.schema.without_samples(), job.problem.n
     else:
-        first = job.parts[0] if isinstance(job.parts[0], Moments) else load(job.parts[0].path)
-        schema = schema_of(first)
+        schema = job.summing.schema
         n = schema.final.width
     options, d = job.options, schema.final.width
     k = k if isinstance(k, int) else Problem(n, d, np.dtype(float), options).planned

@@ -1,17 +1,20 @@
 """Fitting a model to data, to a stream or to moments."""
 
-from .accumulate import Accumulation
+from .accumulate import prepare_sum
+from .accumulation import adds_up
 from .batches import Batches
-from .fit import moments_in, prepare
+from .fit import prepare
 from .from_data import Fitting
-from .from_moments import adds_up, moments_suffice
+from .from_moments import MomentsFitting, moments_suffice
+from .inputs import split
 
 __all__ = [
-    "Accumulation",
     "Batches",
     "Fitting",
+    "MomentsFitting",
     "adds_up",
-    "moments_in",
     "moments_suffice",
     "prepare",
+    "prepare_sum",
+    "split",
 ]

@@ -1,57 +1,16 @@
-"""Accumulating `Moments` from data, from a shard of it, or from a stream of blocks."""
+"""`accumulate`: from data, a stream or earlier moments to `Moments`."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from typing import Any, Unpack
 
-import numpy as np
-
-from .._engine.checkpoint import digest
-from .._engine.engine import Engine, Preview
-from .._engine.plan import OverBudget, OverSlot, split, suggesting_enough
 from .._engine.resources import Resources
-from .._errors import heed
-from .._model import Moments, Schema, Shard, Summary
-from .._model.shards import checked_shard
-from .._numerics import accumulate as accumulator
-from .._numerics import kernels
-from .._numerics.extremes import Extremes
-from .._numerics.kernels.kernel import Kernel
-from .._numerics.missing import filled_warnings, locating
-from .._numerics.moments import Sums
-from .._numerics.problem import Problem
-from .._numerics.weights import SampleWeights
+from .._model import Moments
 from .._options import Options
-from .._privacy import without_folders
-from .._protocols import SAMPLES, Demand, Matrix
-from .._source.open import open_source
 from .._source.reading import OpenOptions, Reading
-from .._source.source import Source
-from .._source.streams import Stream, full_batch, is_stream, refuse_checkpoint
-from .._step import Step
-from .._steps import chain, offset_of
-from .._text import size_text
-from . import fill_values
-from .checks import Sampler
 from .from_gaps import refuse_em
-from .from_moments import adds_up
-from .preprocess import (
-    as_if_filled,
-    at_fullest,
-    check_shape,
-    missing_demands,
-    needed_by_fit,
-    problem_of,
-    ready,
-    seeks_missing,
-    with_filled,
-)
-from .steps import Learning, described, with_steps
-
-_NO_EM = "`accumulate` keeps only their moments"
+from .inputs import split
+from .steps import with_steps
+from .summing import Inputs, Summing
 
 
 def accumulate(
@@ -61,6 +20,7 @@ def accumulate(
     steps: Any = (),
     missing: str = "error",
     sample_weights: Any = None,
+    fade: float = 1.0,
     memory: str | int | None = None,
     workers: int | None = None,
     client: Any = None,
@@ -73,15 +33,17 @@ def accumulate(
     Parameters
     ----------
     data
-        Anything that `open` takes, or an iterable of blocks of samples.
+        Anything that `open` takes, or an iterable of blocks of samples. A list may also hold
+        `Moments` or their files, to which the new data is added. It is read as theirs was.
     shard : (i, n), optional
-        Read only part i of n nearly equal parts of the samples, counted from 0.
+        Read only part i of n nearly equal parts of the new samples, counted from 0. Any moments
+        among the inputs go into part 0 alone.
     steps
         As for `fit`. A step that learns reads all the data, and not only the shard. To avoid
         that, give moments or a model whose steps have already learnt.
     missing : "error", "mean" or "drop"
         As for `fit`. "mean" and "drop" first read all the data, and not only the shard.
-    sample_weights, memory, workers, client, checkpoint, progress
+    sample_weights, fade, memory, workers, client, checkpoint, progress
         As for `fit`.
     **reading
         Any option of `open`, such as `dataset`, `sample_axes`, `columns` or `rows`.
@@ -91,230 +53,23 @@ def accumulate(
     Moments
         The count, mean and scatter matrix of the samples.
     """
-    options = with_steps(Options(missing=missing, steps=steps))
-    refuse_em(options, _NO_EM)
-    asked, resources = (
-        Reading.given(reading),
-        Resources(memory, workers, client, checkpoint, progress),
-    )
-    if is_stream(data):
-        if shard is None and sample_weights is None and asked.rows is None and adds_up(options):
-            batches = Stream.of(data, asked, resources, None).batches()
-            return _with_warnings(accumulate_stream(batches, options, resources), asked.strict)
-        needed = needed_by_fit(options, sample_weights, asked.rows)
-        data, asked = Stream.of(data, asked, resources, needed).spooled(), Reading(rows=asked.rows)
-    return Accumulation.of(open_source(data, asked), options, sample_weights, shard).run(resources)
+    options, asked = Options(missing=missing, steps=steps), Reading.given(reading)
+    resources = Resources(memory, workers, client, checkpoint, progress)
+    job = prepare_sum(data, asked, options, sample_weights, resources, fade, shard)
+    return Moments(job.run(resources))
 
 
-@dataclass(frozen=True)
-class Accumulation:
-    """The accumulation of one shard of a source, ready to preview or to run."""
-
-    source: Source
-    options: Options
-    sample_weights: Matrix | None = None
-    index: int = 0
-    count: int = 1
-    absent: np.ndarray | None = None
-    """A mask of the features that were missing throughout the earlier batches of a stream."""
-
-    @staticmethod
-    def of(
-        source: Source, options: Options, sample_weights: Any = None, shard: Any = None
-    ) -> "Accumulation":
-        refuse_em(options, _NO_EM)
-        shard = checked_shard(shard)
-        check_shape(source.name, 2, source.n_features, None)
-        parts = ready(source, replace(options, n_components=None), sample_weights)
-        return Accumulation(*parts, *shard)
-
-    @property
-    def matrix(self) -> Matrix:
-        return self.source.matrix
-
-    def preview(self, resources: Resources) -> Preview:
-        plan = Learning(self._engine(resources), dry=True)
-        problem = self._problem(steps := plan.of(self.options.steps, self.source.features))
-        demands, size = _demands(problem), 8 * problem.d**2
-        own = "finding missing values; accumulating" if seeks_missing(problem) else "accumulating"
-        return Preview.of(
-            self._planned(problem, plan.engine),
-            demands,
-            f"moments, {size_text(size)}",
-            (size, ".h5"),
-            [read.engine.price(read.demand) for read in plan.reads],
-            kernel=_kernel(problem).name(),
-            passes=str(len(plan.reads) + len(demands)),
-            **described(steps, plan.reads, own),
-        )
-
-    def run(self, resources: Resources) -> Moments:
-        summary, extremes = self.summarize(resources)
-        heed(fill_values.doubts_of(extremes, self.matrix), self.source.strict)
-        return Moments(summary)
-
-    def summarize(self, resources: Resources, offset: int = 0) -> tuple[Summary, Extremes | None]:
-        """Read the shard into a summary. Also return the extremes that were seen, if any.
-
-        `offset` counts the samples of a stream's earlier batches.
-        """
-        engine, steps = self._engine(resources), self.options.steps
-        heed(() if offset else self.source.warnings, self.source.strict)
-        # Steps and means are found over all the data, so that every shard is treated alike.
-        with engine.running(), locating(self.matrix, self.source.feature_names, offset=offset):
-            steps = Learning(engine, SampleWeights(self.sample_weights)).of(
-                steps, self.source.features
-            )
-            # The steps may keep more features than was planned.
-            if any(step.learns for step in self.options.steps):
-                replace(self, options=replace(self.options, steps=steps)).check_enough(engine)
-            problem = self._problem(steps)
-            read = partial(self._read, replace(self._schema, steps=steps))
-            return with_filled(problem, engine.through(*problem.options.steps), read)
-
-    def check_enough(self, engine: Engine) -> None:
-        """Check the budget. A refusal suggests one that is enough for every pass."""
-        with suggesting_enough(lambda memory: self.check_budget(engine.with_memory(memory))):
-            self.check_budget(engine)
-
-    def check_budget(self, engine: Engine) -> None:
-        """Refuse the job if one of its passes does not fit the engine's budget."""
-        problem = self._problem(
-            Learning(engine, dry=True).of(self.options.steps, self.source.features)
-        )
-        fullest = at_fullest(problem, engine.through(*problem.options.steps))
-        for demand in _demands(problem):
-            fullest.plan(demand)
-
-    def summary(
-        self, problem: Problem, sums: Sums, absent: np.ndarray | None, schema: Schema, kernel: str
-    ) -> Summary:
-        absent = np.zeros(problem.d, bool) if absent is None else absent
-        name = without_folders(self.matrix.name, self.matrix.places)
-        shard = Shard(self._identity(), self.index, self.count, name)
-        sums = replace(sums, origin=sums.origin + offset_of(problem.options.steps))
-        if self.options.missing == "mean":
-            schema = replace(schema, filled=problem.filled)
-        return Summary(
-            sums, absent, schema.without_samples(), (shard,), self.options.missing, kernel
-        )
-
-    def _read(
-        self, schema: Schema, problem: Problem, engine: Engine
-    ) -> tuple[Summary, Extremes | None]:
-        heed(filled_warnings(self.options.missing, problem.filled), self.source.strict)
-        kernel, engine = _kernel(problem), engine.over(self._samples())
-        sums, _ = accumulator.accumulate(kernel, engine)
-        summary = self.summary(problem, sums, problem.absent, schema, kernel.name())
-        unfilled = engine.before_steps().through(*problem.options.steps)
-        mean = np.where(summary.absent, np.nan, sums.mean)
-        sampler = Sampler(unfilled, problem, mean, sums.scatter.nbytes)
-        return summary, fill_values.in_sums(sampler, sums)
-
-    @cached_property
-    def _schema(self) -> Schema:
-        return Schema.of(self.source)
-
-    def _problem(self, steps: tuple[Step, ...]) -> Problem:
-        options = replace(self.options, steps=chain(steps, self.matrix, centred=True))
-        return replace(problem_of(self.matrix, options, self.sample_weights), absent=self.absent)
-
-    def _planned(self, problem: Problem, engine: Engine) -> Engine:
-        return as_if_filled(problem, engine.through(*problem.options.steps).over(self._samples()))
-
-    def _engine(self, resources: Resources) -> Engine:
-        """Return the job's engine, once every pass is known to fit its budget."""
-        verb = f"accumulate {self.index}/{self.count}"
-        job = verb, self.options, self.sample_weights, self._schema.columns
-        engine = Engine(self.source.budgeted(), resources, job)
-        self.check_enough(engine)
-        return engine
-
-    def _samples(self) -> range:
-        whole = range(self.matrix.shape[SAMPLES])
-        return split(self.matrix, SAMPLES, whole, self.count)[self.index]
-
-    def _identity(self) -> str:
-        """Return a text that identifies the data, for finding repeated and mismatched shards."""
-        matrix = self.matrix
-        if (matrix.guessed or not matrix.places) and self.count == 1:
-            return os.urandom(8).hex()  # two equal batches in memory are not a repeated shard
-        weights = self.sample_weights
-        return digest(
-            matrix.places, matrix.shape, matrix.stamp(), weights and weights.stamp()
-        ).hex()[:16]
-
-
-def _with_warnings(summary: Summary, strict: bool) -> Moments:
-    heed(summary.warnings, strict)
-    return Moments(replace(summary, warnings=()))
-
-
-def _demands(problem: Problem) -> tuple[Demand, ...]:
-    return missing_demands(problem) + accumulator.demands(_kernel(problem))
-
-
-def _kernel(problem: Problem) -> Kernel:
-    """Return the most accurate kernel, since there are no components yet to check a faster one."""
-    return kernels.kernels_for(problem)[-1]
-
-
-def can_stream(batch: Source, options: Options, resources: Resources) -> bool:
-    """Return whether `accumulate_stream` has the memory for batches like this one."""
-    try:
-        _check_batches(Accumulation.of(batch, options), resources, resources.budget)
-    except OverBudget:
-        return False
-    return True
-
-
-def accumulate_stream(batches: Iterable[Source], options: Options, resources: Resources) -> Summary:
-    """Accumulate each batch of a stream in turn, and return the sum. No batch is kept.
-
-    A fill value is judged among the samples of all the batches, and its `Doubt` is returned in the
-    summary's warnings.
-    """
-    refuse_checkpoint(resources)
-    total, extremes, seen = None, None, 0
-    for batch in batches:
-        job = Accumulation.of(batch, options)
-        if total is not None and total.absent.any():
-            job = replace(job, absent=total.absent)
-        with (
-            suggesting_enough(partial(_check_batches, job, resources)),
-            _for_one_batch(batch.matrix, resources) as left,
-        ):
-            part, found = job.summarize(left, seen)
-        if found:
-            extremes = extremes + found.after(seen) if extremes else found.after(seen)
-        total = part if total is None else replace(total.absorb(part), shards=total.shards)
-        seen += batch.n_samples
-        del part, found
-    assert total is not None
-    return replace(total, warnings=fill_values.doubts_of(extremes, batch.matrix))
-
-
-@contextmanager
-def _for_one_batch(batch: Matrix, resources: Resources) -> Iterator[Resources]:
-    """Yield the resources that are left for the pass over one batch.
-
-    If the pass does not fit, the error is raised again in terms of the whole budget.
-    """
-    # The batch takes a quarter of the budget, and the sum so far stays in memory as well.
-    held = 8 * batch.shape[1] ** 2
-    try:
-        yield replace(resources, memory=max(resources.budget * 3 // 4 - held, 1))
-    except OverSlot:
-        raise
-    except OverBudget as refusal:
-        raise OverBudget((refusal.needed + held) * 4 // 3, resources.budget) from None
-
-
-def _check_batches(job: Accumulation, resources: Resources, memory: str | int) -> None:
-    """Refuse a budget that is too small for the job's batch, or for a full batch at that budget."""
-    resources = replace(resources, memory=memory)
-    with _for_one_batch(job.matrix, resources) as left:
-        for batch in (job.matrix, full_batch(job.matrix, resources)):
-            replace(job, source=replace(job.source, matrix=batch)).check_budget(
-                Engine(batch, left, ())
-            )
+def prepare_sum(
+    data: Any,
+    reading: Reading,
+    options: Options,
+    sample_weights: Any,
+    resources: Resources,
+    fade: float,
+    shard: Any,
+) -> Summing:
+    """Return an accumulation that can be previewed or run."""
+    options = with_steps(options)
+    refuse_em(options, "`accumulate` keeps only their moments")
+    inputs = Inputs(*split(data, reading), reading, options, sample_weights, fade, shard)
+    return Summing.of(inputs, resources)

@@ -5,24 +5,21 @@ from typing import Any, Unpack
 
 from .._engine.loop import copy_samples
 from .._engine.resources import Resources
-from .._errors import InputError
-from .._model import Model, Moments
+from .._model import Model
 from .._options import Options
-from .._output import record_kind
-from .._privacy import shown
 from .._source.open import open_source
-from .._source.own_files import is_own
 from .._source.reading import OpenOptions, Reading
 from .._source.streams import Stream, is_stream
-from .._stores.files import File, find
-from .accumulate import accumulate_stream, can_stream
+from .accumulation import accumulate_stream, adds_up, can_stream
 from .checks import rows_to_peek
 from .from_data import Fitting
 from .from_gaps import check_em, refuse_em
-from .from_moments import MomentsFitting, adds_up, moments_suffice
+from .from_moments import MomentsFitting, moments_suffice
+from .inputs import split
 from .limits import Reservoir
 from .preprocess import needed_by_fit
 from .steps import with_steps
+from .summing import Inputs, Summing
 
 
 def fit(
@@ -36,6 +33,7 @@ def fit(
     missing: str = "error",
     sample_weights: Any = None,
     feature_weights: Any = None,
+    fade: float = 1.0,
     solver: str = "auto",
     passes: int | str = "auto",
     precision: str = "auto",
@@ -54,7 +52,8 @@ def fit(
     ----------
     data
         Anything that `open` takes; an iterable of blocks of samples; or `Moments`, their files,
-        or a list or glob of them.
+        or a list or glob of them. The list may also hold new data, which is read as the moments'
+        data was.
     n_components : int, float or str, optional
         How many components to keep: a count, a fraction of the variance such as 0.95, or one of
         the rules "mle" and "gavish-donoho". By default all are kept.
@@ -78,6 +77,8 @@ def fit(
     feature_weights : array or str, optional
         Factors by which the features are multiplied after scaling: an array that broadcasts to
         the features, the name of a dataset, or "coslat" for √cos(latitude).
+    fade : float
+        A factor for the weights of the moments among the inputs, so that old data counts less.
     solver : "auto", "covariance", "gram" or "krylov"
         "auto" chooses the quickest solver that fits in memory.
     passes : "auto", 1 or 2
@@ -112,7 +113,7 @@ def fit(
     """
     options, asked = Options.of(locals()), Reading.given(reading)
     resources = Resources(memory, workers, client, checkpoint, progress)
-    return prepare(data, asked, options, sample_weights, feature_weights, resources).run()
+    return prepare(data, asked, options, sample_weights, feature_weights, resources, fade).run()
 
 
 def prepare(
@@ -122,14 +123,15 @@ def prepare(
     sample_weights: Any,
     feature_weights: Any,
     resources: Resources,
+    fade: float = 1.0,
 ) -> Fitting | MomentsFitting:
     """Return a fit that can be previewed or run. A stream is read now, and other data later."""
     options = with_steps(options)
     check_em(options)
-    if parts := moments_in(data):
+    inputs = Inputs(*split(data, reading), reading, options, sample_weights, fade)
+    if inputs.parts:
         refuse_em(options, "moments do not hold them")
-        MomentsFitting.refuse_unusable(reading, options, sample_weights)
-        return MomentsFitting(parts, options, feature_weights, resources, strict=reading.strict)
+        return MomentsFitting.of(inputs, feature_weights, resources)
     if is_stream(data):
         refuse_em(options, "an iterable gives them once")
         whole = sample_weights is None and reading.rows is None and adds_up(options)
@@ -142,56 +144,11 @@ def prepare(
             peeked = None if options.steps else copy_samples(first.matrix, [few])[0]
             drawn = Reservoir(resources)
             batches = drawn.watching(stream.batches())
-            moments = Moments(accumulate_stream(batches, options, resources))
+            summing = Summing(accumulate_stream(batches, options, resources), None, first.features)
             return MomentsFitting(
-                [moments],
-                options,
-                feature_weights,
-                resources,
-                1,
-                peeked,
-                first.features,
-                first.strict,
-                drawn,
+                summing, options, feature_weights, resources, first.strict, peeked, drawn
             )
         data, reading = stream.spooled(), Reading(rows=reading.rows)
     return Fitting.of(
         open_source(data, reading), options, sample_weights, feature_weights, resources
     )
-
-
-def moments_in(data: Any) -> list[Moments | File]:
-    """Return the moments and the files of moments that `data` gives, or [] for ordinary data."""
-    items = list(data) if isinstance(data, list | tuple) else [data]
-    if not items or not isinstance(items[0], Moments | str | os.PathLike):
-        return []
-    parts: list[Moments | File] = []
-    for item in items:
-        if isinstance(item, Moments):
-            parts.append(item)
-            continue
-        files = find(item) if isinstance(item, str | os.PathLike) else []
-        found = _moments_among(files)
-        if not found and not parts:
-            return []
-        if not found:
-            raise InputError(
-                f"{shown(item) if files else 'An input'} is missing, damaged or not moments, as "
-                "the inputs before it are. Accumulate it first."
-            )
-        parts += found
-    return parts
-
-
-def _moments_among(files: list[File]) -> list[File]:
-    """Return the files of moments that a path or a glob gave, or [] if it gave any data.
-
-    Models and results among them are passed over.
-    """
-    found = []
-    for file in files:
-        if record_kind(file.path) == "moments":
-            found.append(file)
-        elif not files[1:] or not is_own(file):
-            return []
-    return found

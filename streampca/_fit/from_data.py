@@ -24,7 +24,7 @@ from .._protocols import Demand, Matrix
 from .._source.source import Source
 from .._steps import can_be_narrow, chain, offset_of
 from . import checks, fill_values
-from .accumulate import Accumulation
+from .accumulation import Accumulation
 from .checks import Sampler
 from .choice import choice_within_budget, fills, planned_engine, through_steps
 from .finish import finish, model_bytes, model_size

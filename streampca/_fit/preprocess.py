@@ -122,7 +122,8 @@ def with_filled(
     absent here too. If `found` is given, missing values are not looked for again.
     """
     if seeks_missing(problem):
-        found = found or _presence(problem, engine)
+        found = found or find_presence(problem, engine)
+        check_some_present(engine.matrix.name, found.absent)
         fill = found.fill(problem.options.missing)
         filled = engine if fill.idle else engine.through(fill)
         return work(replace(problem, absent=found.absent, filled=found.share), filled)
@@ -135,16 +136,16 @@ def with_filled(
             if not (absent := np.isnan(dense(engine.peek(0, 1)))[0]).any():
                 raise
         if absent.all():
-            raise NotFinite(0, int(_presence(problem, engine).weight.argmax()), np.nan)
+            found = find_presence(problem, engine)
+            check_some_present(engine.matrix.name, found.absent)
+            raise NotFinite(0, int(found.weight.argmax()), np.nan)
     fill = Fill(np.where(absent, 0, np.nan), presumed=True)
     return work(replace(problem, absent=absent), engine.through(fill))
 
 
-def _presence(problem: Problem, engine: Engine) -> Presence:
+def find_presence(problem: Problem, engine: Engine) -> Presence:
     pass_ = FindPresence(problem.d, problem.weights)
-    found = engine.fold("Finding missing values", pass_, pass_.demand(problem.row_values))
-    check_some_present(engine.matrix.name, found.absent)
-    return found
+    return engine.fold("Finding missing values", pass_, pass_.demand(problem.row_values))
 
 
 def check_some_present(name: str, absent: np.ndarray) -> None:

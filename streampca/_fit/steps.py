@@ -9,7 +9,7 @@ import numpy as np
 
 from .._engine.engine import Engine
 from .._errors import InputError
-from .._model import Model, Moments, RotatedModel, load, schema_of
+from .._model import Model, Moments, RotatedModel, Schema, load, schema_of
 from .._numerics.problem import Solution
 from .._numerics.weights import SampleWeights
 from .._options import Options
@@ -38,6 +38,13 @@ def with_steps(options: Options) -> Options:
     return replace(options, steps=steps) if options.steps else options
 
 
+def steps_of(schema: Schema) -> tuple[Step, ...]:
+    """Return the steps of a model or of moments, for data that must have the same features."""
+    return tuple(
+        replace(step, learnt_on=None if at else schema) for at, step in enumerate(schema.steps)
+    )
+
+
 def _steps_in(given: Any) -> Sequence[Step]:
     if isinstance(given, Step):
         return [given]
@@ -48,10 +55,7 @@ def _steps_in(given: Any) -> Sequence[Step]:
     if isinstance(given, str | os.PathLike):
         given = load(given)
     if isinstance(given, Model | RotatedModel | Moments):
-        schema = schema_of(given)
-        return [
-            replace(step, learnt_on=None if at else schema) for at, step in enumerate(schema.steps)
-        ]
+        return steps_of(schema_of(given))
     if not callable(given):
         raise InputError(
             f'`steps=` takes text such as "log1p", functions, or a model; not {given!r}.'

@@ -5,7 +5,7 @@ from .compare import compare_models
 from .denoise import Denoise
 from .export import write_affine, write_loadings, write_netcdf, write_variance
 from .model import Model, RotatedModel, load, schema_of, unwrapped, wrapped
-from .moments import Moments, summary_of
+from .moments import Moments, checked_factor, not_moments, summary_of
 from .onnx_export import write_onnx
 from .outliers import Screening
 from .parameters import Info, treating
@@ -29,8 +29,10 @@ __all__ = [
     "Shard",
     "Summary",
     "as_rotated",
+    "checked_factor",
     "compare_models",
     "load",
+    "not_moments",
     "open_scores",
     "schema_of",
     "summary_of",

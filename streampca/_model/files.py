@@ -17,6 +17,7 @@ from .._output import PathLike, Record, write_record
 from .._steps.function import Function
 from .._version import __version__
 from .checked_record import FORMAT_VERSION, Fields
+from .file_rows import COLUMNS, FileRows
 from .parameters import Info, Parameters
 from .schema import Schema
 from .schema_record import read_schema, schema_fields
@@ -119,6 +120,8 @@ def moments_record(summary: Summary) -> Record:
         "shards": json.dumps([astuple(shard) for shard in summary.shards]),
     }
     arrays |= {"origin": sums.origin, "offset": sums.offset, "scatter": sums.scatter}
+    if len(summary.files):
+        arrays["files"] = summary.files.table
     return Record(attrs, arrays | {"absent": summary.absent.view(np.uint8)})
 
 
@@ -143,7 +146,9 @@ def read_summary(fields: Fields) -> Summary:
         )
     absent = fields.array("absent", (d,), "biu") > 0
     missing = _option(fields, "missing")
-    return Summary(sums, absent, schema, shards, missing, fields.text("kernel"))
+    table = fields.optional("files", (None, len(COLUMNS)), "i")
+    files = FileRows() if table is None else FileRows(table)
+    return Summary(sums, absent, schema, shards, missing, fields.text("kernel"), files)
 
 
 def _header(kind: str) -> dict[str, Any]:

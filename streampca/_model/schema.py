@@ -54,6 +54,8 @@ class Schema:
     """The share of the values that the fit filled with means."""
     asked_to_fill: bool = False
     """Whether this very call asked for gaps to be filled, and so may lack named features."""
+    owner: str = "the model"
+    """What messages call the holder of the features."""
 
     @staticmethod
     def of(source: Source) -> "Schema":
@@ -212,11 +214,11 @@ class Schema:
         if source.n_features != self.width:
             full = "" if self.columns is None else f", chosen from {count}"
             raise InputError(
-                f"{source.name} has {source.n_features} features, but the model has "
+                f"{source.name} has {source.n_features} features, but {self.owner} has "
                 f"{self.width}{full}. {self._remedy(source)}."
             )
         found = self._fitting(source.match_to(self.identity), source, self.axes)
-        return source.arranged(self.identity, found, source.name, "the model").checked(), found
+        return source.arranged(self.identity, found, source.name, self.owner).checked(), found
 
     def _remedy(self, source: Source) -> str:
         """Return the advice for data that has another number of features."""
@@ -265,8 +267,8 @@ class Schema:
         found = line_up(self.feature_names, names)
         lacking = tuple(self.feature_names[at] for at in found.lacking)
         lacks = (
-            f"{source.name} lacks {len(lacking):,} of the model's {self.width:,} features, such as "
-            f"{', '.join(map(repr, lacking[:3]))}."
+            f"{source.name} lacks {len(lacking):,} of {self.owner}'s {self.width:,} features, "
+            f"such as {', '.join(map(repr, lacking[:3]))}."
         )
         if lacking and self.asked_to_fill and len(lacking) < self.width:
             source = source.padded(lacking).warned(
@@ -278,7 +280,7 @@ class Schema:
             return source.with_columns(found.positions)
         if lacking:
             fault = f"{lacks} Its own {len(names):,} begin {', '.join(map(repr, names[:3]))}."
-            if len(lacking) < self.width:
+            if len(lacking) < self.width and self.owner == Schema.owner:
                 fault += ' Give this call `missing="em"` or `missing="mean"` to fill them in.'
         else:
             fault = (

@@ -5,13 +5,15 @@ The public class `Moments` wraps a summary.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .._errors import Doubt, InputError, heed
 from .._numerics.kernels import coarser
 from .._numerics.moments import Sums, merge
+from .._source.align import Match
+from .file_rows import FileRows
 from .schema import Schema
 
 
@@ -36,6 +38,7 @@ class Summary:
     shards: tuple[Shard, ...]
     missing: str
     kernel: str
+    files: FileRows = field(default_factory=FileRows)
     error: float = 0.0
     """The relative error of the variances that an audit of the kernel found.
 
@@ -47,18 +50,50 @@ class Summary:
     def copy(self) -> "Summary":
         return replace(self, sums=self.sums.copy())
 
+    def faded(self, factor: float) -> "Summary":
+        """Return the summary with each weight multiplied. The scatter matrix is overwritten."""
+        sums = self.sums
+        if factor == 1:
+            return self
+        if not np.isfinite(factor * max(sums.weight, float(sums.squares.max()))):
+            raise InputError(f"Moments that are multiplied by {factor:g} overflow. Use less.")
+        np.multiply(sums.scatter, factor, out=sums.scatter)
+        return replace(self, sums=replace(sums, weight=sums.weight * factor))
+
     def absorb(self, other: "Summary", strict: bool = True) -> "Summary":
         """Return the sum of both summaries. This summary's scatter matrix is overwritten."""
+        found, doubts = self.check_addable(other)
+        heed(doubts, strict)
+        sums, absent, alleles = other.sums, other.absent, self.schema.final.alleles
+        if found.order is not None:
+            sums, absent = sums.reordered(found.order), absent[found.order]
+        if found.swapped is not None and alleles:
+            sums = sums.reflected(found.swapped, alleles.ploidy)
+        if self.sums.count and sums.count and (odd := self.absent != absent).any():
+            raise self._mismatch(
+                other, f"feature {odd.argmax()} missing throughout one and not the other"
+            )
+        return replace(
+            self,
+            schema=self._schema_with(other),
+            absent=self.absent if self.sums.count else absent,
+            sums=merge(self.sums, sums),
+            shards=self.shards + other.shards,
+            files=self.files + other.files,
+            error=max(self.error, other.error),
+            kernel=coarser(self.kernel, other.kernel),
+        )
+
+    def check_addable(self, other: "Summary") -> tuple[Match, tuple[str, ...]]:
+        """Refuse a summary that was read in another way, or that has some of the same samples.
+
+        Return how its features become these, and any doubts about that. Its sums are not used.
+        """
         self._check_steps(other)
-        other = self._in_order(other, strict)
+        matched = self._match(other)
         if self.missing != other.missing:
             raise self._mismatch(
                 other, f'`missing="{self.missing}"` and `missing="{other.missing}"`'
-            )
-        odd = self.absent != other.absent
-        if self.sums.count and other.sums.count and odd.any():
-            raise self._mismatch(
-                other, f"feature {odd.argmax()} missing throughout one and not the other"
             )
         known = {(shard.source, shard.index): shard for shard in self.shards}
         counts = {shard.source: shard for shard in self.shards}
@@ -70,15 +105,12 @@ class Summary:
                 )
             if (shard.source, shard.index) in known:
                 raise InputError(f"The moments of {shard} are repeated. Give each part once.")
-        return replace(
-            self,
-            schema=self._schema_with(other),
-            absent=self.absent if self.sums.count else other.absent,
-            sums=merge(self.sums, other.sums),
-            shards=self.shards + other.shards,
-            error=max(self.error, other.error),
-            kernel=coarser(self.kernel, other.kernel),
-        )
+        if self.files.shared_with(other.files) is not None:
+            raise InputError(
+                f"The moments of {self.shards[0]} and of {other.shards[0]} hold some of the same "
+                "rows of a file, which would be repeated. Give each part once."
+            )
+        return matched
 
     def _schema_with(self, other: "Summary") -> Schema:
         """Return this schema, with the labels, units and fill value that only the other states."""
@@ -109,8 +141,7 @@ class Summary:
                     "moments to the others as `steps=`."
                 )
 
-    def _in_order(self, other: "Summary", strict: bool) -> "Summary":
-        """Return `other` with the features that this summary has, in the same order."""
+    def _match(self, other: "Summary") -> tuple[Match, tuple[str, ...]]:
         ours, theirs = self.schema.final, other.schema.final
         found = ours.identity.match(theirs.identity)
         if not found or len(ours.feature_shape) != len(theirs.feature_shape):
@@ -118,24 +149,19 @@ class Summary:
                 other, f"features of shape {ours.feature_shape} and {theirs.feature_shape}"
             )
         name, owner = str(other.shards[0]), f"{self.shards[0]}, to which it is added"
-        heed((*found.doubts(name, owner), *self._other_layer(other)), strict)
+        doubts = (*found.doubts(name, owner), *self._other_layer(other))
         if ours.stored is not self.schema.stored:  # a function has made new features of the old
             before = self.schema.identity.match(other.schema.identity)
             if not before or before.order is not None or before.swapped is not None:
                 raise self._mismatch(other, "other features, or another order, before their steps")
-            heed(before.doubts(name, owner), strict)
+            doubts += tuple(before.doubts(name, owner))
         named = ours.feature_names and theirs.feature_names
         chosen = ours.columns is not None and theirs.columns is not None and not found.unlike
         if chosen and not named and found.order is None and np.any(ours.columns != theirs.columns):
             raise self._mismatch(other, "different `columns=`")
-        sums, absent = other.sums, other.absent
-        if found.order is not None:
-            sums, absent = sums.reordered(found.order), absent[found.order]
-        if found.swapped is not None and ours.alleles:
-            if self.schema.steps:
-                raise self._mismatch(other, "counted different alleles before their steps")
-            sums = sums.reflected(found.swapped, ours.alleles.ploidy)
-        return replace(other, sums=sums, absent=absent)
+        if found.swapped is not None and ours.alleles and self.schema.steps:
+            raise self._mismatch(other, "counted different alleles before their steps")
+        return found, doubts
 
     def _other_layer(self, other: "Summary") -> Iterator[Doubt]:
         """Yield a doubt if the moments are of different layers of named genes."""

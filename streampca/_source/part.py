@@ -64,6 +64,11 @@ class Part:
     def count(self) -> int:
         return self.axes.flat_shape[0]
 
+    @property
+    def files(self) -> Sequence[File]:
+        """The files that each hold an equal share of the samples, in turn, if they are known."""
+        return [self.item] if isinstance(self.item, File) else ()
+
     def names(self) -> np.ndarray | None:
         """Return the name of each sample as text, or None if the samples have no names."""
         if self.is_one_sample:

@@ -39,7 +39,7 @@ def test_a_missing_repeated_or_mismatched_shard_is_named(parts, tmp_path):
         streampca.fit([*parts[:3], streampca.accumulate(X + 1, shard=(3, 4))])
     with pytest.raises(ValueError, match=r"shape \(9,\) and \(10,\)"):
         streampca.accumulate(X[:, :9]) + streampca.load(parts[0])
-    with pytest.raises(ValueError, match="x.h5 is missing, damaged or not moments"):
+    with pytest.raises(ValueError, match="already hold .* of .*x.h5"):
         streampca.fit([*parts, tmp_path / "x.h5"])
 
 

@@ -10,7 +10,7 @@ from ..._stores.files import File
 
 
 @dataclass(frozen=True)
-class ImageFiles:
+class ImageFiles(Sequence[File]):
     """A list of image files. There may be millions, so only their relative paths are stored."""
 
     folder: File  # the folder that they share; its path and name end in "/", or are empty
@@ -33,7 +33,7 @@ class ImageFiles:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, at: int) -> File:
+    def __getitem__(self, at: int) -> File:  # type: ignore[override]
         path, name = self.folder.path + self.names[at], self.folder.name + self.names[at]
         return File(path, shown(name) if "://" in name else name)
 

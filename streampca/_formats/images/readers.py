@@ -149,6 +149,11 @@ class _ImagePart(Part):
 
     pictures: _Stills
 
+    @property
+    def files(self) -> Sequence[File]:
+        is_even = 0 in self.axes.sample_axes and len(self.pictures) == len(self.pictures.files)
+        return self.pictures.files if is_even else ()
+
     def stored_names(self) -> np.ndarray | None:
         return texts(self.pictures.index_labels()) if self.axes.sample_axes == (0,) else None
 
