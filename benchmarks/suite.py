@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from . import contenders as c
-from . import gaps, genotypes, images, limits, locked, uneven, whole_job
+from . import gaps, genotypes, images, labels, limits, locked, uneven, whole_job
 from .benchmark import EXACT, FLOAT32, Benchmark, in_ram, ours
 from .measure import Command, Entry
 from .storage import LAYOUTS
@@ -329,6 +329,7 @@ SUITE = {
         *with_steps(),
         *images.benchmarks(),
         *gaps.benchmarks(),
+        *labels.benchmarks(),
         *genotypes.benchmarks(),
         *tolerances(),
         *scaling(),

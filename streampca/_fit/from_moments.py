@@ -9,7 +9,7 @@ from .._blas import blas_threads, suited_to
 from .._engine.engine import Preview
 from .._engine.price import of_merging
 from .._engine.resources import Resources
-from .._errors import InputError
+from .._errors import InputError, heed
 from .._model import Info, Model, Summary
 from .._numerics.eigen import relative
 from .._numerics.kernels import error_of
@@ -24,7 +24,7 @@ from .finish import finish, model_bytes, model_size
 from .limits import Reservoir
 from .preprocess import check_shape
 from .summing import Inputs, Summing
-from .weights import check_absent, feature_weights_of
+from .weights import check_absent, feature_weights_of, units_doubt
 
 _NARROW = 1024  # up to this many features, the covariance is cheap however few the samples are
 # The d × d matrices for the sum, one batch's part of it, and a fast eigendecomposition.
@@ -123,6 +123,7 @@ class MomentsFitting:
         total.check_whole()
         d, features = len(total.absent), self.summing.features
         check_shape(total.shards[0].name, n, d, self.options.n_components)
+        heed(units_doubt(total.schema, total.schema.steps, self.options.standardize), self.strict)
         weights = feature_weights_of(total.schema, features, self.feature_weights, self.strict)
         check_absent(weights, total.absent)
         weights = None if weights is None else np.nan_to_num(weights)

@@ -66,11 +66,11 @@ def _kind(file: File, of_data: set[str]) -> str | None:
 
 def _adds_to(data: list[File], moments: File, strict: bool) -> bool:
     """Return whether moments that a glob matched hold samples that its files of data do not."""
-    held = summary_in(moments).files
-    if not len(held):
+    known = summary_in(moments).files.are_among(data)
+    if not known.any():  # the data may be theirs all the same, if it has been moved or copied
         doubt = Doubt(
             f"A pattern matches both data and the moments {moments.name}, which do not record "
             "whether they hold that data already. To add both, list the moments by name."
         )
         heed([doubt], strict)
-    return not held.are_among(data).all()
+    return not (known.size and known.all())

@@ -67,7 +67,7 @@ def shell(line, status=0):
         lambda old: [old, iter([FEB, MAR[:-1], MAR[-1]])],
         lambda old: [old, streampca.open(["feb.h5", "mar.h5"])],
         lambda old: [old, accumulate("feb.h5"), accumulate(MAR)],
-        lambda old: "*.h5",
+        lambda old: ["old.h5", "[fm]*.h5"],
     ],
 )
 def test_moments_and_new_data_give_the_fit_of_all(old, call, inputs):
@@ -218,6 +218,11 @@ def test_a_glob_of_moments_and_their_own_data_counts_each_sample_once(old):
     assert_of(fit("*.h5"), X)
     with refused("already hold .* jan.h5"):
         fit(sorted(Path().glob("*.h5")))  # as a shell expands it
+    Path("moved").mkdir()
+    for name in "old.h5", "jan.h5":
+        Path("moved", name).write_bytes(Path(name).read_bytes())
+    with refused("old.h5, which do not record whether"):
+        fit("moved/*.h5")
     accumulate([old, "feb.h5"]).save("old.h5", overwrite=True)
     Path("jan.h5").unlink()
     with refused("already hold .* feb.h5"):
