@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from difflib import get_close_matches
 from itertools import accumulate
 
 VARIANCE_HEADINGS = "component", "variance", "share", "cumulative"
@@ -36,6 +37,14 @@ def size_text(size: float) -> str:
 
 def shape_text(shape: Sequence[int]) -> str:
     return " × ".join(f"{length:,}" for length in shape)
+
+
+def nearest(word: str, known: Sequence[str], kind: str) -> str:
+    """Return a sentence that gives the known words nearest to a word, or else the first ones."""
+    if len(known) < 10**5 and (close := get_close_matches(word, known)):
+        return f"The nearest {kind} are {', '.join(map(repr, close))}."
+    verb = "are" if len(known) <= _LEADING else "begin"
+    return f"The {kind} {verb} {', '.join(map(repr, known[:_LEADING]))}."
 
 
 def counted(count: float, noun: str) -> str:

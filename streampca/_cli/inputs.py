@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from .._errors import InputError
@@ -11,7 +12,10 @@ from .._output import Places, record_kind
 from .._privacy import shown
 from .._source.open import open_unchecked
 from .._source.reading import Reading
+from .._source.selection_text import name_files, terms
 from .._source.source import Source
+from .._steps import parse_steps
+from .._steps.keep import Keep
 from .._stores.files import find
 
 
@@ -65,14 +69,26 @@ def files_among(values: Iterable[Any]) -> list[str]:
     return [word for word in words if word and isinstance(word, str) and _is_file(word)]
 
 
+def name_files_of(params: Mapping[str, Any]) -> list[str]:
+    """Return the files of names that a command's `rows`, `columns` and "keep" steps read."""
+    selections, steps = [params.get("rows"), params.get("columns")], params.get("steps")
+    for text in steps if isinstance(steps, list) else [steps]:
+        with suppress(InputError):  # the steps may be a model's, and any fault is reported later
+            selections += [it.given for it in parse_steps(str(text)) if isinstance(it, Keep)]
+    return [str(path) for wanted in selections for path in name_files(wanted).values()]
+
+
 def places_named(data: Sequence[Source], words: Iterable[object]) -> Places:
-    """Return every place where the named weights and masks may be: a file, or beside the data."""
+    """Return every place where the named weights and labels may be: a file, or beside the data."""
     places: list[tuple[str, str]] = []
     for word in words:
         if not isinstance(word, str) or not word.strip("/"):
             continue
         if _is_file(word):
-            places += open_unchecked(word, Reading()).matrix.places
+            with suppress(InputError):  # a file of names holds no array
+                places += open_unchecked(word, Reading()).matrix.places
+        names = {word, *(term.partition("=")[0].strip() for term in terms(word))} - {""}
         for file, dataset in (place for source in data for place in source.matrix.places):
-            places += [(file, word), (file, posixpath.join(posixpath.dirname(dataset), word))]
+            for name in names:
+                places += [(file, name), (file, posixpath.join(posixpath.dirname(dataset), name))]
     return places

@@ -16,7 +16,7 @@ from .._output import resolve
 from .._source.open import files_behind
 from .._stores.files import File, find, is_staged
 from .._stores.read_errors import faults
-from .inputs import files_among
+from .inputs import files_among, name_files_of
 from .job_file import OF_RUNNING, Call
 
 Stamps: TypeAlias = dict[str, object]  # each file's stamp, by its resolved path
@@ -87,6 +87,7 @@ def _stamps(call: Call) -> Stamps | None:
     with suppress(InputError):  # a file is gone
         named = (file for path in (*call.inputs, *others) for file in find(path))
         files = [each for file in named for each in files_behind(file)]
+        files += map(File.at, name_files_of(params))
         files += [File.at(params["out"])] if params["out"] else []
         if not any(file.guessed for file in files):
             return {_place(file): _stamp(file) for file in files}

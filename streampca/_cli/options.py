@@ -184,9 +184,14 @@ reading = together(
     click.option(
         "--columns",
         type=Selection(),
-        help="The features to use: names, indices and ranges, as in 0:10,15; or a stored mask.",
+        help="The features to use: names, indices and ranges, as in 0:10,15; a stored mask; a file "
+        "of names; or labels, as in 'lat=-20:20 & ~land'.",
     ),
-    click.option("--rows", type=Selection(), help="The samples to use, spelt as --columns is."),
+    click.option(
+        "--rows",
+        type=Selection(),
+        help="The samples to use, spelt as --columns is: split=train or time=1991:2020.",
+    ),
     click.option(
         "--delimiter", metavar="CHAR", help="Of a text table: a character, tab or whitespace."
     ),

@@ -23,7 +23,7 @@ from .._source.source import Source
 from .._text import counted
 from .apply import application
 from .fit import prepare_accumulate, prepare_fit
-from .inputs import files_of, load_model, places_named
+from .inputs import files_of, load_model, name_files_of, places_named
 from .job_file import Call, ClusterTable
 from .options import built, reading_of
 from .report import check_report
@@ -84,6 +84,7 @@ class _Preflight:
     scores: Source | None = None
 
     def check(self, call: Call, resources: Resources) -> Preview:
+        self.others += files_of(name_files_of(call.params))
         check = {"accumulate": self.accumulate, "fit": self.fit, "report": self.report}
         return check.get(call.name, self.apply)(call, resources)
 

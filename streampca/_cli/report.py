@@ -114,14 +114,15 @@ def check_report(
     from .._source.reading import Reading
     from ..plot._given_labels import labels_for
     from ..plot._grid import feature_axes
-    from .inputs import files_of
+    from .inputs import files_of, name_files_of
 
     out, data, labels = params["out"], params["data"], params["labels"]
     if out is None or not out.lower().endswith((".html", ".htm")):
         raise InputError("Name the page with -o, as in -o report.html.")
     if not data and (labels is not None or reading != Reading()):
         raise InputError("--labels and the options for reading need DATA.")
-    check_replaceable(out, params["overwrite"], files_of([params["model"], *data]))
+    inputs = files_of([params["model"], *data, *name_files_of(params)])
+    check_replaceable(out, params["overwrite"], inputs)
     if schema and not schema.steps:  # steps may still change the count of features
         feature_axes(schema, _shape(params["image_shape"]), params["image_order"])
     if schema and data:

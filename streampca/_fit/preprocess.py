@@ -45,7 +45,7 @@ def _features_for(step: Step, source: Source) -> Source:
     if step.learnt_on:
         return step.learnt_on.aligned(source)[0]
     usual = step.usual_features(source.features)
-    if usual is None or source.features.indices is not None or usual.all() or not usual.any():
+    if usual is None or source.features.are_chosen or usual.all() or not usual.any():
         return source
     return source.with_columns(np.flatnonzero(usual))
 

@@ -114,7 +114,7 @@ def labelled_result(values: Any, job: Application, data: Any, schema: Schema) ->
         values = values.reshape(job.axes.flat_shape)
         return _merged({name: _one_variable(values, job, name, data) for name in job.variables})
     if is_instance(data, "xarray", "Dataset"):
-        data = data.get(getattr(job.source.samples.parts[0], "variable", ""))
+        data = data.get(job.source.samples.parts[0].variable)
     axes = job.axes
     values = values.reshape(axes.shape)
     if len(axes.shape) == 2 and not axes.dims and isinstance(values, np.ndarray):

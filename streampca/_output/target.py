@@ -229,6 +229,7 @@ def _locate(
     datasets = [group + target.name for target in targets]
     by_name = dict(zip(datasets, shapes, strict=True))
     read = [at for source in inputs for at in source.matrix.places]
+    read += [(file, "") for source in inputs for file in source.samples.name_files]
     extras = replace(extras, elements={group + name: it for name, it in extras.elements.items()})
     return format_, Destination(
         place, by_name, overwrite, read, resume, inputs[0] if inputs else None, extras

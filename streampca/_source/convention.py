@@ -86,6 +86,10 @@ class Convention:
         """Return the path at which a label of a node's samples or features would be kept."""
         return None
 
+    def label_names(self, node: Node, of_samples: bool) -> list[str] | None:
+        """Return the names of the labels of a node's samples or features, for a message."""
+        return None
+
     def index_node(self, node: Node) -> str | None:
         """Return the path of the labels that name a node's samples."""
         return None

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from .._axes import Auxiliary, Axes, Coordinate
+from .._errors import InputError
 from .align import Labelled
 from .carried import Carried
 from .features import Features
+from .file_labels import unused_label
 from .label_spool import LabelSpool
-from .part import ArrowColumns, NoSuchLabel, Part
-from .pick import has_names
+from .part import SAMPLE_TIME, ArrowColumns, NoSuchLabel, Part
 from .samples import Samples
+from .selection_text import has_names, terms
 from .times import Times
 
 # The copies of this many blocks are merged into one, since a block may be a single sample.
@@ -31,12 +33,14 @@ class Needed:
     times: bool = False
     coordinates: bool = False
     carry: str | Sequence[str] | None = None
+    picked_by: tuple[str, ...] = ()  # the labels that `rows` may name
 
     def picking(self, rows: Any) -> "Needed":
         """Return these needs, plus any labels by which `rows` may pick samples."""
-        columns = (*self.columns, rows) if isinstance(rows, str) else self.columns
+        labels = [term.partition("=")[0].strip() for term in terms(rows)]
+        labels += [*terms(rows), SAMPLE_TIME] if has_names(rows) else []
         by_name = has_names(rows) or hasattr(rows, "iloc")
-        return replace(self, columns=columns, names=self.names or by_name)
+        return replace(self, picked_by=tuple(dict.fromkeys(labels)), names=self.names or by_name)
 
 
 class LabelCopier:
@@ -47,9 +51,14 @@ class LabelCopier:
         self._merged: list[Samples] = []
         self._latest: list[Samples] = []
         self._carried: LabelSpool | None = None
+        self._file_labels: dict[str, str] = {}  # by the place of the file
+        self._taken: set[str] = set()
+        self._name_files: dict[str, None] = {}
 
     def add(self, samples: Samples) -> None:
         """Copy the labels of the next block."""
+        samples = replace(samples, parts=tuple(map(self._told_apart, samples.parts)))
+        self._name_files |= dict.fromkeys(samples.name_files)
         if self._needed.carry is not None:
             carried = Carried(samples, self._name, self._needed.carry)
             if self._carried is None:
@@ -66,7 +75,17 @@ class LabelCopier:
     def samples(self) -> Samples:
         """Return the samples of all the blocks so far."""
         whole = self._copy(Samples.joined(self._merged + self._latest))
-        return Samples.of(replace(whole, carried=self._carried))
+        samples = Samples.of(replace(whole, carried=self._carried))
+        return replace(samples, name_files=tuple(self._name_files))
+
+    def _told_apart(self, part: Part) -> Part:
+        """Return a part whose label `file` differs from that of every other file so far."""
+        if part.place is None:
+            return part
+        if part.place not in self._file_labels:
+            self._file_labels[part.place] = label = unused_label(part.place, self._taken)
+            self._taken.add(label)
+        return replace(part, file_label=self._file_labels[part.place])
 
     def _copy(self, samples: Samples) -> "_Copy":
         needed, grid = self._needed, samples.grid
@@ -76,12 +95,19 @@ class LabelCopier:
                 columns[name] = samples.column(name).copy()
             except NoSuchLabel as error:  # this is an error only if the label is asked for later
                 columns[name] = str(error)
+        picked_by: dict[str, Coordinate | Times | InputError] = {}
+        for name in needed.picked_by:
+            try:
+                picked_by[name] = deepcopy(samples.labels(name))
+            except InputError as error:
+                picked_by[name] = type(error)(str(error))  # a traceback would keep the block
         coords = {dim: _copied(labels) for dim, labels in grid.coords.items()}
         auxiliary = samples.coordinates() if needed.coordinates else {}
         return _Copy(
             self._name,
             Axes(grid.shape, (0,), grid.dims, coords),
             columns,
+            picked_by,
             copy(samples.names()) if needed.names else None,
             samples.pandas_index() if needed.names else None,
             samples.times() if needed.times else None,
@@ -99,6 +125,7 @@ def _copied(labels: Coordinate) -> Coordinate:
 @dataclass(frozen=True, eq=False)
 class _Copy(Part):
     columns: Mapping[str, np.ndarray | str]  # for a missing column, the error's message
+    picked_by: Mapping[str, Coordinate | Times | InputError]
     sample_names: np.ndarray | None
     index: Any
     sample_times: Times | None
@@ -107,6 +134,11 @@ class _Copy(Part):
 
     def times(self) -> Times | None:
         return super().times() if self.sample_times is None else self.sample_times
+
+    def labels(self, name: str) -> Coordinate | Times:
+        if isinstance(found := self.picked_by.get(name), InputError):
+            raise type(found)(str(found))
+        return super().labels(name) if found is None else found
 
     @contextmanager
     def arrow_columns(self, names: Sequence[str]) -> Iterator[ArrowColumns]:
@@ -153,7 +185,7 @@ class _Grid(Part):
     projection: dict[str, Auxiliary]
 
     def stored_labels(self, name: str) -> Auxiliary:
-        return self.on_grid[name]
+        return self.on_grid[name] if name in self.on_grid else super().stored_labels(name)
 
     def stored_feature_labels(self, name: str) -> Labelled:
         if name in self.on_grid:

@@ -33,6 +33,9 @@ class Features:
 
     alleles: Alleles | None = None
 
+    are_chosen: bool = False
+    """Whether the caller said which features to keep, so that no default may leave out more."""
+
     matched_to: "Description | None" = None
     """The description of the features into whose order these were put, which now holds for them."""
 
@@ -61,7 +64,7 @@ class Features:
         stored = replace(stored, feature_names=names)
         if first.indices is None:
             return replace(first, grid=grid, stored=stored, picked_by_name=False, matched_to=None)
-        return Features(grid, stored, None, first.part, alleles=first.alleles)
+        return Features(grid, stored, None, first.part, False, first.alleles, first.are_chosen)
 
     def at(self, indices: np.ndarray) -> "Features":
         """Return some features along one axis. It keeps its labels if there was only one before."""

@@ -14,7 +14,7 @@ from .features import Features, Variable, owners
 from .join import common_attrs, joined_warnings
 from .labels import named_grid
 from .part import NoSuchLabel, Part
-from .pick import pick_rows
+from .pick import pick_rows, with_name_files
 from .reading import Columns
 from .source import Source
 from .views.side_by_side import SideBySide
@@ -84,7 +84,7 @@ def _with_same_samples(pieces: Sequence[Source], rows: Columns | None) -> list[S
     if rows is None:
         return ordered
     indices = _picked_in_any(ordered, rows)
-    return [pick_rows(piece, indices) for piece in ordered]
+    return [with_name_files(pick_rows(piece, indices), rows) for piece in ordered]
 
 
 def _matches(pieces: Sequence[Source]) -> list[Match | None]:
@@ -192,6 +192,12 @@ class JoinedPart(Part):
         found = [_of_each_feature(piece, name) for piece in self.pieces]
         values = np.concatenate([each.values for each in found])
         return Labelled(values, Axes(values.shape, ()), found[0].attrs)
+
+    def stored_label_names(self, of_samples: bool) -> list[str]:
+        names = [VARIABLE]
+        for piece in self.pieces:
+            names += *piece.stored.feature_grid.coords, *piece.part.stored_label_names(False)
+        return list(dict.fromkeys(names))
 
 
 def _of_each_feature(features: Features, name: str) -> Labelled:

@@ -28,9 +28,11 @@ from .join_features import side_by_side
 from .labels import labelled, series_grid, whole_grid
 from .objects import object_source
 from .own_files import KIND, is_own
-from .pick import has_names, pick_columns, pick_rows, with_labels
+from .pick import as_asked, pick_columns, pick_rows
+from .picking import with_labels
 from .reader import NoSamples, Reader
 from .reading import IMAGE_OPTIONS, TEXT_OPTIONS, Columns, Reading, SampleAxes
+from .selection_text import has_names
 from .shards import Mark, in_shard_order
 from .source import Source
 from .tree_source import tree_source
@@ -76,10 +78,10 @@ def open(
         The axes that run over samples, by number or name; time or axis 0 by default. The other
         axes are flattened to features. With `()`, each file or item is one sample.
     columns : optional
-        The features to keep: indices, ranges, names, a boolean mask, or the name of such a mask
-        in the file.
+        The features to keep: indices, ranges, names, a mask, the name of a mask in the file, a file
+        of names, or text such as "lat=-20:20 & ~land", which picks by label.
     rows : optional
-        The samples to keep, given in the same ways as `columns`.
+        The samples to keep, given in the same ways as `columns`, as in "time=1991:2020".
     delimiter, decimal, encoding : str, optional
         How a text table is written. By default these are detected from the file.
     header : int, optional
@@ -136,13 +138,12 @@ def open_unchecked(data: Any, reading: Reading) -> Source:
         warnings += whole_samples_doubt(parts, name, are_batches=bool(parts[0].matrix.places))
     source = _joined(parts, reading)
     source = replace(source, warnings=warnings + source.warnings)
-    return pick_rows(pick_columns(source, columns), reading.rows)
+    return pick_rows(as_asked(pick_columns(source, columns), reading.columns), reading.rows)
 
 
 def _joined(parts: list[Source], reading: Reading) -> Source:
-    """Return the samples of all the parts, with the options `strict` and `fill_value` applied."""
+    """Return the samples of all the parts, with the option `fill_value` applied."""
     source = join_samples(parts)
-    source = replace(source, strict=reading.strict and source.strict)
     if (fill := reading.fill) is None:
         return source
     return replace(source, matrix=Stepped(source.matrix, FillToNan(fill)), fill_value=fill)
@@ -156,7 +157,8 @@ def _beside_each_other(opened: list["_Opened"], groups: Groups, reading: Reading
         parts = with_shared_features(parts) if reading.join == "inner" else parts
         pieces.append(pick_rows(_joined(parts, reading), None))
     source = side_by_side(pieces, groups.names, reading.rows, groups.are_datasets)
-    return source if all(it.has_picked for it in opened) else pick_columns(source, reading.columns)
+    columns = None if all(each.has_picked for each in opened) else reading.columns
+    return as_asked(pick_columns(source, columns), reading.columns)
 
 
 def contents(file: File) -> tuple[str, list[Candidate]]:
@@ -258,7 +260,10 @@ def _open_items(given: Gathered, reading: Reading) -> list[_Opened]:
             found = _open_item(item, replace(reading, sample_axes=first.sample_dims), name)
         with_data.add(glob)
         opened.append((None, found))
-    return _usable([each for glob, each in opened if not glob or glob not in with_data])
+    usable = _usable([each for glob, each in opened if not glob or glob not in with_data])
+    if reading.strict:
+        return usable
+    return [each._replace(source=replace(each.source, strict=False)) for each in usable]
 
 
 def _usable(outcomes: list[_Opened | InputError]) -> list[_Opened]:

@@ -15,10 +15,12 @@ from .._protocols import Matrix
 from .._stores.arrays.array import block_dtype
 from .._stores.arrays.memory import InMemory
 from .._stores.files import File
+from .._text import nearest
 from .align import Labelled
 from .alleles import Alleles
 from .arrow_labels import arrow_pieces, coordinate_pieces
 from .dates import read_dates
+from .file_labels import FILE, file_labels
 from .reading import AS_STORED, Conversion
 from .times import Times, is_time
 from .unwritten import Unwritten
@@ -59,6 +61,7 @@ class Part:
     is_one_sample: bool = False  # whether the whole file or object is one sample
     alleles: Alleles | None = None  # if the features are the variants of genotypes
     unwritten: Unwritten | None = None
+    file_label: str | None = None  # the label `file`, if the file's name alone does not serve
 
     @property
     def count(self) -> int:
@@ -68,6 +71,16 @@ class Part:
     def files(self) -> Sequence[File]:
         """The files that each hold an equal share of the samples, in turn, if they are known."""
         return [self.item] if isinstance(self.item, File) else ()
+
+    @property
+    def place(self) -> str | None:
+        """The path of the file, or its URL without any secrets. None for an object."""
+        return self.item.place if isinstance(self.item, File) else None
+
+    @property
+    def variable(self) -> str:
+        """The name by which `dataset` would ask for the array, or "" if it has none."""
+        return ""
 
     def names(self) -> np.ndarray | None:
         """Return the name of each sample as text, or None if the samples have no names."""
@@ -83,7 +96,7 @@ class Part:
     def column(self, name: str) -> Coordinate:
         """Return a number or a text for each sample, from a coordinate, a dataset or a column."""
         grid, found = self.axes.sample_grid, self._labels(name)
-        if found.dims:
+        if found.dims and found.dims != grid.dims:
             return found.at(grid, np.arange(self.count))
         values = found.coordinate.values
         if values.size != self.count:
@@ -97,6 +110,40 @@ class Part:
                 f"{grid.shape}. Put its axes in that order."
             )
         return Coordinate(values.ravel(), found.coordinate.attrs)
+
+    def labels(self, name: str) -> Coordinate | Times:
+        """Return a column to pick samples by, as times if it counts from a date.
+
+        A name such as "time" that no column has stands for the samples' own times. Times are as
+        they are stored, and not at the middle of their bounds.
+        """
+        if (dates := self.stored_dates(name)) is not None:
+            return dates
+        try:
+            with self.suggesting_labels(name, of_samples=True):
+                found = self.column(name)
+        except NoSuchLabel:
+            if name.lower() in (SAMPLE_TIME, *_TIME_NAMES) and (own := self.times()) is not None:
+                return own.without_bounds()
+            raise
+        times = Times.of(found)
+        return found if times is None else times
+
+    @contextmanager
+    def suggesting_labels(self, name: str, of_samples: bool) -> Iterator[None]:
+        """Add the names of the nearest labels to the error for a label that does not exist."""
+        try:
+            yield
+        except NoSuchLabel as error:
+            grid = self.axes.sample_grid if of_samples else self.axes.feature_grid
+            known = list(dict.fromkeys([*grid.coords, *self.stored_label_names(of_samples)]))
+            if not known or name in known:
+                raise
+            raise NoSuchLabel(f"{error} {nearest(name, known, 'labels')}") from None
+
+    def is_named_by_dates(self) -> bool:
+        """Return whether the names are known to be dates, which are slow to write as text."""
+        return False
 
     def column_matrix(self, name: str) -> Matrix:
         """Return a column of numbers as an n × 1 matrix. A subclass may leave it in storage."""
@@ -127,7 +174,8 @@ class Part:
     @contextmanager
     def arrow_columns(self, names: Sequence[str]) -> Iterator[ArrowColumns]:
         """Yield labels in their stored types and a few thousand at a time, for `carry`."""
-        with self.stored_arrow_columns(names) as stored:
+        asked = [name for name in names if name != FILE or self._may_store(name)]
+        with self.stored_arrow_columns(asked) as stored:
             columns: ArrowColumns = {}
             for name in names:
                 if name in stored:
@@ -159,6 +207,10 @@ class Part:
             values, Axes(values.shape, (), dims or None, coords), found.coordinate.attrs
         )
 
+    def stored_label_names(self, of_samples: bool) -> list[str]:
+        """Return the names that may be labels of the samples or of the features, for a message."""
+        return self.stored_coordinate_names()
+
     def stored_coordinate_names(self) -> list[str]:
         """Return the names of the coordinates, other than the dimensions' own."""
         return []
@@ -180,6 +232,10 @@ class Part:
         names = self.names() if self.is_table else None
         return None if names is None else read_dates(names, f"The index of {self.name}")
 
+    def stored_dates(self, name: str) -> Times | None:
+        """Return a column whose type is one of dates, which is quicker than reading it as text."""
+        return None
+
     def stored_index(self) -> Any:
         """Return the samples' pandas index, if the object has one."""
         return None
@@ -199,6 +255,12 @@ class Part:
             return super().__reduce_ex__(protocol)
         return Part, (self.name, self.axes)
 
+    def _may_store(self, name: str) -> bool:
+        """Return False if the format says, without reading it, that it has no such column."""
+        with suppress(NoSuchLabel), self.stored_arrow_columns([name]):
+            return True
+        return False
+
     def _labels(self, name: str) -> Auxiliary:
         """Return the named labels, with `dims` only if they lie on the samples' dimensions."""
         grid = self.axes.sample_grid
@@ -207,12 +269,20 @@ class Part:
         lengths = dict(zip(grid.dims or (), grid.shape, strict=False))
         if name in lengths and len(lengths) > 1:
             return Auxiliary((name,), Coordinate(np.arange(lengths[name])))
-        found = self.stored_labels(name)
+        try:
+            found = self.stored_labels(name)
+        except NoSuchLabel:
+            if name != FILE or self.place is None:
+                raise
+            label = texts([self.file_label or file_labels([self.place])[self.place]])
+            return Auxiliary((), Coordinate(label.repeat(self.count)))
         if tuple(map(lengths.get, found.dims)) == found.coordinate.values.shape:
             return found
         return Auxiliary((), found.coordinate)
 
     def _times_in(self, name: str) -> Times | None:
+        if (dates := self.stored_dates(name)) is not None:
+            return dates
         found, grid = self._labels(name), self.axes.sample_grid
         labels = found.coordinate
         if not found.dims and labels.values.size != self.count:

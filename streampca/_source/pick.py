@@ -1,29 +1,27 @@
 """Picking features by the option `columns`, and samples by the option `rows`."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import cached_property
-from numbers import Integral
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from .._axes import Axes, is_text
-from .._errors import InputError
+from .._axes import Auxiliary, Axes, Coordinate
+from .._errors import Doubt, InputError, heed
 from .align import Labelled
 from .features import Features
 from .identity import check_places
-from .labels import labelled, named_grid
+from .label_values import is_dates
 from .part import NoSuchLabel
+from .picking import Picking
 from .reading import Columns
+from .samples import Samples
+from .selection_text import has_names, is_position, label_in, leaves_choice_open, name_files, terms
 from .source import Source
+from .times import Times, is_time
 from .unwritten import with_unwritten_doubt
-
-_INDEX = re.compile(r"-?\d+")
-_RANGE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*))?")
-_TWICE = -1
 
 
 def pick_columns(source: Source, columns: Columns | None) -> Source:
@@ -37,192 +35,177 @@ def pick_columns(source: Source, columns: Columns | None) -> Source:
 
 def pick_rows(source: Source, rows: Columns | None) -> Source:
     """Pick some samples, and doubt the result if any of them were never written."""
-    own = source if rows is None else _picked_rows(source, rows)
-    return replace(own, warnings=with_unwritten_doubt(own.warnings, own.samples, source.samples))
+    own, samples = source, source.samples
+    if rows is not None:
+        picking = _OfSamples(samples.grid, source.strict, samples, has_names(rows))
+        own = with_name_files(source.with_rows(picking.of(rows)), rows)
+    return replace(own, warnings=with_unwritten_doubt(own.warnings, own.samples, samples))
 
 
-def _picked_rows(source: Source, rows: Columns) -> Source:
-    named, grid = has_names(rows), source.samples.grid
-    if isinstance(rows, str) and named and (mask := _stored_rows(source, rows)) is not None:
-        rows, named = mask, False
-    rows = with_labels(rows, source.strict)
-    if named or (isinstance(rows, Labelled) and rows.grid.feature_names):
-        grid = named_grid(source.samples)
-        for labels in grid.coords.values() if len(grid.shape) == 1 else ():
-            names = grid.feature_names or tuple(map(str, labels.values.tolist()))
-            grid = replace(grid, feature_names=names)
-    picking = Picking("rows", "sample", source.n_samples, grid.feature_names, grid)
-    return source.with_rows(picking.of(rows))
+def as_asked(source: Source, columns: Columns | None) -> Source:
+    """Return a source whose features are picked, with a record of how `columns` picked them."""
+    if not leaves_choice_open(columns):
+        source = replace(source, features=replace(source.features, are_chosen=True))
+    return with_name_files(source, columns)
+
+
+def with_name_files(source: Source, wanted: Columns | None) -> Source:
+    """Return the source with a record of the files of names that a selection has read."""
+    files = *source.samples.name_files, *map(str, name_files(wanted).values())
+    return replace(source, samples=replace(source.samples, name_files=files)) if files else source
 
 
 def picked(features: Features, columns: Columns, strict: bool = True) -> np.ndarray:
     """Return the indices of the features that `columns` picks."""
-    grid = features.grid
-    if isinstance(columns, str) and columns not in (grid.feature_names or ()):
-        columns = _stored_columns(features, columns, strict) or columns
-    return resolve_columns(columns, grid.flat_shape[1], grid.feature_names, grid)
-
-
-def with_labels(wanted: Any, strict: bool = True) -> Any:
-    """Return a mask with the labels that it came with, and any other selection as it is."""
-    if getattr(getattr(wanted, "dtype", None), "kind", None) != "b" or not np.ndim(wanted):
-        return wanted
-    mask = labelled(wanted)
-    return replace(mask, values=mask.values.astype(bool), strict=strict)
-
-
-def _stored_rows(source: Source, name: str) -> np.ndarray | None:
-    """Return the mask of samples that has this name beside the data, if there is one."""
-    try:
-        values = source.samples.column(name)
-    except NoSuchLabel:
-        if "/" in name and name not in (named_grid(source.samples).feature_names or ()):
-            raise
-        return None
-    true, false = ("true", "false") if is_text(values) else (1, 0)
-    values = np.strings.lower(values) if is_text(values) else values
-    if not ((values == true) | (values == false)).all():
-        raise InputError(f'`rows="{name}"` names values that are not all true or false.')
-    return values == true
-
-
-def _stored_columns(features: Features, name: str, strict: bool) -> Labelled | None:
-    """Return the mask of features that has this name in the first file, if there is one."""
-    try:
-        mask = None if features.part.is_table else features.part.stored_feature_labels(name)
-    except NoSuchLabel:
-        return None
-    count = features.grid.flat_shape[1]
-    if mask is None or (name.isdigit() and mask.values.size != count):
-        return None
-    if is_text(mask.values) or not np.isin(mask.values, (0, 1)).all():  # NetCDF has no booleans
-        raise InputError(f'`columns="{name}"` names a dataset that is not of true and false.')
-    mask = replace(mask, values=mask.values.astype(bool), strict=strict)
-    # The mask may be for the features as they were before any were picked.
-    if features.indices is not None and mask.values.size != count:
-        whole = mask.on(features.stored.feature_grid, name, "the data", bool(mask.grid.dims))
-        return mask if whole is None else Labelled(whole[features.indices], Axes((count,), ()))
-    return mask
+    if features.pieces and features.variables[0].is_dataset:
+        return _OfVariables(features.grid, strict, features, tuple(terms(columns))).of(columns)
+    return _OfFeatures(features.grid, strict, features).of(columns)
 
 
 def resolve_columns(
-    columns: Columns, count: int, names: Sequence[str] | None, grid: Axes | None = None
+    columns: Columns, count: int, names: Sequence[str] | None, strict: bool = True
 ) -> np.ndarray:
-    return Picking("columns", "feature", count, names, grid).of(columns)
+    """Return the indices that `columns` picks among features that have no labels but names."""
+    grid = Axes((count,), (), feature_names=tuple(names) if names else None)
+    return Picking(grid, strict).of(columns)
 
 
-def has_names(wanted: Any) -> bool:
-    """Return whether a selection has any text that is neither an index nor a range."""
-    if isinstance(wanted, str):
-        parts = map(str.strip, wanted.split(","))
-        return not all(_INDEX.fullmatch(part) or _RANGE.fullmatch(part) for part in parts)
-    if hasattr(wanted, "dtype"):
-        return np.asarray(wanted).dtype.kind in "UOT"
-    return isinstance(wanted, list | tuple) and any(map(has_names, wanted))
+@dataclass(frozen=True, eq=False)
+class _OfSamples(Picking):
+    """Picks among samples, which may be millions. Their names are listed only if one is used."""
 
+    option: ClassVar[str] = "rows"
+    thing: ClassVar[str] = "sample"
 
-@dataclass(frozen=True)
-class Picking:
-    """Turns the value of `rows` or `columns` into indices of `count` samples or features.
+    samples: Samples
+    by_name: bool
+    """Whether the selection has any names. If it has only numbers, these are positions."""
 
-    In text, a name wins over a number, since headers such as 900, 902, … are common. A range such
-    as "900:901" always means positions. A mask is matched to `grid`, if there is one.
-    """
+    def names(self) -> Sequence[str] | None:
+        if len(self.grid.shape) > 1:
+            return None
+        if self._stored_names is not None:
+            return self._stored_names.tolist()
+        numbers = (each.values for each in self.grid.coords.values() if not is_time(each))
+        return next((list(map(str, each.tolist())) for each in numbers), None)
 
-    option: str
-    thing: str
-    count: int
-    names: Sequence[str] | None
-    grid: Axes | None
+    def has_name(self, text: str) -> bool:
+        is_unlike_a_timestamp = "=" in text or (is_dates(text) and " " not in text)
+        if is_unlike_a_timestamp and all(part.is_named_by_dates() for part in self.samples.parts):
+            return False
+        return self._stored_names is not None and bool((self._stored_names == text).any())
 
-    def of(self, wanted: Columns) -> np.ndarray:
-        """Return the indices that a selection picks, in the order given."""
-        indices = self._indices(self._flat(wanted) if isinstance(wanted, Labelled) else wanted)
-        if not indices.size:
-            raise self._refusal(f"picks none of the {self._all}.")
-        if (np.diff(indices) <= 0).any():
-            unique, times = np.unique(indices, return_counts=True)
-            if unique.size < indices.size:
-                raise self._refusal(f"picks {self.thing} {unique[times.argmax()]} more than once.")
-        return indices
-
-    def _flat(self, mask: Labelled) -> np.ndarray:
-        names = tuple(self.names) if self.names else None
-        grid = self.grid or Axes((self.count,), (), feature_names=names)
-        owner = f"The mask of `{self.option}=`"
-        flat = mask.on(grid, owner, "the data", broadcast=bool(mask.grid.dims))
-        if flat is None and mask.values.size == self.count:
-            raise self._refusal(
-                f"is a mask of the shape {mask.grid.shape}, but the {self.thing}s have "
-                f"{grid.shape}."
-            )
-        return mask.values if flat is None else flat
-
-    def _indices(self, item: Any) -> np.ndarray:
-        count = self.count
-        if isinstance(item, str):
-            return self._from_text(item)
-        if isinstance(item, slice):
-            for end in (item.start, item.stop):
-                if end is not None and not (isinstance(end, Integral) and abs(int(end)) <= count):
-                    raise self._refusal(f"has a range to {end!r}, outside 0:{count}.")
-            return np.arange(*item.indices(count))
-        if isinstance(item, Integral) and not isinstance(item, bool):
-            if not -count <= int(item) < count:
-                raise self._refusal(f"has index {item}, but there are {self._all}.")
-            return np.array([int(item) % count])
-        if not isinstance(item, Iterable) or isinstance(item, set | frozenset | bytes):
-            raise self._refusal(
-                f"takes indices, ranges, names or a boolean mask, in order, not {item!r}."
-            )
-        if isinstance(item, range):  # a longer range must have an index out of bounds among these
-            item = np.array(item[: 2 * count + 1], np.intp)
-        items: Any = np.asarray(item).ravel() if hasattr(item, "shape") else list(item)
-        kinds = {items.dtype.type} if hasattr(item, "shape") else set(map(type, items))
-        if kinds == {np.object_}:
-            return self._indices(items.tolist())
-        if len(items) and kinds <= {bool, np.bool_}:
-            if len(items) != count:
-                raise self._refusal(f"is a mask of {len(items):,} for {self._all}.")
-            return np.flatnonzero(items)
-        whole = all(kind is int or issubclass(kind, np.integer) for kind in kinds)
-        if whole and ((-count <= (at := np.asarray(items))) & (at < count)).all():
-            return at.astype(np.intp) % max(count, 1)
-        return np.fromiter((index for each in items for index in self._indices(each)), np.intp)
+    def labels(self, name: str) -> Coordinate | Times:
+        return self.samples.labels(name)
 
     def _from_text(self, text: str) -> np.ndarray:
-        positions, option, thing = self._positions, self.option, self.thing
-        name = str(text if text in positions else text.strip())
-        if name in positions:
-            if positions[name] == _TWICE:
-                raise InputError(f"Several {thing}s are named {name!r}. Give `{option}=` an index.")
-            return np.array([positions[name]])
-        if "," in name:
-            return self._indices(name.split(","))
-        if _INDEX.fullmatch(name):
-            return self._indices(int(name))
-        if ends := _RANGE.fullmatch(name):
-            return self._indices(slice(*(end and int(end) for end in ends.groups())))
-        if not positions:
-            advice = (
-                f'The {thing}s have no names: give indices or ranges, as in `{option}="0:10,15"`.'
-            )
-        elif len(positions) < 10**5 and (close := get_close_matches(name, positions)):
-            advice = f"The nearest names are {', '.join(map(repr, close))}."
-        else:
-            advice = f"The names begin {', '.join(map(repr, list(positions)[:5]))}."
-        raise self._refusal(f"has {name!r}, which names no {thing}. {advice}")
+        if has_names(text):
+            return super()._from_text(text)
+        return replace(self, by_name=False)._item(text)  # noqa: SLF001
+
+    def _is_name(self, item: str) -> bool:
+        return self.by_name and item in self._positions
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        positions: dict[str, int] = {}
-        for position, name in enumerate(() if self.names is None else self.names):
-            positions[name] = _TWICE if name in positions else position
-        return positions
+    def _stored_names(self) -> np.ndarray | None:
+        return self.samples.names() if len(self.grid.shape) == 1 else None
 
-    @property
-    def _all(self) -> str:
-        return f"{self.count:,} {self.thing}s"
 
-    def _refusal(self, why: str) -> InputError:
-        return InputError(f"`{self.option}=` {why}")
+@dataclass(frozen=True, eq=False)
+class _OfFeatures(Picking):
+    features: Features
+
+    def labels(self, name: str) -> Coordinate | Times:
+        found = self._coordinate(name) or self._stored(name)
+        times = Times.of(found)
+        return found if times is None else times
+
+    def has_label(self, name: str) -> bool:
+        with suppress(InputError):
+            return not is_position(name) and bool(self._values(name))
+        return False
+
+    def _coordinate(self, name: str) -> Coordinate | None:
+        features = self.features
+        if name in self.grid.coords:
+            return Auxiliary((name,), self.grid.coords[name]).at(self.grid, np.arange(self._count))
+        stored = features.stored.feature_grid
+        if name in stored.coords:
+            return Auxiliary((name,), stored.coords[name]).at(stored, features.places)
+        return None
+
+    def _stored(self, name: str) -> Coordinate:
+        """Return a label that lies beside the values in the first file."""
+        features, part = self.features, self.features.part
+        if part.is_table:
+            raise NoSuchLabel(f"The features of {part.name} have no labels besides their names.")
+        with part.suggesting_labels(name, of_samples=False):
+            found = replace(part.stored_feature_labels(name), strict=self.strict)
+        names, dims = part.axes.feature_names, found.grid.dims or ()
+        if names and found.values.shape == (len(names),) and not found.grid.coords:
+            found = replace(found, grid=replace(found.grid, feature_names=names))
+        # The label may be for the features as they were before any were picked, or as they are.
+        grids = [
+            (features.stored.feature_grid, features.places),
+            (self.grid, np.arange(self._count)),
+        ]
+        for grid, places in () if {*dims} & {*part.axes.sample_dims} else grids:
+            if (flat := found.on(grid, f'"{name}"', "the data", bool(dims))) is not None:
+                return Coordinate(flat[places], found.attrs)
+        along = f" along {', '.join(dims)}" if dims else ""
+        raise (NoSuchLabel if is_position(name) else InputError)(
+            f'"{name}" of {part.name} has the shape {found.values.shape}{along}, and so does not '
+            f"label the features, which have {self.grid.shape}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _OfVariables(_OfFeatures):
+    """Picks among joined datasets. A condition or a mask applies to each on its own grid.
+
+    As in xarray, a dataset is kept whole if it lacks the coordinate of a condition.
+    """
+
+    terms: tuple[str, ...]  # all the conditions of the selection
+
+    def _from_text(self, text: str) -> np.ndarray:
+        name = label_in(text)
+        having = [each.has_label(name) for each in self._each.values()]
+        if "&" in text or self.has_name(text) or not any(having):
+            return super()._from_text(text)
+        masks = []
+        for (variable, each), has_label in zip(self._each.items(), having, strict=True):
+            if has_label or ("=" not in text and each.grid.shape):
+                masks.append(self._mask(variable, text))
+            else:
+                heed(self._doubts(variable, name), self.strict)
+                masks.append(np.ones(each.grid.flat_shape[1], bool))
+        return np.flatnonzero(np.concatenate(masks)[self.features.places])
+
+    def _flat(self, mask: Labelled) -> np.ndarray:
+        if mask.values.shape == self.grid.shape and mask.grid.dims in (None, self.grid.dims):
+            return mask.values
+        return np.concatenate([self._mask(it, mask) for it in self._each])[self.features.places]
+
+    def _mask(self, variable: str, wanted: Columns) -> np.ndarray:
+        own = self._each[variable]
+        mask = np.zeros(own.grid.flat_shape[1], bool)
+        try:
+            mask[own.of(wanted)] = True
+        except InputError as error:
+            raise InputError(f"For the variable {variable!r}: {error}") from None
+        return mask
+
+    def _doubts(self, variable: str, name: str) -> Iterator[Doubt]:
+        """Yield a doubt if a variable spells a coordinate otherwise, as "latitude" for "lat"."""
+        for dim in self._each[variable].grid.coords:
+            if dim[:3].lower() == name[:3].lower() and dim not in map(label_in, self.terms):
+                yield Doubt(
+                    f"`columns=` picks by {name!r}, but the variable {variable!r} has {dim!r}, and "
+                    f'would be kept whole. Add a condition for it, as in "{name}=… & {dim}=…".'
+                )
+
+    @cached_property
+    def _each(self) -> dict[str, _OfFeatures]:
+        pairs = zip(self.features.variables, self.features.pieces, strict=True)
+        return {it.name: _OfFeatures(piece.grid, self.strict, piece) for it, piece in pairs}

@@ -11,6 +11,7 @@ import numpy as np
 from .._axes import Axes, Coordinate, is_text
 from .._errors import InputError
 from .align import Labelled
+from .selection_text import keeps_usual
 
 SampleAxes: TypeAlias = int | str | Sequence[int | str]
 Columns: TypeAlias = (
@@ -210,7 +211,7 @@ class Reading:
 
         A table leaves out rows such as its totals only if no `rows` is given, so none may go now.
         """
-        return replace(self, rows=None if self.rows is None else ":")
+        return replace(self, rows=None if keeps_usual(self.rows) else ":")
 
     def sample_axes_among(
         self, dims: tuple[str, ...] | None, default: SampleAxes | None

@@ -8,8 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from .._axes import TEXT, Auxiliary, Axes, Coordinate, is_text
+from .._errors import InputError
 from .._protocols import Matrix
 from .align import as_text
+from .dates import read_dates
+from .file_labels import file_labels
 from .part import Part
 from .times import Times, calendar_of, in_common_units
 from .views.joined import stacked
@@ -40,6 +43,9 @@ class Samples:
     picked_from: "tuple[Samples, Index] | None" = None
     """The samples from which these were last picked, and the indices that picked them."""
 
+    name_files: tuple[str, ...] = ()
+    """The files of names that picked these samples or their features. No output replaces them."""
+
     @staticmethod
     def of(part: Part) -> "Samples":
         return Samples(part.axes.sample_grid, (part,), range(part.count))
@@ -47,6 +53,7 @@ class Samples:
     @staticmethod
     def joined(pieces: Sequence["Samples"]) -> "Samples":
         """Return the samples of each piece in turn, joined along the first axis."""
+        files = tuple(dict.fromkeys(file for piece in pieces for file in piece.name_files))
         pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
         first, indexes, start = pieces[0].grid, [], 0
         for piece in pieces:
@@ -58,10 +65,10 @@ class Samples:
             if len(own) == len(pieces) and (whole := joined_coordinate(own)):
                 coords[dim] = whole
         shape = sum(piece.grid.shape[0] for piece in pieces), *first.shape[1:]
-        parts = tuple(part for piece in pieces for part in piece.parts)
+        parts = _told_apart([part for piece in pieces for part in piece.parts])
         is_whole = all(piece.is_whole for piece in pieces)
         index = range(start) if is_whole else np.concatenate(list(map(_array, indexes)))
-        return Samples(replace(first, shape=shape, coords=coords), parts, index)
+        return Samples(replace(first, shape=shape, coords=coords), parts, index, name_files=files)
 
     def at(self, indices: np.ndarray) -> "Samples":
         """Return some samples along one axis. It keeps its labels if there was only one before."""
@@ -69,7 +76,7 @@ class Samples:
         if len(self.grid.shape) == 1:
             coords = {dim: labels[indices] for dim, labels in self.grid.coords.items()}
             grid = replace(self.grid, shape=grid.shape, coords=coords)
-        return Samples(grid, self.parts, _taken(self.index, indices), (self, indices))
+        return self._picked(grid, indices)
 
     def slab(self, along: slice) -> "Samples":
         """Return the samples in a range of the first axis, with all their axes."""
@@ -79,7 +86,11 @@ class Samples:
         shape = along.stop - along.start, *self.grid.shape[1:]
         grid = replace(self.grid, shape=shape, coords=coords)
         indices = range(along.start * inner, along.stop * inner)
-        return Samples(grid, self.parts, _taken(self.index, indices), (self, indices))
+        return self._picked(grid, indices)
+
+    def _picked(self, grid: Axes, indices: Index) -> "Samples":
+        index = _taken(self.index, indices)
+        return replace(self, grid=grid, index=index, picked_from=(self, indices))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -123,6 +134,16 @@ class Samples:
     def column(self, name: str) -> np.ndarray:
         """Return a number or a text for each sample, from a coordinate, a dataset or a column."""
         return self._own(_concatenated([part.column(name).values for part in self.parts]))
+
+    def labels(self, name: str) -> Coordinate | Times:
+        """Return a column to pick samples by, as times if any part has it as times."""
+        pieces = [part.labels(name) for part in self.parts]
+        plain = [piece for piece in pieces if isinstance(piece, Coordinate)]
+        if len(plain) == len(pieces):
+            return Coordinate(self._own(_concatenated([it.values for it in plain])), plain[0].attrs)
+        dated = zip(pieces, self.parts, strict=True)
+        times = [_as_times(piece, f'"{name}" of {part.name}') for piece, part in dated]
+        return self._own(Times.joined(times) if times[1:] else times[0])
 
     def column_matrix(self, name: str) -> Matrix:
         """Return a column of numbers as an n × 1 matrix, which is read block by block."""
@@ -200,6 +221,25 @@ def joined_coordinate(pieces: Sequence[Coordinate]) -> Coordinate | None:
     if len(kinds) != 1:
         return None
     return Coordinate(np.concatenate([piece.values for piece in pieces]), pieces[0].attrs)
+
+
+def _told_apart(parts: list[Part]) -> tuple[Part, ...]:
+    """Return the parts, with folders in the label `file` of those whose files share a name."""
+    labels = file_labels(part.place for part in parts if part.place)
+    return tuple(
+        replace(part, file_label=label)
+        if "/" in (label := labels.get(part.place or "", ""))
+        else part
+        for part in parts
+    )
+
+
+def _as_times(labels: Coordinate | Times, name: str) -> Times:
+    if isinstance(labels, Times):
+        return labels
+    if not is_text(labels.values) or (times := read_dates(labels.values, name)) is None:
+        raise InputError(f"{name} does not hold dates, as it does in the other data.")
+    return times
 
 
 def _concatenated(pieces: list[np.ndarray]) -> np.ndarray:

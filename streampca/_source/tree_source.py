@@ -25,6 +25,7 @@ from .packing import coordinate, unpacked_attrs, unpacking
 from .part import INDEX, ArrowColumns, NoSuchLabel, Part
 from .projections import projections
 from .reading import AS_STORED, Reading, check_sparse_axes, fold, single_value
+from .selection_text import keeps_usual
 from .source import Source
 from .unwritten import find_unwritten, sparse_doubts
 from .valid_range import within_valid_range
@@ -96,7 +97,7 @@ def tree_source(
     )
     source = Source.of(matrix, part, attrs, warnings + meaning.warnings)
     usual = meaning.usual_features
-    if usual is None or usual.all() or reading.columns is not None or reading.fitted:
+    if usual is None or usual.all() or not keeps_usual(reading.columns) or reading.fitted:
         return source
     return source.with_columns(np.flatnonzero(usual))
 
@@ -183,6 +184,15 @@ class TreePart(Part):
         grid = Axes(values.shape, (), found.dims or None, coords)
         return Labelled(values, grid, found.coordinate.attrs)
 
+    def stored_label_names(self, of_samples: bool) -> list[str]:
+        with self._opened() as conventions:
+            own = conventions.first(lambda it: it.label_names(self.node, of_samples))
+            if own is None and self.node.name:
+                own = [
+                    it for it in conventions.tree.children(self.node.parent) if it != self.node.base
+                ]
+            return own or []
+
     def stored_coordinate_names(self) -> list[str]:
         with self._opened() as conventions:
             return self._coordinate_names(conventions)
@@ -267,9 +277,10 @@ def _read(conventions: Conventions, path: str) -> np.ndarray | None:
 
 def _labels(conventions: Conventions, path: str, name: str) -> Auxiliary:
     tree = conventions.tree
-    if (values := _read(conventions, path)) is None:
-        raise NoSuchLabel(f'{tree.file.name} has no dataset "{name}". See `streampca info`.')
     node = tree.node(path)
+    # NetCDF stores an array of zeros for a dimension that has no coordinate.
+    if (node and node.is_dimension) or (values := _read(conventions, path)) is None:
+        raise NoSuchLabel(f'{tree.file.name} has no dataset "{name}". See `streampca info`.')
     attrs: Mapping[str, Any] = conventions.annotated(node).attrs if node else {}
     dims = node.dims if node and node.dims else ()
     labels = coordinate(values, attrs, tree.file.label(path))

@@ -16,7 +16,7 @@ from .._stores.tree import Tree
 from .gather import Gathered
 from .join_features import side_by_side
 from .own_files import is_own
-from .pick import pick_columns
+from .pick import as_asked, pick_columns
 from .reader import Reader, only_count
 from .reading import Reading
 from .source import Source
@@ -66,7 +66,7 @@ def joined_variables(
         own = replace(found, items=having or items)
         pieces.append(opener(own, replace(each, dataset=name)))
     source = side_by_side(pieces, names or wanted, reading.rows, are_datasets=True)
-    return pick_columns(source, reading.columns)
+    return as_asked(pick_columns(source, reading.columns), reading.columns)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _by_variable(parts: Sequence[Source]) -> Groups | None:
     """Group the files of quantities such as u and v, if their samples are dated or named alike."""
     members = defaultdict[str, list[int]](list)
     for at, part in enumerate(parts):
-        members[getattr(part.features.part, "variable", "")].append(at)
+        members[part.features.part.variable].append(at)
     if len(members) < 2 or "" in members:
         return None
     for part in parts:

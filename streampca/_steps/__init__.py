@@ -67,7 +67,8 @@ def _parse(text: str) -> Step:
         advice = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(STEPS)}."
         raise InputError(f"`steps=` has the unknown step {text!r}. {advice}")
     try:
-        return replace(STEPS[name].parse(argument if equals else None), text=text)
+        step = STEPS[name].parse(argument if equals else None)
+        return replace(step, text=step.text or text)
     except ValueError as error:
         raise InputError(f"`steps=` has {text!r}, but {name} takes {error}.") from None
 

@@ -1,6 +1,6 @@
 """The step "keep", which picks features as `columns` does."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ from .._errors import InputError
 from .._protocols import FEATURES, Block, Matrix
 from .._source.features import Features
 from .._source.pick import picked, resolve_columns
+from .._source.selection_text import name_files
+from .._source.source import Source
 from .._source.views.columns import Selected
 from .._step import Step
 from .._workspace import Workspace
@@ -17,8 +19,12 @@ from .._workspace import Workspace
 @dataclass(frozen=True, eq=False)
 class Keep(Step):
     columns: str = ""
+    """The selection, without the folders of any file of names."""
     indices: np.ndarray | None = None
     """The indices that `columns` selects among the features that reach this step."""
+    given: str | None = field(default=None, compare=False)
+    """The selection as the user wrote it."""
+    strict: bool = field(default=True, compare=False)
 
     picks_features: ClassVar[bool] = True
     keeps_units: ClassVar[bool] = True
@@ -28,7 +34,14 @@ class Keep(Step):
     def parse(cls, argument: str | None) -> Self:
         if not argument:
             raise ValueError("names, indices or ranges, as `columns=` does")
-        return cls(argument)
+        columns = argument
+        for text, path in name_files(argument).items():
+            columns = columns.replace(text, path.name)
+        text = "" if columns == argument else f"keep={columns}"
+        return cls(columns, given=argument, text=text)
+
+    def bound(self, source: Source) -> Self:
+        return replace(self, strict=source.strict)
 
     @property
     def kept(self) -> np.ndarray | None:
@@ -37,10 +50,13 @@ class Keep(Step):
     def sized(self, matrix: Matrix, features: Features | None) -> Self:
         if self.indices is not None or self.learns:
             return self
+        wanted = self.given or self.columns
         try:
             if features is None:  # an earlier function has made new features, which have no names
-                return replace(self, indices=resolve_columns(self.columns, matrix.shape[1], None))
-            return replace(self, indices=picked(features, self.columns))
+                indices = resolve_columns(wanted, matrix.shape[1], None)
+            else:
+                indices = picked(features, wanted, self.strict)
+            return replace(self, indices=indices, given=None)
         except InputError as error:
             raise InputError(str(error).replace("`columns=", "`keep=")) from None
 

@@ -1,5 +1,7 @@
 """Files whose named features differ: some of the same samples each, or filtered one by one."""
 
+from pathlib import Path
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -54,6 +56,20 @@ def test_a_file_for_each_chromosome_equals_one_file_of_all():
         for data in "chr*.bed", "all.bed", ["chr2.bed", "chr1.bed"]:
             scores = model.project(data)
             close(scores[::-1] if isinstance(data, list) else scores, truth.scores, atol=1e-6)
+
+
+def test_variants_are_picked_across_the_files_and_sex_chromosomes_only_if_chosen():
+    for number in range(3):
+        bed(f"chr{number}", range(20 * number, 20 * number + 20))
+    Path("kept.prune.in").write_text("".join(f"rs{at}\n" for at in range(10, 60, 2)))
+    for columns, kept in (
+        ("kept.prune.in", range(10, 40, 2)),
+        ("~chromosome=1", range(20, 40)),
+        ("chromosome=1,X", [*range(20), *range(40, 60)]),
+    ):
+        model = fit("chr*.bed", 2, columns=columns, steps="binomial")
+        assert model.feature_names == tuple(f"rs{at}" for at in kept)
+        assert variance_error(model, oracle(binomial(CALLS[:, kept]), 2)) < 1e-6
 
 
 def test_people_that_differ_between_chromosomes_are_named():

@@ -178,6 +178,70 @@ def test_variables_whose_samples_differ_are_refused_unless_rows_picks_the_same()
         fit("plain.h5", 2, dataset=["a", "/a"])
 
 
+def test_a_period_that_all_variables_have_may_be_picked():
+    FIELDS.u.to_netcdf("u.nc")
+    FIELDS.sst[6:].to_netcdf("sst.nc")
+    for names in ["u", "sst"], None:
+        options = {"rows": "time=2001:2002", "standardize": True}
+        model = fit(["u.nc", "sst.nc"], 2, dataset=names, **options)
+        truth = oracle(FLAT[12:, OWNERS != 1], 2, standardize=True)
+        close(model.project(["u.nc", "sst.nc"], rows="time=2001:"), truth.scores, atol=1e-9)
+
+
+NORTH = np.r_[4:12, 16:24]
+
+
+@pytest.mark.parametrize(
+    ("columns", "kept"),
+    [
+        ("lat=0:90 & latitude=0:20", np.r_[NORTH, 24:29]),
+        ("~lat=-30 & ~latitude=50", np.r_[NORTH, 24:29]),
+        ("variable=u,v & lat=0:90 & latitude=0:90", NORTH),
+        ("~variable=v", np.r_[:12, 24:34]),
+    ],
+)
+@pytest.mark.parametrize("way", ["a Dataset", "one file"])
+def test_a_condition_applies_to_each_variable_that_has_its_coordinate(way, columns, kept):
+    data, names = WAYS[way]()
+    close(streampca.open(data, dataset=names, columns=columns), FLAT[:, kept])
+    model = fit(data, 2, dataset=names, steps=f"keep={columns},zscore")
+    close(model.project(data), oracle(FLAT[:, kept], 2, standardize=True).scores, atol=1e-9)
+
+
+def test_a_variable_without_levels_is_kept_whole_and_a_mask_applies_to_all():
+    levels = FIELDS[["v"]].assign(u=xr.concat([FIELDS.u, FIELDS.v], "level").transpose("time", ...))
+    levels = levels.assign_coords(level=[850, 500]).assign(north=FIELDS.lat >= 0)[
+        ["u", "v", "north"]
+    ]
+    close(streampca.open(levels, columns="level=850"), FLAT[:, :24])
+    for columns in "north", FIELDS.lat >= 0:
+        close(
+            streampca.open(FIELDS[["u", "v"]].assign(north=levels.north), columns=columns),
+            FLAT[:, NORTH],
+        )
+    model = fit(levels, columns="level=850 & north")
+    close(model.denoise(levels, keep_labels=True).v[:, 1:], FIELDS.v[:, 1:])
+    for columns, fault in (
+        ("lat=0:90", "'sst' has 'latitude', and would be kept whole"),
+        ("lat=70:80 & latitude=0:90", "variable 'u'.*-30.*60"),
+        ("variable=w", "No feature has 'w'"),
+        ("depth=0", "depth"),
+    ):
+        with refused(fault):
+            streampca.open(FIELDS, columns=columns)
+
+
+def test_models_of_joined_variables_are_compared_variable_by_variable():
+    other = fit(FIELDS[["sst", "v", "u"]].sortby("lat", ascending=False), 4, steps="balance")
+    assert MODEL.compare(other).angles.max() < 1e-6
+    part = fit(FIELDS[["sst", "u"]], 2, steps="balance", columns="lat=0:90 & latitude=0:90")
+    found = MODEL.compare(part)
+    ours = MODEL.components[:, np.r_[24:34, 4:12]]
+    cosines = ours @ part.components.T / np.linalg.norm(ours, axis=1, keepdims=True)
+    assert found.n_features == 18
+    close(found.cosines, cosines[range(4), found.matches])
+
+
 def test_unwritten_samples_of_a_later_variable_are_refused_until_rows_leaves_them_out():
     with h5py.File("plain.h5", "w") as file:
         file["a"] = FLAT[:, :9]

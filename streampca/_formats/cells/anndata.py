@@ -78,6 +78,12 @@ class AnnData(Convention):
         is_path = name.strip("/").startswith(("obs/", "var/"))
         return f"{frame.name}/{name}" if frame and not is_path else None
 
+    def label_names(self, node: Node, of_samples: bool) -> list[str] | None:
+        if not (frame := self._cells(node) if of_samples else self._genes(node)):
+            return None
+        names = self.tree.children(frame.name) if frame.dtype is None else frame.dtype.names
+        return [name for name in names or () if not name.startswith("_")]
+
     def read_labels(self, path: str) -> np.ndarray | None:
         """Return a column of a frame, with the codes of any categories replaced by their names."""
         tree = self.tree

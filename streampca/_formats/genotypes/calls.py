@@ -19,6 +19,7 @@ from ..._source.reading import fold
 from ..._stores.arrays.array import Array
 from ..._stores.tree import Node, Tree
 from ..._workspace import Workspace
+from .plink import LISTS
 
 MISSING = -127
 """The value that marks a missing count, as in bed-reader."""
@@ -95,6 +96,10 @@ class Genotypes(Convention):
             return meaning
         ploidy = node.shape[2] if len(node.shape) == 3 else 2
         return replace(meaning, alleles=_alleles(self.tree, node, meaning.array.shape[1], ploidy))
+
+    def label_names(self, node: Node, of_samples: bool) -> list[str] | None:
+        is_plink = _layout(self.tree, node) is _PLINK
+        return list(LISTS[".fam" if of_samples else ".bim"]) if is_plink else None
 
     def index_node(self, node: Node) -> str | None:
         layout = _layout(self.tree, node)

@@ -21,7 +21,7 @@ from ..._workspace import Workspace
 from ..tables.text_cells import lines_of
 
 # The columns of the .fam and of the .bim, by the names that bed-reader gives them.
-_LISTS = {
+LISTS = {
     ".fam": ("fid", "iid", "father", "mother", "sex", "pheno"),
     ".bim": ("chromosome", "sid", "cm_position", "bp_position", "allele_1", "allele_2"),
 }
@@ -57,7 +57,7 @@ class PlinkTree(Tree):
     def node(self, name: str) -> Node | None:
         if name == "genotypes":
             return Node(name, {}, self._shape, np.dtype(np.int8))
-        lengths = zip(_LISTS.values(), self._shape, strict=True)
+        lengths = zip(LISTS.values(), self._shape, strict=True)
         return next(
             (Node(name, {}, (n,), np.dtype(str)) for own, n in lengths if name in own), None
         )
@@ -91,7 +91,7 @@ class PlinkTree(Tree):
         )
 
     def other_files(self) -> list[File]:
-        return list(map(self._list, _LISTS))
+        return list(map(self._list, LISTS))
 
     def _list(self, suffix: str) -> File:
         return self.file.beside(Path(self.file.path).with_suffix(suffix).name)
@@ -101,12 +101,12 @@ class PlinkTree(Tree):
 
         bed-reader is not used, since it splits only at tabs and PLINK also allows spaces.
         """
-        suffix = next(suffix for suffix, names in _LISTS.items() if name in names)
+        suffix = next(suffix for suffix, names in LISTS.items() if name in names)
         file = self._list(suffix)
         if not file.is_file():
             raise InputError(f"{self.file.name} needs {file.name} beside it, which does not exist.")
         if name not in self._columns:
-            at = _LISTS[suffix].index(name)
+            at = LISTS[suffix].index(name)
             self._columns[name] = text_array(_cells(file, at), file.name, [self.file, file])
         return self._columns[name]
 

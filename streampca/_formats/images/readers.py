@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._axes import Auxiliary, Coordinate, texts
 from ..._errors import InputError
+from ..._source.file_labels import FILE, file_labels
 from ..._source.open import open_unchecked
 from ..._source.part import INDEX, NoSuchLabel, Part
 from ..._source.reader import Reader
@@ -97,7 +98,14 @@ class _Stills(Pictures):
         return self.files.file_labels()
 
     def folder_labels(self) -> Sequence[str]:
-        return self.files.folder_labels()
+        return self._for_each_image(self.files.folder_labels())
+
+    def file_labels(self) -> Sequence[str]:
+        labels = file_labels(names := self.files.file_labels())
+        return self._for_each_image([labels[name] for name in names])
+
+    def _for_each_image(self, of_files: list[str]) -> list[str]:
+        return of_files
 
 
 class _Frames(_Stills):
@@ -132,8 +140,8 @@ class _Frames(_Stills):
         names = zip(self.files.file_labels(), self.frames, strict=True)
         return [f"{name}#{at}" for name, frames in names for at in range(len(frames))]
 
-    def folder_labels(self) -> Sequence[str]:
-        names = zip(self.files.folder_labels(), self.frames, strict=True)
+    def _for_each_image(self, of_files: list[str]) -> list[str]:
+        names = zip(of_files, self.frames, strict=True)
         return [name for name, frames in names for _ in frames]
 
 
@@ -158,7 +166,8 @@ class _ImagePart(Part):
         return texts(self.pictures.index_labels()) if self.axes.sample_axes == (0,) else None
 
     def stored_labels(self, name: str) -> Auxiliary:
-        known = {INDEX: self.pictures.index_labels, "folder": self.pictures.folder_labels}
+        own = self.pictures
+        known = {INDEX: own.index_labels, "folder": own.folder_labels, FILE: own.file_labels}
         if name not in known or 0 not in self.axes.sample_axes:
             raise NoSuchLabel(
                 f'The images {self.name} have no label "{name}". Each has its file\'s name as '

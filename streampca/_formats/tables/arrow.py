@@ -19,6 +19,7 @@ from ..._source.part import INDEX, ArrowColumns
 from ..._source.reader import find_column
 from ..._source.reading import TEXT_OPTIONS, Reading
 from ..._source.source import Source
+from ..._source.times import Times
 from ..._source.views.columns import Selected
 from ..._stores.declared_sizes import check_declared
 from ..._stores.files import File
@@ -161,6 +162,25 @@ class ArrowTable(Table):
         field = find_column(self.name, self.field_names, name)
         self._check_held(f"{self.count:,} rows", self.count)
         return np.concatenate([*map(_labels, self.pieces(field, _LABELS))] or [np.empty(0)])
+
+    def column_times(self, name: str) -> Times | None:
+        if not self._holds_dates(name):
+            return None
+        self._check_held(f"{self.count:,} rows", self.count)
+        pieces = self.pieces(self.field_names.index(name), _LABELS)
+        return Times.of_datetimes(np.concatenate([*map(np.asarray, pieces)]))
+
+    def _holds_dates(self, name: Any) -> bool:
+        """Return whether a field has dates without a time zone. Others are read as text."""
+        from pyarrow import types
+
+        if name not in self.field_names or not self.count:
+            return False
+        stored = self.schema.field(self.field_names.index(name)).type
+        return types.is_date(stored) or (types.is_timestamp(stored) and stored.tz is None)
+
+    def row_times(self, reading: Reading) -> Times | None:
+        return self.column_times(self._index[0]) if len(self._index) == 1 else None
 
     def column_names(self) -> Sequence[str]:
         return self.names

@@ -10,9 +10,10 @@ from math import prod
 import numpy as np
 
 from ..._errors import InputError
-from ..._source.pick import has_names, resolve_columns
+from ..._source.pick import resolve_columns
 from ..._source.reader import find_column, listed
 from ..._source.reading import Columns, Fitted, Reading
+from ..._source.selection_text import has_names, only_leaves_out
 from . import column_roles as roles
 from .text_cells import holds_numbers, is_number, is_text
 
@@ -76,13 +77,15 @@ def choose_features(
                 f'Column "{vector}" of {table} does not hold lists of numbers, so `dataset=` '
                 "cannot name it. Pick plain columns with `columns=`."
             )
-        entries = _resolved(columns, kind.length, None)
+        entries = _resolved(columns, kind.length, None, reading.strict)
         among = None if columns is None else kind.length
         return ChosenColumns(entries, kind.dtype, None, (), column, kind.shape, among)
     # With `sample_axes`, the columns may be samples.
     if columns is None and reading.fitted and reading.sample_axes is None:
         columns = _fitted_columns(reading.fitted, names, named)
-    wanted = _resolved(columns, len(names), tuple(names)).tolist()
+    wanted = _resolved(columns, len(names), tuple(names), reading.strict).tolist()
+    # Columns that are merely not left out are judged as they would be without `columns`.
+    are_asked = columns is not None and (not only_leaves_out(columns) or columns in names)
     kinds = {column: kind for column in wanted if (kind := kind_of(column))}
     vectors = {column: kind.length for column, kind in kinds.items() if kind.length}
     warnings: tuple[str, ...] = ()
@@ -105,7 +108,7 @@ def choose_features(
     head_of = cache(head_of)
     if not reading.as_format_2:
         known = set(reading.fitted.names or ()) if reading.fitted else set()
-        asked = {c for c in wanted if columns is not None or names[c] in known}
+        asked = {c for c in wanted if are_asked or names[c] in known}
         kinds = _by_content(names, wanted, kinds, head_of, asked)
     kept = [column for column in wanted if column in kinds]
     if not kept:
@@ -113,10 +116,10 @@ def choose_features(
             f"{table} has no column of numbers among {listed([names[c] for c in wanted])}."
         )
     labels = [column for column in wanted if column not in kinds]
-    if labels and has_names(reading.columns):
+    if labels and are_asked and has_names(reading.columns):
         left_out = listed([names[column] for column in labels])
         warnings = (f"{table}: `columns=` picks {left_out}, but labels are left out.",)
-    if columns is None and not reading.fitted:
+    if not are_asked and not reading.fitted:
         warnings = _doubts(table, names, kept, labels, head_of)
     return ChosenColumns(
         np.array(kept),
@@ -178,8 +181,10 @@ def _fitted_columns(fitted: Fitted, names: Sequence[str], named: bool) -> Column
     return fitted.names if all(ours[name] == theirs[name] == 1 for name in ours) else None
 
 
-def _resolved(columns: Columns | None, count: int, names: tuple[str, ...] | None) -> np.ndarray:
-    return np.arange(count) if columns is None else resolve_columns(columns, count, names)
+def _resolved(
+    columns: Columns | None, count: int, names: tuple[str, ...] | None, strict: bool
+) -> np.ndarray:
+    return np.arange(count) if columns is None else resolve_columns(columns, count, names, strict)
 
 
 def refuse_stray_text(table: str, name: str, cells: Iterator[str]) -> None:

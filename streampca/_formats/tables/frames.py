@@ -102,12 +102,12 @@ class FrameTable(Table):
         return labels_of(self.frame.index)
 
     def row_times(self, reading: Reading) -> Times | None:
-        index = self.frame.index
-        index = index.to_timestamp() if hasattr(index, "asfreq") else index  # periods
-        if index.dtype.kind != "M":
-            return None
-        utc, local = np.asarray(index.values), np.asarray(index.tz_localize(None).values)
-        return Times.of_datetimes(utc, local - utc if index.tz else None)
+        return _times(self.frame.index)
+
+    def column_times(self, name: str) -> Times | None:
+        is_known = name in self.names or name in self.frame.index.names
+        cells = self._cells(name) if is_known else None
+        return None if cells is None or cells.dtype.kind != "M" else _times(cells.array)
 
     def pandas_index(self, axis: int, columns: tuple[str, ...] | None) -> Any:
         if axis == 0 or columns is None or list(columns) == self.names:
@@ -153,6 +153,16 @@ def labels_of(cells: Any) -> np.ndarray:
     if cells.dtype.kind in "biuf":
         return _numbers(cells, _dtype(cells))
     return index_texts(cells)
+
+
+def _times(dates: Any) -> Times | None:
+    """Return a pandas index or array as times, or None if its type is not one of dates."""
+    dates = dates.to_timestamp() if hasattr(dates, "asfreq") else dates  # periods
+    if dates.dtype.kind != "M" or not hasattr(dates, "tz"):  # Arrow's dates are read as text
+        return None
+    local = np.asarray(dates.tz_localize(None))
+    utc = np.asarray(dates.tz_convert(None)) if dates.tz else local
+    return Times.of_datetimes(utc, local - utc if dates.tz else None)
 
 
 def _in_pieces(cells: Any) -> Iterator[Any]:

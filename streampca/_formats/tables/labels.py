@@ -21,6 +21,14 @@ class TablePart(Part):
     column_names: tuple[str, ...] | None
     """The names of the columns that were read, which name the samples if each column is one."""
 
+    def stored_dates(self, name: str) -> Times | None:
+        with self._opened() as table:
+            return table.column_times(name) if self._has_rows else None
+
+    def is_named_by_dates(self) -> bool:
+        with self._opened() as table:
+            return self._has_rows and table.row_times(self.reading) is not None
+
     def stored_names(self) -> np.ndarray | None:
         if not self._has_rows:
             return None if self.column_names is None else np.array(self.column_names, TEXT)

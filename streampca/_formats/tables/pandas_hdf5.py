@@ -16,6 +16,7 @@ from ..._source.align import name_of
 from ..._source.dates import date_texts
 from ..._source.reader import find_column, listed
 from ..._source.reading import TEXT_OPTIONS, Reading
+from ..._source.selection_text import keeps_usual
 from ..._source.times import Times
 from ..._stores.declared_sizes import OBJECT, check_declared
 from ..._stores.detect import Probe
@@ -70,7 +71,7 @@ class StoredFrame(StoredTable):
             name, labels, lambda at: stored[at].kind, head_of, reading, named=bool(names)
         )
         super().__init__(name, count, chosen)
-        if reading.columns is None and not reading.fitted and count <= MOST_ROWS:
+        if keeps_usual(reading.columns) and not reading.fitted and count <= MOST_ROWS:
             blocks = dict.fromkeys(column.dataset for column in stored if not column.kind)
             if any(2 * pickled_decimals(group[block]) > count for block in blocks):
                 doubt = Doubt(

@@ -16,6 +16,7 @@ from ..._source.features import Features
 from ..._source.part import ArrowColumns
 from ..._source.reader import LabelTable, Reader, only_count
 from ..._source.reading import IMAGE_OPTIONS, Fitted, Reading, fold
+from ..._source.selection_text import keeps_usual
 from ..._source.source import Source
 from ..._source.times import Times
 from ..._source.unwritten import Unwritten
@@ -76,6 +77,10 @@ class Table(Reader):
         """Return the index as times, if its type is one of dates. Text is read by the caller."""
         return None
 
+    def column_times(self, name: str) -> Times | None:
+        """Return a column as times, if its type is one of dates. Text is read by the caller."""
+        return None
+
     def pandas_index(self, axis: int, columns: tuple[str, ...] | None) -> Any:
         """Return the index of a pandas frame, or with axis 1 the labels of these of its columns."""
         return None
@@ -132,9 +137,9 @@ class Table(Reader):
             return source
         labels_at = partial(self.labels_at, reading=reading)
         if sample_axes == (0,):
-            return _only_samples(source, labels_at, "row") if reading.rows is None else source
+            return _only_samples(source, labels_at, "row") if keeps_usual(reading.rows) else source
         source = _without_total_features(source, labels_at)
-        if reading.rows is not None or reading.columns is not None:
+        if not (keeps_usual(reading.rows) and keeps_usual(reading.columns)):
             return source
         titles = chosen.names
         return _only_samples(source, lambda at: {c: [titles[c]] for c in at if titles}, "column")

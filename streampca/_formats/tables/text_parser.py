@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._errors import Doubt
 from ..._source.reading import Reading
+from ..._source.selection_text import keeps_usual
 from .choice import stray_text
 from .row_roles import FIRST_ROWS, LAST_ROWS
 from .text_cells import (
@@ -88,7 +89,7 @@ class Parser:
                 f"{name}: line {self._first_blank} is blank, and would not count as a sample. "
                 "Write NA if a value is missing there, or else remove the line."
             )
-        if self._first_remark and reading.rows is None and not reading.fitted:
+        if self._first_remark and keeps_usual(reading.rows) and not reading.fitted:
             yield Doubt(
                 f"{name}: line {self._first_remark} starts as a comment does, but has the cells of "
                 'a sample, and would count as one. Keep all such lines with `rows=":"`, pick the '
