@@ -178,7 +178,7 @@ class _OfVariables(_OfFeatures):
             if has_label or ("=" not in text and each.grid.shape):
                 masks.append(self._mask(variable, text))
             else:
-                heed(self._doubts(variable, name), self.strict)
+                heed([*self._doubts(variable, name)], self.strict)
                 masks.append(np.ones(each.grid.flat_shape[1], bool))
         return np.flatnonzero(np.concatenate(masks)[self.features.places])
 
