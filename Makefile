@@ -29,9 +29,11 @@ test-lowest:
 	$(call install_uv,.venv-lowest) --resolution lowest-direct --editable '.[test]'
 	.venv-lowest/bin/python -m pytest -n auto --dist loadfile $(ARGS)
 
-# The tests that open results in scanpy, HyperSpy and faiss, which are slow to install and to start.
+# The tests that open results in scanpy, HyperSpy and faiss, or compare them with xeofs.
+# Those are slow to install and to start.
 test-tools: .venv-tools/ready
-	.venv-tools/bin/python -m pytest tests/test_docs.py tests/formats/cells/test_annotate.py $(ARGS)
+	.venv-tools/bin/python -m pytest tests/test_docs.py tests/formats/cells/test_annotate.py \
+		tests/source/test_variables.py $(ARGS)
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .
