@@ -11,11 +11,13 @@ from typing import Any
 
 from .._errors import InputError
 from .._format_table import OUTPUT_CONVENTIONS, load
+from .._source.carried import array_name
 from .._stores.tree import plain
+from .label_arrays import Column
 from .paths import groups_above
 from .record_contents import listed_arrays
 from .refusals import not_replaceable
-from .writer import Shape
+from .writer import Element, Shape
 
 _SPARSE_PARTS = "data", "indices", "indptr"
 
@@ -31,6 +33,13 @@ class Outline:
     attrs: Callable[[str], Mapping[str, Any]]  # empty if the path does not exist
     shape: Callable[[str], tuple[int, ...] | None]  # None unless the path is an array
     members: Callable[[str], Collection[str]]  # empty unless the path is a group
+
+    @staticmethod
+    def empty(name: str) -> "Outline":
+        """Return the outline of a file that holds nothing yet."""
+        return Outline(
+            name, attrs=lambda path: {}, shape=lambda path: None, members=lambda path: ()
+        )
 
     def text(self, path: str, attribute: str) -> str:
         """Return an attribute, or "" if it is absent or is not text."""
@@ -60,6 +69,23 @@ class Storage:
 
 
 @dataclass(frozen=True)
+class LabelTable:
+    """The group in which a convention keeps the labels of samples, each as a column."""
+
+    group: str
+    index: str  # the path of the samples' names
+    listing: str  # the group's attribute that names its columns
+    element: Callable[[Column], Element]  # returns a label as the table stores it
+    check: Callable[[Collection[str]], None]  # refuses the paths of columns that cannot be written
+
+    def path_of(self, label: str) -> str:
+        """Return the path of a label's column. The label may be named by that path already."""
+        own = label.strip("/").rpartition(f"{posixpath.basename(self.group)}/")
+        is_path = not own[0] or own[0].endswith("/")
+        return f"{self.group}/{array_name(own[2] if is_path else label)}"
+
+
+@dataclass(frozen=True)
 class Rules:
     """What one convention demands of a new array. Each `name` is a path from the file's root."""
 
@@ -74,6 +100,9 @@ class Rules:
 
     scaffolding: Callable[[Outline], Collection[str]] = lambda file: ()
     """Returns the arrays that streampca wrote only to make a new file follow the convention."""
+
+    label_table: Callable[[Outline, str, tuple[int, ...]], LabelTable] | None = None
+    """Returns the table in `group` for the labels of samples of a shape, if it has such tables."""
 
 
 def rules_above(file: Outline, name: str) -> Iterator[tuple[str, Rules]]:
@@ -94,6 +123,14 @@ def storage_of(file: Outline, name: str) -> Storage:
         if rules.storage:
             return rules.storage(name)
     return Storage()
+
+
+def label_table_of(file: Outline, name: str, shape: tuple[int, ...]) -> LabelTable | None:
+    """Return the table for the labels of a new array's samples, or None if they go beside it."""
+    for group, rules in rules_above(file, name):
+        if rules.label_table:
+            return rules.label_table(file, group, shape)
+    return None
 
 
 def check_conventions(file: Outline, name: str, shape: Shape) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Auxiliary, Axes, Coordinate
+from .._axes import Auxiliary, Axes, Coordinate, default_dims
 from .._source.projections import as_variable, renamed_grid_mapping
 from .._stores.tree import decoded, plain
 from .writer import Layout
@@ -36,6 +36,19 @@ class Naming:
 
     def labels(self) -> np.ndarray | None:
         return None if self.coordinate is None else self.coordinate.values
+
+
+def with_dims(layout: Layout) -> Layout:
+    """Return the layout with a name for each axis, so that labels can share its dimensions."""
+    axes = layout.axes
+    if axes.dims:
+        return layout
+    stem = "component" if layout.attrs.get("streampca_kind") == "scores" else "feature"
+    names = default_dims("sample", len(axes.sample_axes)) + default_dims(
+        stem, len(axes.feature_axes)
+    )
+    dims = tuple(names[at] for at in np.argsort(axes.sample_axes + axes.feature_axes))
+    return replace(layout, axes=replace(axes, dims=dims))
 
 
 def name_axes(

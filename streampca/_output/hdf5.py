@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ from .._errors import StreamPCAError
 from .._format_table import NETCDF_SUFFIXES
 from .._signals import uninterrupted
 from .._stores.files import write_at
-from .conventions import storage_of
+from .conventions import Outline, storage_of
 from .copying import check_room_for_copy, copy_file
+from .dimensions import with_dims
 from .hdf5_check import (
     CF_VERSION,
     check,
@@ -37,6 +39,9 @@ from .hdf5_check import (
     wait_for,
 )
 from .hdf5_dimensions import attach_dimensions, declare_nan, set_attrs
+from .hdf5_labels import attach_labels, create, label_elements, list_labels
+from .label_arrays import LabelArray
+from .labels import Labels, labels_for
 from .paths import groups_above, is_vacant, suffix_of
 from .publish import publish
 from .raw_sinks import RawSink, hide_signature, raw_files, reserve
@@ -100,12 +105,18 @@ def _new_file(
     path, file = out.path, stage / "draft"
     if begin:
         begin(file)
+        with h5py.File(file, "r", locking=False) as begun:
+            labels = labels_for(out, outline(begun, path), is_new=True)
+    else:
+        labels = labels_for(out, Outline.empty(str(path)), is_new=True)
+    is_netcdf = suffix_of(path) in NETCDF_SUFFIXES
+    elements = label_elements(labels, is_netcdf)
     # netCDF-C adds only to files that track the order of creation.
-    with open_draft(file, _room(layouts, {}), path, track_order=True) as opened:
-        if suffix_of(path) in NETCDF_SUFFIXES:
+    with open_draft(file, _room(layouts, elements), path, track_order=True) as opened:
+        if is_netcdf:
             opened.attrs["Conventions"] = np.bytes_(CF_VERSION)
         arrays = _allocate_all(opened, layouts)
-        _link(opened, arrays, layouts, {})
+        _link(opened, arrays, layouts, _written(opened, elements), labels)
         sinks = [RawSink(layouts[name].axes, file, offset(it), path) for name, it in arrays.items()]
     sign = hide_signature(file)
 
@@ -127,6 +138,10 @@ def _room(layouts: Mapping[str, Layout], elements: Mapping[str, Element]) -> int
             return size(value.value)
         if isinstance(value, Mapping):
             return sum(map(size, value.values()))
+        if isinstance(value, LabelArray):
+            # libhdf5 packs strings into heaps, and long strings may leave half of each heap empty.
+            texts = sum(PER_STRING * count + 2 * size for count, size in value.text_sizes)
+            return texts or prod(value.shape) * value.dtype.itemsize
         values = np.asarray(value)
         return values.nbytes + (PER_STRING * values.size if values.dtype.kind in "UT" else 0)
 
@@ -161,19 +176,22 @@ def _add(
     out: Destination, stage: Path, layouts: Mapping[str, Layout], sinks: Sequence[RawSink]
 ) -> None:
     """Add the staged arrays to a copy of the user's file, and rename the copy over that file."""
-    path, elements, copy = out.path, out.extras.elements, stage / "copy"
+    path, copy = out.path, stage / "copy"
+    before = _version(path.stat())
+    with inspected(path) as file:
+        labels, is_netcdf = labels_for(out, outline(file, path)), follows_netcdf(file)
+    elements = {**out.extras.elements, **label_elements(labels, is_netcdf)}
     room = _room(layouts, elements)
     if file := shared_handle(path):  # a copy would lose the caller's later writes to this handle
         check_room(path, room)
-        _add_to_open(file, layouts, elements, sinks)
+        _add_to_open(file, layouts, elements, labels, sinks)
         return
     with path.open("r+b") as original:
         if try_lock(original.fileno()) is False:  # the lock that libhdf5 itself takes
             raise StreamPCAError(open_elsewhere(path))
-        before = _version(os.fstat(original.fileno()))
         copy_file(path, copy)
         with open_draft(copy, room, path) as file:
-            _add_to_open(file, layouts, elements, sinks)
+            _add_to_open(file, layouts, elements, labels, sinks)
 
         def check_unchanged() -> None:
             if _version(path.stat()) != before:  # some programs write without taking the lock
@@ -194,6 +212,7 @@ def _add_to_open(
     file: h5py.File,
     layouts: Mapping[str, Layout],
     elements: Mapping[str, Element],
+    labels: Labels,
     sinks: Sequence[RawSink],
 ) -> None:
     """Copy the staged arrays into a file, and name them only when they are whole."""
@@ -204,8 +223,10 @@ def _add_to_open(
             for at in range(0, array.nbytes, _PIECE):
                 piece = staged.read(min(_PIECE, array.nbytes - at))
                 write_at(file.id.get_vfd_handle(), piece, offset(array) + at)
+    # Write the elements before unlinking anything, or libhdf5 would reuse the old values' space.
+    others = _written(file, elements)
     with uninterrupted():
-        _link(file, arrays, layouts, elements)
+        _link(file, arrays, layouts, others, labels)
         file.flush()
 
 
@@ -232,18 +253,17 @@ def _link(
     file: h5py.File,
     arrays: Mapping[str, h5py.Dataset],
     layouts: Mapping[str, Layout],
-    elements: Mapping[str, Element],
+    others: Mapping[str, h5py.HLObject],
+    labels: Labels,
 ) -> None:
-    """Give allocated arrays their names, attributes and dimensions, and write the elements.
+    """Give allocated arrays their names, attributes and dimensions, and name the written `others`.
 
     Anything that already has one of the names is replaced.
     """
     contents = outline(file, Path(file.filename))
-    # Write the elements before unlinking anything, or libhdf5 would reuse the old values' space.
-    nodes = {name: it.write(file, None, _create) for name, it in elements.items()}
-    nodes |= arrays
+    nodes = {**others, **arrays}
     storage = {name: storage_of(contents, name) for name in nodes}
-    orphans = [scale for name in nodes for scale in _unlink(file, name)]
+    orphans = [scale for name in (*nodes, *labels.stale) for scale in _unlink(file, name)]
     for name, node in nodes.items():
         for group in groups_above(name):
             if group not in file:
@@ -254,14 +274,20 @@ def _link(
         set_attrs(array, layouts[name].attrs)
         array.attrs.update(storage[name].array_attrs)
         if storage[name].named_dimensions:
-            attach_dimensions(file, name, array, layouts[name], orphans)
+            is_shared = labels.listed and follows_netcdf(file)
+            layout = with_dims(layouts[name]) if is_shared else layouts[name]
+            attach_dimensions(file, name, array, layout, orphans)
+        list_labels(array, labels)
         is_netcdf = "DIMENSION_LIST" in array.attrs or follows_netcdf(file)
         if is_netcdf and array.dtype.kind == "f":
             declare_nan(array)
+    first = next(iter(arrays))
+    attach_labels(file, labels, arrays[first], layouts[first].axes.sample_axes)
 
 
-def _create(group: h5py.Group, name: str | None, value: Any) -> h5py.Dataset:
-    return group.create_dataset(name, data=value)
+def _written(file: h5py.File, elements: Mapping[str, Element]) -> dict[str, h5py.HLObject]:
+    """Write the elements without names, and return each by the path that it is to get."""
+    return {name: it.write(file, None, create) for name, it in elements.items()}
 
 
 def _unlink(file: h5py.File, name: str) -> list[str]:

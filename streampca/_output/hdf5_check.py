@@ -16,6 +16,7 @@ from .._internals import h5py_lock
 from .._stores.tree import plain
 from .conventions import Outline, check_conventions, rules_above
 from .copying import check_room_for_copy
+from .labels import labels_for, labels_of
 from .paths import Places, groups_above, is_same_file, is_vacant, suffix_of
 from .refusals import check_is_file, is_input, not_replaceable
 from .stage import stage_of, try_lock
@@ -54,6 +55,11 @@ def check(out: Destination) -> None:
                 check_conventions(outline(file, path), name, shape)
             if not out.overwrite and file.get(name, getlink=True) is not None:
                 raise out.exists(f"{path}:/{name}")
+        if is_added:
+            labels = labels_for(out, outline(file, path))
+            for name, column in () if labels.table else labels.new.items():
+                _check_name(file, path, name, out.inputs, is_element=False)
+                check_conventions(outline(file, path), name, column.shape)
     if is_copied and not stage_of(path).exists():  # clearing a killed job's stage may make room
         check_room_for_copy(path)
 
@@ -94,16 +100,18 @@ def outline(file: h5py.File, path: Path) -> Outline:
 def is_replaced_whole(file: h5py.File, names: Collection[str]) -> bool:
     """Return whether a file holds only the named arrays, so that a new file can replace it.
 
-    Whatever streampca added to follow a convention does not count, such as an AnnData's index.
+    Their labels do not count, nor does what streampca added to follow a convention, such as an
+    AnnData's index.
     """
     if file.mode != "r" or file.userblock_size:
         return False
     is_bare = all(
         key == "Conventions" and plain(file.attrs[key]) == CF_VERSION for key in file.attrs
     )
-    if set(file) <= set(names) and is_bare:
-        return True
     contents = outline(file, Path(file.filename))
+    labels = [label for name in names for label in labels_of(contents, name)]
+    if set(file) <= {*names, *labels} and is_bare:
+        return True
     scaffolding = [
         it for _, rules in rules_above(contents, "") for it in rules.scaffolding(contents)
     ]

@@ -17,7 +17,8 @@ from .record_contents import (
     Record,
     check_stored,
 )
-from .zarr_array import CHUNK_BYTES, box
+from .writer import box
+from .zarr_array import CHUNK_BYTES
 from .zarr_folder import Folder
 
 _ATTRS_CHECKSUM = "streampca_crc32"  # Zarr itself keeps no checksums of attributes

@@ -16,6 +16,7 @@ from .._source.source import Source
 from .._stores.files import File
 from .._text import size_text
 from . import raw_sinks
+from .labels import label_names, with_labels_once
 from .paths import PathLike, Places, is_vacant, resolve, suffix_of
 from .stage import check_writable, writing
 from .suffixes import check_not_folder_name
@@ -110,19 +111,26 @@ def check_targets(
     extras: Extras = NO_EXTRAS,
 ) -> None:
     """Do what `check_target` does, for several datasets of one file."""
-    if extras.carried and not targets[0].is_table:
-        tables = [row for row in OUTPUTS if row.holds == "columns"]
-        raise InputError(
-            f"`carry=` copies columns into a table, which `out=` names. {_advice(tables)}"
-        )
     if (path := targets[0].path) is None:
+        if extras.carried:
+            raise InputError(
+                "A bare array has no room for the labels that `carry=` names. Say "
+                "`keep_labels=True`, or write a file with `out=`."
+            )
         return
+    if extras.carried and _format_of(resolve(path)).holds == "one array":
+        roomy = [row for row in OUTPUTS if row.holds != "one array"]
+        raise InputError(
+            f"{shown(path)} has no room for the labels that `carry=` names. "
+            f"{_advice(roomy, special=True)}"
+        )
     axes = inputs[0].axes if inputs else None
     leads = axes and axes.sample_axes == tuple(range(len(axes.sample_axes)))
     shape: Shape = (*axes.sample_shape, ...) if axes and leads else (...,)
     format_, out = _locate(targets, [shape] * len(targets), inputs, extras)
+    out = replace(out, dimensions=axes.sample_dims if axes and axes.dims else ())
     _check(format_, replace(out, inputs=[*out.inputs, *others]))
-    out.check_columns(out.shapes if targets[1:] else ())  # then each dataset is a column
+    out.check_columns(out.shapes if targets[1:] and targets[0].is_table else ())  # each is a column
     if format_ is not ZARR_OUTPUT and is_vacant(out.path):
         _check_new_name(path, format_, out)
     if inputs and Mark.of(inputs[0]) and not format_.keeps_shard:
@@ -176,6 +184,7 @@ def staged_together(
         return
     shapes = [layout.axes.shape for layout in layouts]
     format_, out = _locate(targets, shapes, inputs, extras, resume)
+    out, layouts = with_labels_once(out, layouts)
     _check(format_, out)
     by_name = dict(zip(out.shapes, layouts, strict=True))
     with ExitStack() as stack:
@@ -237,6 +246,8 @@ def _locate(
 
 
 def _check(format_: OutputFormat, out: Destination) -> None:
+    if format_.holds == "named arrays":
+        label_names(out)
     with writing(out.place):
         _writer(format_).check(out)
 
@@ -255,7 +266,10 @@ def _writer_of(path: PathLike) -> Writer:
     return _writer(_format_of(resolve(path)))
 
 
-def _advice(formats: Sequence[OutputFormat]) -> str:
-    """Return the sentence that suggests a suffix for each of these formats."""
-    *others, last = (f'"{row.suffixes[0]}"' for row in formats if not row.container)
+def _advice(formats: Sequence[OutputFormat], special: bool = False) -> str:
+    """Return the sentence that suggests a suffix for each of these formats.
+
+    A format that is a special case of another is left out, unless `special` is set.
+    """
+    *others, last = (f'"{row.suffixes[0]}"' for row in formats if special or not row.container)
     return f"End the name in {', '.join(others)} or {last}."

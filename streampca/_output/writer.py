@@ -1,6 +1,6 @@
 """Defines what the writer of an output format is given, and what it must provide."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from math import prod
@@ -44,14 +44,23 @@ class Layout:
         return prod(self.axes.shape) * np.dtype(self.dtype).itemsize
 
 
+def box(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
+    """Return the largest box of at most `most` values that is contiguous in C order."""
+    sides = []
+    for length in reversed(shape):
+        sides.append(max(min(int(length), most), 1))
+        most //= max(length, 1)
+    return tuple(reversed(sides))
+
+
 @dataclass(frozen=True)
 class Element:
-    """A small value that is stored whole beside the arrays of an HDF5 file or a Zarr store."""
+    """A value that is stored beside the arrays of an HDF5 file or a Zarr store."""
 
     value: Any
-    """An array, a flag or text; or, for a group, a mapping from names to elements."""
+    """An array, a `LabelArray`, a flag or text; or, for a group, elements by name."""
 
-    attrs: Mapping[str, str]
+    attrs: Mapping[str, Any]
 
     def write(
         self, group: Any, name: str | None, create: Callable[[Any, str | None, Any], Any]
@@ -75,14 +84,14 @@ class Extras:
     """What an output holds besides its arrays."""
 
     carried: Carried | None = None
-    """The input's columns that become the first columns of a table."""
+    """The input's labels, which become the first columns of a table, or arrays."""
 
     elements: Mapping[str, Element] = field(default_factory=dict)
     """Small values, by path. Each replaces the array or the whole group that has its path."""
 
     @staticmethod
     def carrying(source: Source, carry: str | Sequence[str] | None) -> "Extras":
-        """Return the extras that copy the input's columns named in `carry` into a table."""
+        """Return the extras that copy the input's labels named in `carry`."""
         carried = None if carry is None else Carried(source.samples, source.name, carry)
         return Extras(carried if carried and carried.columns else None)
 
@@ -113,6 +122,8 @@ class Destination:
     resume: str | None  # the key of the job, if a stopped run should keep its draft
     source: Source | None  # the input whose samples the output has
     extras: Extras = NO_EXTRAS
+    dimensions: Collection[str] = ()  # of the samples, whose labels are written without `carry`
+    label_attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by label
 
     @property
     def path(self) -> Path:

@@ -13,6 +13,7 @@ from .._format_table import ZARR_METADATA
 from .._privacy import shown
 from .._stores.arrays.chunks import chunk_count
 from .conventions import check_conventions
+from .labels import Labels, labels_for
 from .paths import groups_above, resolve
 from .refusals import is_input, not_replaceable
 from .reopen import open_named_array
@@ -50,6 +51,21 @@ def _check(out: Destination) -> None:
             check_conventions(store.outline(), name, shape)
         if not out.overwrite and (store / name).metadata():
             raise out.exists((store / name).place)
+    labels = _labels_for(out, store) if root else Labels()
+    for name, column in labels.new.items():
+        _check_name(store / name, read, is_read_whole=_identity(store) in read)
+        check_conventions(store.outline(), name, column.shape)
+
+
+def _labels_for(out: Destination, store: Folder) -> Labels:
+    labels = labels_for(out, store.outline(), is_new=not store.metadata())
+    if labels.table and labels.new:
+        # The column and the table's list of columns cannot be replaced in one step.
+        raise InputError(
+            f"`carry=` cannot add /{next(iter(labels.new))} to {shown(store.place)}, since a kill "
+            "could leave the table unreadable. Write an .h5ad file, or a store of its own."
+        )
+    return labels
 
 
 def _check_name(folder: Folder, read: set[str], is_read_whole: bool) -> None:
@@ -81,7 +97,10 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
     zarr_format = root.zarr_format if root else 3
     # A run resumes an earlier one only if it would write the same chunks.
     grids = [(name, it.axes.shape, it.dtype, chunking(it)) for name, it in layouts.items()]
-    job = out.resume and sha256(repr((out.resume, zarr_format, grids)).encode()).hexdigest()
+    carried = out.extras.carried.columns if out.extras.carried else ()
+    key = repr((out.resume, zarr_format, grids, *carried))
+    job = out.resume and sha256(key.encode()).hexdigest()
+    _labels_for(out, store)  # so that a fault in the labels shows before the work
     with _claimed_stage(store.place, job, layouts) as (stage, token):
         # The token names the folder, so that an earlier job's leftover workers write elsewhere.
         folder = stage / token
@@ -103,7 +122,10 @@ def _draft(out: Destination, layouts: Mapping[str, Layout]) -> Iterator[Draft]:
                         f"Only {found:,} of the {wanted:,} chunks of {store.place} reached it. "
                         "Check that every worker sees the same file system, and run the job again."
                     )
-            groups, arrays = describe(store, zarr_format, layouts, out.extras.elements)
+            labels = _labels_for(out, store)
+            groups, arrays = describe(
+                store, folder, zarr_format, layouts, out.extras.elements, labels
+            )
             publish_nodes(store, folder, stage / new_token(), groups, arrays)
 
         yield Draft(sinks, commit)

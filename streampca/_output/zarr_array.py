@@ -12,7 +12,7 @@ from .._axes import Axes
 from .._stores.arrays.chunks import Index, overlaps
 from .._workspace import Workspace
 from .stage import writing
-from .writer import Layout
+from .writer import Layout, box
 from .zarr_folder import Folder
 
 CHUNK_BYTES = 4 * 2**20
@@ -97,12 +97,3 @@ def chunking(layout: Layout) -> tuple[tuple[int, ...], int]:
             alignment = prod(axes.sample_shape[axis:])
     sides = dict(zip(axes.sample_axes + axes.feature_axes, outer + inner, strict=True))
     return tuple(sides[axis] for axis in range(len(sides))), alignment
-
-
-def box(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
-    """Return the largest box of at most `most` values that is contiguous in C order."""
-    sides = []
-    for length in reversed(shape):
-        sides.append(max(min(int(length), most), 1))
-        most //= max(length, 1)
-    return tuple(reversed(sides))

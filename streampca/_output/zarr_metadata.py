@@ -1,8 +1,8 @@
-"""Makes the small files of a Zarr output: metadata, coordinates, groups and elements."""
+"""Makes the small files of a Zarr output: metadata, coordinates, labels, groups and elements."""
 
 import json
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,10 +11,12 @@ import numpy as np
 from .._axes import Auxiliary, Coordinate
 from .._format_table import ZARR_METADATA
 from .conventions import Storage, storage_of
-from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes
+from .dimensions import Dimension, Naming, is_same, name_auxiliary, name_axes, with_dims
+from .label_arrays import LabelArray
+from .labels import MARK, Labels
 from .paths import groups_above
-from .writer import Element, Layout
-from .zarr_array import box, chunking, zstd_level
+from .writer import Element, Layout, box
+from .zarr_array import chunking, zstd_level
 from .zarr_folder import Folder, ZarrMetadata
 
 Files: TypeAlias = dict[str, bytes]  # the contents, by key
@@ -23,15 +25,24 @@ _NO_INDEX = {"kind": "inline", "must_understand": False, "metadata": {}}
 
 
 def describe(
-    store: Folder, zarr_format: int, layouts: Mapping[str, Layout], elements: Mapping[str, Element]
+    store: Folder,
+    draft: Folder,
+    zarr_format: int,
+    layouts: Mapping[str, Layout],
+    elements: Mapping[str, Element],
+    labels: Labels,
 ) -> tuple[dict[str, Files], dict[str, Files]]:
     """Return the files of each missing group, and those of each new array or element, by path.
 
-    The chunks of the output's own arrays are not among them, since the sinks write those.
+    The chunks of the output's own arrays are not among them, since the sinks write those. Nor
+    are those of the labels, which are written straight into the `draft`.
     """
     root = store.metadata()
     groups: dict[str, Files] = {}
-    arrays: dict[str, Files] = {}
+    arrays: dict[str, Files] = {path: {} for path in labels.stale}
+    replaced = {*layouts, *labels.new, *labels.stale}
+    if labels.listed:  # xarray opens only arrays whose axes have names
+        layouts = {name: with_dims(layout) for name, layout in layouts.items()}
     known: dict[str, dict[str, Dimension]] = {}
     names = *layouts, *elements
     contents = store.outline()
@@ -47,22 +58,29 @@ def describe(
         namings: list[Naming] = []
         attrs = {**layout.attrs, **storage[name].array_attrs}
         if storage[name].named_dimensions:
-            members = (store / parent).members()
+            members = [*(store / parent).members(), *labels.listed]
             if parent not in known:
-                known[parent] = _dimensions(store, parent, members, layouts)
+                found = _dimensions(store, parent, members, replaced).items()
+                known[parent] = {
+                    dim: it for dim, it in found if posixpath.join(parent, dim) not in labels.new
+                }
             namings = name_axes(leaf, layout.axes, known[parent], members)
             holds = partial(_holds, store / parent)
             new, pointers = name_auxiliary(layout, namings, [*members, leaf], holds)
             for key, each in new.items():
                 path = posixpath.join(parent, key)
                 arrays[path] = _coordinate(zarr_format, each.coordinate, each.dims)
-            attrs |= pointers
+            attrs |= pointers | labels.attrs(pointers.get("coordinates", ""))
         for naming in namings:
             known[parent][naming.name] = Dimension(naming.length, naming.labels)
             if naming.new and (naming.coordinate or naming.name in members):
                 path = posixpath.join(parent, naming.name)
                 arrays[path] = _coordinate(zarr_format, naming.coordinate, (naming.name,))
         dims, chunks = [naming.name for naming in namings], chunking(layout)[0]
+        for path, column in labels.new.items():
+            if path not in arrays:
+                own = [dims[axis] for axis in layout.axes.sample_axes] if dims else []
+                arrays[path] = _label(draft / path, zarr_format, column.as_array(), own)
         files: dict[str, Any] = {}
         _in_memory(
             files, zarr_format, layout.axes.shape, np.dtype(layout.dtype), chunks, dims, attrs
@@ -168,8 +186,21 @@ def _coordinate(zarr_format: int, coordinate: Coordinate | None, dims: tuple[str
     return _as_bytes(files)
 
 
+def _label(folder: Folder, zarr_format: int, label: LabelArray, dims: list[str]) -> Files:
+    """Write the chunks of a label into a folder one at a time, and return its other files."""
+    files: dict[str, Any] = {}
+    attrs = {**label.attrs, **MARK}
+    array = _in_memory(files, zarr_format, label.shape, label.dtype, label.chunks, dims, attrs)
+    metadata = _as_bytes(files)
+    for region, values in label.boxes():
+        array[region] = values
+        for key in files.keys() - metadata.keys():
+            folder.write(key, files.pop(key).to_bytes())
+    return metadata
+
+
 def _dimensions(
-    store: Folder, group: str, members: list[str], replaced: Mapping[str, Layout]
+    store: Folder, group: str, members: list[str], replaced: Collection[str]
 ) -> dict[str, Dimension]:
     """Return the dimensions that a group already has, by name."""
     nodes = {name: node for name in members if (node := (store / group / name).metadata())}

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._axes import Auxiliary, Axes, is_text
 from .._errors import InputError
-from .packing import coordinate
-from .times import Times
+from .packing import coordinate, unpacking
+from .times import Times, is_time
 
 FIRST_ROWS = 64
 """The rows in the first piece, which is small because the size of a cell is not yet known."""
@@ -55,8 +55,18 @@ def arrow_array(
     stored: Any, attrs: Mapping[str, Any] | None = None, mask: np.ndarray | None = None
 ) -> Any:
     """Return stored numbers or text as an Arrow array, decoded as their attributes say."""
-    labels = coordinate(stored, attrs or {}, "A label")
+    attrs = attrs or {}
+    labels = coordinate(stored, attrs, "A label")
     values = labels.values
+    if values.dtype == np.int8 and labels.attrs.get("dtype") == "bool":  # as xarray stores booleans
+        values = values.astype(bool)
+    elif values.dtype.kind == "f" and not is_time(labels):
+        unpack = unpacking(np.asarray(stored).dtype, attrs, "A label")
+        if unpack and not unpack.scales and unpack.stored.kind in "iu":  # floats would lose digits
+            values, mask = (
+                np.asarray(stored).astype(unpack.stored.newbyteorder("=")),
+                np.isnan(values),
+            )
     with suppress(InputError):  # times in units that are not understood stay numbers
         if (times := Times.of(labels)) is not None:
             values = times.as_labels()

@@ -1,4 +1,4 @@
-"""The label columns that `carry` copies from a job's input into a table of its results."""
+"""The label columns that `carry` copies from a job's input to its results."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +14,17 @@ from .samples import Samples
 
 _WINDOW = 2**23  # the bytes of labels that are reordered at one time
 
+LABEL_KIND = "label"
+"""The `streampca_kind` of an array that `carry` wrote."""
+
+LABELS = "streampca_labels"
+"""The attribute in which a result names the labels beside it, with slashes between the names."""
+
+
+def array_name(label: str) -> str:
+    """Return the name under which a carried label is stored beside a result. It is never a path."""
+    return label.strip("/").replace("/", "_").lstrip(".")
+
 
 class Carried:
     """Some label columns of some samples, as Arrow tables with a row for each sample."""
@@ -22,6 +33,7 @@ class Carried:
         """Choose the columns that `carry` names. `name` is what messages call the data."""
         require("pyarrow", "tables", "`carry=`")
         self._samples, self._name = samples, name
+        self.shape = samples.grid.shape
         self._copy: LabelSpool | None = None
         if isinstance(carry, str):
             with suppress(InputError):  # a name may hold a comma
@@ -57,7 +69,7 @@ class Carried:
         for part in self._samples.parts:
             if len(own := _within(index, start, part.count)):
                 with part.arrow_columns(self._names) as columns:
-                    yield from _taken(_side_by_side(columns), own)
+                    yield from _taken(side_by_side(columns), own)
             start += part.count
 
     def _shuffled(self, index: np.ndarray) -> Iterator[Any]:
@@ -73,7 +85,7 @@ class Carried:
             yield pyarrow.concat_tables(_taken(copy, in_order)).take(from_numpy(order))
 
 
-def _side_by_side(columns: ArrowColumns) -> Iterator[Any]:
+def side_by_side(columns: ArrowColumns) -> Iterator[Any]:
     """Yield the columns as tables. The pieces of different columns may end at different rows."""
     import pyarrow
 

@@ -20,6 +20,7 @@ from .._stores.sparse_groups import SparseGroup, check_parts, sparse_group
 from .._stores.tree import Node, Tree, plain_attrs
 from .align import Labelled
 from .arrow_labels import arrow_pieces
+from .carried import LABELS, array_name
 from .convention import Conventions, Meaning, read_labels
 from .packing import coordinate, unpacked_attrs, unpacking
 from .part import INDEX, ArrowColumns, NoSuchLabel, Part
@@ -247,15 +248,24 @@ class TreePart(Part):
         return arrow_pieces(tree.vector(node), node.attrs)
 
     def _coordinate_names(self, conventions: Conventions) -> list[str]:
-        return [name for each in conventions.each for name in each.coordinate_names(self.node)]
+        """Leave out the carried labels, since coordinates are held in memory and copied unasked."""
+        names = (name for each in conventions.each for name in each.coordinate_names(self.node))
+        return [name for name in names if name not in self._carried]
+
+    @property
+    def _carried(self) -> list[str]:
+        """The names of the labels that `carry` put beside this array."""
+        return self.node.text(LABELS).split("/")
 
     def _path(self, conventions: Conventions, name: str, of_samples: bool = True) -> str:
         """Return the path of a label.
 
-        The label is looked for from the root, then in the data's own group, and then where a
-        convention keeps it.
+        The label is looked for among a result's carried labels, from the root, in the data's own
+        group, and then where a convention keeps it.
         """
         tree, path = conventions.tree, name.strip("/")
+        if (carried := array_name(name)) and carried in self._carried:
+            return posixpath.join(self.node.parent, carried)
         if tree.node(path):
             return path
         if sibling := tree.member(self.node.parent, name):

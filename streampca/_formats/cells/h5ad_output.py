@@ -52,9 +52,10 @@ def _has_place(out: Destination) -> bool:
 
 def _check_new(path: PathLike, out: Destination) -> None:
     if not _has_place(out):
+        names = '"X"` or a name under "obsm/"' if len(out.shapes) == 1 else '"obsm"`'
         raise InputError(
             f"Cannot write {path}: AnnData has no place for it. "
-            'Give `out_dataset="X"` or a name under "obsm/", or end the name in ".h5".'
+            f'Give `out_dataset={names}, or end the name in ".h5".'
         )
 
 
@@ -114,7 +115,7 @@ def _encoded_pieces(names: Names) -> Iterator[list[bytes]]:
 
 def _indexes(out: Destination, layouts: Mapping[str, Layout]) -> dict[str, Names]:
     """Return the index of `obs` and the index of `var`."""
-    ((name, layout),) = layouts.items()
+    name, layout = next(iter(layouts.items()))
     cells, genes = _sizes(out, name, layout.axes.shape)
     source = out.source if layout.axes.sample_axes == (0,) else None
     gene_names = layout.axes.feature_names
