@@ -76,7 +76,7 @@ def test_the_manual_describes_every_public_name():
     owners = streampca.Model, streampca.RotatedModel, streampca.Moments
     names = {*streampca.__all__, *streampca.plot.__all__}
     names |= {
-        name for owner in owners for name in [*vars(owner), *getattr(owner, "__annotations__", ())]
+        name for owner in owners for name in [*dir(owner), *getattr(owner, "__annotations__", ())]
     }
     public = {name for name in names if not name.startswith("_")}
     assert {name for name in public if not re.search(rf"[`.]{name}\b", manual)} == set()

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 @click.command("annotate")
 @options.model
 @click.argument("data", type=Place())
+@click.option(
+    "--out-dataset",
+    metavar="NAME",
+    help="The key in obsm, varm and uns, in place of X_pca, PCs and pca.",
+)
+@click.option("--normalize", is_flag=True, help="Scale each cell's scores to unit length.")
 @options.dtype
 @click.option("--overwrite", is_flag=True, help="Replace the results of an earlier PCA.")
 @options.dry_run
@@ -27,6 +33,8 @@ if TYPE_CHECKING:
 def annotate(
     model: str,
     data: str,
+    out_dataset: str | None,
+    normalize: bool,
     dtype: str | None,
     overwrite: bool,
     dry_run: bool,
@@ -46,16 +54,18 @@ def annotate(
       streampca annotate model.h5 cells.zarr -k 30 --overwrite
     """
     from .._format_table import ANNOTATION, load
-    from .._model import treating
+    from .._model import Project, treating
     from .._privacy import shown
     from .inputs import load_model
 
     fitted = treating(load_model(model, n_components, [data]), missing)
-    annotation = load(ANNOTATION).of(fitted, data, reading, dtype, overwrite)
+    annotation = load(ANNOTATION).of(
+        Project(fitted, dtype, normalize), data, reading, out_dataset, overwrite
+    )
     if dry_run:
         show_preview(annotation.preview(resources))
         return
     annotation.run(resources)
-    job = annotation.job
-    scores = f"obsm/X_pca ({shape_text(job.axes.shape)} {job.dtype})"
-    click.echo(plain(f"Wrote {scores}, varm/PCs and uns/pca to {shown(data)}."))
+    job, (scores, loadings, summary) = annotation.job, annotation.paths
+    size = f"{shape_text(job.axes.shape)} {job.dtype}"
+    click.echo(plain(f"Wrote {scores} ({size}), {loadings} and {summary} to {shown(data)}."))

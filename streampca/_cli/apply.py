@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _carry = click.option(
     "--carry",
     type=Selection(),
-    help="Label columns of DATA to copy into a CSV or Parquet output, as in id,batch. "
+    help="Labels of the samples to copy into the output, as in id,batch. "
     "The word index stands for the samples' own names.",
 )
 _shard = click.option(
@@ -59,6 +59,7 @@ def project(**params: Any) -> None:
 @options.model
 @click.argument("data", metavar="SCORES...", type=Place(), nargs=-1, required=True)
 @options.output("recovered")
+@_carry
 @options.truncation
 @options.standardized
 @options.step_units
@@ -83,6 +84,7 @@ def recover(**params: Any) -> None:
 @options.model
 @options.data
 @options.output("denoised")
+@_carry
 @options.truncation
 @options.missing
 @options.standardized
@@ -132,13 +134,16 @@ def application(
     flags = {flag: params[flag] for flag in own}
     verb = kinds[name](treating(model, params.get("missing")), params["dtype"], **flags)
     job = verb.job(params["data"], reading, params["shard"])
-    return replace(job, extras=Extras.carrying(job.source, params.get("carry")))
+    return replace(job, extras=Extras.carrying(job.source, params["carry"]))
 
 
 @click.command("outliers")
 @options.model
 @options.data
 @options.out("The file that gets t2 and q: .h5, .nc, .zarr, .csv, .tsv or .parquet.")
+@click.option(
+    "--out-dataset", metavar="NAME", default="", help="The group in that file that gets them."
+)
 @_carry
 @click.option(
     "--alpha",
@@ -158,6 +163,7 @@ def outliers(
     model: str,
     data: tuple[str, ...],
     out: str | None,
+    out_dataset: str,
     carry: str | None,
     shard: tuple[int, int] | None,
     alpha: float,
@@ -180,15 +186,17 @@ def outliers(
       streampca outliers model.h5 table.csv -k 3 --alpha 0.001 -o outliers.csv
     """
     from .._model import Screening, treating
+    from .._output import Target
     from .._privacy import shown
     from .inputs import load_model
 
     fitted = treating(load_model(model, n_components, data), missing)
     job = Screening.of(fitted, data, reading, alpha, carry=carry, shard=shard)
+    group = Target(out, out_dataset, overwrite)
     if dry_run:
-        show_preview(job.preview(out, overwrite, resources))
+        show_preview(job.preview(group, resources))
         return
-    found = job.run(out, overwrite, resources)
+    found = job.run(group, resources)
     click.echo(f"{counted(found.n_samples, 'sample')}, alpha {alpha:g}, q_method {found.q_method}")
     rows = (
         (name, f"{getattr(found, name):.6g}", f"{count:,}", f"{count / (found.n_samples or 1):.2%}")

@@ -10,7 +10,7 @@ import numpy as np
 from .._engine.resources import Resources
 from .._errors import InputError, Said
 from .._numerics import maps
-from .._output import Extras, Target
+from .._output import Extras, PathLike, Target
 from .._source.copied_labels import Needed
 from .._source.reading import Reading
 from .._source.source import Source
@@ -18,6 +18,7 @@ from .._source.streams import Stream, blocks_of, is_stream, refuse_checkpoint
 from .._steps import labels_needed
 from .._stores.arrays.memory import InMemory
 from .application import Application
+from .carried_result import with_carried
 from .few_rows import mapped_at_once
 from .labelled import concatenated, labelled_result
 from .verb import Verb
@@ -37,11 +38,7 @@ class Call:
     carry: str | Sequence[str] | None = None
 
     def result(self, data: Any, target: Target, keep_labels: bool) -> Any:
-        if keep_labels and target.path is not None:
-            raise InputError(
-                "`keep_labels=True` is for a result in memory, and a file keeps its labels anyway. "
-                "Leave out that or `out=`."
-            )
+        check_keep_labels(keep_labels, target.path)
         is_bare = target.path is None and self.shard is None and self.carry is None
         if is_bare and not keep_labels and (few := self._at_once(data)) is not None:
             return few
@@ -57,9 +54,15 @@ class Call:
             if not by_position and reading.rows is None and self.shard is None:
                 return self._of_stream(data, reading, target, None if keep_labels else needed)
             data, reading = whole_stream(self.verb.open, data, reading, self.resources, needed)
-        job = self._carrying(self.verb.job(data, reading, self.shard))
-        values = job.run(target, self.resources)
-        return labelled_result(values, job, data, schema) if keep_labels else values
+        job = self.verb.job(data, reading, self.shard)
+        carrying = self._carrying(job)  # refuses an unknown label before the work
+        if keep_labels:
+            return self._labelled(job.run(target, self.resources), job, data)
+        return carrying.run(target, self.resources)
+
+    def _labelled(self, values: Any, job: Application, data: Any) -> Any:
+        result = labelled_result(values, job, data, self.verb.model._schema)
+        return with_carried(result, self._carrying(job).extras.carried, job.axes, job.alone)
 
     def _at_once(self, data: Any) -> np.ndarray | None:
         is_default = self.options.keys() <= {"strict"} and self.resources == _DEFAULTS
@@ -80,7 +83,7 @@ class Call:
         _, job, _ = head = next(mapped)
         mapped = chain([head], mapped)
         if needed is None:
-            parts = [labelled_result(*each, self.verb.model._schema) for each in mapped]
+            parts = [self._labelled(*each) for each in mapped]
             return concatenated(parts, job.axes.sample_dims[0])
         blocks = (_as_source(values, its_job) for values, its_job, _ in mapped)
         needed = replace(needed, columns=(), times=job.keeps_times and target.names_arrays)
@@ -115,6 +118,14 @@ class Call:
                 raise InputError(f"In block {number} of the iterable: {error}") from None
             assert values is not None
             yield values, job, block
+
+
+def check_keep_labels(keep_labels: bool, out: PathLike | None) -> None:
+    if keep_labels and out is not None:
+        raise InputError(
+            "`keep_labels=True` is for a result in memory, and a file keeps its labels anyway. "
+            "Leave out that or `out=`."
+        )
 
 
 def whole_stream(

@@ -1,39 +1,28 @@
 """`Model` and `RotatedModel`, the results of a fit, and `load`, which reads them from a file."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from .. import _format_table
-from .._engine.resources import Resources
 from .._errors import InputError
 from .._numerics.rank import count_components, count_for_fraction
 from .._options import checked_count
-from .._output import PathLike, Target, read_record
+from .._output import PathLike, read_record
 from .._privacy import shown
-from .._source.reading import OpenOptions, Reading
-from .._source.streams import is_stream
-from .._steps import labels_needed
 from . import display, export, files, labelled, old_pickles, onnx_export, pickles
-from .call import Call, whole_stream
+from .applicable import Applicable
 from .checked_record import Fields
 from .compare import Comparison, compare_models
-from .denoise import Denoise
 from .moments import Moments, summary_of
-from .outliers import Outliers, Screening
-from .parameters import Parameters, count_varying, treating
-from .project import Project
-from .recover import Recover
+from .parameters import Parameters, count_varying
 from .rotation import as_rotated, rotation_of
 from .schema import Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(Parameters):
+class Model(Parameters, Applicable):
     """Principal components, as `fit` and `load` return them. A model never changes.
 
     scores = ((x − mean) / scale · feature_weights) @ components.T
@@ -81,6 +70,10 @@ class Model(Parameters):
         return display.notebook_html(self)
 
     @property
+    def _applied(self) -> Parameters:
+        return self
+
+    @property
     def sampling_error(self) -> np.ndarray:
         """The sampling error of each variance, by the rule of North and others (1982).
 
@@ -88,242 +81,6 @@ class Model(Parameters):
         variances differ by less than this error.
         """
         return self.explained_variance * np.sqrt(2 / self.n_samples)
-
-    def project(
-        self,
-        data: Any,
-        *,
-        shard: tuple[int, int] | None = None,
-        missing: str | None = None,
-        out: PathLike | None = None,
-        out_dataset: str = "scores",
-        dtype: DTypeLike | None = None,
-        overwrite: bool = False,
-        normalize: bool = False,
-        carry: str | Sequence[str] | None = None,
-        keep_labels: bool = False,
-        memory: str | int | None = None,
-        workers: int | None = None,
-        client: Any = None,
-        checkpoint: PathLike | None = None,
-        progress: bool = False,
-        **reading: Unpack[OpenOptions],
-    ) -> Any:
-        """Return the scores of `data`, of shape (*samples, k).
-
-        Parameters
-        ----------
-        data
-            Anything that `open` takes, an iterable of blocks of samples, or one sample alone.
-            Its features are matched to the model's by their labels, and the model's `steps` are
-            applied to it.
-        shard : (i, n), optional
-            Project only part i of n nearly equal parts of the samples, counted from 0. To join
-            the outputs, open them with a glob.
-        missing : "error", "mean", "drop" or "em", optional
-            What to do about NaN, in place of the model's own option. "em" fits the scores to the
-            features that are present, and "drop" gives the sample NaN scores. Only if "em"
-            or "mean" is given here may the data lack some of the model's named features.
-        out : path or URL, optional
-            A new or existing file or store to write the result to. Its suffix gives the format.
-        out_dataset : str
-            The name of the array in `out`.
-        dtype : optional
-            The type of the result. By default it is float32 for float32 and narrower input, and
-            otherwise float64. For an integer type, values are rounded and clipped.
-        overwrite : bool
-            Whether an existing array `out_dataset` may be replaced. Nothing else ever is.
-        normalize : bool
-            Whether to scale each sample's scores to unit length.
-        carry : str or list of str, optional
-            The label columns of the data to copy into a CSV or Parquet `out`. "index" stands for
-            the samples' own names.
-        keep_labels : bool
-            Whether to return a DataArray, or a frame for a table, instead of a bare array. This
-            cannot be combined with `out`.
-        memory, workers, client, checkpoint, progress
-            As for `fit`.
-        **reading
-            Any option of `open`. The fit's `dataset`, `sample_axes`, `columns`, `image_size` and
-            `gray` apply again, unless others are given.
-
-        Returns
-        -------
-        array, DataArray, frame or Source
-            With `out`, the `Source` of the array that was written. Otherwise the scores in
-            memory, or as a lazy Dask array if the data is a Dask array.
-        """
-        verb = Project(treating(self, missing), dtype, normalize)
-        resources = Resources(memory, workers, client, checkpoint, progress)
-        call = Call(verb, reading, resources, shard, carry)
-        return call.result(data, Target(out, out_dataset, overwrite), keep_labels)
-
-    def recover(
-        self,
-        scores: Any,
-        *,
-        shard: tuple[int, int] | None = None,
-        out: PathLike | None = None,
-        out_dataset: str = "recovered",
-        dtype: DTypeLike | None = None,
-        overwrite: bool = False,
-        standardized: bool = False,
-        step_units: bool = False,
-        keep_labels: bool = False,
-        memory: str | int | None = None,
-        workers: int | None = None,
-        client: Any = None,
-        checkpoint: PathLike | None = None,
-        progress: bool = False,
-        **reading: Unpack[OpenOptions],
-    ) -> Any:
-        """Return the samples that `scores` stand for, in the shape and units of the fitted data.
-
-        The model's steps are undone, and the call is refused if one of them cannot be.
-
-        Parameters
-        ----------
-        scores
-            Scores such as `project` returns or writes, in any form that it takes as data.
-        standardized : bool
-            Whether to leave the result centred and scaled, with no step undone.
-        step_units : bool
-            Whether to stop at a step that cannot be undone, such as "total" or "l2", and give the
-            result in the units that this step leaves.
-        shard, out, out_dataset, dtype, overwrite, keep_labels
-            As for `project`.
-        memory, workers, client, checkpoint, progress
-            As for `fit`.
-        **reading
-            Any option of `open`. By default, the dataset "scores" is read if the file has one.
-
-        Returns
-        -------
-        array, DataArray, frame or Source
-            As for `project`.
-        """
-        verb = Recover(self, dtype, standardized, step_units)
-        resources = Resources(memory, workers, client, checkpoint, progress)
-        call = Call(verb, reading, resources, shard)
-        return call.result(scores, Target(out, out_dataset, overwrite), keep_labels)
-
-    def denoise(
-        self,
-        data: Any,
-        *,
-        shard: tuple[int, int] | None = None,
-        missing: str | None = None,
-        out: PathLike | None = None,
-        out_dataset: str = "denoised",
-        dtype: DTypeLike | None = None,
-        overwrite: bool = False,
-        standardized: bool = False,
-        step_units: bool = False,
-        keep_labels: bool = False,
-        memory: str | int | None = None,
-        workers: int | None = None,
-        client: Any = None,
-        checkpoint: PathLike | None = None,
-        progress: bool = False,
-        **reading: Unpack[OpenOptions],
-    ) -> Any:
-        """Project the data and recover it again in one pass, without storing the scores.
-
-        Parameters
-        ----------
-        data, shard, missing, out, out_dataset, dtype, overwrite, keep_labels, **reading
-            As for `project`.
-        standardized, step_units : bool
-            As for `recover`.
-        memory, workers, client, checkpoint, progress
-            As for `fit`.
-
-        Returns
-        -------
-        array, DataArray, frame or Source
-            As for `project`.
-        """
-        verb = Denoise(treating(self, missing), dtype, standardized, step_units)
-        resources = Resources(memory, workers, client, checkpoint, progress)
-        call = Call(verb, reading, resources, shard)
-        return call.result(data, Target(out, out_dataset, overwrite), keep_labels)
-
-    def outliers(
-        self,
-        data: Any,
-        *,
-        alpha: float = 0.01,
-        shard: tuple[int, int] | None = None,
-        missing: str | None = None,
-        out: PathLike | None = None,
-        overwrite: bool = False,
-        carry: str | Sequence[str] | None = None,
-        memory: str | int | None = None,
-        workers: int | None = None,
-        client: Any = None,
-        checkpoint: PathLike | None = None,
-        progress: bool = False,
-        **reading: Unpack[OpenOptions],
-    ) -> Outliers:
-        """Find each sample's distances T² and Q from the model in one pass, and their limits.
-
-        Parameters
-        ----------
-        data, shard, missing, overwrite, carry, **reading
-            As for `project`.
-        alpha : float
-            The share of ordinary samples that is expected to exceed each limit.
-        out : path or URL, optional
-            A file or store to which the distances are written, as the arrays "t2" and "q".
-        memory, workers, client, checkpoint, progress
-            As for `fit`.
-
-        Returns
-        -------
-        Outliers
-        """
-        model, asked = treating(self, missing), Reading.given(reading)
-        resources = Resources(memory, workers, client, checkpoint, progress)
-        if is_stream(data):
-            needed = replace(labels_needed(model._schema.steps), coordinates=True, carry=carry)
-            data, asked = whole_stream(Project(model).open, data, asked, resources, needed)
-        job = Screening.of(model, data, asked, alpha, carry=carry, shard=shard)
-        return job.run(out, overwrite, resources)
-
-    def annotate(
-        self,
-        target: Any,
-        *,
-        missing: str | None = None,
-        dtype: DTypeLike | None = None,
-        overwrite: bool = False,
-        memory: str | int | None = None,
-        workers: int | None = None,
-        client: Any = None,
-        checkpoint: PathLike | None = None,
-        progress: bool = False,
-        **reading: Unpack[OpenOptions],
-    ) -> None:
-        """Write `obsm/X_pca`, `varm/PCs` and `uns/pca` into an AnnData, as scanpy's PCA does.
-
-        Parameters
-        ----------
-        target
-            An AnnData, or the path of its .h5ad file or Zarr store. Its own cells are projected.
-        overwrite : bool
-            Whether results that the target already has may be replaced.
-        missing, dtype
-            As for `project`.
-        memory, workers, client, checkpoint, progress
-            As for `fit`.
-        **reading
-            As for `project`, except for `rows`, since every cell needs its scores.
-        """
-        annotation = _format_table.load(_format_table.ANNOTATION)
-        job = annotation.of(
-            treating(self, missing), target, Reading.given(reading), dtype, overwrite
-        )
-        job.run(Resources(memory, workers, client, checkpoint, progress))
 
     def to_xarray(self) -> Any:
         """Return the components and mean on the data's grid, and the variances, as a Dataset."""
@@ -405,10 +162,11 @@ class Model(Parameters):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RotatedModel:
+class RotatedModel(Applicable):
     """The components that `Model.rotate` returns. Together they explain the same variance.
 
     Their scores are uncorrelated, with the variances `explained_variance`, or 1 if whitened.
+    They span the same space as the model's, so `denoise` and `outliers` give the same results.
 
     Attributes
     ----------
@@ -418,6 +176,10 @@ class RotatedModel:
     """
 
     _model: Model  # it projects and recovers with the rotation, but its fields are unrotated
+
+    @property
+    def _applied(self) -> Parameters:
+        return self._model
 
     @cached_property
     def _rotated(self) -> Model:
@@ -440,14 +202,6 @@ class RotatedModel:
 
     def _repr_html_(self) -> str:
         return display.notebook_html(self._model)
-
-    def project(self, data: Any, **options: Any) -> Any:
-        """Return the rotated scores of `data`. The options are those of `Model.project`."""
-        return self._model.project(data, **options)
-
-    def recover(self, scores: Any, **options: Any) -> Any:
-        """Return the samples for rotated scores. The options are those of `Model.recover`."""
-        return self._model.recover(scores, **options)
 
     def to_xarray(self) -> Any:
         """Return a Dataset like that of `Model.to_xarray`, but with the rotated components.

@@ -4,6 +4,7 @@ A file carries the quantiles of those values as attributes, which must be known 
 So the pass writes to scratch space, 16 bytes a sample, and the values are copied from there.
 """
 
+import posixpath
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from .._engine.checkpoint import digest, prepare
 from .._engine.engine import Preview
 from .._engine.resources import Resources
 from .._errors import Doubt, InputError, heed
+from .._internals import is_instance
 from .._numerics import limits, outliers
 from .._numerics.limits import Values
 from .._output import Extras, Layout, PathLike, Target, check_targets, staged_together, written
@@ -31,14 +33,16 @@ from .._step import stepped
 from .._stores.spool import spool
 from .._workspace import Workspace
 from .application import Application
+from .carried_result import with_carried
 from .coordinates import coordinates_for
 from .gaussian import variances_of
+from .labelled import labelled_result
 from .mean_filling import mean_warnings
 from .parameters import Parameters, distances_of, fill_of, gaps_of
 from .provenance import provenance
 from .shards import sharded
 from .steps import before_scores
-from .verb import row_values
+from .verb import is_alone, row_values
 
 _NAMES = "t2", "q"
 _PIECE = 2**15  # the samples that are read from the table of distances at one time
@@ -54,7 +58,7 @@ class Outliers:
 
     Attributes
     ----------
-    t2, q : arrays of the sample shape, or Sources if they were written to a file
+    t2, q : arrays of the sample shape, DataArrays, Series, or the Sources of a file's arrays
         Hotelling's T², and the squared residual, which is scaled to allow for a sample's gaps. Both
         are NaN for a sample that was dropped, or that has no values.
     alpha : float
@@ -112,15 +116,30 @@ class Screening:
         job = _distances(model, data, reading, shard)
         return Screening(model, job, float(alpha), Extras.carrying(job.source, carry))
 
-    def preview(self, out: PathLike | None, overwrite: bool, resources: Resources) -> Preview:
-        targets = self._targets(out, overwrite)
-        return self.job.preview(targets[0], resources)
+    def preview(self, group: Target, resources: Resources) -> Preview:
+        return self.job.preview(self._targets(group)[0], resources)
 
-    def run(self, out: PathLike | None, overwrite: bool, resources: Resources) -> Outliers:
-        targets, axes = self._targets(out, overwrite), _samples_only(self.job.axes)
-        if out is None:
-            both = np.asarray(self.job.run(targets[0], resources))
-            found = self._limits(open_source(both.reshape(-1, 2), Reading()).matrix)
+    def labelled(self, data: Any, resources: Resources) -> Outliers:
+        """Find the distances, as DataArrays or Series with the labels of the samples."""
+        found, both = self._in_memory(resources)
+        # The distances are labelled as two scores would be.
+        job = replace(self.job, kind="scores", attrs={**self.job.attrs, **_attributes(found)})
+        # A polars Series could hold no labels, and one sample alone has only those of its features.
+        is_plain = is_instance(data, "polars", "DataFrame") or is_alone(data, job.source)
+        pair = labelled_result(both, job, None if is_plain else data, self.model._schema)
+
+        def distance(at: int) -> Any:
+            is_frame = is_instance(pair, "pandas", "DataFrame")
+            own = pair.iloc[:, at] if is_frame else pair.isel({pair.dims[-1]: at}, drop=True)
+            return with_carried(own.rename(_NAMES[at]), self.extras.carried, job.axes)
+
+        return replace(found, t2=distance(0), q=distance(1))
+
+    def run(self, group: Target, resources: Resources) -> Outliers:
+        """Find the distances. `group` names the file and the group of it that get t2 and q."""
+        targets, axes = self._targets(group), _samples_only(self.job.axes)
+        if (out := group.path) is None:
+            found, both = self._in_memory(resources)
             return replace(found, t2=both[..., 0], q=both[..., 1])
         extras, source = self.extras, self.job.source
         if extras.carried:
@@ -141,8 +160,13 @@ class Screening:
         t2, q = (written(target, axes, extras) for target in targets)
         return replace(found, t2=t2, q=q)
 
-    def _targets(self, out: PathLike | None, overwrite: bool) -> list[Target]:
-        targets = [Target(out, name, overwrite) for name in _NAMES]
+    def _in_memory(self, resources: Resources) -> tuple[Outliers, np.ndarray]:
+        """Return the limits, and the distances as an array of shape (*samples, 2)."""
+        both = np.asarray(self.job.run(Target(None, "distances"), resources))
+        return self._limits(open_source(both.reshape(-1, 2), Reading()).matrix), both
+
+    def _targets(self, group: Target) -> list[Target]:
+        targets = [replace(group, dataset=posixpath.join(group.dataset, it)) for it in _NAMES]
         check_targets(targets, [self.job.source], extras=self.extras)
         return targets
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..._engine.engine import Preview
 from ..._engine.resources import Resources
 from ..._errors import InputError
 from ..._internals import is_instance
-from ..._model import Application, Project
+from ..._model import Application, Project, as_rotated
 from ..._model.parameters import Parameters
 from ..._output import Extras, PathLike, Target
 from ..._privacy import shown
@@ -28,7 +27,7 @@ from .anndata import AnnData
 from .anndata_output import as_element
 from .gene_names import numbered
 
-_SCORES, _LOADINGS, _SUMMARY = "obsm/X_pca", "varm/PCs", "uns/pca"
+_PATHS = "obsm/X_pca", "varm/PCs", "uns/pca"  # of the scores, the loadings and the summary
 _MATRIX = re.compile(r"(?P<root>(.*/)??)(X|raw[/.]X|layers/(?P<layer>[^/]+))")
 # The copies of the loadings at the peak: the original, and those that a library makes to write it.
 _COPIES = 4
@@ -39,23 +38,30 @@ class Annotation:
     """The annotation of one file or object, ready to preview or to run."""
 
     job: Application
-    elements: dict[str, Any]
-    """Everything to be stored except the scores, by its path in the AnnData."""
+    paths: tuple[str, ...]
+    """The paths in the AnnData of the scores, the loadings and the summary."""
+    elements: tuple[np.ndarray, dict[str, Any]]  # the loadings and the summary
     target: Target
     table: Any = None  # the AnnData, if it is an object
 
     @staticmethod
     def of(
-        model: Parameters, data: Any, reading: Reading, dtype: DTypeLike | None, overwrite: bool
+        verb: Project, data: Any, reading: Reading, key: str | None, overwrite: bool
     ) -> "Annotation":
+        """Prepare the job. `key` names all three results, as `key_added` does in scanpy."""
         reading.refuse(["rows"], "every cell needs its scores")
+        if key is not None and (not key.strip(".") or "/" in key):
+            raise InputError(
+                f'`out_dataset=` is one key for obsm, varm and uns, such as "pca_30", not {key!r}.'
+            )
+        paths = tuple(f"{posixpath.dirname(it)}/{key}" if key else it for it in _PATHS)
         if is_instance(data, "anndata", "AnnData"):
-            return _of_object(model, data, reading, dtype, overwrite)
+            return _of_object(verb, data, reading, paths, overwrite)
         if not isinstance(data, str | os.PathLike):
             raise InputError(
                 f"`annotate` takes an AnnData or the path of its file, not a {type(data).__name__}."
             )
-        return _of_file(model, data, reading, dtype, overwrite)
+        return _of_file(verb, data, reading, paths, overwrite)
 
     def preview(self, resources: Resources) -> Preview:
         return self.job.preview(self.target, resources)
@@ -63,50 +69,53 @@ class Annotation:
     def run(self, resources: Resources) -> None:
         scores = self.job.write(self.target, resources)
         if self.table is not None:
-            for path, value in {_SCORES: scores, **self.elements}.items():
+            for path, value in zip(self.paths, (scores, *self.elements), strict=True):
                 slot, key = path.split("/")
                 getattr(self.table, slot)[key] = value
 
 
 def _of_object(
-    model: Parameters, table: Any, reading: Reading, dtype: DTypeLike | None, overwrite: bool
+    verb: Project, table: Any, reading: Reading, paths: tuple[str, ...], overwrite: bool
 ) -> Annotation:
-    for path in () if overwrite else (_SCORES, _LOADINGS, _SUMMARY):
+    for path in () if overwrite else paths:
         if posixpath.basename(path) in getattr(table, posixpath.dirname(path)):
             raise InputError(
                 f"The AnnData already has {path}. Use `overwrite=True` to replace it, or annotate "
                 "a copy."
             )
-    job = Project(model, dtype).job(table, reading)
+    job = verb.job(table, reading)
     read = (job.source.features.part.dataset or "X").strip("/")
-    elements = _elements(model, job.source, read, tuple(map(str, table.var_names)))
-    return Annotation(job, elements, Target(None, _SCORES), table)
+    elements = _elements(verb.model, job.source, read, tuple(map(str, table.var_names)))
+    return Annotation(job, paths, elements, Target(None, paths[0]), table)
 
 
 def _of_file(
-    model: Parameters, path: PathLike, reading: Reading, dtype: DTypeLike | None, overwrite: bool
+    verb: Project, path: PathLike, reading: Reading, paths: tuple[str, ...], overwrite: bool
 ) -> Annotation:
     file, *others = find(path)
     if others:
         raise InputError(f"{shown(path)} matches several files. Annotate one at a time.")
-    job = Project(model, dtype).job(path, reading)
+    job = verb.job(path, reading)
     read = job.source.matrix.places[0][1].strip("/") if job.source.matrix.places else ""
     root = found["root"] if (found := _MATRIX.fullmatch(read)) else ""
     genes = _stored_genes(file, root)
-    elements = _elements(model, job.source, read, genes)
-    extras = Extras(elements={root + name: as_element(value) for name, value in elements.items()})
-    demand = replace(job.demand, after=_COPIES * elements[_LOADINGS].nbytes)
+    elements = _elements(verb.model, job.source, read, genes)
+    by_path = zip(paths[1:], elements, strict=True)
+    extras = Extras(elements={root + name: as_element(value) for name, value in by_path})
+    demand = replace(job.demand, after=_COPIES * elements[0].nbytes)
     job = replace(job, extras=extras, demand=demand)
-    return Annotation(job, elements, Target(file.path, root + _SCORES, overwrite))
+    return Annotation(job, paths, elements, Target(file.path, root + paths[0], overwrite))
 
 
 def _elements(
     model: Parameters, source: Source, dataset: str, genes: tuple[str, ...]
-) -> dict[str, Any]:
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return the loadings and the summary, which are rotated if the scores are."""
+    model = as_rotated(model)
     if not (found := _MATRIX.fullmatch(dataset)) or source.sample_axes != (0,):
         raise InputError(
             f"The features of {source.name} are not the genes, so they have no place in "
-            f"{_LOADINGS}. Give `dataset=` X or a layer, or use `project` for the scores alone."
+            "varm. Give `dataset=` X or a layer, or use `project` for the scores alone."
         )
     places = _gene_of_each_feature(model, source, genes)
     loadings, used = np.zeros((len(genes), model.n_components)), np.zeros(len(genes), bool)
@@ -119,15 +128,15 @@ def _elements(
         "variance": model.explained_variance.copy(),
         "variance_ratio": model.explained_variance_ratio,
     }
-    return {_LOADINGS: loadings, _SUMMARY: summary}
+    return loadings, summary
 
 
 def _gene_of_each_feature(model: Parameters, source: Source, genes: tuple[str, ...]) -> np.ndarray:
     """Return the position of each of the model's features in `genes`, or −1 if it is absent."""
     if model._schema.final.stored is not model._schema.stored:
         raise InputError(
-            f"A function among the model's steps makes new features, which have no place in "
-            f"{_LOADINGS}. Use `project` for the scores alone."
+            "A function among the model's steps makes new features, which have no place in "
+            "varm. Use `project` for the scores alone."
         )
     places = source.features.places
     if (kept := kept_by(model._schema.steps)) is not None:
