@@ -8,6 +8,7 @@ from .._errors import InputError
 from .._stores.arrays.array import is_complex, is_real
 from .._stores.sparse_groups import sparse_group
 from .._stores.tree import Candidate, Node, Tree, plain_attrs
+from .carried import LABEL_KIND
 from .convention import Conventions
 
 _MOST_LISTED = 20
@@ -97,7 +98,7 @@ def _by_shape(tree: Tree, nodes: Sequence[Node]) -> list[Node]:
     def rank(node: Node) -> int:
         shape = _candidate(tree, node).shape
         if "streampca_kind" in node.attrs:
-            return 1
+            return 6 if node.text("streampca_kind") == LABEL_KIND else 1
         if node.fault:  # an array that cannot be read may well be the data
             return 2
         if sum(length != 1 for length in shape) > 1 and any(shape):  # MATLAB's [] is 0 × 0

@@ -88,7 +88,7 @@ def test_cells(cli, layout, genes):
 
 STEPS = [
     *("total", "l2", "snv", "log1p", "sqrt", "asinh=5", "keep=2:20", "variable=12", "zscore=10"),
-    *("poisson", "binomial", "anomaly=group", "detrend"),
+    *("balance", "poisson", "binomial", "anomaly=group", "detrend"),
 ]
 
 

@@ -314,6 +314,16 @@ def test_maps_come_for_each_variable_from_a_model_that_was_stored():
         close(model.project(FIELDS), MODEL.project(FIELDS))
 
 
+def test_a_stored_model_of_joined_variables_opens_whole():
+    model = streampca.load(Path(__file__).parents[1] / "stored" / "v3" / "joined.h5")
+    assert model.compare(MODEL).n_features == 34
+    maps = model.to_xarray()
+    assert maps.regression_sst.units == "K"
+    assert maps.components_sst.latitude.equals(FIELDS.latitude)
+    scaled = FLAT / model._schema.steps[0].deviation
+    close(model.project(FIELDS[NAMES[::-1]]), (scaled - model.mean) @ model.components.T)
+
+
 def test_series_of_single_values_are_features_with_their_names():
     series = xr.Dataset({name: ("time", FLAT[:, at]) for at, name in enumerate("abc")})
     model = fit(series.assign_coords(time=TIME))
