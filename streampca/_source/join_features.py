@@ -42,7 +42,7 @@ def side_by_side(
     part = JoinedPart(
         matrix.name,
         axes,
-        tuple(piece.features for piece in pieces),
+        tuple(_without_samples(piece.features) for piece in pieces),
         variables,
         dataset=None if are_datasets else own.dataset,
         text_options=own.text_options,
@@ -138,6 +138,12 @@ def _spelt(piece: Source) -> list[str] | None:
             return (dates if is_text(dates) else np.datetime_as_string(dates, "auto")).tolist()
     coords = list(samples.grid.coords.values()) if len(samples.grid.shape) == 1 else []
     return list(map(str, coords[0].values.tolist())) if coords else None
+
+
+def _without_samples(features: Features) -> Features:
+    """Return the features without the samples' coordinates, which would be held for each piece."""
+    part = replace(features.part, axes=features.part.axes.without_samples)
+    return replace(features, stored=features.stored.without_samples, part=part)
 
 
 def _variable(name: str, piece: Source, is_dataset: bool) -> Variable:

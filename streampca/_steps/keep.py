@@ -23,7 +23,7 @@ class Keep(Step):
     indices: np.ndarray | None = None
     """The indices that `columns` selects among the features that reach this step."""
     given: str | None = field(default=None, compare=False)
-    """The selection as the user wrote it."""
+    """The selection as the user wrote it, if that had folders."""
     strict: bool = field(default=True, compare=False)
 
     picks_features: ClassVar[bool] = True
@@ -37,8 +37,9 @@ class Keep(Step):
         columns = argument
         for text, path in name_files(argument).items():
             columns = columns.replace(text, path.name)
-        text = "" if columns == argument else f"keep={columns}"
-        return cls(columns, given=argument, text=text)
+        if columns == argument:
+            return cls(columns)
+        return cls(columns, given=argument, text=f"keep={columns}")
 
     def bound(self, source: Source) -> Self:
         return replace(self, strict=source.strict)

@@ -56,6 +56,8 @@ def step(x, text, groups=None):
         case "zscore":
             limit = float(argument or np.inf)
             return np.clip(_over(x - mean, np.nanstd(x, axis=0, ddof=1)), -limit, limit)
+        case "balance":
+            return x / np.sqrt(np.nanvar(x, axis=0, ddof=1).sum())
         case "poisson":
             return _over(x, np.sqrt(sums * np.nansum(x, axis=0)))
         case "binomial":

@@ -19,7 +19,17 @@ X = counts()
 GROUPS = np.arange(len(X)) % 3
 RECIPE = ["total=1e4", "log1p", "variable=12", "zscore=3"]
 POSITIVE = ["total", "total=50", "l2", "log1p", "sqrt", "asinh=2", "poisson", "keep=1:-1"]
-SIGNED = ["l2", "snv", "asinh=0.5", "keep=2:-1", "zscore", "zscore=2", "detrend", "anomaly=batch"]
+SIGNED = [
+    "l2",
+    "snv",
+    "asinh=0.5",
+    "keep=2:-1",
+    "zscore",
+    "zscore=2",
+    "detrend",
+    "anomaly=batch",
+    "balance",
+]
 SOLVERS = ["covariance", "gram", "krylov"]
 
 
