@@ -48,12 +48,13 @@ class Hourly(Workload):
         return np.concatenate([*blocks(self)])
 
 
-def fit_a_tenth(job: c.Job) -> c.Answer:
+def fit_a_tenth(job: c.Job, **options: Any) -> c.Answer:
     """Fit the tenth of the samples that follows the middle, picked by a range of dates."""
     import streampca
 
     count, first = job.workload.rows // 10, START + job.workload.rows // 2
-    model = streampca.fit(job.path, job.workload.k, rows=f"time={first}:{first + count - 1}")
+    dates = f"time={first}:{first + count - 1}"
+    model = streampca.fit(job.path, job.workload.k, rows=dates, **options)
     if model.n_samples != count:
         raise RuntimeError(f"The dates picked {model.n_samples:,} samples, and not {count:,}.")
     return {"passes": model.info.passes, "note": f"{count:,} samples, {model.info.kernel}"}
@@ -67,10 +68,14 @@ def benchmarks() -> Iterator[Benchmark]:
         [
             ours(whole),
             Entry("streampca tenth", fit_a_tenth, whole),
+            # By default the two use different kernels, since fixed point needs many samples.
+            ours(whole, "float64", precision="float64"),
+            Entry("streampca float64 tenth", fit_a_tenth, whole, {"precision": "float64"}),
             ours(split, "joined", dataset=VARIABLES),
         ],
         [
             no_slower("streampca tenth", 0.2, "streampca"),
+            no_slower("streampca float64 tenth", 0.2, "streampca float64"),
             no_slower("streampca joined", 1.2, "streampca"),
             memory_ratio("streampca joined", "streampca", 1.05),
             accurate(FLOAT32, "streampca joined"),

@@ -16,6 +16,7 @@ from .labels import named_grid
 from .part import NoSuchLabel, Part
 from .pick import pick_rows, with_name_files
 from .reading import Columns
+from .samples import Samples
 from .source import Source
 from .views.side_by_side import SideBySide
 
@@ -89,9 +90,30 @@ def _with_same_samples(pieces: Sequence[Source], rows: Columns | None) -> list[S
 
 def _matches(pieces: Sequence[Source]) -> list[Match | None]:
     """Return how the samples of each piece become those of the first, or None if they cannot."""
-    first, *others = pieces
-    wanted = named_grid(first.samples)
-    return [Match(), *(match(wanted, named_grid(piece.samples)) for piece in others)]
+    first, *others = (piece.samples for piece in pieces)
+    if all(_are_one_file(first, other) for other in others):
+        return [Match()] * len(pieces)
+    wanted = _labelled_grid(first)
+    return [Match(), *(match(wanted, _labelled_grid(other)) for other in others)]
+
+
+def _are_one_file(ours: Samples, theirs: Samples) -> bool:
+    """Return whether both lie along the same dimensions of the same files, with no coordinates."""
+    files = [[part.place for part in each.parts] for each in (ours, theirs)]
+    grids = [(each.grid.shape, each.grid.dims) for each in (ours, theirs)]
+    is_plain = all(it.is_whole and it.grid.dims and not it.grid.coords for it in (ours, theirs))
+    return is_plain and all(files[0]) and files[0] == files[1] and grids[0] == grids[1]
+
+
+def _labelled_grid(samples: Samples) -> Axes:
+    """Return the grid of some samples with their names or, failing other labels, their times."""
+    grid = named_grid(samples)
+    if len(grid.shape) == 1 and not grid.feature_names and not grid.coords:
+        with suppress(InputError):  # dates that cannot be read leave the samples unlabelled
+            if (times := samples.times()) is not None:
+                dims = grid.dims or ("time",)
+                return replace(grid, dims=dims, coords={dims[0]: times.as_coordinate()})
+    return grid
 
 
 def _picked_in_any(pieces: Sequence[Source], rows: Columns) -> np.ndarray:

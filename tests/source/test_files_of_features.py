@@ -90,6 +90,20 @@ def test_tables_of_other_columns_are_joined_picked_and_balanced():
     close(fit(files, steps="balance").total_variance, 2)
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_samples_that_have_only_a_column_of_dates_are_matched_by_it(suffix):
+    def write(name, frame):
+        getattr(frame, f"to_{suffix}")(f"{name}.{suffix}", index=False)
+
+    dated = TABLE.assign(date=pd.date_range("2000", periods=30))
+    write("a", dated[["a", "b", "date"]])
+    write("b", dated[["c", "date"]][::-1])
+    close(streampca.open(f"?.{suffix}"), TABLE[["a", "b", "c"]])
+    write("b", dated[["c"]].assign(date=dated.date + pd.Timedelta(days=2)))
+    with refused("lacks 2 of the 30 .*'2000-01-01'"):
+        streampca.open(f"?.{suffix}")
+
+
 def test_rows_that_are_only_numbered_are_not_taken_for_the_same_samples():
     frame = TABLE.reset_index(drop=True)
     with refused("other names"):
