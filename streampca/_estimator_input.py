@@ -25,7 +25,7 @@ _AS_IT_IS: dict[str, Any] = {"accept_sparse": True, "dtype": "numeric", "ensure_
 
 def reading_options(estimator: Any) -> dict[str, Any]:
     """Return the estimator's options of `open`, apart from `dataset` and `rows`."""
-    names = "sample_axes", "columns", "image_size", "gray", "fill_value", "strict"
+    names = "join", "sample_axes", "columns", "image_size", "gray", "fill_value", "strict"
     return {name: getattr(estimator, name) for name in names}
 
 

@@ -67,7 +67,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     rows
         The samples to fit. `transform` takes them all.
     steps, center, standardize, missing, feature_weights, solver, passes, precision, seed
-    dataset, sample_axes, columns, image_size, gray, fill_value, strict
+    dataset, join, sample_axes, columns, image_size, gray, fill_value, strict
     memory, workers, client, checkpoint, progress
         As for `streampca.fit`.
 
@@ -99,7 +99,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         passes: int | str = "auto",
         precision: str = "auto",
         seed: int = 0,
-        dataset: str | None = None,
+        dataset: Any = None,
+        join: str = "exact",
         sample_axes: Any = None,
         columns: Any = None,
         rows: Any = None,

@@ -134,6 +134,7 @@ def test_an_inner_join_keeps_the_features_that_all_files_have(write, suffix):
     close(model.project(files), truth.scores, atol=1e-9)
     assert main(["fit", files, "--join", "inner", "-k", "2", "-o", "model.h5"]) == 0
     assert variance_error(streampca.load("model.h5"), truth) < 1e-9
+    close(streampca.StreamingPCA(2, join="inner").fit_transform(files), truth.scores, atol=1e-9)
     if write is cells:
         assert "sparse" in repr(streampca.open(files, join="inner"))
         for options in {"columns": "chosen"}, {"steps": "keep=chosen"}:

@@ -324,6 +324,14 @@ def test_a_stored_model_of_joined_variables_opens_whole():
     close(model.project(FIELDS[NAMES[::-1]]), (scaled - model.mean) @ model.components.T)
 
 
+def test_the_estimator_joins_variables_too():
+    path, names = one_file()
+    for data, dataset in (FIELDS, None), (path, names):
+        estimator = streampca.StreamingPCA(4, steps="balance", dataset=dataset)
+        close(estimator.fit_transform(data), MODEL.project(FIELDS), atol=1e-9)
+        close(estimator.transform(data), MODEL.project(FIELDS), atol=1e-9)
+
+
 def test_series_of_single_values_are_features_with_their_names():
     series = xr.Dataset({name: ("time", FLAT[:, at]) for at, name in enumerate("abc")})
     model = fit(series.assign_coords(time=TIME))

@@ -14,12 +14,38 @@ from ..._workspace import Workspace
 from .columns import sparse_size
 
 
-class Joined(Matrix):
+class OfParts(Matrix):
+    """A matrix that is made of others, which follow one another along `axis`."""
+
+    def __init__(self, parts: Sequence[Matrix], axis: int) -> None:
+        self.parts, self.depth = tuple(parts), 1 + max(part.depth for part in parts)
+        self.axis, self.starts = axis, [0, *accumulate(part.shape[axis] for part in parts)]
+        self.compressed = any(part.compressed for part in parts)
+        self.portable = all(part.portable for part in parts)
+        self.guessed = any(part.guessed for part in parts)
+        self.places = tuple(place for part in parts for place in part.places)
+
+    @property
+    def stored_size(self) -> int:
+        return sum(part.stored_size for part in self.parts)
+
+    def stamp(self) -> str:
+        separator = "\n" if self.axis == SAMPLES else "\nbeside\n"
+        stamps = separator.join(part.stamp() for part in self.parts)
+        return hashlib.sha256(stamps.encode()).hexdigest()
+
+    def lazy(self) -> Any:
+        parts = [part.lazy() for part in self.parts]
+        if any(part is None for part in parts):
+            return None
+        return np.concatenate(parts, self.axis).astype(self.dtype)  # NumPy hands this to Dask
+
+
+class Joined(OfParts):
     """A matrix with the samples of each part in turn. It is sparse if all the parts are."""
 
     def __init__(self, parts: Sequence[Matrix]) -> None:
-        self.parts, self.depth = tuple(parts), 1 + max(part.depth for part in parts)
-        self.starts = [0, *accumulate(part.shape[SAMPLES] for part in parts)]
+        super().__init__(parts, SAMPLES)
         filled = [part for part in parts if part.shape[SAMPLES]] or parts
         self.shape, self.flattened = (
             (self.starts[-1], filled[0].shape[FEATURES]),
@@ -28,20 +54,12 @@ class Joined(Matrix):
         self.name = f"{parts[0].name} and {len(parts) - 1:,} more"
         self.dtype = np.result_type(*{part.dtype for part in filled})
         self.chunks = max(part.chunks[0] for part in filled), max(part.chunks[1] for part in filled)
-        self.compressed = any(part.compressed for part in parts)
         self.gathers = all(part.gathers for part in filled)
         self.decoding = max(part.decoding for part in filled)
         counts = [part.nonzeros for part in filled if part.nonzeros is not None]
         self.nonzeros = sum(counts) if len(counts) == len(filled) else None
         self.footer = max(part.footer for part in parts)
         self.resident = sum(part.resident - part.footer for part in parts) + self.footer
-        self.portable = all(part.portable for part in parts)
-        self.guessed = any(part.guessed for part in parts)
-        self.places = tuple(place for part in parts for place in part.places)
-
-    @property
-    def stored_size(self) -> int:
-        return sum(part.stored_size for part in self.parts)
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         shape = samples.stop - samples.start, features.stop - features.start
@@ -91,9 +109,6 @@ class Joined(Matrix):
         # Each worker also holds the footer of the file that it is reading.
         return sum(buffers.values()) + densified + block + self.footer
 
-    def stamp(self) -> str:
-        return hashlib.sha256("\n".join(part.stamp() for part in self.parts).encode()).hexdigest()
-
     def locate(self, sample: int) -> tuple[str, int]:
         at = bisect_right(self.starts, sample) - 1
         return self.parts[at].locate(sample - self.starts[at])
@@ -101,12 +116,6 @@ class Joined(Matrix):
     def most_values(self, axis: int, length: int) -> int:
         counts = [part.most_values(axis, length) for part in self.parts]
         return max(counts) if axis == SAMPLES else sum(counts)
-
-    def lazy(self) -> Any:
-        parts = [part.lazy() for part in self.parts]
-        if any(part is None for part in parts):
-            return None
-        return np.concatenate(parts).astype(self.dtype)  # NumPy hands this to Dask
 
     def _pieces(self, samples: slice) -> Iterator[tuple[Matrix, slice, slice]]:
         """Yield each part that holds some of the samples.

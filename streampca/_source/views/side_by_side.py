@@ -1,28 +1,26 @@
 """Joining several matrices of the same samples, one beside another, into one matrix."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 
 from ..._protocols import FEATURES, SAMPLES, Block, Matrix
 from ..._workspace import Workspace
 from .columns import Selected, sparse_size
+from .joined import OfParts
 
 _SLAB = 2**20  # bytes of a part that are read at a time, and are still in cache when they are moved
 
 
-class SideBySide(Matrix):
+class SideBySide(OfParts):
     """A matrix with the features of each part in turn.
 
     It is sparse if all the parts are, or if that takes less memory than a dense matrix would.
     """
 
     def __init__(self, parts: Sequence[Matrix], name: str | None = None) -> None:
-        self.parts, self.depth = tuple(parts), 1 + max(part.depth for part in parts)
-        self.starts = [0, *accumulate(part.shape[FEATURES] for part in parts)]
+        super().__init__(parts, FEATURES)
         self.shape = n, d = parts[0].shape[SAMPLES], self.starts[-1]
         self.flattened = parts[0].flattened[SAMPLES], False
         names = [part.name for part in parts]
@@ -31,7 +29,6 @@ class SideBySide(Matrix):
         )
         self.dtype = np.result_type(*{part.dtype for part in parts})
         self.chunks = max(part.chunks[0] for part in parts), max(part.chunks[1] for part in parts)
-        self.compressed = any(part.compressed for part in parts)
         self.gathers = all(part.gathers for part in parts)
         self.decoding = sum(part.decoding for part in parts)
         self.decodes_once = all(part.decodes_once for part in parts)
@@ -40,13 +37,6 @@ class SideBySide(Matrix):
         if all(are_sparse) or (any(are_sparse) and 3 * stored < n * d):
             self.nonzeros = stored
         self.resident = sum(part.resident for part in parts)
-        self.portable = all(part.portable for part in parts)
-        self.guessed = any(part.guessed for part in parts)
-        self.places = tuple(place for part in parts for place in part.places)
-
-    @property
-    def stored_size(self) -> int:
-        return sum(part.stored_size for part in self.parts)
 
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         shape = samples.stop - samples.start, features.stop - features.start
@@ -117,16 +107,6 @@ class SideBySide(Matrix):
         # Making a dense part sparse takes a value and two indices for each of its values.
         per_value = (part.dtype.itemsize + 16 * (part.nonzeros is None)) * converts
         return part.footprint(axis, length) + per_value * length * part.shape[1 - axis]
-
-    def stamp(self) -> str:
-        stamps = "\nbeside\n".join(part.stamp() for part in self.parts)
-        return hashlib.sha256(stamps.encode()).hexdigest()
-
-    def lazy(self) -> Any:
-        parts = [part.lazy() for part in self.parts]
-        if any(part is None for part in parts):
-            return None
-        return np.concatenate(parts, FEATURES).astype(self.dtype)  # NumPy hands this to Dask
 
     def _pieces(
         self, samples: slice, features: slice, workspace: Workspace
