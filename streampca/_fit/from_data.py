@@ -77,7 +77,6 @@ class Fitting:
         check_shape(source.name, *source.matrix.shape, wanted)
         source, options, weights = ready(source, options, sample_weights)
         schema = Schema.of(source)
-        source = source.warned(*units_doubt(schema, options.steps, options.standardize)).checked()
         engine = Engine(source.budgeted(), resources, ("fit", options, weights, schema.columns))
         job = Fitting(source, engine, options, weights, feature_weights, schema)
         with suggesting_enough(lambda memory: job.with_memory(memory).with_stand_ins()):
@@ -93,6 +92,8 @@ class Fitting:
             narrow = free and can_be_narrow(steps, self.engine.matrix)
             schema = replace(self.schema, steps=steps)
             job = replace(self, schema=schema, reads=tuple(plan.reads), narrow=narrow)
+        doubts = units_doubt(job.schema, options.standardize)
+        job = replace(job, source=job.source.warned(*doubts).checked())
         job.check()
         return job
 

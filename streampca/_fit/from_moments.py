@@ -123,7 +123,7 @@ class MomentsFitting:
         total.check_whole()
         d, features = len(total.absent), self.summing.features
         check_shape(total.shards[0].name, n, d, self.options.n_components)
-        heed(units_doubt(total.schema, total.schema.steps, self.options.standardize), self.strict)
+        heed(units_doubt(total.schema, self.options.standardize), self.strict)
         weights = feature_weights_of(total.schema, features, self.feature_weights, self.strict)
         check_absent(weights, total.absent)
         weights = None if weights is None else np.nan_to_num(weights)

@@ -21,7 +21,7 @@ from .._step import Step, bound, stepped
 from .._steps import labels_needed
 from .._steps.standard import is_stored_by_feature
 from .steps import with_steps
-from .weights import sample_weights_of
+from .weights import sample_weights_of, steps_doubt
 
 T = TypeVar("T")
 
@@ -33,6 +33,7 @@ def ready(
     options = with_steps(options)
     if options.steps:
         source = _features_for(options.steps[0], source)
+        source = source.warned(*steps_doubt(source.features, options.steps)).checked()
     if sample_weights is None and not any(step.by_position for step in options.steps):
         source = source.in_stored_order()
     if options.steps:

@@ -24,6 +24,8 @@ from .._source.units import same_units
 from .._source.views.rows import rows_at
 from .._step import Step
 from .._steps import kept_by, knows_kept
+from .._steps.samples import BySample
+from .._steps.variable import Variable
 
 _LATITUDES = ("lat", "latitude", "lats", "nav_lat", "tlat", "xlat")
 _NORTH = {"latitude", "degrees_north", "degree_north", "degrees_n", "degree_n"}
@@ -82,9 +84,8 @@ def feature_weights_of(
         kept = kept_by(schema.steps)
         if not knows_kept(schema.steps) and 0 < _count(given) < schema.width:
             return np.ones(schema.final.width)  # the weights are checked once the steps have learnt
-        if (
-            schema.final.stored is not schema.stored
-            or _count(given) == schema.final.width != schema.width
+        if schema.final.stored is not schema.stored or (
+            _count(given) == schema.final.width != schema.width and not _on_grids(schema, given)
         ):
             return feature_weights_of(schema.final, None, given, strict)
         before = feature_weights_of(replace(schema, steps=()), features, given, strict)
@@ -96,7 +97,9 @@ def feature_weights_of(
     return weights
 
 
-def _by_variable(schema: Schema, features: Features | None, given: Any, strict: bool) -> np.ndarray:
+def _for_each_dataset(
+    schema: Schema, features: Features | None, given: Any, strict: bool
+) -> np.ndarray:
     """Return the weights of joined datasets, found on the grid of each.
 
     A mapping gives each dataset its own weights. A dataset that it leaves out weighs 1, and so does
@@ -110,11 +113,11 @@ def _by_variable(schema: Schema, features: Features | None, given: Any, strict: 
         raise InputError(
             f"`feature_weights=` has {name!r}, but the variables are {', '.join(names)}."
         )
-    pieces = dict(zip(names, features.pieces if features else (), strict=False))
     for name, (own, places) in schema.variables.items():
         if name in given:
+            piece = features and features.of_dataset(name)
             try:
-                weights[places] = _as_numbers(own, pieces.get(name), given[name], strict)
+                weights[places] = _as_numbers(own, piece, given[name], strict)
             except InputError as error:
                 raise InputError(f"For the variable {name!r}: {error}") from None
     return weights
@@ -122,36 +125,47 @@ def _by_variable(schema: Schema, features: Features | None, given: Any, strict: 
 
 def _as_numbers(schema: Schema, features: Features | None, given: Any, strict: bool) -> np.ndarray:
     """Return a weight for each feature before the steps, given an array, a name or "coslat"."""
-    if schema.variables and _count(given) not in (schema.width, schema.stored.flat_shape[1]):
-        return _by_variable(schema, features, given, strict)
+    is_flat = _count(given) in (schema.width, schema.stored.flat_shape[1])
+    if schema.variables and (not is_flat or _on_grids(schema, given)):
+        return _for_each_dataset(schema, features, given, strict)
     if not isinstance(given, str):
-        weights = _per_feature(schema, features, _numbers("feature_weights", given), strict)
-    elif given == "coslat":
-        latitude = _per_feature(
-            schema, features, _latitude(schema.stored, features, strict), strict
-        )
+        return _per_feature(schema, features, _numbers("feature_weights", given), strict)
+    if given == "coslat":
+        latitude = _from_file(schema, features, _latitude(schema.stored, features, strict), strict)
         # The cosine of a float32 90° is negative.
-        weights = np.sqrt(np.where(abs(latitude) >= 90, 0, np.cos(np.radians(latitude))))
-    elif features is None:
+        return np.sqrt(np.where(abs(latitude) >= 90, 0, np.cos(np.radians(latitude))))
+    if features is None:
         raise InputError(
             f"There is no file in which to find {given!r}. Give the weights as an array."
         )
-    else:
-        weights = _per_feature(
-            schema,
-            features,
-            _numbers("feature_weights", features.part.stored_feature_labels(given)),
-            strict,
-        )
-    return weights
+    stored = _numbers("feature_weights", features.part.stored_feature_labels(given))
+    return _from_file(schema, features, stored, strict)
 
 
-def units_doubt(schema: Schema, steps: Sequence[Step], standardize: bool) -> tuple[Doubt, ...]:
+def _on_grids(schema: Schema, given: Any) -> bool:
+    """Return whether weights lie along a dimension of one of several joined datasets."""
+    dims = set(getattr(given.axes if isinstance(given, Source) else given, "dims", None) or ())
+    return any(dims.intersection(it.stored.feature_dims) for it in schema.description.variables)
+
+
+def _from_file(
+    schema: Schema, features: Features | None, labels: Labelled, strict: bool
+) -> np.ndarray:
+    """Return each feature's value of labels that are stored beside the data."""
+    if features:
+        own, labels = features.in_file, replace(labels, strict=strict)
+        flat = labels.on(own.stored.feature_grid, "`feature_weights=`", "the data", broadcast=True)
+        if flat is not None:
+            return flat[own.places].astype(np.float64)
+    return _per_feature(schema, features, labels, strict)
+
+
+def units_doubt(schema: Schema, standardize: bool) -> tuple[Doubt, ...]:
     """Return a doubt if the units alone would decide how much each joined variable counts."""
     variables = schema.description.variables
-    if not variables or standardize or not all(step.keeps_units for step in steps):
+    if not variables or standardize or not all(step.keeps_units for step in schema.steps):
         return ()
-    used = (variables[at] for at in np.unique(owners(variables, schema.columns)))
+    used = (variables[at] for at in np.unique(owners(variables, schema.final.columns)))
     units = [(it.name, stated) for it in used if (stated := it.description.attrs.get("units"))]
     if all(same_units(ours, theirs) for (_, ours), (_, theirs) in combinations(units, 2)):
         return ()
@@ -163,6 +177,25 @@ def units_doubt(schema: Schema, steps: Sequence[Step], standardize: bool) -> tup
             "count equally, or `standardize=True` to make each feature count equally."
         ),
     )
+
+
+def steps_doubt(features: Features, steps: Sequence[Step]) -> tuple[Doubt, ...]:
+    """Return a doubt if a step that measures whole samples would take joined datasets as one."""
+    variables = features.variables
+    if not variables or not variables[0].is_dataset:
+        return ()
+    used = [variables[at].name for at in np.unique(owners(variables, features.indices))]
+    for step in steps if used[1:] else ():
+        if isinstance(step, BySample | Variable):
+            return (
+                Doubt(
+                    f'The step "{step.text}" would treat {" and ".join(used)} as one measurement. '
+                    "Prepare each of them first, as with scanpy, and join the prepared arrays."
+                ),
+            )
+        if step.picks_features:
+            break
+    return ()
 
 
 def check_absent(weights: np.ndarray | None, absent: np.ndarray) -> None:

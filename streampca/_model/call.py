@@ -96,6 +96,7 @@ class Call:
             transform=lambda: maps.Chain((), job.dtype),
             demand=maps.demand(width, (width,), 0, job.dtype.itemsize),
             axes=results.axes,
+            variables={name: it.with_samples(results.axes) for name, it in job.variables.items()},
             attrs={**job.attrs, "streampca_source": results.name},
         )
         return self._carrying(copying).run(target, self.resources)

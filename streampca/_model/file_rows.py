@@ -11,6 +11,7 @@ import numpy as np
 
 from .._engine.checkpoint import digest
 from .._output import resolve
+from .._source.samples import Samples
 from .._source.source import Source
 from .._stores.files import File
 
@@ -30,7 +31,8 @@ class FileRows:
         """
         lines = (
             (_path(file), _number(dataset), _number(stamp, weighting), *rows)
-            for file, dataset, stamp, rows in _files_in(source, samples)
+            for own in (source.samples, *source.samples.beside)
+            for file, dataset, stamp, rows in _files_in(source, own, samples)
         )
         return FileRows(np.fromiter(lines, (np.int64, len(COLUMNS))))
 
@@ -62,7 +64,8 @@ class FileRows:
 
 def name_of(line: np.ndarray, source: Source) -> str:
     """Return the name of the source's file that a line describes."""
-    files = (file for part in source.samples.parts for file in part.files)
+    parts = (part for own in (source.samples, *source.samples.beside) for part in own.parts)
+    files = (file for part in parts for file in part.files)
     return next(file.name for file in files if _path(file) == line[PATH])
 
 
@@ -78,15 +81,17 @@ def _meets(lines: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (inside | (ends == first) | (ends == last)).any(axis=0)
 
 
-def _files_in(source: Source, samples: range) -> Iterator[tuple[File, str, str, tuple[int, ...]]]:
+def _files_in(
+    source: Source, own: Samples, samples: range
+) -> Iterator[tuple[File, str, str, tuple[int, ...]]]:
     """Yield each file that has some of the samples, with its dataset and its stamp.
 
     The last item gives the first of the file's rows that is among them, the last, and their count.
     """
-    index = source.samples.index[samples.start : samples.stop]
+    index = own.index[samples.start : samples.stop]
     index = index if isinstance(index, range) and index.step > 0 else np.sort(index)
     end = 0
-    for part in source.samples.parts:
+    for part in own.parts:
         start, end, files = end, end + part.count, part.files
         if not files:
             continue

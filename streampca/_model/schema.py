@@ -1,6 +1,6 @@
 """How the fitted data was read, so that new data is read alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -59,12 +59,16 @@ class Schema:
 
     @staticmethod
     def of(source: Source) -> "Schema":
-        features = source.features
+        features, part = source.features, source.features.part
+        stored, columns = features.stored, features.indices
+        if features.places_vary:
+            stored, columns = source.axes, None
         return Schema(
-            replace(features.stored.without_samples, feature_names=None),
-            features.indices,
+            replace(stored.without_samples, feature_names=None),
+            columns,
             source.feature_names,
-            dataset=features.part.dataset,
+            # A variable of a NetCDF file is remembered, since later files may have others too.
+            dataset=part.dataset or (part.axes.dims and part.place and part.variable) or None,
             description=features.description(source.attrs),
             conversion=features.part.conversion,
             fill_value=source.fill_value,
@@ -187,15 +191,31 @@ class Schema:
         found, names = gathered(data, reading), list(self._datasets)
         if reading.dataset or not (reading.datasets or held_by(found.items[0], names)):
             return None
-        asked = reading.datasets if reading.datasets and {*reading.datasets} != {*names} else names
+        stored = dict(zip(names, self._stored_names(reading.datasets or names), strict=True))
+        if reading.columns is not None:  # the caller picks again, from the whole of each dataset
+            openers = {stored[name]: whole.open for name, whole in self._datasets.items()}
+            return joined_variables(found, reading, openers, names)
+        pieces = self.variables
+        openers = {
+            stored[name]: replace(
+                it.schema, asked_to_fill=self.asked_to_fill, owner=self.owner
+            ).open
+            for name, it in pieces.items()
+        }
+        joined = joined_variables(found, reading, openers, list(pieces))
+        order = np.argsort(np.concatenate([it.places for it in pieces.values()]))
+        return joined.arranged(self.identity, Match(order), joined.name, self.owner)
+
+    def _stored_names(self, asked: Sequence[str]) -> list[str]:
+        """Return the data's name for each of the fit's datasets. New names take the places left."""
+        names = list(self._datasets)
         if len(asked) != len(names):
             raise InputError(
-                f"`dataset=` names {len(asked)} arrays, but the model has {len(names)}: "
+                f"`dataset=` names {len(asked)} arrays, but {self.owner} has {len(names)}: "
                 f"{', '.join(names)}."
             )
-        # Named features are matched after the join, since the model may need only some of them.
-        openers = [it.read if self.feature_names else it.open for it in self._datasets.values()]
-        return joined_variables(found, reading, dict(zip(asked, openers, strict=True)), names)
+        others = (name for name in asked if name not in names)
+        return [name if name in asked else next(others) for name in names]
 
     def aligned(self, source: Source) -> tuple[Source, Match]:
         """Return a source with the model's features in the model's order.
@@ -282,6 +302,10 @@ class Schema:
             fault = f"{lacks} Its own {len(names):,} begin {', '.join(map(repr, names[:3]))}."
             if len(lacking) < self.width and self.owner == Schema.owner:
                 fault += ' Give this call `missing="em"` or `missing="mean"` to fill them in.'
+            elif len(lacking) < self.width:
+                fault += (
+                    " Moments cannot drop features: accumulate the old data with fewer `columns=`."
+                )
         else:
             fault = (
                 f"The features of {source.name} are not in the model's order, and some share a "

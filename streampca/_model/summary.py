@@ -13,6 +13,7 @@ from .._errors import Doubt, InputError, heed
 from .._numerics.kernels import coarser
 from .._numerics.moments import Sums, merge
 from .._source.align import Match
+from .._source.items import are_other_quantities
 from .file_rows import FileRows
 from .schema import Schema
 
@@ -157,17 +158,21 @@ class Summary:
             doubts += tuple(before.doubts(name, owner))
         named = ours.feature_names and theirs.feature_names
         chosen = ours.columns is not None and theirs.columns is not None and not found.unlike
-        if chosen and not named and found.order is None and np.any(ours.columns != theirs.columns):
+        whole = ours.identity.match_stored(theirs.identity) if chosen and not named else None
+        are_in_place = found.order is None and (not whole or whole.order is None)
+        if chosen and not named and are_in_place and np.any(ours.columns != theirs.columns):
             raise self._mismatch(other, "different `columns=`")
         if found.swapped is not None and ours.alleles and self.schema.steps:
             raise self._mismatch(other, "counted different alleles before their steps")
         return found, doubts
 
     def _other_layer(self, other: "Summary") -> Iterator[Doubt]:
-        """Yield a doubt if the moments are of different layers of named genes."""
+        """Yield a doubt if the moments are of different quantities, or layers of named genes."""
         ours, theirs = (each.schema.dataset or "X" for each in (self, other))
         named = self.schema.feature_names and other.schema.feature_names
-        if named and ours != theirs and "layers/" in ours + theirs:
+        attrs = (each.schema.description.attrs for each in (self, other))
+        differ = (named and "layers/" in ours + theirs) or are_other_quantities(*attrs)
+        if ours != theirs and differ:
             yield Doubt(
                 f'The moments of {self.shards[0]} are of "{ours}", and those of {other.shards[0]} '
                 f'of "{theirs}". Accumulate both with the same `dataset=`.'

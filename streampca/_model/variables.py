@@ -30,11 +30,17 @@ class Recovered:
     axes: Axes
     description: Description
 
+    def with_samples(self, samples: Axes) -> "Recovered":
+        return replace(self, axes=recovered_axes(self.piece.schema, samples))
+
 
 def recovered_variables(
     schema: Schema, samples: Axes, left: tuple[Step, ...] | None
 ) -> dict[str, Recovered]:
-    """Describe each variable of a result that has these samples. `left` is as for `of_field`."""
+    """Describe each variable of a result that has these samples.
+
+    `left` holds the steps that are not undone, and is None if the values are standardized.
+    """
     found = {}
     for name, piece in schema.final.variables.items():
         axes = recovered_axes(piece.schema, samples)
@@ -50,7 +56,8 @@ def array_name(variable: str) -> str:
 def targets_for(target: Target, kind: str, variables: Sequence[str]) -> list[Target]:
     """Return a target for each variable, under its own name or after the caller's `out_dataset`.
 
-    Nobody chose the variables' own names, so they never replace data, even with `overwrite`.
+    Under its own name, a variable might replace the data that it was fitted to. That is refused
+    even with `overwrite`, since the caller never named that array.
     """
     if target.dataset != kind:
         return [replace(target, dataset=f"{target.dataset}_{array_name(it)}") for it in variables]

@@ -33,11 +33,20 @@ class Features:
 
     alleles: Alleles | None = None
 
+    places_vary: bool = False
+    """Whether the files have the features at different places. A model then keeps only names."""
+
     are_chosen: bool = False
     """Whether the caller said which features to keep, so that no default may leave out more."""
 
     matched_to: "Description | None" = None
-    """The description of the features into whose order these were put, which now holds for them."""
+    """If these features were put in the order of others, the description of those others.
+
+    `stored` and `indices` are then those of the others too.
+    """
+
+    as_read: "Features | None" = None
+    """In that case, the same features with their places in their own file."""
 
     variables: "tuple[Variable, ...]" = ()
     """The arrays whose features follow one another in `stored`, if several were joined."""
@@ -64,13 +73,31 @@ class Features:
         stored = replace(stored, feature_names=names)
         if first.indices is None:
             return replace(first, grid=grid, stored=stored, picked_by_name=False, matched_to=None)
-        return Features(grid, stored, None, first.part, False, first.alleles, first.are_chosen)
+        return Features(
+            grid, stored, None, first.part, alleles=first.alleles, are_chosen=first.are_chosen
+        )
 
     def at(self, indices: np.ndarray) -> "Features":
         """Return some features along one axis. It keeps its labels if there was only one before."""
         stored = indices if self.indices is None else self.indices[indices]
         alleles = self.alleles and self.alleles.at(indices)
-        return replace(self, grid=self.grid.selected(indices), indices=stored, alleles=alleles)
+        grid, as_read = self.grid.selected(indices), self.as_read and self.as_read.at(indices)
+        return replace(self, grid=grid, indices=stored, alleles=alleles, as_read=as_read)
+
+    @property
+    def in_file(self) -> "Features":
+        """The features with the places at which the labels in their file describe them."""
+        return self.as_read or self
+
+    def of_dataset(self, name: str) -> "Features | None":
+        """Return those of the features that come from one joined dataset, as its file has them."""
+        own, start = self.in_file, 0
+        for variable, piece in zip(own.variables, own.pieces, strict=False):
+            places = own.places[(start <= own.places) & (own.places < start + variable.width)]
+            if variable.name == name:
+                return piece.at(places - start)
+            start += variable.width
+        return None
 
     def padded(self, names: tuple[str, ...]) -> "Features":
         """Return the features with more at the end, which have these names and are not stored."""

@@ -137,8 +137,8 @@ class Identity:
 
     def _picked(self, found: "Identity", whole: Match) -> Match:
         """Match the picked features, given the match of all the stored ones."""
-        wanted = self._every if whole.order is None else whole.order[self._every]
-        theirs = found._every  # noqa: SLF001
+        wanted = self.places if whole.order is None else whole.order[self.places]
+        theirs = found.places
         places = line_up(wanted, theirs)
         if not places.lacking.size:
             return Match(None if places.same else places.positions, whole.unlike)
@@ -147,7 +147,7 @@ class Identity:
         return Match(None, (Unlike("other `columns=`", *pair, "Pick the same ones."),))
 
     @property
-    def _every(self) -> np.ndarray:
+    def places(self) -> np.ndarray:
         """The index of each feature in `stored`. Unlike `indices`, this is never None."""
         return np.arange(self.stored.flat_shape[1]) if self.indices is None else self.indices
 
@@ -195,7 +195,7 @@ class Identity:
         return places
 
     def _of_each_feature(self, place: Auxiliary) -> Coordinate:
-        return place.at(self.stored, np.maximum(self._every, 0))
+        return place.at(self.stored, np.maximum(self.places, 0))
 
     def _projection(self) -> dict[str, object]:
         described = (each for each in self.description.auxiliary.values() if not each.dims)

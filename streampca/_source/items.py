@@ -1,6 +1,7 @@
 """Judging whether joined items hold more samples, are one sample each, or are neither."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,8 @@ def whole_samples_doubt(parts: Sequence[Source], name: str, are_batches: bool) -
         return ()
     if len(parts) < 2 or any(part.axes.shape != first.shape for part in parts):
         return ()
-    if len(first.shape) == 1 and first.shape[0] > 1:
+    is_series = any(map(is_time, first.coords.values()))
+    if len(first.shape) == 1 and first.shape[0] > 1 and not is_series:
         what = "vectors of one length"
     elif first.dims and _are_maps(parts):
         what = "maps"
@@ -54,7 +56,7 @@ def whole_samples_doubt(parts: Sequence[Source], name: str, are_batches: bool) -
 def _are_maps(parts: Sequence[Source]) -> bool:
     """Return whether each item starts with the same axis of space, or has one date."""
     first = parts[0]
-    if first.axes.sample_dims[0] in first.axes.coords and not _share_samples(parts):
+    if first.axes.sample_dims[0] in first.axes.coords and not _have_equal_labels(parts):
         return False
     return _starts_with_space(first) or _has_one_date(first)
 
@@ -119,7 +121,15 @@ def variables_doubt(parts: Sequence[Source]) -> tuple[str, ...]:
                 ),
             )
         names = _variable(first), _variable(part)
-        if names[0] != names[1] and _share_samples([first, part]):
+        if names[0] != names[1] and are_other_quantities(first.attrs, part.attrs):
+            return (
+                Doubt(
+                    f"{first.name} and {part.name} are different quantities, and have no samples "
+                    "in common, so they can be joined neither as features nor as samples. Choose "
+                    "the files of one, or give both the same times."
+                ),
+            )
+        if names[0] != names[1] and _have_equal_labels([first, part]):
             return (
                 Doubt(
                     f"{first.name} and {part.name} are different variables of the same samples, "
@@ -130,11 +140,17 @@ def variables_doubt(parts: Sequence[Source]) -> tuple[str, ...]:
     return ()
 
 
+def are_other_quantities(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    """Return whether the attributes of two arrays name different quantities."""
+    key = next((it for it in ("standard_name", "long_name") if it in ours and it in theirs), None)
+    return key is not None and str(ours[key]).lower() != str(theirs[key]).lower()
+
+
 def _variable(part: Source) -> str:
     return part.name.rpartition(":/")[2] if ":/" in part.name or not part.matrix.places else ""
 
 
-def _share_samples(parts: Sequence[Source]) -> bool:
+def _have_equal_labels(parts: Sequence[Source]) -> bool:
     """Return whether all the items have the same labels along their first sample axis."""
     dim = parts[0].axes.sample_dims[0]
     first, *others = (part.axes.coords.get(dim) for part in parts)

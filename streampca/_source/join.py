@@ -5,17 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .._errors import Doubt, InputError
 from .align import line_up
 from .features import Features
 from .identity import Identity
+from .same_samples import NAME, keys_of
 from .samples import Samples
 from .source import Source
 from .units import same_units
 from .views.joined import stacked
 
 _MOST_WARNINGS = 5
-_INNER = ' To keep the features that all files have, give `join="inner"`, or pick `columns=`.'
 
 
 def join_samples(parts: Sequence[Source]) -> Source:
@@ -65,7 +67,8 @@ def with_shared_features(parts: list[Source]) -> list[Source]:
             )
         part = part.with_columns(line_up(names, own).positions)
         # The first part keeps its places, by which a mask in its file still finds the features.
-        picked.append(replace(part, features=replace(part.features, picked_by_name=bool(picked))))
+        features = replace(part.features, picked_by_name=bool(picked), places_vary=True)
+        picked.append(replace(part, features=features))
     return picked
 
 
@@ -90,10 +93,11 @@ def _in_order_of(first: Source, like: Identity, part: Source) -> Source:
     )
     are_named = bool(first.feature_names and part.feature_names)
     if not found or not alike:
+        remedy = _remedy(first, part) if are_named else ""
         raise InputError(
             f"{part.name} has the shape {theirs.shape} ({part.n_features:,} features), but "
             f"{first.name} has {ours.shape} ({first.n_features:,} features). Files that are "
-            f"joined may differ only in their number of samples.{_INNER if are_named else ''}"
+            f"joined may differ only in their number of samples.{remedy}"
         )
     if (
         ours.dims
@@ -105,9 +109,19 @@ def _in_order_of(first: Source, like: Identity, part: Source) -> Source:
             f"{ours.sample_dims}. Files that are joined need these dimensions in the same order."
         )
     if are_named and found.unlike and found.unlike[0].what == "other names":
-        found = replace(found, unlike=(replace(found.unlike[0], remedy=_INNER.strip()),))
+        found = replace(
+            found, unlike=(replace(found.unlike[0], remedy=_remedy(first, part).strip()),)
+        )
     is_labelled = ours.feature_names or ours.feature_grid.coords
     return part.arranged(like, found, part.name, first.name if is_labelled else "the other data")
+
+
+def _remedy(first: Source, part: Source) -> str:
+    """Return the advice for two files whose named features differ."""
+    ours, theirs = (keys_of(each.samples).get(NAME) for each in (first, part))
+    if ours is not None and theirs is not None and np.array_equal(ours, theirs):
+        return " To join the features of the same samples, leave each feature in one file only."
+    return ' To keep the features that all files have, give `join="inner"`, or pick `columns=`.'
 
 
 def joined_warnings(parts: Sequence[Source], name: str) -> tuple[str, ...]:

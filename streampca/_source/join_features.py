@@ -1,21 +1,20 @@
 """Joining sources of the same samples along their features."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._axes import Axes, is_text, texts
+from .._axes import Axes, texts
 from .._errors import Doubt, InputError
-from .align import Labelled, Match, line_up, match
+from .align import Labelled, Match
 from .alleles import Alleles
 from .features import Features, Variable, owners
 from .join import common_attrs, joined_warnings
-from .labels import named_grid
 from .part import NoSuchLabel, Part
 from .pick import pick_rows, with_name_files
 from .reading import Columns
+from .same_samples import comparable, keys_of, match_samples, numbered, spelt
 from .samples import Samples
 from .source import Source
 from .views.side_by_side import SideBySide
@@ -49,7 +48,8 @@ def side_by_side(
         text_options=own.text_options,
         alleles=_joined_alleles([piece.features.alleles for piece in pieces]),
     )
-    # A later `rows` reviews only the first piece's doubts, so those of the others must stand.
+    # Picking rows later finds the unwritten samples again, but only among those of the first piece.
+    # The doubts about the other pieces become plain ones, which picking does not remove.
     warnings = [
         Doubt(it) if isinstance(it, Doubt) and it not in first.warnings else it
         for it in joined_warnings(pieces, matrix.name)
@@ -59,7 +59,7 @@ def side_by_side(
         attrs.pop("units", None)
     return Source(
         matrix,
-        first.samples,
+        replace(first.samples, beside=tuple(_bare(piece.samples) for piece in pieces[1:])),
         replace(Features.of(part), variables=variables, pieces=part.pieces),
         axes.sample_axes,
         attrs,
@@ -71,49 +71,21 @@ def side_by_side(
 
 def _with_same_samples(pieces: Sequence[Source], rows: Columns | None) -> list[Source]:
     """Return the pieces with the samples that `rows` picks, all in the order of the first."""
-    matches = _matches(pieces)
+    matches = [Match(), *(match_samples(pieces[0].samples, it.samples) for it in pieces[1:])]
     if rows is not None and any(not it or it.unlike for it in matches):
         # Records of different lengths may still agree in the period that is picked.
         return _with_same_samples([pick_rows(piece, rows) for piece in pieces], None)
     first, ordered = pieces[0], []
     for piece, found in zip(pieces, matches, strict=True):
         if not found:
-            raise InputError(f"{_difference(first, piece)} {_SAME_SAMPLES}")
+            raise InputError(_difference(first, piece))
         if found.unlike:
-            piece = piece.warned(Doubt(f"{_difference(first, piece)} {_SAME_SAMPLES}"))
+            piece = piece.warned(Doubt(_difference(first, piece)))
         ordered.append(piece if found.order is None else piece.with_rows(found.order))
     if rows is None:
         return ordered
     indices = _picked_in_any(ordered, rows)
     return [with_name_files(pick_rows(piece, indices), rows) for piece in ordered]
-
-
-def _matches(pieces: Sequence[Source]) -> list[Match | None]:
-    """Return how the samples of each piece become those of the first, or None if they cannot."""
-    first, *others = (piece.samples for piece in pieces)
-    if all(_are_one_file(first, other) for other in others):
-        return [Match()] * len(pieces)
-    wanted = _labelled_grid(first)
-    return [Match(), *(match(wanted, _labelled_grid(other)) for other in others)]
-
-
-def _are_one_file(ours: Samples, theirs: Samples) -> bool:
-    """Return whether both lie along the same dimensions of the same files, with no coordinates."""
-    files = [[part.place for part in each.parts] for each in (ours, theirs)]
-    grids = [(each.grid.shape, each.grid.dims) for each in (ours, theirs)]
-    is_plain = all(it.is_whole and it.grid.dims and not it.grid.coords for it in (ours, theirs))
-    return is_plain and all(files[0]) and files[0] == files[1] and grids[0] == grids[1]
-
-
-def _labelled_grid(samples: Samples) -> Axes:
-    """Return the grid of some samples with their names or, failing other labels, their times."""
-    grid = named_grid(samples)
-    if len(grid.shape) == 1 and not grid.feature_names and not grid.coords:
-        with suppress(InputError):  # dates that cannot be read leave the samples unlabelled
-            if (times := samples.times()) is not None:
-                dims = grid.dims or ("time",)
-                return replace(grid, dims=dims, coords={dims[0]: times.as_coordinate()})
-    return grid
 
 
 def _picked_in_any(pieces: Sequence[Source], rows: Columns) -> np.ndarray:
@@ -131,35 +103,36 @@ def _picked_in_any(pieces: Sequence[Source], rows: Columns) -> np.ndarray:
 
 
 def _difference(first: Source, piece: Source) -> str:
-    """Return a sentence that says how the samples of two pieces differ."""
+    """Return the message that says how the samples of two pieces differ, and what to do."""
     text = "Features are joined only for the same samples, but "
     for one, other in (first, piece), (piece, first):
-        ours, theirs = _spelt(one), _spelt(other)
-        if ours and theirs and (lacking := line_up(ours, theirs).lacking).size:
+        pairs = comparable(keys_of(one.samples), keys_of(other.samples))
+        if not pairs or not one.n_samples or not other.n_samples:
+            continue
+        if (lacking := np.flatnonzero(~np.isin(*numbered(pairs)))).size:
+            example = ", ".join(spelt(ours[lacking[:1]]).item() for ours, _ in pairs)
+            start, end = spelt(pairs[0][1][[0, -1]]).tolist()
+            remedy = _SAME_SAMPLES if len(lacking) < one.n_samples else "Give both the same labels."
             return (
                 f"{text}{other.name} lacks {len(lacking):,} of the {one.n_samples:,} of "
-                f"{one.name}, such as {ours[lacking[0]]!r}. Its own {other.n_samples:,} run from "
-                f"{theirs[0]!r} to {theirs[-1]!r}."
+                f"{one.name}, such as {example!r}. Its own {other.n_samples:,} run from "
+                f"{start!r} to {end!r}. {remedy}"
             )
     if first.sample_shape == piece.sample_shape:
-        return f"{text}those of {piece.name} have other labels than those of {first.name}."
+        return (
+            f"{text}those of {piece.name} are not in the order of those of {first.name}, and some "
+            "share a label. Put both in one order."
+        )
     return (
         f"{text}those of {piece.name} have the shape {piece.sample_shape}, and those of "
-        f"{first.name} {first.sample_shape}."
+        f"{first.name} {first.sample_shape}. {_SAME_SAMPLES}"
     )
 
 
-def _spelt(piece: Source) -> list[str] | None:
-    """Return the name, the date or the coordinate of each sample as text, if it has one."""
-    samples = piece.samples
-    if (names := samples.names()) is not None:
-        return names.tolist()
-    with suppress(InputError):
-        if (times := samples.times()) is not None:
-            dates = times.as_labels()
-            return (dates if is_text(dates) else np.datetime_as_string(dates, "auto")).tolist()
-    coords = list(samples.grid.coords.values()) if len(samples.grid.shape) == 1 else []
-    return list(map(str, coords[0].values.tolist())) if coords else None
+def _bare(samples: Samples) -> Samples:
+    """Return the samples without their coordinates, which would be held for each piece."""
+    parts = tuple(replace(it, axes=replace(it.axes, coords={})) for it in samples.parts)
+    return Samples(Axes((len(samples),), ()), parts, samples.index)
 
 
 def _without_samples(features: Features) -> Features:
@@ -171,7 +144,7 @@ def _without_samples(features: Features) -> Features:
 def _variable(name: str, piece: Source, is_dataset: bool) -> Variable:
     features = piece.features
     if not is_dataset:  # only the joined features are ever matched, by their names
-        described = features.description(piece.attrs, places=False)
+        described = replace(features.description(piece.attrs, places=False), variables=())
         return Variable(name, Axes((0, piece.n_features)), None, None, described, False)
     stored = replace(features.stored.without_samples, feature_names=None)
     described = features.description(piece.attrs)

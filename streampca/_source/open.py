@@ -157,8 +157,7 @@ def _beside_each_other(opened: list["_Opened"], groups: Groups, reading: Reading
         parts = with_shared_features(parts) if reading.join == "inner" else parts
         pieces.append(pick_rows(_joined(parts, reading), None))
     source = side_by_side(pieces, groups.names, reading.rows, groups.are_datasets)
-    columns = None if all(each.has_picked for each in opened) else reading.columns
-    return as_asked(pick_columns(source, columns), reading.columns)
+    return as_asked(pick_columns(source, reading.columns), reading.columns)
 
 
 def contents(file: File) -> tuple[str, list[Candidate]]:
@@ -220,17 +219,21 @@ def _picked_apart(opened: list[_Opened], reading: Reading) -> tuple[list[Source]
 
 
 def _open_picking(found: Gathered, reading: Reading) -> list[_Opened]:
-    """Open the items. A table picks its `columns` now, unless they are spread over the items."""
-    try:
+    """Open the items. A table picks its `columns` now, unless they count across several items."""
+    if reading.columns is None or not found.items[1:]:
         return _open_items(found, reading)
-    except InputError as error:
-        if reading.columns is None or not found.items[1:]:
-            raise
-        with suppress(InputError):
-            opened = _open_items(found, replace(reading, columns=None))
-            if more_features([each.source for each in opened]):
-                return [_Opened(each.source) for each in opened]
-        raise error
+
+    def joins_features(opened: list[_Opened]) -> bool:
+        return reading.join == "inner" or bool(more_features([each.source for each in opened]))
+
+    with suppress(InputError):  # a table may lack the columns because another table has them
+        opened = _open_items(found, reading)
+        if not any(each.has_picked for each in opened) or not joins_features(opened):
+            return opened
+    with suppress(InputError):
+        if joins_features(opened := _open_items(found, replace(reading, columns=None))):
+            return [_Opened(each.source) for each in opened]
+    return _open_items(found, reading)
 
 
 def _open_items(given: Gathered, reading: Reading) -> list[_Opened]:

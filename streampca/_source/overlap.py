@@ -24,7 +24,7 @@ def counterparts(ours: Identity, theirs: Identity) -> np.ndarray | None:
     if ours.grid.feature_names and theirs.grid.feature_names:
         return _by_name(ours.grid.feature_names, theirs.grid.feature_names)
     here, there = (each.grid if each.indices is None else each.stored for each in (ours, theirs))
-    wanted = _indices(ours)
+    wanted = ours.places
     if ours.description.variables and theirs.description.variables:
         places = _by_variable(ours.description.variables, theirs.description.variables)[wanted]
     elif (whole := match(here, there)) and not whole.unlike:
@@ -37,7 +37,7 @@ def counterparts(ours: Identity, theirs: Identity) -> np.ndarray | None:
         return None
     else:  # features that were picked from unrelated grids are not the same by their position
         return np.full(len(wanted), -1)
-    return line_up(places, _indices(theirs)).positions
+    return line_up(places, theirs.places).positions
 
 
 def _by_variable(ours: Sequence[Variable], theirs: Sequence[Variable]) -> np.ndarray:
@@ -63,14 +63,14 @@ def narrowed(identity: Identity, kept: np.ndarray) -> Identity:
     return replace(
         identity,
         grid=identity.grid.selected(kept),
-        indices=_indices(identity)[kept],
+        indices=identity.places[kept],
         alleles=identity.alleles and identity.alleles.at(kept),
     )
 
 
 def examples(identity: Identity) -> str:
     """Describe the features for a message, by their first names or by the span of their labels."""
-    grid, indices = identity.stored, _indices(identity)
+    grid, indices = identity.stored, identity.places
     count = counted(len(indices), "feature")
     if names := identity.grid.feature_names:
         return f"{count}, such as {', '.join(map(repr, names[:3]))}"
@@ -87,10 +87,6 @@ def examples(identity: Identity) -> str:
     if identity.indices is None:
         return f"{count} without labels, of shape {shape_text(grid.shape)}"
     return f"{count} of {shape_text(grid.shape)}, such as {', '.join(map(str, indices[:3]))}"
-
-
-def _indices(identity: Identity) -> np.ndarray:
-    return np.arange(identity.grid.flat_shape[1]) if identity.indices is None else identity.indices
 
 
 def _by_name(ours: tuple[str, ...], theirs: tuple[str, ...]) -> np.ndarray:

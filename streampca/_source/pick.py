@@ -15,6 +15,7 @@ from .features import Features
 from .identity import check_places
 from .label_values import is_dates
 from .part import NoSuchLabel
+from .picking import _TWICE as TWICE
 from .picking import Picking
 from .reading import Columns
 from .samples import Samples
@@ -57,6 +58,8 @@ def with_name_files(source: Source, wanted: Columns | None) -> Source:
 
 def picked(features: Features, columns: Columns, strict: bool = True) -> np.ndarray:
     """Return the indices of the features that `columns` picks."""
+    if isinstance(columns, str):  # labels are read from the file
+        features = features.in_file
     if features.pieces and features.variables[0].is_dataset:
         return _OfVariables(features.grid, strict, features, tuple(terms(columns))).of(columns)
     return _OfFeatures(features.grid, strict, features).of(columns)
@@ -175,7 +178,7 @@ class _OfVariables(_OfFeatures):
             return super()._from_text(text)
         masks = []
         for (variable, each), has_label in zip(self._each.items(), having, strict=True):
-            if has_label or ("=" not in text and each.grid.shape):
+            if has_label or ("=" not in text and each.grid.coords and len(each.grid.shape) > 1):
                 masks.append(self._mask(variable, text))
             else:
                 heed([*self._doubts(variable, name)], self.strict)
@@ -204,6 +207,20 @@ class _OfVariables(_OfFeatures):
                     f"`columns=` picks by {name!r}, but the variable {variable!r} has {dim!r}, and "
                     f'would be kept whole. Add a condition for it, as in "{name}=… & {dim}=…".'
                 )
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Find each feature as "X/CD4", and as "CD4" too unless another dataset has that name."""
+        names = [
+            (f"{variable}/{name}", name) if name else (variable if not each.grid.shape else "",)
+            for variable, each in self._each.items()
+            for name in each.grid.feature_names or [""] * each.grid.flat_shape[1]
+        ]
+        positions: dict[str, int] = {}
+        for position, place in enumerate(self.features.places.tolist()):
+            for name in filter(None, names[place]):
+                positions[name] = TWICE if name in positions else position
+        return positions
 
     @cached_property
     def _each(self) -> dict[str, _OfFeatures]:

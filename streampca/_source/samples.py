@@ -46,6 +46,9 @@ class Samples:
     name_files: tuple[str, ...] = ()
     """The files of names that picked these samples or their features. No output replaces them."""
 
+    beside: "tuple[Samples, ...]" = ()
+    """The same samples in each other array whose features were joined to those of `parts`."""
+
     @staticmethod
     def of(part: Part) -> "Samples":
         return Samples(part.axes.sample_grid, (part,), range(part.count))
@@ -90,7 +93,9 @@ class Samples:
 
     def _picked(self, grid: Axes, indices: Index) -> "Samples":
         index = _taken(self.index, indices)
-        return replace(self, grid=grid, index=index, picked_from=(self, indices))
+        flat = Axes((len(index),), ())
+        beside = tuple(Samples(flat, it.parts, _taken(it.index, indices)) for it in self.beside)
+        return replace(self, grid=grid, index=index, picked_from=(self, indices), beside=beside)
 
     def __len__(self) -> int:
         return len(self.index)

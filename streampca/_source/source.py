@@ -193,8 +193,10 @@ class Source:
         if found.order is not None:
             matrix = columns_at(matrix, found.order)
             stored = Axes.of(self.samples.grid, like.stored, tuple(range(len(sample_axes))))
+            features = features.at(found.order)
             features = replace(
-                features.at(found.order),
+                features,
+                as_read=features.in_file,
                 grid=like.grid,
                 stored=stored,
                 indices=like.indices,

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._axes import is_text
-from .._errors import InputError
 from .._stores.detect import open_item
 from .._stores.files import File
 from .._stores.tree import Tree
@@ -17,10 +16,11 @@ from .gather import Gathered
 from .join_features import side_by_side
 from .own_files import is_own
 from .pick import as_asked, pick_columns
-from .reader import Reader, only_count
+from .reader import Reader
 from .reading import Reading
+from .same_samples import NAME, TIME, comparable, keys_of
+from .samples import Samples
 from .source import Source
-from .times import is_time
 
 Opener: TypeAlias = Callable[[Gathered, Reading], Source]
 
@@ -29,13 +29,17 @@ _UNNAMED = {"", "."}  # what files of variants have in place of a name
 
 def variables_wanted(found: Gathered, reading: Reading) -> Sequence[str]:
     """Return the datasets to join: those that the caller names, or all that the data has."""
-    first = found.items[0]
-    if reading.datasets or reading.dataset or isinstance(first, File):
+    if reading.datasets or reading.dataset or isinstance(found.items[0], File):
         return reading.datasets or ()
-    with open_item(first) as opened:
-        if not isinstance(opened, Reader) or opened.holds(reading.remembered_dataset or ""):
+    names = dict[str, None]()
+    for item in found.items:
+        with nullcontext() if isinstance(item, File | Reader) else open_item(item) as opened:
+            if not isinstance(opened, Reader) or opened.holds(reading.remembered_dataset or ""):
+                return ()
+            names.update(dict.fromkeys(own := opened.variables()))
+        if not own:
             return ()
-        return names if len(names := opened.variables()) > 1 else ()
+    return list(names) if len(names) > 1 else ()
 
 
 def held_by(item: Any, names: Sequence[str]) -> set[str]:
@@ -59,12 +63,16 @@ def joined_variables(
     items = [it for it in found.items if not (found.glob_of(it) and is_own(it))] or found.items
     wanted = list(openers)
     holdings = [held_by(item, wanted) if items[1:] else set() for item in items]
-    each, pieces = replace(reading, datasets=None, columns=None, rows=None), []
+    each, pieces = replace(reading, datasets=None, columns=None, rows=None), list[Source]()
     for name, opener in openers.items():
         # An item that has none of the datasets is opened all the same, for the error that says so.
         having = [it for it, held in zip(items, holdings, strict=True) if name in held or not held]
         own = replace(found, items=having or items)
-        pieces.append(opener(own, replace(each, dataset=name)))
+        piece = opener(own, replace(each, dataset=name))
+        dims = pieces[0].axes.sample_dims if pieces else ()
+        if dims and {*dims} <= {*(piece.axes.dims or ())} and {*dims} != {*piece.axes.sample_dims}:
+            piece = opener(own, replace(each, dataset=name, sample_axes=dims))
+        pieces.append(piece)
     source = side_by_side(pieces, names or wanted, reading.rows, are_datasets=True)
     return as_asked(pick_columns(source, reading.columns), reading.columns)
 
@@ -80,25 +88,21 @@ class Groups:
 
 def more_features(parts: Sequence[Source]) -> Groups | None:
     """Return the groups into which items fall if they hold other features of the same samples."""
-    return (_by_variable(parts) or _by_feature_names(parts)) if parts[1:] else None
+    return (_groups_of_datasets(parts) or _groups_of_features(parts)) if parts[1:] else None
 
 
-def _by_variable(parts: Sequence[Source]) -> Groups | None:
-    """Group the files of quantities such as u and v, if their samples are dated or named alike."""
+def _groups_of_datasets(parts: Sequence[Source]) -> Groups | None:
+    """Group the files of quantities such as u and v, if they share a period or named samples."""
     members = defaultdict[str, list[int]](list)
     for at, part in enumerate(parts):
         members[part.features.part.variable].append(at)
-    if len(members) < 2 or "" in members:
+    if len(members) < 2 or "" in members or not all(part.features.part.axes.dims for part in parts):
         return None
-    for part in parts:
-        labels = part.axes.coords.get(part.axes.sample_dims[0])
-        if not labels or not (is_time(labels) or is_text(labels.values)):
-            return None
     groups = list(members.values())
-    return Groups(groups, list(members), True) if _share_samples(parts, groups) else None
+    return Groups(groups, list(members), True) if _overlap(parts, groups, _meet) else None
 
 
-def _by_feature_names(parts: Sequence[Source]) -> Groups | None:
+def _groups_of_features(parts: Sequence[Source]) -> Groups | None:
     """Group the files that share feature names, such as those of each chromosome."""
     known, groups = list[set[str]](), list[list[int]]()
     for at, part in enumerate(parts):
@@ -112,7 +116,7 @@ def _by_feature_names(parts: Sequence[Source]) -> Groups | None:
         else:
             known.append(set(names) - _UNNAMED)
             groups.append([at])
-    if len(groups) < 2 or not _share_samples(parts, groups):
+    if len(groups) < 2 or not _overlap(parts, groups, _intersect):
         return None
     return Groups(groups, [PurePath(_file_of(parts[group[0]])).name for group in groups], False)
 
@@ -122,18 +126,31 @@ def _file_of(part: Source) -> str:
     return item.name if isinstance(item, File) else part.name
 
 
-def _share_samples(parts: Sequence[Source], groups: list[list[int]]) -> bool:
-    """Return whether every group has some of the first group's samples, by name or by date."""
-    first, *others = (set().union(*(_labels(parts[at]) for at in group)) for group in groups)
-    return not any(map(first.isdisjoint, others))
+def _overlap(
+    parts: Sequence[Source],
+    groups: list[list[int]],
+    dated: Callable[[np.ndarray, np.ndarray], bool],
+) -> bool:
+    """Return whether every group has some of the first group's samples, by name or by time.
+
+    `dated` says whether two lists of times overlap.
+    """
+    first, *others = (keys_of(Samples.joined([parts[at].samples for at in it])) for it in groups)
+    for keys in others:
+        kind = next((it for it in (NAME, TIME) if it in first and it in keys), None)
+        if not kind or not len(first[kind]) or not len(keys[kind]):
+            return False
+        ((ours, theirs),) = comparable({kind: first[kind]}, keys)
+        if ours[0] != theirs[0] and not (dated if kind == TIME else _intersect)(ours, theirs):
+            return False
+    return True
 
 
-def _labels(part: Source) -> list[Any]:
-    """Return what tells a part's samples apart: names other than row numbers, or else days."""
-    if (names := part.samples.names()) is not None:
-        return [] if only_count(names) else names.tolist()
-    try:
-        times = part.samples.times()
-    except InputError:  # times in units that are not understood cannot be compared
-        return []
-    return [] if times is None else np.unique(times.days()).tolist()
+def _intersect(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    return bool(np.intersect1d(ours, theirs).size)
+
+
+def _meet(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Return whether the periods from the first to the last of two lists of times overlap."""
+    ours, theirs = np.sort(ours), np.sort(theirs)
+    return bool(ours[0] <= theirs[-1] and theirs[0] <= ours[-1])

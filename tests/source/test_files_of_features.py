@@ -104,6 +104,42 @@ def test_samples_that_have_only_a_column_of_dates_are_matched_by_it(suffix):
         streampca.open(f"?.{suffix}")
 
 
+def tables():
+    TABLE.iloc[:, :4].to_csv("left.csv")
+    TABLE.iloc[:, 4:].to_csv("right.csv")
+    return ["left.csv", "right.csv"]
+
+
+@pytest.mark.parametrize(("columns", "names"), [("0:2", "ab"), ("-1", "i"), ("~0", "bcdefghi")])
+def test_positions_count_through_all_the_tables(columns, names):
+    assert streampca.open(tables(), columns=columns).feature_names == tuple(names)
+
+
+def test_a_table_of_which_no_column_is_used_is_still_an_input():
+    files = tables()
+    with refused("input of this job"):
+        fit(files, 2, columns="a,b,c").project(files, out="right.csv", overwrite=True)
+
+
+def test_the_same_files_in_another_order_are_not_counted_twice():
+    files = tables()
+    with refused("already hold samples"):
+        streampca.accumulate([streampca.accumulate(files), *files[::-1]])
+
+
+def test_a_join_of_joins_can_be_stored():
+    part = streampca.open(tables(), columns="b,h")
+    fit([part, TABLE.add_prefix("z")], 2).save("model.h5")
+    assert streampca.load("model.h5").feature_names[:3] == ("b", "h", "za")
+
+
+def test_numbers_are_names_if_one_side_has_them_in_another_order():
+    numbered = TABLE.set_axis(range(1, 31))
+    numbered.iloc[:, :4].to_hdf("frames.h5", key="left")
+    numbered.iloc[::-1, 4:].to_hdf("frames.h5", key="right")
+    close(streampca.open("frames.h5", dataset=["left", "right"]), TABLE)
+
+
 def test_rows_that_are_only_numbered_are_not_taken_for_the_same_samples():
     frame = TABLE.reset_index(drop=True)
     with refused("other names"):
@@ -112,7 +148,9 @@ def test_rows_that_are_only_numbered_are_not_taken_for_the_same_samples():
 
 def cells(name, rows, genes):
     part = TABLE.iloc[rows][list(genes)]
-    var = pd.DataFrame({"chosen": [gene != "d" for gene in genes]}, list(genes))
+    var = pd.DataFrame(
+        {"chosen": [gene != "d" for gene in genes], "w": list(map(ord, genes))}, list(genes)
+    )
     data = anndata.AnnData(sparse.csr_matrix(part.values), pd.DataFrame(index=part.index), var)
     data.write_h5ad(f"{name}.h5ad")
 
@@ -131,6 +169,7 @@ def test_an_inner_join_keeps_the_features_that_all_files_have(write, suffix):
         fit(files, 2)
     model = fit(files, 2, join="inner")
     assert model.feature_names == tuple("bcdeg")
+    close(model.to_sklearn().transform(TABLE[list("bcdeg")]), truth.scores, atol=1e-9)
     close(model.project(files), truth.scores, atol=1e-9)
     assert main(["fit", files, "--join", "inner", "-k", "2", "-o", "model.h5"]) == 0
     assert variance_error(streampca.load("model.h5"), truth) < 1e-9
@@ -139,6 +178,24 @@ def test_an_inner_join_keeps_the_features_that_all_files_have(write, suffix):
         assert "sparse" in repr(streampca.open(files, join="inner"))
         for options in {"columns": "chosen"}, {"steps": "keep=chosen"}:
             assert fit(files, 2, join="inner", **options).feature_names == tuple("bceg")
+
+
+def test_stored_weights_follow_their_features_in_any_order():
+    cells("old", slice(15), "abcd")
+    cells("new", slice(15, 30), "dcba")
+    model = fit([streampca.accumulate("old.h5ad"), "new.h5ad"], 2, feature_weights="w")
+    close(model.feature_weights, list(map(ord, "abcd")))
+    model = fit("new.h5ad", 2, columns="a,c,b,d", feature_weights="w")
+    close(model.feature_weights, list(map(ord, "acbd")))
+
+
+def test_the_genes_of_one_of_several_datasets_are_picked_by_name_and_by_mask():
+    cells("a", slice(30), "abcd")
+    table = anndata.read_h5ad("a.h5ad")
+    table.obsm["protein"] = TABLE.values[:, 4:6]
+    for columns, kept in ("a,X/c", [0, 2]), ("chosen", [0, 1, 2, 4, 5]):
+        found = streampca.open(table, dataset=["X", "obsm/protein"], columns=columns)
+        close(found, TABLE.values[:, kept])
 
 
 def test_an_inner_join_that_cannot_be_made_says_why():

@@ -332,6 +332,77 @@ def test_the_estimator_joins_variables_too():
         close(estimator.transform(data), MODEL.project(FIELDS), atol=1e-9)
 
 
+@pytest.mark.parametrize("out", ["fields.nc", "fields.zarr"])
+def test_every_block_of_an_iterable_reaches_each_variable_of_the_output(out):
+    blocks = (FIELDS.isel(time=slice(at, at + 12)) for at in (0, 12, 24))
+    close(FULL.denoise(blocks, out=out), FLAT)
+
+
+def test_a_model_of_a_region_takes_that_region_alone_and_only_the_variables_that_it_uses():
+    model = fit(FIELDS, 2, columns="variable=u,v & lat=0:90 & latitude=0:90")
+    scores = oracle(FLAT[:, NORTH], 2).scores
+    for data in FIELDS, FIELDS[["v", "u"]].sel(lat=[0, 60]):
+        close(model.project(data), scores, atol=1e-9)
+    close(model.project(FIELDS.rename(u="u10"), dataset=["v", "u10", "sst"]), scores, atol=1e-9)
+
+
+def test_labelled_weights_are_not_matched_by_position_when_their_count_fits():
+    two = FIELDS[["u", "v"]].isel(lat=[0, 1], lon=0, drop=True)
+    weights = xr.DataArray([2.0, 3.0], {"lat": two.lat})
+    for options in {"columns": "lat=0"}, {"steps": "keep=lat=0"}:
+        close(fit(two, 1, feature_weights=weights, **options).feature_weights, [3, 3])
+
+
+def test_moments_of_a_region_take_new_data_on_a_reversed_grid():
+    for data in FIELDS.u, FIELDS[["u", "v"]]:
+        old = accumulate(data.isel(time=slice(20)), columns="lat=0:90")
+        new = data.isel(time=slice(20, 36), lat=slice(None, None, -1))
+        truth = oracle(FLAT[:, NORTH[: old.n_features]], 2)
+        close(fit([old, new], 2).components, truth.components, atol=1e-9)
+
+
+def test_variables_are_never_stacked_as_more_samples_because_their_times_differ():
+    u, v = (FIELDS[name].assign_attrs(long_name=f"{name} wind") for name in "uv")
+    later = v.assign_coords(time=TIME + np.timedelta64(14, "D"))
+    for data in [u, later], [u[:1], v[5:6]], xr.Dataset({"u": u}).assign(v=v.rename(time="t")[1:]):
+        with refused("only for the same samples|different quantities"):
+            fit(data, 1, dataset=None if isinstance(data, list) else ["u", "v"])
+    close(streampca.open([u, v.convert_calendar("noleap")]), FLAT[:, :24])
+    u.to_netcdf("u.nc")
+    v.to_netcdf("v.nc")
+    with refused('are of "u", and .* of "v"'):
+        fit([accumulate("u.nc"), "v.nc"], 2)
+
+
+def test_samples_on_several_axes_are_matched_after_rows_has_picked_them():
+    cube = FIELDS.u.rename(lat="member")
+    other = FIELDS.v.rename(lat="member")[6:, ::-1]
+    options = {"dataset": ["u", "v"], "sample_axes": ("time", "member"), "rows": "time=2001:"}
+    wanted = np.concatenate([FIELDS.u[12:], FIELDS.v[12:]], axis=2).reshape(-1, 8)
+    close(streampca.open([cube, other], **options), wanted)
+    with refused("only for the same samples"):
+        streampca.open([cube, other.assign_coords(member=[1.0, 2, 3])], **options)
+
+
+def test_maps_in_a_file_each_are_joined_by_their_dates():
+    for name in "uv":
+        for at in range(3):
+            FIELDS[name][at].to_netcdf(f"{name}{at}.nc")
+    for names in None, ["u", "v"]:
+        close(streampca.open("*.nc", dataset=names), FLAT[:3, :24])
+
+
+def test_later_variables_have_their_samples_along_the_dimension_of_the_first():
+    x, y = FLAT[:6, :3], FLAT[:6, 3:9]
+    close(streampca.open(xr.Dataset({"a": (("i", "f"), x), "b": (("g", "i"), y.T)})), FLAT[:6, :9])
+
+
+def test_a_step_on_whole_samples_does_not_span_datasets_in_silence():
+    with refused('"l2" would treat u and v as one'):
+        fit(FIELDS[["u", "v"]], 2, steps="l2")
+    assert fit(FIELDS, 2, steps="keep=variable=u,l2").n_features == 12
+
+
 def test_series_of_single_values_are_features_with_their_names():
     series = xr.Dataset({name: ("time", FLAT[:, at]) for at, name in enumerate("abc")})
     model = fit(series.assign_coords(time=TIME))

@@ -146,5 +146,7 @@ def columns_at(matrix: Matrix, indices: np.ndarray) -> Matrix:
                 Selected(matrix.parts[at], indices[owners == at] - matrix.starts[at])
                 for at in np.unique(owners)
             ]
-            return SideBySide(parts, matrix.name)
+            picked = SideBySide(parts, matrix.name)
+            picked.places = matrix.places  # a part that is left out is still an input of the job
+            return picked
     return Selected(matrix, indices)
