@@ -65,7 +65,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         Any value gives the same result: `X` is never changed, `memory` sets the size of the
         blocks, and `tol` ends the iteration.
     rows
-        The samples to fit. `transform` takes them all.
+        The samples to fit. `transform` takes them all. A batch of `partial_fit` may have none of
+        them, but each value must be in some batch by the time that the components are used.
     steps, center, standardize, missing, feature_weights, solver, passes, precision, seed
     dataset, join, sample_axes, columns, image_size, gray, fill_value, strict
     memory, workers, client, checkpoint, progress

@@ -1,15 +1,19 @@
 """The samples that an estimator has been given so far, and their model, fitted on demand."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from .._errors import Doubt, heed
 from .._model import Model, Moments
 from .._model.moments import added
 from .._numerics.extremes import shows_fill_value
+from .._source.selection_text import InBatch
 from .accumulate import accumulate
 from .fit import fit
 
@@ -28,6 +32,7 @@ class Batches:
     waiting: tuple[np.ndarray, ...] = ()
     rows: int = 0  # in all the waiting batches
     fitted: Model | None = None  # the model of exactly these samples, if it is known already
+    lacking: Mapping[str, str] = field(default_factory=dict)  # what `rows` has found in no batch
 
     def with_batch(self, data: Any, **options: Any) -> "Batches":
         """Return these batches and one more. `options` go to `accumulate`.
@@ -40,11 +45,15 @@ class Batches:
                 self, waiting=(*self.waiting, data.copy()), rows=self.rows + len(data), fitted=None
             )
             return held if held.rows < _WORTH_A_PASS else held.with_sum(held.moments)
+        lacking: dict[str, str] = {}
+        if isinstance(rows := options.get("rows"), str | os.PathLike):
+            options["rows"] = rows = InBatch(os.fspath(rows))
+            lacking = rows.lacking  # `accumulate` fills this
         more = data if isinstance(data, Moments) else accumulate(data, **options)
-        started = self.summed is not None or self.waiting
-        return self.with_sum(
-            added(self.moments, more, options.get("strict", True)) if started else more
-        )
+        if self.summed is not None or self.waiting:
+            more = added(self.moments, more, options.get("strict", True))
+            lacking = {each: lacking[each] for each in self.lacking if each in lacking}
+        return replace(self.with_sum(more), lacking=lacking)
 
     @property
     def n_samples(self) -> int | float:
@@ -61,6 +70,9 @@ class Batches:
 
     @cached_property
     def model(self) -> Model:
+        for wanted, there in islice(self.lacking.items(), 1):
+            why = f"`rows=` has {wanted!r}, which no batch so far has. {there}"
+            heed([Doubt(why.strip())], self.options.get("strict", True))
         return self.fitted or fit(self.moments, **self.options, **self.resources)
 
     def _can_wait(self, data: Any) -> bool:

@@ -19,6 +19,7 @@ from .._source.copied_labels import Needed
 from .._source.source import Source
 from .._step import Step, bound, stepped
 from .._steps import labels_needed
+from .._steps.keep import Keep
 from .._steps.standard import is_stored_by_feature
 from .steps import with_steps
 from .weights import sample_weights_of, steps_doubt
@@ -32,8 +33,9 @@ def ready(
     """Return the source to read, options whose steps know its samples, and the samples' weights."""
     options = with_steps(options)
     if options.steps:
-        source = _features_for(options.steps[0], source)
-        source = source.warned(*steps_doubt(source.features, options.steps)).checked()
+        source, steps = _with_suitable_features(source, options.steps)
+        options = replace(options, steps=steps)
+        source = source.warned(*steps_doubt(source.features, steps)).checked()
     if sample_weights is None and not any(step.by_position for step in options.steps):
         source = source.in_stored_order()
     if options.steps:
@@ -41,14 +43,27 @@ def ready(
     return source, options, sample_weights_of(source, sample_weights)
 
 
-def _features_for(step: Step, source: Source) -> Source:
-    """Return the source with the features that a first step has learnt on, or that suit it."""
-    if step.learnt_on:
-        return step.learnt_on.aligned(source)[0]
-    usual = step.usual_features(source.features)
+def _with_suitable_features(
+    source: Source, steps: tuple[Step, ...]
+) -> tuple[Source, tuple[Step, ...]]:
+    """Narrow the features to those that the steps have learnt on, or that suit them.
+
+    The first step that changes values says which features suit it. If any "keep" comes before it,
+    the last one leaves out the others, since a "keep" may name or count them.
+    """
+    if steps[0].learnt_on:
+        return steps[0].learnt_on.aligned(source)[0], steps
+    first = next((at for at, step in enumerate(steps) if not step.picks_features), 0)
+    usual = steps[first].usual_features(source.features)
     if usual is None or source.features.are_chosen or usual.all() or not usual.any():
-        return source
-    return source.with_columns(np.flatnonzero(usual))
+        return source, steps
+    keeps = [step for step in steps[:first] if type(step) is Keep]
+    if not keeps:
+        return source.with_columns(np.flatnonzero(usual)), steps
+    if any(keep.chooses for keep in keeps):
+        return source, steps
+    narrowing = replace(keeps[-1], suiting=steps[first])
+    return source, tuple(narrowing if step is keeps[-1] else step for step in steps)
 
 
 def needed_by_fit(options: Options, sample_weights: Any, rows: Any) -> Needed:

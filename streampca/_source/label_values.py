@@ -14,7 +14,9 @@ from .align import as_text, period_of
 from .calendars import day_number, first_days, iso_texts, months_of
 from .dates import read_dates
 from .time_units import DAY, HOUR, MINUTE, SECOND
-from .times import Times
+from .times import CALENDAR_FIELDS, Times
+
+DATE_FIELDS = "year", *CALENDAR_FIELDS
 
 _DATE = r"-?\d{4,9}(?:-\d\d?(?:-\d\d?(?:[T ]\d\d?(?::\d\d(?::\d\d(?:\.\d{1,9})?)?)?)?)?)?"
 _NUMBER = r"[-+]?(?:\d{1,99}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?"
@@ -27,12 +29,29 @@ def is_dates(text: str) -> bool:
     return _ends(_DATE, text) is not None
 
 
+def is_range(text: str) -> bool:
+    """Return whether text is a range of numbers or of dates, and not a single value."""
+    return any(_ends(it, text) not in (None, (text, text)) for it in (_NUMBER, _DATE))
+
+
 @dataclass(frozen=True)
 class LabelValues:
     """The value of one label for each sample or feature."""
 
     name: str
     labels: Coordinate | Times
+    is_cyclic: bool = False
+    """Whether a range may run past the last value and start again, as the months 11:2 do."""
+
+    def calendar_field(self, field: str) -> "LabelValues":
+        """Return one of `DATE_FIELDS` for each of these dates."""
+        if (times := self._times) is None:
+            raise InputError(f'"{self.name}" does not hold dates, and so has no {field}.')
+        is_year = field == "year"
+        day = times.local_clock()[0]
+        values = months_of(day, times.dating) // 12 if is_year else times.field(field)
+        values = texts(values) if field == "season" else np.where(times.missing, np.nan, values)
+        return LabelValues(f"{self.name}.{field}", Coordinate(values), is_cyclic=not is_year)
 
     def has_text(self, text: str) -> bool:
         """Return whether this very text is a value, whatever commas or colons it holds."""
@@ -60,6 +79,8 @@ class LabelValues:
         if not (ends := _ends(_NUMBER, _WORDS[text.lower()] if is_word else text)):
             return np.zeros(len(self._numbers), bool)
         low, high = (_number(end) if end else None for end in ends)
+        if self.is_cyclic and low is not None and high is not None and low > high:
+            return (self._numbers >= low) | (self._numbers <= high)
         return _between(self._numbers, low, high, period_of(self.name, self.labels))
 
     def described(self, text: str) -> str:

@@ -194,8 +194,7 @@ class Part:
         The result has `dims` only if all its axes have names.
         """
         raise NoSuchLabel(
-            f'"{name}" would name a dataset beside the data, but {self.name} is not in a file. '
-            "Give the values themselves."
+            f'"{name}" would name a dataset beside the data, but {self.name} is not in a file.'
         )
 
     def stored_feature_labels(self, name: str) -> Labelled:

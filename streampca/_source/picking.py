@@ -1,6 +1,7 @@
 """Turning the value of `rows` or `columns` into indices. Its text is parsed, never evaluated."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,11 +16,22 @@ from .._axes import Axes, Coordinate, is_text
 from .._errors import Doubt, InputError, heed
 from .._text import nearest
 from .align import Labelled
-from .label_values import LabelValues, is_dates
+from .label_values import DATE_FIELDS, LabelValues, is_dates, is_range
 from .labels import labelled
 from .part import SAMPLE_TIME, NoSuchLabel
 from .reading import Columns
-from .selection_text import INDEX, RANGE, conditions, is_position, name_file, names_in
+from .selection_text import (
+    FAMILY,
+    INDEX,
+    RANGE,
+    InBatch,
+    conditions,
+    is_position,
+    name_file,
+    names_in,
+    people_by_line,
+    spelling_advice,
+)
 from .times import Times
 
 _TWICE = -1
@@ -71,6 +83,8 @@ class Picking:
 
     grid: Axes
     strict: bool
+    lacking: dict[str, str] | None = field(default=None, kw_only=True)
+    """If this is given, a value or a listed name that nothing has is put here, and not refused."""
     _labels_read: dict[str, LabelValues] = field(default_factory=dict, init=False)
 
     def names(self) -> Sequence[str] | None:
@@ -85,6 +99,8 @@ class Picking:
 
     def of(self, wanted: Columns) -> np.ndarray:
         """Return the indices that a selection picks, in the order given."""
+        if isinstance(wanted, InBatch):
+            return replace(self, lacking=wanted.lacking).of(str(wanted))
         wanted = with_labels(wanted, self.strict, self.grid.shape)
         if isinstance(wanted, os.PathLike):
             indices = self._listed_in(Path(wanted).expanduser())
@@ -92,7 +108,7 @@ class Picking:
             indices = self._from_text(wanted)
         else:
             indices = self._indices(self._flat(wanted) if isinstance(wanted, Labelled) else wanted)
-        if not indices.size:
+        if not indices.size and self.lacking is None:
             raise self._refusal(f"picks none of the {self._all}.")
         if (np.diff(indices) <= 0).any():
             unique, times = np.unique(indices, return_counts=True)
@@ -166,17 +182,28 @@ class Picking:
             for value in [wanted] if labels.has_text(wanted) else map(str.strip, wanted.split(",")):
                 mask |= self._matching(labels, value)
         except InputError as error:
-            raise self._refusal(f"has {text!r}. {error}") from None
+            why = spelling_advice(text) or re.sub("^the ", "The ", str(error))
+            raise self._refusal(f"has {text!r}. {why}") from None
         return np.flatnonzero(mask)
 
     def _matching(self, labels: LabelValues, value: str) -> np.ndarray:
-        if not (mask := labels.matching(value)).any():
-            raise InputError(f"No {self.thing} has {value!r}. {labels.described(value)}")
+        if (mask := labels.matching(value)).any():
+            return mask
+        if self.lacking is None or "=" in value:
+            what = f"a value in the range {value}" if is_range(value) else repr(value)
+            raise InputError(f"No {self.thing} has {what}. {labels.described(value)}")
+        self.lacking[f"{labels.name}={value}"] = labels.described(value)
         return mask
 
     def _values(self, name: str) -> LabelValues:
         if name not in self._labels_read:
-            self._labels_read[name] = LabelValues(name, self.labels(name))
+            try:
+                self._labels_read[name] = LabelValues(name, self.labels(name))
+            except NoSuchLabel:
+                dates, _, part = name.rpartition(".")
+                if not dates or part not in DATE_FIELDS:
+                    raise
+                self._labels_read[name] = self._values(dates).calendar_field(part)
         return self._labels_read[name]
 
     def _listed_in(self, path: Path) -> np.ndarray:
@@ -188,6 +215,10 @@ class Picking:
                 found[self._position(name)] = None
             elif self._is_dated(name) and (dated := self._values(SAMPLE_TIME).matching(name)).any():
                 found.update(dict.fromkeys(np.flatnonzero(dated).tolist()))
+            elif (person := tuple(name.split()[:2])) in self._people:
+                found.update(dict.fromkeys(self._people[person]))
+            elif self.lacking is not None:
+                self.lacking[name] = ""
             else:
                 lacking, example = lacking + 1, example or name[:100]
         if lacking:
@@ -199,6 +230,13 @@ class Picking:
                 raise self._refusal(why)
             heed([Doubt(self._refusal(why))], self.strict)
         return np.array(list(found), np.intp)
+
+    @cached_property
+    def _people(self) -> dict[tuple[str, ...], list[int]]:
+        with suppress(InputError):
+            if isinstance(families := self.labels(FAMILY), Coordinate):
+                return people_by_line(families.values.tolist(), self.names() or ())
+        return {}
 
     def _is_dated(self, text: str) -> bool:
         """Return whether text is a date or a range of dates, and the samples have times."""
@@ -295,6 +333,10 @@ class Picking:
         return self._positions[name]
 
     def _advice(self, name: str) -> str:
+        if not name:
+            return 'Each "&" and each comma needs something on both sides.'
+        if advice := spelling_advice(name):
+            return advice
         if name.startswith("~") or "=" in name:
             return 'Give conditions as one text, as in "batch=1 & ~a,b", and not in a list.'
         if self._positions:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,26 @@ import numpy as np
 from .._errors import InputError
 from .._stores.read_errors import faults
 from .._text import size_text
+from .align import Labelled
 
 INDEX = re.compile(r"-?\d+")
 RANGE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*))?")
 
+FAMILY = "fid"
+"""The label that PLINK's lists of people give before each name."""
+
+_PLINK_HEADERS = ("#FID", "IID"), ("FID", "IID"), ("#IID",)
+_CHROMOSOME_LABELS = "chromosome", "contig", "chrom"  # in PLINK, VCF-Zarr and scikit-allel
 _LARGEST_FILE = 500 * 10**6  # bytes, which hold the names of some 30 million variants
 _LONGEST_LINE = 4096  # characters
+
+
+class InBatch(str):
+    """The text of `rows` for one batch of many, which need not have every value or listed name."""
+
+    def __init__(self, text: str) -> None:
+        self.lacking: dict[str, str] = {}
+        """Each condition or name that matched no sample, with a sentence on what the batch has."""
 
 
 def is_position(text: str) -> bool:
@@ -72,17 +86,38 @@ def keeps_usual(wanted: Any) -> bool:
 def leaves_choice_open(columns: Any) -> bool:
     """Return whether a step may still leave out the features that do not suit it.
 
-    It may unless the caller chose features. A file of names, such as a list of pruned variants,
-    only narrows the choice.
+    It may unless the caller listed features or positions, or named chromosomes. A mask, a file of
+    names, a "~" or a condition on another label only narrows the choice.
     """
-    if not isinstance(columns, str):
-        return columns is None or isinstance(columns, os.PathLike)
-    return all(part.startswith("~") or name_file(part) for part in conditions(columns))
+    if isinstance(columns, str):
+        return not any(map(_chooses, conditions(columns)))
+    return columns is None or isinstance(columns, os.PathLike | Labelled)
+
+
+def _chooses(condition: str) -> bool:
+    if condition.startswith("~") or name_file(condition):
+        return False
+    if "=" in condition:
+        return label_in(condition).lower().endswith(_CHROMOSOME_LABELS)
+    return "," in condition or is_position(condition)
 
 
 def label_in(condition: str) -> str:
     """Return the name of the label in text such as "~lat=0:20" or "land"."""
     return condition.strip().removeprefix("~").partition("=")[0].strip()
+
+
+def spelling_advice(text: str) -> str:
+    """Return how to write a condition that is spelt as in another language, or else ""."""
+    if "!=" in text:
+        return 'To leave out a value, put "~" first, as in "~split=test".'
+    if "==" in text:
+        return 'Write a condition with one "=", as in "split=train".'
+    if "<" in text or ">" in text:
+        return 'Write a range as "NAME=LOW:HIGH". It includes its ends, and either may be left out.'
+    if text.count("=") > 1:
+        return 'Join conditions with "&", as in "lat=-10:10 & lon=0:90".'
+    return ""
 
 
 def name_file(text: str) -> Path | None:
@@ -110,6 +145,19 @@ def names_in(path: Path) -> Iterator[str]:
                     yield name
         except UnicodeError:
             raise _not_names(path, "it is not UTF-8 text") from None
+
+
+def people_by_line(
+    families: Iterable[Any], names: Iterable[str]
+) -> dict[tuple[str, ...], list[int]]:
+    """Return the indices of people by the first two words of a line of PLINK's `--keep` file.
+
+    Those words are a family and a name. A header stands for nobody.
+    """
+    people: dict[tuple[str, ...], list[int]] = {header: [] for header in _PLINK_HEADERS}
+    for at, person in enumerate(zip(map(str, families), names, strict=False)):
+        people.setdefault(person, []).append(at)
+    return people
 
 
 def _not_names(path: Path, why: str) -> InputError:

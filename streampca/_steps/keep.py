@@ -9,7 +9,7 @@ from .._errors import InputError
 from .._protocols import FEATURES, Block, Matrix
 from .._source.features import Features
 from .._source.pick import picked, resolve_columns
-from .._source.selection_text import name_files
+from .._source.selection_text import leaves_choice_open, name_files
 from .._source.source import Source
 from .._source.views.columns import Selected
 from .._step import Step
@@ -25,6 +25,8 @@ class Keep(Step):
     given: str | None = field(default=None, compare=False)
     """The selection as the user wrote it, if that had folders."""
     strict: bool = field(default=True, compare=False)
+    suiting: Step | None = field(default=None, compare=False)
+    """A later step. Of the selected features, only those that suit it are kept."""
 
     picks_features: ClassVar[bool] = True
     keeps_units: ClassVar[bool] = True
@@ -45,6 +47,11 @@ class Keep(Step):
         return replace(self, strict=source.strict)
 
     @property
+    def chooses(self) -> bool:
+        """Whether the selection says which features to keep, so that no default leaves out more."""
+        return not leaves_choice_open(self.given or self.columns)
+
+    @property
     def kept(self) -> np.ndarray | None:
         return self.indices
 
@@ -57,7 +64,10 @@ class Keep(Step):
                 indices = resolve_columns(wanted, matrix.shape[1], None)
             else:
                 indices = picked(features, wanted, self.strict)
-            return replace(self, indices=indices, given=None)
+                usual = self.suiting.usual_features(features) if self.suiting else None
+                if usual is not None and usual[indices].any():
+                    indices = indices[usual[indices]]
+            return replace(self, indices=indices, given=None, suiting=None)
         except InputError as error:
             raise InputError(str(error).replace("`columns=", "`keep=")) from None
 

@@ -115,6 +115,43 @@ def test_binomial_takes_the_autosomes_unless_columns_says_otherwise(write, last,
     assert fit(path, 3, steps="binomial", columns=":").n_features == fit(path, 3).n_features == 40
 
 
+@pytest.mark.parametrize(
+    ("columns", "steps", "kept"),
+    [
+        ("pruned.txt & bp_position=34:", "", [34]),
+        ("bp_position=30:37", "", range(30, 36)),
+        (np.arange(40) > 29, "", range(30, 36)),
+        (None, "keep=pruned.txt", range(0, 36, 2)),
+        (None, "keep=~0:30,keep=bp_position=33:", [33, 34, 35]),
+        ("bp_position=30:", "variable=6", range(30, 36)),
+        (None, "keep=bp_position=30:,variable=6", range(30, 36)),
+        ("chromosome=1,X & bp_position=34:", "", range(34, 40)),
+        (": & pruned.txt", "", range(0, 40, 2)),
+        (":", "keep=pruned.txt", range(0, 40, 2)),
+        ([1, 39], "", [1, 39]),
+        (None, "keep=rs1,rs39", [1, 39]),
+        (None, "keep=34:,keep=~rs34", range(35, 40)),
+    ],
+)
+def test_binomial_takes_the_x_chromosome_only_if_it_is_asked_for(columns, steps, kept):
+    path = bed("a", CALLS, chromosome=["1"] * 36 + ["X"] * 4, bp_position=range(40))
+    Path("pruned.txt").write_text("\n".join(IDS[::2]))
+    model = fit(path, 1, columns=columns, steps=f"{steps},binomial".lstrip(","))
+    assert model.feature_names == tuple(IDS[kept])
+    close(model.project(path), oracle(scaled(CALLS[:, kept]), 1).scores, atol=1e-4)
+
+
+@pytest.mark.parametrize("header", ["", "#FID\tIID\n"])
+def test_people_are_listed_by_family_and_name(header):
+    path = bed("a", CALLS[:4], fid=[*"AABB"], iid=[*"1212"])
+    Path("keep.txt").write_text(f"{header}B\t1\nA 2 0 0 1 -9\n")
+    np.testing.assert_array_equal(streampca.open(path, rows="keep.txt")[:], CALLS[[2, 1]])
+    close(accumulate(iter([path]), rows="~keep.txt").mean, CALLS[[0, 3]].mean(axis=0))
+    Path("keep.txt").write_text(f"{header}A 1\nC 2\n")
+    with refused("1 of the lines name no sample, such as 'C 2'"):
+        streampca.open(path, rows="keep.txt")
+
+
 def test_a_file_of_one_sex_chromosome_is_fitted_whole():
     assert fit(bed("x", CALLS, chromosome=["X"] * 40), 3, steps="binomial").n_features == 40
 
