@@ -16,7 +16,7 @@ from .._step import Step, restricted
 from .balance import Balance
 from .detrend import Detrend
 from .keep import Keep
-from .regress import Anomaly
+from .regress import Anomaly, known_files
 from .samples import L2, Poisson, Snv, Total
 from .standard import Binomial, Zscore
 from .values import Asinh, Cast, Log1p, Sqrt
@@ -136,4 +136,5 @@ def _commutes(step: Step) -> bool:
 def labels_needed(steps: Sequence[Step]) -> Needed:
     """Return the labels that some steps may ask for, which must be copied from a stream."""
     columns = tuple(step.label for step in steps if step.label)
-    return Needed(columns, times=any(step.needs_times for step in steps))
+    times = any(step.needs_times for step in steps)
+    return Needed(columns, times=times, known_files=known_files(steps))

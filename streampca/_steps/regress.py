@@ -1,7 +1,7 @@
 """Steps that subtract the part of each feature that a sample's group or time explains."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -15,9 +15,11 @@ from .._numerics.missing import refuse_infinity
 from .._numerics.weights import SampleWeights
 from .._protocols import FEATURES, Block, Demand, Matrix, Pass, Run
 from .._source.align import as_text
+from .._source.file_labels import FILE, LabelsInTurn
 from .._source.part import NoSuchLabel
 from .._source.source import Source
 from .._source.times import CALENDAR_FIELDS, Times
+from .._step import Step
 from .._workspace import Workspace
 from .learning import Learner, ones, slice_demand
 
@@ -229,7 +231,7 @@ class Anomaly(Regress):
 
     def _groups_of(self, source: Source) -> np.ndarray:
         """Return each sample's group. A column may stand in for times, unless it is of seasons."""
-        samples, from_times = source.samples, self.needs_times
+        samples, from_times = with_known_files(source, [self]).samples, self.needs_times
         if from_times and (times := self._times_of(source)) is not None:
             return times.field(self.by)
         if self.dated and self.by == "season":
@@ -263,6 +265,21 @@ class Anomaly(Regress):
     def explained(self, samples: slice, features: slice) -> np.ndarray:
         assert self.means is not None and self.members is not None
         return self.means[self.members[samples], features]
+
+
+def known_files(steps: Iterable[Step]) -> tuple[str, ...]:
+    """Return the labels of the files whose means some fitted steps subtract."""
+    groups = (step.groups for step in steps if isinstance(step, Anomaly) and step.by == FILE)
+    return tuple(label for each in groups if each is not None for label in each.tolist())
+
+
+def with_known_files(source: Source, steps: Iterable[Step]) -> Source:
+    """Give each file the label `file` that it had in the fit, whichever files come with it now."""
+    if not (known := known_files(steps)):
+        return source
+    labels, samples = LabelsInTurn(known), source.samples
+    parts = tuple(replace(part, file_label=labels.of(part.place)) for part in samples.parts)
+    return replace(source, samples=replace(samples, parts=parts))
 
 
 def uses_bounds(times: Times, used: Callable[[Times], np.ndarray]) -> bool | None:

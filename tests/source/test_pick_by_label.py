@@ -14,6 +14,7 @@ from bed_reader import to_bed
 
 import streampca
 from streampca import StreamPCAWarning
+from streampca.estimator import StreamingPCA
 from tests.oracle import oracle, samples, variance_error
 from tests.public import refused
 from tests.source.containers import FEATURES, FORMATS, Held
@@ -122,6 +123,45 @@ def test_a_date_stands_for_its_period_as_in_xarray(calendar):
     np.testing.assert_array_equal(rows_of(data, "2000-03-01"), data.sel(time="2000-03-01"))
     both = data[data.time.dt.month != 1]
     np.testing.assert_array_equal(rows_of(data, ["1999-12", "2000-02:"]), both)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_parts_of_dates_as_in_xarray(calendar):
+    times = xr.date_range("1999-10", periods=60, freq="247h", calendar=calendar)
+    data = xr.DataArray(samples(60, 2), {"time": times}, ("time", "x"))
+    dates = data.time.dt
+    for rows, wanted in [
+        ("time.month=12,1,2", dates.season == "DJF"),
+        ("time.month=11:2", dates.month.isin([11, 12, 1, 2])),
+        ("~time.season=JJA & time.year=2000", (dates.season != "JJA") & (dates.year == 2000)),
+        ("time.hour=0:6 & time.dayofyear=:200", (dates.hour <= 6) & (dates.dayofyear <= 200)),
+    ]:
+        np.testing.assert_array_equal(rows_of(data, rows), data[wanted])
+        streamed = streampca.accumulate(iter([data[:3], data[3:]]), rows=rows)
+        np.testing.assert_allclose(streamed.mean, data[wanted].mean("time"))
+    turned = rows_of(data, None, sample_axes="x", columns="time.year=1999")
+    np.testing.assert_array_equal(turned, data.sel(time="1999").T)
+
+
+@pytest.mark.parametrize(
+    "rows", ["split=train,val", "~split=test", "2000-01-09:", "time.dayofyear=9:", Path("kept.txt")]
+)
+def test_a_batch_need_not_have_what_rows_picks(rows):
+    split = np.repeat(["test", "train", "val"], 8)
+    days = pd.date_range("2000", periods=24)
+    frame = pd.DataFrame(X, [f"s{at}" for at in range(24)], GENES).assign(split=split, time=days)
+    Path("kept.txt").write_text("\n".join(frame.index[8:]))
+    estimator = StreamingPCA(2, rows=rows)
+    for start in 0, 8, 4, 16:
+        estimator.partial_fit(frame[start : start + (8 if start > 4 else 4)])
+    assert variance_error(estimator.model_, oracle(X[8:], 2)) < 1e-10
+
+
+def test_a_value_that_no_batch_has_is_refused_when_the_model_is_used():
+    frame = pd.DataFrame(X, columns=GENES).assign(split=np.repeat(["train", "test"], 12))
+    estimator = StreamingPCA(2, rows="~split=tets").partial_fit(frame[:12]).partial_fit(frame[12:])
+    with pytest.raises(ValueError, match=r"'split=tets', which no batch so far has.*'test'"):
+        estimator.transform(frame)
 
 
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
@@ -323,6 +363,15 @@ def test_the_label_file_has_only_the_folders_that_tell_files_apart():
         assert variance_error(model, oracle(anomalies, 2)) < 1e-10
         model.project(given(paths), carry="file", out="scores.csv", overwrite=True)
         assert pd.read_csv("scores.csv").file[::8].tolist() == [first, "b/x.npy", "y.npy"]
+        for path, part in zip(paths, np.split(anomalies, 3), strict=True):
+            for alone in path, iter([path]):
+                scores = part @ model.components.T
+                np.testing.assert_allclose(model.project(alone), scores, atol=1e-12)
+        model.project(paths[1], carry="file", out="scores.csv", overwrite=True)
+        np.testing.assert_allclose(model.recover("scores.csv"), model.denoise(paths)[8:16], 1e-6)
+    np.save("runs/x.npy", X)
+    with refused("never saw the group 'x.npy'"):
+        streampca.fit(paths, 2, steps="anomaly=file").project("runs/x.npy")
 
 
 def test_the_label_file_of_tables_and_images(tmp_path):
@@ -364,7 +413,15 @@ def test_the_label_file_is_carried_from_tables(suffix):
         (field, {"columns": "latt=0"}, "The nearest labels are 'lat'"),
         (field, {"columns": "time=2000"}, "along time, and so does not label the features"),
         (field, {"rows": "lat=0"}, "has 4 values"),
-        (field, {"steps": "keep=lon=1:2"}, "`keep=` has 'lon=1:2'. No feature has"),
+        (field, {"steps": "keep=lon=1:2"}, "`keep=` has 'lon=1:2'. No feature has a value in the"),
+        (field, {"columns": "latitude=0"}, "'latitude=0'. There is no .* sst. The labels are"),
+        (field, {"columns": "lat=0:1,lon=0:90"}, 'Join conditions with "&"'),
+        (field, {"columns": "lat>0"}, "NAME=LOW:HIGH"),
+        (field, {"columns": "lat>=0"}, "NAME=LOW:HIGH"),
+        (field, {"columns": "lat.month=1"}, '"lat" does not hold dates'),
+        (field, {"rows": "time.season=NDJ"}, "No sample has 'NDJ'.*'DJF'"),
+        (cells, {"rows": "cell_type!=B"}, 'put "~" first'),
+        (cells, {"rows": "cell_type==B"}, 'with one "="'),
         (lambda: cells().obs.assign(a=1), {"rows": "type=B"}, 'has no column "type".*cell_type'),
     ],
 )
