@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from ._fit import split
+from ._internals import is_instance
 from ._source.open import open, open_unchecked
 from ._source.reading import Reading
 from ._source.source import Source
@@ -95,7 +96,8 @@ def _first(X: Any) -> Any:
 
 def _has_datasets(X: Any) -> bool:
     first = _first(X)
-    return isinstance(first, str | os.PathLike | Mapping) or hasattr(first, "columns")
+    is_cells = is_instance(first, "anndata", "AnnData")
+    return is_cells or isinstance(first, str | os.PathLike | Mapping) or hasattr(first, "columns")
 
 
 def _is_ours(X: Any) -> bool:
@@ -104,6 +106,8 @@ def _is_ours(X: Any) -> bool:
     if isinstance(first, str | os.PathLike | Source | Mapping) or np.ma.isMaskedArray(X):
         return True
     if hasattr(type(first), "chunks") or hasattr(first, "column_names") or is_stream(X):
+        return True
+    if is_instance(first, "anndata", "AnnData"):
         return True
     if hasattr(X, "columns") and hasattr(X, "dtypes"):  # a frame, which may have labels or lists
         return not all(map(_is_number, X.dtypes))

@@ -74,7 +74,8 @@ def name_files_of(params: Mapping[str, Any]) -> list[str]:
     selections, steps = [params.get("rows"), params.get("columns")], params.get("steps")
     for text in steps if isinstance(steps, list) else [steps]:
         with suppress(InputError):  # the steps may be a model's, and any fault is reported later
-            selections += [it.given for it in parse_steps(str(text)) if isinstance(it, Keep)]
+            keeps = (it for it in parse_steps(str(text)) if isinstance(it, Keep))
+            selections += [it.given or it.columns for it in keeps]
     return [str(path) for wanted in selections for path in name_files(wanted).values()]
 
 

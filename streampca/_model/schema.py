@@ -21,6 +21,7 @@ from .._source.reading import AS_STORED, Conversion, Fitted, Reading
 from .._source.source import Source
 from .._source.variables import held_by, joined_variables
 from .._step import Step, without_samples
+from .._steps.regress import with_known_files
 
 
 class Piece(NamedTuple):
@@ -161,7 +162,7 @@ class Schema:
         if self.reads_as_format_2 and isinstance(data, Source) and data.opened_from:
             data = self.read(*data.opened_from)  # `open` read the files as later formats do
         if self._datasets and (joined := self._read_datasets(data, reading)) is not None:
-            return joined.checked()
+            return with_known_files(joined, self.steps).checked()
         count, rows = self.stored.flat_shape[FEATURES], reading.rows
         fitted = Fitted(
             self.feature_names,
@@ -184,7 +185,7 @@ class Schema:
                 is_one = isinstance(data, list | tuple) and len(source.samples.parts) == 1
                 data = source if is_one and not axes and not source.matrix.places else data
                 source = open_unchecked(data, replace(reading, sample_axes=axes))
-        return pick_rows(source, rows).checked()
+        return pick_rows(with_known_files(source, self.steps), rows).checked()
 
     def _read_datasets(self, data: Any, reading: Reading) -> Source | None:
         """Open and join the fit's datasets. Return None if the data has none, as a flat array."""

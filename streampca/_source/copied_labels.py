@@ -13,11 +13,11 @@ from .._errors import InputError
 from .align import Labelled
 from .carried import Carried
 from .features import Features
-from .file_labels import unused_label
+from .file_labels import LabelsInTurn
 from .label_spool import LabelSpool
 from .part import SAMPLE_TIME, ArrowColumns, NoSuchLabel, Part
 from .samples import Samples
-from .selection_text import has_names, terms
+from .selection_text import FAMILY, has_names, terms
 from .times import Times
 
 # The copies of this many blocks are merged into one, since a block may be a single sample.
@@ -34,11 +34,13 @@ class Needed:
     coordinates: bool = False
     carry: str | Sequence[str] | None = None
     picked_by: tuple[str, ...] = ()  # the labels that `rows` may name
+    known_files: tuple[str, ...] = ()  # the labels that a model's steps have for files
 
     def picking(self, rows: Any) -> "Needed":
         """Return these needs, plus any labels by which `rows` may pick samples."""
         labels = [term.partition("=")[0].strip() for term in terms(rows)]
-        labels += [*terms(rows), SAMPLE_TIME] if has_names(rows) else []
+        labels += [name.rpartition(".")[0] for name in labels if "." in name]  # of "time.month"
+        labels += [*terms(rows), SAMPLE_TIME, FAMILY] if has_names(rows) else []
         by_name = has_names(rows) or hasattr(rows, "iloc")
         return replace(self, picked_by=tuple(dict.fromkeys(labels)), names=self.names or by_name)
 
@@ -51,8 +53,7 @@ class LabelCopier:
         self._merged: list[Samples] = []
         self._latest: list[Samples] = []
         self._carried: LabelSpool | None = None
-        self._file_labels: dict[str, str] = {}  # by the place of the file
-        self._taken: set[str] = set()
+        self._file_labels = LabelsInTurn(needed.known_files)
         self._name_files: dict[str, None] = {}
 
     def add(self, samples: Samples) -> None:
@@ -80,12 +81,8 @@ class LabelCopier:
 
     def _told_apart(self, part: Part) -> Part:
         """Return a part whose label `file` differs from that of every other file so far."""
-        if part.place is None:
-            return part
-        if part.place not in self._file_labels:
-            self._file_labels[part.place] = label = unused_label(part.place, self._taken)
-            self._taken.add(label)
-        return replace(part, file_label=self._file_labels[part.place])
+        label = self._file_labels.of(part.place)
+        return replace(part, file_label=label) if label else part
 
     def _copy(self, samples: Samples) -> "_Copy":
         needed, grid = self._needed, samples.grid

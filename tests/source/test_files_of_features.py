@@ -196,6 +196,8 @@ def test_the_genes_of_one_of_several_datasets_are_picked_by_name_and_by_mask():
     for columns, kept in ("a,X/c", [0, 2]), ("chosen", [0, 1, 2, 4, 5]):
         found = streampca.open(table, dataset=["X", "obsm/protein"], columns=columns)
         close(found, TABLE.values[:, kept])
+    estimator = streampca.StreamingPCA(2, dataset=["X", "obsm/protein"]).fit(table)
+    close(estimator.transform(table), oracle(TABLE.values[:, :6], 2).scores, atol=1e-9)
 
 
 def test_an_inner_join_that_cannot_be_made_says_why():

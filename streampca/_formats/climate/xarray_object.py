@@ -142,9 +142,7 @@ class _XarrayPart(Part):
     def stored_labels(self, name: str) -> Auxiliary:
         labels = getattr(self.whole, "variables", self.item.coords)
         if name not in labels:
-            raise NoSuchLabel(
-                f'{self.name} has no coordinate "{name}". Give the values themselves.'
-            )
+            raise NoSuchLabel(f'There is no coordinate "{name}" in {self.name}.')
         variable = self.whole[name].variable
         return Auxiliary(tuple(map(str, variable.dims)), _coordinate(variable))
 
