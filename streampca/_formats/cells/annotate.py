@@ -31,6 +31,10 @@ _PATHS = "obsm/X_pca", "varm/PCs", "uns/pca"  # of the scores, the loadings and 
 _MATRIX = re.compile(r"(?P<root>(.*/)??)(X|raw[/.]X|layers/(?P<layer>[^/]+))")
 # The copies of the loadings at the peak: the original, and those that a library makes to write it.
 _COPIES = 4
+_JOINED = (
+    "The features of joined datasets are not the genes of one matrix, so they have no place in "
+    'varm. For the scores alone, use `project` with `out=` and `out_dataset="obsm/X_pca"`.'
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Annotation:
     ) -> "Annotation":
         """Prepare the job. `key` names all three results, as `key_added` does in scanpy."""
         reading.refuse(["rows"], "every cell needs its scores")
+        if verb.model._schema.variables:
+            raise InputError(_JOINED)
         if key is not None and (not key.strip(".") or "/" in key):
             raise InputError(
                 f'`out_dataset=` is one key for obsm, varm and uns, such as "pca_30", not {key!r}.'
@@ -112,6 +118,8 @@ def _elements(
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """Return the loadings and the summary, which are rotated if the scores are."""
     model = as_rotated(model)
+    if any(each.is_dataset for each in source.features.variables):
+        raise InputError(_JOINED)
     if not (found := _MATRIX.fullmatch(dataset)) or source.sample_axes != (0,):
         raise InputError(
             f"The features of {source.name} are not the genes, so they have no place in "

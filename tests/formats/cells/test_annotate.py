@@ -228,3 +228,33 @@ def test_a_store_from_before_anndata_had_frames(real, tmp_path):
     (model := streampca.fit(path, 2, columns="0:20")).annotate(path)
     with warnings.catch_warnings(action="ignore"):  # anndata's, of the old layout
         assert_array_equal(read(path).varm["PCs"][:20], model.components.T)
+
+
+@pytest.mark.parametrize("saved", ["h5ad"], indirect=True)
+def test_joined_datasets_are_refused_with_advice_that_works(path, saved, tmp_path):
+    target, both = saved(cells()), ["X", "layers/root"]
+    model, before = streampca.fit(path, 2, dataset=both), snapshot(tmp_path)
+    with refused(match='joined datasets.*`project`.*"obsm/X_pca"'):
+        model.annotate(target)
+    with refused(match="joined datasets"):
+        streampca.fit(np.hstack([COUNTS, COUNTS]), 2).annotate(target, dataset=both)
+    assert snapshot(tmp_path) == before
+    model.project(path, out=path, out_dataset="obsm/X_pca")
+    assert_allclose(read(path).obsm["X_pca"], model.project(target), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("join", "second", "saved"),
+    [("exact", [11, 9, 10], "object"), ("inner", [9, 5, 2, 6, 3], "h5ad")],
+    indirect=["saved"],
+)
+def test_a_model_of_joined_files_finds_its_genes_by_name(join, second, saved, tmp_path):
+    table, files = cells(), [tmp_path / "a.h5ad", tmp_path / "b.h5ad"]
+    table.obs_names = [f"c{at}" for at in range(40)]
+    for file, genes in zip(files, ([1, 2, 3, 4, 5, 6], second), strict=True):
+        table[:, genes].copy().write_h5ad(file)
+    model = streampca.fit(files, 2, join=join)
+    assert model.n_features == {"exact": 9, "inner": 4}[join]
+    model.annotate(target := saved(table[:, ::-1].copy()))
+    values = table[:, list(model.feature_names)].X.toarray()
+    assert_annotated(target, model, (values - model.mean) @ model.components.T)
