@@ -30,7 +30,6 @@ MARK = {"streampca_kind": LABEL_KIND}
 """The attribute of every label that streampca writes."""
 
 _DESCRIBING = "units", "long_name", "standard_name"
-_ELSEWHERE = 'leave it out of `carry=`, or put the result elsewhere, as in `out_dataset="pca/NAME"`'
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def labels_for(out: Destination, file: Outline, is_new: bool = False) -> Labels:
             continue
         if not exists or not _holds(out, path, column):
             if exists:
-                _check_replacing(out, file, path)
+                _check_replacing(out, file, path, is_column=bool(table))
             if path in new:
                 raise InputError(f'`carry=` names "{path}" twice.')
             if not table:
@@ -192,20 +191,28 @@ def _read_datasets(out: Destination) -> Iterator[str]:
             yield (inside.removeprefix(store) + dataset.strip("/")).strip("/")
 
 
-def _check_replacing(out: Destination, file: Outline, path: str) -> None:
-    """Refuse to put a label in the place of an array that holds other values."""
+def _check_replacing(out: Destination, file: Outline, path: str, is_column: bool) -> None:
+    """Refuse to put a label in the place of an array that holds other values.
+
+    Even `overwrite` replaces only a label that streampca wrote, and that nothing else needs.
+    """
     where = f"{file.name}:/{path}"
+    # A column has the same place in its table wherever the result goes.
+    elsewhere = "" if is_column else ' or another group, as with `out_dataset="pca/NAME"`'
+    remedy = f"leave it out of `carry=`, or write to another file{elsewhere}"
     if _is_input(out, file, path):
         why = "is part of this job's input"
     elif users := _users(out, file, path):
         why = f"labels /{users[0]}"
+    elif not _is_label(file, path):
+        why = "is not a label that streampca wrote"
     elif not out.overwrite:
-        raise already_exists(f"{where}, with other values than the carried label,", _ELSEWHERE)
+        raise already_exists(f"{where}, with other values than the carried label,", remedy)
     else:
         return
     raise InputError(
         f"{where} {why}, and has other values than the carried label, so it is left as it is. "
-        f"Write to another file, {_ELSEWHERE}."
+        f"Either {remedy}."
     )
 
 

@@ -143,12 +143,15 @@ def test_an_anndata_keeps_the_columns_that_it_has(tmp_path):
     assert_frame_equal(anndata.read_h5ad(path).obs, obs)
     with unchanged(tmp_path, "part of this job's input"):
         MODEL.project(path, carry="id", rows="::-1", **options)
-    with unchanged(tmp_path, "obs/id, with other values.*already exists"):
-        MODEL.project(SMALL, dataset="vector", carry="id", out=path, out_dataset="obsm/other")
+    with unchanged(tmp_path, "obs/id is not a label that streampca wrote.*another file.$"):
+        MODEL.project(SMALL, dataset="vector", carry="id", **options)
     with unchanged(tmp_path, "has 6 rows"):
         MODEL.project(path, carry="id", rows="2:", out=path, out_dataset="uns/some")
-    MODEL.project(SMALL, dataset="vector", carry="id", **options)
-    assert_frame_equal(anndata.read_h5ad(path).obs, obs.assign(id=range(N)))
+    MODEL.project(SMALL, dataset="vector", carry="good", **options)
+    with unchanged(tmp_path, "obs/good, with other values.*already exists"):
+        MODEL.project(SMALL[::-1], dataset="vector", carry="good", out=path, out_dataset="obsm/b")
+    MODEL.project(SMALL[::-1], dataset="vector", carry="good", **options)
+    assert_frame_equal(anndata.read_h5ad(path).obs, obs.assign(good=[False, True] * 3))
 
 
 def test_an_anndata_in_zarr_gets_no_new_column(tmp_path):
@@ -204,14 +207,13 @@ def test_labels_are_replaced_with_their_result_unless_another_has_them(out, tmp_
 
 
 @pytest.mark.parametrize("out", CONTAINERS)
-def test_another_array_of_a_labels_name_needs_overwrite(out, tmp_path):
+def test_a_users_array_of_a_labels_name_is_never_replaced(out, tmp_path):
     make(out, id=np.ones(3), **{"good/part": np.ones(2)})
-    with unchanged(tmp_path, "already exists. Use `overwrite=True`"):
-        MODEL.project(SMALL, dataset="vector", out=out, carry="id")
-    with unchanged(tmp_path, "a group, not an array"):
-        MODEL.project(SMALL, dataset="vector", out=out, carry="good", overwrite=True)
-    MODEL.project(SMALL, dataset="vector", out=out, carry="id", overwrite=True)
-    assert read(out, "id") == list(range(N))
+    for carry, overwrite in ("id", False), ("id", True), ("good", True):
+        with unchanged(tmp_path, "^(?!.*overwrite=).*not a label that streampca wrote"):
+            MODEL.project(SMALL, dataset="vector", out=out, carry=carry, overwrite=overwrite)
+    MODEL.project(SMALL, dataset="vector", out=out, carry="id", out_dataset="pca/NAME")
+    assert (read(out, "id"), read(out, "pca/id")) == ([1, 1, 1], list(range(N)))
 
 
 @pytest.mark.parametrize("out", ["out.nc", "out.zarr"])
