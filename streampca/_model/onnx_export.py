@@ -18,8 +18,9 @@ from .verb import suits_float32
 def to_onnx(model: Parameters, normalize: bool = False) -> Any:
     schema = model._schema
     metadata: dict[str, Any] = {"stored_shape": schema.stored.feature_shape}
-    if schema.feature_names and schema.columns is None:
-        metadata["feature_names"] = schema.feature_names
+    if schema.feature_names:
+        columns = np.arange(schema.width) if schema.columns is None else schema.columns
+        metadata |= {"feature_names": schema.feature_names, "columns": columns.tolist()}
     return recorded(
         partial(_projected, model, normalize),
         {"X": schema.stored.flat_shape[1], "scores": model.n_components},

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import anndata
 import h5py
 import numpy as np
 import onnx
@@ -141,7 +142,15 @@ def test_a_plain_model_needs_no_float64_and_says_what_it_takes():
     proto = streampca.fit(frame, 2, standardize=True, columns=["c", "größe"]).to_onnx()
     assert {each.data_type for each in proto.graph.initializer} == {onnx.TensorProto.FLOAT}
     said = {each.key: json.loads(each.value) for each in proto.metadata_props}
-    assert said == {"feature_names": ["c", "größe"], "stored_shape": [2]}
+    assert said == {"feature_names": ["c", "größe"], "columns": [0, 1], "stored_shape": [2]}
+
+
+def test_the_metadata_places_each_named_feature_that_was_picked():
+    cells = anndata.AnnData(samples(50, 5), var=pd.DataFrame(index=[*"abcde"]))
+    model = streampca.fit(cells, 2, columns=["d", "a", "c"], steps="variable=2")
+    said = {each.key: json.loads(each.value) for each in model.to_onnx().metadata_props}
+    assert said == {"feature_names": [*"dac"], "columns": [3, 0, 2], "stored_shape": [5]}
+    assert_projects(model, cells.X.astype(np.float32))
 
 
 def test_the_command_exports_real_digits_and_replaces_nothing_unasked(real, tmp_path, monkeypatch):
