@@ -3,7 +3,7 @@
 import errno
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from math import prod
@@ -13,12 +13,27 @@ from typing import ClassVar
 import numpy as np
 
 from .._axes import Axes, Region
+from .._errors import StreamPCAError
 from .._stores.files import write_at
 from .._workspace import Workspace
 from .stage import check_room, new_token, writing
 from .writer import Layout
 
 _NO_FALLOCATE = {errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
+
+
+def regions_of(axes: Axes, start: int, block: np.ndarray) -> Iterator[tuple[Region, np.ndarray]]:
+    """Return the boxes of an output that a block fills, each with its values.
+
+    Raise if the block does not fit, since a sink would write it over whatever follows the array.
+    """
+    (n, d), (rows, width) = axes.flat_shape, block.shape
+    if not 0 <= start <= n - rows or width != d:
+        raise StreamPCAError(
+            f"A block of {rows:,} × {width:,} values from row {start:,} on does not fit an output "
+            f"of {n:,} × {d:,}. This is a fault in streampca, and no output is kept."
+        )
+    return axes.regions(slice(start, start + rows), block, slice(0, d))
 
 
 @dataclass(frozen=True)
@@ -32,8 +47,7 @@ class MemorySink:
     portable: ClassVar[bool] = False
 
     def write(self, start: int, block: np.ndarray, workspace: Workspace) -> None:
-        samples, features = slice(start, start + len(block)), slice(0, block.shape[1])
-        for region, view in self.axes.regions(samples, block, features):
+        for region, view in regions_of(self.axes, start, block):
             self.array[region] = view
 
 
@@ -56,12 +70,11 @@ class RawSink:
     array: ClassVar[None] = None
 
     def write(self, start: int, block: np.ndarray, workspace: Workspace) -> None:
-        samples, features = slice(start, start + len(block)), slice(0, block.shape[1])
         order = self.order or tuple(range(len(self.axes.shape)))
         shape = tuple(self.axes.shape[axis] for axis in order)
         # Close the file each time, since only then does a network file system report a failure.
         with writing(self.path), self.file.open("r+b", buffering=0) as file:
-            for region, view in self.axes.regions(samples, block, features):
+            for region, view in regions_of(self.axes, start, block):
                 box = turned = view.transpose(order)
                 if not turned.flags.c_contiguous:
                     box = workspace.buffer("output", turned.shape, turned.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from .._axes import Axes
 from .._stores.arrays.chunks import Index, overlaps
 from .._workspace import Workspace
+from .raw_sinks import regions_of
 from .stage import writing
 from .writer import Layout, box
 from .zarr_folder import Folder
@@ -47,9 +48,8 @@ class ZarrSink:
         # This holds each incomplete chunk by its index, with the number of values that it lacks.
         begun: dict[Index, tuple[np.ndarray, int]]
         begun = workspace.part(self.folder).opened("chunks", lambda: nullcontext({}))
-        samples, features = slice(start, start + len(block)), slice(0, block.shape[1])
         with writing(self.store):
-            for region, view in self.axes.regions(samples, block, features):
+            for region, view in regions_of(self.axes, start, block):
                 for index, in_chunk, in_view in overlaps(region, self.chunks):
                     chunk, lacking = (
                         begun.pop(index) if index in begun else self._blank(index, block.dtype)

@@ -67,6 +67,18 @@ def write(path, array=DATA, overwrite=False, **options):
     return sink
 
 
+@pytest.mark.parametrize("name", [None, "out.h5", "out.zarr"])
+@pytest.mark.parametrize(("start", "block"), [(1, DATA), (-1, DATA[:1]), (0, np.tile(DATA, 2))])
+def test_a_block_that_lies_outside_the_array_is_refused(name, start, block, tmp_path):
+    with (
+        pytest.raises(StreamPCAError, match="does not fit an output"),
+        staged(Target(name and tmp_path / name, "scores"), LAYOUT, []) as sink,
+        Workspace() as workspace,
+    ):
+        sink.write(start, block, workspace)
+    assert not any(tmp_path.iterdir())
+
+
 def test_the_contract_is_tested_on_every_format():
     tested = {"." + kind.name.partition(".")[2] for kind in KINDS.values()}
     assert tested >= {row.suffixes[0] for row in OUTPUTS if not row.container}
