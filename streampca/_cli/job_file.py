@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from inspect import Parameter, signature
@@ -13,7 +13,8 @@ import click
 
 from .._engine.dask.connect import KINDS, cluster_class, connect, launch
 from .._errors import InputError
-from .._output import Target
+from .._output import Target, record_kind
+from .._stores.files import find
 from .apply import project, recover
 from .fit import accumulate, fit
 from .options import reading_of, resources_of
@@ -75,7 +76,10 @@ class Job:
         for name, table in tables.items():
             place = f"{path}: [{name}]"
             own = _settings_in(table, _keys_of(COMMANDS[name]), place)
-            calls[name] = _call(name, _inherited(name, own, shared, calls) | own | flags, place)
+            inherited = _inherited(name, own, shared, calls)
+            if name in ("project", "report") and "data" not in own:
+                inherited = _without_moments(inherited)
+            calls[name] = _call(name, inherited | own | flags, place)
         return Job(
             list(calls.values()),
             None if cluster is None else ClusterTable.of(cluster, f"{path}: [cluster]"),
@@ -126,6 +130,25 @@ def _inherited(
         settings["dataset"] = scores.name if scores.names_arrays else None
         settings["n_components"] = before.params["n_components"]
     return settings
+
+
+def _without_moments(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings without the moments among their data, which hold no samples to read.
+
+    If no data is left, the options for reading it go too.
+    """
+    given = settings.get("data", ())
+    data = tuple(path for path in given if not _names_moments(path))
+    if given and not data:
+        return {key: value for key, value in settings.items() if key not in _OF_DATA}
+    return settings | {"data": data}
+
+
+def _names_moments(path: str) -> bool:
+    """Return whether a path or a glob matches only files of moments."""
+    with suppress(InputError):  # the call that reads the path reports the fault
+        return all(record_kind(file.path) == "moments" for file in find(path))
+    return False
 
 
 def _call(name: str, settings: dict[str, Any], place: str) -> Call:

@@ -358,6 +358,23 @@ def test_a_job_file_goes_on(old, job):
     assert Path("new.h5").exists() == ("accumulate" in job)
 
 
+@pytest.mark.parametrize("start", ['[accumulate]\n{}\nout = "new.h5"\n[fit]', "{}\n[fit]"])
+def test_later_tables_inherit_the_data_but_not_the_moments(old, start, capsys):
+    def job(data, table):
+        tables = start.format(f"data = {data}\nstrict = false")
+        Path("job.toml").write_text(f'{tables}\nout = "model.h5"\n{table}')
+
+    job(["old.h5", "feb.h5"], '[project]\nout = "s.npy"')
+    shell("run job.toml")
+    assert_allclose(np.load("s.npy"), streampca.load("model.h5").project(FEB))
+    for data in ["old.h5", "feb.h5"], ["ol*.h5"]:
+        job(data, '[report]\nout = "r.html"')
+        shell("run job.toml --overwrite --dry-run")
+    job(["old.h5"], '[project]\nout = "s.npy"')
+    shell("run job.toml --overwrite", 2)
+    assert "[project] needs data" in capsys.readouterr().err
+
+
 def test_a_job_does_not_replace_the_moments_that_it_reads(old):
     tables = '[accumulate]\ndata = ["old.h5", "feb.h5"]\nout = "new.h5"\n[fit]\nout = "old.h5"'
     Path("job.toml").write_text(tables)
