@@ -6,7 +6,7 @@ new array and runs their `Rules`. It also holds the checks that apply to every f
 
 import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._errors import InputError
@@ -17,7 +17,7 @@ from .label_arrays import Column
 from .paths import groups_above
 from .record_contents import listed_arrays
 from .refusals import not_replaceable
-from .writer import Element, Shape
+from .writer import Destination, Element, Indexes, Shape
 
 _SPARSE_PARTS = "data", "indices", "indptr"
 
@@ -104,6 +104,9 @@ class Rules:
     label_table: Callable[[Outline, str, tuple[int, ...]], LabelTable] | None = None
     """Returns the table in `group` for the labels of samples of a shape, if it has such tables."""
 
+    indexes: Callable[[Outline, str, str], Indexes] | None = None
+    """Returns where `group` names the rows and the columns of an array, if it names any."""
+
 
 def rules_above(file: Outline, name: str) -> Iterator[tuple[str, Rules]]:
     """Yield the rules of each convention that applies to a name, after the group that follows it.
@@ -131,6 +134,19 @@ def label_table_of(file: Outline, name: str, shape: tuple[int, ...]) -> LabelTab
         if rules.label_table:
             return rules.label_table(file, group, shape)
     return None
+
+
+def indexes_of(file: Outline, out: Destination) -> dict[str, Indexes]:
+    """Return where a file names the rows and the columns of each dataset that is added to it."""
+    found, carried = {}, out.extras.carried
+    for name in out.shapes:
+        for group, rules in rules_above(file, name):
+            if rules.indexes:
+                found[name] = rules.indexes(file, group, name)
+                # Labels join the rows of their table, wherever the result itself goes.
+                if carried and (table := label_table_of(file, name, carried.shape)):
+                    found[name] = replace(found[name], samples=table.index)
+    return found
 
 
 def check_conventions(file: Outline, name: str, shape: Shape) -> None:

@@ -31,6 +31,7 @@ from .hdf5_check import (
     check,
     check_types,
     follows_netcdf,
+    indexes,
     inspected,
     is_replaced_whole,
     open_elsewhere,
@@ -304,4 +305,4 @@ def _unlink(file: h5py.File, name: str) -> list[str]:
     return scales
 
 
-WRITER = Writer(check, draft, open_named_array)
+WRITER = Writer(check, draft, open_named_array, indexes=indexes)

@@ -14,13 +14,13 @@ from .._errors import InputError, warn
 from .._format_table import NETCDF_SUFFIXES
 from .._internals import h5py_lock
 from .._stores.tree import plain
-from .conventions import Outline, check_conventions, rules_above
+from .conventions import Outline, check_conventions, indexes_of, rules_above
 from .copying import check_room_for_copy
 from .labels import labels_for, labels_of
 from .paths import Places, groups_above, is_same_file, is_vacant, suffix_of
 from .refusals import check_is_file, is_input, not_replaceable
 from .stage import stage_of, try_lock
-from .writer import Destination
+from .writer import Destination, Indexes
 
 _OTHER_SIGNATURES = {
     b"MATLAB": "a MATLAB file",
@@ -62,6 +62,15 @@ def check(out: Destination) -> None:
                 check_conventions(outline(file, path), name, column.shape)
     if is_copied and not stage_of(path).exists():  # clearing a killed job's stage may make room
         check_room_for_copy(path)
+
+
+def indexes(out: Destination) -> dict[str, Indexes]:
+    """Return the indexes of each dataset, unless the output makes a new file."""
+    if not out.path.is_file() or not h5py.is_hdf5(out.path):
+        return {}
+    with inspected(out.path) as file:
+        is_new = is_replaced_whole(file, out.shapes)
+        return {} if is_new else indexes_of(outline(file, out.path), out)
 
 
 def check_types(path: Path, dtypes: Collection[np.dtype]) -> None:

@@ -1,6 +1,6 @@
 """Picks the format of an output, and runs the steps that all formats share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,10 +17,11 @@ from .._stores.files import File
 from .._text import size_text
 from . import raw_sinks
 from .labels import label_names, with_labels_once
+from .names_check import check_feature_names, check_sample_names
 from .paths import PathLike, Places, is_vacant, resolve, suffix_of
 from .stage import check_writable, writing
 from .suffixes import check_not_folder_name
-from .writer import NO_EXTRAS, Destination, Extras, Layout, Shape, StagedSink, Writer
+from .writer import NO_EXTRAS, Destination, Extras, Indexes, Layout, Shape, StagedSink, Writer
 from .zarr_folder import has_metadata, is_zarr
 
 
@@ -39,8 +40,13 @@ class Target:
 
     @property
     def names_samples(self) -> bool:
-        """Whether the file keeps the names of the samples without being asked to."""
-        return self.path is not None and _format_of(resolve(self.path)).names_samples
+        """Whether the file keeps the samples' names unasked, or has names to check them by."""
+        if self.path is None:
+            return False
+        # The dataset may be a group, even the root, so the question is about an array within it.
+        within = replace(self, dataset=f"{self.dataset}/values")
+        format_, out = _locate([within], [(...,)], [], NO_EXTRAS)
+        return format_.names_samples or bool(_indexes(format_, out))
 
     @property
     def is_table(self) -> bool:
@@ -138,6 +144,7 @@ def check_targets(
             f"{targets[0].label} cannot record which shard it holds, so a missing shard would go "
             f"unnoticed. {_advice([row for row in OUTPUTS if row.keeps_shard])}"
         )
+    check_sample_names(out, _indexes(format_, out).values())
 
 
 def _check_new_name(path: PathLike, format_: OutputFormat, out: Destination) -> None:
@@ -187,6 +194,7 @@ def staged_together(
     out, layouts = with_labels_once(out, layouts)
     _check(format_, out)
     by_name = dict(zip(out.shapes, layouts, strict=True))
+    check_feature_names(out, _indexes(format_, out), by_name)
     with ExitStack() as stack:
         with writing(out.place):
             draft = stack.enter_context(_writer(format_).draft(out, by_name))
@@ -250,6 +258,11 @@ def _check(format_: OutputFormat, out: Destination) -> None:
         label_names(out)
     with writing(out.place):
         _writer(format_).check(out)
+
+
+def _indexes(format_: OutputFormat, out: Destination) -> Mapping[str, Indexes]:
+    with writing(out.place):
+        return _writer(format_).indexes(out)
 
 
 def _format_of(place: Path | str) -> OutputFormat:

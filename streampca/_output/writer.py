@@ -154,6 +154,16 @@ class Destination:
 
 
 @dataclass(frozen=True)
+class Indexes:
+    """The paths at which a file names the rows and the columns of an array that is added to it."""
+
+    samples: str | None = None
+    features: str | None = None
+    spelt: Callable[[list[str]], list[str]] = list
+    """Returns the names of features in the one spelling in which they are compared."""
+
+
+@dataclass(frozen=True)
 class Draft:
     """An unfinished output."""
 
@@ -191,6 +201,9 @@ class Writer:
 
     check_new: Callable[[PathLike, Destination], None] = lambda path, out: None
     """Refuses to create a file that would not be valid. `path` is as the user spelled it."""
+
+    indexes: Callable[[Destination], Mapping[str, Indexes]] = lambda out: {}
+    """Returns the indexes of each dataset, if it is added to a file that keeps its names."""
 
 
 def check_whole_file(out: Destination, kind: str, is_kind: Callable[[bytes], bool]) -> None:

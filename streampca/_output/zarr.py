@@ -12,13 +12,13 @@ from .._errors import InputError, StreamPCAError
 from .._format_table import ZARR_METADATA
 from .._privacy import shown
 from .._stores.arrays.chunks import chunk_count
-from .conventions import check_conventions
+from .conventions import check_conventions, indexes_of
 from .labels import Labels, labels_for
 from .paths import groups_above, resolve
 from .refusals import is_input, not_replaceable
 from .reopen import open_named_array
 from .stage import STAGE_SUFFIX, clear, new_token, staging
-from .writer import Destination, Draft, Layout, Writer
+from .writer import Destination, Draft, Indexes, Layout, Writer
 from .zarr_array import ZarrSink, chunking
 from .zarr_folder import Folder
 from .zarr_metadata import describe
@@ -55,6 +55,11 @@ def _check(out: Destination) -> None:
     for name, column in labels.new.items():
         _check_name(store / name, read, is_read_whole=_identity(store) in read)
         check_conventions(store.outline(), name, column.shape)
+
+
+def _indexes(out: Destination) -> dict[str, Indexes]:
+    store = Folder(out.place)
+    return indexes_of(store.outline(), out) if store.metadata() else {}
 
 
 def _labels_for(out: Destination, store: Folder) -> Labels:
@@ -199,4 +204,4 @@ def _count_chunks(folder: Folder) -> int:
     return count
 
 
-WRITER = Writer(_check, _draft, open_named_array)
+WRITER = Writer(_check, _draft, open_named_array, indexes=_indexes)

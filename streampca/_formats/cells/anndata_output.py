@@ -22,8 +22,9 @@ from ..._output.label_arrays import Column, LabelArray, as_numpy
 from ..._output.labels import MARK
 from ..._output.paths import groups_above
 from ..._output.refusals import not_replaceable
-from ..._output.writer import Element, Shape
+from ..._output.writer import Element, Indexes, Shape
 from ..._text import shape_text
+from .gene_names import numbered
 
 MADE_BY = "streampca_version"  # a root attribute, which anndata drops when it rewrites the file
 INDEX = "_index"
@@ -67,7 +68,10 @@ def _check(file: Outline, group: str, name: str, shape: Shape) -> None:
     name = name.removeprefix(f"{group}/")
     wanted = allowed_shape(name, cells, genes)
     if wanted is None:
-        remedy = 'Use `out_dataset="obsm/X_pca"` for scores, or a name under "layers/" or "uns/"'
+        remedy = (
+            'Use `out_dataset="obsm/X_pca"` for scores, or a name under "obsm/", "layers/" '
+            'or "uns/"'
+        )
         raise no_place(place, "an AnnData file", name, remedy)
     if not shapes_agree(shape, wanted):
         raise wrong_shape(place, f"{cells:,} observations and {genes:,} variables", name, shape)
@@ -91,6 +95,15 @@ def _length(file: Outline, table: str) -> int:
         if shape := file.shape(path):
             return shape[0]
     raise not_replaceable(f"{file.name}:/{table}", "an AnnData table without an index")
+
+
+def _indexes(file: Outline, group: str, name: str) -> Indexes:
+    tables = (posixpath.join(group, table) for table in ("obs", "var"))
+    cells, genes = (f"{table}/{file.text(table, '_index') or 'index'}" for table in tables)
+    sides: Any = allowed_shape(name.removeprefix(f"{group}/"), cells, genes) or (...,)
+    if sides == (cells, genes):
+        return Indexes(cells, genes, numbered)
+    return Indexes(None if sides[0] is ... else sides[0])
 
 
 def _storage(name: str) -> Storage:
@@ -171,4 +184,6 @@ def _as_vector(array: LabelArray) -> Element:
     return Element(array, _TEXTS if array.dtype == TEXT else _ARRAY)
 
 
-RULES = Rules(_check, storage=_storage, scaffolding=_scaffolding, label_table=_label_table)
+RULES = Rules(
+    _check, storage=_storage, scaffolding=_scaffolding, label_table=_label_table, indexes=_indexes
+)

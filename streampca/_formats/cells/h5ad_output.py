@@ -52,7 +52,9 @@ def _has_place(out: Destination) -> bool:
 
 def _check_new(path: PathLike, out: Destination) -> None:
     if not _has_place(out):
-        names = '"X"` or a name under "obsm/"' if len(out.shapes) == 1 else '"obsm"`'
+        names = '"X"` or a name under "obsm/"'
+        if len(out.shapes) > 1:  # the name is a prefix of joined datasets, but a group of outliers
+            names = '"obsm/pca"` for joined datasets or `out_dataset="obsm"` for outliers'
         raise InputError(
             f"Cannot write {path}: AnnData has no place for it. "
             f'Give `out_dataset={names}, or end the name in ".h5".'
@@ -139,4 +141,11 @@ def _sizes(out: Destination, name: str, shape: Any) -> tuple[int, int]:
     return sizes["cells"], sizes["genes"]
 
 
-WRITER = Writer(_check, _draft, open_named_array, stored_name=_stored_name, check_new=_check_new)
+WRITER = Writer(
+    _check,
+    _draft,
+    open_named_array,
+    stored_name=_stored_name,
+    check_new=_check_new,
+    indexes=hdf5_check.indexes,
+)

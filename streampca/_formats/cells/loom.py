@@ -13,6 +13,10 @@ from ..._stores.tree import Node
 from .anndata import lacks_layer
 from .gene_names import with_repeats_numbered
 
+# The paths that may name the cells and the genes. anndata writes the second of each.
+CELLS = "col_attrs/CellID", "col_attrs/obs_names"
+GENES = "row_attrs/Gene", "row_attrs/var_names"
+
 
 class Loom(Convention):
     def marked(self, arrays: Sequence[Node]) -> list[str]:
@@ -30,9 +34,13 @@ class Loom(Convention):
     def declared(self, meaning: Meaning) -> Meaning:
         return with_repeats_numbered(meaning, by_default=False)
 
+    def index_node(self, node: Node) -> str | None:
+        has_cells = node.name == "matrix" or node.parent in ("layers", "col_attrs")
+        return next(filter(self.tree.node, CELLS), None) if has_cells else None
+
     def _genes(self) -> np.ndarray | None:
         """Return the names of the genes. Loom escapes characters outside ASCII as XML does."""
-        for name in ("Gene", "var_names"):  # anndata writes the second name
-            if (genes := read_labels(self.tree, f"row_attrs/{name}")) is not None:
+        for path in GENES:
+            if (genes := read_labels(self.tree, path)) is not None:
                 return np.array([html.unescape(str(gene)) for gene in genes], TEXT)
         return None

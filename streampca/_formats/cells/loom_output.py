@@ -1,9 +1,12 @@
 """The rules for adding arrays to a Loom file, which stores its matrices as genes × cells."""
 
+import html
 import posixpath
 
 from ..._output.conventions import Outline, Rules, Storage, no_place, shapes_agree, wrong_shape
-from ..._output.writer import Shape
+from ..._output.writer import Indexes, Shape
+from .gene_names import numbered
+from .loom import CELLS, GENES
 
 _RESERVED = "layers", "row_attrs", "col_attrs", "row_graphs", "col_graphs", "attrs", "matrix"
 
@@ -31,4 +34,11 @@ def _storage(name: str) -> Storage:
     return Storage(named_dimensions=False, transposed=_is_layer(name))
 
 
-RULES = Rules(_check, storage=_storage)
+def _indexes(file: Outline, group: str, name: str) -> Indexes:
+    cells, genes = (next(filter(file.shape, paths), None) for paths in (CELLS, GENES))
+    if _is_layer(name):
+        return Indexes(cells, genes, lambda names: numbered(list(map(html.unescape, names))))
+    return Indexes({"col_attrs": cells, "row_attrs": genes}.get(posixpath.dirname(name)))
+
+
+RULES = Rules(_check, storage=_storage, indexes=_indexes)
