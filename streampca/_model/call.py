@@ -148,4 +148,5 @@ def _as_source(values: np.ndarray, job: Application) -> Source:
     """Return the result for one block, with the labels of the samples that it was made from."""
     axes = job.axes
     flat = values.transpose(axes.sample_axes + axes.feature_axes).reshape(axes.flat_shape)
-    return replace(Source.bare(InMemory(flat, job.source.name), axes), samples=job.source.samples)
+    bare = Source.bare(InMemory(flat, job.source.name), axes)
+    return replace(bare, samples=job.source.samples, strict=job.source.strict)

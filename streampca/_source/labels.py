@@ -1,6 +1,7 @@
 """Weights, masks and labels that the caller gives, with the labels that they came with."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,38 @@ def labelled(given: Any) -> Labelled:
         return _of_source(given)
     values = np.ma.filled(given.astype(float), np.nan) if np.ma.is_masked(given) else given
     return Labelled(np.asarray(values), Axes(np.shape(values), ()))
+
+
+def with_labels(wanted: Any, strict: bool = True, shape: tuple[int, ...] | None = None) -> Any:
+    """Return a mask with the labels that it came with, and any other selection as it is.
+
+    Zeros and ones are a mask unless they can be distinct indices, as [0, 1] can. If they are as
+    few as that, only the `shape` of the samples or features can show that they are a mask.
+    """
+    values = _numbers(wanted)
+    if values is None or not values.ndim:
+        return wanted
+    if values.dtype.kind != "b":
+        is_list = values.shape == (values.size,) and {*values[:2].tolist()} == {*range(values.size)}
+        fits = values.size > 2 or (values.shape == shape and not is_list)
+        if not fits or not ((values == 0) | (values == 1)).all():
+            return wanted
+    mask = labelled(wanted)
+    return replace(mask, values=mask.values.astype(bool), strict=strict)
+
+
+def _numbers(wanted: Any) -> np.ndarray | None:
+    """Return an array, or nested lists, as an array of numbers. Return None for anything else."""
+    first = wanted
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if not (hasattr(first, "dtype") or isinstance(first, Real)):
+        return None
+    try:
+        values = np.asarray(wanted)
+    except ValueError:  # a list may mix indices with ranges
+        return None
+    return values if values.dtype.kind in "biuf" else None
 
 
 def whole_grid(axes: Axes) -> Axes:

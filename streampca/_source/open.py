@@ -25,11 +25,10 @@ from .gather import Gathered, gathered
 from .items import are_dated_maps, variables_doubt, whole_samples_doubt
 from .join import join_samples, with_shared_features
 from .join_features import side_by_side
-from .labels import labelled, series_grid, whole_grid
+from .labels import labelled, series_grid, whole_grid, with_labels
 from .objects import object_source
 from .own_files import KIND, is_own
 from .pick import as_asked, pick_columns, pick_rows
-from .picking import with_labels
 from .reader import NoSamples, Reader
 from .reading import IMAGE_OPTIONS, TEXT_OPTIONS, Columns, Reading, SampleAxes
 from .selection_text import has_names

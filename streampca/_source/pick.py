@@ -15,8 +15,7 @@ from .features import Features
 from .identity import check_places
 from .label_values import is_dates
 from .part import NoSuchLabel
-from .picking import _TWICE as TWICE
-from .picking import Picking
+from .picking import TWICE, Picking
 from .reading import Columns
 from .samples import Samples
 from .selection_text import has_names, is_position, label_in, leaves_choice_open, name_files, terms

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,7 +17,7 @@ from .._errors import Doubt, InputError, heed
 from .._text import nearest
 from .align import Labelled
 from .label_values import DATE_FIELDS, LabelValues, is_dates, is_range
-from .labels import labelled
+from .labels import with_labels
 from .part import SAMPLE_TIME, NoSuchLabel
 from .reading import Columns
 from .selection_text import (
@@ -34,40 +34,8 @@ from .selection_text import (
 )
 from .times import Times
 
-_TWICE = -1
+TWICE = -1  # the position of a name that several samples or features have
 _LONGEST_LABEL = 200  # characters; longer text may not be a valid name in a Zarr store
-
-
-def with_labels(wanted: Any, strict: bool = True, shape: tuple[int, ...] | None = None) -> Any:
-    """Return a mask with the labels that it came with, and any other selection as it is.
-
-    Zeros and ones are a mask unless they can be distinct indices, as [0, 1] can. If they are as
-    few as that, only the `shape` of the samples or features can show that they are a mask.
-    """
-    values = _numbers(wanted)
-    if values is None or not values.ndim:
-        return wanted
-    if values.dtype.kind != "b":
-        is_list = values.shape == (values.size,) and {*values[:2].tolist()} == {*range(values.size)}
-        fits = values.size > 2 or (values.shape == shape and not is_list)
-        if not fits or not ((values == 0) | (values == 1)).all():
-            return wanted
-    mask = labelled(wanted)
-    return replace(mask, values=mask.values.astype(bool), strict=strict)
-
-
-def _numbers(wanted: Any) -> np.ndarray | None:
-    """Return an array, or nested lists, as an array of numbers. Return None for anything else."""
-    first = wanted
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    if not (hasattr(first, "dtype") or isinstance(first, Real)):
-        return None
-    try:
-        values = np.asarray(wanted)
-    except ValueError:  # a list may mix indices with ranges
-        return None
-    return values if values.dtype.kind in "biuf" else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -326,7 +294,7 @@ class Picking:
         return item in self._positions
 
     def _position(self, name: str) -> int:
-        if self._positions[name] == _TWICE:
+        if self._positions[name] == TWICE:
             raise InputError(
                 f"Several {self.thing}s are named {name!r}. Give `{self.option}=` an index."
             )
@@ -350,7 +318,7 @@ class Picking:
     def _positions(self) -> dict[str, int]:
         positions: dict[str, int] = {}
         for position, name in enumerate(self.names() or ()):
-            positions[name] = _TWICE if name in positions else position
+            positions[name] = TWICE if name in positions else position
         return positions
 
     @property
