@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -48,3 +49,14 @@ def s3_service():
 def s3(s3_service):
     """The URL of its bucket."""
     return "s3://bucket"
+
+
+def pytest_collection(session):
+    """Importing the tests makes millions of lasting objects, so seeking garbage is wasted."""
+    gc.disable()
+
+
+def pytest_collection_finish(session):
+    """Keep those objects out of every later collection of garbage too."""
+    gc.freeze()
+    gc.enable()

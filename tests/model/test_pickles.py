@@ -215,7 +215,7 @@ def test_objects_that_the_first_release_pickled_agree_with_the_oracle():
         np.testing.assert_allclose(scores(made, x), oracle(x, 2).scores)
 
 
-@pytest.mark.parametrize("name", PICKLES)
+@pytest.mark.parametrize("name", ["v1/cases.pickle", "v2/cases.joblib", "v3/cases.pickle"])
 def test_a_stored_pickle_opens_in_a_process_that_has_not_imported_streampca(name):
     module = Path(name).suffix[1:]
     program = f"import sys, {module}; print({module}.load(open(sys.argv[1], 'rb'))['plain'][0])"
