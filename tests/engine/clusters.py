@@ -50,6 +50,8 @@ def start(workers, **options):
         "scheduler_kwargs": {"dashboard": False},
         "silence_logs": logging.CRITICAL,
     }
+    if options.get("processes") is False:  # Dask would count all of pytest's memory, and pause
+        usual["memory_limit"] = 0
     with dask.config.set(_SETTINGS):
         return LocalCluster(**usual | options)
 

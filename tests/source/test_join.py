@@ -1,11 +1,10 @@
 """Joining files, choosing columns, and what lies beside the data."""
 
-import os
-
 import dask.array as da
 import h5py
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import xarray as xr
 
@@ -56,14 +55,10 @@ def test_many_small_files_share_blocks_and_few_descriptors(tmp_path):
         np.save(tmp_path / f"{at}.npy", np.full((2, 3), at))
     source = streampca.open(tmp_path / "*.npy")
     assert source.matrix.block_end(0, 0, 101) == 100
-    before = os.dup(0)
-    os.close(before)
+    before = psutil.Process().num_fds()
     with Workspace() as workspace:
         block = source.matrix.read(slice(0, 600), slice(0, 3), workspace)
-        descriptors = [os.dup(0) for _ in range(10)]
-    for descriptor in descriptors:
-        os.close(descriptor)
-    assert max(descriptors) < before + 100
+        assert psutil.Process().num_fds() < before + 100
     np.testing.assert_array_equal(block[:, 0], np.arange(600) // 2)
 
 
