@@ -32,6 +32,18 @@ def texts(items: Iterable[str]) -> np.ndarray:
     return np.concatenate(pieces)
 
 
+def tally(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct labels in order, each label's index among them, and their counts.
+
+    Use this for labels that may be text. NumPy's default sort crashes the process on some orders of
+    variable-width text, and asking for `return_index` makes it use the stable sort.
+    """
+    distinct, _, places, counts = np.unique(
+        labels, return_index=True, return_inverse=True, return_counts=True
+    )
+    return distinct, places, counts
+
+
 def is_text(values: np.ndarray) -> bool:
     return values.dtype.kind in "TU"
 

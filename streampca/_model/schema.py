@@ -197,14 +197,25 @@ class Schema:
             openers = {stored[name]: whole.open for name, whole in self._datasets.items()}
             return joined_variables(found, reading, openers, names)
         pieces = self.variables
-        openers = {
-            stored[name]: replace(
-                it.schema, asked_to_fill=self.asked_to_fill, owner=self.owner
-            ).open
-            for name, it in pieces.items()
+        # A dataset that the model does not use may be absent. If it is given, it is joined as it
+        # was for the fit, since it may set the order of the samples.
+        unused = [stored[name] for name in names if name not in pieces]
+        given = {name for item in found.items if unused for name in held_by(item, unused)}
+        schemas = {
+            name: pieces[name].schema if name in pieces else whole
+            for name, whole in self._datasets.items()
+            if name in pieces or stored[name] in given
         }
-        joined = joined_variables(found, reading, openers, list(pieces))
-        order = np.argsort(np.concatenate([it.places for it in pieces.values()]))
+        openers = {
+            stored[name]: replace(it, asked_to_fill=self.asked_to_fill, owner=self.owner).open
+            for name, it in schemas.items()
+        }
+        joined = joined_variables(found, reading, openers, list(schemas))
+        order, start = np.empty(self.width, np.intp), 0
+        for name, own in schemas.items():
+            if name in pieces:
+                order[pieces[name].places] = start + np.arange(own.width)
+            start += own.width
         return joined.arranged(self.identity, Match(order), joined.name, self.owner)
 
     def _stored_names(self, asked: Sequence[str]) -> list[str]:

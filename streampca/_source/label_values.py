@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._axes import Coordinate, is_text, texts
+from .._axes import Coordinate, is_text, tally, texts
 from .._errors import InputError
 from .._text import nearest
 from .align import as_text, period_of
@@ -93,7 +93,7 @@ class LabelValues:
             return _extent(values)
         numbers = np.unique(self._numbers[~np.isnan(self._numbers)])
         if self._texts is not None and not (_ends(_NUMBER, text) and len(numbers) > _MOST_LISTED):
-            return nearest(text, np.unique(self._texts).tolist(), "values")
+            return nearest(text, tally(self._texts)[0].tolist(), "values")
         values = as_text(numbers if len(numbers) <= _MOST_LISTED else numbers[[0, -1]]).tolist()
         is_whole = 0 < len(numbers) <= _MOST_LISTED
         return f"The values are {', '.join(values)}." if is_whole else _extent(values)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._axes import TEXT, is_text
+from .._axes import TEXT, is_text, tally
 from .._errors import InputError
 from .align import Match, Unlike, line_up, match
 from .reader import only_count
@@ -75,7 +75,7 @@ def numbered(pairs: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np
     """Number the samples of both sides, so that those with the same keys get the same number."""
     ours, theirs = (np.zeros(len(side), np.int64) for side in pairs[0])
     for pair in pairs:
-        (a, at), (b, its) = (np.unique(_plain(side), return_inverse=True) for side in pair)
+        (a, at, _), (b, its, _) = (tally(_plain(side)) for side in pair)
         # A label that we lack gets the number 0, which none of ours has.
         ours = ours * (len(a) + 1) + at + 1
         theirs = theirs * (len(a) + 1) + line_up(b, a).positions[its] + 1

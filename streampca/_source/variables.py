@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._axes import tally
 from .._stores.detect import open_item
 from .._stores.files import File
 from .._stores.tree import Tree
@@ -147,10 +148,11 @@ def _overlap(
 
 
 def _intersect(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    return bool(np.intersect1d(ours, theirs).size)
+    both = np.concatenate([tally(ours)[0], tally(theirs)[0]])
+    return len(tally(both)[0]) < len(both)
 
 
 def _meet(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Return whether the periods from the first to the last of two lists of times overlap."""
-    ours, theirs = np.sort(ours), np.sort(theirs)
+    ours, theirs = tally(ours)[0], tally(theirs)[0]
     return bool(ours[0] <= theirs[-1] and theirs[0] <= ours[-1])

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._axes import is_text
+from .._axes import is_text, tally
 from .._errors import Doubt, heed
 from .._numerics.blocks import dense
 from .._numerics.missing import refuse_infinity
@@ -185,9 +185,9 @@ class Anomaly(Regress):
     def bound(self, source: Source) -> Self:
         if self.dated is None:
             return self._dating(source).bound(source)
-        distinct, members = np.unique(self._groups_of(source), return_inverse=True)
+        distinct, members, _ = tally(self._groups_of(source))
         names = as_text(distinct)
-        groups = np.unique(names) if self.groups is None else self.groups
+        groups = tally(names)[0] if self.groups is None else self.groups
         numbers = {name: at for at, name in enumerate(as_text(groups).tolist())}
         places = np.array([numbers.get(name, -1) for name in names.tolist()], np.int32)[members]
         if (unseen := places < 0).any():

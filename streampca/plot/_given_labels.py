@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._axes import Axes, is_text, texts
+from .._axes import Axes, is_text, tally, texts
 from .._errors import Doubt, InputError, heed, warn
 from .._internals import is_instance
 from .._source.align import Labelled, as_text, index_texts, line_up
@@ -141,9 +141,7 @@ def _by_name(source: Source, table: LabelTable, places: list[int]) -> tuple[int,
             is_numbered = only_count(theirs) or only_count(theirs[1:])  # below a header
             if len(lacking) == len(ours) or (is_numbered and len(lacking)):
                 continue
-            distinct, counts = np.unique(
-                theirs[line_up(theirs, ours).positions >= 0], return_counts=True
-            )
+            distinct, _, counts = tally(theirs[line_up(theirs, ours).positions >= 0])
             if counts.max() > 1:  # as in a column of batches, or the cells of two runs
                 if are_own and _is_distinct(ours) and 2 * len(lacking) < len(ours):
                     repeated = distinct.item(counts.argmax())
@@ -232,4 +230,4 @@ def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _is_distinct(names: np.ndarray) -> bool:
-    return len(np.unique(names)) == len(names)
+    return len(tally(names)[0]) == len(names)

@@ -10,7 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.lines import Line2D
 
-from .._axes import TEXT, is_text
+from .._axes import TEXT, is_text, tally
 from ._canvas import GREY, colour_bar, legend, palette, plain
 
 _FEW_CLASSES, _MOST_CLASSES, _MOST_NAMES = 18, 60, 100
@@ -117,7 +117,7 @@ def _are_classes(numbers: np.ndarray) -> bool:
 
 
 def _classes(labels: np.ndarray, title: str) -> Classes:
-    distinct, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    distinct, places, counts = tally(labels)
     are_text = is_text(labels)
     present = np.flatnonzero(~np.isin(distinct, _MISSING) if are_text else np.isfinite(distinct))
     shown = np.sort(present[np.argsort(-counts[present], stable=True)[:_MOST_CLASSES]]).tolist()

@@ -81,3 +81,16 @@ def test_an_arrow_array_made_from_buffers_is_the_one_that_pyarrow_makes(values, 
     found.validate(full=True)
     assert (found.type, found.to_pylist()[:10]) == (wanted.type, wanted.to_pylist()[:10])
     assert found[10].is_valid == (values.dtype.kind != "M" and mask is None)
+
+
+def test_text_labels_in_an_order_that_crashes_numpys_sort_are_grouped_and_matched():
+    """Two sorted runs of text drive NumPy's default sort into a heapsort that it cannot do."""
+    names = sorted(f"c{at}" for at in range(1500))
+    x = np.random.default_rng(0).normal(size=(3000, 4))
+    frame = pd.DataFrame(x, columns=list("abcd")).assign(pair=names * 2)
+    model = streampca.fit(frame, 1, steps="anomaly=pair")
+    within = (x[:1500] - x[1500:]) / 2
+    np.testing.assert_allclose(model.total_variance, 2 * (within**2).sum() / 2999)
+    table = frame[:1500].set_index("pair")
+    joined = streampca.open([table[["a", "b"]], table[["c", "d"]][::-1]])
+    np.testing.assert_array_equal(joined, x[:1500])

@@ -346,6 +346,15 @@ def test_a_model_of_a_region_takes_that_region_alone_and_only_the_variables_that
     close(model.project(FIELDS.rename(u="u10"), dataset=["v", "u10", "sst"]), scores, atol=1e-9)
 
 
+def test_the_file_of_a_variable_that_the_model_does_not_use_may_be_given_and_is_kept():
+    files, _ = a_file_for_each_variable_and_period()
+    model = fit(files, 2, columns="variable=v")
+    close(model.project(files), oracle(FLAT[:, 12:24], 2).scores, atol=1e-9)
+    close(model.project([FIELDS.u, FIELDS.v[::-1]]), model.project(files))  # u sets the order
+    with refused("input"):
+        model.project(files, out="u_1.nc", out_dataset="u", overwrite=True)
+
+
 def test_labelled_weights_are_not_matched_by_position_when_their_count_fits():
     two = FIELDS[["u", "v"]].isel(lat=[0, 1], lon=0, drop=True)
     weights = xr.DataArray([2.0, 3.0], {"lat": two.lat})

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._axes import texts
+from ..._axes import tally, texts
 from ..._errors import InputError
 from ..._source.arrow_labels import FIRST_ROWS, rows_like
 from ..._source.label_spool import LabelSpool
@@ -135,7 +135,7 @@ def _as_utf_8(file: File) -> Iterator[None]:
 
 def _as_numbers(cells: np.ndarray, decimal: str) -> np.ndarray:
     """Return the cells as numbers if all are. True and false, and codes such as 007, stay text."""
-    distinct, places = np.unique(cells, return_inverse=True)
+    distinct, places, _ = tally(cells)
     values = [number(cell, decimal) for cell in distinct.tolist()]
     has_codes = any(
         cell.lower() in ("true", "false") or (cell[:1] == "0" and cell[1:2].isdigit())
