@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -95,7 +95,8 @@ class LabelCopier:
         picked_by: dict[str, Coordinate | Times | InputError] = {}
         for name in needed.picked_by:
             try:
-                picked_by[name] = deepcopy(samples.labels(name))
+                found = samples.labels(name)
+                picked_by[name] = _copied(found) if isinstance(found, Coordinate) else found
             except InputError as error:
                 picked_by[name] = type(error)(str(error))  # a traceback would keep the block
         coords = {dim: _copied(labels) for dim, labels in grid.coords.items()}
