@@ -155,7 +155,7 @@ def test_an_anndata_keeps_the_columns_that_it_has(tmp_path):
 
 
 def test_an_anndata_in_zarr_gets_no_new_column(tmp_path):
-    root = zarr.open_group("cells.zarr", attributes={"encoding-type": "anndata"})
+    root = zarr.open_group("cells.zarr", zarr_format=2, attributes={"encoding-type": "anndata"})
     for table in ("obs", "var"):
         anndata.io.write_elem(root, table, pandas.DataFrame(index=NAMES))
     with unchanged(tmp_path, "cannot add /obs/id"):
