@@ -12,7 +12,7 @@ from .._output import Places, record_kind
 from .._privacy import shown
 from .._source.open import open_unchecked
 from .._source.reading import Reading
-from .._source.selection_text import name_files, terms
+from .._source.selection_text import label_in, name_files, terms
 from .._source.source import Source
 from .._steps import parse_steps
 from .._steps.keep import Keep
@@ -88,7 +88,7 @@ def places_named(data: Sequence[Source], words: Iterable[object]) -> Places:
         if _is_file(word):
             with suppress(InputError):  # a file of names holds no array
                 places += open_unchecked(word, Reading()).matrix.places
-        names = {word, *(term.partition("=")[0].strip() for term in terms(word))} - {""}
+        names = {word, *map(label_in, terms(word))} - {""}
         for file, dataset in (place for source in data for place in source.matrix.places):
             for name in names:
                 places += [(file, name), (file, posixpath.join(posixpath.dirname(dataset), name))]

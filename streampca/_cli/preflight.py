@@ -16,7 +16,7 @@ from .._errors import InputError
 from .._fit import Fitting, MomentsFitting
 from .._model import Application, Model, schema_of
 from .._options import checked_count
-from .._output import Target, check_record_target, check_targets, resolve
+from .._output import Target, check_record_target, resolve
 from .._privacy import shown
 from .._source.reading import Reading
 from .._source.source import Source
@@ -139,9 +139,7 @@ class _Preflight:
             assumed = counted(job.attrs["streampca_components"], "component")
             rows = {"output": f"{target.label}, {preview.rows.get('output')}", "assumes": assumed}
             preview = replace(preview, rows=preview.rows | rows)
-        check_targets(
-            [each for each, _ in job.arrays(target)], self.inputs, self.others, job.extras
-        )
+        job.check(target, self.inputs, self.others)
         self._claim(call, target.name if target.names_arrays else None)
         shape = job.axes if not target.is_table else Axes(job.axes.flat_shape)
         self.scores = Source.bare(

@@ -36,6 +36,7 @@ from .from_gaps import (
     for_start,
     with_count_named,
 )
+from .joined_doubts import units_doubt
 from .limits import with_limits
 from .preprocess import (
     check_shape,
@@ -46,7 +47,7 @@ from .preprocess import (
 )
 from .retries import RETRIES, Attempt, after_overflow
 from .steps import Learning, Read, described
-from .weights import check_absent, feature_weights_of, units_doubt
+from .weights import check_absent, feature_weights_of
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,11 @@ from .._text import size_text
 from .accumulation import adds_up
 from .checks import mark_false_zeros, underflow_doubt, underflows
 from .finish import finish, model_bytes, model_size
+from .joined_doubts import units_doubt
 from .limits import Reservoir
 from .preprocess import check_shape
 from .summing import Inputs, Summing
-from .weights import check_absent, feature_weights_of, units_doubt
+from .weights import check_absent, feature_weights_of
 
 _NARROW = 1024  # up to this many features, the covariance is cheap however few the samples are
 # The d × d matrices for the sum, one batch's part of it, and a fast eigendecomposition.

@@ -21,8 +21,9 @@ from .._step import Step, bound, stepped
 from .._steps import labels_needed
 from .._steps.keep import Keep
 from .._steps.standard import is_stored_by_feature
+from .joined_doubts import steps_doubt
 from .steps import with_steps
-from .weights import sample_weights_of, steps_doubt
+from .weights import sample_weights_of
 
 T = TypeVar("T")
 

@@ -1,9 +1,8 @@
 """Turning the weights that a caller gives into one number for each sample or feature."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -14,18 +13,14 @@ from .._errors import Doubt, InputError, heed
 from .._model import Schema
 from .._protocols import Matrix
 from .._source.align import Labelled, Match, match
-from .._source.features import Features, owners
+from .._source.features import Features
 from .._source.identity import check_places
 from .._source.labels import labelled, named_grid
 from .._source.objects import object_source
 from .._source.samples import Samples
 from .._source.source import Source
-from .._source.units import same_units
 from .._source.views.rows import rows_at
-from .._step import Step
 from .._steps import kept_by, knows_kept
-from .._steps.samples import BySample
-from .._steps.variable import Variable
 
 _LATITUDES = ("lat", "latitude", "lats", "nav_lat", "tlat", "xlat")
 _NORTH = {"latitude", "degrees_north", "degree_north", "degrees_n", "degree_n"}
@@ -152,50 +147,12 @@ def _from_file(
     schema: Schema, features: Features | None, labels: Labelled, strict: bool
 ) -> np.ndarray:
     """Return each feature's value of labels that are stored beside the data."""
+    labels = replace(labels, strict=strict)
     if features:
-        own, labels = features.in_file, replace(labels, strict=strict)
-        flat = labels.on(own.stored.feature_grid, "`feature_weights=`", "the data", broadcast=True)
-        if flat is not None:
-            return flat[own.places].astype(np.float64)
+        values = features.in_file.values_of(labels, "`feature_weights=`", broadcast=True)
+        if values is not None:
+            return values.astype(np.float64)
     return _per_feature(schema, features, labels, strict)
-
-
-def units_doubt(schema: Schema, standardize: bool) -> tuple[Doubt, ...]:
-    """Return a doubt if the units alone would decide how much each joined variable counts."""
-    variables = schema.description.variables
-    if not variables or standardize or not all(step.keeps_units for step in schema.steps):
-        return ()
-    used = (variables[at] for at in np.unique(owners(variables, schema.final.columns)))
-    units = [(it.name, stated) for it in used if (stated := it.description.attrs.get("units"))]
-    if all(same_units(ours, theirs) for (_, ours), (_, theirs) in combinations(units, 2)):
-        return ()
-    listed = ", ".join(f"{name} in {stated}" for name, stated in units)
-    return (
-        Doubt(
-            f"The joined variables have different units ({listed}), so the one with the largest "
-            'numbers would decide the components. Give `steps="balance"` to make each variable '
-            "count equally, or `standardize=True` to make each feature count equally."
-        ),
-    )
-
-
-def steps_doubt(features: Features, steps: Sequence[Step]) -> tuple[Doubt, ...]:
-    """Return a doubt if a step that measures whole samples would take joined datasets as one."""
-    variables = features.variables
-    if not variables or not variables[0].is_dataset:
-        return ()
-    used = [variables[at].name for at in np.unique(owners(variables, features.indices))]
-    for step in steps if used[1:] else ():
-        if isinstance(step, BySample | Variable):
-            return (
-                Doubt(
-                    f'The step "{step.text}" would treat {" and ".join(used)} as one measurement. '
-                    "Prepare each of them first, as with scanpy, and join the prepared arrays."
-                ),
-            )
-        if step.picks_features:
-            break
-    return ()
 
 
 def check_absent(weights: np.ndarray | None, absent: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """One pass that maps each block of a source into a staged output."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
@@ -13,7 +13,15 @@ from .._engine.resources import Resources
 from .._errors import InputError, Said, heed
 from .._numerics import maps
 from .._numerics.missing import locating
-from .._output import Extras, Layout, Target, check_target, check_targets, staged_together, written
+from .._output import (
+    Extras,
+    Layout,
+    Places,
+    Target,
+    check_targets,
+    staged_together,
+    written,
+)
 from .._protocols import Demand, Transform
 from .._source.features import DESCRIBING
 from .._source.join_features import side_by_side
@@ -22,7 +30,7 @@ from .._step import Step, stepped
 from .._text import shape_text, size_text
 from . import lazy
 from .coordinates import coordinates_for, with_times
-from .variables import Recovered, Splitting, targets_for
+from .variables import Recovered, Splitting, refuse_replacing_data, targets_for
 
 # The bytes of a result in memory that count as the interpreter's, not the budget's.
 _UNCOUNTED = 2**25
@@ -83,7 +91,7 @@ class Application:
             and self.kind != "outliers"
             and self.source.matrix.lazy() is not None
         ):
-            check_target(target, [self.source], extras=self.extras)
+            self.check(target, [self.source])
             matrix, transform = stepped(self.source.matrix, self.steps), self.transform()
             self._heed(self.source.warnings)
             array = lazy.mapped(
@@ -124,6 +132,13 @@ class Application:
             token = " ".join(each.token for each in sinks) if sink.portable else None
             engine.write(_TITLES[self.kind], self.transform(), sink, demand, token)
         return sinks[0].array
+
+    def check(self, target: Target, inputs: Sequence[Source], others: Places = ()) -> None:
+        """Refuse a target that cannot be written, or that would replace any of the inputs."""
+        targets = [each for each, _ in self.arrays(target)]
+        if self.variables and target.names_arrays and target.dataset == self.kind:
+            refuse_replacing_data(targets, self.kind)
+        check_targets(targets, inputs, others, self.extras)
 
     def arrays(self, target: Target) -> "list[tuple[Target, Application]]":
         """Return the target of each array that is written, and a job that describes the array.
@@ -167,8 +182,7 @@ class Application:
         return prod(self.axes.shape) * self.dtype.itemsize
 
     def _prepare(self, target: Target, resources: Resources) -> tuple[Engine, Demand]:
-        targets = [each for each, _ in self.arrays(target)]
-        check_targets(targets, [self.source], extras=self.extras)
+        self.check(target, [self.source])
         job = f"{self.kind} {target.path} {target.dataset}", self.attrs, self.dtype, self.axes
         engine = Engine(self.source.budgeted(), resources, job, target.path is not None).through(
             *self.steps

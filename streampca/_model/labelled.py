@@ -1,6 +1,6 @@
 """Models and results as the labelled objects of xarray, pandas and polars."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from .._axes import TEXT, Axes, Coordinate, default_dims, is_text
 from .._errors import require
 from .._internals import is_instance
+from .._source.carried import array_name
 from .._source.features import Description
 from .._source.projections import as_variable, grid_mapping_of
 from .._step import Step
@@ -19,7 +20,6 @@ from .parameters import Parameters
 from .regression import before_scaling, regression_maps
 from .rotation import as_rotated
 from .schema import Schema
-from .variables import array_name
 
 
 def maps(model: Parameters, **variances: np.ndarray) -> Any:
@@ -95,14 +95,18 @@ def _merged(parts: Mapping[str, Any]) -> Any:
     first, *others = parts
     merged = parts[first]
     for name in others:
-        part = parts[name]
-        for shared in (part.sizes, part.coords):  # the coordinates follow their renamed dimensions
-            keys = [key for key in shared if key in merged.coords or key in merged.sizes]
-            differ = [it for it in keys if it in part.sizes or it in part.coords]
-            differ = [it for it in differ if not part[it].variable.equals(merged[it].variable)]
-            part = part.rename({key: f"{key}_{array_name(name)}" for key in differ})
+        # Renaming a dimension renames its coordinate too, so the coordinates are compared after it.
+        part = _renamed(parts[name], parts[name].sizes, merged, name)
+        part = _renamed(part, part.coords, merged, name)
         merged = merged.merge(part, compat="override", join="exact")
     return merged
+
+
+def _renamed(part: Any, keys: Iterable[str], earlier: Any, variable: str) -> Any:
+    """Add a variable's name to those dimensions or coordinates that differ from earlier ones."""
+    shared = (key for key in keys if key in earlier.coords or key in earlier.sizes)
+    differ = [key for key in shared if not part[key].variable.equals(earlier[key].variable)]
+    return part.rename({key: f"{key}_{array_name(variable)}" for key in differ})
 
 
 def labelled_result(values: Any, job: Application, data: Any, schema: Schema) -> Any:

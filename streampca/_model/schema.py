@@ -12,7 +12,7 @@ from .._errors import Doubt, InputError
 from .._protocols import FEATURES
 from .._source.align import Match, line_up
 from .._source.alleles import Alleles
-from .._source.features import Description, Variable
+from .._source.features import Description, Variable, by_variable
 from .._source.gather import gathered
 from .._source.identity import Identity
 from .._source.open import open_unchecked
@@ -126,16 +126,13 @@ class Schema:
     @cached_property
     def variables(self) -> "dict[str, Piece]":
         """The features that come from each of several joined datasets, by the dataset's name."""
-        joined, pieces, start = self.description.variables, {}, 0
         if not self._datasets:
             return {}
-        every = np.arange(self.width) if self.columns is None else self.columns
-        for variable, (name, own) in zip(joined, self._datasets.items(), strict=True):
-            places = np.flatnonzero((start <= every) & (every < start + variable.width))
-            picked, start = every[places] - start, start + variable.width
+        shares, pieces = by_variable(self.description.variables, self.identity.places), {}
+        for (name, own), (places, within) in zip(self._datasets.items(), shares, strict=True):
             if places.size:
-                is_whole = np.array_equal(picked, np.arange(variable.width))
-                pieces[name] = Piece(own if is_whole else own.with_columns(picked), places)
+                is_whole = np.array_equal(within, np.arange(own.width))
+                pieces[name] = Piece(own if is_whole else own.with_columns(within), places)
         return pieces
 
     @cached_property

@@ -11,6 +11,7 @@ from .._axes import Axes
 from .._errors import InputError
 from .._output import Target
 from .._protocols import Sink
+from .._source.carried import array_name
 from .._source.features import Description
 from .._source.own_files import KIND
 from .._step import Step
@@ -48,26 +49,22 @@ def recovered_variables(
     return found
 
 
-def array_name(variable: str) -> str:
-    """Return the name under which a result holds a dataset, such as "obsm_adt" for "obsm/adt"."""
-    return variable.replace("/", "_")
-
-
 def targets_for(target: Target, kind: str, variables: Sequence[str]) -> list[Target]:
-    """Return a target for each variable, under its own name or after the caller's `out_dataset`.
+    """Return a target for each variable, under its own name or after the caller's `out_dataset`."""
+    prefix = "" if target.dataset == kind else f"{target.dataset}_"
+    return [replace(target, dataset=prefix + array_name(name)) for name in variables]
 
-    Under its own name, a variable might replace the data that it was fitted to. That is refused
-    even with `overwrite`, since the caller never named that array.
+
+def refuse_replacing_data(targets: Sequence[Target], kind: str) -> None:
+    """Refuse to write variables under their own names over data, such as that of the fit.
+
+    This holds even with `overwrite`, since the caller never named those arrays.
     """
-    if target.dataset != kind:
-        return [replace(target, dataset=f"{target.dataset}_{array_name(it)}") for it in variables]
-    targets = [replace(target, dataset=array_name(name)) for name in variables]
     for each in filter(_holds_data, targets):
         raise InputError(
             f"{each.label} holds data, which the {kind} values would replace. Write them to "
             'another file, or put a word before their names with `out_dataset="pca"`.'
         )
-    return targets
 
 
 def _holds_data(target: Target) -> bool:

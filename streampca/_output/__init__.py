@@ -13,7 +13,7 @@ from .record import check_record_target, read_record, record_kind, write_record
 from .record_contents import Record
 from .small_csv import write_csv
 from .stage import check_replaceable, replacing
-from .target import Target, check_target, check_targets, staged, staged_together, written
+from .target import Target, check_targets, staged_together, written
 from .writer import Extras, Layout, StagedSink
 
 __all__ = [
@@ -26,13 +26,11 @@ __all__ = [
     "Target",
     "check_record_target",
     "check_replaceable",
-    "check_target",
     "check_targets",
     "read_record",
     "record_kind",
     "replacing",
     "resolve",
-    "staged",
     "staged_together",
     "write_csv",
     "write_record",

@@ -14,7 +14,7 @@ from .._axes import Axes
 from .._errors import InputError
 from .._format_table import ZARR_METADATA
 from .._privacy import shown
-from .._source.carried import LABEL_KIND, LABELS, array_name, side_by_side
+from .._source.carried import LABEL_KIND, LABELS, array_name, as_tables
 from .._source.part import INDEX
 from .._source.tree_source import TreePart
 from .._stores.detect import open_file
@@ -235,7 +235,7 @@ def _holds(out: Destination, path: str, column: Column) -> bool:
             assert isinstance(tree, Tree)
             part = TreePart(file.name, axes, replace(tree.root, attrs={}), item=file)
         with part.arrow_columns([f"/{path}"]) as found:
-            both = side_by_side({"ours": column.arrow_pieces(), "theirs": found[f"/{path}"]})
+            both = as_tables({"ours": column.arrow_pieces(), "theirs": found[f"/{path}"]})
             return all(
                 are_equal(table["ours"].chunk(0), table["theirs"].chunk(0), column.times_as_text)
                 for table in both

@@ -99,24 +99,16 @@ def _dataset_name(dataset: str) -> str:
     return "/".join(parts)
 
 
-def check_target(
-    target: Target, inputs: Sequence[Source], others: Places = (), extras: Extras = NO_EXTRAS
-) -> None:
-    """Refuse an output that cannot be written, without writing anything.
-
-    The output has the samples of the first input. `others` lists any other files that the job
-    reads.
-    """
-    check_targets([target], inputs, others, extras)
-
-
 def check_targets(
     targets: Sequence[Target],
     inputs: Sequence[Source],
     others: Places = (),
     extras: Extras = NO_EXTRAS,
 ) -> None:
-    """Do what `check_target` does, for several datasets of one file."""
+    """Refuse some datasets of one file if they cannot be written, without writing anything.
+
+    They have the samples of the first input. `others` lists any other files that the job reads.
+    """
     if (path := targets[0].path) is None:
         if extras.carried:
             raise InputError(
@@ -161,23 +153,6 @@ def _check_new_name(path: PathLike, format_: OutputFormat, out: Destination) -> 
 
 
 @contextmanager
-def staged(
-    target: Target,
-    layout: Layout,
-    inputs: Sequence[Source],
-    resume: str | None = None,
-    extras: Extras = NO_EXTRAS,
-) -> Iterator[StagedSink]:
-    """Yield a sink. Its contents become the target if the block ends without an error.
-
-    Otherwise the draft is deleted, unless it is Zarr and `resume` gives the key of a job. The next
-    call with that key then continues the draft, and its sink has the same token.
-    """
-    with staged_together([target], [layout], inputs, resume, extras) as (sink,):
-        yield sink
-
-
-@contextmanager
 def staged_together(
     targets: Sequence[Target],
     layouts: Sequence[Layout],
@@ -185,7 +160,11 @@ def staged_together(
     resume: str | None = None,
     extras: Extras = NO_EXTRAS,
 ) -> Iterator[Sequence[StagedSink]]:
-    """Do what `staged` does, for several datasets of one file."""
+    """Yield a sink for each dataset of one file. They are published if the block raises no error.
+
+    Otherwise the draft is deleted, unless it is Zarr and `resume` gives the key of a job. The next
+    call with that key then continues the draft, and its sinks have the same tokens.
+    """
     if targets[0].path is None:
         yield [raw_sinks.MemorySink(layout.axes, _allocate(layout)) for layout in layouts]
         return

@@ -22,7 +22,7 @@ LABELS = "streampca_labels"
 
 
 def array_name(label: str) -> str:
-    """Return the name under which a carried label is stored beside a result. It is never a path."""
+    """Return the name under which an output stores a label or a dataset. It is never a path."""
     return label.strip("/").replace("/", "_").lstrip(".")
 
 
@@ -69,7 +69,7 @@ class Carried:
         for part in self._samples.parts:
             if len(own := _within(index, start, part.count)):
                 with part.arrow_columns(self._names) as columns:
-                    yield from _taken(side_by_side(columns), own)
+                    yield from _taken(as_tables(columns), own)
             start += part.count
 
     def _shuffled(self, index: np.ndarray) -> Iterator[Any]:
@@ -85,7 +85,7 @@ class Carried:
             yield pyarrow.concat_tables(_taken(copy, in_order)).take(from_numpy(order))
 
 
-def side_by_side(columns: ArrowColumns) -> Iterator[Any]:
+def as_tables(columns: ArrowColumns) -> Iterator[Any]:
     """Yield the columns as tables. The pieces of different columns may end at different rows."""
     import pyarrow
 

@@ -17,7 +17,7 @@ from .file_labels import LabelsInTurn
 from .label_spool import LabelSpool
 from .part import SAMPLE_TIME, ArrowColumns, NoSuchLabel, Part
 from .samples import Samples
-from .selection_text import FAMILY, has_names, terms
+from .selection_text import FAMILY, has_names, label_in, terms
 from .times import Times
 
 # The copies of this many blocks are merged into one, since a block may be a single sample.
@@ -38,7 +38,7 @@ class Needed:
 
     def picking(self, rows: Any) -> "Needed":
         """Return these needs, plus any labels by which `rows` may pick samples."""
-        labels = [term.partition("=")[0].strip() for term in terms(rows)]
+        labels = list(map(label_in, terms(rows)))
         labels += [name.rpartition(".")[0] for name in labels if "." in name]  # of "time.month"
         labels += [*terms(rows), SAMPLE_TIME, FAMILY] if has_names(rows) else []
         by_name = has_names(rows) or hasattr(rows, "iloc")

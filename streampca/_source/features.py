@@ -1,12 +1,13 @@
 """The features of a source: which they are, and all their labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from .._axes import Auxiliary, Axes
+from .align import Labelled
 from .alleles import Alleles
 from .part import Part
 
@@ -40,13 +41,13 @@ class Features:
     """Whether the caller said which features to keep, so that no default may leave out more."""
 
     matched_to: "Description | None" = None
-    """If these features were put in the order of others, the description of those others.
+    """The description of the model or the first file whose order these features were given.
 
-    `stored` and `indices` are then those of the others too.
+    It is None unless they were reordered. `stored` and `indices` then refer to that model or file.
     """
 
     as_read: "Features | None" = None
-    """In that case, the same features with their places in their own file."""
+    """Reordered features keep here their `stored` and `indices` in the file that they came from."""
 
     variables: "tuple[Variable, ...]" = ()
     """The arrays whose features follow one another in `stored`, if several were joined."""
@@ -91,13 +92,20 @@ class Features:
 
     def of_dataset(self, name: str) -> "Features | None":
         """Return those of the features that come from one joined dataset, as its file has them."""
-        own, start = self.in_file, 0
-        for variable, piece in zip(own.variables, own.pieces, strict=False):
-            places = own.places[(start <= own.places) & (own.places < start + variable.width)]
+        own = self.in_file
+        shares = by_variable(own.variables, own.places)
+        for variable, piece, (_, within) in zip(own.variables, own.pieces, shares, strict=False):
             if variable.name == name:
-                return piece.at(places - start)
-            start += variable.width
+                return piece.at(within)
         return None
+
+    def values_of(self, labels: Labelled, name: str, broadcast: bool) -> np.ndarray | None:
+        """Return each feature's value of labels that describe all the stored features.
+
+        Return None if their shape does not fit. `name` is what a message calls the labels.
+        """
+        flat = labels.on(self.stored.feature_grid, name, "the data", broadcast)
+        return None if flat is None else flat[self.places]
 
     def padded(self, names: tuple[str, ...]) -> "Features":
         """Return the features with more at the end, which have these names and are not stored."""
@@ -189,6 +197,20 @@ def owners(variables: Sequence[Variable], indices: np.ndarray | None) -> np.ndar
     """Return the number of the variable that each feature comes from, after picking `indices`."""
     every = np.repeat(np.arange(len(variables)), [each.width for each in variables])
     return every if indices is None else every[indices]
+
+
+def by_variable(
+    variables: Sequence[Variable], places: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Divide some joined features, given by their stored indices, among the variables in turn.
+
+    For each variable, yield the positions in `places` of its features, and their indices in it.
+    """
+    start = 0
+    for variable in variables:
+        positions = np.flatnonzero((start <= places) & (places < start + variable.width))
+        yield positions, places[positions] - start
+        start += variable.width
 
 
 def numeric_on_axes(coordinates: Mapping[str, Auxiliary]) -> dict[str, Auxiliary]:

@@ -25,7 +25,7 @@ class Gathered:
     """The files and objects to join. Consecutive image files form one item."""
 
     globs: Mapping[File, File]
-    """For each file that a glob or a folder gave, the first file that it gave."""
+    """Maps each file of a glob or a folder to its first file, which stands for that whole group."""
 
     warnings: tuple[str, ...]
     """The warnings about any files that were left out."""

@@ -202,8 +202,7 @@ class JoinedPart(Part):
 
 
 def _of_each_feature(features: Features, name: str) -> Labelled:
-    grid = features.stored.feature_grid
     found = features.part.stored_feature_labels(name)
-    if (values := found.on(grid, f'"{name}"', features.part.name, bool(found.grid.dims))) is None:
+    if (values := features.values_of(found, f'"{name}"', bool(found.grid.dims))) is None:
         raise NoSuchLabel(f'"{name}" has no value for each feature of {features.part.name}.')
-    return replace(found, values=values[features.places])
+    return replace(found, values=values)

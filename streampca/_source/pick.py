@@ -11,7 +11,7 @@ import numpy as np
 from .._axes import Auxiliary, Axes, Coordinate
 from .._errors import Doubt, InputError, heed
 from .align import Labelled
-from .features import Features
+from .features import Features, by_variable
 from .identity import check_places
 from .label_values import is_dates
 from .part import NoSuchLabel
@@ -147,13 +147,12 @@ class _OfFeatures(Picking):
         if names and found.values.shape == (len(names),) and not found.grid.coords:
             found = replace(found, grid=replace(found.grid, feature_names=names))
         # The label may be for the features as they were before any were picked, or as they are.
-        grids = [
-            (features.stored.feature_grid, features.places),
-            (self.grid, np.arange(self._count)),
-        ]
-        for grid, places in () if {*dims} & {*part.axes.sample_dims} else grids:
-            if (flat := found.on(grid, f'"{name}"', "the data", bool(dims))) is not None:
-                return Coordinate(flat[places], found.attrs)
+        if not {*dims} & {*part.axes.sample_dims}:
+            values = features.values_of(found, f'"{name}"', bool(dims))
+            if values is None:
+                values = found.on(self.grid, f'"{name}"', "the data", bool(dims))
+            if values is not None:
+                return Coordinate(values, found.attrs)
         along = f" along {', '.join(dims)}" if dims else ""
         raise (NoSuchLabel if is_position(name) else InputError)(
             f'"{name}" of {part.name} has the shape {found.values.shape}{along}, and so does not '
@@ -210,15 +209,18 @@ class _OfVariables(_OfFeatures):
     @cached_property
     def _positions(self) -> dict[str, int]:
         """Find each feature as "X/CD4", and as "CD4" too unless another dataset has that name."""
-        names = [
-            (f"{variable}/{name}", name) if name else (variable if not each.grid.shape else "",)
-            for variable, each in self._each.items()
-            for name in each.grid.feature_names or [""] * each.grid.flat_shape[1]
-        ]
         positions: dict[str, int] = {}
-        for position, place in enumerate(self.features.places.tolist()):
-            for name in filter(None, names[place]):
-                positions[name] = TWICE if name in positions else position
+        shares = by_variable(self.features.variables, self.features.places)
+        for (variable, each), (places, within) in zip(self._each.items(), shares, strict=True):
+            if names := each.grid.feature_names:
+                spellings = [(f"{variable}/{names[at]}", names[at]) for at in within.tolist()]
+            else:  # a series of single values goes by its own name, and the points of a map by none
+                spellings = [] if each.grid.shape else [(variable, "")]
+            for position, both in zip(
+                places.tolist() if spellings else (), spellings, strict=False
+            ):
+                for name in filter(None, both):
+                    positions[name] = TWICE if name in positions else position
         return positions
 
     @cached_property

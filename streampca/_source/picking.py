@@ -52,7 +52,7 @@ class Picking:
     grid: Axes
     strict: bool
     lacking: dict[str, str] | None = field(default=None, kw_only=True)
-    """If this is given, a value or a listed name that nothing has is put here, and not refused."""
+    """Collects the values and names that one batch of `partial_fit` lacks. None refuses them."""
     _labels_read: dict[str, LabelValues] = field(default_factory=dict, init=False)
 
     def names(self) -> Sequence[str] | None:

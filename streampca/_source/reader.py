@@ -75,7 +75,7 @@ class Reader(ABC):
         """Return the data. `item` is the `File` or object, from which labels can be read later."""
 
     def holds(self, dataset: str) -> bool:
-        """Return whether the option `dataset` may have this name."""
+        """Return whether `dataset` may have this name, as that of a column of lists or a frame."""
         return False
 
     def variables(self) -> list[str]:

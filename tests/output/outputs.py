@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import streampca
+from streampca._output import staged_together
 
 DATA = np.random.default_rng(0).normal(size=(50, 6)).astype("f4").astype("f8")  # TIFF has no f8
 
@@ -44,6 +45,13 @@ def store(path, data=DATA, dataset="scores", overwrite=False, **options):
     return identity(source.feature_shape).denoise(
         source, out=path, out_dataset=dataset, overwrite=overwrite, dtype=dtype, **options
     )
+
+
+@contextmanager
+def staged(target, layout, *arguments):
+    """Yield the sink of a file that gets one array."""
+    with staged_together([target], [layout], *arguments) as (sink,):
+        yield sink
 
 
 class Watched:

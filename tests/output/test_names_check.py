@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import StreamPCAWarning
-from streampca._output import Target, check_target, names_check
+from streampca._output import Target, check_targets, names_check
 from tests.oracle import samples
 from tests.output.test_carry_arrays import unchanged
 from tests.public import main
@@ -137,7 +137,7 @@ def test_names_are_never_whole_in_memory(monkeypatch):
     frame = pandas.DataFrame(np.ones((2000, 1)), [f"{at:01000}c" for at in range(2000)], ["a"])
     source, out = streampca.open(saved("in.h5ad", frame)), saved("out.h5ad", frame)
     tracemalloc.start()
-    check_target(Target(out, "obsm/pca"), [source])
+    check_targets([Target(out, "obsm/pca")], [source])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2000 * 1000 / 2

@@ -16,7 +16,7 @@ from streampca import StreamPCAError
 from streampca._axes import Axes
 from streampca._errors import InputError
 from streampca._format_table import OUTPUTS
-from streampca._output import Layout, Target, staged, zarr_array
+from streampca._output import Layout, Target, zarr_array
 from streampca._output.zarr_array import CHUNK_BYTES, chunking
 from streampca._workspace import Workspace
 from tests.output.outputs import (
@@ -27,6 +27,7 @@ from tests.output.outputs import (
     files_near,
     foldings,
     load,
+    staged,
     traced,
     user_file,
 )

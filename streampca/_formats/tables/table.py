@@ -45,10 +45,6 @@ class Table(Reader):
     def column(self, name: str, reading: Reading) -> np.ndarray:
         """Return a column as numbers or else as text, whether or not `reading.columns` picks it."""
 
-    def holds(self, dataset: str) -> bool:
-        """Return whether `dataset` names a column of lists, or one frame of a file."""
-        return False
-
     def row_names(self, reading: Reading) -> np.ndarray | None:
         """Return a frame's index or a file's row names, as numbers or text, or None if absent."""
         return None

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca._axes import Axes
-from streampca._output import Layout, Target, staged
-from tests.output.outputs import DATA, store, traced
+from streampca._output import Layout, Target
+from tests.output.outputs import DATA, staged, store, traced
 from tests.public import refused
 
 pytestmark = pytest.mark.filterwarnings("error:.*(encoding metadata|Transforming to str)")
