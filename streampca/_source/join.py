@@ -58,16 +58,21 @@ def with_shared_features(parts: list[Source]) -> list[Source]:
         )
         raise InputError(f"No feature is in all the files, so none is left to join: {examples}.")
     picked: list[Source] = []
-    for part, own in zip(filled, lists, strict=True):
+    for part in parts:
+        if not part.n_samples:  # a join passes over its features, whatever they are
+            picked.append(part)
+            continue
+        own = part.feature_names or ()
         name, count = Counter(name for name in own if name in shared).most_common(1)[0]
         if count > 1:
             raise InputError(
                 f"Several features of {part.name} are named {name!r}, so they cannot be matched to "
                 "those of the other files. Make the names unique."
             )
+        is_first = part is filled[0]
         part = part.with_columns(line_up(names, own).positions)
         # The first part keeps its places, by which a mask in its file still finds the features.
-        features = replace(part.features, picked_by_name=bool(picked), places_vary=True)
+        features = replace(part.features, picked_by_name=not is_first, places_vary=True)
         picked.append(replace(part, features=features))
     return picked
 

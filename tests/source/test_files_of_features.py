@@ -200,6 +200,15 @@ def test_the_genes_of_one_of_several_datasets_are_picked_by_name_and_by_mask():
     close(estimator.transform(table), oracle(TABLE.values[:, :6], 2).scores, atol=1e-9)
 
 
+@pytest.mark.parametrize("empty", "abc")
+def test_an_inner_join_passes_over_a_file_that_filtering_has_emptied(empty):
+    first, second = sorted({*"abc"} - {empty})
+    cells(empty, slice(0), "abcdefg")
+    cells(first, slice(15), "abcd")
+    cells(second, slice(15, 30), "edcb")
+    close(streampca.open("?.h5ad", join="inner"), TABLE[list("bcd")])
+
+
 def test_an_inner_join_that_cannot_be_made_says_why():
     with refused("No feature is in all.*'a'.*'e'"):
         fit([TABLE.iloc[:9, :4], TABLE.iloc[9:, 4:]], join="inner")
