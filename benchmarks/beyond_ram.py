@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 
 import streampca
-from streampca._engine import resources
+from streampca._system import limits as system_limits
 
 from . import report
 from .cgroup import memory_limit
@@ -161,8 +161,8 @@ TARGETS = [
 
 def memory_in_force() -> int:
     """Return the machine's memory in bytes, or the limit of this process's control group."""
-    resources._read_system.cache_clear()
-    return resources._system().memory
+    system_limits._read_limits.cache_clear()
+    return system_limits.limits().memory
 
 
 def _enter_limit(stack: ExitStack, gigabytes: float) -> None:

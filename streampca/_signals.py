@@ -1,10 +1,15 @@
-"""Lets a job stop cleanly: raises on SIGTERM, and shields short steps from signals."""
+"""Lets a job stop cleanly: raises on SIGTERM, and shields short steps from signals.
+
+On Windows, Ctrl-Break takes the place of SIGTERM.
+"""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
+
+from ._system import STOP_SIGNALS, TERMINATE
 
 
 class Terminated(SystemExit):
@@ -16,15 +21,15 @@ def stop_on_sigterm() -> Iterator[None]:
     """Raise `Terminated` on SIGTERM, unless the program handles that signal itself."""
     ours = (
         threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        and signal.getsignal(TERMINATE) is signal.SIG_DFL
     )
     if ours:
-        signal.signal(signal.SIGTERM, _terminate)
+        signal.signal(TERMINATE, _terminate)
     try:
         yield
     finally:
         if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(TERMINATE, signal.SIG_DFL)
 
 
 def _terminate(number: int, _frame: object) -> NoReturn:
@@ -44,7 +49,7 @@ def uninterrupted() -> Iterator[None]:
     # The signals are caught, since blocking them would only hand them to another thread.
     handlers = {
         stop: signal.signal(stop, lambda number, _: caught.append(number))
-        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        for stop in STOP_SIGNALS
         if signal.getsignal(stop) is not None
     }
     try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._signals import Terminated, stop_on_sigterm
+from .._system import TERMINATE
 
 
 @dataclass
@@ -30,7 +31,7 @@ def main(args: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _stopped(signal.SIGINT, session)
     except Terminated:
-        return _stopped(signal.SIGTERM, session)
+        return _stopped(TERMINATE, session)
 
 
 def _stopped(by: signal.Signals, session: Session) -> int:

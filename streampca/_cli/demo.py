@@ -1,6 +1,5 @@
 """The command `streampca demo`."""
 
-import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 import click
 
 from .._errors import InputError
+from .._system import command_line
 from .._text import size_text
 from .apply import project, recover
 from .fit import fit
@@ -75,7 +75,7 @@ def demo(folder: Path, count: int) -> None:
 
     click.secho("\nThese commands do the same, into files of your own:", bold=True)
     for args in _command_lines(folder, "my-").values():
-        click.echo(f"  streampca {shlex.join(args)}")
+        click.echo(f"  streampca {command_line(args)}")
     click.secho("\n" + plain(f"Now open {picture} and {folder / _OUTPUTS[-1]}"), bold=True)
 
 

@@ -1,8 +1,6 @@
 """The `streampca` command, which runs a subcommand and turns its outcome into an exit status."""
 
 import os
-import select
-import signal
 import sys
 import traceback
 from io import TextIOWrapper
@@ -12,6 +10,7 @@ import click
 from .._errors import InputError, StreamPCAError
 from .._privacy import redacted
 from .._signals import Terminated
+from .._system import is_closed_output
 from .._version import __version__
 from . import Session
 from .annotate import annotate
@@ -99,27 +98,16 @@ def execute(args: list[str], session: Session) -> int:
         tell(f"Error: {sentence} See `{command} --help`.")
         return 2
     except Exception as error:
-        if isinstance(error, BrokenPipeError) and _reader_is_gone():
+        if is_closed_output(error):
             # Python would try to flush once more as it exits, and complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 128 + signal.SIGPIPE
+            return 141  # the status of a program that SIGPIPE has ended
         _unwrap_stop(error)
         if session.debug:
             print(redacted(traceback.format_exc()), end="", file=sys.stderr)
         tell(f"Error: {_explanation(error)}")
         return 2 if isinstance(error, InputError) else 1
     return 0
-
-
-def _reader_is_gone() -> bool:
-    """Return whether the reader of stdout or stderr has closed its end, as `| head` does.
-
-    A broken network connection raises the same error, and must not pass in silence.
-    """
-    outputs = select.poll()
-    for descriptor in (1, 2):
-        outputs.register(descriptor, select.POLLERR)
-    return bool(outputs.poll(0))
 
 
 def _unwrap_stop(error: Exception) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
+from .. import _system
 from .._engine.checkpoint import digest, prepare
 from .._errors import InputError
 from .._output import resolve
@@ -68,7 +69,7 @@ class Journal:
         prepare(self.path.parent)
         draft = self.path.with_suffix(".draft")
         draft.write_bytes(b"".join(_line(*each) for each in self._finished))
-        draft.replace(self.path)
+        _system.replace(draft, self.path)
 
     def clear(self) -> None:
         if self.path:

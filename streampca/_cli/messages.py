@@ -4,7 +4,6 @@ Options are spelt as flags, and text from a user's file cannot control the termi
 """
 
 import re
-import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ import click
 
 from .._errors import StreamPCAWarning
 from .._privacy import redacted
+from .._system import command_line
 from .._text import VARIANCE_HEADINGS, size_text, variance_rows
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def as_flag(option: str, value: str) -> str:
     if value.startswith("("):
         return f"{flag} {value.strip('(,)').replace(' ', '')}"
     is_quoted = value.startswith(("'", '"'))
-    return f"{flag} {shlex.quote(value[1:-1] if is_quoted else value)}"
+    return f"{flag} {command_line([value[1:-1] if is_quoted else value])}"
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from deflate import crc32
 
+from .. import _system
 from .._errors import InputError, StreamPCAError
 from .._protocols import Matrix
 
@@ -68,7 +69,7 @@ class Keeper:
                 file.writelines(array.data for array in arrays)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(self._path)
+            _system.replace(partial, self._path)
         except OSError as error:
             with suppress(OSError):
                 partial.unlink()

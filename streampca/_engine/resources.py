@@ -2,23 +2,20 @@
 
 import os
 import re
-import resource
 from dataclasses import dataclass
-from functools import lru_cache
 from math import ceil
 from numbers import Integral, Real
-from pathlib import Path
-from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
+from .. import _system
 from .._errors import InputError
+from .._system.limits import limits
 from .plan import Capacity
 
 _DEFAULT_SHARE = 0.5
 # Address space that is mapped and hardly used: by the libraries, and for each core by the stacks,
 # heaps and BLAS buffers of its threads.
 _MAPPED, _MAPPED_PER_CORE = 400 * 10**6, 200 * 10**6
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -76,28 +73,25 @@ def usable_memory(tasks: int = 1) -> int:
     `tasks` counts the processes that share the memory equally. Free memory is ignored: it varies,
     and the plan and the last bits would vary with it.
     """
-    limits = [_system().memory // tasks]
+    sizes = [limits().memory // tasks]
     if per_node := _slurm("SLURM_MEM_PER_NODE"):
-        limits.append(per_node * 2**20 // tasks)
+        sizes.append(per_node * 2**20 // tasks)
     if per_cpu := _slurm("SLURM_MEM_PER_CPU"):
-        limits.append(per_cpu * 2**20 * (_slurm("SLURM_CPUS_PER_TASK") or usable_cores()))
-    return min(limits)
+        sizes.append(per_cpu * 2**20 * (_slurm("SLURM_CPUS_PER_TASK") or usable_cores()))
+    return min(sizes)
 
 
 def usable_cores() -> int:
-    bound = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    cores = min(len(bound) or _system().cores, _system().cores)
+    cores = min(_system.bound_cores() or limits().cores, limits().cores)
     given = _slurm("SLURM_CPUS_PER_TASK") or ceil(_slurm("SLURM_CPUS_ON_NODE") / _slurm_tasks())
     return min(cores, given or cores)
 
 
 def _address_space() -> list[int]:
     """Return the bytes that `ulimit -v` and `ulimit -d` leave for arrays, for each that is set."""
-    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     return [
         max(limit - _MAPPED - _MAPPED_PER_CORE * usable_cores(), limit // 4)
-        for limit in limits
-        if limit != resource.RLIM_INFINITY
+        for limit in _system.address_limits()
     ]
 
 
@@ -119,43 +113,3 @@ def _slurm_tasks() -> int:
         if _slurm("SLURM_NODEID") < nodes:
             return max(int(tasks), 1)
     return 1
-
-
-class _System(NamedTuple):
-    """The machine's memory and cores, within the limits of this process's control groups."""
-
-    memory: int
-    cores: int
-
-
-def _system() -> _System:
-    """Return the system's limits.
-
-    Finding them takes longer than a small job, so they are cached for up to a minute.
-    """
-    return _read_system(_MEMBERSHIP, _CGROUPS, int(monotonic() // 60))
-
-
-@lru_cache(maxsize=1)
-def _read_system(membership: Path, root: Path, minute: int) -> _System:
-    folders = []  # this process's control groups and their parents, in cgroup v1 or v2
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        inside = Path(group.lstrip("/"))
-        folders += [root / controllers / folder for folder in (inside, *inside.parents)]
-    memory, cores = (
-        [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")],
-        [os.cpu_count() or 1],
-    )
-    for folder in folders:
-        sizes = _words(folder, "memory.max", "memory.high", "memory.limit_in_bytes")
-        memory += [int(size) for size in sizes if size.isdigit()]
-        match _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
-            case [quota, period] if quota.isdigit():
-                cores.append(ceil(int(quota) / int(period)))
-    return _System(min(memory), min(cores))
-
-
-def _words(folder: Path, *names: str) -> list[str]:
-    files = [folder / name for name in names if os.access(folder / name, os.R_OK)]
-    return [word for file in files for word in file.read_text().split()]

@@ -22,19 +22,19 @@ from .._axes import Axes
 from .._errors import StreamPCAError
 from .._format_table import NETCDF_SUFFIXES
 from .._signals import uninterrupted
-from .._stores.files import write_at
+from .._system import copy_file, write_at
+from .._system.locks import claimed
 from .conventions import Outline, storage_of
-from .copying import check_room_for_copy, copy_file
 from .dimensions import with_dims
 from .hdf5_check import (
     CF_VERSION,
     check,
+    check_room_for_copy,
     check_types,
     follows_netcdf,
     indexes,
     inspected,
     is_replaced_whole,
-    open_elsewhere,
     outline,
     shared_handle,
     wait_for,
@@ -46,8 +46,9 @@ from .labels import Labels, labels_for
 from .paths import groups_above, is_vacant, suffix_of
 from .publish import publish
 from .raw_sinks import RawSink, hide_signature, raw_files, reserve
+from .refusals import open_elsewhere
 from .reopen import open_named_array
-from .stage import check_room, staging, try_lock
+from .stage import check_room, staging
 from .writer import Destination, Draft, Element, Layout, Writer
 
 _PIECE = 2**20  # bytes that are copied from the stage at a time
@@ -187,8 +188,8 @@ def _add(
         check_room(path, room)
         _add_to_open(file, layouts, elements, labels, sinks)
         return
-    with path.open("r+b") as original:
-        if try_lock(original.fileno()) is False:  # the lock that libhdf5 itself takes
+    with claimed(path) as is_free:
+        if not is_free:
             raise StreamPCAError(open_elsewhere(path))
         copy_file(path, copy)
         with open_draft(copy, room, path) as file:

@@ -1,6 +1,6 @@
 """Checks whether an existing HDF5 file can take an output."""
 
-import os
+import shutil
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -10,16 +10,19 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .._errors import InputError, warn
+from .._errors import InputError, StreamPCAError, warn
 from .._format_table import NETCDF_SUFFIXES
 from .._internals import h5py_lock
+from .._stores.hdf5.files import is_handle_of
 from .._stores.tree import plain
+from .._system import has_reflinks
+from .._system.locks import claimed
+from .._text import size_text
 from .conventions import Outline, check_conventions, indexes_of, rules_above
-from .copying import check_room_for_copy
 from .labels import labels_for, labels_of
 from .paths import Places, groups_above, is_same_file, is_vacant, suffix_of
-from .refusals import check_is_file, is_input, not_replaceable
-from .stage import stage_of, try_lock
+from .refusals import check_is_file, is_input, not_replaceable, open_elsewhere
+from .stage import stage_of
 from .writer import Destination, Indexes
 
 _OTHER_SIGNATURES = {
@@ -39,13 +42,7 @@ def check(out: Destination) -> None:
     if is_vacant(path):
         return
     check_is_file(path)
-    with path.open("rb") as handle:
-        head = handle.read(8)
-    for signature, what in _OTHER_SIGNATURES.items():
-        if head.startswith(signature):
-            raise not_replaceable(path, f"{what}, to which streampca cannot add")
-    if not h5py.is_hdf5(path):
-        raise not_replaceable(path, "not an HDF5 file")
+    _check_is_hdf5(path)
     with inspected(path) as file:
         is_added = not is_replaced_whole(file, out.shapes)
         is_copied = is_added and file.mode == "r"
@@ -64,6 +61,21 @@ def check(out: Destination) -> None:
         check_room_for_copy(path)
 
 
+def _check_is_hdf5(path: Path) -> None:
+    """Refuse a file of another format. Locks come first, since on Windows they stop reading."""
+    if shared_handle(path):
+        return
+    if _is_locked(path):
+        raise InputError(open_elsewhere(path))
+    with path.open("rb") as handle:
+        head = handle.read(8)
+    for signature, what in _OTHER_SIGNATURES.items():
+        if head.startswith(signature):
+            raise not_replaceable(path, f"{what}, to which streampca cannot add")
+    if not h5py.is_hdf5(path):
+        raise not_replaceable(path, "not an HDF5 file")
+
+
 def indexes(out: Destination) -> dict[str, Indexes]:
     """Return the indexes of each dataset, unless the output makes a new file."""
     if not out.path.is_file() or not h5py.is_hdf5(out.path):
@@ -71,6 +83,19 @@ def indexes(out: Destination) -> dict[str, Indexes]:
     with inspected(out.path) as file:
         is_new = is_replaced_whole(file, out.shapes)
         return {} if is_new else indexes_of(outline(file, out.path), out)
+
+
+def check_room_for_copy(path: Path, more: int = 0) -> None:
+    """Refuse to add to a file unless its disk has room for a copy of it, and for `more` bytes."""
+    needed, free = path.stat().st_size + more, shutil.disk_usage(path.parent).free
+    if more <= free < needed and has_reflinks(path):
+        needed = more
+    if needed > free:
+        raise StreamPCAError(
+            f"Cannot write {path}: results are added to a copy of it, which needs "
+            f"{size_text(needed)} of disk space, and {size_text(free)} is free. Free some space, "
+            "or write the result to a file of its own."
+        )
 
 
 def check_types(path: Path, dtypes: Collection[np.dtype]) -> None:
@@ -132,21 +157,13 @@ def is_replaced_whole(file: h5py.File, names: Collection[str]) -> bool:
     return set(found) == arrays | {group for name in arrays for group in groups_above(name)}
 
 
-def open_elsewhere(path: Path) -> str:
-    """Return the message for a file that another program or library has open."""
-    return (
-        f"{path} is open in another program, or in another library of this one. "
-        "Close it there, or write to another file."
-    )
-
-
 def shared_handle(path: Path) -> h5py.File | None:
     """Return the handle with which this process has a file open for writing, or None.
 
     Only that handle may then change the file. A file that is open for reading is refused.
     """
     with h5py_lock():  # keeps other threads from closing their files during the search
-        file = next((it for it in _open_files() if _is_handle_of(it, path)), None)
+        file = next((it for it in _open_files() if is_handle_of(it, path)), None)
         if file and file.mode == "r":
             del file  # the traceback must not keep the file open
             raise InputError(
@@ -161,20 +178,15 @@ def _open_files() -> list[h5py.File]:
     return [h5py.File(h5py.h5i.get_file_id(node)) for node in h5py.h5f.get_obj_ids(types=kinds)]
 
 
-def _is_handle_of(file: h5py.File, path: Path) -> bool:
-    return file.driver == "sec2" and os.path.samestat(
-        path.stat(), os.fstat(file.id.get_vfd_handle())
-    )
-
-
 def _is_locked(path: Path) -> bool:
-    with path.open("r+b") as handle:
-        return shared_handle(path) is None and try_lock(handle.fileno()) is False
+    """Return whether another program or library is working in a file."""
+    with claimed(path) as is_free:
+        return not is_free and shared_handle(path) is None
 
 
 def wait_for(path: Path) -> None:
     """Wait for another program to close the file, since refusing now would waste the whole job."""
-    if h5py.is_hdf5(path) and _is_locked(path):
+    if path.is_file() and _is_locked(path):
         start, warned = time.monotonic(), False
         while _is_locked(path) and (waited := time.monotonic() - start) < _LONGEST_WAIT:
             if waited > 1 and not warned:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from .._errors import InputError
 from .._privacy import shown
 from .._stores.files import File
+from .._system import name_fault
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Places: TypeAlias = Sequence[tuple[str, str]]  # pairs of a file or store, and a dataset in it
@@ -16,7 +17,11 @@ Places: TypeAlias = Sequence[tuple[str, str]]  # pairs of a file or store, and a
 def resolve(path: PathLike) -> Path | str:
     """Return a local path with its links followed, or a URL as text."""
     file = File.at(path)
-    return file.path.rstrip("/") if file.remote else Path(file.path).resolve()
+    if file.remote:
+        return file.path.rstrip("/")
+    if (fault := name_fault(file.name)) and not (file.is_folder() or os.path.isfile(file.path)):  # noqa: PTH113 (any name)
+        raise InputError(f"{file.name} cannot name a file: {fault}. Choose another name.")
+    return Path(file.path).resolve()
 
 
 def suffix_of(path: PathLike) -> str:

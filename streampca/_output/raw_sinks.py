@@ -1,8 +1,6 @@
 """The sinks that store plain values in C order, in memory or in a region of a file."""
 
-import errno
 import os
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,12 +12,10 @@ import numpy as np
 
 from .._axes import Axes, Region
 from .._errors import StreamPCAError
-from .._stores.files import write_at
+from .._system import allocate, write_at
 from .._workspace import Workspace
 from .stage import check_room, new_token, writing
 from .writer import Layout
-
-_NO_FALLOCATE = {errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 
 
 def regions_of(axes: Axes, start: int, block: np.ndarray) -> Iterator[tuple[Region, np.ndarray]]:
@@ -55,8 +51,7 @@ class MemorySink:
 class RawSink:
     """Writes into a file from `offset` on.
 
-    It uses `pwrite`, which releases the GIL. A memory map would make the process grow with the
-    output.
+    Each write releases the GIL. A memory map would make the process grow with the output.
     """
 
     axes: Axes
@@ -104,13 +99,7 @@ def reserve(file: Path, size: int, path: Path, start: int | None = None) -> None
     with file.open("r+b") as handle:
         start = handle.seek(0, os.SEEK_END) if start is None else start
         check_room(path, size - start)
-        if sys.platform == "linux" and size > start:
-            try:
-                os.posix_fallocate(handle.fileno(), start, size - start)
-            except OSError as error:
-                if error.errno not in _NO_FALLOCATE:
-                    raise
-        handle.truncate(size)
+        allocate(handle.fileno(), start, size)
 
 
 def hide_signature(file: Path) -> Callable[[], None]:

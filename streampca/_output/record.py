@@ -28,7 +28,7 @@ from .record_contents import (
 )
 from .record_hdf5 import Hdf5Record, write_hdf5
 from .record_zarr import ZarrRecord, write_zarr
-from .refusals import already_exists, check_not_input, not_replaceable
+from .refusals import already_exists, check_closed, check_not_input, not_replaceable
 from .stage import check_writable, staging, writing
 from .suffixes import check_record_name
 from .zarr_folder import Folder, is_zarr
@@ -98,6 +98,8 @@ def _check_replaceable(place: Path | str, overwrite: bool, inputs: Places = ()) 
         raise not_replaceable(place, f"a {kind} file that also holds {other}")
     if not overwrite:
         raise already_exists(place)
+    if isinstance(place, Path):
+        check_closed(place)
 
 
 def record_kind(path: PathLike) -> str | None:

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from .._stores.checksums import crc32, pieces
-from .._stores.files import write_at
+from .._system import write_at
 from .hdf5 import allocate, offset, open_draft
 from .paths import groups_above
 from .record_contents import MOST_ATTRS, MOST_TEXT, Record, check_stored

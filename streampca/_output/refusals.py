@@ -4,6 +4,7 @@ from pathlib import Path
 
 from .._errors import InputError
 from .._privacy import shown
+from .._system import is_in_use
 from .paths import Places, is_same_file, resolve
 
 
@@ -46,3 +47,17 @@ def check_is_file(path: Path) -> None:
         raise not_replaceable(
             path, "a folder of other things" if path.is_dir() else "not a regular file"
         )
+
+
+def open_elsewhere(path: Path) -> str:
+    """Return the message for a file that another program or library has open."""
+    return (
+        f"{path} is open in another program, or in another library of this one. "
+        "Close it there, or write to another file."
+    )
+
+
+def check_closed(path: Path) -> None:
+    """Refuse a file that the system will not replace, because a program has it open."""
+    if path.is_file() and is_in_use(path):
+        raise InputError(open_elsewhere(path))

@@ -1,10 +1,9 @@
-"""Manages the stage: a hidden, private folder beside an output, which holds the draft.
+"""Manages the stage: a hidden folder beside an output, which holds the draft.
 
 Only one job at a time may use a stage.
 """
 
 import errno
-import fcntl
 import os
 import secrets
 import shutil
@@ -15,15 +14,17 @@ from pathlib import Path
 
 import h5py
 
+from .. import _system
 from .._errors import InputError, StreamPCAError
 from .._privacy import safe_cause, shown
 from .._signals import uninterrupted
 from .._stores.tree import plain
+from .._system.locks import delete_lock, try_lock
 from .._text import size_text
 from .paths import PathLike, Places, is_vacant, local
 from .publish import publish
 from .record_contents import CONTENTS, listed_arrays
-from .refusals import already_exists, check_is_file, check_not_input, not_replaceable
+from .refusals import already_exists, check_closed, check_is_file, check_not_input, not_replaceable
 
 STAGE_SUFFIX = ".streampca-partial"
 _LOCK = "lock"
@@ -34,17 +35,6 @@ _OWNER_TIMEOUT = 0.2  # seconds to wait while the file of a dead owner is remove
 def new_token() -> str:
     """Return a random name that tells one draft from any other."""
     return secrets.token_hex(8)
-
-
-def try_lock(descriptor: int) -> bool | None:
-    """Try to lock a file, and return whether that worked, or None if there are no locks here."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        return None
-    return True
 
 
 def stage_of(path: Path) -> Path:
@@ -101,7 +91,7 @@ def _lock(stage: Path, path: Path) -> ExitStack:
 def _open_lock(stage: Path, path: Path) -> int:
     """Create the stage if it is missing, and return a descriptor of its lock file."""
     with suppress(FileExistsError):
-        stage.mkdir(stat.S_IRWXU)
+        stage.mkdir(_system.STAGE_MODE)
         return os.open(stage / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         stage.chmod(stage.stat().st_mode & stat.S_ISGID | stat.S_IRWXU)  # fails unless we own it
@@ -137,7 +127,7 @@ def _release(stage: Path, locks: ExitStack, keep: bool) -> None:
                 return
             # The lock file goes last, so that nothing of the next job's can be deleted.
             clear(stage)
-            (stage / _LOCK).unlink()
+            delete_lock(stage / _LOCK, locks.close)
         stage.rmdir()  # NFS refuses while a deleted file in the folder is open
 
 
@@ -159,13 +149,13 @@ def check_writable(path: Path) -> None:
     folder = path.parent
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises for want of permission)
         raise InputError(f"Cannot write {path}: there is no folder {folder}. Make it first.")
-    if not os.access(folder, os.W_OK | os.X_OK):
+    if not _system.may_write_in(folder):
         raise InputError(f"Cannot write {path}: the folder is read-only. Write elsewhere.")
-    if len(os.fsencode(path.name)) > os.pathconf(folder, "PC_NAME_MAX"):
+    if _system.is_too_long(path):
         raise InputError(f"Cannot write {path}: the name is too long. Choose a shorter one.")
     if path.exists() and not os.access(path, os.R_OK | os.W_OK):
         raise InputError(f"Cannot write {path}: it is read-only. Write elsewhere.")
-    if path.is_file() and folder.stat().st_mode & stat.S_ISVTX and not _may_rename(path):
+    if path.is_file() and not _system.may_replace(path):
         raise InputError(
             f"Cannot write {path}: in this folder only its owner may replace it. Write elsewhere."
         )
@@ -173,11 +163,6 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: it is a folder. Give a name inside it.")
     if path.is_dir() and path.stat().st_dev != folder.stat().st_dev:
         raise InputError(f"Cannot write {path}: it is a mount point. Give a name inside it.")
-
-
-def _may_rename(path: Path) -> bool:
-    """Return whether this user may replace a file in a folder with the sticky bit, like /tmp."""
-    return os.geteuid() in (0, path.stat().st_uid, path.parent.stat().st_uid)
 
 
 def check_replaceable(path: PathLike, overwrite: bool, inputs: Places = ()) -> None:
@@ -191,6 +176,7 @@ def check_replaceable(path: PathLike, overwrite: bool, inputs: Places = ()) -> N
             raise not_replaceable(path, "an HDF5 file, which may hold other data")
         if not overwrite:
             raise already_exists(path)
+        check_closed(path)
 
 
 def _holds_only_maps(path: Path) -> bool:

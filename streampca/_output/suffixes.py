@@ -1,8 +1,7 @@
 """Refuses a new file whose name suggests a folder or another format."""
 
-import os
-
 from .._errors import InputError
+from .._stores.files import File
 from .paths import PathLike, suffix_of
 
 # Other programs would not expect a file with one of these suffixes to be plain HDF5.
@@ -20,7 +19,7 @@ _OTHER_FORMATS = (
 
 def check_not_folder_name(path: PathLike) -> None:
     """Refuse to write one file under a name that ends in a slash."""
-    if os.fspath(path).endswith("/"):
+    if File.at(path).name.endswith("/"):
         raise InputError(
             f"Cannot write {path}: it names a folder, and the output is one file. Give a name "
             'inside the folder, or end the name in ".zarr".'

@@ -92,7 +92,11 @@ def _check_name(folder: Folder, read: set[str], is_read_whole: bool) -> None:
 
 
 def _identity(folder: Folder) -> str:
-    return shown(resolve(folder.place))
+    """Return text that is the same for every name of a folder. Some disks ignore a name's case."""
+    place = resolve(folder.place)
+    if isinstance(place, Path) and place.exists() and (status := place.stat()).st_ino:
+        return f"{status.st_dev}:{status.st_ino}"
+    return shown(place)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from .. import _system
 from .._errors import InputError
 from .._format_table import ZARR_METADATA
 from .._privacy import shown
@@ -59,13 +60,15 @@ class Folder:
     def _opened(self) -> tuple[Any, str]:
         if isinstance(self.place, str):
             return file_system(self.place)
-        return file_system("file://")[0], str(self.place)  # a path may hold "::"
+        return file_system("file://")[0], self.place.as_posix()  # a path may hold "::"
 
     def path(self, key: str = "") -> str:
         return posixpath.join(self._opened()[1], key).rstrip("/")
 
     def __truediv__(self, key: str) -> "Folder":
         if isinstance(self.place, Path):
+            if fault := _system.name_fault(f"./{key}"):
+                raise InputError(f"A Zarr store on this disk cannot hold {key!r}: {fault}.")
             return Folder(self.place / key)
         return Folder(f"{self.place}/{key}".rstrip("/"))
 
@@ -106,7 +109,7 @@ class Folder:
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary = path.with_name(f"{new_token()}.partial")
         temporary.write_bytes(content)
-        temporary.replace(path)
+        _system.replace(temporary, path)
 
     def write_all(self, files: Mapping[str, bytes]) -> None:
         """Write several files. Metadata comes last, so that an unfinished array does not open."""

@@ -1,5 +1,6 @@
 """Judging whether joined items hold more samples, are one sample each, or are neither."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -147,7 +148,8 @@ def are_other_quantities(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> 
 
 
 def _variable(part: Source) -> str:
-    return part.name.rpartition(":/")[2] if ":/" in part.name or not part.matrix.places else ""
+    name = os.path.splitdrive(part.name)[1]
+    return name.rpartition(":/")[2] if ":/" in name or not part.matrix.places else ""
 
 
 def _have_equal_labels(parts: Sequence[Source]) -> bool:

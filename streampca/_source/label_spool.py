@@ -1,6 +1,5 @@
 """Arrow tables of labels, kept in scratch space and read back with one type for each column."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -8,8 +7,8 @@ from typing import Any
 
 from .._errors import InputError
 from .._stores.arrays.strided import Bytes
-from .._stores.files import write_at
 from .._stores.spool import needing_room
+from .._system import write_at
 
 
 class LabelSpool:
@@ -80,7 +79,7 @@ class LabelSpool:
 
         start = 0
         for size in self._sizes:
-            content = os.pread(self._scratch.stream.fileno(), size, start)
+            content = self._scratch.read_up_to(start, size)
             yield pyarrow.ipc.open_stream(content).read_all()
             start += size
 

@@ -15,6 +15,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import IO, Any
 
+from .. import _system
 from .._errors import InputError, require
 from .._privacy import shown
 from .read_errors import faults, raise_if_passing
@@ -28,7 +29,10 @@ _ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
 
 @dataclass(frozen=True)
 class File:
-    """The path or URL of a file or a folder, with the name that messages use for it."""
+    """The path or URL of a file or a folder, with the name that messages use for it.
+
+    Both have "/" between their parts, on every system.
+    """
 
     path: str = field(repr=False)  # absolute, or a URL that may hold credentials
     name: str  # as the user wrote it, but without any credentials
@@ -38,7 +42,8 @@ class File:
         text = os.fspath(path).removeprefix("file://")
         if _URL.match(text):
             return cls(text, shown(text))
-        return cls(str(Path(text).expanduser().absolute()), text)
+        text = _system.with_slashes(text)
+        return cls(Path(text).expanduser().absolute().as_posix(), text)
 
     @property
     def remote(self) -> bool:
@@ -125,7 +130,7 @@ class File:
         if self.remote:
             with self.open() as stream:
                 return stream.read(count)
-        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = os.open(self.path, _system.PEEKING)
         try:
             return os.read(descriptor, count)
         finally:
@@ -218,7 +223,8 @@ def find(path: str | os.PathLike[str]) -> list[File]:
             system, pattern = file_system(file.path)
             matches = [system.unstrip_protocol(match) for match in _glob(system, pattern)]
         else:
-            matches = glob.glob(str(Path(file.name).expanduser()), recursive=True)  # noqa: PTH207
+            found = glob.glob(str(Path(file.name).expanduser()), recursive=True)  # noqa: PTH207
+            matches = list(map(_system.with_slashes, found))
     matches = [match for match in matches if not is_staged(match)]
     if not matches:
         raise InputError(f"No file matches {file.name}. Check the pattern and the folder.")
@@ -243,13 +249,6 @@ def _glob(system: Any, pattern: str) -> list[str]:
                 members = {path.rstrip("/") for path in system.ls(f"{folder}/", detail=False)}
                 found += [it for it in members - {folder} if fnmatchcase(PurePath(it).name, part)]
     return found
-
-
-def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
-    rest = memoryview(data).cast("B")
-    while rest:
-        count = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[count:], offset + count
 
 
 def is_staged(path: str) -> bool:

@@ -3,7 +3,6 @@
 Such a copy is called a spool.
 """
 
-import os
 import tempfile
 import threading
 import weakref
@@ -17,6 +16,7 @@ import numpy as np
 
 from .._errors import InputError, StreamPCAError
 from .._protocols import FEATURES, Matrix
+from .._system import after_fork
 from .._text import size_text
 from .._workspace import Workspace
 from .arrays.strided import STAGE, Bytes, dense_strides
@@ -28,7 +28,7 @@ _SHARED_UP_TO = 1 << 28  # bytes; a larger scratch file is not shared with furth
 # Small spools follow one another in one file, so thousands of them take one descriptor.
 _with_room: weakref.WeakSet[Bytes] = weakref.WeakSet()
 _lock = threading.Lock()
-os.register_at_fork(after_in_child=_with_room.clear)
+after_fork(_with_room.clear)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Says what a file or folder is when no format recognises it, and what the user can do."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -136,7 +137,7 @@ def unreadable(probe: "Probe", formats: str, is_read: Callable[[File], bool]) ->
 
 
 def _for_absent(file: File) -> str:
-    if not file.remote and ":/" in file.name:
+    if not file.remote and ":/" in os.path.splitdrive(file.name)[1]:
         return "Give the file alone, and its array as `dataset=`"
     is_prefix = not file.remote and Path(f"{file.path}.bed").is_file()
     return f"Give {file.name}.bed" if is_prefix else "Check the path"

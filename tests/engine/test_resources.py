@@ -6,6 +6,7 @@ import pytest
 
 import streampca
 from streampca._engine import resources
+from streampca._system import limits
 from tests.oracle import samples
 from tests.public import refused
 
@@ -63,8 +64,8 @@ def test_defaults_follow_the_control_group(membership, files, tmp_path, monkeypa
     for name, text in {**files, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
     assert (resources.Resources().budget, resources.Resources().threads) == (150_000_000, 1)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from streampca import StreamPCAError
-from streampca._output import copying, hdf5_check
+from streampca._output import hdf5_check
 from tests.output.outputs import DATA, Watched, identity, load, snapshot, store, user_file
 from tests.public import main, refused
 
@@ -91,7 +91,7 @@ def large(path, monkeypatch):
 
 
 def test_without_room_for_the_copy_the_job_does_not_start(large, monkeypatch, capsys):
-    monkeypatch.setattr(copying, "_reflink", lambda *_: False)
+    monkeypatch.setattr("streampca._system.posix._reflink", lambda *_: False)
     before = snapshot(large.parent)
     with pytest.raises(StreamPCAError, match="added to a copy.*a file of its own"):
         store(large, Watched(lambda: pytest.fail("the work began")))
@@ -102,7 +102,9 @@ def test_without_room_for_the_copy_the_job_does_not_start(large, monkeypatch, ca
 
 
 def test_a_reflink_needs_no_room(large, monkeypatch):
-    monkeypatch.setattr(copying, "_reflink", lambda path, to: to.write(path.read_bytes()))
+    monkeypatch.setattr(
+        "streampca._system.posix._reflink", lambda path, to: to.write(path.read_bytes())
+    )
     monkeypatch.delattr(shutil, "copyfile")
     np.testing.assert_array_equal(store(large), DATA)
 

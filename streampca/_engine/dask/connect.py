@@ -14,6 +14,7 @@ from typing import Any
 from ..._errors import InputError, StreamPCAError, require
 from ..._internals import close_unsubmitted
 from ..._signals import stop_on_sigterm
+from ..._system import TERMINATE
 from ..resources import Resources, usable_memory
 
 KINDS = {
@@ -197,7 +198,7 @@ def dask_setup(worker: Any) -> None:
 
     A signal reaches the whole process group. The workers ignore it, and the driver stops them.
     """
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, TERMINATE):
         signal.signal(number, signal.SIG_IGN)
 
 

@@ -18,6 +18,7 @@ from ..._stores.arrays.array import BFLOAT16, Array
 from ..._stores.arrays.strided import Strided, dense_strides
 from ..._stores.detect import Probe
 from ..._stores.tree import Node, Tree
+from ..._system import allocate
 
 _LONGEST_HEADER = 10**8  # bytes; the library refuses a longer one
 _SMALL_FLOATS = {
@@ -97,5 +98,6 @@ def _stand_in(probe: Probe, size: int) -> str:
     copy.write(
         probe.stream.read(8 + min(int.from_bytes(probe.head[:8], "little"), _LONGEST_HEADER))
     )
-    copy.truncate(size)
+    copy.flush()
+    allocate(copy.fileno(), size, size)
     return copy.name

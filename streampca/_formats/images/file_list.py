@@ -26,7 +26,7 @@ class ImageFiles(Sequence[File]):
         start = os.path.commonprefix([min(paths), max(paths)]).rfind("/") + 1  # noqa: RUF071
         root, name = paths[0][:start], shown(paths[0][:start])
         if not given.remote and root:
-            written = posixpath.join(given.name, os.path.relpath(root, given.path))
+            written = posixpath.join(given.name, posixpath.relpath(f"/{root}", f"/{given.path}"))
             name = f"{posixpath.normpath(written)}/".removeprefix("./")
         return ImageFiles(File(root, name), tuple(path[start:] for path in paths))
 

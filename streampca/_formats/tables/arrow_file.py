@@ -18,6 +18,7 @@ from ..._stores.declared_sizes import allocating
 from ..._stores.detect import Probe
 from ..._stores.files import File
 from ..._stores.read_errors import changed, faults
+from ..._system import release_pages
 from ..._workspace import Workspace
 from .arrow import ArrowTable, has_nulls, is_string
 from .arrow_memory import ArrowColumns
@@ -42,7 +43,7 @@ class _Batches:
     def __init__(self, stream: IO[bytes], file: File) -> None:
         self._arrow = require("pyarrow", "tables", f"Reading {file.name}")
         self._file, self._stream = file, stream
-        self._map = None if file.remote else mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
+        self._map = None if file.remote else mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         self._whole = self._map and self._arrow.py_buffer(self._map)
         stream.seek(0)
         self._indexed = stream.read(6) == b"ARROW1"
@@ -72,7 +73,7 @@ class _Batches:
 
     def release(self) -> None:
         if self._map:
-            self._map.madvise(mmap.MADV_DONTNEED)
+            release_pages(self._map)
 
     def copied(self, batch: Any) -> int:
         """Return how many bytes of a batch were fetched or decompressed, and so are not mapped."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._axes import Region
 from ..._protocols import Matrix
+from ..._system import release_pages
 from ..._workspace import Workspace
 from ..checksums import crc32
 from ..read_errors import changed, faults
@@ -54,8 +55,7 @@ class Copied(Array):
     def fill(self, region: Region, out: np.ndarray, workspace: Workspace) -> None:
         assign(out, self.values[region])
         if mapped := shared_map(self.values):
-            # Release the mapped pages, which would otherwise count as resident memory.
-            mapped[1].madvise(mmap.MADV_DONTNEED)
+            release_pages(mapped[1])
 
     def scratch(self, size: int) -> int:
         return size if shared_map(self.values) else 0  # the mapped pages that were touched

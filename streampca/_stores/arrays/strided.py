@@ -5,7 +5,6 @@ would kill the process with SIGBUS.
 """
 
 import os
-import sys
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -16,14 +15,13 @@ from typing import IO
 
 import numpy as np
 
+from ... import _system
 from ..._axes import Region
 from ..._workspace import Workspace
-from ..files import write_at
 from ..read_errors import changed, truncated
 from .array import PAGE, Array
 
 STAGE = 2**20  # bytes of the staging buffer, through which scattered values are gathered
-_HUGE_PAGE = 2**21
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -139,6 +137,8 @@ class Bytes:
                 piece[...] = np.ndarray(piece.shape, out.dtype, stage, 0, strides)
 
     def size(self) -> int:
+        if self.local:  # seeking would disturb other threads where reads go by the position
+            return os.fstat(self.stream.fileno()).st_size
         return self.stream.seek(0, os.SEEK_END)
 
     def read(self, offset: int, out: np.ndarray) -> None:
@@ -147,13 +147,11 @@ class Bytes:
 
     def read_up_to(self, offset: int, size: int) -> bytes:
         """Return `size` bytes from `offset` on, or fewer if the file ends before that."""
-        if self.local:
-            return os.pread(self.stream.fileno(), size, offset)
-        self.stream.seek(offset)
-        return self.stream.read(size)
+        content = memoryview(bytearray(size))
+        return content[: self._fill(offset, content)].tobytes()
 
     def write(self, offset: int, values: np.ndarray) -> None:
-        write_at(self.stream.fileno(), values.ravel().view(np.uint8).data, offset)
+        _system.write_at(self.stream.fileno(), values.ravel().view(np.uint8).data, offset)
 
     def _runs(self, offsets: Sequence[int], out: np.ndarray) -> None:
         """Fill a contiguous array from runs of bytes of equal length, one at each offset.
@@ -164,10 +162,8 @@ class Bytes:
         ahead = self.local and length >= 4 * PAGE
         for at, offset in enumerate(offsets):
             self.read_into(offset, memory[at * length : (at + 1) * length])
-            if ahead and sys.platform == "linux":
-                os.posix_fadvise(
-                    self.stream.fileno(), offset + length, length, os.POSIX_FADV_WILLNEED
-                )
+            if ahead:
+                _system.read_ahead(self.stream.fileno(), offset + length, length)
 
     def _read_and_evict(self, offset: int, out: np.ndarray) -> None:
         """Fill a contiguous array, and drop the pages that were read from the page cache.
@@ -177,19 +173,22 @@ class Bytes:
         of other programs.
         """
         self.read(offset, out)
-        if out.size and sys.platform == "linux":
-            # The kernel drops a page only if all of it is in the range.
-            start = offset - offset % _HUGE_PAGE
-            length = offset + out.nbytes - start
-            os.posix_fadvise(self.stream.fileno(), start, length, os.POSIX_FADV_DONTNEED)
+        _system.evict(self.stream.fileno(), offset, out.nbytes)
 
-    def read_into(self, offset: int, rest: memoryview) -> None:
-        while rest:
+    def read_into(self, offset: int, out: memoryview) -> None:
+        if self._fill(offset, out) < len(out):
+            raise truncated(self.name, self.size(), offset + len(out))
+
+    def _fill(self, offset: int, out: memoryview) -> int:
+        """Read until `out` is full or the file ends, and return the count of bytes."""
+        done = 0
+        while done < len(out):
             if self.local:
-                count = os.preadv(self.stream.fileno(), [rest], offset)
+                count = _system.read_at(self.stream.fileno(), out[done:], offset + done)
             else:
-                self.stream.seek(offset)
-                count = self.stream.readinto(rest)  # type: ignore[attr-defined]
+                self.stream.seek(offset + done)
+                count = self.stream.readinto(out[done:])  # type: ignore[attr-defined]
             if not count:
-                raise truncated(self.name, self.size(), offset + len(rest))
-            offset, rest = offset + count, rest[count:]
+                break
+            done += count
+        return done

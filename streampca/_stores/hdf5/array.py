@@ -17,6 +17,7 @@ import numpy as np
 from ..._axes import Region
 from ..._errors import InputError
 from ..._internals import h5py_lock
+from ..._system.locks import LOCKS_STOP_READS
 from ..._workspace import Workspace
 from ..arrays import strided
 from ..arrays.array import Array
@@ -140,7 +141,7 @@ class _OpenDataset:
         holder = self.dataset.file  # a different file if the dataset is behind an external link
         self.writable = holder if holder.mode != "r" else None
         self.bytes = self.offset = self.reader = None
-        if array.file:
+        if array.file and not (self.writable and LOCKS_STOP_READS):
             stored = array.file if holder == file else File.at(holder.filename)
             self.bytes = strided.Bytes(
                 stack.enter_context(stored.open()), array.name, not stored.remote

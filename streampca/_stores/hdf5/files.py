@@ -21,6 +21,8 @@ from .remote import RemoteHdf5
 CACHE = 2**20
 # The errors by which a network file system says that it has no locks.
 _NO_LOCKS = {errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS, 524}
+# libhdf5 passes on the error of a lock on Windows only as text.
+_HELD = re.compile(r"already open for write|GetLastError\(\) = 33\b")
 _DEEPEST = 16  # the most levels of virtual datasets whose sources are virtual too
 
 
@@ -46,7 +48,7 @@ def _open(target: object, name: str, ours: bool, **options: bool) -> h5py.File:
         return h5py.File(target, "r", rdcc_nbytes=CACHE, **options)
     except OSError as error:
         text = str(error)
-        held = error.errno == errno.EAGAIN or "already open for write" in text
+        held = error.errno == errno.EAGAIN or bool(_HELD.search(text))
         # Within a process, every opening of a file must agree on the options `swmr` and `locking`.
         if "SWMR" in text and not held and "swmr" not in options:
             return _open(target, name, ours, swmr=True, **options)
@@ -61,6 +63,13 @@ def _open(target: object, name: str, ours: bool, **options: bool) -> h5py.File:
         if sizes := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", text):
             raise truncated(name, *map(int, sizes.groups())) from error
         raise
+
+
+def is_handle_of(opened: h5py.File, path: Path) -> bool:
+    """Return whether an open file is the file on disk that a path now leads to."""
+    if opened.driver not in ("sec2", "windows") or not path.is_file():
+        return False
+    return os.path.samestat(path.stat(), os.fstat(opened.id.get_vfd_handle()))
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,7 @@ def _source(dataset: h5py.Dataset, path: str, inner: str) -> Iterator[h5py.Datas
     here = Path(dataset.file.filename)
     base = Path(path).name if Path(path).is_absolute() else path
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here.parent))
-    folders = [*map(Path, filter(None, prefixes.split(":"))), here.parent, Path()]
+    folders = [*map(Path, filter(None, prefixes.split(os.pathsep))), here.parent, Path()]
     tried = [Path(folder, base) for folder in folders]
     if base != path:
         tried.insert(0, Path(path))

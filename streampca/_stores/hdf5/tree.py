@@ -1,6 +1,5 @@
 """An HDF5 file as a tree. NetCDF-4, AnnData and NeXus files are HDF5 too."""
 
-import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,7 +19,7 @@ from ..files import File
 from ..tree import Node, Tree
 from .array import Hdf5Array, Shortcut, shape_and_type
 from .booleans import has_booleans, read
-from .files import Linked, external_files, virtual_sources
+from .files import Linked, external_files, is_handle_of, virtual_sources
 from .filters import NAMES, filters, load_filters
 from .written import if_unfinished, stored_parts
 
@@ -202,9 +201,7 @@ def _has_path(opened: h5py.File) -> bool:
     It does not if the file is in memory or was deleted, or if the name is relative and the working
     directory has changed.
     """
-    if opened.driver != "sec2" or not (path := Path(opened.filename)).is_file():
-        return False
-    return os.path.samestat(path.stat(), os.fstat(opened.id.get_vfd_handle()))
+    return is_handle_of(opened, Path(opened.filename))
 
 
 def _encoded(name: str) -> bytes:

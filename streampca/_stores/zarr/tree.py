@@ -160,7 +160,7 @@ def zarr_tree(probe: Probe) -> Tree:
     store = probe.stack.enter_context(open_store(probe.file))
     # `zip -r data.zip data.zarr` puts the store one folder down.
     folders = [name.parent for name in probe.zipped or () if name.name in _METADATA]
-    return ZarrTree(probe.file, store, os.path.commonpath(folders) if folders else "")
+    return ZarrTree(probe.file, store, posixpath.commonpath(folders) if folders else "")
 
 
 def live_tree(item: Any) -> Tree:

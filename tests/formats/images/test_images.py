@@ -13,10 +13,11 @@ import tifffile
 from PIL import Image, ImageOps
 
 import streampca
+from streampca import _system
 from streampca._formats.images import pixels as image_module
 from streampca._formats.images import stack as images_module
 from streampca._formats.images.encoded import Encoded
-from streampca._stores.arrays import cache, strided
+from streampca._stores.arrays import cache
 from streampca._workspace import Workspace
 from tests.oracle import oracle
 from tests.stores.contract import (
@@ -329,7 +330,7 @@ def test_opening_decodes_one_file_and_a_fit_each_once(tmp_path, decoded, solver)
 def test_without_scratch_space_images_are_decoded_again(tmp_path, monkeypatch, lack):
     save(tmp_path, COLOUR)
     if lack == "later":
-        monkeypatch.setattr(strided, "write_at", lambda *_: open("/dev/full", "wb", 0).write(b"0"))  # noqa: PTH123, SIM115
+        monkeypatch.setattr(_system, "write_at", lambda *_: open("/dev/full", "wb", 0).write(b"0"))  # noqa: PTH123, SIM115
     else:
         monkeypatch.setattr(images_module, "has_room", lambda size: False)
     check_source(streampca.open(tmp_path), COLOUR)
