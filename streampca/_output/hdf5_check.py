@@ -12,8 +12,7 @@ import numpy as np
 
 from .._errors import InputError, StreamPCAError, warn
 from .._format_table import NETCDF_SUFFIXES
-from .._internals import h5py_lock
-from .._stores.hdf5.files import is_handle_of
+from .._stores.hdf5.files import own_handle
 from .._stores.tree import plain
 from .._system import has_reflinks
 from .._system.locks import claimed
@@ -162,20 +161,14 @@ def shared_handle(path: Path) -> h5py.File | None:
 
     Only that handle may then change the file. A file that is open for reading is refused.
     """
-    with h5py_lock():  # keeps other threads from closing their files during the search
-        file = next((it for it in _open_files() if is_handle_of(it, path)), None)
-        if file and file.mode == "r":
-            del file  # the traceback must not keep the file open
-            raise InputError(
-                f"{path} is open for reading in this program, so it cannot be written. "
-                'Close it and pass its path, open it with mode "r+", or write to another file.'
-            )
-        return file
-
-
-def _open_files() -> list[h5py.File]:
-    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
-    return [h5py.File(h5py.h5i.get_file_id(node)) for node in h5py.h5f.get_obj_ids(types=kinds)]
+    file = own_handle(path)
+    if file and file.mode == "r":
+        del file  # the traceback must not keep the file open
+        raise InputError(
+            f"{path} is open for reading in this program, so it cannot be written. "
+            'Close it and pass its path, open it with mode "r+", or write to another file.'
+        )
+    return file
 
 
 def _is_locked(path: Path) -> bool:

@@ -23,7 +23,7 @@ from .paths import (
     is_vacant,
     local,
 )
-from .refusals import already_exists, check_is_file, check_not_input, not_replaceable
+from .refusals import already_exists, check_closed, check_is_file, check_not_input, not_replaceable
 
 Shape: TypeAlias = tuple[int | EllipsisType, ...]  # a final ... stands for axes not yet known
 
@@ -221,3 +221,4 @@ def check_whole_file(out: Destination, kind: str, is_kind: Callable[[bytes], boo
             raise not_replaceable(path, f"not {kind}")
     if not out.overwrite:
         raise already_exists(path)
+    check_closed(path)

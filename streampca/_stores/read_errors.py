@@ -36,7 +36,10 @@ def faults(name: str) -> Iterator[None]:
         if isinstance(error, FileNotFoundError):
             raise InputError(f"{name} does not exist. Check the path.") from None
         if isinstance(error, PermissionError):
-            raise InputError(f"{name} may not be read: {reason}. Check your access.") from cause
+            raise InputError(
+                f"{name} may not be read: {reason}. Check your access, and that no program has "
+                "locked it."
+            ) from cause
         remote = "Check the URL and your credentials. " if "://" in name else ""
         raise InputError(
             f"{name} cannot be read: {reason}. {remote}If it is damaged or incomplete, copy or "

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from tests.oracle import oracle, samples, variance_error
+from tests.systems import need_dask
 
 
 def read(path, dataset=None):
@@ -160,6 +161,7 @@ def test_progress_stays_out_of_a_log_unless_asked_for(cli, x):
 def test_a_scheduler_is_joined_by_its_address(cli, x):
     from distributed import LocalCluster
 
+    need_dask()
     with LocalCluster(
         n_workers=2, threads_per_worker=1, processes=False, protocol="tcp://", host="127.0.0.1",
         dashboard_address="127.0.0.1:0",

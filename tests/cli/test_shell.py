@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 
 import streampca
+from streampca._system import TERMINATE
+from tests.systems import WINDOWS, not_on_windows
 
 PROGRAM = [sys.executable, "-m", "streampca"]
 COMMANDS = [
@@ -106,7 +108,7 @@ def test_a_wrong_call_exits_with_2_and_says_why(cli, x, line, words):
         ("header=3", "--header 3"),
         ("sample_axes=(0, 1)", "--sample-axes 0,1"),
         ("sample_axes=(1,)", "--sample-axes 1"),
-        ('dataset="a b/$(c)"', "--dataset 'a b/$(c)'"),
+        ('dataset="a b/$(c)"', "--dataset {0}a b/$(c){0}".format('"' if WINDOWS else "'")),
     ],
 )
 def test_options_are_respelt_as_flags(cli, x, option, flag):
@@ -156,7 +158,7 @@ def test_a_failed_run_exits_with_1_and_a_traceback_only_on_request(
     assert "Traceback" in cli("fit data.h5 --debug", 1).err
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, TERMINATE])
 def test_a_stopped_job_says_how_to_go_on(cli, x, monkeypatch, request, number):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in the background
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
@@ -174,6 +176,7 @@ def test_a_signal_that_an_import_turns_into_an_error_is_still_a_stop(cli, x, mon
     assert cli("fit data.h5", 130).err == "Stopped by SIGINT.\n"
 
 
+@not_on_windows("named pipes in folders")
 def test_a_process_that_is_stopped_before_its_job_begins_exits_in_order(tmp_path):
     os.mkfifo(job := tmp_path / "job.toml")
     process = subprocess.Popen([*PROGRAM, "run", job], stderr=subprocess.PIPE, text=True)
@@ -193,6 +196,7 @@ def test_a_closed_pipe_is_quiet_and_the_model_is_kept(tmp_path, x):
     assert streampca.load(tmp_path / "model.h5").n_components == 6
 
 
+@not_on_windows("pseudo-terminals")
 def test_a_terminal_gets_a_bar_even_in_a_narrow_encoding(tmp_path, x):
     np.save(tmp_path / "温度.npy", x)
     screen, terminal = os.openpty()

@@ -12,24 +12,27 @@ from distributed import Client, LocalCluster
 from distributed.utils import get_mp_context
 
 from streampca._engine.plan import plan
+from tests.systems import WINDOWS, need_dask
 
 PATIENCE = 60  # seconds; whatever takes longer has hung
 _open = ExitStack()
 
 # Workers and jobs are forked from a server that has done the importing. All tests share that
 # server, and the list that is set last before it starts counts, so this one serves them all.
-PROCESSES = multiprocessing.get_context("forkserver")
+_METHOD = "spawn" if WINDOWS else "forkserver"
+PROCESSES = multiprocessing.get_context(_METHOD)
 _IMPORTED = [
     *("tests.engine.test_faults", "tests.engine.test_resuming", "tests.engine.test_dask"),
     *("streampca._cli.group", "streampca._engine.dask.cluster", "fsspec", "scipy.linalg"),
 ]
 _SETTINGS = {
-    "distributed.worker.multiprocessing-method": "forkserver",
+    "distributed.worker.multiprocessing-method": _METHOD,
     "distributed.deploy.lost-worker-timeout": "10m",  # or a slow restart ends the worker for good
 }
 with dask.config.set(_SETTINGS):
     get_mp_context()  # Dask sets a list of its own, the first time
-PROCESSES.set_forkserver_preload(_IMPORTED)
+if not WINDOWS:
+    PROCESSES.set_forkserver_preload(_IMPORTED)
 
 
 def until(condition):
@@ -40,6 +43,7 @@ def until(condition):
 
 
 def start(workers, **options):
+    need_dask()
     usual = {
         "n_workers": workers,
         "threads_per_worker": 1,

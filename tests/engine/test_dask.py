@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from streampca._protocols import Demand, View
 from tests.engine.clusters import cut_small_data, shared_client, start, until
 from tests.oracle import oracle, samples, variance_error
 from tests.public import refused
+from tests.systems import KILL
 
 X = samples(9000, 40, offset=1e3)
 SOLVERS = {"covariance": (4000, 40), "gram": (30, 3000), "krylov": (3000, 60)}
@@ -346,7 +346,7 @@ def test_workers_must_have_this_streampca(client, version, words):
 def die_once(folder):
     if not (folder / "died").exists():
         (folder / "died").write_text(str(os.getpid()))
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), KILL)
 
 
 def test_a_worker_killed_in_mid_pass_leaves_the_bits_alone(client, tmp_path):

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -20,9 +19,11 @@ import zarr
 
 import streampca
 from streampca._engine.loop import Writing
+from streampca._system import TERMINATE
 from tests.engine.clusters import PROCESSES
 from tests.output.outputs import load, snapshot
 from tests.public import main
+from tests.systems import KILL, not_on_windows, send, status_of
 
 DATA = np.random.default_rng(0).normal(size=(600, 8))
 OUTPUTS = ["out.h5", "out.npy", "out.csv", "out.zarr", "data.h5", "data.zarr"]
@@ -52,9 +53,8 @@ class Job:
         process.start()
         process.join(60)
         process.kill()
-        status = process.exitcode
         assert "Traceback" not in log.read_text()
-        return 128 - status if status < 0 else status, " ".join(log.read_text().split())
+        return status_of(process), " ".join(log.read_text().split())
 
     def project(self, **options):
         model = streampca.load(self.folder / "model.h5")
@@ -92,9 +92,9 @@ def tally(step):
     os.write(2, b"#")
 
 
-def send(number, moment, step):
+def stop_at(number, moment, step):
     if step == moment:
-        os.kill(os.getpid(), number)
+        send(os.getpid(), number)
 
 
 def midway(action):
@@ -157,40 +157,41 @@ def test_a_stop_at_any_moment_loses_nothing(job, template, scores):
     status, log = job.run(partial(at_each_step, tally))
     assert status == 0, log
     finished = set(snapshot(job.folder))
-    stops = [signal.SIGKILL, signal.SIGTERM, signal.SIGINT]
+    stops = [KILL, TERMINATE, signal.SIGINT]
     moments = np.linspace(2, log.count("#") - 2, MOMENTS * len(stops)).round()
     for moment, stop in zip(moments, itertools.cycle(stops)):
         shutil.rmtree(job.folder)
         shutil.copytree(template, job.folder)
-        status, log = job.run(partial(at_each_step, partial(send, stop, moment)))
+        status, log = job.run(partial(at_each_step, partial(stop_at, stop, moment)))
         assert status == 128 + stop, log
         np.testing.assert_array_equal(load(job.data, "X"), DATA)
         if (found := job.scores()) is not None:
             assert found == scores
-        elif stop != signal.SIGKILL:
+        elif stop != KILL:
             assert snapshot(job.folder) == before
         else:
             now = visible(job.folder)
             assert now.keys() == before.keys()
             assert all(it is False or now[at].startswith(it) for at, it in before.items())
-        if stop == signal.SIGKILL:
+        if stop == KILL:
             job.project()
             assert (job.scores(), set(snapshot(job.folder))) == (scores, finished)
 
 
 def kill_midway():
-    midway(partial(signal.raise_signal, signal.SIGKILL)).start()
+    midway(partial(send, os.getpid(), KILL)).start()
 
 
 def test_a_kill_while_overwriting_keeps_the_earlier_output(job, scores):
     job.project()
     before = snapshot(job.folder)
-    assert job.run(kill_midway)[0] == 128 + signal.SIGKILL
+    assert job.run(kill_midway)[0] == 128 + KILL
     assert visible(job.folder) == before != snapshot(job.folder)
 
 
 def test_a_file_that_cannot_grow_fails_the_run(job):
     before = snapshot(job.folder)
+    resource = pytest.importorskip("resource")
     # Room for the message, but not for the scores.
     status, log = job.run(partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1000, 1000)))
     assert (status, "Cannot write" in log) == (1, True), log
@@ -231,6 +232,7 @@ def test_a_full_disk_keeps_the_earlier_model(small_disk, name):
     assert len(streampca.load(small_disk / name).components) == 2
 
 
+@not_on_windows("read-only folders")
 def test_a_read_only_folder_is_refused(job, request):
     if os.geteuid():
         job.folder.chmod(0o555)

@@ -1,7 +1,6 @@
 """A job that is stopped or killed goes on from its checkpoints, with the same bits."""
 
 import os
-import signal
 import struct
 import tracemalloc
 from contextlib import nullcontext
@@ -22,8 +21,10 @@ import streampca
 from streampca import StreamPCAError
 from streampca._engine import checkpoint
 from streampca._protocols import View
+from streampca._system import TERMINATE
 from tests.engine.clusters import PROCESSES, cut_small_data, shared_client
 from tests.oracle import oracle, samples, variance_error
+from tests.systems import KILL, WINDOWS, send, status_of
 
 SOLVERS = {"covariance": (20000, 64), "gram": (64, 40000), "krylov": (8000, 300)}
 
@@ -48,7 +49,7 @@ class Counted(View):
             file.write(b".")
             count = file.tell()
         if self.alarm and count == self.alarm.read:
-            os.kill(self.alarm.process, self.alarm.number)
+            send(self.alarm.process, self.alarm.number)
         if self.alarm and count >= self.alarm.read:
             sleep(0.3)  # or so small a job would end before the signal is heard
         return super().read(samples, features, workspace)
@@ -103,10 +104,10 @@ class Job:
         process.start()
         process.join(120)
         process.kill()
-        return process.exitcode
+        return status_of(process)
 
     def _doomed(self, alarm, address):
-        if alarm.number == signal.SIGKILL:
+        if alarm.number == KILL:
             set_pace(0, 1e9)
         with Client(address, set_as_default=False) if address else nullcontext() as client:
             self.run(client, replace(alarm, process=os.getpid()))
@@ -134,20 +135,22 @@ def busy(client):
     return any(client.run(lambda dask_worker: len(dask_worker.state.executing)).values())
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
+@pytest.mark.parametrize("number", [TERMINATE, KILL], ids=["stopped", "killed"])
 @pytest.mark.parametrize("kind", [*SOLVERS, "project", "recover"])
 def test_the_same_call_goes_on_to_the_same_bits(client, tmp_path, capsys, kind, number):
+    if client and WINDOWS and number == TERMINATE:
+        pytest.skip("a worker cannot signal its driver on Windows")
     job = Job.of(kind, tmp_path)
     calm, reads = job.run(client, checkpoint=None)
     moment = int(np.random.default_rng([crc32(kind.encode()), number]).integers(8, reads - 8))
     (tmp_path / "kept").mkdir()
     (tmp_path / "kept" / "notes.checkpoint").write_text("not ours")
-    if client and number == signal.SIGKILL:
+    if client and number == KILL:
         client.run(set_pace, 0, 1e9)
 
     status = job.interrupt(Alarm(moment, number), client)
-    assert status == (128 + number if number == signal.SIGTERM else -number)
-    if client and number == signal.SIGTERM:
+    assert status == 128 + number
+    if client and number == TERMINATE:
         assert not busy(client)
     while client and busy(client):  # the workers of a killed driver stop by themselves
         sleep(0.02)
@@ -229,7 +232,7 @@ def test_data_that_the_driver_sends_resumes(tmp_path, monkeypatch, capsys, kind)
 @pytest.fixture
 def stopped(tmp_path):
     job = Job.of("covariance", tmp_path)
-    assert job.interrupt(Alarm(12, signal.SIGTERM)) == 128 + signal.SIGTERM
+    assert job.interrupt(Alarm(12, TERMINATE)) == 128 + TERMINATE
     return job
 
 

@@ -21,6 +21,7 @@ from pyarrow import parquet
 
 import streampca
 from streampca._output import staged_together
+from tests.systems import WINDOWS
 
 DATA = np.random.default_rng(0).normal(size=(50, 6)).astype("f4").astype("f8")  # TIFF has no f8
 
@@ -170,7 +171,8 @@ everywhere = pytest.mark.parametrize("store_path", ["disk", "s3"], indirect=True
 def other_things(folder):
     """Paths that lead to no model."""
     (folder / "text").write_text("a,b")
-    os.mkfifo(folder / "pipe")
+    if not WINDOWS:
+        os.mkfifo(folder / "pipe")
     data = [user_file(folder / "data.h5"), user_file(folder / "data.zarr")]
     return *data, folder, folder / "text", folder / "absent", folder / "pipe"
 

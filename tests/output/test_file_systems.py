@@ -1,7 +1,6 @@
 """Storage that differs from a local disk: NFS, file systems without `fallocate`, and S3."""
 
 import errno
-import fcntl
 import os
 from pathlib import Path
 
@@ -14,8 +13,9 @@ from streampca._output.stage import stage_of, staging
 from tests.engine.clusters import PROCESSES
 from tests.output.outputs import DATA, Watched, load, store
 from tests.public import refused
+from tests.systems import linux_only
 
-linux = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux")
+fcntl = pytest.importorskip("fcntl", reason="these are the file systems of clusters")
 
 
 def like_glibc(descriptor, offset, length):
@@ -28,7 +28,7 @@ def like_musl(descriptor, offset, length):
     raise OSError(errno.EOPNOTSUPP, "Not supported")
 
 
-@linux
+@linux_only
 @pytest.mark.parametrize("stand_in", [like_glibc, like_musl])
 def test_writing_needs_no_fallocate(kind, tmp_path, monkeypatch, stand_in):
     monkeypatch.setattr(os, "posix_fallocate", stand_in)
@@ -38,7 +38,7 @@ def test_writing_needs_no_fallocate(kind, tmp_path, monkeypatch, stand_in):
     np.testing.assert_allclose(streampca.load(tmp_path / "model.h5").mean, DATA.mean(0))
 
 
-@linux
+@linux_only
 def test_nothing_in_a_stage_is_open_when_it_is_removed(kind, tmp_path, monkeypatch):
     """NFS keeps a deleted file in its folder for as long as it is open."""
     rmdir = os.rmdir

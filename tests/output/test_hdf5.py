@@ -1,6 +1,5 @@
 """Adding to an HDF5 file of the user's."""
 
-import fcntl
 import os
 import shutil
 import threading
@@ -14,18 +13,12 @@ import scipy.sparse
 import streampca
 from tests.output.outputs import DATA, Watched, load, store, user_file
 from tests.public import refused
+from tests.systems import not_on_windows, reading
 
 
 @pytest.fixture
 def path(tmp_path):
     return user_file(tmp_path / "data.h5")
-
-
-def lock(path):
-    """Hold a file as libhdf5 does in a process that reads it."""
-    handle = path.open("rb")
-    fcntl.flock(handle, fcntl.LOCK_SH)
-    return handle
 
 
 def test_the_array_is_contiguous_and_says_what_made_it(path):
@@ -121,6 +114,7 @@ def test_formats_that_cannot_be_added_to_are_named(real, tmp_path, name, cause):
 
 
 @pytest.mark.parametrize("name", ["pipe", "memory://new.h5"])
+@not_on_windows("named pipes in folders")
 def test_a_place_that_cannot_hold_hdf5_is_refused(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     os.mkfifo("pipe")
@@ -160,10 +154,10 @@ def test_a_file_that_is_open_for_writing_here_gets_the_array(path):
 
 
 def test_a_held_file_is_refused_before_the_work(path):
-    with lock(path), refused(match="open in another program"):
+    with reading(path), refused(match="open in another program"):
         store(path, Watched(lambda: pytest.fail("the work began")))
 
 
 def test_a_reader_that_comes_during_the_job_is_waited_for(path):
-    store(path, Watched(lambda: threading.Timer(0.2, lock(path).close).start()))
+    store(path, Watched(lambda: threading.Timer(0.2, reading(path).close).start()))
     np.testing.assert_array_equal(load(path), DATA)

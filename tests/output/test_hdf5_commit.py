@@ -1,9 +1,9 @@
 """Adding to an HDF5 file changes a copy of it, which needs room and must not be out of date."""
 
-import fcntl
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from unittest import mock
 
 import h5py
@@ -14,6 +14,7 @@ from streampca import StreamPCAError
 from streampca._output import hdf5_check
 from tests.output.outputs import DATA, Watched, identity, load, snapshot, store, user_file
 from tests.public import main, refused
+from tests.systems import not_on_windows, reading
 
 
 @pytest.fixture
@@ -23,8 +24,8 @@ def path(tmp_path):
 
 def test_a_reader_that_stays_is_given_up_on(path, monkeypatch):
     monkeypatch.setattr(hdf5_check, "_LONGEST_WAIT", 0)
-    with path.open("rb") as reader, refused(match="open in another"):
-        store(path, Watched(lambda: fcntl.flock(reader, fcntl.LOCK_SH)))
+    with ExitStack() as readers, refused(match="open in another"):
+        store(path, Watched(lambda: readers.enter_context(reading(path))))
 
 
 def test_not_a_byte_of_the_file_itself_is_written(path):
@@ -67,12 +68,13 @@ def test_a_copy_that_has_gone_out_of_date_is_not_published(path, monkeypatch):
         assert list(file) == ["X", "note"]
 
 
+@not_on_windows("need of the lock")
 def test_the_file_is_locked_until_its_copy_has_its_name(path, monkeypatch):
     replace = os.replace
 
     def checked(source, target):
-        with path.open("rb") as reader, pytest.raises(BlockingIOError):
-            fcntl.flock(reader, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with pytest.raises(BlockingIOError):
+            reading(path)
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", spy := mock.Mock(side_effect=checked))
@@ -91,7 +93,7 @@ def large(path, monkeypatch):
 
 
 def test_without_room_for_the_copy_the_job_does_not_start(large, monkeypatch, capsys):
-    monkeypatch.setattr("streampca._system.posix._reflink", lambda *_: False)
+    monkeypatch.setattr(hdf5_check, "has_reflinks", lambda _: False)
     before = snapshot(large.parent)
     with pytest.raises(StreamPCAError, match="added to a copy.*a file of its own"):
         store(large, Watched(lambda: pytest.fail("the work began")))
@@ -101,6 +103,7 @@ def test_without_room_for_the_copy_the_job_does_not_start(large, monkeypatch, ca
     assert "a file of its own" in capsys.readouterr().err
 
 
+@not_on_windows("reflinks here")
 def test_a_reflink_needs_no_room(large, monkeypatch):
     monkeypatch.setattr(
         "streampca._system.posix._reflink", lambda path, to: to.write(path.read_bytes())

@@ -18,13 +18,15 @@ import streampca
 from streampca import StreamPCAError
 from streampca._output.stage import stage_of
 from tests.output.outputs import DATA, Watched, files_near, snapshot, store
+from tests.systems import WINDOWS, not_on_windows
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Consolidated metadata", "ignore:Writing zarr v2", "ignore:zarr v3 auto"
 )
 
 OLD, NEW = streampca.fit(DATA, 2), streampca.fit(DATA, 3)
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root may give files away")
+as_root = pytest.mark.skipif(WINDOWS or os.geteuid() != 0, reason="only root may give files away")
+with_modes = not_on_windows("modes of files")
 
 
 def components_in(path):
@@ -90,7 +92,12 @@ def test_a_kill_at_any_moment_leaves_a_file_that_opens_with_results_of_one_run(c
             states.append((now, copy(cells, tmp_path / f"{len(states)}{cells.suffix}")))
 
     with pytest.MonkeyPatch.context() as patch:
-        before_each(patch, os, ["replace", "rename", "pwrite", "unlink"], keep_a_copy)
+        before_each(
+            patch,
+            os,
+            ["replace", "rename", "write" if WINDOWS else "pwrite", "unlink"],
+            keep_a_copy,
+        )
         NEW.annotate(cells, overwrite=True)
     found = [components_in(copy) for _, copy in states]
     assert (found[0], found[-1]) == ([2, 2, 2], [3, 3, 3])
@@ -201,7 +208,7 @@ def test_scores_never_stand_beside_the_times_of_other_scores(tmp_path):
     assert [0] in looks and [] in looks and [100] in looks
 
 
-@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux")
+@not_on_windows("way to flush a folder")
 def test_every_new_file_is_flushed_before_it_is_named(kind, tmp_path, monkeypatch):
     path, flushed, named = kind.path(tmp_path), set(), []
 
@@ -222,6 +229,7 @@ def access(path):
 
 
 @pytest.mark.parametrize("left_open", [False, True])
+@with_modes
 def test_a_stage_is_private(kind, tmp_path, left_open):
     path, modes = kind.path(tmp_path), []
     if left_open:
@@ -247,6 +255,7 @@ def give_away(path):
     return {entry: access(entry) for entry in (path, *path.rglob("*"))}
 
 
+@with_modes
 def test_what_is_replaced_keeps_its_owner_and_mode(kind, tmp_path):
     store(path := kind.path(tmp_path))
     before, time = give_away(path), path.stat().st_mtime_ns
@@ -256,6 +265,7 @@ def test_what_is_replaced_keeps_its_owner_and_mode(kind, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["model.h5", "model.zarr"])
+@with_modes
 def test_a_replaced_model_keeps_its_owner_and_mode(tmp_path, name):
     OLD.save(tmp_path / name)
     before = give_away(tmp_path / name)

@@ -4,7 +4,6 @@ import dask.array as da
 import h5py
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 import xarray as xr
 
@@ -12,6 +11,7 @@ import streampca
 from tests.public import refused
 from tests.stores.contract import Workspace, beside, check_source, labels, read_all
 from tests.stores.test_formats import WRITERS
+from tests.systems import open_files
 
 CUBE = np.random.default_rng(0).integers(0, 100, (40, 3, 4))
 ROWS = CUBE.reshape(40, -1)
@@ -55,10 +55,10 @@ def test_many_small_files_share_blocks_and_few_descriptors(tmp_path):
         np.save(tmp_path / f"{at}.npy", np.full((2, 3), at))
     source = streampca.open(tmp_path / "*.npy")
     assert source.matrix.block_end(0, 0, 101) == 100
-    before = psutil.Process().num_fds()
+    before = open_files()
     with Workspace() as workspace:
         block = source.matrix.read(slice(0, 600), slice(0, 3), workspace)
-        assert psutil.Process().num_fds() < before + 100
+        assert open_files() < before + 100
     np.testing.assert_array_equal(block[:, 0], np.arange(600) // 2)
 
 

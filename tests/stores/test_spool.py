@@ -1,5 +1,3 @@
-import os
-import resource
 import signal
 import tempfile
 
@@ -10,6 +8,7 @@ from streampca import StreamPCAError
 from streampca._stores.spool import spool
 from tests.public import refused
 from tests.stores.contract import check_matrix
+from tests.systems import open_files
 
 
 @pytest.mark.parametrize("shape", [(50, 7), (9, 2000), (20, 3, 4), (0, 3), (70_000, 5)])
@@ -53,9 +52,9 @@ def test_unusable_blocks_are_named(blocks, message):
 
 
 def test_thousands_of_spools_share_a_descriptor():
-    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    before = open_files()
     matrices = [spool([np.full((2, 2), index)], "x") for index in range(2000)]
-    assert len(os.listdir("/dev/fd")) <= before + 1  # noqa: PTH208
+    assert open_files() <= before + 1
     check_matrix(matrices[1234], np.full((2, 2), 1234))
 
 
@@ -72,6 +71,7 @@ def test_a_spool_made_while_another_is_written_stays_apart():
 
 
 def test_a_full_disk_names_the_folder_and_spares_earlier_spools():
+    resource = pytest.importorskip("resource")
     earlier = spool([np.eye(2)], "earlier")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

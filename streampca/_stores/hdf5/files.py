@@ -13,6 +13,7 @@ from pathlib import Path
 import h5py
 
 from ..._errors import InputError
+from ..._internals import h5py_lock
 from ..files import File
 from ..read_errors import truncated
 from .filters import load_filters
@@ -63,6 +64,16 @@ def _open(target: object, name: str, ours: bool, **options: bool) -> h5py.File:
         if sizes := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", text):
             raise truncated(name, *map(int, sizes.groups())) from error
         raise
+
+
+def own_handle(path: Path) -> h5py.File | None:
+    """Return a handle with which this process has a file open, or None if it has none."""
+    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
+    with h5py_lock():  # keeps other threads from closing their files during the search
+        files = [h5py.File(h5py.h5i.get_file_id(it)) for it in h5py.h5f.get_obj_ids(types=kinds)]
+        found = next((file for file in files if is_handle_of(file, path)), None)
+        files.clear()
+        return found
 
 
 def is_handle_of(opened: h5py.File, path: Path) -> bool:
