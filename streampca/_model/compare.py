@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._blas import matmul
 from .._errors import Doubt, InputError, heed
 from .._numerics.scale import reciprocal
 from .._source.align import Match
@@ -175,7 +176,7 @@ def _angles(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     are the singular values of the part of the smaller basis that lies outside the larger space.
     """
     small, large = sorted((a, b), key=len)
-    inner = small @ large.T
+    inner = matmul(small, large.T)
     cosines = np.linalg.svdvals(inner)
     sines = np.linalg.svdvals(small - inner @ large)[::-1]
     return np.degrees(np.arctan2(sines, cosines))
@@ -185,6 +186,6 @@ def _nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the index of the row of `b` that is nearest to each row of `a`, and their cosine."""
     lengths = (np.linalg.norm(rows, axis=1) for rows in (a, b))
     ours, theirs = (reciprocal(each * (each > _LEAST_LENGTH)) for each in lengths)
-    cosines = np.clip(ours[:, None] * (a @ b.T) * theirs, -1, 1)
+    cosines = np.clip(ours[:, None] * matmul(a, b.T) * theirs, -1, 1)
     matches = abs(cosines).argmax(axis=1)
     return np.where(ours > 0, matches, -1), cosines[np.arange(len(a)), matches]

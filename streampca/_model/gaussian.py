@@ -6,6 +6,7 @@ that were absent or had no weight take no part.
 
 import numpy as np
 
+from .._blas import matmul
 from .._numerics.limits import Variances
 from .parameters import Parameters, scale_of
 
@@ -48,6 +49,6 @@ def log_density(model: Parameters, t2: np.ndarray, q: np.ndarray) -> np.ndarray:
 def _power(model: Parameters, exponent: int, units: np.ndarray) -> np.ndarray:
     kept, noise = variances_of(model).kept, noise_variance(model)
     rows, floor = model.components[: len(kept)] * units, noise and noise**exponent
-    matrix = (rows.T * (kept**exponent - floor)) @ rows
+    matrix = matmul(rows.T * (kept**exponent - floor), rows)
     matrix[np.diag_indices(len(matrix))] += floor * units**2
     return matrix

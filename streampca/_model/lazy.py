@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._axes import Axes
+from .._blas import check_blas
 from .._engine.resources import Resources
 from .._errors import InputError
 from .._numerics.missing import locating
@@ -65,6 +66,7 @@ def _parts(length: int, most: int) -> list[int]:
 
 
 def _map_chunk(chunk: np.ndarray, start: np.ndarray, payload: bytes) -> np.ndarray:
+    check_blas()
     transform, named, names, remedy = pickle.loads(payload)
     with Workspace() as workspace, locating(named, names, remedy):
         return transform(start.item(), chunk, workspace)

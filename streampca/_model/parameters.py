@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from .._blas import matmul
 from .._numerics.blocks import origin_for
 from .._numerics.fill import Fill
 from .._numerics.infer import LEAST_NOISE, Factors, Infer
@@ -246,7 +247,7 @@ def to_scores(model: Parameters, dtype: np.dtype) -> Affine:
     rotation = model._rotation
     if rotation is not None:
         lengths = 1 if model.whiten else np.sqrt(model.explained_variance @ rotation**2)
-        matrix = matrix @ (rotation * lengths).astype(dtype)
+        matrix = matmul(matrix, (rotation * lengths).astype(dtype))
     origin = origin_for(centre, model.std, dtype)
     return Affine(origin, matrix, (origin - centre).astype(dtype) @ matrix, skips(model))
 
@@ -264,7 +265,7 @@ def from_scores(model: Parameters, dtype: np.dtype, standardized: bool = False) 
     rotation = model._rotation
     if rotation is not None:
         lengths = 1 if model.whiten else np.sqrt(model.explained_variance @ rotation**2)
-        matrix = (rotation / lengths).T.astype(dtype) @ matrix
+        matrix = matmul((rotation / lengths).T.astype(dtype), matrix)
     # A feature that was always missing has the mean NaN, so it is NaN even if the factor is 0.
     bias = (model.mean * (model.center and not standardized)).astype(dtype)
     return Affine(np.zeros(model.n_components, dtype), matrix, bias, skips(model))

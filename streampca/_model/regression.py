@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._blas import matmul
 from .._numerics.scale import reciprocal, varies
 from .._step import Step
 from .parameters import Parameters, scale_of
@@ -28,7 +29,7 @@ def regression_maps(model: Parameters) -> tuple[np.ndarray, np.ndarray]:
     score_means = model.components @ mean * reciprocal(roots)
     squares = (roots > 0).astype(float)
     if (rotation := model._rotation) is not None:
-        products, score_means = rotation.T @ products, rotation.T @ score_means
+        products, score_means = matmul(rotation.T, products), rotation.T @ score_means
     share = model.n_samples / (model.n_samples - 1)
     products -= share * np.outer(score_means, mean)
     deviations = np.sqrt(np.maximum(squares - share * score_means**2, 0))

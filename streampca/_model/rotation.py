@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._blas import matmul
 from .._errors import InputError
 from .._numerics.eigen import rounding
 from .._numerics.varimax import varimax
@@ -60,4 +61,4 @@ def as_rotated(model: Fitted) -> Fitted:
 def _components(model: Parameters, rotation: np.ndarray) -> np.ndarray:
     """Return the rotated components as rows of unit length, which need not be orthogonal."""
     mixing = rotation.T * np.sqrt(model.explained_variance)
-    return mixing / np.linalg.norm(mixing, axis=1, keepdims=True) @ model.components
+    return matmul(mixing / np.linalg.norm(mixing, axis=1, keepdims=True), model.components)

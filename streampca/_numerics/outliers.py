@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._blas import matmul
 from .._protocols import Block, Demand
 from .._workspace import Workspace
 from . import infer
@@ -54,7 +55,7 @@ class Distances:
         offset, basis, overlap = (origin - centre) * scale.factor, components.T, None
         if not brief:
             basis = np.ascontiguousarray(basis)
-            overlap = components @ basis
+            overlap = matmul(components, basis)
             overlap[np.diag_indices(len(overlap))] -= 2
         return Distances(origin, scale, offset, basis, variances, drops, offset @ basis, overlap)
 

@@ -6,6 +6,7 @@ width (about 15,000) at which OpenBLAS's threaded symmetric product crashes.
 
 import numpy as np
 
+from .._blas import matmul
 from .._parallel import in_parallel
 
 _TILE = 1024
@@ -17,7 +18,7 @@ def add_products(out: np.ndarray, z: np.ndarray, threads: int = 1) -> None:
     def add(tile: tuple[slice, slice]) -> None:
         # On the diagonal NumPy sees one array twice and calls syrk. It releases the GIL.
         with np.errstate(all="ignore"):  # callers look for overflow in the result
-            out[tile] += z[:, tile[0]].T @ z[:, tile[1]]
+            out[tile] += matmul(z[:, tile[0]].T, z[:, tile[1]])
 
     in_parallel(add, _upper_tiles(len(out), _TILE), threads)
 
@@ -25,7 +26,7 @@ def add_products(out: np.ndarray, z: np.ndarray, threads: int = 1) -> None:
 def add_outer(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     """Add leftᵀ right, a symmetric matrix of low rank, to the upper triangle of `out`."""
     for rows, columns in _upper_tiles(len(out), _TILE // 4):
-        out[rows, columns] += left[:, rows].T @ right[:, columns]
+        out[rows, columns] += matmul(left[:, rows].T, right[:, columns])
 
 
 def mirror(matrix: np.ndarray) -> None:

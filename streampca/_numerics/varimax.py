@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._blas import matmul
 from .._errors import InputError
 
 _SETTLED = 1e-8  # stop when the criterion gains less than this share of itself, as xeofs does
@@ -22,7 +23,7 @@ def varimax(loadings: np.ndarray, least: float) -> np.ndarray:
     count = int(np.count_nonzero(lengths > least))
     loadings /= np.where(lengths > least, lengths, np.inf)[:, None]
     blocks = np.array_split(loadings, -(-loadings.size // _BLOCK))
-    inner, rotation, before, last = loadings.T @ loadings, np.eye(k), 0.0, np.zeros((k, k))
+    inner, rotation, before, last = matmul(loadings.T, loadings), np.eye(k), 0.0, np.zeros((k, k))
     for _ in range(_MOST_ITERATIONS):
         # With A the loadings and B = A R, the gradient is Aᵀ (B³ − B · mean(B²)).
         linear = inner @ rotation
@@ -60,7 +61,7 @@ def _turn_best_pair(
     for block in blocks:
         turned = block @ rotation
         squares = turned * turned
-        even += squares.T @ squares
+        even += matmul(squares.T, squares)
         odd += (squares * turned).T @ turned
     second = rotation.T @ inner @ rotation
     w = np.add.outer(even.diagonal(), even.diagonal()) - 6 * even + 4j * (odd - odd.T)

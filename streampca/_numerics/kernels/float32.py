@@ -15,6 +15,7 @@ from typing import Self
 
 import numpy as np
 
+from ..._blas import matmul
 from ..._parallel import in_parallel
 from ..._protocols import SAMPLES, Block, Run
 from ..._workspace import Workspace
@@ -150,7 +151,8 @@ def _bias(block: np.ndarray) -> float:
     some = block[:, used[:: len(used) // 64 + 1]].astype(np.float32)
     some -= some.mean(axis=0, dtype=np.float64).astype(np.float32)
     exact = np.square(some, dtype=np.float64).sum(axis=0)
-    drift = np.divide((some.T @ some).diagonal(), exact, out=np.ones(len(exact)), where=exact > 0)
+    rounded = matmul(some.T, some).diagonal()
+    drift = np.divide(rounded, exact, out=np.ones(len(exact)), where=exact > 0)
     return np.sum(drift - 1) / max(len(drift), 1)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.linalg
 
+from ..._blas import matmul
 from ..._protocols import Run
 from ..blocks import dense
 from ..problem import Problem
@@ -88,7 +89,7 @@ def _smaller_product(z: np.ndarray) -> np.ndarray:
 
     If the squares overflow, return zeros, from which nothing is forecast.
     """
-    product = z @ z.T if len(z) < z.shape[1] else z.T @ z
+    product = matmul(z, z.T) if len(z) < z.shape[1] else matmul(z.T, z)
     return product if np.isfinite(product).all() else np.zeros(product.shape)
 
 

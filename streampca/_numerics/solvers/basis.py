@@ -5,7 +5,7 @@ Rows may be a million entries long, so the work is done in place, in strips.
 
 import numpy as np
 
-from ..._blas import suited_to
+from ..._blas import matmul, suited_to
 
 _STRIP = 2**18  # the most entries in a temporary array
 
@@ -40,7 +40,7 @@ def orthonormalize(
     """
     while True:
         deflate(rows, basis)
-        gram = rows @ rows.T
+        gram = matmul(rows, rows.T)
         lengths = np.sqrt(gram.diagonal())
         if (lost := lengths < 1e-100).any():
             for row in np.flatnonzero(lost):

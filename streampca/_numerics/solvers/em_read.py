@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..._blas import matmul
 from ..._errors import InputError
 from ..._protocols import Block, Demand
 from ..._workspace import Workspace
@@ -143,7 +144,7 @@ class Estimate:
         if np.count_nonzero(factor) < len(loadings):
             raise TooLittleLeft
         loadings *= factor
-        signal, axes = np.linalg.eigh(loadings @ loadings.T)
+        signal, axes = np.linalg.eigh(matmul(loadings, loadings.T))
         signal, rows = np.maximum(signal[::-1], 0), basis.rotate(loadings, axes.T[::-1])
         rng = np.random.default_rng(options.seed)
         for at in range(len(rows)):  # in turn, so that a weak row does not disturb a strong one

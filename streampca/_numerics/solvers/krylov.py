@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..._blas import matmul
 from ..._protocols import Block, Demand, Run
 from ..._workspace import Workspace
 from ..eigen import mark_uncertain_zeros
@@ -208,7 +209,7 @@ class _Covariance:
         reduced = self._fold("Refining", pass_)
         rounded = pass_.probe.values * reciprocal(self._factor)
         rounded *= pass_.probe.steps[:, None]
-        lengths, axes = np.linalg.eigh(rounded @ rounded.T)
+        lengths, axes = np.linalg.eigh(matmul(rounded, rounded.T))
         whitening = axes / np.sqrt(np.maximum(lengths, EPS)) @ axes.T
         rounded -= rows
         return whitening @ reduced @ whitening, np.einsum("ij,ij->i", rounded, rounded)
@@ -275,4 +276,4 @@ class _Square(_Multiply):
 
     def add(self, state: _Total, start: int, block: Block, workspace: Workspace) -> _Total:
         scores = self.products.shifted(block, self.origin, workspace).scores(self.probe) - self.bias
-        return _Total(np.add(state.matrix, scores.T @ scores, out=state.matrix))
+        return _Total(np.add(state.matrix, matmul(scores.T, scores), out=state.matrix))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._blas import suited_to
+from ..._blas import matmul, suited_to
 from ..._errors import InputError
 from ..eigen import relative, rounding
 from ..problem import Eigenpairs
@@ -83,7 +83,7 @@ def steps(
         reduced[new, :m] = deflate(block, basis[:m])
         # The reduced matrix would be symmetric but for rounding, which is thus measured.
         noise = max(noise, abs(reduced[new, new] - reduced[new, new].T).max())
-        residuals = block @ block.T
+        residuals = matmul(block, block.T)
         with suited_to(m):
             values, vectors = np.linalg.eigh(reduced[:m, :m])
             values, mixing = values[::-1], vectors.T[::-1]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._blas import matmul
 from ..._protocols import Block
 from ..._workspace import Workspace
 from ..kernels.products import Products
@@ -98,7 +99,7 @@ class Sketcher:
 @np.errstate(all="ignore")
 def _gram(rows: np.ndarray) -> np.ndarray:
     """Return the rows' inner products. Rows that have overflowed are useless, and are set to 0."""
-    gram = (rows @ rows.T).astype(np.float64)
+    gram = matmul(rows, rows.T).astype(np.float64)
     if not np.isfinite(gram).all():
         rows[:], gram[:] = 0, 0
     return gram

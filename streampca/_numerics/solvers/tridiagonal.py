@@ -8,6 +8,7 @@ no other values, and can silently return too few pairs when values tie.
 import numpy as np
 from scipy.linalg import lapack
 
+from ..._blas import matmul
 from ..eigen import Count, relative, rounding
 from ..problem import Eigenpairs
 
@@ -54,7 +55,7 @@ def _vectors(diagonal: np.ndarray, beside: np.ndarray, values: np.ndarray) -> np
     residuals[1:] += beside[:, None] * vectors[:-1]
     residuals[:-1] += beside[:, None] * vectors[1:]
     accurate = np.linalg.norm(residuals, axis=0).max() <= 4 * rounding(d) * values[-1]
-    orthonormal = abs(vectors.T @ vectors - np.eye(len(values))).max() <= 4 * rounding(d)
+    orthonormal = abs(matmul(vectors.T, vectors) - np.eye(len(values))).max() <= 4 * rounding(d)
     return vectors if accurate and orthonormal else None
 
 

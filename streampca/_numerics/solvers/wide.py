@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._blas import matmul
 from ..._protocols import FEATURES, Block, Demand, Pass, Run
 from ..._workspace import Workspace
 from .. import eigen
@@ -135,7 +136,7 @@ def solution(
     # Uᵀ Z is orthogonal only to within the error of U. Its own SVD corrects it, and the values.
     values, errors = np.zeros(k), left.errors
     if rank:
-        exact = rows[:rank] @ rows[:rank].T
+        exact = matmul(rows[:rank], rows[:rank].T)
         if rounded:
             assert left.spectrum is not None
             rough, rest = left.values[:rank], left.spectrum[rank:]
