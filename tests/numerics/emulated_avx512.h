@@ -1,15 +1,17 @@
 /* The intrinsics that avx512.c, vnni.c and amx.c use, in plain C after Intel's definitions.
  * Included ahead of those files, it lets their variants run on any processor with AVX2. */
+#include <cpuid.h>
 #include <immintrin.h>
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define AVX512 __attribute__((target("avx2,fma,f16c")))
 #define VNNI AVX512
 #define AMX AVX512
 #define HAS_AVX512 1
-#define HAS_AMX 1
 #define HAS_VNNI 1
 #define IS_AMD 1
 
@@ -68,6 +70,25 @@ static Emulated chosen(Emulated a, Emulated at, Emulated b) {
     return at;
 }
 
+/* Linux's answers to arch_prctl about AMX. Tests read and set these three through ctypes. */
+__attribute__((weak)) int amx_requests, amx_is_refused, amx_is_granted;
+
+static long answer(long number, ...) {
+    va_list arguments;
+    va_start(arguments, number);
+    int code = va_arg(arguments, int);
+    if (code == 0x1021) *va_arg(arguments, uint64_t *) = 1 << 18;
+    else if (code != 0x1023 || va_arg(arguments, int) != 18) abort();
+    va_end(arguments);
+    if (code == 0x1021) return 0;
+    amx_requests++;
+    amx_is_granted |= !amx_is_refused;
+    return amx_is_granted ? 0 : -1;
+}
+
+#define syscall answer
+#define __get_cpuid_count(leaf, part, eax, ebx, ecx, edx) (*(edx) = 1 << 25)
+
 /* AMX's registers. One that has no shape has no rows. */
 static _Thread_local struct {
     int rows, bytes;
@@ -81,7 +102,7 @@ static void shape(const uint8_t *shapes) {
 }
 
 static void move(int r, const void *memory, long stride, int store) {
-    if (!registers[r].rows) abort();
+    if (!registers[r].rows || !amx_is_granted) abort();
     for (int i = 0; i < registers[r].rows; i++) {
         void *row = &registers[r].row[i], *line = (char *)memory + i * stride;
         memcpy(store ? line : row, store ? row : line, registers[r].bytes);

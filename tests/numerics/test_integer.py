@@ -1,7 +1,9 @@
 """Each variant of the C code, held to integer arithmetic."""
 
+import ctypes
 import importlib.util
 import os
+import pickle
 import platform
 import shutil
 import subprocess
@@ -9,13 +11,17 @@ import sys
 import sysconfig
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from streampca._numerics.kernels import kernels_for, panels
+import streampca
+from streampca._cli import main
+from streampca._numerics.kernels import fixed, kernels_for, panels
 from streampca._numerics.kernels.exact import Int8, Int16
 from streampca._numerics.kernels.fixed import FixedPoint
+from streampca._numerics.kernels.products import ByteProducts
 from streampca._numerics.problem import Problem
 from streampca._options import Options
 from streampca._workspace import Workspace
@@ -54,13 +60,15 @@ LAYOUTS = {
 SHAPES = [(1, 1), (2, 16), (5, 17), (7, 32), (33, 47), (19, 161), (2051, 35)]
 
 
-def build_with_emulated_avx512(folder, *flags):
+def build_with_emulated_avx512(compiler, folder, *flags):
     headers = Path(sysconfig.get_path("include"))
-    if not (NATIVE and shutil.which("gcc") and SOURCES and (headers / "Python.h").exists()):
-        pytest.skip("needs AVX2, gcc, the C source and Python's headers")
+    if sys.platform != "linux":
+        pytest.skip("the emulation stands in for Linux's system calls")
+    if not (NATIVE and shutil.which(compiler) and SOURCES and (headers / "Python.h").exists()):
+        pytest.skip(f"needs AVX2, {compiler}, the C source and Python's headers")
     shim = Path(__file__).with_name("emulated_avx512.h")
     library = folder / "_integer.so"
-    command = ["gcc", "-shared", "-fPIC", *flags, "-I", headers, "-include", shim, *SOURCES]
+    command = [compiler, "-shared", "-fPIC", *flags, "-I", headers, "-include", shim, *SOURCES]
     subprocess.run([*command, "-o", library], check=True)
     return library
 
@@ -73,7 +81,9 @@ def load(library):
 
 @pytest.fixture(scope="module")
 def emulated(tmp_path_factory):
-    return load(build_with_emulated_avx512(tmp_path_factory.mktemp("emulated"), "-O1"))
+    """The module with every variant. `CC=clang` tests that compiler's build."""
+    compiler, folder = os.environ.get("CC", "gcc"), tmp_path_factory.mktemp("emulated")
+    return load(build_with_emulated_avx512(compiler, folder, "-O1"))
 
 
 def variants_named(name):
@@ -259,6 +269,65 @@ def test_floats_go_to_blas_where_it_is_as_fast(name, first, monkeypatch):
     assert kernels_for(problem)[0].name() == first
 
 
+@pytest.fixture
+def linux(emulated, monkeypatch):
+    """The emulation's record of requests for AMX, in a process that has only just imported it."""
+    library = ctypes.CDLL(emulated.__file__)
+    names = "requests", "is_refused", "is_granted"
+    state = SimpleNamespace(**{it: ctypes.c_int.in_dll(library, f"amx_{it}") for it in names})
+    state.requests.value = state.is_granted.value = 0
+    monkeypatch.setattr(panels, "_integer", emulated)
+    monkeypatch.setattr(panels, "VARIANTS", tuple(map(panels.Variant._make, emulated.variants())))
+    monkeypatch.setattr(fixed, "WORTHWHILE", 0)
+    yield state
+    state.is_refused.value = 0
+
+
+def test_amx_is_requested_only_to_multiply_with_it(linux, tmp_path, capsys):
+    block = noise((200, 20))
+    np.save(tmp_path / "x.npy", block)
+    assert main(["fit", str(tmp_path / "x.npy"), "-k", "2", "--dry-run"]) == 0
+    assert "amx" in capsys.readouterr().out
+    assert streampca.fit(block, 2, precision="float64").info.kernel == "float64"
+    FixedPoint(problem_of(floats((200, 20)))).likely_noise(floats((200, 20)), np.eye(20))
+    assert not linux.requests.value
+    assert streampca.fit(block, 2).info.kernel == "amx"
+    assert linux.is_granted.value
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda: assert_exact(noise((200, 40)), threads=2),
+        lambda: assert_exact(noise((1100, 20), "int16", bits=13)),
+        lambda: assert_close(floats((200, 20))),
+        lambda: assert_close(floats((200, 20)), bits=8),
+    ],
+    ids=["int8", "int16", "floats in 16 bits", "floats in 8 bits"],
+)
+def test_the_next_variant_is_used_if_linux_refuses_amx(linux, check):
+    linux.is_refused.value = 1
+    check()
+    assert linux.requests.value == 1
+    assert Int8.name() == "avx512-vnni"
+
+
+def test_a_worker_may_be_refused_the_amx_that_its_driver_planned_for(linux):
+    block = noise((50, 20))
+    sent = pickle.dumps(ByteProducts(problem_of(block)))
+    linux.is_refused.value = 1
+    products = pickle.loads(sent)
+    z = products.shifted(block, np.zeros(20), Workspace())
+    np.testing.assert_allclose(z.scores(products.probe(np.eye(20), None)), block)
+    assert linux.requests.value == 1
+
+
+def test_multiplying_without_permission_is_an_error_and_not_a_crash(linux):
+    linux.is_refused.value = 1
+    with pytest.raises(ValueError, match="refuses"):
+        panels._integer.multiply(("amx", 2), np.zeros((8, 8)), words(), words(), False, False)
+
+
 def words(shape=(4, 8), run=8):
     return panels.Packed.of(panels.Variant("avx2", 2), shape, run, Workspace()).words
 
@@ -347,7 +416,7 @@ def test_the_sanitizers_find_nothing(tmp_path):
     if not Path(runtime).is_absolute():
         pytest.skip("needs gcc with libasan")
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    library = build_with_emulated_avx512(tmp_path, *flags)
+    library = build_with_emulated_avx512("gcc", tmp_path, *flags)
     script = "import runpy, sys; runpy.run_path(sys.argv[1])['exercise'](sys.argv[2])"
     environment = os.environ | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
     subprocess.run([sys.executable, "-c", script, __file__, library], env=environment, check=True)

@@ -8,6 +8,12 @@ import numpy as np
 def variants() -> list[tuple[str, int]]:
     """The name and depth of each that runs on this processor, fastest first."""
 
+def request(variant: tuple[str, int], /) -> bool:
+    """Ask the system to let this process multiply with a variant, and return whether it may.
+
+    Only AMX needs permission. `multiply` asks too, and raises an error if it is refused.
+    """
+
 def pack(
     variant: tuple[str, int],
     packed: np.ndarray,

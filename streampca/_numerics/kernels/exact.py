@@ -110,7 +110,7 @@ class Int8(Exact):
         return super()._rows if panels.variant_for(self.bits) else 1024
 
     def _add_rows(self, state: RawSums, block: Block, workspace: Workspace) -> RawSums:
-        if not (variant := panels.variant_for(self.bits)):
+        if not (variant := panels.request_variant(self.bits)):
             return self._add_as_floats(state, block, workspace)
         z = panels.Packed.of(variant, block.shape, 512 * variant.depth, workspace)
         (sums,) = z.pack(block, state.origin, tallies=1)
@@ -118,10 +118,10 @@ class Int8(Exact):
         return state.counting(len(block), sums)
 
     def products(self, width: int) -> ByteProducts | None:
-        problem, variant = self.problem, panels.variant_for(16)
+        problem = self.problem
         counted = isinstance(problem.options.n_components, int) and problem.planned < width
-        if variant and counted and self.accepts() and self.rounding_pays(width):
-            return ByteProducts(problem, variant)
+        if panels.variant_for(16) and counted and self.accepts() and self.rounding_pays(width):
+            return ByteProducts(problem)
         return None
 
 
@@ -160,7 +160,7 @@ class Int16(Exact):
         self, state: RawSums, block: Block, workspace: Workspace
     ) -> RawSums | None:
         """Add the block with the C code, or return None if its values are too large for that."""
-        variant = panels.variant_for(self.bits)
+        variant = panels.request_variant(self.bits)
         assert variant
         for run in self._RUNS:
             z = panels.Packed.of(variant, block.shape, run, workspace)

@@ -114,6 +114,7 @@ class FixedPoint(Kernel[_RoundedSums]):
     def add(
         self, state: _RoundedSums, start: int, block: Block, workspace: Workspace
     ) -> _RoundedSums:
+        panels.request_variant(self.bits)  # if it is refused, `_round` packs for the next one
         raw = state.raw
         raw = raw.near_mean() if raw.count else raw.about(origin_of(block, None, np.float64))
         z, (sums, steps_squared) = self._round(start, block, raw.origin, state.steps, workspace)

@@ -69,6 +69,19 @@ def variant_for(bits: int) -> Variant | None:
     return next((each for each in VARIANTS if bits * each.depth <= 32), None)
 
 
+def request_variant(bits: int) -> Variant | None:
+    """Return the fastest variant for `bits` bits that the system lets this process multiply with.
+
+    Linux grants AMX only on request, and that changes the process for good. So this is called by
+    the worker that is about to multiply a block, and plans use `variant_for`. A variant that is
+    refused is no longer offered by either.
+    """
+    global VARIANTS
+    while (variant := variant_for(bits)) and not _integer.request(variant):
+        VARIANTS = tuple(each for each in VARIANTS if each.name != variant.name)
+    return variant
+
+
 @dataclass
 class Packed:
     """Memory for one block in the packed layout. `pack` or `round` fills it."""

@@ -99,11 +99,17 @@ class ByteProducts:
     """
 
     problem: Problem
-    variant: panels.Variant
 
     name = "fixed-point"
     dtype = np.dtype(np.float64)
     statistics_per_row = 0
+
+    @property
+    def variant(self) -> panels.Variant:
+        """Return this process's variant, which on a cluster may differ from the driver's."""
+        variant = panels.variant_for(16)
+        assert variant
+        return variant
 
     @property
     def speed(self) -> float:
@@ -136,6 +142,7 @@ class ByteProducts:
         return merge(sums, Sums(n, float(n), whole, rest / n, scatter))
 
     def shifted(self, block: Block, origin: np.ndarray, workspace: Workspace) -> "_Bytes":
+        panels.request_variant(16)
         return _Bytes(self.variant, block, origin, workspace)
 
 

@@ -3,16 +3,14 @@
  * (256a₁ + a₀)(256b₁ + b₀) = 65536a₁b₁ + 256(a₁b₀ + a₀b₁) + a₀b₀. */
 #include "panels.h"
 
-#if defined(__linux__) && __GNUC__ >= 11
+/* Earlier versions of clang release the registers at the end of each function that uses them. */
+#if defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 14)
+#include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; /* Linux lends the registers on request */
-
-#ifndef AMX /* the tests define these two, to run this file on any processor with AVX2 */
+#ifndef AMX /* the tests define this, to run this file on any processor with AVX2 */
 #define AMX __attribute__((target("avx2,fma,f16c,avx512f,amx-tile,amx-int8")))
-#define HAS_AMX \
-    (__builtin_cpu_supports("amx-int8") && !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA))
 #endif
 
 /* GCC does not know what memory AMX's instructions read and write. */
@@ -27,7 +25,25 @@ typedef struct {
     _Alignas(64) int32_t sums[STEP][WIDTH];
 } Tile;
 
-static bool runs_here(void) { return HAS_AMX; }
+enum { GET_SUPPORTED = 0x1021, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; /* of arch_prctl */
+enum { AMX_INT8 = 25 }; /* a bit of EDX in leaf 7 of CPUID */
+
+static bool has_amx;
+
+/* Finds whether the processor has AMX and Linux supports it, which changes nothing in the process.
+ * It runs once, since CPUID is slow in a virtual machine. */
+__attribute__((constructor)) static void find_amx(void) {
+    unsigned eax, ebx, ecx, edx;
+    uint64_t supported = 0;
+    has_amx = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx >> AMX_INT8 & 1) &&
+              !syscall(SYS_arch_prctl, GET_SUPPORTED, &supported) && (supported >> TILE_DATA & 1);
+}
+
+static bool runs_here(void) { return has_amx; }
+
+/* Permission cannot be given back, and from then on Linux refuses small signal stacks to the whole
+ * process. Linux in turn refuses permission if some thread already has such a stack. */
+static bool request(void) { return !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA); }
 
 AVX2 INLINE void pack_run(Run *run, int lines, const __m256i *samples, int size) {
     for (int line = 0; line < lines; line += size, samples += 4)
@@ -143,9 +159,10 @@ AMX static void multiply_words(Totals *totals, const Run *left, const Run *const
     multiply_runs(totals, left, right, count, lines, scaled, 2);
 }
 
-const Variant AMX_BYTES = {"amx", 4, STRIP, runs_here, pack_bytes, multiply_bytes, shape_registers};
+const Variant AMX_BYTES = {"amx", 4, STRIP, runs_here, pack_bytes, multiply_bytes, shape_registers,
+                           request};
 const Variant AMX_WORDS = {"amx", 2, STRIP, runs_here, pack_words, multiply_words, shape_registers,
-                           .wide = true};
+                           request, .wide = true};
 
 #else /* no variant, rather than no module */
 static bool runs_here(void) { return false; }

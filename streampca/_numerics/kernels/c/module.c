@@ -58,10 +58,12 @@ static bool get_variant(const char *name, int depth, Packed *packed) {
     return require(packed->variant, "no such variant runs here");
 }
 
+static bool is_granted(const Variant *variant) { return !variant->request || variant->request(); }
+
 /* `packed` has its variant already. It must have the panels for so many features. */
 static bool get_packed(Buffers *buffers, PyObject *array, int flags, ptrdiff_t features,
                        Packed *packed) {
-    const Py_buffer *view = get_array(buffers, array, flags, 4, "i");
+    const Py_buffer *view = get_array(buffers, array, flags, 4, sizeof(long) == 4 ? "il" : "i");
     if (!view) return false;
     const Py_ssize_t *shape = view->shape, *strides = view->strides, line = sizeof(Line);
     Py_ssize_t room = (shape[2] - HEADER) * packed->variant->depth;
@@ -140,7 +142,8 @@ static PyObject *multiply_function(PyObject *module, PyObject *args) {
         get_packed(&buffers, arrays[1], 0, out.rows, &left) &&
         get_packed(&buffers, arrays[2], 0, out.columns, &right) &&
         require(out.column_stride == sizeof(double), "the result's rows must be contiguous") &&
-        require(left.runs == right.runs && left.lines == right.lines, "the runs do not agree")) {
+        require(left.runs == right.runs && left.lines == right.lines, "the runs do not agree") &&
+        require(is_granted(left.variant), "the system refuses this variant")) {
         Py_BEGIN_ALLOW_THREADS
         multiply(&out, &left, &right, upper, scaled);
         Py_END_ALLOW_THREADS
@@ -159,8 +162,18 @@ static PyObject *variants_function(PyObject *module, PyObject *args) {
     return found;
 }
 
+static PyObject *request_function(PyObject *module, PyObject *args) {
+    const char *name;
+    int depth;
+    Packed packed;
+    if (!PyArg_ParseTuple(args, "(si)", &name, &depth) || !get_variant(name, depth, &packed))
+        return NULL;
+    return PyBool_FromLong(is_granted(packed.variant));
+}
+
 static PyMethodDef methods[] = {
     {"variants", variants_function, METH_NOARGS, NULL},
+    {"request", request_function, METH_VARARGS, NULL},
     {"pack", pack_function, METH_VARARGS, NULL},
     {"multiply", multiply_function, METH_VARARGS, NULL},
     {0},

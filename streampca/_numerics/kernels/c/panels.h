@@ -95,6 +95,8 @@ typedef struct {
                      bool scaled);
     /* If there is one, it readies the thread for runs of so many samples, and 0 undoes that. */
     void (*prepare)(int samples);
+    /* If there is one, it asks the system for the registers that `multiply` needs. */
+    bool (*request)(void);
     bool wide; /* whether its sums may exceed 32 bits, so that no int16 are too large for it */
 } Variant;
 
