@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import platform
 import shutil
 import subprocess
 import sys
@@ -80,6 +81,10 @@ def test_the_sanitizers_find_nothing(tmp_path):
     source, headers = Path(chunks.__file__).with_name("_chunks.c"), sysconfig.get_path("include")
     if not (Path(runtime).is_absolute() and source.exists() and Path(headers, "Python.h").exists()):
         pytest.skip("needs gcc with libasan, the C source and Python's headers")
+    if not subprocess.check_output(["gcc", "-dumpmachine"], text=True).startswith(
+        platform.machine()
+    ):
+        pytest.skip("gcc compiles for another processor than this Python's")
     flags = ["-shared", "-fPIC", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     subprocess.run(["gcc", *flags, "-I", headers, source, "-o", tmp_path / "c.so"], check=True)
     (tmp_path / "cases").write_bytes(pickle.dumps(list(encoded_chunks())))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from contextlib import contextmanager
 
 import h5py
@@ -26,6 +27,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:::zarr")
 SHAPE = (310, 150)
 TYPES = ["?", "u1", "<i2", ">i2", "<f2", "<f4", ">f4", ">i8", "<f8"]
 UNFILTERED_EDGES = 2  # H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS, which h5py cannot set
+# Windows finds a function only in the library that has it, and not through one that loaded that.
+HDF5 = "hdf5.dll" if sys.platform == "win32" else h5py.h5p.__file__
 BUILT_IN = ["deflate", "shuffle", "fletcher32"]
 PLUGINS = {
     "lzf": (h5py.h5z.FILTER_LZF, ()),
@@ -65,7 +68,7 @@ def hdf5_dataset(file, dtype, chunks, filters=(), *, fill=None, raw_edges=False,
             properties.set_filter(PLUGINS[name][0], h5py.h5z.FLAG_OPTIONAL, PLUGINS[name][1])
         else:
             getattr(properties, f"set_{name}")(*[1] * (name == "deflate"))
-    library, identifier = ctypes.CDLL(h5py.h5p.__file__), ctypes.c_int64(properties.id)
+    library, identifier = ctypes.CDLL(HDF5), ctypes.c_int64(properties.id)
     if raw_edges:
         assert library.H5Pset_chunk_opts(identifier, UNFILTERED_EDGES) >= 0
     if fill == "undefined":
