@@ -35,7 +35,7 @@ def run_shell(code):
 
 @pytest.mark.filterwarnings("default::streampca.StreamPCAWarning")
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -43,7 +43,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     (tmp_path / "configs").symlink_to(ROOT / "configs")
     namespace = {"__name__": "__main__"}
-    for language, code in BLOCK.findall(page.read_text()):
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
         if (tool := TOOL.match(code)) and not find_spec(tool[1]):
             continue
         if language == "python":
@@ -56,13 +56,13 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         assert target.exists(), link
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [
                 re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
             ], link
@@ -71,7 +71,7 @@ def test_links_lead_somewhere(page):
 def test_the_manual_describes_every_public_name():
     import streampca
 
-    manual = "".join(page.read_text() for page in PAGES)
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
     # The manual lists the public members of a Source, and says that its others are internal.
     owners = streampca.Model, streampca.RotatedModel, streampca.Moments
     names = {*streampca.__all__, *streampca.plot.__all__}

@@ -29,8 +29,8 @@ def run(cli, name):
 
 
 def test_every_example_is_run_by_a_test():
-    here = re.findall(r'run\(cli, "([^"]+)"\)', Path(__file__).read_text())
-    slurm = Path(__file__).with_name("test_slurm.py").read_text()
+    here = re.findall(r'run\(cli, "([^"]+)"\)', Path(__file__).read_text("utf-8"))
+    slurm = Path(__file__).with_name("test_slurm.py").read_text("utf-8")
     there = re.findall(r'CONFIGS / "([^"]+)"', slurm)
     assert {path.name for path in CONFIGS.glob("[!.]*")} == {*here, *there}
 
@@ -175,7 +175,7 @@ def test_a_damaged_job_is_planned_or_refused_in_one_line(cli, capsys, name):
     scipy.io.savemat("ex7data1.mat", {"X": samples(50, 2)})
     dice, known, statuses = random.Random(name), keys(cli), set()
     for _ in range(150):
-        Path(name).write_bytes(job := damaged((CONFIGS / name).read_text(), known, dice))
+        Path(name).write_bytes(job := damaged((CONFIGS / name).read_text("utf-8"), known, dice))
         status, err = main(["run", name, "--dry-run"]), capsys.readouterr().err
         assert (status, err.count("\n")) in [(0, 0), (2, 1)], (job[:2000], err[:2000])
         assert "\x1b" not in err

@@ -172,7 +172,7 @@ def test_a_bed_file_is_not_priced_as_a_request_for_each_variant(cli):
     assert bed < 3 * by_row
 
 
-PAGE = (Path(__file__).parents[2] / "docs/price.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/price.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 import streampca
+from tests.systems import need_dask
 
 
 class Page(HTMLParser):
@@ -197,6 +198,7 @@ def test_the_page_stays_small_however_many_samples(cli):
 
 
 def test_a_cluster_gives_the_same_page(cli, x):
+    need_dask()
     cli("fit data.h5 -k 2 -o model.h5")
     cli("report model.h5 data.h5 -o threads.html")
     cli("report model.h5 data.h5 --scheduler local --workers 1 -o report.html")

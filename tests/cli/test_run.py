@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import streampca
 from streampca._engine.engine import Engine
 from tests.oracle import oracle
+from tests.systems import need_dask
 
 FIT = 'data = "data.h5"\n[fit]\nk = 3\nout = "model.h5"\n'
 WHOLE = FIT + '[project]\nout = "s.h5"\n[recover]\nout = "r.zarr"\n'
@@ -269,6 +270,7 @@ def test_one_local_cluster_serves_every_step(cli, x, monkeypatch):
         seen.add((finished, client.id, len(client.nthreads())))
         return submit(client, *args, **options)
 
+    need_dask()
     monkeypatch.setattr(Client, "submit", noting)
     assert run(cli, WHOLE + '[cluster]\nscheduler = "local"\nworkers = 1').err == ""
     assert seen == {(finished, min(seen)[1], 1) for finished in range(3)}

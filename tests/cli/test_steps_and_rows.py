@@ -33,7 +33,7 @@ def test_a_fit_is_previewed_run_and_described(cli):
     assert RECIPE.replace(",", ", ") in cli("info m.h5").out
     assert json.loads(cli("info m.h5 --json").out)["steps"] == RECIPE.split(",")
     cli("report m.h5 x.csv --rows 0:50 -o r.html")
-    assert RECIPE.replace(",", ", ") in Path("r.html").read_text()
+    assert RECIPE.replace(",", ", ") in Path("r.html").read_text("utf-8")
     assert "not an affine map" in cli("export m.h5 -o m.npz", 2).err
     assert "--steps has the unknown step" in cli("fit x.csv --steps lgo1p -o bad.h5", 2).err
     assert not [*Path().glob("*.npz"), *Path().glob("bad*")]
@@ -74,7 +74,7 @@ def test_a_report_on_maps(cli, steps):
     xr.DataArray(X.reshape(120, 5, 6), grid, name="t").to_netcdf("x.nc")
     cli(f"fit x.nc -k 1 --steps {steps} -o m.h5")
     assert not cli("report m.h5 x.nc -o r.html").err
-    assert "their recoveries" in Path("r.html").read_text()
+    assert "their recoveries" in Path("r.html").read_text("utf-8")
 
 
 def test_a_picture_of_recoveries_is_in_the_original_units():

@@ -22,10 +22,12 @@ from streampca._engine.dask.connect import connect, launch
 from tests.engine.clusters import shared_client
 from tests.oracle import oracle, samples, variance_error
 from tests.public import refused
+from tests.systems import need_dask
 
 
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
+    need_dask()
     monkeypatch.chdir(tmp_path)
 
 

@@ -56,7 +56,7 @@ def test_recoveries_are_in_the_units_of_their_variable(ax):
 def test_the_report_shows_every_variable(tmp_path):
     fit(FIELDS, 1, steps="balance").save(tmp_path / "model.h5")
     assert main(["report", str(tmp_path / "model.h5"), "-o", str(tmp_path / "page.html")]) == 0
-    assert (tmp_path / "page.html").read_text().count("The loadings of component 1.") == 6
+    assert (tmp_path / "page.html").read_text("utf-8").count("The loadings of component 1.") == 6
 
 
 def test_an_axis_of_names_holds_colours_only_if_it_names_them(ax):
