@@ -3,7 +3,8 @@
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -23,6 +24,14 @@ def need_dask():
     """Skip the running test where a Dask cluster would hang as it starts."""
     if EMULATOR:
         pytest.skip(f"a Dask cluster does not start under {EMULATOR}")
+
+
+def symlink(path, target):
+    """Make a symbolic link, or skip the running test. Windows needs a privilege for that."""
+    with suppress(OSError) if WINDOWS else nullcontext():
+        Path(path).symlink_to(target)
+    if not Path(path).is_symlink():
+        pytest.skip("no symbolic link can be made here")
 
 
 KILL = 9  # SIGKILL. On Windows it ends the process too, and becomes its exit code.

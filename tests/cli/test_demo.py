@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def test_the_demo_leaves_other_files_alone(cli, name):
 
 def test_the_tutorial_gives_the_published_results_for_the_course_points(cli, real):
     tutorial = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text("utf-8")
-    Path("ex7data1.mat").symlink_to(real / "ex7data1.mat")
+    shutil.copy(real / "ex7data1.mat", ".")
     for line in re.findall(r"^\$ streampca (.*\bex7\.h5.*)", tutorial, re.MULTILINE):
         cli(line)
     found = [

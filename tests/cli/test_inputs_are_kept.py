@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.output.outputs import snapshot
+from tests.systems import symlink
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def refuses(cli, x):
 def test_a_shard_is_not_replaced_by_the_model(cli, refuses, suffix):
     for part in range(2):
         cli(f"accumulate data.h5 --shard {part}/2 -o part{part}{suffix}")
-    Path(f"link{suffix}").symlink_to(f"part1{suffix}")
+    symlink(f"link{suffix}", f"part1{suffix}")
     refuses(f"fit part0{suffix} part1{suffix} -o part0{suffix}")
     refuses(f"fit 'part*' -o link{suffix}")
     Path("job.toml").write_text(f'data = "part*"\n[fit]\nout = "part1{suffix}"')
@@ -45,8 +46,8 @@ def test_a_model_that_is_read_as_data_is_not_replaced(cli, refuses, command):
 def test_a_report_or_an_export_does_not_replace_its_inputs(cli, refuses, x):
     np.save("data.npy", x)
     cli("fit data.npy -o model.h5")
-    Path("page.html").symlink_to("data.npy")
-    Path("table.csv").symlink_to("model.h5")
+    symlink("page.html", "data.npy")
+    symlink("table.csv", "model.h5")
     refuses("report model.h5 'data.np*' -o page.html")
     refuses("export model.h5 -o table.csv")
 

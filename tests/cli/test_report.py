@@ -1,3 +1,4 @@
+import shutil
 from base64 import b64decode
 from html.parser import HTMLParser
 from pathlib import Path
@@ -234,7 +235,7 @@ def test_a_wrong_call_writes_nothing(cli, x, words, message):
 
 
 def test_a_real_field_gets_maps_and_dates(cli, real):
-    Path("sst.nc").symlink_to(real / "ostia_monthly.nc")
+    shutil.copy(real / "ostia_monthly.nc", "sst.nc")
     cli("fit sst.nc -k 1 -o model.h5")
     cli("report model.h5 sst.nc -o report.html")
     page = Page()

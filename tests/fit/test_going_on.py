@@ -17,6 +17,7 @@ import streampca
 from streampca import accumulate, fit
 from tests.oracle import oracle, samples, variance_error
 from tests.public import main, refused
+from tests.systems import symlink
 
 X = samples(90, 6, offset=1e3)
 JAN, FEB, MAR = np.split(X, 3)
@@ -175,7 +176,7 @@ def test_options_for_new_data_need_some(old, options):
     ],
 )
 def test_a_month_is_not_added_twice(new, options, message):
-    Path("link.h5").symlink_to("feb.h5")
+    symlink("link.h5", "feb.h5")
     accumulate(["jan.h5", "feb.h5"]).save("both.h5")
     with refused(message):
         accumulate(["both.h5", new], **options)

@@ -18,6 +18,7 @@ import streampca
 from tests.formats.test_conventions import COUNTS, GENES, SAVERS, climate
 from tests.public import refused
 from tests.stores.contract import check_source, read_all, warnings_of
+from tests.systems import not_on_windows
 
 pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:Writing zarr v2")
 
@@ -175,6 +176,7 @@ def test_the_small_floats_of_ml_dtypes_are_read_as_float32(tmp_path, name):
     )
 
 
+@not_on_windows("pipes in folders")
 def test_a_pipe_and_a_device_are_no_folders(tmp_path):
     os.mkfifo(tmp_path / "a.csv")
     for path, what in [(tmp_path / "a.csv", "a pipe"), (os.devnull, "a device")]:

@@ -16,6 +16,7 @@ from tests.output.outputs import (
     store,
 )
 from tests.public import refused
+from tests.systems import symlink
 
 
 @settings(max_examples=4)
@@ -76,7 +77,7 @@ def test_the_input_is_never_replaced_however_it_is_spelled(kind, tmp_path):
     path = kind.path(tmp_path)
     store(path)
     alias = tmp_path / f"alias{path.suffix}"
-    alias.symlink_to(path)
+    symlink(alias, path)
     for target, source in ((alias, path), (path, alias)):
         data = streampca.open(source, dataset="/scores" if kind.names_arrays else None)
         with refused(match="is the input"):

@@ -10,6 +10,7 @@ import pytest
 import streampca
 from tests.output.outputs import DATA, files_near, load, store, user_file
 from tests.public import refused
+from tests.systems import symlink
 
 MODEL = streampca.fit(DATA, 2)
 STEMS = ["run[1]", "run*", "run?"]
@@ -90,7 +91,7 @@ def test_a_model_is_not_saved_under_another_formats_name(tmp_path, saved, name):
 
 @pytest.mark.parametrize(("link", "target"), [("scores.csv", "blob"), ("scores.h5", "blob.txt")])
 def test_a_link_and_its_target_both_promise_a_format(tmp_path, link, target):
-    (tmp_path / link).symlink_to(tmp_path / target)
+    symlink(tmp_path / link, tmp_path / target)
     with refused(match="would not be in the format"):
         store(tmp_path / link)
 

@@ -89,6 +89,6 @@ def upload(folder, url):
     system = s3fs.S3FileSystem(use_listings_cache=False)
     bucket, prefix, _ = system.split_path(url)
     for path in folder.rglob("*"):
-        key = f"{prefix}/{path.relative_to(folder)}" + "/" * path.is_dir()
+        key = f"{prefix}/{path.relative_to(folder).as_posix()}" + "/" * path.is_dir()
         content = b"" if path.is_dir() else path.read_bytes()
         system.call_s3("put_object", Bucket=bucket, Key=key, Body=content)

@@ -98,7 +98,7 @@ def test_earlier_results_are_replaced_whole_and_only_with_overwrite(path, saved,
     getattr(table, group)[key] = earlier[group]
     target = saved(table)
     before = snapshot(tmp_path)
-    with refused(match=f"{slot}.*`overwrite=True`.*annotate a copy"):
+    with refused(match=f"{slot.replace('/', '.')}.*`overwrite=True`.*annotate a copy"):
         model.annotate(target)
     assert snapshot(tmp_path) == before
     model.annotate(target, overwrite=True)

@@ -12,6 +12,7 @@ from streampca._axes import Axes
 from streampca._output import Layout, Target
 from tests.output.outputs import DATA, staged, store, traced
 from tests.public import refused
+from tests.systems import symlink
 
 pytestmark = pytest.mark.filterwarnings("error:.*(encoding metadata|Transforming to str)")
 
@@ -130,6 +131,6 @@ def test_one_long_name_does_not_multiply_the_memory_of_the_others(new):
 
 
 def test_a_link_with_the_suffix_of_hdf5_may_lead_to_a_new_file(new):
-    (link := new.with_name("link.h5")).symlink_to(new)
+    symlink(link := new.with_name("link.h5"), new)
     MODEL.project(DATA, out=link)
     assert_allclose(anndata.read_h5ad(new).X, MODEL.project(DATA))

@@ -171,7 +171,7 @@ def test_a_saved_dataset_is_its_shards_without_its_caches(tmp_path):
     (tmp_path / "dataset_dict.json").write_text('{"splits": ["train"]}')
     check_source(streampca.open(tmp_path), X)
     (tmp_path / "dataset_dict.json").write_text('{"splits": ["train", "test"]}')
-    with refused(match=f"such as {tmp_path}/train"):
+    with refused(match=f"such as {tmp_path.as_posix()}/train"):
         streampca.open(tmp_path)
 
 

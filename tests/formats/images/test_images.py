@@ -1,9 +1,11 @@
 """Image files, against what Pillow reads from them."""
 
+import errno
 import os
 import struct
 import sys
 import zlib
+from unittest.mock import Mock
 
 import fsspec
 import imagecodecs
@@ -27,6 +29,7 @@ from tests.stores.contract import (
     labels,
     warnings_of,
 )
+from tests.systems import symlink
 
 RNG = np.random.default_rng(0)
 COLOUR = RNG.integers(0, 256, (12, 10, 14, 3), np.uint8)
@@ -170,9 +173,9 @@ def test_other_files_are_left_out_in_silence(people, data):
     (people / "s2/._0.png").write_bytes(b"\0\5\26\7")
     (people / "s2/labels.csv").write_text("BMI,age,height,weight\n1,2,3,4\n")
     save(people / "s2/.ipynb_checkpoints", GREY[:1])
-    (people / "s2/loop").symlink_to(people / "s2")
-    (people / "notes.txt").symlink_to("gone")
-    (people / "s2/.#0.png").symlink_to("gone")
+    symlink(people / "s2/loop", people / "s2")
+    symlink(people / "notes.txt", "gone")
+    symlink(people / "s2/.#0.png", "gone")
     (people / "s2/._7.heic").write_bytes(b"\0\5\26\7")
     (people / "s2/3.NEF").write_bytes(b"II*\0" + bytes(40))  # 3.png was made from it
     np.save(people / "s2/labels.npy", np.arange(12))
@@ -215,7 +218,7 @@ def test_data_that_is_named_beside_a_stack_is_not_dropped(tmp_path, other, words
 
 
 def test_a_broken_link_that_is_named_as_an_image_is_an_error(people):
-    (people / "s2/99.png").symlink_to("gone")
+    symlink(people / "s2/99.png", "gone")
     with pytest.raises(ValueError, match=r"99\.png does not exist"):
         streampca.fit(people, 2)
 
@@ -330,7 +333,9 @@ def test_opening_decodes_one_file_and_a_fit_each_once(tmp_path, decoded, solver)
 def test_without_scratch_space_images_are_decoded_again(tmp_path, monkeypatch, lack):
     save(tmp_path, COLOUR)
     if lack == "later":
-        monkeypatch.setattr(_system, "write_at", lambda *_: open("/dev/full", "wb", 0).write(b"0"))  # noqa: PTH123, SIM115
+        monkeypatch.setattr(
+            _system, "write_at", Mock(side_effect=OSError(errno.ENOSPC, "No space"))
+        )
     else:
         monkeypatch.setattr(images_module, "has_room", lambda size: False)
     check_source(streampca.open(tmp_path), COLOUR)

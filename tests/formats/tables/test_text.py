@@ -89,7 +89,7 @@ def test_ordinary_spellings_read_alike(table, text):
 def test_a_table_keeps_the_contract(table, tmp_path):
     source = table(CLEAN)
     check_source(source, VALUES)
-    assert source.matrix.places == ((str(tmp_path / "t.csv"), ""),)
+    assert source.matrix.places == (((tmp_path / "t.csv").as_posix(), ""),)
     assert '"city"' in warnings_of(table(CLEAN, columns="city,x"))[0]
     assert warnings_of(table(CLEAN, columns="x,y")) == ()
     assert warnings_of(table(CLEAN.removeprefix("city"), columns="0:")) == ()
