@@ -8,7 +8,7 @@ INSTALLER ?= pip
 install_pip = $1/bin/python -m pip install --quiet
 install_uv = $(install_pip) uv && $1/bin/uv pip install --quiet --python $1 --compile-bytecode
 
-.PHONY: demo test test-hosts test-lowest test-tools lint bench clean
+.PHONY: demo test test-hosts test-windows test-arm test-lowest test-tools lint bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/streampca demo
@@ -22,6 +22,10 @@ test: .venv-test/ready
 # A scheduler and three workers, each in a network namespace of its own.
 test-hosts: .venv-test/ready
 	tests/hosts/run .venv-test/bin/python $(ARGS)
+
+# A part of the tests, with Windows' Python under Wine or with Arm's under QEMU.
+test-windows test-arm: test-%: .venv-test/ready
+	PATH="$(CURDIR)/.venv-test/bin:$$PATH" tests/foreign/run $* $(ARGS)
 
 # The tests, on the oldest versions of its dependencies that the package allows.
 test-lowest:
@@ -39,6 +43,7 @@ lint: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
+	.venv-test/bin/mypy --platform win32 --cache-dir .mypy_cache/win32
 	.venv-test/bin/lint-imports
 
 bench: .venv-bench/ready
