@@ -26,6 +26,17 @@ def need_dask():
         pytest.skip(f"a Dask cluster does not start under {EMULATOR}")
 
 
+def need_arrow_zones():
+    """Skip the running test under Wine, which lacks the library that gives Arrow its time zones."""
+    if EMULATOR == "Wine":
+        pytest.skip("Arrow knows no time zones under Wine")
+
+
+def engine_for(path):
+    """The engine with which xarray opens a file. On Windows it cannot guess that of a folder."""
+    return "zarr" if str(path).endswith(".zarr") else "netcdf4"
+
+
 def symlink(path, target):
     """Make a symbolic link, or skip the running test. Windows needs a privilege for that."""
     with suppress(OSError) if WINDOWS else nullcontext():

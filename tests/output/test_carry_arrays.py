@@ -23,6 +23,7 @@ from streampca._workspace import Workspace
 from tests.output.outputs import DATA, snapshot
 from tests.output.test_carry import LABELS, MODEL, NAMES, TABLE, N, X, labels
 from tests.public import main, refused
+from tests.systems import engine_for, need_arrow_zones
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out", "ignore:zarr v3 autosharding")
 
@@ -66,6 +67,7 @@ def unchanged(folder, match):
 
 @pytest.mark.parametrize("out", ["out.h5", "out.nc", "out.zarr", "two.zarr"])
 def test_every_type_keeps_its_meaning_for_xarray_and_for_carry(out):
+    need_arrow_zones()
     if out == "two.zarr":
         zarr.consolidate_metadata(zarr.open_group(out, mode="w", zarr_format=2).store)
     stamps = pyarrow.array([1, None, 3, 4, 5, 2**60 + 1], pyarrow.timestamp("ns", "UTC"))
@@ -73,7 +75,7 @@ def test_every_type_keeps_its_meaning_for_xarray_and_for_carry(out):
     names = [*LABELS.column_names, "stamp", "good"]
     assert_allclose(MODEL.project(table, dataset="vector", out=out, carry=names), MODEL.project(X))
 
-    with xarray.open_dataarray(out, engine="zarr" if "zarr" in out else "netcdf4") as scores:
+    with xarray.open_dataarray(out, engine=engine_for(out)) as scores:
         assert all(scores[name].dims == scores.dims[:1] for name in names)
         assert_array_equal(scores.text, ["007", "", "", 'a,"b"\nc', "=1+1", "é"])
         assert_array_equal(scores.kind, ["b", "a", "", "b", "a", "b"])
@@ -220,7 +222,7 @@ def test_a_users_array_of_a_labels_name_is_never_replaced(out, tmp_path):
 def test_a_dimension_gives_way_to_a_label_and_a_coordinate_is_written_once(out):
     table = SMALL.rename_columns(["component", "sample", "vector"])
     MODEL.project(table, dataset="vector", out=out, carry="component,sample")
-    with xarray.open_dataarray(out) as scores:
+    with xarray.open_dataarray(out, engine=engine_for(out)) as scores:
         assert scores.dims == ("sample_2", "component_2")
         assert_array_equal(scores.component, range(N))
     assert_allclose(MODEL.recover(out), MODEL.denoise(X))
@@ -232,7 +234,7 @@ def test_a_dimension_gives_way_to_a_label_and_a_coordinate_is_written_once(out):
     for rows in ("2:", None):
         options = {"carry": "time,run,lat,depth", "rows": rows, "overwrite": True}
         MODEL.denoise("sst.nc", dataset="sst", out=f"new_{out}", **options)
-    with xarray.open_dataarray(f"new_{out}") as clean:
+    with xarray.open_dataarray(f"new_{out}", engine=engine_for(out)) as clean:
         assert (set(clean.coords), list(clean.time.values)) == (
             {"time", "run", "lat", "depth"},
             list(times),
@@ -263,7 +265,7 @@ def test_arrays_that_are_written_together_share_their_labels(out):
     with staged_together(targets, layouts, [source], extras=extras) as sinks, Workspace() as space:
         for sink, width in zip(sinks, (6, 4), strict=True):
             sink.write(0, X[:, :width].copy(), space)
-    with xarray.open_dataset(out, engine="zarr" if "zarr" in out else "netcdf4") as both:
+    with xarray.open_dataset(out, engine=engine_for(out)) as both:
         assert_array_equal(both.u.id, range(N))
         assert_array_equal(both.v.id, range(N))
     assert_array_equal(written(targets[1], layouts[1].axes, extras), X[:, :4])

@@ -6,6 +6,7 @@ import xarray
 from xarray.testing import assert_allclose, assert_identical
 
 import streampca
+from tests.systems import engine_for
 
 RNG = np.random.default_rng(0)
 QUANTITY = {"units": "K", "long_name": "Sea surface temperature"}
@@ -50,7 +51,7 @@ def test_a_denoised_and_a_recovered_field_share_their_coordinates(stored, out, t
     model.project(stored, out=tmp_path / "scores.nc")
     for _ in range(2):
         model.recover(tmp_path / "scores.nc", out=out, overwrite=True)
-    found = xarray.load_dataset(out)
+    found = xarray.load_dataset(out, engine=engine_for(out))
     assert sorted(found.data_vars) == ["denoised", "recovered"]
     assert_is_the_field(found.denoised)
     assert_is_the_field(found.recovered)
@@ -61,21 +62,21 @@ def test_the_inputs_own_coordinates_serve_an_array_beside_it(tmp_path, name):
     path = tmp_path / name
     FIELD.to_netcdf(path) if name == "in.nc" else FIELD.to_zarr(path, zarr_format=2)
     streampca.fit(path, 12).denoise(path, out=path)
-    assert_is_the_field(xarray.load_dataset(path).denoised)
+    assert_is_the_field(xarray.load_dataset(path, engine=engine_for(path)).denoised)
 
 
 def test_a_field_in_another_order_keeps_its_own(tmp_path):
     out = tmp_path / "out.nc"
     turned = FIELD.isel(y=[2, 1, 0]).transpose("time", "x", "y")
     streampca.fit(FIELD, 12).denoise(turned, out=out, rows="2:9")
-    assert_is_the_field(xarray.load_dataarray(out), turned[2:9])
+    assert_is_the_field(xarray.load_dataarray(out, engine=engine_for(out)), turned[2:9])
 
 
 def test_other_coordinates_of_the_same_name_are_left_alone(out):
     moved = FIELD.assign_coords(lat=FIELD.lat + 1)
     streampca.fit(FIELD, 2).denoise(FIELD, out=out)
     streampca.fit(moved, 2).denoise(moved, out=out, out_dataset="moved")
-    found = xarray.load_dataset(out)
+    found = xarray.load_dataset(out, engine=engine_for(out))
     assert_identical(found.lat.variable, FIELD.lat.variable)
     assert_identical(found.lat_2.variable, moved.lat.variable)
     assert "lat_2" in found.moved.encoding["coordinates"].split()
@@ -85,7 +86,7 @@ def test_chosen_features_keep_their_places_on_the_grid(tmp_path):
     out = tmp_path / "out.nc"
     mask = (FIELD.lat > 48).values
     streampca.fit(FIELD, mask.sum(), columns=mask).denoise(FIELD, out=out)
-    found = xarray.load_dataarray(out)
+    found = xarray.load_dataarray(out, engine=engine_for(out))
     np.testing.assert_allclose(found, FIELD.values[:, mask])
     np.testing.assert_array_equal(found.lon, FIELD.lon.values.T[mask])
     np.testing.assert_array_equal(found.y, 10 * mask.nonzero()[0])

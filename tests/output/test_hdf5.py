@@ -35,9 +35,9 @@ def test_replacing_a_files_only_array_does_not_grow_it(tmp_path):
     path = tmp_path / "out.h5"
     store(path)
     path.chmod(0o640)
-    size = path.stat().st_size
+    before = path.stat()
     store(path, -DATA, overwrite=True)
-    assert (path.stat().st_size, path.stat().st_mode & 0o777) == (size, 0o640)
+    assert (path.stat().st_size, path.stat().st_mode) == (before.st_size, before.st_mode)
 
 
 def test_the_attributes_of_a_file_outlive_its_only_array(tmp_path):

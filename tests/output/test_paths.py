@@ -10,10 +10,11 @@ import pytest
 import streampca
 from tests.output.outputs import DATA, files_near, load, store, user_file
 from tests.public import refused
-from tests.systems import symlink
+from tests.systems import WINDOWS, symlink
 
 MODEL = streampca.fit(DATA, 2)
-STEMS = ["run[1]", "run*", "run?"]
+STEMS = ["run[1]"] if WINDOWS else ["run[1]", "run*", "run?"]  # Windows allows no * or ?
+MODEL_NAMES = ["run[1].h5", "run[1].zarr" if WINDOWS else "ru?[1].zarr"]
 
 
 @pytest.fixture(params=["disk", "memory", "s3"])
@@ -49,7 +50,7 @@ def test_a_dataset_whose_name_looks_like_a_glob_is_only_itself(folder):
     np.testing.assert_array_equal(load(path, "a1"), -DATA)
 
 
-@pytest.mark.parametrize("name", ["run[1].h5", "ru?[1].zarr"])
+@pytest.mark.parametrize("name", MODEL_NAMES)
 def test_a_model_whose_name_looks_like_a_glob_is_only_itself(folder, name):
     MODEL.save(f"{folder}/run1.{name.partition('.')[2]}")
     before = others(folder, name)
