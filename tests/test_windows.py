@@ -8,6 +8,7 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+import anndata
 import h5py
 import numpy as np
 import pytest
@@ -98,6 +99,24 @@ def test_a_zarr_array_needs_a_name_that_a_folder_may_have(tmp_path, dataset):
     np.testing.assert_array_equal(store(tmp_path / "out.h5", dataset=dataset), DATA)
 
 
+@pytest.mark.parametrize("dataset", ["13SIM1:image", "aux/signal"])
+def test_the_name_of_an_hdf5_input_need_not_suit_a_folder(tmp_path, dataset):
+    with h5py.File(path := tmp_path / "data.h5", "w") as file:
+        file[dataset] = X
+    model = streampca.fit(path, 2)
+    np.testing.assert_allclose(model.project(path, out=tmp_path / "s.zarr"), model.project(X))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_scanner_that_opens_an_output_for_a_moment_does_not_stop_the_job(tmp_path, name):
+    def scan():
+        threading.Timer(0.3, path.open("rb").close).start()
+
+    store(path := tmp_path / name)
+    scan()
+    np.testing.assert_array_equal(store(path, Watched(scan), overwrite=True), DATA)
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_an_output_that_is_open_is_refused_before_the_work(tmp_path, name):
     store(path := tmp_path / name)
@@ -122,6 +141,12 @@ def test_a_file_that_the_caller_has_locked_is_read_only_through_its_handle(tmp_p
         file["X"] = X
         model = streampca.fit(file["X"])
         np.testing.assert_allclose(model.project(path, out=path), model.project(X), atol=1e-10)
+    anndata.AnnData(X).write_h5ad(path := tmp_path / "cells.h5ad")
+    with h5py.File(path, "r+") as file:
+        model.project(file["X"], out=path, out_dataset="obsm/X_own")
+        model.annotate(path)
+        for name in ("X_own", "X_pca"):
+            np.testing.assert_allclose(file["obsm"][name], model.project(X), atol=1e-5)
 
 
 def test_a_store_with_an_open_chunk_stays_whole(tmp_path, monkeypatch):

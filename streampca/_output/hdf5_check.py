@@ -173,8 +173,10 @@ def shared_handle(path: Path) -> h5py.File | None:
 
 def _is_locked(path: Path) -> bool:
     """Return whether another program or library is working in a file."""
+    if shared_handle(path):
+        return False
     with claimed(path) as is_free:
-        return not is_free and shared_handle(path) is None
+        return not is_free
 
 
 def wait_for(path: Path) -> None:

@@ -1,11 +1,11 @@
 """Renames finished drafts into place, so that neither an error nor a kill leaves half of one."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from tempfile import mkdtemp
 
 from .._signals import uninterrupted
 from .._system import copy_access, flush, replace
@@ -55,7 +55,7 @@ def publish_together(
 
 def _aside(stage: Path) -> Path:
     """Return a new name in the stage, for something that is to be deleted with the stage."""
-    return Path(mkdtemp(prefix="replaced-", dir=stage), "old")
+    return stage / f"replaced-{secrets.token_hex(8)}"
 
 
 def _prepare(draft: Path, path: Path) -> None:

@@ -27,6 +27,7 @@ from .record_contents import CONTENTS, listed_arrays
 from .refusals import already_exists, check_closed, check_is_file, check_not_input, not_replaceable
 
 STAGE_SUFFIX = ".streampca-partial"
+_NAME_BYTES = 200  # how much of an output's name fits in the name of its stage
 _LOCK = "lock"
 _OWNER = "owner"  # names the host and process of the job, where the file system has no locks
 _OWNER_TIMEOUT = 0.2  # seconds to wait while the file of a dead owner is removed
@@ -39,7 +40,10 @@ def new_token() -> str:
 
 def stage_of(path: Path) -> Path:
     """Return the path of an output's stage."""
-    return path.with_name(f".{os.fsdecode(os.fsencode(path.name)[:200])}{STAGE_SUFFIX}")
+    name = path.name[:_NAME_BYTES]
+    while len(os.fsencode(name)) > _NAME_BYTES:  # Windows and macOS refuse half a character
+        name = name[:-1]
+    return path.with_name(f".{name}{STAGE_SUFFIX}")
 
 
 @contextmanager

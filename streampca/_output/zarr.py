@@ -31,8 +31,11 @@ _CLAIM = "claim.json"  # names the job that holds a stage, and the token of its 
 def _check(out: Destination) -> None:
     store = Folder(out.place)
     root = store.metadata()
-    inputs = [Folder(resolve(place)) / dataset.strip("/") for place, dataset in out.inputs]
-    read = {_identity(folder) for folder in inputs}
+    read = {
+        _identity(Folder(resolve(place)) / dataset.strip("/"))
+        for place, dataset in out.inputs
+        if not os.path.isfile(place)  # noqa: PTH113 (the place may be a URL)
+    }
     for name, shape in out.nodes.items():
         if set(name.split("/")) & {*ZARR_METADATA, ".zattrs", ".zmetadata"}:
             raise InputError(f"Zarr keeps the name {name} for itself. Use another `out_dataset=`.")

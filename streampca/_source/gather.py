@@ -5,17 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from numbers import Number
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._errors import InputError
 from .._format_table import IMAGES, load
-from .._stores.detect import is_plain_folder
+from .._stores.detect import is_plain_folder, readable
 from .._stores.files import File, find
 from .._stores.read_errors import faults
-from .._system.locks import LOCKS_STOP_READS
 from .reading import Reading
 
 _TRIED = 8  # the files of a list whose first bytes are read, to see whether they are images
@@ -45,7 +43,7 @@ def gathered(data: Any, reading: Reading) -> Gathered:
     items: list[Any] = []
     warnings: tuple[str, ...] = ()
     globs = dict[File, File]()
-    given = map(_readable, _items(data, reading.one_sample_each, globs))
+    given = map(readable, _items(data, reading.one_sample_each, globs))
     for are_files, group in groupby(given, lambda item: isinstance(item, File)):
         found = list(group)
         if are_files:
@@ -61,16 +59,6 @@ def gathered(data: Any, reading: Reading) -> Gathered:
         raise InputError("The list of data is empty. Give at least one file or array.")
     is_pattern = isinstance(data, str | os.PathLike) and items != [File.at(data)]
     return Gathered(items, globs, warnings, is_pattern)
-
-
-def _readable(item: Any) -> Any:
-    """Return the caller's h5py handle in place of a file that can be read only through it."""
-    if LOCKS_STOP_READS and isinstance(item, File) and not item.remote:
-        from .._stores.hdf5.files import own_handle
-
-        if (handle := own_handle(Path(item.path))) and handle.mode != "r":
-            return handle
-    return item
 
 
 def _may_be_images(files: list[File]) -> bool:

@@ -2,19 +2,21 @@
 
 import gzip
 import re
+import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import InputError
 from .._format_table import FILES, IMAGES, OBJECTS, FileFormat, load
+from .._system.locks import LOCKS_STOP_READS
 from .files import File, suffixes, unpacked
 from .read_errors import faults
 from .tree import Tree
@@ -120,8 +122,23 @@ def is_shown(name: str) -> bool:
     return not re.search(r"(^|/)[._]", name)
 
 
+def readable(item: Any) -> Any:
+    """Return the caller's h5py handle in place of a file that can be read only through it."""
+    if LOCKS_STOP_READS and isinstance(item, File) and not item.remote and "h5py" in sys.modules:
+        from .hdf5.files import own_handle
+
+        if (handle := own_handle(Path(item.path))) and handle.mode != "r":
+            return handle
+    return item
+
+
 @contextmanager
 def open_file(file: File, dataset: str | None = None) -> Iterator["Tree | Reader"]:
+    if (handle := readable(file)) is not file:
+        from .hdf5.tree import live_tree
+
+        yield live_tree(handle)
+        return
     with faults(file.name), ExitStack() as stack:
         probe = Probe(file, dataset, stack)
         if not (row := _format_of(probe)):

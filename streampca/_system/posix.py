@@ -213,5 +213,6 @@ def is_closed_output(error: Exception) -> bool:
     """
     outputs = select.poll()
     for descriptor in (1, 2):
-        outputs.register(descriptor, select.POLLERR)
-    return isinstance(error, BrokenPipeError) and bool(outputs.poll(0))
+        outputs.register(descriptor, select.POLLOUT)
+    is_closed = any(events & (select.POLLERR | select.POLLHUP) for _, events in outputs.poll(0))
+    return isinstance(error, BrokenPipeError) and is_closed

@@ -27,6 +27,7 @@ _ACCESS_DENIED, _SHARING_VIOLATION = 5, 32  # error codes
 _READ_DATA, _ADD_FOLDER = 1, 4  # rights of access
 _SHARE_NONE, _SHARE_ALL = 0, 7
 _OPEN_EXISTING, _FOLDERS_TOO = 3, 0x02000000
+_SET_SPARSE = 0x900C4  # the request FSCTL_SET_SPARSE
 _ACCESS_LIST = 4  # the part of a security descriptor that says who may do what
 
 # Reading and writing
@@ -50,8 +51,11 @@ def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
 
 def allocate(descriptor: int, start: int, size: int) -> None:
     """Move the end of the file, since Python's `truncate` would write zeros up to there."""
+    handle = HANDLE(msvcrt.get_osfhandle(descriptor))
+    if start >= size > os.fstat(descriptor).st_size:  # only sparse files grow without space
+        _kernel.DeviceIoControl(handle, _SET_SPARSE, None, 0, None, 0, ctypes.byref(DWORD()), None)
     with _at(descriptor, size):
-        if not _kernel.SetEndOfFile(HANDLE(msvcrt.get_osfhandle(descriptor))):
+        if not _kernel.SetEndOfFile(handle):
             raise ctypes.WinError(ctypes.get_last_error())
 
 
@@ -112,14 +116,20 @@ private folder would therefore leave outputs that no colleague can read."""
 _PATIENCE = 2.0  # seconds
 
 
-def replace(source: Path, target: Path) -> None:
-    """Try for a short time, because virus scanners and indexers briefly open new files."""
+def _tries() -> Iterator[None]:
+    """Yield again and again for a short time, since virus scanners briefly open new files."""
     deadline = time.monotonic() + _PATIENCE
+    yield
     while time.monotonic() < deadline:
+        time.sleep(0.05)
+        yield
+
+
+def replace(source: Path, target: Path) -> None:
+    for _ in _tries():
         with suppress(PermissionError):
             source.replace(target)
             return
-        time.sleep(0.05)
     raise PermissionError(
         errno.EACCES,
         "Windows does not replace a file that a program has open, or one that is protected",
@@ -127,7 +137,8 @@ def replace(source: Path, target: Path) -> None:
 
 
 def is_in_use(path: Path) -> bool:
-    return _error_of_opening(path, _READ_DATA, _SHARE_NONE) == _SHARING_VIOLATION
+    errors = (_error_of_opening(path, _READ_DATA, _SHARE_NONE) for _ in _tries())
+    return all(error == _SHARING_VIOLATION for error in errors)
 
 
 def may_write_in(folder: Path) -> bool:

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca._engine.engine import Engine
+from streampca._system import TERMINATE
 from tests.oracle import oracle
 from tests.systems import need_dask
 
@@ -150,7 +151,7 @@ def test_a_faulty_job_is_refused_before_any_work(cli, x, job, words):
 
 @pytest.fixture
 def stopped(cli, x, monkeypatch):
-    """Runs a job until SIGTERM comes at the end of the pass that recovers."""
+    """Runs a job until it is told to stop, at the end of the pass that recovers."""
     write = Engine.write
 
     def stop(job, meanwhile=lambda: None):
@@ -158,11 +159,11 @@ def stopped(cli, x, monkeypatch):
             write(engine, title, *args)
             meanwhile()
             if title == "Recovering":
-                signal.raise_signal(signal.SIGTERM)
+                signal.raise_signal(TERMINATE)
 
         with monkeypatch.context() as patch:
             patch.setattr(Engine, "write", write_and_stop)
-            assert "same command again" in run(cli, job, status=143).err
+            assert "same command again" in run(cli, job, status=128 + TERMINATE).err
 
     return stop
 

@@ -22,7 +22,7 @@ from streampca._engine.dask.connect import connect, launch
 from tests.engine.clusters import shared_client
 from tests.oracle import oracle, samples, variance_error
 from tests.public import refused
-from tests.systems import need_dask
+from tests.systems import linux_only, need_dask
 
 
 @pytest.fixture(autouse=True)
@@ -104,6 +104,7 @@ def test_wrong_settings_are_named_without_the_others():
     assert "hush" not in str(caught.value)
 
 
+@linux_only
 def test_a_refused_submission_is_an_error(tmp_path, monkeypatch):
     (tmp_path / "sbatch").write_text("#!/bin/sh\necho no such partition >&2\nexit 1\n")
     (tmp_path / "sbatch").chmod(0o755)
@@ -124,6 +125,7 @@ def submitted(monkeypatch, **settings):
     return Path("script").read_text().split(), Path("modes").read_text().split()
 
 
+@linux_only
 def test_a_queued_cluster_has_certificates_that_only_its_user_can_read(monkeypatch):
     words, modes = submitted(monkeypatch, **SLURM)
     assert any(word.startswith("tls://127.0.0.1:") for word in words)
@@ -131,11 +133,13 @@ def test_a_queued_cluster_has_certificates_that_only_its_user_can_read(monkeypat
     assert modes == ["700"]
 
 
+@linux_only
 def test_a_job_file_may_do_without_certificates(monkeypatch):
     words, modes = submitted(monkeypatch, **SLURM, security=False)
     assert any(word.startswith("tcp://127.0.0.1:") for word in words) and not modes
 
 
+@linux_only
 def test_the_settings_of_the_site_are_heeded(monkeypatch):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import streampca
+from streampca._output.stage import stage_of
 from tests.output.outputs import DATA, files_near, load, store, user_file
 from tests.public import refused
 from tests.systems import WINDOWS, symlink
@@ -120,3 +121,9 @@ def test_a_store_may_be_named_as_a_folder(tmp_path):
     np.testing.assert_array_equal(store(f"{tmp_path}/out.zarr/"), DATA)
     MODEL.save(f"{tmp_path}/model.zarr/")
     assert streampca.load(tmp_path / "model.zarr").n_components == 2
+
+
+def test_the_stage_of_a_long_name_keeps_whole_characters(tmp_path):
+    name = "温" * 70 + ".npy"
+    assert stage_of(tmp_path / name).name.startswith("." + "温" * 66 + ".")
+    np.testing.assert_array_equal(store(tmp_path / name), DATA)

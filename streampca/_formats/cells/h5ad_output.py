@@ -4,7 +4,7 @@ An existing .h5ad file is written like any HDF5 file, under the rules in `anndat
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from ..._output import hdf5, hdf5_check
 from ..._output.paths import PathLike, is_vacant
 from ..._output.reopen import open_named_array
 from ..._output.writer import Destination, Draft, Layout, Writer
+from ..._stores.hdf5.files import own_handle
 from ..._version import __version__
 from .anndata_output import INDEX, MADE_BY, allowed_shape, encoding
 
@@ -39,7 +40,10 @@ def _stored_name(place: Path | str, name: str) -> str:
         if is_vacant(place):
             return "X"
         if place.is_file():
-            with place.open("rb") as handle, h5py.File(handle, "r") as file:
+            with ExitStack() as stack:  # a stream takes no lock, so no other program can interfere
+                file = own_handle(place) or stack.enter_context(
+                    h5py.File(stack.enter_context(place.open("rb")), "r")
+                )
                 if MADE_BY in file.attrs and file["X"].attrs["streampca_kind"] == name:
                     return "X"
     return name
