@@ -1,7 +1,7 @@
 """Checks and plans all the calls of a job, as far as that can be done before the first runs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -193,7 +193,9 @@ class _Preflight:
 
     def _writer(self, path: str) -> Call | None:
         """Return the earlier call that writes this file, if any."""
-        return self.outputs.get(resolve(path), (None,))[0]
+        with suppress(InputError):  # on Windows, a glob is not a name that a file may have
+            return self.outputs.get(resolve(path), (None,))[0]
+        return None
 
     def _claim(self, call: Call, dataset: str | None) -> None:
         """Record a call's output, and refuse it if an earlier call writes the same one.

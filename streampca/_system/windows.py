@@ -228,10 +228,8 @@ def bound_cores() -> int | None:
 
 
 def is_closed_output(error: Exception) -> bool:
-    """Flush again, since a closed pipe gives only the vague error "Invalid argument"."""
-    try:
-        sys.stdout.flush()
-        sys.stderr.flush()
-    except OSError as again:
-        return isinstance(error, OSError) and again.errno in (errno.EINVAL, errno.EPIPE)
-    return False
+    """Write no bytes to stdout, since a closed pipe gives only the vague "Invalid argument"."""
+    if not isinstance(error, OSError) or error.errno not in (errno.EINVAL, errno.EPIPE):
+        return False
+    stdout = HANDLE(msvcrt.get_osfhandle(1))
+    return not _kernel.WriteFile(stdout, b"", 0, ctypes.byref(DWORD()), None)

@@ -90,7 +90,7 @@ def test_weights_come_from_a_dataset_or_a_file(cli, x, kind):
 
 
 def test_cosine_weights_give_the_known_shares(cli, real):
-    out = cli(f"fit {real}/sst_ndjfm_anom.nc -k 2 --feature-weights coslat").out
+    out = cli(f"fit '{real}/sst_ndjfm_anom.nc' -k 2 --feature-weights coslat").out
     assert [row.split()[2] for row in out.splitlines()[1:3]] == ["48.99%", "12.92%"]
 
 

@@ -2,6 +2,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -11,6 +12,7 @@ from matplotlib.image import imread
 
 import streampca
 from streampca._cli.faces import write_faces
+from streampca._system import command_line
 
 
 def test_faces_are_seeded_varied_and_upright(tmp_path):
@@ -28,6 +30,13 @@ def test_faces_are_seeded_varied_and_upright(tmp_path):
     assert abs(mean - mean[:, ::-1]).mean() < abs(mean - mean[::-1]).mean() / 5
 
 
+def words_of(line):
+    """The arguments that the system's shell makes of a line."""
+    show = "import sys; print(*sys.argv[1:], sep=chr(10))"
+    command = f"{command_line([sys.executable, '-c', show])} {line}"
+    return subprocess.check_output(command, shell=True, text=True).splitlines()
+
+
 def test_the_demo_runs_twice_and_its_commands_do_the_same(cli):
     folder = Path("-it's $HOME [1]")
     demo = f"demo --count 1000 -- {shlex.quote(str(folder))}"
@@ -39,8 +48,7 @@ def test_the_demo_runs_twice_and_its_commands_do_the_same(cli):
     assert imread(folder / "demo.png").std() > 0.1
 
     for line in re.findall(r"^  streampca (.*)", printed, re.MULTILINE):
-        words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {line}"], text=True)
-        cli(shlex.join(words.splitlines()))
+        cli(shlex.join(words_of(line)))
     names = "faces.h5", "recovered.zarr", "my-recovered.zarr"
     faces, recovered, again = (streampca.open(folder / name)[...] for name in names)
     np.testing.assert_array_equal(recovered, again)

@@ -103,5 +103,5 @@ def test_a_missing_unknown_or_ambiguous_file_is_refused(cli):
     ],
 )
 def test_real_files(cli, real, name, default, shape):
-    (array,) = (array for array in described(cli, real / name)["arrays"] if array["default"])
+    (array,) = (array for array in described(cli, f"'{real / name}'")["arrays"] if array["default"])
     assert (array["name"], array["shape"]) == (default, shape)

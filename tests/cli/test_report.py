@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 import streampca
-from tests.systems import need_dask
+from tests.systems import need_dask, not_on_windows
 
 
 class Page(HTMLParser):
@@ -61,6 +61,7 @@ def test_a_model_alone_gives_its_variances_and_its_fit(cli, x):
     assert len(page.pictures) == 2
 
 
+@not_on_windows("file names with < or >")
 def test_names_stay_text_and_warnings_are_shown(cli):
     names = ["<script>alert(1)</script>", r"$\bad{$", "温度", 'a"&\x01b']
     frame = pd.DataFrame(normal(30, 4), columns=names).assign(**{"<b>": ["</svg>", "_x"] * 15})
