@@ -30,6 +30,13 @@ def test_faces_are_seeded_varied_and_upright(tmp_path):
     assert abs(mean - mean[:, ::-1]).mean() < abs(mean - mean[::-1]).mean() / 5
 
 
+def test_the_demo_recovers_its_faces_and_draws_them(cli):
+    assert "synthetic" in cli("demo here --count 1000").out
+    faces, recovered = (streampca.open(f"here/{it}")[...] for it in ("faces.h5", "recovered.zarr"))
+    assert np.var(faces - recovered.astype(float)) < 0.05 * faces.var(axis=0).mean()
+    assert imread("here/demo.png").std() > 0.1
+
+
 def words_of(line):
     """The arguments that the system's shell makes of a line."""
     show = "import sys; print(*sys.argv[1:], sep=chr(10))"
@@ -43,16 +50,12 @@ def test_the_demo_runs_twice_and_its_commands_do_the_same(cli):
     cli(demo)
     (folder / "notes.txt").write_text("mine")
     printed = cli(demo).out
-    assert "synthetic" in printed
     assert (folder / "notes.txt").read_text() == "mine"
-    assert imread(folder / "demo.png").std() > 0.1
 
     for line in re.findall(r"^  streampca (.*)", printed, re.MULTILINE):
         cli(shlex.join(words_of(line)))
-    names = "faces.h5", "recovered.zarr", "my-recovered.zarr"
-    faces, recovered, again = (streampca.open(folder / name)[...] for name in names)
-    np.testing.assert_array_equal(recovered, again)
-    assert np.var(faces - recovered.astype(float)) < 0.05 * faces.var(axis=0).mean()
+    names = "recovered.zarr", "my-recovered.zarr"
+    np.testing.assert_array_equal(*(streampca.open(folder / name)[...] for name in names))
     assert (folder / "my-report.html").exists()
 
     (folder / "recovered.zarr" / "notes.txt").write_text("mine")

@@ -169,7 +169,7 @@ def test_real_anndata_files_take_scores(real, tmp_path, name):
 
 def test_an_anndata_within_a_file_is_respected_too(tmp_path):
     with h5py.File(path := tmp_path / "cells.h5mu", "w") as file:
-        anndata.io.write_elem(file, "mod/rna", anndata.AnnData(DATA + 1))
+        anndata.io.write_elem(file.require_group("mod"), "rna", anndata.AnnData(DATA + 1))
     with refused(match="mod/rna is an AnnData"):
         store(path, dataset="mod/rna/scores")
     store(path, xarray.DataArray(DATA, dims=("cell", "component")), "mod/rna/obsm/X_pca")

@@ -132,7 +132,7 @@ def test_a_file_is_known_by_its_content_and_keeps_the_contract(tmp_path, writer)
     source = streampca.open(path)
     assert (source.shape, source.dtype, warnings_of(source)) == (CUBE.shape, np.float32, ())
     assert source.matrix.portable
-    assert source.matrix.places[0][0] == str(path)
+    assert source.matrix.places[0][0] == path.as_posix()
     check_source(source, CUBE)
     turned = streampca.open(path, sample_axes=(0, -1))
     np.testing.assert_array_equal(read_all(turned), CUBE.transpose(0, 2, 1).reshape(-1, 7))

@@ -3,6 +3,7 @@
 import ctypes
 import re
 from contextlib import suppress
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -17,8 +18,10 @@ from streampca._stores.hdf5.index.metadata import Metadata
 from streampca._stores.hdf5.library import LibraryReader
 from tests.public import refused
 from tests.stores.contract import Workspace, read_all
+from tests.systems import WINDOWS
 
-LIBRARY = ctypes.CDLL(h5p.__file__)
+# Windows finds a function only in the library that holds it, and not through those that use it.
+LIBRARY = ctypes.CDLL(str(Path(h5p.__file__).with_name("hdf5.dll")) if WINDOWS else h5p.__file__)
 # The file's format, the dataset's largest shape, and the signature of the index that they lead to.
 INDEXES = {
     "old tree": ("earliest", (None, None), b"TREE\1"),

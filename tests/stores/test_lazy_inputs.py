@@ -79,7 +79,7 @@ def write(name):
 def test_the_stamp_follows_the_file(tmp_path, keep, name, dataset, opener):
     write(name)
     matrix = (source := streampca.open(data := opener(keep))).matrix
-    assert (matrix.places, matrix.guessed) == (((str(tmp_path / name), dataset),), False)
+    assert (matrix.places, matrix.guessed) == ((((tmp_path / name).as_posix(), dataset),), False)
     np.testing.assert_allclose(
         streampca.fit(source, 1).mean, np.asarray(data[:]).mean(0), atol=1e-12
     )

@@ -13,6 +13,7 @@ import zarr
 import streampca
 from tests.public import refused
 from tests.stores.contract import Workspace, check_source, read_all
+from tests.systems import WINDOWS
 
 CUBE = np.random.default_rng(0).normal(size=(30, 4, 6))
 ROWS = CUBE.reshape(30, -1)
@@ -86,8 +87,9 @@ def test_a_memmap_that_its_file_does_not_show_is_read_from_memory(tmp_path):
     private, shared = (np.load(tmp_path / "a.npy", mmap_mode=mode) for mode in "cr")
     private[-1] = 0
     check_source(streampca.open(private), np.concatenate([CUBE[:-1], 0 * CUBE[-1:]]))
-    np.save(tmp_path / "b.npy", -CUBE)
-    (tmp_path / "b.npy").replace(tmp_path / "a.npy")
+    if not WINDOWS:  # where a mapped file cannot be replaced
+        np.save(tmp_path / "b.npy", -CUBE)
+        (tmp_path / "b.npy").replace(tmp_path / "a.npy")
     check_source(streampca.open(shared), CUBE)
     with tempfile.TemporaryFile() as stream:
         nameless = np.memmap(stream, float, "w+", shape=CUBE.shape)
@@ -113,6 +115,8 @@ def test_an_open_dataset_shows_its_unflushed_writes_and_travels_as_a_path(tmp_pa
 
 @pytest.mark.parametrize("where", ["core", "bytes", "deleted"])
 def test_a_dataset_with_no_path_is_read_in_this_process(tmp_path, where):
+    if WINDOWS and where == "deleted":
+        pytest.skip("Windows deletes no open file")
     options = {"driver": "core", "backing_store": False} if where == "core" else {}
     with h5py.File(io.BytesIO() if where == "bytes" else tmp_path / "a.h5", "w", **options) as file:
         (tmp_path / "a.h5").unlink(missing_ok=True)
@@ -125,7 +129,7 @@ def test_a_dataset_with_no_path_is_read_in_this_process(tmp_path, where):
 def test_an_open_zarr_array_travels_as_a_path(tmp_path):
     array = zarr.create_array(tmp_path / "a.zarr", name="g/X", data=CUBE)
     source = streampca.open(array)
-    assert source.matrix.places == ((str(tmp_path / "a.zarr"), "g/X"),)
+    assert source.matrix.places == (((tmp_path / "a.zarr").as_posix(), "g/X"),)
     check_source(source, CUBE)
 
 

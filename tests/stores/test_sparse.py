@@ -53,7 +53,7 @@ def test_scipy_matrices_keep_the_contract(kind):
 def test_stored_matrices_keep_the_contract_in_both_directions(tmp_path, kind, index):
     path = write(tmp_path / "a.h5", kind(COUNTS), index)
     source = streampca.open(path)
-    assert source.matrix.places == ((str(path), "X"),)
+    assert source.matrix.places == ((path.as_posix(), "X"),)
     check_source(source, COUNTS)
     check_source(streampca.open(path, sample_axes=1), COUNTS.T)
 

@@ -159,7 +159,7 @@ def test_a_failure_at_the_last_moment_leaves_the_file_as_it_was(path, suffix, mo
 def test_an_anndata_within_another_file_or_in_object_storage(path, tmp_path):
     model = streampca.fit(path, 2)
     with h5py.File(tmp_path / "both.h5mu", "w") as file:
-        anndata.io.write_elem(file, "mod/rna", cells())
+        anndata.io.write_elem(file.create_group("mod"), "rna", cells())
     model.annotate(tmp_path / "both.h5mu", dataset="mod/rna/X")
     with h5py.File(tmp_path / "both.h5mu") as file:
         assert_annotated(anndata.io.read_elem(file["mod/rna"]), model, model.project(path))
