@@ -50,12 +50,16 @@ class Workspace:
         self._open[key] = self._open.pop(key)
         return self._open[key][0]
 
+    def close_files(self) -> None:
+        """Close every file, and keep this workspace's own buffers."""
+        while self._parts:
+            self._parts.popitem()[1].__exit__()
+        while self._open:
+            self._open.popitem()[1][1].close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._buffers.clear()
-        while self._parts:
-            self._parts.popitem()[1].__exit__()
-        while self._open:
-            self._open.popitem()[1][1].close()
+        self.close_files()

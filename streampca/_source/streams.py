@@ -135,6 +135,7 @@ class Stream:
                     piece = matrix.read(slice(start, stop), slice(0, d), workspace)
                     values[filled : filled + stop - start] = dense(piece)
                     start, filled = stop, filled + stop - start
+                workspace.close_files()  # the iterable may now delete or rewrite the block's file
         yield self._source(_Batch(values[:filled], _NAME))
 
     def _source(self, matrix: Matrix) -> Source:

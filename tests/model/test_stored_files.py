@@ -61,7 +61,10 @@ def test_files_of_version_1_open_whole(name):
     assert (model.feature_shape, model.n_samples) == ((2, 3), 10)
     np.testing.assert_allclose(model.explained_variance_ratio, truth.variance / truth.total)
     np.testing.assert_allclose(model.project(field()), scores)
-    np.testing.assert_allclose(model.recover(STORED / "v1/scores.h5"), model.denoise(field()))
+    stored = STORED / "v1/scores.h5"
+    if name == "moments.h5":  # a new fit is another model, if only in its last bits
+        stored = streampca.open(stored)[:]
+    np.testing.assert_allclose(model.recover(stored), model.denoise(field()))
 
 
 def series():

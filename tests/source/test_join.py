@@ -25,7 +25,7 @@ def test_parts_join_in_order_with_their_types_promoted(tmp_path):
     parts = [tmp_path / "empty.npy", tmp_path / "a.npy", tmp_path / "empty.npy", tmp_path / "b.h5"]
     source = streampca.open([*parts, CUBE[30:].astype("i2"), CUBE[:0]])
     assert (source.dtype, source.shape) == (np.float32, CUBE.shape)
-    assert source.matrix.locate(3) == (f"{tmp_path}/b.h5:/X", 0)
+    assert source.matrix.locate(3) == (f"{tmp_path.as_posix()}/b.h5:/X", 0)
     check_source(source, CUBE)
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from tests.oracle import samples
+from tests.systems import open_files
 
 X = samples(20, 6)
 FRAME = pd.DataFrame(X).add_prefix("g")
@@ -43,17 +44,21 @@ def test_a_block_may_be_gone_once_the_next_is_asked_for(tmp_path, kind):
     coords = {"phi": (("y", "x"), latitude, {"units": "degrees_north"})}
     whole = xr.DataArray(X.reshape(20, 2, 3), coords, ("time", "y", "x"), name="v")
 
+    counts = set()  # of the open files, after each block
+
     def blocks():
         for start in range(0, 20, 5):
             whole[start : start + 5].to_netcdf(path := tmp_path / f"{start}.nc")
             with (xr.open_dataset if kind == "xarray" else h5py.File)(path) as file:
                 yield path if kind == "path" else file["v"]
+            counts.add(open_files())
             path.unlink()
 
     model = streampca.fit(blocks(), 2, feature_weights="coslat")
     wanted = streampca.fit(whole, 2, feature_weights="coslat")
     assert_allclose(model.components, wanted.components, atol=1e-9)
     assert_allclose(model.to_xarray().phi, latitude)
+    assert len(counts) == 1
 
 
 def test_a_name_that_would_make_the_saved_model_huge_is_refused(tmp_path):

@@ -69,7 +69,7 @@ def test_samples_keep_their_labels_and_their_shape():
 def test_a_sample_is_located_in_its_file(tmp_path):
     np.save(tmp_path / "a.npy", X[:25])
     np.save(tmp_path / "b.npy", X[25:])
-    assert rows_of(tmp_path / "*.npy", [2, 30]).locate(1) == (str(tmp_path / "b.npy"), 5)
+    assert rows_of(tmp_path / "*.npy", [2, 30]).locate(1) == (f"{tmp_path.as_posix()}/b.npy", 5)
 
 
 def test_only_the_chunks_that_are_needed_are_read_and_each_once():

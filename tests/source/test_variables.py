@@ -271,7 +271,8 @@ def test_recovered_variables_have_their_own_names_grids_and_units():
     for out in "fields.nc", "fields.zarr":
         close(FULL.recover(scores, out=out, workers=2), FLAT)
         FULL.denoise(FIELDS, out=out, out_dataset="pca")
-        with xr.open_dataset(out, **{"consolidated": False} if "zarr" in out else {}) as found:
+        options = {"engine": "zarr", "consolidated": False} if "zarr" in out else {}
+        with xr.open_dataset(out, **options) as found:
             assert_are_the_fields(found)
             assert_are_the_fields(found, "pca_")
 
