@@ -216,7 +216,8 @@ def test_data_that_the_driver_sends_resumes(tmp_path, monkeypatch, capsys, kind)
 
     def run(data):
         if kind == "fit":
-            return streampca.fit(streampca.Source.bare(data), 3, workers=1, **options).components
+            found = streampca.fit(streampca.Source.bare(data), 3, workers=1, **options)
+            return np.vstack([found.mean, found.components])
         out = {"out": tmp_path / "out.zarr", "overwrite": True}
         return np.asarray(model.project(streampca.Source.bare(data), workers=1, **out, **options))
 

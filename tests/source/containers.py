@@ -137,7 +137,8 @@ def write_10x(table, path):
 
 
 def write_plink(table, path):
-    to_bed(path, table[FEATURES].to_numpy(), {"iid": list(table.index), "sid": FEATURES})
+    values = table[FEATURES].to_numpy(copy=True)  # bed-reader needs an array that it may write to
+    to_bed(path, values, {"iid": list(table.index), "sid": FEATURES})
 
 
 def write_feather(table, path):

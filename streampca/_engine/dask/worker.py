@@ -57,7 +57,11 @@ class Given(Matrix):
     def read(self, samples: slice, features: slice, workspace: Workspace) -> Block:
         rows = (samples, features)[self.axis]
         rows = slice(rows.start - self.start, rows.stop - self.start)
-        return self.values[rows] if self.axis == SAMPLES else self.values[:, rows]
+        block = self.values[rows] if self.axis == SAMPLES else self.values[:, rows]
+        # An array from the network may lie at any address. NumPy would then sum it in place of the
+        # C code, and the last bits would differ from run to run.
+        is_unaligned = isinstance(block, np.ndarray) and not block.flags.aligned
+        return block.copy(order="K") if is_unaligned else block
 
     def stamp(self) -> str:
         return self.name
