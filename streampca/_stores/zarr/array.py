@@ -135,8 +135,8 @@ class ZarrArray(Array):
             request = min(self._chunks_at_once, chunk_count(self.shape, self.chunks)) * chunk
             return 5 * request + min(_REQUEST, request + _DECODER)
         # Decoding holds the cached chunk, its stored bytes, and the decoder's result. gzip also
-        # copies its input.
-        return (3 + (self.compression == "gzip")) * chunk + _DECODER
+        # copies its input and, from Python 3.12 on, its result.
+        return (5 if self.compression == "gzip" else 3) * chunk + _DECODER
 
     def stamp(self) -> str:
         if self.live is None:
