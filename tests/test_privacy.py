@@ -159,7 +159,8 @@ def as_images(folder):
 )
 def test_no_folder_reaches_a_file(tmp_path, monkeypatch, write, spelling):
     (home := tmp_path / "PRIVATE home").mkdir()
-    monkeypatch.setenv("HOME", str(home))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(home))
     model = everything_from(spelling.format(home) + write(home), strict=False)
     assert any("in sample" in warning for warning in model.info.warnings)
     assert not files_that_hold("PRIVATE")

@@ -90,11 +90,14 @@ def _mapped(values: np.ndarray) -> Array | None:
         return None
     offset = whole.offset + values.ctypes.data - whole.ctypes.data
     file = File.at(path)
-    with file.open() as stream:  # another file may have taken that name since the memmap was opened
-        stream.seek(whole.offset)
-        head = np.asarray(whole).ravel("K")[:4096].tobytes()
-        if path.stat().st_size != pages.size() or stream.read(len(head)) != head:
-            return None
+    head = np.asarray(whole).ravel("K")[:4096].tobytes()
+    try:
+        with file.open() as stream:  # another file may have taken that name since it was mapped
+            stream.seek(whole.offset)
+            if path.stat().st_size != pages.size() or stream.read(len(head)) != head:
+                return None
+    except PermissionError:  # Windows lets nobody else open a temporary file
+        return None
     if extent(values.shape, values.strides, values.itemsize) + offset > pages.size():
         return None
     return Strided(

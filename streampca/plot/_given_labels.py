@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def labels_for(source: Source, labels: Any) -> tuple[np.ndarray, str]:
         except InputError as error:
             if not _exists(_split(labels)[0]):
                 raise InputError(f"{error} There is no such file either.") from None
-    file, name = _split(os.fspath(labels))
+    file, name = _split(labels if isinstance(labels, str) else Path(labels).as_posix())
     with open_file(file) as opened:
         if isinstance(opened, Tree):
             return _from_tree(source, opened, name)

@@ -14,6 +14,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client
+from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,7 +46,8 @@ class Counted(View):
         return min(start + min(length, self.shape[axis] // 24), self.shape[axis])
 
     def read(self, samples, features, workspace):
-        with self.log.open("ab", buffering=0) as file:
+        turn = FileLock(f"{self.log}.lock") if WINDOWS else nullcontext()  # its appends may collide
+        with turn, self.log.open("ab", buffering=0) as file:
             file.write(b".")
             count = file.tell()
         if self.alarm and count == self.alarm.read:

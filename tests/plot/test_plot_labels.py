@@ -51,7 +51,7 @@ def legend(ax):
 
 
 def write(text, encoding="utf-8"):
-    return lambda path: Path(path).write_text(text, encoding)
+    return lambda path: Path(path).write_bytes(text.encode(encoding))
 
 
 def hdf5(path):
