@@ -1,8 +1,6 @@
 import gc
 import os
-import random
 import sys
-from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -51,21 +49,6 @@ def s3_service():
 def s3(s3_service):
     """The URL of its bucket."""
     return "s3://bucket"
-
-
-def pytest_addoption(parser):
-    parser.addoption("--cases", type=int, help="run at most so many cases of each test")
-
-
-def pytest_collection_modifyitems(config, items):
-    """Draw the cases at random, and the same ones in every run."""
-    if most := config.getoption("--cases"):
-        kept = set()
-        for name, group in groupby(items, lambda item: item.nodeid.partition("[")[0]):
-            cases = list(group)
-            kept.update(random.Random(name).sample(cases, min(most, len(cases))))
-        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-        items[:] = [item for item in items if item in kept]
 
 
 def pytest_collection(session):
