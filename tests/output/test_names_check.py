@@ -41,7 +41,7 @@ def saved(path, frame=FRAME):
             file["matrix"] = frame.to_numpy().T
             file["col_attrs/CellID"], file["row_attrs/Gene"] = list(frame.index), list(frame)
     elif path.endswith(".zarr"):
-        root = zarr.open_group(path, attributes={"encoding-type": "anndata"})
+        root = zarr.open_group(path, zarr_format=2, attributes={"encoding-type": "anndata"})
         for table, index in {"obs": frame.index, "var": frame.columns}.items():
             anndata.io.write_elem(root, table, pandas.DataFrame(index=index))
     else:
