@@ -1,6 +1,6 @@
 """The time that `--dry-run` would have predicted for the jobs that a contender runs."""
 
-import re
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
@@ -39,6 +39,5 @@ def dry_run_seconds(arguments: Sequence[object]) -> float:
     from streampca._cli import main
 
     with redirect_stdout(StringIO()) as shown:
-        main([*map(str, arguments), "--dry-run"])
-    ((number, unit),) = re.findall(r"^time +about (\S+) (\w+)", shown.getvalue(), re.MULTILINE)
-    return float(number) * {"s": 1, "min": 60, "h": 3600}[unit]
+        main([*map(str, arguments), "--dry-run", "--json"])
+    return json.loads(shown.getvalue())["seconds"]

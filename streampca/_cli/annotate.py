@@ -1,16 +1,20 @@
 """The command `streampca annotate`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._privacy import shown
 from .._text import shape_text
 from . import options
-from .messages import plain, show_preview
+from .apply import array_facts
+from .messages import plain
+from .results import Result, plan_result
 from .values import Place
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
+    from .._model import Model
     from .._source.reading import Reading
 
 
@@ -30,19 +34,7 @@ if TYPE_CHECKING:
 @options.missing
 @options.reading
 @options.resources
-def annotate(
-    model: str,
-    data: str,
-    out_dataset: str | None,
-    normalize: bool,
-    dtype: str | None,
-    overwrite: bool,
-    dry_run: bool,
-    n_components: int | float | str | None,
-    missing: str | None,
-    reading: "Reading",
-    resources: "Resources",
-) -> None:
+def annotate(reading: "Reading", resources: "Resources", **params: Any) -> Result:
     """Add a model's results to an AnnData file, for scanpy.
 
     DATA, an .h5ad file or a Zarr store, gets the scores as obsm/X_pca, the loadings as varm/PCs and
@@ -53,19 +45,25 @@ def annotate(
       streampca annotate model.h5 cells.h5ad
       streampca annotate model.h5 cells.zarr -k 30 --overwrite
     """
-    from .._format_table import ANNOTATION, load
-    from .._model import Project, treating
-    from .._privacy import shown
     from .inputs import load_model
 
-    fitted = treating(load_model(model, n_components, [data]), missing)
-    annotation = load(ANNOTATION).of(
-        Project(fitted, dtype, normalize), data, reading, out_dataset, overwrite
-    )
-    if dry_run:
-        show_preview(annotation.preview(resources))
-        return
-    annotation.run(resources)
-    job, (scores, loadings, summary) = annotation.job, annotation.paths
+    model = load_model(params["model"], params["n_components"], [params["data"]])
+    work = annotation(model, reading, params)
+    if params["dry_run"]:
+        return plan_result(work.preview(resources))
+    work.run(resources)
+    job, (scores, loadings, summary) = work.job, work.paths
     size = f"{shape_text(job.axes.shape)} {job.dtype}"
-    click.echo(plain(f"Wrote {scores} ({size}), {loadings} and {summary} to {shown(data)}."))
+    line = f"Wrote {scores} ({size}), {loadings} and {summary} to {shown(params['data'])}."
+    facts = array_facts(work.target, job.axes.shape, job.dtype.name)
+    return Result({"outputs": [facts]}, [plain(line)])
+
+
+def annotation(model: "Model", reading: "Reading", params: dict[str, Any]) -> Any:
+    """Return the job that `annotate` runs with these parameters."""
+    from .._format_table import ANNOTATION, load
+    from .._model import Project, treating
+
+    verb = Project(treating(model, params["missing"]), params["dtype"], params["normalize"])
+    key, overwrite = params["out_dataset"], params["overwrite"]
+    return load(ANNOTATION).of(verb, params["data"], reading, key, overwrite)

@@ -11,12 +11,9 @@ import click
 from .._errors import InputError
 from .._system import command_line
 from .._text import size_text
-from .apply import project, recover
-from .fit import fit
+from .commands import COMMANDS
 from .messages import plain
-from .report import command as report
 
-_COMMANDS = {command.name: command for command in (fit, project, recover, report)}
 _K, _MEGABYTES = 100, 32
 _FACES, _PICTURE, _STAMPS = "faces.h5", "demo.png", ".streampca-demo"
 _OUTPUTS = "model.h5", "scores.h5", "recovered.zarr", "report.html"
@@ -63,12 +60,12 @@ def demo(folder: Path, count: int) -> None:
     for (title, (name, *args)), output in zip(
         _command_lines(folder, "").items(), _OUTPUTS, strict=True
     ):
-        command = _COMMANDS[name]
+        command = COMMANDS[name]
         with (
             _making(folder / output, title),
             command.make_context(name, args, click.get_current_context()) as context,
         ):
-            command.invoke(context)
+            command.invoke(context).show()
     with _making(picture, "Drawing the picture"), replacing(picture, False) as draft:
         _draw(folder, draft)
     click.echo(plain(f"Wrote {picture}."))

@@ -9,7 +9,9 @@ from .._errors import InputError
 from .._options import OPTIONS, STORED, Options
 from .._text import counted
 from . import options
-from .messages import plain, show_preview, show_variance
+from .messages import plain, variance_table
+from .records import model_facts, moments_facts
+from .results import Result, plan_result
 from .values import ShardIndex
 
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ def fit(
     reading: "Reading",
     resources: "Resources",
     **params: Any,
-) -> None:
+) -> Result:
     """Find the principal components of data of any size.
 
     DATA is files, globs or URLs, whose samples are joined in order. Some or all may be moments that
@@ -80,18 +82,19 @@ def fit(
         check_record_target(out, overwrite, inputs)
     job = prepare_fit(data, reading, params, resources)
     if dry_run:
-        show_preview(job.preview())
-        return
+        return plan_result(job.preview())
     model = job.run()
     result = model.rotate() if rotate else model
     if out is not None:
         result.save(out, overwrite=overwrite)
-    show_variance(result.explained_variance.tolist(), result.explained_variance_ratio.tolist())
+    facts: dict[str, Any] = {"file": out and shown(out), **model_facts(result)}
+    variances = variance_table(facts["explained_variance"], facts["explained_variance_ratio"])
     summary = (
         f"{counted(model.n_components, 'rotated component' if rotate else 'component')} of "
         f"{counted(model.n_samples, 'sample')} × {counted(model.n_features, 'feature')}"
     )
-    click.echo(plain(f"Wrote {shown(out)}: {summary}." if out else f"Found {summary}."))
+    line = f"Wrote {shown(out)}: {summary}." if out else f"Found {summary}."
+    return Result(facts, [*variances, plain(line)])
 
 
 def prepare_fit(
@@ -134,7 +137,7 @@ def accumulate(
     reading: "Reading",
     resources: "Resources",
     **params: Any,
-) -> None:
+) -> Result:
     """Read data into moments, or add it to some.
 
     Moments stand in for the data: `fit` takes them with any -k and scaling. If DATA has moments
@@ -159,12 +162,12 @@ def accumulate(
         check_record_target(out, overwrite, inputs)
     job = prepare_accumulate(data, reading, params, resources)
     if dry_run or out is None:
-        show_preview(job.preview(resources))
-        return
+        return plan_result(job.preview(resources))
     moments = Moments(job.run(resources))
     moments.save(out, overwrite=overwrite)
     size = f"{counted(moments.n_samples, 'sample')} × {counted(moments.n_features, 'feature')}"
-    click.echo(plain(f"Wrote {shown(out)}: the moments of {size}."))
+    facts = {"file": shown(out), **moments_facts(moments)}
+    return Result(facts, [plain(f"Wrote {shown(out)}: the moments of {size}.")])
 
 
 def prepare_accumulate(

@@ -1,67 +1,81 @@
 """The `streampca` command, which runs a subcommand and turns its outcome into an exit status."""
 
+import logging
 import os
 import sys
 import traceback
+from copy import copy
+from functools import partial
 from io import TextIOWrapper
+from typing import Any
 
 import click
 
 from .._errors import InputError, StreamPCAError
+from .._log import say
 from .._privacy import redacted
 from .._signals import Terminated
 from .._system import is_closed_output
 from .._version import __version__
 from . import Session
-from .annotate import annotate
-from .apply import denoise, outliers, project, recover
-from .compare import compare
+from .calls import Call
+from .commands import COMMANDS
 from .demo import demo
-from .export import export
-from .fit import accumulate, fit
-from .info import info
 from .messages import one_line_warnings, tell
-from .report import command as report
+from .options import Decorator
+from .results import Result
 from .run import run
 
-COMMANDS = (
-    fit,
-    project,
-    recover,
-    denoise,
-    outliers,
-    annotate,
-    accumulate,
-    run,
-    info,
-    compare,
-    report,
-    export,
-    demo,
-)
+
+def _session_flag(flag: str, name: str, description: str) -> Decorator:
+    """Return a decorator that adds a flag, which sets the field `name` of the session."""
+
+    def note(context: click.Context, _option: click.Parameter, given: bool) -> None:
+        if given:
+            setattr(context.ensure_object(Session), name, True)
+
+    return click.option(flag, is_flag=True, expose_value=False, callback=note, help=description)
 
 
-def _note_debug(context: click.Context, _option: click.Parameter, given: bool) -> None:
-    context.ensure_object(Session).debug |= given
+_debug = _session_flag("--debug", "debug", "Show the traceback of an error.")
+_json = _session_flag("--json", "as_json", "Print the result as one JSON object, for programs.")
 
 
-_debug = click.option(
-    "--debug",
-    is_flag=True,
-    expose_value=False,
-    callback=_note_debug,
-    help="Show the traceback of an error.",
-)
+def _in_the_shell(command: click.Command) -> click.Command:
+    """Return a copy of a command that prints its result, as text or as JSON."""
+
+    def call(**params: Any) -> None:
+        result = _unless_finished(Call(command, params))
+        result.show(click.get_current_context().ensure_object(Session).as_json)
+
+    own = copy(command)
+    own.params, own.callback = list(command.params), call
+    _debug(_json(own))
+    return own
+
+
+def _unless_finished(call: Call) -> Result:
+    """Make a call, unless its checkpoint folder shows that it has been made already."""
+    assert call.command.callback
+    work = partial(call.command.callback, **call.params)
+    if not call.params.get("checkpoint") or call.params["dry_run"]:
+        return work()
+    from .journal import Journal
+
+    journal = Journal.of([call])
+    for facts in journal.finished([call], call.params["overwrite"]):
+        return Result(facts, [f"This {call.name} command finished in an earlier run."])
+    return journal.make(call, work)
 
 
 class _InOrderOfUse(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(dict.fromkeys(["info", "fit", "project", "recover", *self.commands]))
 
 
 @click.group(
     cls=_InOrderOfUse,
-    commands=[_debug(command) for command in COMMANDS],
+    commands=[*map(_in_the_shell, [*COMMANDS.values(), run]), _debug(demo)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="streampca %(version)s")
@@ -104,7 +118,8 @@ def execute(args: list[str], session: Session) -> int:
             return 141  # the status of a program that SIGPIPE has ended
         _unwrap_stop(error)
         if session.debug:
-            print(redacted(traceback.format_exc()), end="", file=sys.stderr)
+            for line in redacted(traceback.format_exc()).splitlines():
+                say(line, logging.ERROR)
         tell(f"Error: {_explanation(error)}")
         return 2 if isinstance(error, InputError) else 1
     return 0

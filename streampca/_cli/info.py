@@ -1,75 +1,100 @@
-"""The command `streampca info`, which describes a file as tables or as JSON."""
+"""The command `streampca info`, which describes files."""
 
-import json
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._errors import InputError
-from .._options import STORED, stored_options
 from .._text import counted, shape_text
-from .messages import as_flag, plain, respelt, show_facts, show_table, show_variance
-from .values import Place
+from . import options
+from .messages import plain, respelt, table
+from .records import model_facts, model_lines, moments_facts, moments_lines
+from .results import Result
 
 if TYPE_CHECKING:
-    from .._model import Model, Moments
+    from .._source.reading import Reading
+    from .._stores.files import File
     from .._stores.tree import Candidate
 
 _PREFIX = "streampca_"  # starts the names of the attributes that say what made an output
-_MOST_NAMES = 8
 _MOST_ARRAYS = 40
 
 
 @click.command("info")
-@click.argument("file", type=Place())
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for programs.")
-def info(file: str, as_json: bool) -> None:
-    """Describe a data, model or moments file.
+@options.data
+@options.reading
+def info(data: tuple[str, ...], reading: "Reading") -> Result:
+    """Describe data, a model or moments.
 
-    For data, it lists the arrays that -d can name, and marks the one that is read without it.
+    For a file of data, it lists the arrays that -d can name, and marks the one that is read without
+    it. For a glob, several files or any option below, it also says what `fit` would read.
 
     \b
     Examples:
       streampca info faces.h5
+      streampca info 'faces_*.h5' -d X --rows split=train
       streampca info model.h5 --json
     """
-    description = _describe(file)
-    if as_json:
-        # Reading it back turns NaN and infinity, which JSON does not have, into null.
-        strict = json.loads(json.dumps(description), parse_constant=lambda _: None)
-        click.echo(json.dumps(strict, indent=2))
-    else:
-        show = {"data": _show_data, "model": _show_model, "moments": _show_moments}
-        show[description["kind"]](description)
-
-
-def _describe(path: str) -> dict[str, Any]:
-    from .._model import Moments, load, unwrapped
     from .._output import record_kind
-    from .._source.open import contents
-    from .._stores.files import File, find
+    from .._source.reading import Reading
+    from .._stores.files import find
 
-    file, *others = find(path)
-    if others:
-        raise InputError(
-            f"{File.at(path).name} matches {len(others) + 1:,} files. "
-            f"Name one, such as {file.name}."
-        )
-    if record_kind(file.path) not in ("model", "moments"):
-        format_name, candidates = contents(file)
-        arrays = [_array(each) for each in sorted(candidates, key=_prominence)]
-        return {"file": file.name, "kind": "data", "format": format_name, "arrays": arrays}
+    files = [file for word in data for file in find(word)]
+    others = (file for file in files if record_kind(file.path) not in ("model", "moments"))
+    if (first := next(others, None)) is None:
+        records = list(map(_record, files))
+        if not records[1:]:
+            return records[0]
+        lines = [line for record in records for line in ("", *record.lines)]
+        return Result({"kind": "several", "files": [it.facts for it in records]}, lines[1:])
+    found = _contents(first)
+    if not files[1:] and reading == Reading():
+        return found
+    read = _as_read(data, reading, len(files))
+    return Result(found.facts | read.facts, found.lines + read.lines)
+
+
+def _record(file: "File") -> Result:
+    from .._model import Moments, load, schema_of, unwrapped
+
     record = load(file.path if file.remote else file.name)
-    return {
-        "file": file.name,
-        **(_moments(record) if isinstance(record, Moments) else _model(unwrapped(record))),
-    }
+    if isinstance(record, Moments):
+        facts, schema = moments_facts(record), schema_of(record)
+    else:
+        facts, schema = model_facts(record), schema_of(unwrapped(record))
+    facts = {"file": file.name, **facts, "feature_names": schema.final.feature_names}
+    return Result(facts, moments_lines(facts) if facts["kind"] == "moments" else model_lines(facts))
 
 
-def _prominence(candidate: "Candidate") -> tuple[bool, bool]:
+def _as_read(data: tuple[str, ...], reading: "Reading", count: int) -> Result:
+    """Describe the matrix that all the files make, or say why they make none."""
+    from .._source.open import open_unchecked
+
+    facts: dict[str, Any] = {"n_files": count}
+    try:
+        source = open_unchecked(data, reading)
+    except InputError as error:
+        facts["refusal"] = respelt(str(error))
+        outcome = f"cannot be read as one matrix. {facts['refusal']}"
+    else:
+        facts |= {"n_samples": source.n_samples, "n_features": source.n_features}
+        outcome = f"{counted(source.n_samples, 'sample')} × {counted(source.n_features, 'feature')}"
+    return Result(facts, [plain(f"In all, {counted(count, 'file')}: {outcome}")])
+
+
+def _contents(file: "File") -> Result:
+    from .._source.open import contents
+
+    format_name, candidates = contents(file)
+    arrays = sorted(map(_array, candidates), key=_prominence)
+    facts = {"file": file.name, "kind": "data", "format": format_name, "arrays": arrays}
+    title = plain(f"{file.name}: {format_name}, {counted(len(arrays), 'array')}")
+    return Result(facts, [title, *_array_lines(arrays)] if arrays else [title])
+
+
+def _prominence(array: dict[str, Any]) -> tuple[bool, bool]:
     """Return a sort key that puts the default array first, and then the matrices."""
-    return not candidate.chosen, len(candidate.shape) < 2
+    return not array["default"], len(array["shape"]) < 2
 
 
 def _array(candidate: "Candidate") -> dict[str, Any]:
@@ -81,7 +106,7 @@ def _array(candidate: "Candidate") -> dict[str, Any]:
     return {
         "name": candidate.name,
         "shape": [int(length) for length in candidate.shape],
-        "dtype": "bfloat16" if candidate.dtype == "V2" else candidate.dtype.name,
+        "dtype": _type_name(candidate),
         "chunks": candidate.chunks and [int(length) for length in candidate.chunks],
         "compression": candidate.compression,
         "sparse": candidate.sparse,
@@ -90,59 +115,15 @@ def _array(candidate: "Candidate") -> dict[str, Any]:
     }
 
 
-def _features(record: "Model | Moments") -> dict[str, Any]:
-    from .._model import schema_of
+def _type_name(candidate: "Candidate") -> str:
+    from .._stores.tree import TEXT_KINDS
 
-    return {
-        "n_samples": record.n_samples,
-        "n_features": record.n_features,
-        "feature_shape": list(record.feature_shape),
-        "feature_names": schema_of(record).final.feature_names,
-        "steps": [step.text for step in schema_of(record).steps],
-        "image_size": schema_of(record).conversion.size,
-        "gray": schema_of(record).conversion.gray,
-        "fill_value": schema_of(record).fill_value,
-    }
+    if candidate.dtype.kind in TEXT_KINDS:
+        return "text"
+    return "bfloat16" if candidate.dtype == "V2" else candidate.dtype.name
 
 
-def _model(model: "Model") -> dict[str, Any]:
-    from .._model import as_rotated
-
-    fitted, model = model, as_rotated(model)
-    return {
-        "kind": "model",
-        "n_components": model.n_components,
-        **_features(model),
-        **stored_options(model),
-        "feature_weights": model.feature_weights is not None,
-        "rotate": model is not fitted,
-        **asdict(model.info),
-        "warnings": [respelt(warning) for warning in model.info.warnings],
-        "total_variance": model.total_variance,
-        "explained_variance": model.explained_variance.tolist(),
-        "explained_variance_ratio": model.explained_variance_ratio.tolist(),
-    }
-
-
-def _moments(moments: "Moments") -> dict[str, Any]:
-    from .._model import summary_of
-
-    return {
-        "kind": "moments",
-        **_features(moments),
-        "missing": summary_of(moments).missing,
-        "shards": [
-            {"data": shard.name, "index": shard.index, "count": shard.count}
-            for shard in summary_of(moments).shards
-        ],
-    }
-
-
-def _show_data(data: dict[str, Any]) -> None:
-    arrays = data["arrays"]
-    click.echo(plain(f"{data['file']}: {data['format']}, {counted(len(arrays), 'array')}"))
-    if not arrays:
-        return
+def _array_lines(arrays: list[dict[str, Any]]) -> list[str]:
     rows = [
         {
             "dataset": array["name"],
@@ -155,11 +136,12 @@ def _show_data(data: dict[str, Any]) -> None:
         for array in arrays[:_MOST_ARRAYS]
     ]
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    show_table(headings, ([row[heading] for heading in headings] for row in rows))
+    lines = table(headings, ([row[heading] for heading in headings] for row in rows))
     if more := arrays[_MOST_ARRAYS:]:
-        click.echo(f"And {len(more):,} more, which --json lists.")
+        lines.append(f"And {len(more):,} more, which --json lists.")
     if not any(array["default"] for array in arrays):
-        click.echo("None is read by default: choose with --dataset.")
+        lines.append("None is read by default: choose with --dataset.")
+    return lines
 
 
 def _notes(array: dict[str, Any]) -> list[str]:
@@ -170,46 +152,3 @@ def _notes(array: dict[str, Any]) -> list[str]:
             f"by model {made.get('model')} with -k {made.get('components')}"
         )
     return notes
-
-
-def _feature_facts(record: dict[str, Any]) -> dict[str, str]:
-    shape, names = record["feature_shape"], record["feature_names"] or ()
-    features = f"{record['n_features']:,}" + f" ({shape_text(shape)})" * (len(shape) > 1)
-    if names:
-        features += f": {', '.join(names[:_MOST_NAMES])}" + ", ..." * (len(names) > _MOST_NAMES)
-    steps = {"steps": ", ".join(record["steps"])} if record["steps"] else {}
-    return {"samples": f"{record['n_samples']:,}", "features": features, **steps}
-
-
-def _show_model(model: dict[str, Any]) -> None:
-    click.echo(plain(f"{model['file']}: a model of {counted(model['n_components'], 'component')}"))
-    flags = [
-        as_flag(name, repr(model[name]))
-        for name, option in STORED.items()
-        if model[name] is True or model[name] != option.default
-    ]
-    flags += ["--feature-weights"] * model["feature_weights"] + ["--rotate"] * model["rotate"]
-    flags += [as_flag(name, repr(model[name])) for name in ("image_size", "gray") if model[name]]
-    if model["fill_value"] is not None:
-        flags.append(as_flag("fill_value", repr(model["fill_value"])))
-    facts = {
-        **_feature_facts(model),
-        "options": " ".join(flags),
-        "solver": f"{model['solver']} ({respelt(model['reason'])})",
-        "kernel": model["kernel"],
-        "passes": str(model["passes"]),
-        "error": f"{model['error_estimate']:.1e} of a variance, by estimate",
-    }
-    show_table(("", ""), [*facts.items(), *(("warning", text) for text in model["warnings"])])
-    click.echo()
-    show_variance(model["explained_variance"], model["explained_variance_ratio"])
-
-
-def _show_moments(moments: dict[str, Any]) -> None:
-    click.echo(plain(f"{moments['file']}: moments"))
-    parts = [
-        f"shard {shard['index']}/{shard['count']} of " * (shard["count"] > 1) + shard["data"]
-        for shard in moments["shards"]
-    ]
-    options = f"--missing {moments['missing']}"
-    show_facts({**_feature_facts(moments), "options": options, "from": ", ".join(parts)})

@@ -69,6 +69,14 @@ def files_among(values: Iterable[Any]) -> list[str]:
     return [word for word in words if word and isinstance(word, str) and _is_file(word)]
 
 
+def side_files_of(params: Mapping[str, Any]) -> list[str]:
+    """Return the files that a command's options name: weights, steps, labels and lists of names."""
+    labels = params.get("labels") or ""  # FILE or FILE:NAME
+    label_files = [labels[:at] for at, mark in enumerate(f"{labels}:") if mark == ":"]
+    others = map(params.get, ("sample_weights", "feature_weights", "steps"))
+    return [*files_among([*others, label_files]), *name_files_of(params)]
+
+
 def name_files_of(params: Mapping[str, Any]) -> list[str]:
     """Return the files of names that a command's `rows`, `columns` and "keep" steps read."""
     selections, steps = [params.get("rows"), params.get("columns")], params.get("steps")

@@ -1,36 +1,30 @@
-"""Prints tables on stdout, and errors and warnings on stderr, one line each.
+"""Lays out tables, and prints errors and warnings on stderr, one line each.
 
 Options are spelt as flags, and text from a user's file cannot control the terminal.
 """
 
+import logging
 import re
-import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import click
 
 from .._errors import StreamPCAWarning
+from .._log import say
 from .._privacy import redacted
 from .._system import command_line
-from .._text import VARIANCE_HEADINGS, size_text, variance_rows
-
-if TYPE_CHECKING:
-    from .._engine.engine import Preview
-    from .._engine.price import Price
+from .._text import VARIANCE_HEADINGS, variance_rows
 
 _OPTION = re.compile(r"`([a-z_]+)=([^`]*)`")
-_STARTING = 0.5  # seconds, for Python and its imports
-_UNITS = ("days", 86_400), ("h", 3600), ("min", 60), ("s", 1)
 _FLAGS = {"client": "--scheduler", "n_components": "-k", "keep": "The step keep"}
 # Control codes, marks that reverse the text's direction, and bytes of a name that are not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def tell(message: str) -> None:
-    print(plain(respelt(message)), file=sys.stderr)
+def tell(message: str, level: int = logging.ERROR) -> None:
+    say(plain(respelt(message)), level)
 
 
 def plain(text: str) -> str:
@@ -65,7 +59,7 @@ def one_line_warnings() -> Iterator[None]:
     def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            tell(f"Warning: {message}")
+            tell(f"Warning: {message}", logging.WARNING)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", StreamPCAWarning)
@@ -73,52 +67,30 @@ def one_line_warnings() -> Iterator[None]:
         yield
 
 
-def show_table(
+def table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = False
-) -> None:
-    """Print a table. Cells are never wrapped or cut, so that they can be copied."""
+) -> list[str]:
+    """Return the lines of a table. Cells are never wrapped or cut, so that they can be copied."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     columns = (Column(heading, justify="right" if numbers else "left") for heading in headings)
-    table = Table(*columns, box=None, pad_edge=False, show_header=any(headings), header_style="")
+    grid = Table(*columns, box=None, pad_edge=False, show_header=any(headings), header_style="")
     for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
+        grid.add_row(*(Text(plain(cell)) for cell in row))
     console = Console(width=2**20, color_system=None)
     with console.capture() as captured:
-        console.print(table)
-    for number, line in enumerate(captured.get().splitlines()):
-        click.secho(line.rstrip(), bold=(any(headings) and number == 0) or None)
+        console.print(grid)
+    lines = [line.rstrip() for line in captured.get().splitlines()]
+    if any(headings):
+        lines[0] = click.style(lines[0], bold=True)
+    return lines
 
 
-def show_facts(facts: Mapping[str, str]) -> None:
-    show_table(("", ""), facts.items())
+def facts_table(facts: Mapping[str, str]) -> list[str]:
+    return table(("", ""), facts.items())
 
 
-def show_preview(preview: "Preview") -> None:
-    rows = preview.rows | (_price_rows(preview.price) if preview.price.seconds else {})
-    show_facts({label: respelt(text) for label, text in rows.items()})
-
-
-def show_price(price: "Price") -> None:
-    show_facts(_price_rows(price))
-
-
-def _price_rows(price: "Price") -> dict[str, str]:
-    return {
-        "to read": f"{size_text(price.read)} uncompressed",
-        "to write": f"{size_text(price.written)} uncompressed",
-        "checkpoint": f"up to {size_text(price.checkpoint)}, if one is kept",
-        "time": f"about {time_text(price.seconds + _STARTING)}",
-    }
-
-
-def time_text(seconds: float) -> str:
-    """Return a duration as text, to two significant figures since it is only an estimate."""
-    unit, length = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
-    return f"{float(f'{seconds / length:.2g}'):,g} {unit}"
-
-
-def show_variance(variances: Sequence[float], shares: Sequence[float]) -> None:
-    show_table(VARIANCE_HEADINGS, variance_rows(variances, shares), numbers=True)
+def variance_table(variances: Sequence[float], shares: Sequence[float]) -> list[str]:
+    return table(VARIANCE_HEADINGS, variance_rows(variances, shares), numbers=True)

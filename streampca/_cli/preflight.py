@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from warnings import catch_warnings
 
 from .._axes import Axes
@@ -20,11 +20,15 @@ from .._output import Target, check_record_target, resolve
 from .._privacy import shown
 from .._source.reading import Reading
 from .._source.source import Source
+from .._stores.files import find
 from .._text import counted
-from .apply import application
+from .annotate import annotation
+from .apply import application, screening
+from .calls import Call
+from .cluster_table import ClusterTable
+from .export import check_export
 from .fit import prepare_accumulate, prepare_fit
-from .inputs import files_of, load_model, name_files_of, places_named
-from .job_file import Call, ClusterTable
+from .inputs import files_of, load_model, places_named, side_files_of
 from .options import built, reading_of
 from .report import check_report
 from .stand_ins import Unwritten, unfitted
@@ -41,7 +45,8 @@ def preflight(
     known only after [fit] has run, that call is planned only when `priced` is true.
     """
     with _errors_at(f"{path}: [cluster]"):
-        resources = [_resources(call, cluster, calls[0]) for call in calls]
+        first = next((call for call in calls if "workers" in call.params), None)
+        resources = [_resources(call, cluster, first) for call in calls]
     checks, previews = _Preflight(priced, others=[*files_of([Path(path).name])]), []
     for call, own in zip(calls, resources, strict=True):
         replan = partial(_plan_again, calls, resources, own.memory)
@@ -68,6 +73,12 @@ def _errors_at(place: str) -> Iterator[None]:
         raise InputError(f"{place} {error}") from error
 
 
+class _Output(NamedTuple):
+    call: Call
+    place: object  # the resolved path
+    dataset: str | None  # None for an output that takes a whole file
+
+
 @dataclass
 class _Preflight:
     """Checks calls in order, and remembers what the earlier ones would have read and written."""
@@ -75,7 +86,7 @@ class _Preflight:
     priced: bool
     inputs: list[Source] = field(default_factory=list)
     others: list[tuple[str, str]] = field(default_factory=list)  # the job file, weights and masks
-    outputs: dict[object, tuple[Call, str | None]] = field(default_factory=dict)
+    outputs: list[_Output] = field(default_factory=list)
     summed: list[tuple[str, str]] = field(default_factory=list)  # the inputs of [accumulate]
     fitting: Any = None
     # The fit's data and reading options. They are kept to reuse its matrix, since opening a text
@@ -84,9 +95,9 @@ class _Preflight:
     scores: Source | None = None
 
     def check(self, call: Call, resources: Resources) -> Preview:
-        self.others += files_of(name_files_of(call.params))
-        check = {"accumulate": self.accumulate, "fit": self.fit, "report": self.report}
-        return check.get(call.name, self.apply)(call, resources)
+        """Check a call by the method of its name or, if it maps samples or scores, by `apply`."""
+        self.others += files_of(side_files_of(call.params))
+        return getattr(self, call.name, self.apply)(call, resources)
 
     def accumulate(self, call: Call, resources: Resources) -> Preview:
         params = call.params
@@ -122,7 +133,7 @@ class _Preflight:
         if params["out"]:
             inputs = [*files_of(params["data"], *named), *self.summed]
             check_record_target(params["out"], params["overwrite"], inputs)
-            self._claim(call, None)
+            self._claim(call)
 
     def _note_inputs(self, params: dict[str, Any], source: Source | None) -> None:
         self.inputs += [] if source is None else [source]
@@ -130,60 +141,103 @@ class _Preflight:
         self.others += places_named(self.inputs, map(params.get, named))
 
     def apply(self, call: Call, resources: Resources) -> Preview:
-        params, preview = call.params, Preview({})
-        target = Target(params["out"], params["out_dataset"], params["overwrite"])
-        job, is_real = self._application(call)
-        if is_real or self.priced or self._knows_count(call):
-            preview = job.preview(target, resources)
-        if not is_real:
-            assumed = counted(job.attrs["streampca_components"], "component")
-            rows = {"output": f"{target.label}, {preview.rows.get('output')}", "assumes": assumed}
-            preview = replace(preview, rows=preview.rows | rows)
-        job.check(target, self.inputs, self.others)
-        self._claim(call, target.name if target.names_arrays else None)
-        shape = job.axes if not target.is_table else Axes(job.axes.flat_shape)
-        self.scores = Source.bare(
-            Unwritten(target.label, shape.flat_shape, job.dtype, target.suffix == ".zarr"), shape
-        )
-        return preview
-
-    def report(self, call: Call, resources: Resources) -> Preview:
-        params, model = call.params, self._model(call)
-        is_unwritten = any(map(self._writer, params["data"]))
-        check_report(params, built(reading_of, params), None if is_unwritten else schema_of(model))
-        self._claim(call, None)
-        return Preview({"output": shown(params["out"]), "time": "not estimated"})
-
-    def _application(self, call: Call) -> tuple[Application, bool]:
-        """Return the call's job, and whether all its inputs exist already.
-
-        An input that an earlier call has yet to write is replaced by a stand-in of the same shape.
-        """
-        params = call.params
-        data, reading, k = params["data"], built(reading_of, params), params["n_components"]
-        fit, model = self._writer(params["model"]), self._model(call)
-        projecting = next(filter(None, map(self._writer, data)), None)
-        if projecting and projecting.name == "project" and k != projecting.params["n_components"]:
-            raise InputError("`n_components=` must be the same here as in [project].")
-        if projecting:
+        """Check a call that applies a model to data, or to the scores of [project]."""
+        fit, model = self._writer(call.params["model"]), self._model(call)
+        data, reading = call.params["data"], built(reading_of, call.params)
+        writer = self._writer_of_data(call)
+        if writer and (writer.name, call.name) != ("project", "recover"):
+            self._claim(call)
+            return Preview({"data": f"the output of [{writer.name}], checked when it exists"})
+        if writer:
+            # The recovery is planned for all the scores, even if it takes only the leading ones.
+            _check_truncation(call, writer)
+            model = self._model(call.with_params(n_components=writer.params["n_components"]))
             data, reading = self.scores, Reading(rows=reading.rows, strict=reading.strict)
-            params = params | {"carry": None}  # the stand-in has no labels
+            call = call.with_params(carry=None)  # the stand-in has no labels
             # The stand-in lacks the times and groups by which the real scores may undo a step.
             if not any(step.needs_sample for step in schema_of(model).steps):
-                params = params | {"step_units": True}
+                call = call.with_params(step_units=True)
         elif fit and self.fitted == (data, reading):
             data, reading = self.fitting.source, Reading()
         # The real call gives the same warnings later.
         with catch_warnings(action="ignore" if fit else None):
-            job = application(call.name, model, reading, params | {"data": data})
+            job, targets = self._application(call.with_params(data=data), model, reading)
         self.inputs.insert(0, job.source)
-        return job, not (fit or projecting)
+        preview, target = Preview({}), targets[0]
+        if self.priced or self._knows_count(call):
+            preview = job.preview(target, resources)
+        if fit or writer:
+            rows = {"assumes": counted(model.n_components, "component")}
+            if target.path:
+                rows["output"] = ", ".join(filter(None, [target.label, preview.rows.get("output")]))
+            preview = replace(preview, rows=preview.rows | rows)
+        for each in targets:
+            job.check(each, self.inputs, self.others)
+            self._claim(call, each)
+        if call.name == "project":
+            shape = Axes(job.axes.flat_shape) if target.is_table else job.axes
+            unwritten = Unwritten(
+                target.label, shape.flat_shape, job.dtype, target.suffix == ".zarr"
+            )
+            self.scores = Source.bare(unwritten, shape)
+        return preview
+
+    def _application(
+        self, call: Call, model: Model, reading: Reading
+    ) -> tuple[Application, list[Target]]:
+        """Return a call's pass over its data, and the arrays that the call writes."""
+        params = call.params
+        if call.name == "annotate":
+            work = annotation(model, reading, params)
+            return work.job, [work.target]
+        target = Target(params["out"], params["out_dataset"], params["overwrite"])
+        if call.name == "outliers":
+            search = screening(model, reading, params)
+            targets = search.targets(target)
+            return search.job, targets if target.names_arrays else targets[:1]
+        whole = (
+            self._model(call.with_params(n_components=None)) if params["n_components"] else model
+        )
+        return application(call.name, model, reading, params, whole.n_components), [target]
+
+    def compare(self, call: Call, resources: Resources) -> Preview:
+        model, other = call.params["model"], call.params["other"]
+        self._model(call)
+        if self._writer(other):
+            raise InputError(
+                f"{shown(other)} would be replaced before it is compared. Give [fit] another out."
+            )
+        load_model(other, call.params["n_components"])
+        return Preview({"models": f"{shown(model)} and {shown(other)}"})
+
+    def report(self, call: Call, resources: Resources) -> Preview:
+        params, model = call.params, self._model(call)
+        schema = None if self._writer_of_data(call) else schema_of(model)
+        check_report(params, built(reading_of, params), schema)
+        self._claim(call)
+        return Preview({"output": shown(params["out"]), "time": "not estimated"})
+
+    def export(self, call: Call, resources: Resources) -> Preview:
+        self._model(call)
+        read = (place for source in self.inputs for place in source.matrix.places)
+        check_export(call.params, [*read, *self.summed, *self.others])
+        self._claim(call)
+        return Preview({"output": shown(call.params["out"])})
+
+    def info(self, call: Call, resources: Resources) -> Preview:
+        for path in call.data:
+            if not self._writer(path) and not (file := find(path)[0]).exists():
+                raise InputError(f"{file.name} does not exist.")
+        return Preview({"data": ", ".join(map(shown, call.data))})
 
     def _model(self, call: Call) -> Model:
+        """Return the call's model or, if [fit] has yet to write it, a stand-in of its shape."""
         path, k = call.params["model"], call.params["n_components"]
         if not (fit := self._writer(path)):
             return load_model(path, k)
-        _check_truncation(k, fit.params["n_components"])
+        if fit.name != "fit":
+            raise InputError(f"{shown(path)} is the output of [{fit.name}], and not a model.")
+        _check_truncation(call, fit)
         return unfitted(self.fitting, checked_count(k))
 
     def _knows_count(self, call: Call) -> bool:
@@ -194,29 +248,45 @@ class _Preflight:
     def _writer(self, path: str) -> Call | None:
         """Return the earlier call that writes this file, if any."""
         with suppress(InputError):  # on Windows, a glob is not a name that a file may have
-            return self.outputs.get(resolve(path), (None,))[0]
+            return next((it.call for it in self.outputs if it.place == resolve(path)), None)
         return None
 
-    def _claim(self, call: Call, dataset: str | None) -> None:
-        """Record a call's output, and refuse it if an earlier call writes the same one.
+    def _writer_of_data(self, call: Call) -> Call | None:
+        """Return the earlier call that has yet to write what this call reads, if any.
 
-        `dataset` is None for an output that takes a whole file.
+        Adding a result to a file of samples leaves the samples as they are.
         """
-        place = resolve(call.params["out"])
-        if place in self.outputs:
-            other, taken = self.outputs[place]
-            if None in (dataset, taken) or dataset == taken:
-                raise InputError(
-                    f"{shown(call.params['out'])} is the output of [{other.name}] too."
-                )
-        self.outputs[place] = call, dataset
+        for writer in filter(None, map(self._writer, call.data)):
+            if call.name == "recover" or not any(self._writer(it) is writer for it in writer.data):
+                return writer
+        return None
+
+    def _claim(self, call: Call, target: Target | None = None) -> None:
+        """Record an output of a call, and refuse it if an earlier call writes the same one.
+
+        Without `target`, the call is taken to write a whole file, unless it names a dataset.
+        """
+        if not call.output:
+            return
+        target = target or Target(call.output, call.params.get("out_dataset") or "")
+        place = resolve(call.output)
+        dataset = target.name if target.dataset and target.names_arrays else None
+        for other in self.outputs:
+            if other.place == place and (
+                None in (dataset, other.dataset) or dataset == other.dataset
+            ):
+                raise InputError(f"{shown(call.output)} is the output of [{other.call.name}] too.")
+        self.outputs.append(_Output(call, place, dataset))
 
 
-def _resources(call: Call, cluster: ClusterTable | None, first: Call) -> Resources:
-    """Return the resources to plan a call with. The first call sets the size of a local cluster."""
+def _resources(call: Call, cluster: ClusterTable | None, first: Call | None) -> Resources:
+    """Return the resources to plan a call with.
+
+    `first` is the first call that reads data, which sets the size of a local cluster.
+    """
     memory, workers, checkpoint = map(call.params.get, ("memory", "workers", "checkpoint"))
     resources = Resources(memory, workers, checkpoint=checkpoint)
-    if cluster is None:
+    if cluster is None or first is None:
         return resources
     from .._engine.dask import planned  # loads Dask
 
@@ -230,7 +300,9 @@ def _resources(call: Call, cluster: ClusterTable | None, first: Call) -> Resourc
     return replace(resources, planned=offer)
 
 
-def _check_truncation(wanted: object, fitted: object) -> None:
-    wanted = checked_count(wanted)
-    if isinstance(wanted, int) and isinstance(fitted, int) and wanted > fitted:
-        raise InputError(f"`n_components={wanted}` is more than the {fitted} that [fit] keeps.")
+def _check_truncation(call: Call, earlier: Call) -> None:
+    wanted, kept = checked_count(call.params["n_components"]), earlier.params["n_components"]
+    if isinstance(wanted, int) and isinstance(kept, int) and wanted > kept:
+        raise InputError(
+            f"`n_components={wanted}` is more than the {kept} that [{earlier.name}] keeps."
+        )

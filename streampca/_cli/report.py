@@ -10,12 +10,14 @@ import click
 from .._errors import InputError
 from . import options
 from .messages import plain, respelt
+from .results import Result
 from .values import Place, Selection
 
 if TYPE_CHECKING:
     from .._engine.resources import Resources
-    from .._model import Schema
+    from .._model import Model, Schema
     from .._source.reading import Reading
+    from ..plot._report import Report
 
 
 def _shape(given: Any) -> tuple[int, ...] | None:
@@ -26,6 +28,38 @@ def _shape(given: Any) -> tuple[int, ...] | None:
     if not re.fullmatch(r"\d{1,9}( ?[,x×] ?\d{1,9}){1,2}", text):
         raise InputError(f"`image_shape=` must be a shape such as 32,32 or 32,32,3, not {text!r}.")
     return tuple(map(int, re.findall(r"\d+", text)))
+
+
+layout = options.together(
+    click.option(
+        "--ordered/--unordered",
+        default=None,
+        help="Whether flat features lie along an axis, as in a spectrum. By default the model "
+        "decides.",
+    ),
+    click.option(
+        "--image-shape",
+        type=Selection(),
+        metavar="H,W[,3]",
+        help="Show flat rows as images of this height and width, in grey or colour.",
+    ),
+    click.option(
+        "--image-order",
+        type=click.Choice(["C", "F"]),
+        default="C",
+        help="How those rows were flattened: row by row (default), or by column as MATLAB does.",
+    ),
+)
+"""The flags that say how the features are laid out in a picture."""
+
+
+def pictures_of(model: "Model", params: dict[str, Any]) -> "Report":
+    """Return the pictures of a model, laid out as the flags of `layout` say."""
+    from ..plot._report import Report
+
+    report = Report(model, _shape(params["image_shape"]), params["image_order"], params["ordered"])
+    _ = [each.grid for each in report.variables]  # refuses a wrong shape before a read
+    return report
 
 
 @click.command("report")
@@ -44,30 +78,15 @@ def _shape(given: Any) -> tuple[int, ...] | None:
     default=None,
     help="Whether labels that are numbers stand for classes. By default their values decide.",
 )
-@click.option(
-    "--ordered/--unordered",
-    default=None,
-    help="Whether flat features lie along an axis, as in a spectrum. By default the model decides.",
-)
-@click.option(
-    "--image-shape",
-    type=Selection(),
-    metavar="H,W[,3]",
-    help="Show flat rows as images of this height and width, in grey or colour.",
-)
-@click.option(
-    "--image-order",
-    type=click.Choice(["C", "F"]),
-    default="C",
-    help="How those rows were flattened: row by row (default), or by column as MATLAB does.",
-)
+@layout
 @options.reading
 @options.resources_without_checkpoint
-def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
+def command(reading: "Reading", resources: "Resources", **params: Any) -> Result:
     """Write a page of pictures and tables about a model.
 
     The page needs no other file. With DATA it also shows scores and recoveries, for which about a
-    million samples are read at most.
+    million samples are read at most. It then holds some samples and their names, so share it only
+    as you would the data.
 
     \b
     Examples:
@@ -80,14 +99,13 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
     from .._output import replacing
     from .._privacy import shown
     from ..plot._page import page
-    from ..plot._report import Report, SampledScores
+    from ..plot._report import SampledScores
     from .inputs import load_model
 
     model, data, out = params["model"], params["data"], params["out"]
     check_report(params, reading)
     fitted = load_model(model, params["n_components"], data)
-    report = Report(fitted, _shape(params["image_shape"]), params["image_order"], params["ordered"])
-    _ = [each.grid for each in report.variables]  # refuses a wrong shape before a read
+    report = pictures_of(fitted, params)
     if data:
         source = schema_of(fitted).open(data, reading)
         running = {
@@ -100,7 +118,7 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> None:
     html = page(PurePath(shown(model)).name, report, respelt)
     with replacing(out, params["overwrite"]) as draft:
         draft.write_text(html, "utf-8", "backslashreplace")
-    click.echo(plain(f"Wrote {shown(out)}."))
+    return Result({"file": shown(out)}, [plain(f"Wrote {shown(out)}.")])
 
 
 def check_report(

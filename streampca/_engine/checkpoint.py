@@ -64,7 +64,7 @@ class Keeper:
         arrays = _arrays(state)
         partial = Path(f"{self._path}.{os.urandom(4).hex()}")
         try:
-            with open(partial, "xb", opener=_privately) as file:
+            with open(partial, "xb", opener=privately) as file:
                 file.write(_HEADER.pack(_MAGIC, _VERSION, self._key, done, _crc(done, arrays)))
                 file.writelines(array.data for array in arrays)
                 file.flush()
@@ -102,7 +102,8 @@ class Keeper:
         return InputError(f"The checkpoint {self._path} {fault}. Delete it and run the job again.")
 
 
-def _privately(path: str, flags: int) -> int:
+def privately(path: str, flags: int) -> int:
+    """Open a file so that, if it is new, only its owner can read it."""
     return os.open(path, flags, 0o600)
 
 

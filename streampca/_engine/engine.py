@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil
 from pathlib import Path
@@ -266,6 +266,8 @@ class Preview:
 
     rows: dict[str, str]
     price: Price = Price()  # noqa: RUF009 (it is frozen)
+    figures: dict[str, int] = field(default_factory=dict)
+    """The counts and the bytes that the rows tell of, for programs."""
 
     @staticmethod
     def of(
@@ -299,4 +301,11 @@ class Preview:
                 "output": output,
             },
             sum([*before, *map(engine.price, demands)], ends),
+            {
+                "n_samples": n,
+                "n_features": d,
+                "workers": main.workers,
+                "memory": ceil(main.memory),
+                "budget": engine.budget,
+            },
         )

@@ -1,6 +1,5 @@
 """Shows progress on stderr: a bar in a terminal, or a line each minute in a log."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -8,6 +7,7 @@ from pathlib import Path
 from threading import Lock
 from time import monotonic
 
+from .._log import say
 from .._text import size_text
 
 _LOG_EVERY = 60.0  # seconds
@@ -22,8 +22,10 @@ def show_progress(title: str, rows: int, row_bytes: float) -> Iterator[Callable[
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
         log = _Log(title, rows, row_bytes)
-        yield log.advance
-        log.report()
+        try:
+            yield log.advance
+        finally:
+            log.report()  # after a stop, this says how far the pass came
         return
     columns = (
         rich.TextColumn("{task.description}"),
@@ -43,7 +45,7 @@ def say_resumed(folder: Path, number: int, title: str, done: int, rows: int) -> 
     This is printed even if progress is off, since the result then rests on an earlier run.
     """
     how_far = "finished" if done >= rows else f"{100 * done // rows}% done"
-    print(f"Resuming from {folder}: pass {number} ({title}) was {how_far}.", file=sys.stderr)
+    say(f"Resuming from {folder}: pass {number} ({title}) was {how_far}.")
 
 
 class _Log:
@@ -62,8 +64,7 @@ class _Log:
         self._reported = monotonic()
         rate = max(self._done, 1) / max(self._reported - self._began, 1e-6)
         left = timedelta(seconds=round(max(self._rows - self._done, 0) / rate))
-        print(
+        say(
             f"{self._title}: {self._done / max(self._rows, 1):.0%}, "
-            f"{size_text(rate * self._row_bytes)}/s, {left} left",
-            file=sys.stderr,
+            f"{size_text(rate * self._row_bytes)}/s, {left} left"
         )

@@ -77,11 +77,13 @@ class MomentsFitting:
         summing = self.summing.preview(self.resources)
         rows = {name: text for name, text in summing.rows.items() if name != "output"}
         rows |= {"solver": "covariance"}
-        rows.setdefault("memory", size_text(footprint(problem, budget)))
+        memory = footprint(problem, budget)
+        rows.setdefault("memory", size_text(memory))
         return Preview(
             rows | {"output": model_size(problem)},
             replace(summing.price, written=0)
             + of_merging(0, solving_seconds(problem, budget), model_bytes(problem)),
+            {"memory": memory, "budget": budget} | summing.figures,
         )
 
     def run(self) -> Model:

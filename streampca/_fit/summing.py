@@ -127,9 +127,9 @@ class Summing:
         if self.new:
             own = self.new.preview(resources)
             rows = {"adds to": held} | own.rows
-            return Preview(rows, own.price + of_merging(self.loaded * size, 0, 0))
+            return Preview(rows, own.price + of_merging(self.loaded * size, 0, 0), own.figures)
         rows = {"data": held, "passes": "0", "output": f"moments, {size_text(size)}"}
-        return Preview(rows, of_merging(self.loaded * size, 0, size))
+        return Preview(rows, of_merging(self.loaded * size, 0, size), {"n_features": d})
 
     def run(self, resources: Resources) -> Summary:
         if not self.new:

@@ -117,7 +117,7 @@ class Screening:
         return Screening(model, job, float(alpha), Extras.carrying(job.source, carry))
 
     def preview(self, group: Target, resources: Resources) -> Preview:
-        return self.job.preview(self._targets(group)[0], resources)
+        return self.job.preview(self.targets(group)[0], resources)
 
     def labelled(self, data: Any, resources: Resources) -> Outliers:
         """Find the distances, as DataArrays or Series with the labels of the samples."""
@@ -137,7 +137,7 @@ class Screening:
 
     def run(self, group: Target, resources: Resources) -> Outliers:
         """Find the distances. `group` names the file and the group of it that get t2 and q."""
-        targets, axes = self._targets(group), _samples_only(self.job.axes)
+        targets, axes = self.targets(group), _samples_only(self.job.axes)
         if (out := group.path) is None:
             found, both = self._in_memory(resources)
             return replace(found, t2=both[..., 0], q=both[..., 1])
@@ -165,7 +165,8 @@ class Screening:
         both = np.asarray(self.job.run(Target(None, "distances"), resources))
         return self._limits(open_source(both.reshape(-1, 2), Reading()).matrix), both
 
-    def _targets(self, group: Target) -> list[Target]:
+    def targets(self, group: Target) -> list[Target]:
+        """Return the targets of t2 and q in a group, after checking that they can be written."""
         targets = [replace(group, dataset=posixpath.join(group.dataset, it)) for it in _NAMES]
         check_targets(targets, [self.job.source], extras=self.extras)
         return targets

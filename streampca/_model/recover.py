@@ -31,6 +31,8 @@ _MAPS = ("Z", "Y", "X"), ("image", "y", "x")  # the last axes of a TIFF stack, a
 class Recover(Verb):
     standardized: bool = False
     step_units: bool = False
+    truncated_from: int = 0
+    """The count of components that the model had, if the caller truncated it for this job."""
 
     kind = "recovered"
     takes_samples = False
@@ -43,14 +45,24 @@ class Recover(Verb):
         )
         if scores.shape == (k,) != (1,):  # the scores of one sample
             scores = open_unchecked(scores, Reading(sample_axes=()))
-        if scores.n_features != k:
-            raise InputError(
-                f"{scores.name} has {scores.n_features} scores for each sample, but the model has "
-                f"{k} components. Check `dataset=`, or truncate the model to match: "
-                "with its method `truncate`, or with -k in the shell."
+        # More columns are known to be scores if they name their model, or the caller said so.
+        count = scores.n_features
+        most = count if "streampca_model" in scores.attrs else max(self.truncated_from, k)
+        if not k <= count <= most:
+            advice = (
+                "truncate the model to match: with its method `truncate`, or with -k in the shell"
+                if count < k
+                else f'take the leading ones with `columns="0:{k}"`'
             )
+            raise InputError(
+                f"{scores.name} has {count} scores for each sample, but the model has "
+                f"{k} components. Check `dataset=`, or {advice}."
+            )
+        doubts = tuple(doubts_about(scores, self.model))
         scores = _in_order(scores)
-        return scores.warned(*doubts_about(scores, self.model)).checked()
+        if count > k:
+            scores = scores.with_columns(np.arange(k))
+        return scores.warned(*doubts).checked()
 
     def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
         model, schema, scores = self.model, self.model._schema, self.open(data, reading)

@@ -53,6 +53,8 @@ class Schema:
     text_options: Mapping[str, Any] = field(default_factory=dict)
     filled: float = 0.0
     """The share of the values that the fit filled with means."""
+    fitted_dataset: str = ""
+    """The name of the array that the fit read from its first file, even if it was not asked for."""
     asked_to_fill: bool = False
     """Whether this very call asked for gaps to be filled, and so may lack named features."""
     owner: str = "the model"
@@ -75,6 +77,7 @@ class Schema:
             fill_value=source.fill_value,
             alleles=features.alleles and replace(features.alleles, autosomal=None),
             text_options=features.part.text_options,
+            fitted_dataset=next((name for _, name in source.matrix.places), "").strip("/"),
         )
 
     @staticmethod

@@ -42,6 +42,8 @@ def schema_fields(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]
         arrays["alleles"], attrs["ploidy"] = schema.alleles.codes, schema.alleles.ploidy
     if schema.dataset is not None:
         attrs["dataset"] = schema.dataset
+    if schema.fitted_dataset:
+        attrs["fitted_dataset"] = schema.fitted_dataset
     if schema.conversion:
         size, gray = astuple(schema.conversion)
         attrs["images"] = json.dumps({"image_size": size, "gray": gray})
@@ -135,6 +137,7 @@ def read_schema(fields: Fields) -> Schema:
     width = stored.flat_shape[1] if columns is None else len(columns)
     names = fields.optional("feature_names", (width,), "U")
     dataset = fields.text("dataset") if "dataset" in fields.record.attrs else None
+    fitted = fields.text("fitted_dataset") if "fitted_dataset" in fields.record.attrs else ""
     codes = fields.optional("alleles", (width, 2), "iu")
     feature_names = None if names is None else tuple(names.tolist())
     steps, description = _read_steps(fields, width), _read_description(fields)
@@ -152,6 +155,7 @@ def read_schema(fields: Fields) -> Schema:
         None if codes is None else Alleles(codes, int(fields.number("ploidy", least=1))),
         text_options=_read_text_options(fields),
         filled=float(fields.number("filled")) if "filled" in fields.record.attrs else 0.0,
+        fitted_dataset=fitted,
     )
 
 

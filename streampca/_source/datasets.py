@@ -7,7 +7,7 @@ from math import prod
 from .._errors import InputError
 from .._stores.arrays.array import is_complex, is_real
 from .._stores.sparse_groups import sparse_group
-from .._stores.tree import Candidate, Node, Tree, plain_attrs
+from .._stores.tree import TEXT_KINDS, Candidate, Node, Tree, plain_attrs
 from .carried import LABEL_KIND
 from .convention import Conventions
 
@@ -15,6 +15,7 @@ _MOST_LISTED = 20
 
 
 def list_candidates(tree: Tree) -> list[Candidate]:
+    """Return the arrays of numbers that could be the data."""
     leaves = list(_leaves(tree, tree.root, set()))
     plausible = [node.name for node in _plausible(tree, leaves)]
     return [
@@ -22,6 +23,16 @@ def list_candidates(tree: Tree) -> list[Candidate]:
             _candidate(tree, node), chosen=plausible == [node.name], attrs=plain_attrs(node.attrs)
         )
         for node in filter(_is_numeric, leaves)
+    ]
+
+
+def list_texts(tree: Tree) -> list[Candidate]:
+    """Return the arrays of text, which could label the samples or the features."""
+    leaves = _leaves(tree, tree.root, set())
+    return [
+        _candidate(tree, leaf)
+        for leaf in leaves
+        if leaf.shape and leaf.dtype is not None and leaf.dtype.kind in TEXT_KINDS
     ]
 
 

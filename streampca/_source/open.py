@@ -20,7 +20,7 @@ from .._stores.tree import Candidate, Tree
 from .._stores.unknown_formats import logged_table
 from .align import is_transposed
 from .convention import Conventions
-from .datasets import choose, format_name, list_candidates
+from .datasets import choose, format_name, list_candidates, list_texts
 from .gather import Gathered, gathered
 from .items import are_dated_maps, variables_doubt, whole_samples_doubt
 from .join import join_samples, with_shared_features
@@ -160,14 +160,14 @@ def _beside_each_other(opened: list["_Opened"], groups: Groups, reading: Reading
 
 
 def contents(file: File) -> tuple[str, list[Candidate]]:
-    """Return the name of a file's format, and every array in the file that could be the data."""
+    """Return the name of a file's format, and the file's arrays of numbers and of text."""
     item, *more = gathered(file, Reading(sample_axes=0)).items
     if more or not isinstance(item, File):
         source = open_unchecked(file, Reading())
         return "images", [Candidate("", source.shape, source.dtype, chosen=True)]
     with open_file(item) as opened:
         if isinstance(opened, Tree):
-            return format_name(opened), list_candidates(opened)
+            return format_name(opened), list_candidates(opened) + list_texts(opened)
         found = opened.candidates()
         return opened.format, [
             replace(each, chosen=each.chosen or len(found) == 1) for each in found

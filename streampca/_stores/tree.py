@@ -18,6 +18,9 @@ from .files import File, is_staged
 # NetCDF-4 stores a dimension that has no variable as an array that holds nothing, with this name.
 UNLABELLED = "This is a netCDF dimension but not a netCDF variable."
 
+TEXT_KINDS = "OSTU"
+"""The kinds of NumPy type in which the libraries give text."""
+
 FindFiles: TypeAlias = Callable[[], Iterable[File]]
 """A function that finds the other files of an array. It is called only if the array is large."""
 

@@ -206,6 +206,15 @@ def bound_cores() -> int | None:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else None
 
 
+def peak_memory() -> int:
+    """Return the most bytes that this process has had in RAM at once."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's `getrusage` would also count the process that started this one.
+    lines = Path("/proc/self/status").read_bytes().splitlines()
+    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(b"VmHWM")), 0)
+
+
 def is_closed_output(error: Exception) -> bool:
     """Return whether an error came because the reader of stdout or stderr left, as `head` does.
 

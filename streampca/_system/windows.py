@@ -227,6 +227,12 @@ def bound_cores() -> int | None:
     return len(psutil.Process().cpu_affinity())
 
 
+def peak_memory() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().peak_wset
+
+
 def is_closed_output(error: Exception) -> bool:
     """Write no bytes to stdout, since a closed pipe gives only the vague "Invalid argument"."""
     if not isinstance(error, OSError) or error.errno not in (errno.EINVAL, errno.EPIPE):

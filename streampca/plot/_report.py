@@ -33,6 +33,7 @@ from ._variables import names_to_draw, narrowed
 from ._variance import inseparable, scree
 
 _LEADING = 4  # components whose loadings and scores are shown
+_MOST_PANELS = 12  # components that get a panel each in the picture that `export` draws
 _FEW_FEATURES = 20  # So few features share one picture of bars, and get arrows among the scores.
 _FEW_SAMPLES = 60  # So few samples have their names written beside them.
 _JUDGED = 10  # The scree's caption says which of so many components are too close to tell apart.
@@ -198,6 +199,13 @@ class FeaturePictures:
             yield Picture(caption, partial(eigenimages, self.model, **self._folding), self.size)
         elif self.is_small_table:
             yield self.loadings(None)
+
+    def panels(self) -> list[Picture]:
+        """Return the pictures that show the leading components, and nothing else."""
+        if not self.shows_pairs:
+            *_, components = self.overview()
+            return [components]
+        return list(map(self.loadings, range(min(self.model.n_components, _MOST_PANELS))))
 
     def _caption(self, index: int) -> str:
         d, side = self._part.n_features, isqrt(self._part.n_features)

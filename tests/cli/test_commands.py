@@ -169,3 +169,24 @@ def test_a_scheduler_is_joined_by_its_address(cli, x):
         cli(f"fit data.h5 --scheduler {cluster.scheduler_address} -o model.h5")
         assert cluster.scheduler.n_tasks > 0
     assert variance_error(streampca.load("model.h5"), oracle(x)) < 1e-10
+
+
+@pytest.mark.parametrize("name", ["s.h5", "s.npy", "s.csv", "s.parquet", "s.zarr", "s.nc"])
+@pytest.mark.parametrize("k", [1, 2])
+def test_recover_with_fewer_components_takes_the_leading_scores(cli, x, name, k):
+    (model := streampca.fit(x, 4, whiten=True)).save("model.h5")
+    model.project(x, out=name)
+    cli(f"recover model.h5 {name} -k {k} -o recovered.npy")
+    np.testing.assert_allclose(np.load("recovered.npy"), model.truncate(k).denoise(x))
+
+
+def test_more_columns_are_taken_for_scores_only_if_they_can_be(cli, x):
+    (model := streampca.fit(x, 4)).save("model.h5")
+    assert "has 6 scores for each sample" in cli("recover model.h5 data.h5 -k 2 -o r.h5", 2).err
+    streampca.fit(x[:50], 4).project(x, out="other.h5")
+    assert "another model" in cli("recover model.h5 other.h5 -k 2 -o r.h5", 2).err
+    smaller, scores = model.truncate(2), model.project(x, out="own.h5")
+    np.testing.assert_allclose(smaller.recover(scores), smaller.denoise(x))
+    with pytest.raises(streampca.StreamPCAError, match='columns="0:2"'):
+        smaller.recover(scores[:])
+    np.testing.assert_allclose(smaller.recover(scores[:], columns="0:2"), smaller.denoise(x))

@@ -25,7 +25,7 @@ CONFIGS = Path(__file__).parents[2] / "configs"
 def run(cli, name):
     shutil.copy(CONFIGS / name, name)
     assert cli(f"run {name} --dry-run").err == ""
-    assert cli(f"run {name}").err == ""
+    assert cli(f"run {name} --no-log").err == ""
 
 
 def test_every_example_is_run_by_a_test():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas
 import pytest
 from numpy.testing import assert_allclose
 
@@ -84,12 +85,55 @@ def test_names_stay_whole_and_stay_text(cli, monkeypatch):
         assert "\x1b" not in text
 
 
-def test_a_missing_unknown_or_ambiguous_file_is_refused(cli):
+def test_a_missing_or_unknown_file_is_refused(cli):
     Path("a.bin").write_bytes(b"\x89PNG\0\0\0\0")
-    Path("b.bin").touch()
     assert "does not exist" in cli("info absent.h5", 2).err
     assert "PNG" in cli("info a.bin", 2).err
-    assert "matches 2 files" in cli("info '*.bin'", 2).err
+
+
+@pytest.mark.parametrize("words", ["'part*.npy'", "part0.npy part1.npy part2.npy"])
+def test_several_files_are_described_as_fit_would_read_them(cli, x, words):
+    for number, part in enumerate(np.split(x, 3)):
+        np.save(f"part{number}.npy", part)
+    found = described(cli, words)
+    assert (found["n_files"], found["n_samples"], found["arrays"][0]["shape"]) == (3, 120, [40, 6])
+    assert "3 files: 10 samples × 6 features" in cli(f"info {words} --rows 0:10").out
+    np.save("part2.npy", x[:, :2])
+    assert "cannot be read as one matrix" in cli(f"info {words}").out
+
+
+def test_each_of_several_records_is_described(cli, x):
+    for shard in (0, 1):
+        cli(f"accumulate data.h5 --shard {shard}/2 -o part{shard}.h5")
+    assert [each["n_samples"] for each in described(cli, "'part*.h5'")["files"]] == [60, 60]
+
+
+def test_text_is_listed_and_is_never_the_default(cli, x):
+    with h5py.File("data.h5", "a") as file:
+        file["person"] = np.array(["p1", "p2"] * 60, h5py.string_dtype())
+        file["code"], file["title"] = np.array([b"ab"] * 120), "not an array"
+    found = [(it["name"], it["dtype"], it["default"]) for it in described(cli, "data.h5")["arrays"]]
+    assert found == [("X", "float64", True), ("code", "text", False), ("person", "text", False)]
+
+
+def test_a_model_names_the_datasets_that_it_was_fitted_to(cli, x):
+    cli("accumulate data.h5 -o moments.h5")
+    with h5py.File("wind.h5", "w") as file:
+        file["u"], file["v"] = x, x**2
+    np.save("data.npy", x)
+    pandas.DataFrame({"vector": list(x)}).to_parquet("data.parquet")
+    for data, names in [
+        ("data.h5", ["X"]),
+        ("moments.h5", ["X"]),
+        ("wind.h5 -d v", ["v"]),
+        ("wind.h5 -d u -d v", ["u", "v"]),
+        ("data.parquet", ["vector"]),
+        ("data.npy", []),
+    ]:
+        cli(f"fit {data} -k 1 -o model.h5 --overwrite")
+        assert described(cli, "model.h5")["datasets"] == names
+        lines = [line.split(None, 1) for line in cli("info model.h5").out.splitlines()]
+        assert (["dataset", ", ".join(names)] in lines) == bool(names)
 
 
 @pytest.mark.parametrize(

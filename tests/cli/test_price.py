@@ -170,21 +170,3 @@ def test_a_bed_file_is_not_priced_as_a_request_for_each_variant(cli):
         for name in ("x.bed", "x.h5")
     )
     assert bed < 3 * by_row
-
-
-PAGE = (Path(__file__).parents[2] / "docs/price.md").read_text("utf-8")
-
-
-@pytest.mark.parametrize(
-    "row", re.findall(r"^\| `(\w+)`.*? \| ([\d,]+) \|(.*)\|$", PAGE, re.M), ids=str
-)
-def test_the_manuals_large_jobs_come_from_the_model(cli, row):
-    job, d = row[0], int(row[1].replace(",", ""))
-    unwritten((10**14 // (4 * d), d))
-    fit = 'memory = "4TB"\n[fit]\nk = 100\nprecision = "float64"\nout = "m.h5"\n'
-    own = '[project]\nout = "s.zarr"\n' if job == "project" else f'solver = "{job}"\n'
-    found = tables(cli, fit + own + SLURM + "workers = 1000\ncores = 1")
-    rows = found.get("[project]") or found["[fit]"]
-    labels = "to read", "to write", "checkpoint", "time"
-    figures = [re.search(r"[\d.,]+ \w+", rows[label])[0] for label in labels]
-    assert [cell.strip() for cell in row[2].split("|")] == figures

@@ -25,7 +25,7 @@ SLURM = FIT + '[cluster]\nkind = "slurm"\n'
 
 def run(cli, text, flags="", status=0):
     Path("job.toml").write_text(text, encoding="utf-8")
-    return cli(f"run job.toml {flags}", status)
+    return cli(f"run job.toml --no-log {flags}", status)
 
 
 def read(path, dataset=None):
@@ -41,7 +41,7 @@ def test_steps_chain_and_paths_count_from_the_job_file(cli, x, tmp_path, monkeyp
     Path("job.toml").write_bytes(b"\xef\xbb\xbf" + WHOLE.replace("\n", "\r\n").encode())
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    assert cli("run ../job.toml").err == ""
+    assert cli("run ../job.toml --no-log").err == ""
     assert_allclose(read(tmp_path / "r.zarr"), recovered(x, 3))
     assert not list(Path().iterdir())
 
@@ -118,7 +118,7 @@ def test_outputs_are_replaced_only_on_request(cli, x):
         (WHOLE + 'memory = "lots"', "wrong memory"),
         (WHOLE + 'dtype = "complex64"', "wrong dtype"),
         (WHOLE + "k = 4", "more than the 3"),
-        (WHOLE + "k = 2", "the same here as in [project]"),
+        (WHOLE.replace("[project]", "[project]\nk = 1") + "k = 2", "the 1 that [project] keeps"),
         (WHOLE + "k = 0", "must be a count"),
         (WHOLE + 'data = "absent.h5"', "absent.h5 does not exist"),
         (WHOLE + 'model = "absent.h5"', "absent.h5 does not exist"),
@@ -179,7 +179,7 @@ def test_a_stopped_job_goes_on_past_its_finished_steps(cli, x, stopped, scores, 
     assert skipped == [f"[{name}] finished in an earlier run." for name in ("fit", "project")]
     assert written.startswith(f"Wrote {out}")
     assert_allclose(read(out, "recovered"), recovered(x, 3))
-    assert not list(Path("kept").iterdir())
+    assert [path.suffix for path in Path("kept").iterdir()] == [".finished"]
 
 
 @pytest.mark.parametrize("change", ["option", "data", "model"])

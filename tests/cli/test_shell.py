@@ -19,8 +19,8 @@ from tests.systems import WINDOWS, not_on_windows
 
 PROGRAM = [sys.executable, "-m", "streampca"]
 COMMANDS = [
-    *("fit", "project", "recover", "denoise", "outliers", "annotate", "accumulate"),
-    *("run", "info", "compare", "report", "export", "demo"),
+    *("info", "fit", "project", "recover", "accumulate", "denoise", "outliers", "annotate"),
+    *("compare", "report", "export", "run", "demo"),
 ]
 
 
@@ -79,7 +79,7 @@ def test_version(cli):
         ("accumulate data.h5 --shard 4/4 -o p.h5", "from 0 to N - 1"),
         ("project data.h5 data.h5 -o s.h5", "not a model"),
         ("project data.h5 data.h5 s.h5", "'--out'. See `streampca project --help`."),
-        ("info data.h5 data.h5", "(data.h5). See `streampca info --help`."),
+        ("export m.h5 data.h5", "(data.h5). See `streampca export --help`."),
         ("fit data.h5 -k", "See `streampca fit --help`."),
         ("fit data.h5 0.95", "use -k 0.95."),
         ("fit --header data.h5", "Give 1 for the first line"),
@@ -182,7 +182,7 @@ def test_a_process_that_is_stopped_before_its_job_begins_exits_in_order(tmp_path
     process = subprocess.Popen([*PROGRAM, "run", job], stderr=subprocess.PIPE, text=True)
     with job.open("w"):  # opens once the process is reading
         process.terminate()
-    assert process.communicate(timeout=60)[1] == "Stopped by SIGTERM.\n"
+    assert process.communicate(timeout=60)[1].endswith(" Stopped by SIGTERM.\n")
     assert process.returncode == 143
 
 

@@ -333,7 +333,7 @@ def test_the_shell_goes_on(old, capsys):
     shell("accumulate old.h5 feb.h5 -o new.h5 --checkpoint kept")
     shell("fit mar.h5 new.h5 -o model.h5 --checkpoint kept")
     assert_of(streampca.load("model.h5"), X)
-    assert streampca.load("model.h5").info.passes == 1 and not any(Path("kept").iterdir())
+    assert streampca.load("model.h5").info.passes == 1 and not any(Path("kept").glob("*.check*"))
     shell("accumulate new.h5 mar.h5 -o new.h5 --overwrite", 2)
     shell("accumulate new.h5 feb.h5 --dry-run", 2)
     shell("accumulate old.h5 feb.h5 --fade 2 -o twice.h5")

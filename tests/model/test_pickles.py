@@ -201,7 +201,7 @@ def test_stored_pickles_keep_their_labels(name):
     found = {case: made for case, (made, _) in stored(name).items()}
     for case in ("field", "names", "loose names", "options", "dataset", "images"):
         now = replace(CASES[case][0]()._schema, reads_as_format_2=name.startswith("v2"), filled=0.0)
-        assert contents(found[case]._schema) == contents(now)
+        assert contents(found[case]._schema) == contents(replace(now, fitted_dataset=""))
     assert found["field"].to_xarray().height.units == "m"
     assert found["functions"].steps == (np.log1p, np.diff, "zscore")
     assert not found["plain"].components.flags.writeable

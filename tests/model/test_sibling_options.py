@@ -11,8 +11,7 @@ import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca._cli import annotate, apply
-from streampca._cli.job_file import COMMANDS
+from streampca._cli.commands import COMMANDS
 from tests.public import main, refused
 
 CALLS = "project", "recover", "denoise", "outliers", "annotate"
@@ -47,10 +46,7 @@ def test_the_api_and_the_shell_have_every_option_but_the_listed_gaps(call):
             key for key, it in parameters.items() if it.kind is Parameter.KEYWORD_ONLY
         } == wanted
         assert parameters["reading"].kind is Parameter.VAR_KEYWORD
-    command = getattr(annotate if call == "annotate" else apply, call)
-    if call in ("project", "recover"):  # job files have these tables, whose keys are the flags
-        assert COMMANDS[call] is command
-    flags = {param.name for param in command.params}
+    flags = {param.name for param in COMMANDS[call].params}
     assert flags & GAPS.keys() == wanted - {"keep_labels", "client"}
     assert flags >= {"scheduler", "n_components", "dry_run", "dataset", "rows", "strict"}
 

@@ -95,12 +95,12 @@ def test_in_csv_text_stays_text_and_numbers_keep_their_digits():
     found = MODEL.project(TABLE, dataset="vector", out="out.csv", carry=LABELS.column_names)
     with open("out.csv", encoding="utf-8", newline="") as file:  # noqa: PTH123
         header, first, second, third, *_ = file
-    assert header.startswith('\ufeff"id","hash",') and header.endswith('"tags","PC1","PC2"\n')
+    assert header.startswith("\ufeffid,hash,") and header.endswith("tags,PC1,PC2\n")
     assert first.startswith(
-        f'{2**63 - 1},{2**64 - 1},"007","b",0.1,True,1970-01-01 09:00:00+09:00,2020-01-01,1.10,'
-        '"00ff","[\'x\']",'
+        f'{2**63 - 1},{2**64 - 1},"007",b,0.1,True,1970-01-01 09:00:00+09:00,2020-01-01,1.10,'
+        "00ff,['x'],"
     )
-    assert second.startswith(',0,,"a",,False,') and third.startswith(f'{-(2**53) - 1},1,"",,2.0,,')
+    assert second.startswith(",0,,a,,False,") and third.startswith(f'{-(2**53) - 1},1,"",,2.0,,')
     assert [row[2] for row in lines("out.csv")[4:]] == ['a,"b"\nc', "'=1+1", "é"]
     assert_array_equal(found, MODEL.project(X))
     assert_allclose(MODEL.recover("out.csv"), MODEL.denoise(X))

@@ -212,7 +212,7 @@ def test_after_a_fault_of_s3_the_job_goes_on(served, tmp_path, monkeypatch, caps
     assert main(job.split()) == 0
     assert "Resuming from" in capsys.readouterr().err
     np.testing.assert_allclose(streampca.open(out), model.project(data), atol=1e-12)
-    assert not list(Path("saved").iterdir())
+    assert [path.suffix for path in Path("saved").iterdir()] == [".finished"]
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.h5", "a.parquet", "a.feather", "a.zarr"])

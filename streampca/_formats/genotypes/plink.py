@@ -25,6 +25,7 @@ LISTS = {
     ".fam": ("fid", "iid", "father", "mother", "sex", "pheno"),
     ".bim": ("chromosome", "sid", "cm_position", "bp_position", "allele_1", "allele_2"),
 }
+_CAPITALS = {"FID": "fid", "IID": "iid"}  # plink2 looks for these in a table of covariates
 _NUMBERS = "pheno", "cm_position"
 # A read decodes up to `_AHEAD` times the calls asked for, but reads ahead only to `_BAND` calls.
 _AHEAD, _BAND = 16, 2**26
@@ -58,8 +59,9 @@ class PlinkTree(Tree):
         if name == "genotypes":
             return Node(name, {}, self._shape, np.dtype(np.int8))
         lengths = zip(LISTS.values(), self._shape, strict=True)
+        column = _CAPITALS.get(name, name)
         return next(
-            (Node(name, {}, (n,), np.dtype(str)) for own, n in lengths if name in own), None
+            (Node(column, {}, (n,), np.dtype(str)) for own, n in lengths if column in own), None
         )
 
     def children(self, name: str) -> list[str]:

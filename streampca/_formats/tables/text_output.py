@@ -16,7 +16,7 @@ from ..._axes import Axes
 from ..._output.publish import publish
 from ..._output.raw_sinks import RawSink, raw_files
 from ..._output.reopen import open_columns
-from ..._output.small_csv import byte_order_mark, cell_text, delimiter_of
+from ..._output.small_csv import byte_order_mark, cell_text, delimiter_of, header_cells
 from ..._output.stage import staging
 from ..._output.writer import Destination, Draft, Extras, Layout, Writer, check_whole_file
 from ..._source.label_spool import LabelSpool
@@ -64,13 +64,14 @@ def _header(
 ) -> Iterator[bytes]:
     """Yield the first line in pieces, after a byte-order mark if any text is not ASCII."""
 
-    def cells() -> Iterator[str]:
-        return map(cell_text, chain(labels.schema.names if labels else (), _names(layouts)))
+    def names() -> Iterator[str]:
+        return chain(labels.schema.names if labels else (), _names(layouts))
 
     columns = (column for table in labels or () for column in table.columns)
     texts = (it for each in columns for it in each.to_pylist() if isinstance(it, str))
-    yield byte_order_mark(all(map(str.isascii, chain(cells(), texts))))
-    yield from _line((cell.encode(errors="backslashreplace") for cell in cells()), delimiter)
+    yield byte_order_mark(all(map(str.isascii, chain(names(), texts))))
+    cells = (cell.encode(errors="backslashreplace") for cell in header_cells(names))
+    yield from _line(cells, delimiter)
 
 
 def _names(layouts: Mapping[str, Layout]) -> Iterator[str]:
@@ -80,20 +81,20 @@ def _names(layouts: Mapping[str, Layout]) -> Iterator[str]:
 def _starts(labels: LabelSpool, delimiter: str) -> Iterator[bytes]:
     """Yield the start of each line, which is the cells of its carried columns."""
     for table in labels:
-        for row in zip(*map(_label_cells, table.columns), strict=True):
-            yield (delimiter.join(row) + delimiter).encode()
+        for row in zip(*map(_label_values, table.columns), strict=True):
+            yield "".join(cell_text(value, delimiter) + delimiter for value in row).encode()
 
 
-def _label_cells(column: Any) -> Iterator[str]:
-    """Yield the cells of an Arrow array. Any value but a number, date or time becomes text."""
+def _label_values(column: Any) -> Iterator[object]:
+    """Yield the values of an Arrow array. Any value but a number, date or time becomes text."""
     is_single = str(column.type) == "float"  # as a double it would show 17 digits
     for value in column.to_pylist():
         if isinstance(value, bytes):
-            yield cell_text(value.hex())
+            yield value.hex()
         elif isinstance(value, float) and is_single:
-            yield cell_text(np.float32(value))
+            yield np.float32(value)
         else:
-            yield cell_text(value if isinstance(value, Number | date | time | None) else str(value))
+            yield value if isinstance(value, Number | date | time | None) else str(value)
 
 
 def _line(pieces: Iterable[bytes], delimiter: bytes) -> Iterator[bytes]:

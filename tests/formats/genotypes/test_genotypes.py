@@ -1,6 +1,9 @@
 """PLINK's .bed and VCF-Zarr, as counts of alleles with people as the samples."""
 
 import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -108,3 +111,19 @@ def test_hapmap_gives_the_variances_of_plink(real):
     np.testing.assert_allclose(
         model.explained_variance * 956 / 1129, [28.0119, 25.0681, 7.80522], 3e-6
     )
+
+
+def test_a_table_of_covariates_has_the_header_and_the_ids_that_plink2_reads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ids = ["007", "1-2", "SEPT2", *(f"NA{at}" for at in range(20))]
+    to_bed("a.bed", COUNTS, {"iid": ids, "chromosome": ["1"] * 31})
+    model = streampca.fit("a.bed", 2, steps="binomial", missing="mean")
+    scores = model.project("a.bed", out="covariates.tsv", carry="FID,IID")[:]
+    header, *rows = map(str.split, Path("covariates.tsv").read_text().splitlines())
+    assert header == ["FID", "IID", "PC1", "PC2"]
+    assert [row[:2] for row in rows] == [["0", name] for name in ids]
+    if shutil.which("plink2"):
+        command = "plink2 --bfile a --covar covariates.tsv --write-covar --out read"
+        subprocess.run(command.split(), check=True, capture_output=True)
+        read = np.loadtxt("read.cov", usecols=(-2, -1))
+        np.testing.assert_allclose(read, scores, rtol=1e-4)

@@ -18,13 +18,30 @@ def cells(path, **options):
         return list(csv.reader(file, **options))
 
 
-def test_names_are_quoted_and_formulas_defused(tmp_path):
+def test_formulas_are_defused_and_a_header_with_numbers_is_quoted(tmp_path):
     plain = ("SEPT2", "1E5", "-1.5", 'a "b",\nc', "banana", "µm")
     formulas = ("=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", " =1", "＝1", "-1+1")
     store(tmp_path / "out.csv", pandas.DataFrame(np.ones((1, 14)), columns=plain + formulas))
     header, row = cells(tmp_path / "out.csv", quoting=csv.QUOTE_NONNUMERIC)
     assert (header, row) == ([*plain, *(f"'{name}" for name in formulas)], [1] * 14)
     assert (tmp_path / "out.csv").read_text("utf-8").startswith("\ufeff")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+def test_text_is_quoted_only_where_it_must_be(tmp_path, suffix):
+    bare = ["NA12878", "T cell", "s1/10.pgm", "0.png", "AAACCTG-1", "march", "µm"]
+    breaking = ["a,b", "a;=1+1", "a\tb", "a\nb", " a", "# a", "sep=;"]
+    converted = ["007", "1E5", "SEPT2", "2-Sep", "1-2", "12%", "TRUE", "NA"]
+    names, out = bare + breaking + converted, tmp_path / f"scores{suffix}"
+    frame = pandas.DataFrame(np.random.default_rng(0).normal(size=(len(names), 3)), names)
+    model = streampca.fit(frame, 1)
+    model.project(frame, out=out, carry="index")
+    delimiter, text = "," if suffix == ".csv" else "\t", out.read_text("utf-8-sig")
+    assert text.startswith(f"index{delimiter}PC1\n")
+    quoted = [name for name in names if f'\n"{name}"{delimiter}' in text]
+    assert quoted == breaking + (converted if suffix == ".csv" else [])
+    assert [row[0] for row in cells(out, delimiter=delimiter)[1:]] == names
+    np.testing.assert_allclose(model.recover(out), model.denoise(frame))
 
 
 @pytest.fixture
