@@ -91,9 +91,10 @@ def run(
     tables = []
     for call, facts in zip(job.calls, earlier, strict=False):
         tables.append({"table": call.name, "status": "finished earlier", "result": facts})
-        note(line := f"[{call.name}] finished in an earlier run.")
         if not session.as_json:
-            click.echo(line)
+            click.echo(f"[{call.name}] finished in an earlier run.")
+    if earlier:
+        note(f"Skipping what an earlier run did: {', '.join(it['table'] for it in tables)}.")
     if dry_run:
         return _plan_of(calls, previews, job.cluster, tables)
 

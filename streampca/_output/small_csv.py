@@ -64,9 +64,13 @@ def cell_text(value: object, delimiter: str) -> str:
     return _text_cell(value, delimiter == "," and bool(_CONVERTED.fullmatch(value)))
 
 
+def defused(text: str) -> str:
+    """Return text with a leading apostrophe if a spreadsheet would otherwise run it."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
 def _text_cell(text: str, quoted: bool) -> str:
-    if _FORMULA.match(text):
-        text = f"'{text}"
+    text = defused(text)
     if quoted or _BREAKS.search(text) or not text.isprintable():
         return '"' + text.replace('"', '""') + '"'
     return text

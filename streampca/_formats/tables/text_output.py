@@ -16,7 +16,7 @@ from ..._axes import Axes
 from ..._output.publish import publish
 from ..._output.raw_sinks import RawSink, raw_files
 from ..._output.reopen import open_columns
-from ..._output.small_csv import byte_order_mark, cell_text, delimiter_of, header_cells
+from ..._output.small_csv import byte_order_mark, cell_text, defused, delimiter_of, header_cells
 from ..._output.stage import staging
 from ..._output.writer import Destination, Draft, Extras, Layout, Writer, check_whole_file
 from ..._source.label_spool import LabelSpool
@@ -152,11 +152,12 @@ def beside_labels(file: File, name: str, axes: Axes) -> Source:
     from pyarrow import csv
 
     names = tuple(_columns(name, axes))
+    stored = list(map(defused, names))
     with csv.open_csv(
         file.path,
         csv.ReadOptions(use_threads=False, block_size=_LONGEST_LINE),
         csv.ParseOptions(delimiter=delimiter_of(Path(file.path)), newlines_in_values=True),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, "f8"), include_columns=names),
+        csv.ConvertOptions(column_types=dict.fromkeys(stored, "f8"), include_columns=stored),
     ) as batches:
         blocks = (np.asarray(batch.to_tensor(null_to_nan=True)) for batch in batches)
         matrix = replace(spool(blocks, file.name), places=((file.place, ""),))

@@ -44,6 +44,14 @@ def test_text_is_quoted_only_where_it_must_be(tmp_path, suffix):
     np.testing.assert_allclose(model.recover(out), model.denoise(frame))
 
 
+def test_a_table_with_labels_is_read_back_though_its_names_were_defused(tmp_path):
+    frame = pandas.DataFrame(DATA[:, :2], columns=["-5 nm", "=a"]).rename("s{}".format)
+    model = streampca.fit(frame, 1)
+    found = model.denoise(frame, out=tmp_path / "out.csv", carry="index")
+    assert found.feature_names == ("-5 nm", "=a")
+    np.testing.assert_allclose(found[:], model.denoise(frame), rtol=1e-6)
+
+
 @pytest.fixture
 def export(tmp_path_factory):
     model = tmp_path_factory.mktemp("model") / "model.h5"
