@@ -13,6 +13,8 @@ from typing import Any
 
 import psutil
 
+from streampca import __version__
+
 from .contenders import CORES
 from .measure import Result
 from .targets import MB, Results, Verdict
@@ -25,6 +27,7 @@ PACKAGES = (
 
 def machine() -> str:
     installed = {package.name.replace("_", "-"): package.version for package in distributions()}
+    installed["streampca"] = __version__  # an editable install records the version only once
     versions = [f"{name} {installed[name]}" for name in PACKAGES if name in installed]
     return (
         f"{CORES} cores of {processor()}, {psutil.virtual_memory().total / 1e9:.0f} GB. "
