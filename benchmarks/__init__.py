@@ -17,6 +17,7 @@ script       is the peer in whole_job
 cgroup       limits the memory of a process, for beyond_ram
 report       writes the tables and the JSON history
 chart        draws the results
+page         makes the manual's tables from one run's JSON
 
 `python -m benchmarks` runs the suite. `benchmarks.beyond_ram` and `benchmarks.extremes` are
 separate commands, because they need much disk space.

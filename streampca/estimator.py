@@ -283,7 +283,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return BaseEstimator.__sklearn_clone__(bare).set_params(client=self.client)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the client, and name no private class. See docs/file-formats.md."""
+        """Leave out the client, and name no private class."""
         state: dict[str, Any] = dict(super().__getstate__())
         state |= {"client": None, "_format_version": FORMAT_VERSION}
         if isinstance(state.get("_fitted"), Batches):

@@ -29,6 +29,7 @@ from benchmarks import (
     extremes,
     locked,
     measure,
+    page,
     report,
     sampler,
     storage,
@@ -306,3 +307,10 @@ def test_the_extremes_get_the_right_answer(tmp_path):
     invoke(extremes.main, *cases, "--tiny", "--data", tmp_path)
     (run,) = json.loads((tmp_path / "results/results.json").read_text())
     assert [target["outcome"] for target in run["targets"]] == ["met"] * 4
+
+
+def test_the_manuals_tables_are_those_of_the_recorded_run():
+    run = page.Run.read(page.RECORD)
+    for path in page.PAGES:
+        text = path.read_text("utf-8")
+        assert "<!-- end -->" in text and run.filled(text) == text

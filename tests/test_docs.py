@@ -1,8 +1,7 @@
-"""Every example in the README and the manual runs, page by page, in an empty folder."""
+"""Every example in the README and the manual runs, page by page, in a folder of its own."""
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -10,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from streampca._cli.group import group
+from tests import manual_files
 from tests.public import main
 from tests.systems import not_on_windows
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 TOOL = re.compile(r"import (scanpy|hyperspy|faiss)\b")  # only `make test-tools` installs these
 COMMAND = re.compile(r"^streampca ([^|<>;&$\\\n]*)$", re.MULTILINE)  # a line with nothing more
 
@@ -44,13 +45,16 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("MPLBACKEND", "agg")
-    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    if page.stem not in ("README", "tutorial", "recipes"):  # these make their own data
+        manual_files.write_all()
     namespace = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if (tool := TOOL.match(code)) and not find_spec(tool[1]):
             continue
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
+        elif language == "toml":  # its first line is a comment with its name
+            Path(code.split()[1]).write_text(code)
         elif page.name == "README.md":  # by the installed program, as a new user runs it
             bash(code)
         else:
@@ -83,3 +87,13 @@ def test_the_manual_describes_every_public_name():
     }
     public = {name for name in names if not name.startswith("_")}
     assert {name for name in public if not re.search(rf"[`.]{name}\b", manual)} == set()
+
+
+def test_the_reference_has_every_command_and_each_flag_in_one_row():
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    assert all(f"| `{name}" in reference for name in group.commands)
+    options = (param for command in group.commands.values() for param in command.params)
+    flags = {flag for it in options for flag in (*it.opts, *it.secondary_opts) if flag[0] == "-"}
+    rows = [line for line in reference.splitlines() if line.startswith("|")]
+    counts = {it: sum(bool(re.search(rf"`{it}[` ]", row)) for row in rows) for it in flags}
+    assert {flag: count for flag, count in counts.items() if count != 1} == {}

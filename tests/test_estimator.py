@@ -230,7 +230,7 @@ for use in (StreamingPCA, model.to_sklearn):
 
 
 def test_the_manual_names_every_method_and_attribute():
-    page = (Path(__file__).parents[1] / "docs" / "scikit-learn.md").read_text("utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "reference.md").read_text("utf-8")
     own = {name for name in vars(StreamingPCA) if not name.startswith(("_", "set_"))}
     assert {name for name in own if f"`{name}`" not in page} == set()
 

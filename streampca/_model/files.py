@@ -1,4 +1,4 @@
-"""Converts models and moments to records and back. docs/file-formats.md describes a record."""
+"""Converts models and moments to records and back. docs/reference.md outlines a record."""
 
 import json
 from dataclasses import MISSING, asdict, astuple

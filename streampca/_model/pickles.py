@@ -1,7 +1,7 @@
 """Converts models and moments to the plain dictionaries that their pickles hold, and back.
 
 A pickle holds the record of a file, and beside it the few things that no file keeps. It names no
-private class, so those classes are free to change. docs/file-formats.md lists the keys.
+private class, so those classes are free to change.
 """
 
 import pickle
