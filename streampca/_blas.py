@@ -2,6 +2,9 @@
 
 Some releases of OpenBLAS give wrong products on some Arm processors, without any error. If only
 NumPy's symmetric product (syrk) is wrong, `matmul` avoids it. Any other fault is refused.
+
+With the OpenBLAS of NumPy's wheels, the limit is one for the whole process. So it also holds for
+the program's other threads while a job runs. MKL and OpenMP builds are limited thread by thread.
 """
 
 from collections.abc import Iterator

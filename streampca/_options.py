@@ -2,6 +2,9 @@
 
 Each is declared once, here. Its check, its flag, its key in job files and its attribute in a model
 file follow from that. `--help` imports this module, so it must not load NumPy.
+
+A new option must also be added to the signature of `fit`. If it is `stored`, give `Parameters` a
+field of its name, with the default that older model files should get.
 """
 
 from collections.abc import Callable, Mapping

@@ -1,4 +1,8 @@
-"""Keeps the secrets in URLs out of messages, and the data's folders out of stored files."""
+"""Keeps the secrets in URLs out of messages, and the data's folders out of stored files.
+
+Labels are data and are stored as they are, so images keep their paths within the folder that was
+given. A URL that holds a secret is still sent to a cluster's workers, which need it to read.
+"""
 
 import re
 from collections.abc import Iterable

@@ -46,6 +46,10 @@ class Step(ABC):
     A model file stores the fields, which are arrays, numbers, text or None. An array of floats has
     an entry for each feature along its last axis. A field that is declared with `compare=False`
     describes the current data, and is not stored.
+
+    A new step is a frozen dataclass with an `apply`, listed in `_steps.STEPS`. It overrides each
+    member below whose default is untrue of it, since other code asks these and not for its class.
+    Derive from `Learner` to learn from the data, or from `BySample` to measure whole samples.
     """
 
     text: str = field(default="", kw_only=True)

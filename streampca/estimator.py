@@ -170,7 +170,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     ) -> Self:
         """Add samples, even one. The components are found only when they are next used.
 
-        The input is checked whatever `check_input` says, since that costs no copy.
+        The input is checked whatever `check_input` says, since that costs no copy. A frame's
+        columns are put in the order of the first batch, whereas `transform` refuses another order.
         """
         before, options = getattr(self, "_fitted", Batches()), self._options(None)
         if isinstance(before, Model) or not adds_up(options):
@@ -283,7 +284,10 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return BaseEstimator.__sklearn_clone__(bare).set_params(client=self.client)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the client, and name no private class."""
+        """Return the parameters with `client` as None, `_format_version`, and any `_fitted`.
+
+        `_fitted` is a `Model` or the dictionary of `Batches.state`, so no private class is named.
+        """
         state: dict[str, Any] = dict(super().__getstate__())
         state |= {"client": None, "_format_version": FORMAT_VERSION}
         if isinstance(state.get("_fitted"), Batches):

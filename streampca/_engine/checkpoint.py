@@ -3,6 +3,16 @@
 A file is a fixed header and then the bytes of the state's fields. Their shapes come from the pass
 and never from the file, so no file can make a job allocate. Finished spans are kept until the job
 ends; a solver that is run again gets their states back at once and so replays to where it stopped.
+
+A file is named streampca-JOB-PASS-ROW.checkpoint, where ROW is the first row of its span. Its
+header has 68 bytes, with little-endian numbers: the 20 bytes "streampca checkpoint", the version (4
+bytes), a SHA-256 key (32), the next row to read (8), and a CRC-32 of that row and the state (4).
+The state's fields follow in the order in which they are declared, each in C order.
+
+The key covers the data, the options, the steps, the plan and the pass's constants. The data is
+known by the size and time of each file, or by a checksum if it is in memory. A file with another
+key is passed over. One with a wrong length or checksum, or of a newer version, is refused by name.
+A file holds sums of the user's data, so only its owner can read it.
 """
 
 import os

@@ -2,6 +2,10 @@
 
 The rates are those of one core of a recent server, each measured on the operation that it names.
 A pass adds its own arithmetic in its `Demand`. The same model ranks the solvers.
+
+The time is meant to be right within a factor of 2 on a core as fast as AMD's Zen 4. It is too low
+on a slower one. It also leaves out the listing of a Zarr input's files after each pass, which shows
+whether they changed, and is slow if there are very many chunks.
 """
 
 from dataclasses import astuple, dataclass

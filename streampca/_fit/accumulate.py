@@ -37,12 +37,14 @@ def accumulate(
         `Moments` or their files, to which the new data is added. It is read as theirs was.
     shard : (i, n), optional
         Read only part i of n nearly equal parts of the new samples, counted from 0. Any moments
-        among the inputs go into part 0 alone.
+        among the inputs go into part 0 alone. All the shards must read the data from the same path.
     steps
         As for `fit`. A step that learns reads all the data, and not only the shard. To avoid
         that, give moments or a model whose steps have already learnt.
     missing : "error", "mean" or "drop"
-        As for `fit`. "mean" and "drop" first read all the data, and not only the shard.
+        As for `fit`. "mean" and "drop" first read all the data, and not only the shard. When new
+        data is added to moments, "mean" fills its gaps with the mean of the old and the new
+        samples, and the old gaps keep their fill.
     sample_weights, fade, memory, workers, client, checkpoint, progress
         As for `fit`.
     **reading

@@ -89,7 +89,13 @@ class Batches:
         return Batches(self.options, self.resources, moments)
 
     def state(self) -> dict[str, Any]:
-        """Return what an estimator's pickle holds of the batches. Nothing is summed or fitted."""
+        """Return what an estimator's pickle holds of the batches. Nothing is summed or fitted.
+
+        - `summed`: the `Moments` of the batches that were summed, or None.
+        - `waiting`: the small batches that are not summed yet, as arrays.
+        - `model`: the `Model` of all these samples, or None if it has not been computed yet.
+        - `options`, `resources`: the arguments of `fit` that compute that model.
+        """
         return {
             "options": dict(self.options),
             "resources": dict(self.resources),

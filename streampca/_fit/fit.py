@@ -53,14 +53,16 @@ def fit(
     data
         Anything that `open` takes; an iterable of blocks of samples; or `Moments`, their files,
         or a list or glob of them. The list may also hold new data, which is read as the moments'
-        data was.
+        data was. An iterable is copied to the temporary folder if the fit needs a second read, or
+        has too many features for a covariance matrix.
     n_components : int, float or str, optional
         How many components to keep: a count, a fraction of the variance such as 0.95, or one of
         the rules "mle" and "gavish-donoho". By default all are kept.
     steps : list of str or functions, or a model
         The steps that prepare the raw values, as in `["total=1e4", "log1p"]`. The model applies
         them to new data too. Give a model, moments or their file to reuse their steps, together
-        with what the steps have learnt.
+        with what the steps have learnt. A function gets a float64 copy of a block of whole samples,
+        which is sparse if the data is, and returns a row of one fixed length for each sample.
     center : bool
         Whether to subtract each feature's mean.
     standardize : bool
@@ -70,20 +72,26 @@ def fit(
     missing : "error", "mean", "drop" or "em"
         What to do about NaN. "mean" fills it with its feature's mean, and "drop" skips its
         sample. "em" fills it from the components and fits again until they settle; it needs a
-        count as `n_components`. A feature that is missing in every sample is always left out.
+        count as `n_components`. A feature that is missing in every sample is always left out. "em"
+        takes no iterable or moments. Each of its workers holds about 4 (k + 3)² bytes for each
+        feature, with k components, and a sample with no values is not counted in `n_samples`.
     sample_weights : (n,) array or str, optional
         A weight for each sample, or the name of a dataset or column that holds the weights. A
-        weight of 2 equals a repeated sample.
+        weight of 2 equals a repeated sample. With `rows`, give a weight for each of all the
+        samples, or for each that is picked.
     feature_weights : array or str, optional
         Factors by which the features are multiplied after scaling: an array that broadcasts to
-        the features, the name of a dataset, or "coslat" for √cos(latitude).
+        the features, the name of a dataset, or "coslat" for √cos(latitude). They may be given for
+        the features that enter the steps, or for those that the steps leave. A weight may be NaN
+        where its feature is missing in every sample.
     fade : float
         A factor for the weights of the moments among the inputs, so that old data counts less.
     solver : "auto", "covariance", "gram" or "krylov"
-        "auto" chooses the quickest solver that fits in memory.
+        "auto" chooses the quickest solver that fits in memory. The rules "mle" and "gavish-donoho"
+        need every variance, which the Krylov solver does not find.
     passes : "auto", 1 or 2
         With 1, a second read of the data is forbidden. With 2, the means and standard deviations
-        are found in a read of their own.
+        are found in a read of their own. A step that learns needs its own read, so 1 refuses it.
     precision : "auto", "float32" or "float64"
         The type in which products are computed. "auto" chooses the fastest arithmetic that keeps
         the promised accuracy.
@@ -97,11 +105,16 @@ def fit(
         bytes. By default it is half of what the process may use. The job takes less if more
         would not make it faster.
     workers : int, optional
-        The number of threads. By default there is one for each core that the process may use.
+        The number of threads. By default there is one for each core that the process may use. With
+        `client`, it is the most threads of the cluster that work at once, and by default the plan
+        is made for those that the cluster has when the call begins.
     client : distributed.Client, optional
-        The client of a Dask cluster, whose workers then run the passes.
+        The client of a Dask cluster, whose workers then run the passes. It must have workers
+        already, so call its `wait_for_workers` first. Its scheduler needs streampca too, and each
+        worker needs its own credentials for object storage.
     checkpoint : path, optional
-        A folder in which progress is saved, so that the same call can resume after a stop.
+        A folder in which progress is saved, so that the same call can resume after a stop. It
+        cannot be a URL. It needs room for the partial sums of every pass until the job ends.
     progress : bool
         Whether to show progress on stderr.
     **reading

@@ -63,22 +63,28 @@ class Applicable(ABC):
         missing : "error", "mean", "drop" or "em", optional
             What to do about NaN, in place of the model's own option. "em" fits the scores to the
             features that are present, and "drop" gives the sample NaN scores. Only if "em"
-            or "mean" is given here may the data lack some of the model's named features.
+            or "mean" is given here may the data lack some of the model's named features. With "em",
+            a sample that has few values is drawn towards the mean, and one that has none gets NaN.
         out : path or URL, optional
-            A new or existing file or store to write the result to. Its suffix gives the format.
+            A new or existing file or store to write the result to. Its suffix gives the format. An
+            existing HDF5 file is replaced by a copy that has the result, so other hard links to it
+            keep the old contents. Let any program that writes to it without a lock end first. If
+            this process has it open with h5py's mode "r+", the result is added through that handle,
+            and a kill can then damage the file. The mode "r" is refused.
         out_dataset : str
             The name of the array in `out`.
         dtype : optional
             The type of the result. By default it is float32 for float32 and narrower input, and
             otherwise float64. For an integer type, values are rounded and clipped.
         overwrite : bool
-            Whether an existing array `out_dataset` may be replaced, and any array that has the
-            name of a carried label. Nothing else ever is.
+            Whether an existing array `out_dataset` may be replaced, and any carried labels that
+            streampca wrote beside it. Nothing else ever is.
         normalize : bool
             Whether to scale each sample's scores to unit length.
         carry : str or list of str, optional
             The labels of the samples to copy into `out`, or into the result of `keep_labels`.
-            "index" stands for the samples' own names.
+            "index" stands for the samples' own names. A bare array, .npy and TIFF have no room for
+            labels. In HDF5 and Zarr, a slash in a label's name becomes an underscore.
         keep_labels : bool
             Whether to return a DataArray, or a frame for a table, instead of a bare array. This
             cannot be combined with `out`.
@@ -92,7 +98,8 @@ class Applicable(ABC):
         -------
         array, DataArray, frame or Source
             With `out`, the `Source` of the array that was written. Otherwise the scores in
-            memory, or as a lazy Dask array if the data is a Dask array.
+            memory, or as a lazy Dask array if the data is a Dask array. Whoever computes a lazy
+            result schedules it, so `client` and `progress` have no part in that.
         """
         verb = Project(treating(self._applied, missing), dtype, normalize)
         resources = Resources(memory, workers, client, checkpoint, progress)
@@ -121,7 +128,10 @@ class Applicable(ABC):
     ) -> Any:
         """Return the samples that `scores` stand for, in the shape and units of the fitted data.
 
-        The model's steps are undone, and the call is refused if one of them cannot be.
+        The model's steps are undone, and the call is refused if one of them cannot be. "anomaly"
+        and "detrend" need the scores' times or groups. Scores keep their times in HDF5, NetCDF and
+        Zarr, and with `keep_labels`. Copy groups, and the dates for a table, with `carry`. Features
+        that `columns` or a step left out do not come back, and nor does what "zscore" clipped.
 
         Parameters
         ----------
@@ -172,6 +182,9 @@ class Applicable(ABC):
     ) -> Any:
         """Project the data and recover it again in one pass, without storing the scores.
 
+        Every value is replaced, whether it was present or missing. A grid comes back in the data's
+        order, and named columns in the model's. Every step is undone except your own functions.
+
         Parameters
         ----------
         data, shard, missing, out, out_dataset, dtype, overwrite, carry, keep_labels, **reading
@@ -212,12 +225,24 @@ class Applicable(ABC):
     ) -> Outliers:
         """Find each sample's distances T² and Q from the model in one pass, and their limits.
 
+        T² is the sum of score² / variance over the components, and Q is the squared length of what
+        the components leave over. Both are float64, and are measured after the steps, the scaling
+        and the feature weights. `whiten` changes neither.
+
+        The limits are for new samples. The fitted samples lie nearer to the model, so if they are
+        few, fewer of them are flagged. Gross outliers do not move a limit while they are under 5 %
+        of the fitted samples. If the data lay in a few large compressed chunks, the limits may have
+        been learnt from only one of them. With `shard`, the empirical limits are those of that
+        shard alone.
+
         Parameters
         ----------
         data, shard, missing, overwrite, carry, **reading
             As for `project`.
         alpha : float
-            The share of ordinary samples that is expected to exceed each limit.
+            The share of ordinary samples that is expected to exceed each limit. Testing both limits
+            flags about twice as many. The limits are learnt from at most 8,192 samples, and are
+            rough if `alpha` is below one in that many.
         out : path or URL, optional
             A file or store to which the distances are written, as the arrays "t2" and "q".
         out_dataset : str
@@ -263,6 +288,11 @@ class Applicable(ABC):
         **reading: Unpack[OpenOptions],
     ) -> None:
         """Write `obsm/X_pca`, `varm/PCs` and `uns/pca` into an AnnData, as scanpy's PCA does.
+
+        `varm/PCs` has a row for every gene of the target, which is 0 for a gene that the model does
+        not use. `uns/pca` has `variance`, `variance_ratio` and `params`, whose `mask_var` marks the
+        genes that are used. The matrix that is read is that of the fit, such as "layers/counts", or
+        else X. `dataset` names another, and "mod/rna/X" annotates one part of a MuData file.
 
         Parameters
         ----------

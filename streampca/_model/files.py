@@ -1,4 +1,66 @@
-"""Converts models and moments to records and back. docs/reference.md outlines a record."""
+"""Converts models and moments to records and back, and describes the fields of their files.
+
+A record is the attributes and arrays of one file. `schema_record.py` describes the fields for the
+features and the steps, and this docstring describes all the others. Arrays are float64 unless
+another type is given. k counts the components, and d counts the features that the steps leave.
+
+Attributes of both models and moments:
+
+- `streampca_kind`: "model" or "moments".
+- `streampca_version`: the release that wrote the file.
+- `format_version`: 3. Version 2 added the steps, `images`, `rotation` and the value "em" of
+  `missing`. Version 3 added text among the values that a step stores.
+- `streampca_arrays`: a JSON list of the record's own arrays. Any other array in the file is not
+  read.
+- `missing`: the option of that name.
+- `kernel`: the name of the kernel that multiplied the data.
+
+In HDF5, each array has the attribute `crc32`, which is the CRC-32 of its bytes. In Zarr, the
+attribute `streampca_crc32` has the CRC-32 of each other attribute, by name.
+
+Attributes of a model:
+
+- `n_samples`: the sum of the samples' weights.
+- `total_variance`: the variance of all the components, whether they were kept or not.
+- `center`, `standardize`, `whiten`: the options of those names.
+- `solver`, `reason`, `passes`, `error_estimate`, `warnings`: as in `Info`. `warnings` is a JSON
+  list.
+- `gap_blur`, with `quantiles` only: the relative variance that missing values in the fitted samples
+  added to the cube root of Q.
+
+Arrays of a model:
+
+- `components` (k, d) and `explained_variance` (k,). A rotated model stores both unrotated.
+- `errors` (k,): the estimated relative error of each variance.
+- `mean`, `std` (d,): NaN marks a feature that was missing in every sample.
+- `scale` (d,): what each feature is divided by.
+- `feature_weights` (d,), optional: what each feature is then multiplied by.
+- `rotation` (k, k), in a rotated model only: the matrix by which the whitened scores are
+  multiplied.
+- `spectrum` (k to d values), optional: every variance, if the solver found them all.
+- `quantiles` (2, m, 25), optional: the quantiles of T² and then of Q for a new sample, with 1 to m
+  components, where m counts the variances above 0. The 25 levels are Φ(−2), Φ(−1.75), … Φ(4), where
+  Φ is the standard normal distribution function.
+
+Attributes of moments:
+
+- `count`: the number of samples whose weight is above 0.
+- `weight`: the sum of the samples' weights.
+- `shards`: a JSON list with [digest, i, n, name] for each part that was added, which was shard i of
+  n. The name has no folders. The digest covers the data's path, shape, size and time of change, the
+  choice of its rows, columns and axes, and the sample weights. So all the shards of one array must
+  be read from the same path.
+
+Arrays of moments:
+
+- `origin`, `offset` (d,): their sum is the mean. Apart, they keep digits that the sum would round
+  away.
+- `scatter` (d, d): Σ w (x − mean)ᵀ(x − mean), over the samples x with the weights w.
+- `absent` (d,) uint8: 1 for a feature that was missing in every sample.
+- `files` (m, 6) int64, optional: a line for each file that was read. It has digests of the file's
+  path, its dataset and its version, and then the first row that was read, the last row, and the
+  count of rows. Versions 1 and 2 lack it, so their moments cannot refuse a file that they hold.
+"""
 
 import json
 from dataclasses import MISSING, asdict, astuple

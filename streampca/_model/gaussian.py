@@ -2,6 +2,9 @@
 
 This is the probabilistic PCA of Tipping and Bishop (1999), in the units of the data. Features
 that were absent or had no weight take no part.
+
+If the covariance is singular, the log-density is −∞, and the precision inverts the covariance only
+in the directions that have variance.
 """
 
 import numpy as np

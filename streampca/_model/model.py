@@ -36,7 +36,9 @@ class Model(Parameters, Applicable):
     components : (k, d) array
         Orthonormal rows, by descending variance. The largest loading of each is positive.
     explained_variance, explained_variance_ratio, singular_values : (k,) arrays
-        Each component's variance, its share of `total_variance`, and its singular value.
+        Each component's variance, its share of `total_variance`, and its singular value. Beyond
+        the data's numerical rank the variance is exactly 0. Such a component only completes the
+        orthonormal set, and its whitened score is 0.
     sampling_error : (k,) array
         The sampling error of each variance.
     total_variance : float
@@ -44,7 +46,7 @@ class Model(Parameters, Applicable):
     mean, std : (d,) arrays
         Each feature's mean and standard deviation; NaN if it was missing in every sample.
     scale : (d,) array
-        What each feature was divided by.
+        What each feature was divided by. It is 1 for a constant feature.
     feature_weights : (d,) array or None
         What each feature was multiplied by.
     n_samples : int or float
@@ -83,7 +85,14 @@ class Model(Parameters, Applicable):
         return self.explained_variance * np.sqrt(2 / self.n_samples)
 
     def to_xarray(self) -> Any:
-        """Return the components and mean on the data's grid, and the variances, as a Dataset."""
+        """Return the components and mean on the data's grid, and the variances, as a Dataset.
+
+        `regression` is the change in each feature for one standard deviation of each score. It
+        undoes the scaling and the weights, and any last steps that only scale, such as "zscore"
+        without a limit. It undoes no other step, so it is in logarithms after "log1p".
+        `correlation` is each feature's correlation with each score. A feature that was left out, or
+        was missing in every sample, is NaN. The coordinate `component` counts from 1.
+        """
         return labelled.maps(self, sampling_error=self.sampling_error)
 
     def rotate(self) -> "RotatedModel":
@@ -103,6 +112,10 @@ class Model(Parameters, Applicable):
 
         It comes in a `Pipeline` if it needs more, such as picking, filling or scaling features. The
         model's steps must be affine or "l2". `normalize` is as for `project`.
+
+        The result unpickles without streampca. With "l2" or `normalize` it has no
+        `inverse_transform`. It refuses a sample that `missing="drop"` would skip, and fills only
+        dense data. If the model was fitted to a table, give it just the columns that the fit read.
         """
         return export.to_sklearn(self, normalize)
 
@@ -110,6 +123,12 @@ class Model(Parameters, Applicable):
         """Return the projection as an `onnx.ModelProto`, from float32 "X" to float32 "scores".
 
         Each row of "X" is a stored sample, flattened. `normalize` is as for `project`.
+
+        The graph repeats `columns`, `fill_value`, the steps and `missing="mean"`, but not "em". It
+        does not unpack values, resize images or put features in order. Its metadata, in JSON, has
+        the `stored_shape` of a sample. If the features have names, `feature_names` lists those that
+        the graph reads, and `columns` gives the column of "X" for each. The graph uses only the
+        standard operators of opset 13, and may take at most 2 GB.
         """
         return onnx_export.to_onnx(self, normalize)
 
@@ -239,7 +258,9 @@ def wrapped(model: Model) -> Model | RotatedModel:
 def load(path: PathLike) -> Model | RotatedModel | Moments:
     """Read a model or moments from a file that `save` wrote.
 
-    The contents are checked, so the file may come from anywhere.
+    The contents are checked, and reading takes time and memory only in proportion to the file's
+    size. But the checks cannot stop a file that was built to attack the HDF5 library itself. A
+    model in Zarr does not pass through that library.
     """
     fields = Fields(shown(path), read_record(path))
     if fields.choice("streampca_kind", ("model", "moments")) == "moments":

@@ -24,6 +24,9 @@ class Moments:
     list of them to `fit` with `strict=False`. `0.9 * moments` gives the same samples with their
     weights multiplied, so that old data can fade.
 
+    Moments hold no samples, so a fit to them cannot tell a variance of 0 from one that is below
+    about 1e-14 of the largest.
+
     Attributes
     ----------
     n_samples : int or float

@@ -2,6 +2,20 @@
 
 A pickle holds the record of a file, and beside it the few things that no file keeps. It names no
 private class, so those classes are free to change.
+
+The pickle is one call of `streampca._unpickle`, whose argument is a dictionary with these keys:
+
+- `class`: "Model", "RotatedModel" or "Moments".
+- `attrs`, `arrays`: the fields that `files.py` and `schema_record.py` describe, by name. Only the
+  upper triangle of `scatter` counts.
+- `functions`: cloudpickle's bytes of each step that is a function, by its place among the steps.
+  Its object in the attribute `steps` has its `text`, a digest of its `code`, the `width` of its
+  result, and whether that result is `sparse`.
+- `error`, for moments only: the relative error of the variances that an audit of the kernel found.
+
+A function that can be imported is stored by its name. A lambda is stored as its code, which only
+the same version of Python can load. A newer `format_version` is refused, but the values are not
+checked, since a pickle must be trusted anyway.
 """
 
 import pickle

@@ -1,4 +1,11 @@
-"""The attributes that record what made an output, and their check when scores are recovered."""
+"""The attributes that record what made an output, and their check when scores are recovered.
+
+`streampca_kind` says what the array holds, such as "scores" or "recovered". `streampca_source` is
+the input's file and dataset, without folders. `streampca_model` is a fingerprint of the model, and
+`streampca_components` is the count of components. Scores of unit length also have
+`streampca_normalized`, which is 1. Parquet keeps these as the `attrs` of a pandas frame, and TIFF
+keeps them in ImageJ's Show Info.
+"""
 
 from collections.abc import Iterator
 from typing import Any

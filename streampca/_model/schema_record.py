@@ -1,4 +1,62 @@
-"""How a record holds a `Schema`: the features, their labels, and the steps."""
+"""How a record holds a `Schema`: the features, their labels, and the steps.
+
+Models and moments both have the fields below, of which only `axes` is always present. `files.py`
+describes their other fields. Here d counts the features that `columns` keeps, before any steps.
+
+Attributes:
+
+- `axes`: JSON with the data's `shape`, in which the `sample_axes` have the length 0; its `dims`, or
+  null; and `coords`, the attributes of each labelled feature axis, by the axis's number.
+- `dataset`: the dataset that the user named, or the variable with named dimensions that the fit
+  read from a file. The model reads it from any later file that has it.
+- `fitted_dataset`: the array that the fit read from its first file, even if the user named none. It
+  is only shown, and does not decide what is read later.
+- `fill_value`: the option of that name, as text.
+- `images`: JSON with the options `image_size`, as [height, width] or null, and `gray`.
+- `text_options`: JSON with whichever of `delimiter`, `decimal`, `header` and `encoding` were given.
+- `ploidy`: the ploidy of genotypes. It comes with the array `alleles`.
+- `filled`: the share of the values that `missing="mean"` filled. A sum of moments has the largest
+  share of any of its parts.
+- `reads_as_format_2`: present if the fit was first stored in version 1 or 2. Its data is then read
+  without the gains, bands and missing values that only version 3 applies.
+- `description`: JSON with `attrs`, the data's `units`, `long_name` and `standard_name`; `levels`,
+  its one pressure level by name; and `auxiliary`, a list of its other coordinates and its map
+  projection. Each item of that list has a `name`, `dims` with their lengths, and `attrs`.
+- `variables`: a JSON list of the arrays whose features were joined. Each has a `name`; `attrs`,
+  which are attributes from this list; and `is_dataset`, which is false for a file of named
+  features. `axes` then has one axis of features.
+- `steps`: a JSON list with an object for each step, in order. See below.
+
+Arrays:
+
+- `columns` (d,) integers: the flat indices of the chosen features.
+- `feature_names` (d,) UTF-8 text.
+- `alleles` (d, 2) integers: the CRC-32 of each variant's counted allele and of its other allele, in
+  capitals, or 0 if the allele is unknown.
+- `coords/N`: the labels along axis N.
+- `auxiliary/N`: the flattened values of item N of the description's `auxiliary`.
+- `variables/N/…`: the arrays from this list that belong to item N of `variables`.
+- `steps/N/…`: the arrays that step N learnt. N counts from 0 throughout.
+
+A step's object has its `text`, and each number or text that differs from what the `text` alone
+gives. A step that learns nothing has only its `text`. With m features reaching the step:
+
+- "total" without an argument stores the number `total`.
+- "keep" and "variable" store the array `indices`, of integers below m.
+- "zscore", "binomial" and "balance" store the arrays `mean` and `deviation` (m,). A deviation of 0
+  gives the value 0. "binomial" also stores `ploidy`, unless that is 2.
+- "poisson" stores the array `roots` (m,), the square root of each feature's sum.
+- "anomaly" stores the arrays `groups` (g,), as text in ascending order, and `means` (g, m), with
+  NaN where a group had no value. `dated` says whether the groups came from the samples' times.
+- "detrend" stores the arrays `level` and `slope` (m,) of the line level + slope · (t − `middle`).
+  If `dated` is true, t counts the days of its `calendar`, as cftime's `toordinal` does. Version 2
+  has no `calendar`, and counts in the coordinate's own unit if that has no fixed length. If `dated`
+  is false, t is the sample's number in the fit, and a range of rows that the fit read began at
+  sample `first` of `whole`. `middle`, `first` and `whole` are left out if they are 0.
+- "anomaly" and "detrend" may also store `bounded`. It is true if time bounds changed the fit, so
+  that later data must not lack the bounds that it names. It is false if the step ignores bounds, as
+  every step of version 2 does.
+"""
 
 import json
 from collections.abc import Sequence

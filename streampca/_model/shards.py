@@ -1,4 +1,8 @@
-"""Cutting out the shard of the samples to which one job of a job array applies a model."""
+"""Cutting out the shard of the samples to which one job of a job array applies a model.
+
+Machines may mount the data in different folders, so a shard knows its input by the file's name,
+shape, size and time of change. Two inputs that agree in all of these are taken for the same one.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -2,6 +2,15 @@
 
 libhdf5 does not order its writes safely, so killing it can destroy everything in a file. Datasets
 are therefore added to a copy in the stage, and the finished copy is renamed over the file.
+
+This has some limits:
+
+- Other hard links to the file keep its old contents. Symbolic links lead to the new contents.
+- A file that this process has open with h5py's mode "r+" is changed through that handle, with no
+  copy. A kill can then damage it, like any file that h5py has open for writing.
+- A writer that takes no lock, as with HDF5_USE_FILE_LOCKING=FALSE, is noticed only if it writes
+  while the copy is being made. Whatever it writes after the rename is lost.
+- HDF5 does not give back the space of a replaced dataset, though `h5repack` does.
 """
 
 import io

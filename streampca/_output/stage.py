@@ -1,6 +1,15 @@
 """Manages the stage: a hidden folder beside an output, which holds the draft.
 
-Only one job at a time may use a stage.
+Only one job at a time may use a stage, even if two jobs write different datasets of one file. The
+stage lies beside the output, so that folder must be writable even to add to an existing file. Only
+its owner can open the stage, except on Windows.
+
+Jobs are kept apart by a file lock, or by the file "owner" where the file system has no locks. Some
+mounts lock only within one machine, as Lustre does with `localflock`. Two jobs on different
+machines may then both fail, but their values never mix.
+
+On Windows, a stage may make a path longer than 260 characters. The system's setting
+LongPathsEnabled must then be on.
 """
 
 import errno

@@ -179,7 +179,13 @@ class Draft:
 
 @dataclass(frozen=True)
 class Writer:
-    """The code of one output format. A row of `_format_table.OUTPUTS` names it."""
+    """The code of one output format. A row of `_format_table.OUTPUTS` names it.
+
+    A new format gives `check`, `draft` and `written`. The other fields have defaults. Many threads
+    fill the draft's sinks in any order. So a format that must be written in order stores plain
+    values in the stage, and converts them in the commit, as `_formats/tables/text_output.py` does.
+    Such an output needs its room on the disk twice.
+    """
 
     check: Callable[[Destination], None]
     """Refuses a destination that may not be written. It runs before the work and again after."""

@@ -1,4 +1,8 @@
-"""Writes Zarr: checks a store, and keeps a draft that an interrupted job can resume."""
+"""Writes Zarr: checks a store, and keeps a draft that an interrupted job can resume.
+
+A new store is Zarr 3. An existing store keeps its format, and zarr 2.18 can read what is added to a
+store of Zarr 2.
+"""
 
 import json
 import os

@@ -7,7 +7,9 @@ Several arrays cannot be replaced in one step, so the steps are ordered to survi
 3. The new arrays enter it, each after its coordinates.
 4. The index lists the new arrays.
 
-The store then always opens, and never holds old results beside new ones.
+The store then always opens, and never holds old results beside new ones. After a kill it may hold
+only some of the old results, or only some of the new. Object storage is left in the same state if
+the server goes on failing, since the old arrays cannot then be put back.
 """
 
 from collections.abc import Collection, Iterable

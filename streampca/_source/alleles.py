@@ -1,4 +1,8 @@
-"""Which allele each variant of some genotypes counts."""
+"""Which allele each variant of some genotypes counts.
+
+Variants are matched by name, and swapped alleles are flipped. Both sets are taken to be on the same
+strand, so a change of strand in an A/T or C/G variant is mistaken for a swap.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -43,7 +43,10 @@ class Meaning:
 class Convention:
     """The rules of one community for its files.
 
-    Each method's default means that there is no rule.
+    Each method's default means that there is no rule. A new convention overrides the methods for
+    which it has a rule, and gets a row in `CONVENTIONS`. It needs a row in `OUTPUT_CONVENTIONS` too
+    if an array that is added to such a file must respect it. A new scale or missing value belongs
+    in `declared`, so that models of formats 1 and 2 keep their scores.
     """
 
     tree: Tree

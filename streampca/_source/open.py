@@ -67,7 +67,11 @@ def open(
         A path, URL or glob; a folder of images; an array (NumPy, SciPy sparse, h5py, Zarr, Dask,
         xarray); an xarray Dataset; an AnnData; a pandas or polars frame or an Arrow table; a
         `Source`; or a list of these, whose samples are joined in order. Items that have the same
-        named samples and other features are joined along the features instead.
+        named samples and other features are joined along the features instead. One-dimensional data
+        is many samples of one feature. An object of your own gets tuples of slices in any order,
+        and must give the same values each time. The files in the cache of a Hugging Face dataset do
+        not show its `shuffle`, `select` or `filter`, so use `save_to_disk` after those. The keys of
+        a partitioned Parquet folder are not read as columns.
     dataset : str or list of str, optional
         The name of the array within a file. By default, the file's one plausible matrix. Several
         arrays must have the same samples, and their features are joined.
@@ -78,9 +82,13 @@ def open(
         axes are flattened to features. With `()`, each file or item is one sample.
     columns : optional
         The features to keep: indices, ranges, names, a mask, the name of a mask in the file, a file
-        of names, or text such as "lat=-20:20 & ~land", which picks by label.
+        of names, or text such as "lat=-20:20 & ~land", which picks by label. Indices and names are
+        kept in the order given. In a table, positions count all the columns of the file except its
+        row names.
     rows : optional
-        The samples to keep, given in the same ways as `columns`, as in "time=1991:2020".
+        The samples to keep, given in the same ways as `columns`, as in "time=1991:2020". A column
+        of numbers by which rows are picked stays a feature until `columns` leaves it out. Dates are
+        compared with the stored times, and not with their bounds.
     delimiter, decimal, encoding : str, optional
         How a text table is written. By default these are detected from the file.
     header : int, optional

@@ -151,7 +151,12 @@ class Part:
         return InMemory(values.astype(block_dtype(values.dtype, label))[:, None], label)
 
     def times(self) -> Times | None:
-        """Return the time of each sample, or None if the samples have no times."""
+        """Return the time of each sample, or None if the samples have no times.
+
+        After the coordinate `sample_time` of streampca's own results, the first of these counts: a
+        coordinate of a sample axis, a table's row labels, any other coordinate, and a column or
+        dataset named "time", "date", "datetime" or "timestamp".
+        """
         return self._times
 
     @cached_property

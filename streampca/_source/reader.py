@@ -60,7 +60,12 @@ class LabelTable:
 
 
 class Reader(ABC):
-    """An open file or object. The source that it gives outlives it."""
+    """An open file or object. The source that it gives outlives it.
+
+    To read a new format that is not a `Tree`, write `source`, and add a row to `FILES` or `OBJECTS`
+    in `_format_table.py`. A format of named columns derives from `Table` instead, which writes
+    `source` for it. Check the size of whatever is read whole with `_stores/declared_sizes.py`.
+    """
 
     format: str  # as `streampca info` names it
 

@@ -15,7 +15,11 @@ _MAKERS = "streampca_kind", "streampca_source", "streampca_model"
 
 @dataclass(frozen=True)
 class Mark:
-    """What an output's attributes say of the shard that it holds."""
+    """What an output's attributes say of the shard that it holds.
+
+    `streampca_shard` is the index and the count, as in "3/16". `streampca_shard_axis` is `axis`,
+    and `streampca_shard_of` is `whole`.
+    """
 
     index: int
     count: int

@@ -36,6 +36,8 @@ class Source:
 
     The members that are not listed here are internal.
 
+    The pickle of a source is for sending to another process. Only the same release can load it.
+
     Attributes
     ----------
     name : str

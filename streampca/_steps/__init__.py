@@ -1,6 +1,21 @@
 """The steps that prepare values for PCA, and the functions that parse and chain them.
 
 `streampca._step` defines what a step is.
+
+To add a step, write its `apply`, give it a row in `STEPS`, and then go through this list:
+
+- If it takes an argument, write `parse`.
+- If it changes 0, make `keeps_zeros` false. It then gets dense blocks.
+- If it can be undone, write `undo`. Set `needs_sample` if scores alone are not enough for that.
+- If it needs times or labels, set `needs_labels`, and say which with `needs_times` and `label`.
+  Take them from the source in `bound`, into a field with `compare=False`.
+- If it depends on a sample's position, picks features or is affine, give `by_position`, `kept` or
+  `affine`.
+- If it needs only the values and is not affine, write `formula` for the export to ONNX. Give
+  `domain` if it refuses some values.
+
+`Learning` in `_fit/steps.py` fits the steps in turn and shares their reads. `chain` then orders
+them for the least work. The statistics that steps learn skip NaN and respect the sample weights.
 """
 
 from collections.abc import Sequence

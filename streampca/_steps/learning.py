@@ -21,7 +21,11 @@ _CANCELLED = 1e-4
 
 
 class Learner(Step):
-    """A step that is fitted in one pass over the data. By default the pass finds `FeatureSums`."""
+    """A step that is fitted in one pass over the data. By default the pass finds `FeatureSums`.
+
+    A subclass writes `learns`, `learnt` and `planned`. `learnt` gets each feature's mean and
+    variance, or the state of the pass that an override of `statistics` gives.
+    """
 
     @property
     def by_feature(self) -> bool:

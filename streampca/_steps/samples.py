@@ -19,6 +19,12 @@ from .values import refuse_negative
 
 @dataclass(frozen=True, eq=False)
 class BySample(Step):
+    """A step that needs numbers from each whole sample, such as the sample's sum.
+
+    A subclass finds those numbers in `of_samples`. A solver that reads blocks of features first
+    finds them for all the samples, which costs one more read for each such step.
+    """
+
     known: np.ndarray | None = field(default=None, compare=False, kw_only=True)
     """The result of `of_samples` for all the data, if an earlier pass found it.
 

@@ -116,6 +116,9 @@ class Binomial(Standardize):
     """Standardizes genotypes by √(ploidy · p(1 − p)), where p is the variant's allele frequency.
 
     The method is that of Patterson and others, 2006.
+
+    With `missing="mean"`, the variances times (people − 1) / variants are the eigenvalues of
+    `plink2 --pca meanimpute`.
     """
 
     ploidy: int = 2

@@ -1,4 +1,9 @@
-"""Turning errors of reading into messages that tell bad input from a temporary fault."""
+"""Turning errors of reading into messages that tell bad input from a temporary fault.
+
+Damage can be found only where the format has a checksum. A .npy file has none, and nor has Zarr's
+default codec, zstd, unless its writer asked for one. The index of an HDF5 file's chunks has one
+only if the file was written with `libver="latest"`.
+"""
 
 import errno
 import zipfile

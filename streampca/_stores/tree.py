@@ -72,7 +72,14 @@ class Candidate:
 
 
 class Tree(ABC):
-    """An open file of groups and arrays. Only what `array` returns may be used after it closes."""
+    """An open file of groups and arrays. Only what `array` returns may be used after it closes.
+
+    To read a new format of arrays, write `node`, `children` and `array`, and add a row to `FILES`
+    or `OBJECTS` in `_format_table.py`. The array is a `Strided` for plain bytes, or else a subclass
+    of `Array` with `fill` and `scratch`. Pass whatever is read whole through `read_whole`, which
+    checks its declared size, and list any `other_files`. Datasets, sample axes, conventions,
+    weights and `streampca info` then work without more code.
+    """
 
     file: File
     format: str  # as `streampca info` names it

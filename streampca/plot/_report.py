@@ -1,4 +1,7 @@
-"""Chooses the pictures that suit a model and its data, and computes the scores that they show."""
+"""Chooses the pictures that suit a model and its data, and computes the scores that they show.
+
+`memory` bounds only the read of the data. Matplotlib, the model and the labels come on top of it.
+"""
 
 import io
 import warnings

@@ -1,4 +1,14 @@
-"""Makes a Dask client for one command, by joining a cluster, starting one or queueing for one."""
+"""Makes a Dask client for one command, by joining a cluster, starting one or queueing for one.
+
+A cluster that is started here uses TLS, and serves its status pages on loopback only. For a batch
+system, the certificate and its key lie in a private folder `.streampca-*` until the job ends. That
+folder is made in dask-jobqueue's `shared_temp_directory` if one is set, and the nodes must see it.
+The site's settings under `jobqueue` in Dask's configuration apply, and a job file's
+`scheduler_options` override the site's key by key.
+
+A cluster that is joined is as open as its owner made it. If it uses TLS, Dask's configuration must
+name the certificates.
+"""
 
 import asyncio
 import json

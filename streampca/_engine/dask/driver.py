@@ -1,4 +1,14 @@
-"""Manages the tasks of one pass from the driver: places them, waits for them, and stops them."""
+"""Manages the tasks of one pass from the driver: places them, waits for them, and stops them.
+
+The spans of a worker that dies are run again elsewhere, with the same bits if the processors are
+alike. For a worker that stalls or is cut off, that happens only once the scheduler gives it up,
+which can take one to two times Dask's `distributed.scheduler.worker-ttl`. If that worker comes
+back, it stops after its slice. It may first store a chunk in the stage of a Zarr output, and so
+make that hidden folder appear again, which is safe to delete.
+
+A read has no time limit. If one never returns, as on a dead mount, the job waits until the user
+ends that worker.
+"""
 
 import asyncio
 import pickle

@@ -1,4 +1,8 @@
-"""Writes TIFF: a stack of images, or of maps of scores, in ImageJ's conventions."""
+"""Writes TIFF: a stack of images, or of maps of scores, in ImageJ's conventions.
+
+The file is uncompressed. Above 4 GB or 100,000 planes only the first plane has a directory, as in
+ImageJ's own large files. ImageJ and tifffile then read all the planes, but other programs see one.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

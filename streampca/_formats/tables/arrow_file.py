@@ -1,7 +1,8 @@
 """Arrow's files and streams: Feather, and what Hugging Face datasets saves and caches.
 
 One batch may hold a whole table, and pyarrow reads part of a batch only from a map of the file. So
-a local file is mapped, and its pages are let go as soon as they are copied.
+a local file is mapped, and its pages are let go as soon as they are copied. Shortening the file
+while it is mapped can kill the process. A batch that is compressed or fetched by URL is held whole.
 """
 
 import mmap

@@ -1,4 +1,8 @@
-"""CSV and other delimited text, parsed once into scratch space."""
+"""CSV and other delimited text, parsed once into scratch space.
+
+An empty cell, NA, NaN, N/A, #N/A, <NA>, null and None are missing values in any letter case, and so
+is a backslash followed by N.
+"""
 
 from collections.abc import Sequence, Set
 from contextlib import suppress

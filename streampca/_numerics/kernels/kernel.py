@@ -22,7 +22,13 @@ WORTHWHILE = 4e9
 
 @dataclass(frozen=True)
 class Kernel(ABC, Generic[State]):
-    """One way to sum the products of a problem's features. It is a pass over the raw blocks."""
+    """One way to sum the products of a problem's features. It is a pass over the raw blocks.
+
+    A new kernel says what it `accepts`, gives its `speed` and `footprint`, and has an `add` that
+    takes the block as it was read. If it rounds more than float64 does, it also gives its `error`,
+    and `result` returns an audit. List it in `KERNELS`, before the kernels that it should be
+    preferred to.
+    """
 
     problem: Problem
     origin: np.ndarray | None = None

@@ -22,7 +22,7 @@ from ..scale import reciprocal
 from . import lanczos, refined, transposed
 from .sketch import Sketcher
 
-_MOST_STEPS = 100
+_MOST_STEPS = 100  # a fit that has not converged after this many reads in float64 is refused
 _LIKELY_STEPS = 6  # images, fields and counts took 3 to 9; a flat spectrum takes 40
 _BASIS_SHARE = 0.5  # the share of the budget that the basis may take
 # The most noise in fixed point, relative to the last variance. The last read squares the error,

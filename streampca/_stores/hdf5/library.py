@@ -1,4 +1,8 @@
-"""Reading an HDF5 dataset through the library, which lets one thread read at a time."""
+"""Reading an HDF5 dataset through the library, which lets one thread read at a time.
+
+The library keeps each source of a virtual dataset open. Thousands of files are better given as a
+glob.
+"""
 
 from collections.abc import Sequence
 from math import prod

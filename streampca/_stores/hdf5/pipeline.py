@@ -1,4 +1,9 @@
-"""Undoing the common HDF5 filters for many chunks at a time, without the library or the GIL."""
+"""Undoing the common HDF5 filters for many chunks at a time, without the library or the GIL.
+
+Blosc is called from Python for each chunk, so its chunks need some tens of kilobytes to use many
+cores. Without the C extension that holds for every filter, and LZF and bitshuffle are left to the
+library.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
