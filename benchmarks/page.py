@@ -149,9 +149,9 @@ class Run:
         results = self._results("locked")
         shares = [median(it.figures[LOCKED]) for name, it in results.items() if name != "control"]
         return (
-            f"A pass holds the GIL or h5py's lock for {min(shares):.1f} to {max(shares):.1f} % of "
-            f"its time, so it can keep at most {100 / max(shares):.0f} to {100 / min(shares):.0f} "
-            "cores busy."
+            f"In {len(shares)} fits to dense HDF5 and Zarr, a pass held the GIL or h5py's lock for "
+            f"{min(shares):.1f} to {max(shares):.1f} % of its time. So it could keep at most "
+            f"{100 / max(shares):.0f} to {100 / min(shares):.0f} cores busy."
         )
 
     def estimates(self) -> str:

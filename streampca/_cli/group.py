@@ -58,14 +58,16 @@ def _unless_finished(call: Call) -> Result:
     """Make a call, unless its checkpoint folder shows that it has been made already."""
     assert call.command.callback
     work = partial(call.command.callback, **call.params)
-    if not call.params.get("checkpoint") or call.params["dry_run"]:
+    if not (call.params.get("checkpoint") and call.output):
         return work()
     from .journal import Journal
+    from .stamps import place_of
 
-    journal = Journal.of([call])
-    for facts in journal.finished([call], call.params["overwrite"]):
-        return Result(facts, [f"This {call.name} command finished in an earlier run."])
-    return journal.make(call, work)
+    name = call.name, place_of(call.output), call.params.get("out_dataset")
+    journal = Journal.read([call], name, call.params["overwrite"])
+    if earlier := journal.results.get(0):
+        return Result(earlier.facts, [f"This {call.name} command finished in an earlier run."])
+    return work() if call.params["dry_run"] else journal.make(0, work)
 
 
 class _InOrderOfUse(click.Group):

@@ -40,18 +40,24 @@ def info(data: tuple[str, ...], reading: "Reading") -> Result:
     from .._stores.files import find
 
     files = [file for word in data for file in find(word)]
-    others = (file for file in files if record_kind(file.path) not in ("model", "moments"))
-    if (first := next(others, None)) is None:
+    if all(record_kind(file.path) in ("model", "moments") for file in files):
         records = list(map(_record, files))
         if not records[1:]:
             return records[0]
         lines = [line for record in records for line in ("", *record.lines)]
         return Result({"kind": "several", "files": [it.facts for it in records]}, lines[1:])
-    found = _contents(first)
     if not files[1:] and reading == Reading():
-        return found
-    read = _as_read(data, reading, len(files))
+        return _contents(files[0])
+    files = [file for word in data for file in _without_results(find(word))]
+    found, read = _contents(files[0]), _as_read(data, reading, len(files))
     return Result(found.facts | read.facts, found.lines + read.lines)
+
+
+def _without_results(matches: "list[File]") -> "list[File]":
+    """Leave out streampca's own files from the matches of a glob, as the reader does."""
+    from .._source.own_files import is_own
+
+    return [file for file in matches if not is_own(file)] or matches
 
 
 def _record(file: "File") -> Result:

@@ -84,12 +84,10 @@ def _shared(top: dict[str, Any], path: str) -> Settings:
 
 
 def _model_from(earlier: Sequence[Call]) -> Settings:
-    """Return the model that the last call fitted or used, if there is one."""
+    """Return the model that [fit] saves, or the one that [project] or [recover] has used since."""
     for call in reversed(earlier):
-        if call.name == "fit":
-            return {"model": call.output}
-        if "model" in call.params:
-            return {"model": call.params["model"]}
+        if call.name in ("fit", "project", "recover"):
+            return {"model": call.params.get("model", call.output)}
     return {}
 
 

@@ -8,114 +8,98 @@ batch system may start the job again without harm.
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from time import monotonic
+from typing import Any
 
 from .. import _system
 from .._engine.checkpoint import digest, prepare, privately
-from .._errors import InputError
-from .._output import resolve
-from .._source.open import files_behind
-from .._stores.files import File, find, is_staged
 from .._stores.read_errors import faults
 from .calls import OF_RUNNING, Call
-from .inputs import side_files_of
 from .results import Result, json_text
-
-Stamps: TypeAlias = dict[str, object]  # each file's stamp, by its resolved path
-
-
-class _Finished(NamedTuple):
-    call: Call
-    stamps: Stamps
-    facts: dict[str, Any]
+from .stamps import Stamps, place_of, stamp_of, stamps_of
 
 
 @dataclass
 class Journal:
+    """The calls of one job, which are known by their indices, and which of them have finished."""
+
+    calls: Sequence[Call]
     path: Path | None  # None for a job that keeps no checkpoints, or writes nothing
-    _finished: list[_Finished] = field(default_factory=list)
+    results: dict[int, Result] = field(default_factory=dict)  # of the finished calls
+    _stamps: dict[int, Stamps] = field(default_factory=dict)
 
     @staticmethod
-    def of(calls: Sequence[Call]) -> "Journal":
-        """Return a job's journal, which is named after its first output."""
-        folder = next(filter(None, (call.params.get("checkpoint") for call in calls)), None)
-        first = next((call for call in calls if call.output), None)
-        if not (folder and first) or "://" in folder:  # the call itself refuses a URL
-            return Journal(None)
-        place = str(resolve(str(first.output))), first.params.get("out_dataset")
-        key = digest(first.name, place).hex()[:16]
-        return Journal(Path(folder, f"streampca-{key}.finished"))
+    def read(calls: Sequence[Call], name: object, overwrite: bool) -> "Journal":
+        """Return a job's journal, with the calls that need not be made again.
 
-    def finished(self, calls: Sequence[Call], overwrite: bool) -> list[dict[str, Any]]:
-        """Return the facts of the first calls, as far as they need not be made again.
-
-        With `overwrite`, a job that has finished is done again, but a stopped one still goes on.
+        `name` tells the job from others that share its checkpoint folder. With `overwrite`, a job
+        that once came to its end is done again, but a stopped one still goes on.
         """
-        noted = self._read()
-        for call in calls if noted else ():
-            if (stamps := _stamps(call)) is None or _key(call, stamps) not in noted:
-                break
-            self._finished.append(_Finished(call, stamps, noted[_key(call, stamps)]))
-        if overwrite and len(self._finished) == len(calls):
-            self._finished.clear()
-        return [each.facts for each in self._finished]
+        folder = next(filter(None, (call.params.get("checkpoint") for call in calls)), None)
+        if not folder or "://" in folder or not any(call.output for call in calls):
+            return Journal(calls, None)  # a URL is refused by the call itself
+        path = Path(folder, f"streampca-{digest(name).hex()[:16]}.finished")
+        journal, (has_ended, noted) = Journal(calls, path), _read(path)
+        if noted and not (has_ended and overwrite):
+            journal._recall(noted)
+        return journal
 
-    def make(self, call: Call, work: Callable[[], Result]) -> Result:
+    def _recall(self, noted: dict[str, Any]) -> None:
+        """Find the calls whose files are unchanged, and will not be changed by an earlier call."""
+        changing: set[str] = set()
+        for at, call in enumerate(self.calls):
+            stamps = stamps_of(call, self.calls[at:])
+            if stamps and _key(call, stamps) in noted and not changing & stamps.keys():
+                facts, usage = noted[_key(call, stamps)]
+                self.results[at], self._stamps[at] = Result(facts, [], usage), stamps
+            elif call.output:
+                changing.add(place_of(call.output))
+
+    def make(self, at: int, work: Callable[[], Result]) -> Result:
         """Do the work of a call, and record it with its inputs as they were when it began."""
-        stamps = _stamps(call) if self.path else None
+        call, began = self.calls[at], monotonic()
+        stamps = stamps_of(call, self.calls[at:]) if self.path else None
         result = work()
-        if not self.path or stamps is None:
-            return result
-        self._finished.append(_Finished(call, stamps, result.facts))
-        if call.output:  # this may be a file of an earlier call, which stays finished
-            out = File.at(call.output)
-            place, stamp = _place(out), _stamp(out)
-            for each in self._finished:
-                if place in each.stamps:
-                    each.stamps[place] = stamp
-        noted = {_key(each.call, each.stamps): each.facts for each in self._finished}
-        prepare(self.path.parent)
-        draft = self.path.with_suffix(".draft")
-        with open(draft, "w", encoding="ascii", opener=privately) as file:
-            file.write(json_text(noted))
-        _system.replace(draft, self.path)
+        usage = {"seconds": monotonic() - began, "peak_memory": _system.peak_memory()}
+        self.results[at] = result = replace(result, usage=usage)
+        if self.path and stamps:
+            self._stamps[at] = stamps
+            self._note_output(call)
+            self._write(self.path)
         return result
 
-    def _read(self) -> dict[str, Any]:
-        """Return the facts of the recorded calls by their keys. A damaged file records none."""
-        noted = None
-        if self.path:
-            with faults(str(self.path.parent)), suppress(ValueError, RecursionError):
-                noted = json.loads(self.path.read_bytes()) if self.path.exists() else None
-        return noted if isinstance(noted, dict) else {}
+    def _note_output(self, call: Call) -> None:
+        """Stamp a call's output anew. It may be a file of an earlier call, which stays finished."""
+        if call.output:
+            place, stamp = place_of(call.output), stamp_of(call.output)
+            for stamps in self._stamps.values():
+                if place in stamps:
+                    stamps[place] = stamp
+
+    def _write(self, path: Path) -> None:
+        calls = {
+            _key(self.calls[at], stamps): (self.results[at].facts, self.results[at].usage)
+            for at, stamps in self._stamps.items()
+        }
+        prepare(path.parent)
+        draft = path.with_suffix(".draft")
+        with open(draft, "w", encoding="ascii", opener=privately) as file:
+            file.write(json_text({"ended": len(self.results) == len(self.calls), "calls": calls}))
+        _system.replace(draft, path)
+
+
+def _read(path: Path) -> tuple[bool, dict[str, Any]]:
+    """Return whether the job has ended, and its calls by their keys. A damaged file has none."""
+    with faults(str(path.parent)), suppress(ValueError, TypeError, KeyError, RecursionError):
+        if path.exists():
+            record = json.loads(path.read_bytes())
+            return record["ended"], dict(record["calls"])
+    return False, {}
 
 
 def _key(call: Call, stamps: Stamps) -> str:
-    options = sorted((key, repr(it)) for key, it in call.params.items() if key not in OF_RUNNING)
-    return digest(call.name, options, list(stamps.values())).hex()
-
-
-def _stamps(call: Call) -> Stamps | None:
-    """Return the stamps of all that a call reads and writes, or None if one cannot be had."""
-    with suppress(InputError):  # a file is gone
-        named = (file for path in call.inputs for file in find(path))
-        files = [each for file in named for each in files_behind(file)]
-        files += map(File.at, side_files_of(call.params))
-        files += [File.at(call.output)] if call.output else []
-        if not any(file.guessed for file in files):
-            return {_place(file): _stamp(file) for file in files}
-    return None
-
-
-def _place(file: File) -> str:
-    return str(resolve(file.path))
-
-
-def _stamp(file: File) -> object:
-    """Return a file's stamp, leaving out the unfinished output that a store may hold."""
-    if file.is_file():
-        return file.stamp()
-    with faults(file.name):
-        return [entry for entry in file.listing() if not is_staged(entry[0])]
+    ignored = {*OF_RUNNING, "dry_run"}
+    options = sorted((key, repr(it)) for key, it in call.params.items() if key not in ignored)
+    return digest(call.name, options, stamps).hex()

@@ -1,11 +1,11 @@
 """Checks and plans all the calls of a job, as far as that can be done before the first runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from warnings import catch_warnings
 
 from .._axes import Axes
@@ -16,7 +16,7 @@ from .._errors import InputError
 from .._fit import Fitting, MomentsFitting
 from .._model import Application, Model, schema_of
 from .._options import checked_count
-from .._output import Target, check_record_target, resolve
+from .._output import Places, Target, check_record_target, check_targets
 from .._privacy import shown
 from .._source.reading import Reading
 from .._source.source import Source
@@ -29,38 +29,45 @@ from .cluster_table import ClusterTable
 from .export import check_export
 from .fit import prepare_accumulate, prepare_fit
 from .inputs import files_of, load_model, places_named, side_files_of
+from .job_file import Job
+from .job_outputs import Outputs
 from .options import built, reading_of
-from .report import check_report
+from .report import check_layout, check_report
 from .stand_ins import Unwritten, unfitted
 
 _UNLIMITED = "1000PB"
 
 
-def preflight(
-    calls: Sequence[Call], cluster: ClusterTable | None, path: str, priced: bool
-) -> list[Preview]:
-    """Check every call of a job, and return a preview of each.
+def preflight(job: Job, finished: Collection[int], path: str, priced: bool) -> dict[int, Preview]:
+    """Check every call of a job, and return a preview of each that is not `finished`, by index.
 
     `path` is the job file, whose folder is the current one. If a call's count of components is
     known only after [fit] has run, that call is planned only when `priced` is true.
     """
+    pending = {at: call for at, call in enumerate(job.calls) if at not in finished}
+    if not pending:
+        return {}
     with _errors_at(f"{path}: [cluster]"):
-        first = next((call for call in calls if "workers" in call.params), None)
-        resources = [_resources(call, cluster, first) for call in calls]
-    checks, previews = _Preflight(priced, others=[*files_of([Path(path).name])]), []
-    for call, own in zip(calls, resources, strict=True):
-        replan = partial(_plan_again, calls, resources, own.memory)
+        first = next((call for call in pending.values() if "workers" in call.params), None)
+        resources = {at: _resources(call, job.cluster, first) for at, call in pending.items()}
+    side_files = (file for call in job.calls for file in side_files_of(call.params))
+    checks, previews = _Preflight(priced, others=[*files_of([Path(path).name, *side_files])]), {}
+    for at, call in enumerate(job.calls):
+        if at in finished:
+            checks.recall(call)
+            continue
+        replan = partial(_plan_again, pending, resources, resources[at].memory)
         with _errors_at(f"{path}: [{call.name}]"), suggesting_enough(replan):
-            previews.append(checks.check(call, own))
+            previews[at] = checks.check(call, resources[at])
     return previews
 
 
 def _plan_again(
-    calls: Sequence[Call], resources: Sequence[Resources], refused: object, memory: str
+    calls: dict[int, Call], resources: dict[int, Resources], refused: object, memory: str
 ) -> None:
     """Plan the whole job, with `memory` in place of the budget that was refused."""
     checks = _Preflight(priced=True)
-    for call, own in zip(calls, resources, strict=True):
+    for call, own in zip(calls.values(), resources.values(), strict=True):
         # A call that has a budget of its own cannot be helped by this one.
         checks.check(call, replace(own, memory=memory if own.memory == refused else _UNLIMITED))
 
@@ -73,12 +80,6 @@ def _errors_at(place: str) -> Iterator[None]:
         raise InputError(f"{place} {error}") from error
 
 
-class _Output(NamedTuple):
-    call: Call
-    place: object  # the resolved path
-    dataset: str | None  # None for an output that takes a whole file
-
-
 @dataclass
 class _Preflight:
     """Checks calls in order, and remembers what the earlier ones would have read and written."""
@@ -86,7 +87,7 @@ class _Preflight:
     priced: bool
     inputs: list[Source] = field(default_factory=list)
     others: list[tuple[str, str]] = field(default_factory=list)  # the job file, weights and masks
-    outputs: list[_Output] = field(default_factory=list)
+    outputs: Outputs = field(default_factory=Outputs)
     summed: list[tuple[str, str]] = field(default_factory=list)  # the inputs of [accumulate]
     fitting: Any = None
     # The fit's data and reading options. They are kept to reuse its matrix, since opening a text
@@ -95,9 +96,22 @@ class _Preflight:
     scores: Source | None = None
 
     def check(self, call: Call, resources: Resources) -> Preview:
-        """Check a call by the method of its name or, if it maps samples or scores, by `apply`."""
-        self.others += files_of(side_files_of(call.params))
-        return getattr(self, call.name, self.apply)(call, resources)
+        applies = call.name in ("project", "recover", "denoise", "outliers", "annotate")
+        return getattr(self, "apply" if applies else call.name)(call, resources)
+
+    def recall(self, call: Call) -> None:
+        """Note the inputs and outputs of a finished call, so that no later call replaces them."""
+        count = len(self.outputs)
+        # The call will not be made, so a fault that it would meet now does not matter.
+        with catch_warnings(action="ignore"), suppress(InputError):
+            self.check(call.with_params(overwrite=True), Resources(_UNLIMITED))
+        self.outputs.mark_written(count)
+
+    @property
+    def _read(self) -> Places:
+        """Return the places of everything that the calls so far read."""
+        arrays = (place for source in self.inputs for place in source.matrix.places)
+        return [*arrays, *self.summed, *self.others]
 
     def accumulate(self, call: Call, resources: Resources) -> Preview:
         params = call.params
@@ -109,7 +123,7 @@ class _Preflight:
 
     def fit(self, call: Call, resources: Resources) -> Preview:
         params = call.params
-        summing = None if params["data"][1:] else self._writer(params["data"][0])
+        summing = None if params["data"][1:] else self.outputs.writer(params["data"][0])
         self._check_record(call)
         if summing:  # moments that are not written yet are planned as their inputs
             params = params | summing.params | {"solver": "covariance"}
@@ -133,7 +147,7 @@ class _Preflight:
         if params["out"]:
             inputs = [*files_of(params["data"], *named), *self.summed]
             check_record_target(params["out"], params["overwrite"], inputs)
-            self._claim(call)
+            self.outputs.claim(call)
 
     def _note_inputs(self, params: dict[str, Any], source: Source | None) -> None:
         self.inputs += [] if source is None else [source]
@@ -142,11 +156,11 @@ class _Preflight:
 
     def apply(self, call: Call, resources: Resources) -> Preview:
         """Check a call that applies a model to data, or to the scores of [project]."""
-        fit, model = self._writer(call.params["model"]), self._model(call)
+        fit, model = self.outputs.writer(call.params["model"]), self._model(call)
         data, reading = call.params["data"], built(reading_of, call.params)
-        writer = self._writer_of_data(call)
+        writer = self.outputs.writer_of_data(call)
         if writer and (writer.name, call.name) != ("project", "recover"):
-            self._claim(call)
+            self._check_unplanned(call)
             return Preview({"data": f"the output of [{writer.name}], checked when it exists"})
         if writer:
             # The recovery is planned for all the scores, even if it takes only the leading ones.
@@ -173,7 +187,7 @@ class _Preflight:
             preview = replace(preview, rows=preview.rows | rows)
         for each in targets:
             job.check(each, self.inputs, self.others)
-            self._claim(call, each)
+            self.outputs.claim(call, each)
         if call.name == "project":
             shape = Axes(job.axes.flat_shape) if target.is_table else job.axes
             unwritten = Unwritten(
@@ -181,6 +195,16 @@ class _Preflight:
             )
             self.scores = Source.bare(unwritten, shape)
         return preview
+
+    def _check_unplanned(self, call: Call) -> None:
+        """Check the output of a call whose data does not exist yet."""
+        self.others += files_of([it for it in call.data if not self.outputs.writer(it)])
+        if out := call.params.get("out"):
+            name = call.params["out_dataset"]
+            names = [f"{name}/t2", f"{name}/q"] if call.name == "outliers" else [name]
+            for target in (Target(out, it, call.params["overwrite"]) for it in names):
+                check_targets([target], [], self._read)
+        self.outputs.claim(call)
 
     def _application(
         self, call: Call, model: Model, reading: Reading
@@ -202,38 +226,38 @@ class _Preflight:
 
     def compare(self, call: Call, resources: Resources) -> Preview:
         model, other = call.params["model"], call.params["other"]
-        self._model(call)
-        if self._writer(other):
+        if model == other and self.outputs.writer(other):
             raise InputError(
                 f"{shown(other)} would be replaced before it is compared. Give [fit] another out."
             )
-        load_model(other, call.params["n_components"])
+        for path in (model, other):
+            self._model(call.with_params(model=path))
         return Preview({"models": f"{shown(model)} and {shown(other)}"})
 
     def report(self, call: Call, resources: Resources) -> Preview:
         params, model = call.params, self._model(call)
-        schema = None if self._writer_of_data(call) else schema_of(model)
-        check_report(params, built(reading_of, params), schema)
-        self._claim(call)
+        schema = None if self.outputs.writer_of_data(call) else schema_of(model)
+        if (source := check_report(params, built(reading_of, params), schema)) is not None:
+            self.inputs.append(source)
+        self.outputs.claim(call)
         return Preview({"output": shown(params["out"]), "time": "not estimated"})
 
     def export(self, call: Call, resources: Resources) -> Preview:
-        self._model(call)
-        read = (place for source in self.inputs for place in source.matrix.places)
-        check_export(call.params, [*read, *self.summed, *self.others])
-        self._claim(call)
+        check_layout(call.params, schema_of(self._model(call)))
+        check_export(call.params, self._read)
+        self.outputs.claim(call)
         return Preview({"output": shown(call.params["out"])})
 
     def info(self, call: Call, resources: Resources) -> Preview:
         for path in call.data:
-            if not self._writer(path) and not (file := find(path)[0]).exists():
+            if not self.outputs.writer(path) and not (file := find(path)[0]).exists():
                 raise InputError(f"{file.name} does not exist.")
         return Preview({"data": ", ".join(map(shown, call.data))})
 
     def _model(self, call: Call) -> Model:
         """Return the call's model or, if [fit] has yet to write it, a stand-in of its shape."""
         path, k = call.params["model"], call.params["n_components"]
-        if not (fit := self._writer(path)):
+        if not (fit := self.outputs.writer(path)):
             return load_model(path, k)
         if fit.name != "fit":
             raise InputError(f"{shown(path)} is the output of [{fit.name}], and not a model.")
@@ -242,41 +266,8 @@ class _Preflight:
 
     def _knows_count(self, call: Call) -> bool:
         """Return whether the count of the call's components is known before [fit] has run."""
-        fit = self._writer(call.params["model"])
+        fit = self.outputs.writer(call.params["model"])
         return not fit or isinstance(call.params["n_components"] or fit.params["n_components"], int)
-
-    def _writer(self, path: str) -> Call | None:
-        """Return the earlier call that writes this file, if any."""
-        with suppress(InputError):  # on Windows, a glob is not a name that a file may have
-            return next((it.call for it in self.outputs if it.place == resolve(path)), None)
-        return None
-
-    def _writer_of_data(self, call: Call) -> Call | None:
-        """Return the earlier call that has yet to write what this call reads, if any.
-
-        Adding a result to a file of samples leaves the samples as they are.
-        """
-        for writer in filter(None, map(self._writer, call.data)):
-            if call.name == "recover" or not any(self._writer(it) is writer for it in writer.data):
-                return writer
-        return None
-
-    def _claim(self, call: Call, target: Target | None = None) -> None:
-        """Record an output of a call, and refuse it if an earlier call writes the same one.
-
-        Without `target`, the call is taken to write a whole file, unless it names a dataset.
-        """
-        if not call.output:
-            return
-        target = target or Target(call.output, call.params.get("out_dataset") or "")
-        place = resolve(call.output)
-        dataset = target.name if target.dataset and target.names_arrays else None
-        for other in self.outputs:
-            if other.place == place and (
-                None in (dataset, other.dataset) or dataset == other.dataset
-            ):
-                raise InputError(f"{shown(call.output)} is the output of [{other.call.name}] too.")
-        self.outputs.append(_Output(call, place, dataset))
 
 
 def _resources(call: Call, cluster: ClusterTable | None, first: Call | None) -> Resources:

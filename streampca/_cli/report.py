@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .._engine.resources import Resources
     from .._model import Model, Schema
     from .._source.reading import Reading
+    from .._source.source import Source
     from ..plot._report import Report
 
 
@@ -123,15 +124,14 @@ def command(reading: "Reading", resources: "Resources", **params: Any) -> Result
 
 def check_report(
     params: dict[str, Any], reading: "Reading", schema: "Schema | None" = None
-) -> None:
+) -> "Source | None":
     """Check a report's options without its model, which a job may have yet to fit.
 
-    If the model's `schema` is given, the data is opened and checked too.
+    If the model's `schema` is given, the data is opened, checked and returned.
     """
     from .._output import check_replaceable
     from .._source.reading import Reading
     from ..plot._given_labels import labels_for
-    from ..plot._grid import feature_axes
     from .inputs import files_of, name_files_of
 
     out, data, labels = params["out"], params["data"], params["labels"]
@@ -141,9 +141,19 @@ def check_report(
         raise InputError("--labels and the options for reading need DATA.")
     inputs = files_of([params["model"], *data, *name_files_of(params)])
     check_replaceable(out, params["overwrite"], inputs)
-    if schema and not schema.steps:  # steps may still change the count of features
-        feature_axes(schema, _shape(params["image_shape"]), params["image_order"])
-    if schema and data:
-        source = schema.open(data, reading)
-        if labels is not None:
-            labels_for(source, labels)
+    if schema:
+        check_layout(params, schema)
+    if not (schema and data):
+        return None
+    source = schema.open(data, reading)
+    if labels is not None:
+        labels_for(source, labels)
+    return source
+
+
+def check_layout(params: dict[str, Any], schema: "Schema") -> None:
+    """Refuse an image shape that does not fit the features, unless steps may change their count."""
+    if (shape := _shape(params["image_shape"])) and not schema.steps:
+        from ..plot._grid import feature_axes
+
+        feature_axes(schema, shape, params["image_order"])

@@ -1,7 +1,7 @@
 """What a command has to tell when it ends, as text for people and as JSON for programs."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,6 +23,7 @@ class Result:
 
     facts: dict[str, Any]
     lines: list[str]  # already escaped for a terminal
+    usage: dict[str, float] = field(default_factory=dict)  # the time and the memory that it took
 
     def show(self, as_json: bool = False) -> None:
         if as_json:

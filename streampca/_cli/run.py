@@ -1,7 +1,7 @@
 """The command `streampca run`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,13 @@ import click
 
 from .._version import __version__
 from . import Session, options
-from .calls import Call
 from .job_log import logging_to_stderr, note, timed
 from .results import Result, estimate_result, plan_result, plan_rows
 from .values import Place
 
 if TYPE_CHECKING:
     from .._engine.engine import Preview
-    from .cluster_table import ClusterTable
+    from .job_file import Job
 
 
 @click.command("run")
@@ -83,59 +82,63 @@ def run(
     document = read_toml(path)
     context.with_resource(chdir(Path(path).parent))
     job = Job.of(document, path, {"progress": True} if log else {}, flags)
-    journal = Journal.of(job.calls)
-    earlier = journal.finished(job.calls, overwrite)
-    calls = job.calls[len(earlier) :]
-    previews = preflight(calls, job.cluster, path, priced=dry_run)
-
-    tables = []
-    for call, facts in zip(job.calls, earlier, strict=False):
-        tables.append({"table": call.name, "status": "finished earlier", "result": facts})
+    journal = Journal.read(job.calls, str(Path(Path(path).name).resolve()), overwrite)
+    earlier = set(journal.results)
+    previews = preflight(job, earlier, path, priced=dry_run)
+    for at in sorted(earlier):
+        note(f"Skipping [{job.calls[at].name}], which has finished.")
         if not session.as_json:
-            click.echo(f"[{call.name}] finished in an earlier run.")
-    if earlier:
-        note(f"Skipping what an earlier run did: {', '.join(it['table'] for it in tables)}.")
+            click.echo(f"[{job.calls[at].name}] finished in an earlier run.")
     if dry_run:
-        return _plan_of(calls, previews, job.cluster, tables)
+        return _plan_of(job, journal.results, previews)
 
-    for call, preview in zip(calls, previews, strict=True):
+    for at, preview in previews.items():
         for label, text in plan_rows(preview).items():
-            note(f"Plan of [{call.name}], {label}: {text}")
-    session.resumable = any(call.params.get("checkpoint") for call in calls)
-    if job.cluster and (readers := [call for call in calls if "workers" in call.params]):
+            note(f"Plan of [{job.calls[at].name}], {label}: {text}")
+    calls = {at: job.calls[at] for at in previews}
+    session.resumable = any(call.params.get("checkpoint") for call in calls.values())
+    if job.cluster and (readers := [it for it in calls.values() if "workers" in it.params]):
         note("Waiting for the cluster.")
         size = readers[0].params["workers"], readers[0].params["memory"]
         session.client = context.with_resource(job.cluster.open(*size))
-    for call in calls:
+    for at, call in calls.items():
         session.table = call.name
         with timed(f"[{call.name}]"):
-            result = journal.make(call, partial(context.invoke, call.command, **call.params))
+            result = journal.make(at, partial(context.invoke, call.command, **call.params))
             if not session.as_json:
                 result.show()
         session.table = None
-        tables.append({"table": call.name, "status": "finished", "result": result.facts})
     note("The job has finished.")
-    return Result({"version": __version__, "tables": tables}, [])
+    return Result(_facts(job, journal.results, earlier, "finished"), [])
 
 
-def _plan_of(
-    calls: Sequence[Call],
-    previews: "Sequence[Preview]",
-    cluster: "ClusterTable | None",
-    earlier: list[dict[str, Any]],
-) -> Result:
-    """Return the result of a dry run. `earlier` describes the tables that have finished."""
+def _facts(
+    job: "Job", results: Mapping[int, Result], earlier: Collection[int], status: str
+) -> dict[str, Any]:
+    """Return what --json tells of a job. `status` is that of the calls that are not `earlier`."""
+    tables = [
+        {
+            "table": call.name,
+            "status": "finished earlier" if at in earlier else status,
+            **results[at].usage,
+            "result": results[at].facts,
+        }
+        for at, call in enumerate(job.calls)
+    ]
+    return {"version": __version__, "tables": tables}
+
+
+def _plan_of(job: "Job", earlier: dict[int, Result], previews: "dict[int, Preview]") -> Result:
+    """Return the result of a dry run. `earlier` has the results of the calls that have finished."""
     from .._engine.price import Price
 
-    tables, lines = list(earlier), []
-    for call, plan in zip(calls, map(plan_result, previews), strict=True):
-        tables.append({"table": call.name, "status": "planned", "result": plan.facts})
-        lines += [f"[{call.name}]", *plan.lines]
-    total = estimate_result(sum((preview.price for preview in previews), Price()))
-    if previews[1:]:
+    plans, cluster = {at: plan_result(preview) for at, preview in previews.items()}, job.cluster
+    lines = [line for at in plans for line in (f"[{job.calls[at].name}]", *plans[at].lines)]
+    total = estimate_result(sum((preview.price for preview in previews.values()), Price()))
+    if len(plans) > 1:
         lines += ["In all", *total.lines]
     if cluster and cluster.kind:
         lines.append("The time counts from when the workers run. A dry run submits none.")
     elif cluster and cluster.scheduler != "local":
         lines.append("A dry run joins no cluster. Set workers to its threads for a true estimate.")
-    return Result({"version": __version__, "tables": tables, **total.facts}, lines)
+    return Result(_facts(job, earlier | plans, earlier, "planned") | total.facts, lines)

@@ -94,6 +94,7 @@ class Batches:
         - `summed`: the `Moments` of the batches that were summed, or None.
         - `waiting`: the small batches that are not summed yet, as arrays.
         - `model`: the `Model` of all these samples, or None if it has not been computed yet.
+        - `lacking`: what `rows` has found in no batch so far. Older pickles do not have it.
         - `options`, `resources`: the arguments of `fit` that compute that model.
         """
         return {
@@ -101,6 +102,7 @@ class Batches:
             "resources": dict(self.resources),
             "summed": self.summed,
             "waiting": self.waiting,
+            "lacking": dict(self.lacking),
             "model": vars(self).get("model", self.fitted),
         }
 
@@ -108,6 +110,7 @@ class Batches:
     def from_state(state: Mapping[str, Any]) -> "Batches":
         waiting = state["waiting"]
         rows = sum(map(len, waiting))
-        return Batches(
+        batches = Batches(
             state["options"], state["resources"], state["summed"], waiting, rows, state["model"]
         )
+        return replace(batches, lacking=state.get("lacking", {}))

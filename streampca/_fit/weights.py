@@ -34,7 +34,14 @@ def sample_weights_of(source: Source, given: Any) -> Matrix | None:
     if given is None:
         return None
     if isinstance(given, str):
-        return source.samples.column_matrix(given)
+        weights = source.samples.column_matrix(given)
+        if given in (source.feature_names or ()):
+            doubt = Doubt(
+                f'{source.name}: column "{given}" holds the weights, but would count as a feature '
+                f'too. Leave it out with `columns="~{given}"`.'
+            )
+            heed([doubt], source.strict)
+        return weights
     if not (found := source.samples.before_picking(_count(given))):
         _numbers("sample_weights", given)
         raise InputError(

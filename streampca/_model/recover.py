@@ -43,11 +43,12 @@ class Recover(Verb):
             open_scores(data, replace(reading, fitted=Fitted(names, None, len(names)))),
             len(names),
         )
-        if scores.shape == (k,) != (1,):  # the scores of one sample
+        whole = max(self.truncated_from, k)
+        if scores.shape in {(k,), (whole,)} - {(1,)}:  # the scores of one sample
             scores = open_unchecked(scores, Reading(sample_axes=()))
-        # More columns are known to be scores if they name their model, or the caller said so.
+        # More columns are known to be scores if the file or the caller says so.
         count = scores.n_features
-        most = count if "streampca_model" in scores.attrs else max(self.truncated_from, k)
+        most = count if scores.attrs.get("streampca_kind") == "scores" else whole
         if not k <= count <= most:
             advice = (
                 "truncate the model to match: with its method `truncate`, or with -k in the shell"

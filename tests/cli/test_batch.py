@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import re
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image
 
 import streampca
 from streampca._engine import engine
@@ -186,3 +189,62 @@ def test_a_dry_run_gives_its_figures_as_numbers(cli, x, line):
     assert (plan["n_samples"], plan["workers"], plan["to_read"]) == (120, 1, x.nbytes)
     assert 0 < plan["memory"] <= plan["budget"] == 50_000_000
     assert plan["seconds"] > 0 and "120 samples" in plan["plan"]["data"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '[export]\nout = "table.csv"',
+        '[denoise]\ndata = "table.csv"\nout = "table.csv"',
+        '[outliers]\nmodel = "other.h5"\ndata = "data.h5"\nout = "table.csv"',
+    ],
+)
+def test_the_input_of_a_finished_table_is_never_replaced(cli, x, table):
+    np.savetxt("table.csv", x, delimiter=",")
+    streampca.fit(x, 2).save("other.h5")
+    job = 'checkpoint = "kept"\noverwrite = true\n[fit]\ndata = "table.csv"\nout = "model.h5"\n'
+    Path("job.toml").write_text(job)
+    cli("run job.toml")
+    Path("job.toml").write_text(job + table)
+    assert "input" in cli("run job.toml", 2).err
+    assert_allclose(np.loadtxt("table.csv", delimiter=","), x)
+
+
+@pytest.mark.parametrize(
+    ("data", "model", "scores"),
+    [
+        ("*.h5", "0model.h5", "a.h5"),
+        ("*.h5", "m.h5", "data.h5"),
+        ("faces", "faces/m.h5", "faces/s.csv"),
+    ],
+)
+def test_a_job_stays_finished_if_its_outputs_lie_among_its_data(cli, x, data, model, scores):
+    Path("faces").mkdir()
+    for number, row in enumerate(x[:5]):
+        Image.fromarray(np.uint8(10 * abs(row.reshape(2, 3)))).save(f"faces/{number}.png")
+    tables = f'[fit]\nk = 2\nout = "{model}"\n[project]\nout = "{scores}"'
+    Path("job.toml").write_text(f'data = "{data}"\ncheckpoint = "faces/kept"\n{tables}')
+    cli("run job.toml")
+    assert cli("run job.toml").out.count("earlier run") == 2
+    os.utime("faces/0.png" if data == "faces" else "data.h5", (0, 0))
+    assert "[fit]" in cli("run job.toml", 2).err.splitlines()[-1]
+
+
+def test_renaming_an_input_outdates_a_command(cli, x):
+    np.save("part1.npy", x)
+    cli(line := "fit 'part*.npy' -k 1 -o model.h5 --checkpoint kept")
+    assert "earlier run" in cli(f"{line} --dry-run").out
+    Path("part1.npy").rename("part2.npy")
+    assert "already exists" in cli(line, 2).err
+
+
+def test_only_the_tables_that_depend_on_a_lost_output_run_again(cli, job):
+    with Path("job.toml").open("a") as file:
+        file.write('[recover]\nout = "r.h5"\noverwrite = true\n[export]\nout = "v.csv"')
+    first = as_json(cli, "run job.toml")["tables"]
+    assert all(each["peak_memory"] > 2e7 and each["seconds"] > 0 for each in first)
+    shutil.rmtree("scores.zarr")
+    again = [each["status"] for each in as_json(cli, "run job.toml")["tables"]]
+    assert again == ["finished earlier", "finished", "finished", "finished earlier"]
+    Path("v.csv").unlink()
+    assert "earlier" not in cli("run job.toml --overwrite").out

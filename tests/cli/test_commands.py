@@ -183,6 +183,11 @@ def test_recover_with_fewer_components_takes_the_leading_scores(cli, x, name, k)
 def test_more_columns_are_taken_for_scores_only_if_they_can_be(cli, x):
     (model := streampca.fit(x, 4)).save("model.h5")
     assert "has 6 scores for each sample" in cli("recover model.h5 data.h5 -k 2 -o r.h5", 2).err
+    model.denoise(x, out="denoised.h5")
+    assert "has 6 scores" in cli("recover model.h5 denoised.h5 -o r.h5", 2).err
+    np.save("one.npy", model.project(x[0]))
+    cli("recover model.h5 one.npy -k 1 -o one-back.npy")
+    np.testing.assert_allclose(np.load("one-back.npy"), model.truncate(1).denoise(x[:1]))
     streampca.fit(x[:50], 4).project(x, out="other.h5")
     assert "another model" in cli("recover model.h5 other.h5 -k 2 -o r.h5", 2).err
     smaller, scores = model.truncate(2), model.project(x, out="own.h5")

@@ -95,6 +95,7 @@ def test_a_missing_or_unknown_file_is_refused(cli):
 def test_several_files_are_described_as_fit_would_read_them(cli, x, words):
     for number, part in enumerate(np.split(x, 3)):
         np.save(f"part{number}.npy", part)
+    streampca.fit(x, 6).denoise(x, out="part00.npy")
     found = described(cli, words)
     assert (found["n_files"], found["n_samples"], found["arrays"][0]["shape"]) == (3, 120, [40, 6])
     assert "3 files: 10 samples × 6 features" in cli(f"info {words} --rows 0:10").out

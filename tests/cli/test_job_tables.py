@@ -126,6 +126,7 @@ def test_a_table_may_read_what_an_earlier_one_writes(cli, x):
         ("[outliers]\nalpha = 2", "between 0 and 1"),
         ('[outliers]\nout = "s.h5"\n[project]\nout = "s.h5"\nout_dataset = "q"', "[project] too"),
         ('[denoise]\nout = "d.h5"\nk = 4', "more than the 3"),
+        ('[export]\nout = "e.png"\nimage_shape = [7, 7]', "49"),
         ("[annotate]", "not an AnnData"),
         ('[info]\ndata = "absent.h5"', "absent.h5 does not exist"),
     ],
@@ -134,3 +135,34 @@ def test_a_faulty_table_is_refused_before_any_work(cli, x, tables, words):
     pandas.DataFrame(x).add_prefix("c").to_csv("table.csv", index=False)
     assert words in run(cli, FIT.replace("data.h5", "table.csv") + tables, status=2).err
     assert sorted(os.listdir()) == ["data.h5", "job.toml", "table.csv"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        '[fit]\nout = "m.h5"\n[denoise]\nout = "d.csv"\n[outliers]\ndata = "d.csv"\nout = "u.csv"',
+        'model = "old.h5"\n[report]\nout = "r.html"\n[export]\nout = "u.csv"',
+        'model = "old.h5"\n[project]\ndata = "data.h5"\nout = "u.csv"\n'
+        '[report]\ndata = "data.h5"\nlabels = "u.csv:c0"\nout = "r.html"',
+    ],
+)
+def test_no_table_replaces_what_another_reads(cli, x, tables):
+    streampca.fit(x, 2).save("old.h5")
+    pandas.DataFrame(x).add_prefix("c").to_csv("u.csv", index=False)
+    assert "input" in run(cli, f'data = "u.csv"\noverwrite = true\n{tables}', status=2).err
+    assert_allclose(read("u.csv"), x)
+
+
+@pytest.mark.parametrize(
+    ("out", "reading"),
+    [("data.h5", 'data = "data.h5"\nd = "denoised"'), ("s1.h5", 'data = "s*.h5"')],
+)
+def test_an_earlier_output_may_be_named_as_a_dataset_or_by_a_glob(cli, x, out, reading):
+    run(cli, FIT + f'[denoise]\nout = "{out}"\n[outliers]\n{reading}\nout = "o.h5"')
+    assert read("o.h5", "q").max() < 1e-20
+
+
+def test_the_models_that_are_compared_are_not_inherited(cli, x):
+    streampca.fit(x, 1).save("old.h5")
+    run(cli, FIT + '[compare]\nmodel = "old.h5"\nother = "model.h5"\n[export]\nout = "v.csv"')
+    assert len(pandas.read_csv("v.csv")) == 3

@@ -7,6 +7,7 @@ an SVD.
 
 from collections import Counter
 from dataclasses import replace
+from contextlib import nullcontext
 from functools import cache
 from itertools import product
 from types import SimpleNamespace
@@ -202,7 +203,10 @@ def repeated(container):
 
 @everywhere("w")
 def test_weights_are_found_by_their_name(container):
-    check_fit(fit(container, sample_weights=container.format.spelt("w")), repeated(container))
+    is_feature = "w" in container.features
+    with pytest.warns(match="holds the weights") if is_feature else nullcontext():
+        model = fit(container, sample_weights=container.format.spelt("w"), strict=not is_feature)
+    check_fit(model, repeated(container))
 
 
 @everywhere("index")

@@ -1,5 +1,6 @@
 """`rows`, `columns` and `keep` pick by value, range, date, negation, "&" and a file of names."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import anndata
@@ -160,8 +161,9 @@ def test_a_batch_need_not_have_what_rows_picks(rows):
 def test_a_value_that_no_batch_has_is_refused_when_the_model_is_used():
     frame = pd.DataFrame(X, columns=GENES).assign(split=np.repeat(["train", "test"], 12))
     estimator = StreamingPCA(2, rows="~split=tets").partial_fit(frame[:12]).partial_fit(frame[12:])
-    with pytest.raises(ValueError, match=r"'split=tets', which no batch so far has.*'test'"):
-        estimator.transform(frame)
+    for each in (estimator, deepcopy(estimator)):
+        with pytest.raises(ValueError, match=r"'split=tets', which no batch so far has.*'test'"):
+            each.transform(frame)
 
 
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])

@@ -285,3 +285,15 @@ def test_a_model_remembers_the_options_that_a_text_file_needs(tmp_path, content,
     names = source.feature_names or [f"x{at}" for at in range(values.shape[1])]
     pd.DataFrame(values, columns=names).to_csv("usual.csv")
     np.testing.assert_allclose(model.project("usual.csv"), scores(model, values))
+
+
+def test_a_column_of_weights_is_not_fitted_as_a_feature_in_silence(tmp_path):
+    rng = np.random.default_rng(0)
+    values, weights = rng.normal(size=(20, 2)), rng.integers(1, 4, 20)
+    path = tmp_path / "table.csv"
+    np.savetxt(path, np.c_[values, weights], delimiter=",", header="a,b,w", comments="")
+    for call in (streampca.fit, streampca.accumulate):
+        with refused(match='holds the weights.*columns="~w"'):
+            call(path, sample_weights="w")
+        found = call(path, sample_weights="w", columns="~w")
+        np.testing.assert_allclose(found.mean, np.average(values, 0, weights))
