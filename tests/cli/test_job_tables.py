@@ -2,7 +2,6 @@
 
 import json
 import os
-from pathlib import Path
 
 import anndata
 import numpy as np
@@ -13,9 +12,9 @@ from PIL import Image
 
 import streampca
 from streampca._cli.group import group
+from tests.cli.jobs import FIT, read, recovered, run
 from tests.oracle import oracle, samples
 
-FIT = 'data = "data.h5"\n[fit]\nk = 3\nout = "model.h5"\n'
 EVERY = """
     data = "cells.h5ad"
     checkpoint = "kept"
@@ -43,20 +42,6 @@ EVERY = """
     out = "components.png"
     [info]
 """
-
-
-def run(cli, text, flags="", status=0):
-    Path("job.toml").write_text(text, encoding="utf-8")
-    return cli(f"run job.toml --no-log {flags}", status)
-
-
-def read(path, dataset=None):
-    return np.asarray(streampca.open(path, dataset=dataset))
-
-
-def recovered(x, k):
-    truth = oracle(x, k)
-    return truth.scores @ truth.components + truth.mean
 
 
 def test_every_command_that_reads_or_writes_is_a_table(cli, x):

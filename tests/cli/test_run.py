@@ -15,26 +15,12 @@ from numpy.testing import assert_allclose
 import streampca
 from streampca._engine.engine import Engine
 from streampca._system import TERMINATE
+from tests.cli.jobs import FIT, read, recovered, run
 from tests.oracle import oracle
 from tests.systems import need_dask
 
-FIT = 'data = "data.h5"\n[fit]\nk = 3\nout = "model.h5"\n'
 WHOLE = FIT + '[project]\nout = "s.h5"\n[recover]\nout = "r.zarr"\n'
 SLURM = FIT + '[cluster]\nkind = "slurm"\n'
-
-
-def run(cli, text, flags="", status=0):
-    Path("job.toml").write_text(text, encoding="utf-8")
-    return cli(f"run job.toml --no-log {flags}", status)
-
-
-def read(path, dataset=None):
-    return np.asarray(streampca.open(path, dataset=dataset))
-
-
-def recovered(x, k):
-    truth = oracle(x, k)
-    return truth.scores @ truth.components + truth.mean
 
 
 def test_steps_chain_and_paths_count_from_the_job_file(cli, x, tmp_path, monkeypatch):

@@ -6,8 +6,8 @@ an SVD.
 """
 
 from collections import Counter
-from dataclasses import replace
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from types import SimpleNamespace
