@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from .._errors import InputError
 from .._output import Target, resolve
 from .._privacy import shown
+from .._stores.files import find
 from .calls import Call
 
 
@@ -65,12 +66,13 @@ class Outputs:
         return None
 
     def _pending(self, path: str) -> list[_Output]:
-        """Return the unwritten outputs that a path or a glob names."""
-        place = None
+        """Return the unwritten outputs that a path names, or a glob that matches no file yet."""
+        pending = [it for it in self._claimed if not it.is_written]
         with suppress(InputError):  # on Windows, a glob is not a name that a file may have
-            place = resolve(path)
-        return [
-            it
-            for it in self._claimed
-            if not it.is_written and (it.place == place or fnmatchcase(str(it.call.output), path))
-        ]
+            if named := [it for it in pending if it.place == resolve(path)]:
+                return named
+        matched = [it for it in pending if fnmatchcase(str(it.call.output), path)]
+        with suppress(InputError):  # no file matches
+            if matched and find(path):
+                return []
+        return matched

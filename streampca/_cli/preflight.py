@@ -159,7 +159,7 @@ class _Preflight:
         fit, model = self.outputs.writer(call.params["model"]), self._model(call)
         data, reading = call.params["data"], built(reading_of, call.params)
         writer = self.outputs.writer_of_data(call)
-        if writer and (writer.name, call.name) != ("project", "recover"):
+        if writer and ((writer.name, call.name) != ("project", "recover") or self.scores is None):
             self._check_unplanned(call)
             return Preview({"data": f"the output of [{writer.name}], checked when it exists"})
         if writer:

@@ -151,3 +151,17 @@ def test_the_models_that_are_compared_are_not_inherited(cli, x):
     streampca.fit(x, 1).save("old.h5")
     run(cli, FIT + '[compare]\nmodel = "old.h5"\nother = "model.h5"\n[export]\nout = "v.csv"')
     assert len(pandas.read_csv("v.csv")) == 3
+
+
+def test_a_glob_of_data_is_planned_though_it_will_match_the_model_too(cli, x):
+    job = FIT.replace("model.h5", "data-model.h5")
+    job += '[project]\ndata = "d*.h5"\nout = "s.h5"\n[recover]\nout = "r.h5"'
+    planned = json.loads(run(cli, job, "--dry-run --json").out)["tables"]
+    assert [each["result"]["n_samples"] for each in planned] == [120] * 3
+    run(cli, job)
+    assert_allclose(read("r.h5"), recovered(x, 3))
+
+
+def test_scores_that_cannot_be_planned_are_checked_when_they_exist(cli, x):
+    tables = '[project]\ndata = "m*.h5"\nout = "s.h5"\n[recover]\nout = "r.h5"'
+    assert run(cli, FIT + tables, "--dry-run").out.count("checked when it exists") == 2
