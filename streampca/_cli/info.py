@@ -39,7 +39,8 @@ def info(data: tuple[str, ...], reading: "Reading") -> Result:
     from .._source.reading import Reading
     from .._stores.files import find
 
-    files = [file for word in data for file in find(word)]
+    matches = list(map(find, data))
+    files = [file for each in matches for file in each]
     if all(record_kind(file.path) in ("model", "moments") for file in files):
         records = list(map(_record, files))
         if not records[1:]:
@@ -48,7 +49,7 @@ def info(data: tuple[str, ...], reading: "Reading") -> Result:
         return Result({"kind": "several", "files": [it.facts for it in records]}, lines[1:])
     if not files[1:] and reading == Reading():
         return _contents(files[0])
-    files = [file for word in data for file in _without_results(find(word))]
+    files = [file for each in matches for file in _without_results(each)]
     found, read = _contents(files[0]), _as_read(data, reading, len(files))
     return Result(found.facts | read.facts, found.lines + read.lines)
 

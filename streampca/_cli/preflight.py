@@ -14,7 +14,7 @@ from .._engine.plan import suggesting_enough
 from .._engine.resources import Resources
 from .._errors import InputError
 from .._fit import Fitting, MomentsFitting
-from .._model import Application, Model, schema_of
+from .._model import Application, Model, distance_targets, schema_of
 from .._options import checked_count
 from .._output import Places, Target, check_record_target, check_targets
 from .._privacy import shown
@@ -200,10 +200,9 @@ class _Preflight:
         """Check the output of a call whose data does not exist yet."""
         self.others += files_of([it for it in call.data if not self.outputs.writer(it)])
         if out := call.params.get("out"):
-            name = call.params["out_dataset"]
-            names = [f"{name}/t2", f"{name}/q"] if call.name == "outliers" else [name]
-            for target in (Target(out, it, call.params["overwrite"]) for it in names):
-                check_targets([target], [], self._read)
+            target = Target(out, call.params["out_dataset"], call.params["overwrite"])
+            for each in distance_targets(target) if call.name == "outliers" else [target]:
+                check_targets([each], [], self._read)
         self.outputs.claim(call)
 
     def _application(
@@ -219,9 +218,9 @@ class _Preflight:
             search = screening(model, reading, params)
             targets = search.targets(target)
             return search.job, targets if target.names_arrays else targets[:1]
-        whole = (
-            self._model(call.with_params(n_components=None)) if params["n_components"] else model
-        )
+        whole = model
+        if call.name == "recover" and params["n_components"]:
+            whole = self._model(call.with_params(n_components=None))
         return application(call.name, model, reading, params, whole.n_components), [target]
 
     def compare(self, call: Call, resources: Resources) -> Preview:

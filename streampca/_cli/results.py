@@ -42,9 +42,9 @@ def json_text(value: object) -> str:
 def plan_result(preview: "Preview") -> Result:
     """Return the result of a dry run."""
     plan = {label: respelt(text) for label, text in preview.rows.items()}
-    facts = {"plan": plan, **preview.figures}
+    facts: dict[str, Any] = {"plan": plan, **preview.figures}
     if preview.price.seconds:
-        facts |= estimate_result(preview.price).facts
+        facts |= _estimate_facts(preview.price)
     return Result(facts, facts_table(plan_rows(preview)))
 
 
@@ -54,13 +54,16 @@ def plan_rows(preview: "Preview") -> dict[str, str]:
 
 
 def estimate_result(price: "Price") -> Result:
-    facts = {
+    return Result(_estimate_facts(price), facts_table(_estimate_rows(price)))
+
+
+def _estimate_facts(price: "Price") -> dict[str, float]:
+    return {
         "to_read": round(price.read),
         "to_write": round(price.written),
         "checkpoint": round(price.checkpoint),
         "seconds": price.seconds + _STARTING,
     }
-    return Result(facts, facts_table(_estimate_rows(price)))
 
 
 def _estimate_rows(price: "Price") -> dict[str, str]:

@@ -7,7 +7,7 @@ from .export import write_affine, write_loadings, write_netcdf, write_variance
 from .model import Model, RotatedModel, load, schema_of, unwrapped, wrapped
 from .moments import Moments, checked_factor, not_moments, summary_of
 from .onnx_export import write_onnx
-from .outliers import Screening
+from .outliers import Screening, distance_targets
 from .parameters import Info, treating
 from .project import Project
 from .recover import Recover, open_scores
@@ -31,6 +31,7 @@ __all__ = [
     "as_rotated",
     "checked_factor",
     "compare_models",
+    "distance_targets",
     "load",
     "not_moments",
     "open_scores",

@@ -167,7 +167,7 @@ class Screening:
 
     def targets(self, group: Target) -> list[Target]:
         """Return the targets of t2 and q in a group, after checking that they can be written."""
-        targets = [replace(group, dataset=posixpath.join(group.dataset, it)) for it in _NAMES]
+        targets = distance_targets(group)
         check_targets(targets, [self.job.source], extras=self.extras)
         return targets
 
@@ -234,6 +234,11 @@ class Screening:
                 "samples or to some of them in memory, or use the empirical limits of good samples."
             ),
         )
+
+
+def distance_targets(group: Target) -> list[Target]:
+    """Return the targets of t2 and q within a group."""
+    return [replace(group, dataset=posixpath.join(group.dataset, it)) for it in _NAMES]
 
 
 def _limits_of(model: Parameters, alpha: float) -> tuple[float, float, str]:

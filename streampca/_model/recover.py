@@ -59,11 +59,10 @@ class Recover(Verb):
                 f"{scores.name} has {count} scores for each sample, but the model has "
                 f"{k} components. Check `dataset=`, or {advice}."
             )
-        doubts = tuple(doubts_about(scores, self.model))
         scores = _in_order(scores)
         if count > k:
             scores = scores.with_columns(np.arange(k))
-        return scores.warned(*doubts).checked()
+        return scores.warned(*doubts_about(scores, self.model)).checked()
 
     def job(self, data: Any, reading: Reading, shard: Any = None) -> Application:
         model, schema, scores = self.model, self.model._schema, self.open(data, reading)

@@ -1,15 +1,19 @@
 """What all the pictures share: their figure, colours, legends and names."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import ceil
 from typing import Any, TypeAlias
 
 import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
+from matplotlib.figure import Figure
 
 from .._model import Model, RotatedModel, as_rotated, schema_of, wrapped
 
@@ -33,6 +37,14 @@ def canvas(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
     from matplotlib import pyplot
 
     return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+@contextmanager
+def plain_figure(size: tuple[float, float], *styles: Any) -> Iterator[Figure]:
+    """Yield a figure to save, without the user's style or warnings of letters that fonts lack."""
+    with matplotlib.style.context(["default", *styles]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        yield Figure(size, dpi=130, layout="constrained")
 
 
 def open_frame(ax: Axes) -> None:

@@ -4,7 +4,6 @@
 """
 
 import io
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,10 +11,8 @@ from functools import cached_property, partial
 from math import isqrt
 from typing import Any
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import Bbox
 
@@ -24,7 +21,7 @@ from .._model import Model, schema_of
 from .._protocols import Matrix
 from .._source.reading import Reading
 from .._source.source import Source
-from ._canvas import is_rotated
+from ._canvas import is_rotated, plain_figure
 from ._components import draw_score_map, loadings, mean, spectrum_of
 from ._given_labels import labels_for, own_names
 from ._grid import Axis, Grid, Order, Shape, feature_axes, feature_grid, is_flat
@@ -120,9 +117,8 @@ class Picture:
         return self.size[0] > _HALF[0]
 
     def svg(self) -> bytes:
-        with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-            figure, file = Figure(self.size, dpi=130, layout="constrained"), io.BytesIO()
+        file = io.BytesIO()
+        with plain_figure(self.size, _SVG) as figure:
             self.draw(ax=figure.add_subplot())
             # A map or a grid of images may not fill the height. The width sets the size of text.
             ConstrainedLayoutEngine().execute(figure)

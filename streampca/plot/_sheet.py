@@ -1,11 +1,8 @@
 """Draws a model's leading components as one PNG image."""
 
-import warnings
 from pathlib import Path
 
-import matplotlib.style
-from matplotlib.figure import Figure
-
+from ._canvas import plain_figure
 from ._report import Report
 
 _ACROSS = 2  # panels, unless they are wide
@@ -21,9 +18,7 @@ def draw_components(report: Report, path: Path) -> None:
         columns = [panels for at in range(_ACROSS) if (panels := columns[0][at::_ACROSS])]
     widths = [panels[0].size[0] for panels in columns]
     rows, height = max(map(len, columns)), max(panels[0].size[1] for panels in columns)
-    with matplotlib.style.context("default"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-        figure = Figure((sum(widths), rows * height), dpi=130, layout="constrained")
+    with plain_figure((sum(widths), rows * height)) as figure:
         grid = figure.add_gridspec(rows, len(columns), width_ratios=widths)
         for column, panels in enumerate(columns):
             for row, panel in enumerate(panels):
